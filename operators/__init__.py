@@ -1,0 +1,1 @@
+"""Mathematics on arrays. Nothing here knows of files, Kafka, HTTP or TOML."""

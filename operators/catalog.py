@@ -1,0 +1,21 @@
+"""The table of operators. A pipeline file may use exactly these."""
+
+from .contract import Settings
+from .estimators.private_mle import PrivateMleSettings
+from .estimators.proportion import ProportionSettings
+from .optimizers.settings import OptimizerSettings
+from .privacy.privatizer import PrivatizerSettings
+from .privacy.score_binarizer import ScoreBinarizerSettings
+from .privacy.threshold import ThresholdSettings
+
+OPERATORS: dict[str, type[Settings]] = {
+    str(settings.__struct_config__.tag): settings
+    for settings in (
+        ThresholdSettings,
+        ScoreBinarizerSettings,
+        PrivatizerSettings,
+        ProportionSettings,
+        PrivateMleSettings,
+        OptimizerSettings,
+    )
+}

@@ -1,0 +1,122 @@
+"""What every operator is to the chain that runs it.
+
+Settings build an operator. A transform (an encoder or a privatizer) maps columns to a column and
+remembers nothing. An estimator keeps all that it remembers in a state of plain data, which the
+chain holds, saves and restores.
+"""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Generic, Literal, NamedTuple, Protocol, TypeVar
+
+from msgspec import Struct
+
+from .arrays import Floats
+from .findings import Finding
+
+if TYPE_CHECKING:
+    from .privacy.noise import Noise
+
+Kind = Literal["number", "yes_no", "category"]
+State = TypeVar("State", bound=Struct)
+
+
+class Field(Struct, frozen=True):
+    """An event field and the way to read it.
+
+    Every kind becomes a float, with NaN for what cannot be used: yes is 1 and no is 0, and a
+    category is its position in `categories`, or their number for any other.
+    """
+
+    name: str
+    kind: Kind
+    categories: tuple[str, ...] = ()
+    default: float | None = None
+
+
+class Column(NamedTuple):
+    """One value for each event, and the plan under which a steered encoder made them."""
+
+    values: Floats
+    plan: int | None = None
+
+
+class Context(NamedTuple):
+    """What a transform may need beside its inputs."""
+
+    first_ordinal: int
+    noise: Noise
+    plan: int | None
+
+
+class Operator(ABC):
+    inputs: tuple[Field | Transform, ...]
+
+    @abstractmethod
+    def describe(self) -> str:
+        """What it does, in a few words."""
+
+
+class Transform(Operator):
+    epsilon: float | None = None
+    """Set by a privatizer, whose output may be shown."""
+
+    steered: bool = False
+    """Whether it follows the plan of the estimator that it feeds."""
+
+    @abstractmethod
+    def apply(self, columns: Sequence[Column], context: Context) -> Column:
+        """One output for each event: NaN where an input is NaN."""
+
+
+class Estimator(Operator, Generic[State]):
+    state_type: type[State]
+
+    @abstractmethod
+    def start(self) -> State:
+        """The state before any event."""
+
+    @abstractmethod
+    def update(self, state: State, columns: Sequence[Column]) -> None:
+        """Learn, in place, from the events that it can use."""
+
+    @abstractmethod
+    def read(self, states: Sequence[State]) -> list[Finding]:
+        """Merge the states of independent streams into one answer, changing none of them."""
+
+    @abstractmethod
+    def most_state_bytes(self) -> int:
+        """A bound on the arrays and numbers of one state."""
+
+    def precision(self, events: int) -> str | None:
+        """What to expect after so many events, where that is known before seeing any."""
+        return None
+
+
+class SteeringEstimator(Estimator[State]):
+    """An estimator that publishes a plan to the encoder that feeds it."""
+
+    steers: Transform
+
+    @abstractmethod
+    def plan(self, state: State) -> int: ...
+
+    @abstractmethod
+    def reports_until_new_plan(self, state: State) -> int: ...
+
+
+class Wiring(Protocol):
+    def source(self, key: str, field: Field) -> Field | Transform:
+        """The earlier transform that has the field's name, or else the field itself."""
+
+
+class Settings(Struct, frozen=True, kw_only=True, tag_field="type", omit_defaults=True):
+    """An operator's keys in the pipeline file.
+
+    Defaults are omitted from its fingerprint, so that a new key leaves saved states valid.
+    """
+
+    def build(self, wiring: Wiring) -> Operator:
+        raise NotImplementedError

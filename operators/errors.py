@@ -1,0 +1,32 @@
+"""The error that an operator raises when its settings make no sense."""
+
+from collections.abc import Collection, Iterable
+from difflib import get_close_matches
+
+
+class SettingError(ValueError):
+    """A setting is wrong. `key` names it."""
+
+    def __init__(self, key: str, problem: str) -> None:
+        super().__init__(f"{key}: {problem}")
+        self.key = key
+        self.problem = problem
+
+
+def nearest(name: str, known: Iterable[str]) -> str | None:
+    """The known name that `name` may be a misspelling of."""
+    folded = {candidate.casefold(): candidate for candidate in known}
+    matches = get_close_matches(name.casefold(), folded, n=1)
+    return folded[matches[0]] if matches else None
+
+
+def suggestion(name: str, known: Iterable[str]) -> str:
+    """A question to append to a message, or nothing where no name is near."""
+    match = nearest(name, known)
+    return f" (did you mean {match!r}?)" if match else ""
+
+
+def not_one_of(key: str, value: object, choices: Collection[str]) -> SettingError:
+    hint = suggestion(value, choices) if isinstance(value, str) else ""
+    given = "is missing; it must be" if value is None else f"{value!r} is not"
+    return SettingError(key, f"{given} one of {', '.join(choices)}{hint}")

@@ -1,0 +1,1 @@
+"""Estimators that turn private reports into values with intervals."""

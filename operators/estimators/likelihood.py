@@ -1,0 +1,116 @@
+"""The likelihood of randomized score bits taken at several centres."""
+
+import math
+
+import numpy as np
+import scipy
+
+from ..arrays import Floats
+from ..privacy.randomized_response import RandomizedResponse
+from ..privacy.score_binarizer import ScoreBinarizer
+from .intervals import ALPHA
+
+KNOT_OFFSETS = np.array([-8, -4, -3, -2, -1.5, -1, -0.5, 0, 0.5, 1, 1.5, 2, 3, 4, 8])
+NEGLIGIBLE = 30.0  # A log-likelihood this far below the top holds no mass, on the widest range.
+STEEPEST_CELL = 0.4
+CELL_SPLITS = np.arange(1, 8) / 8
+
+
+def information(
+    binarizer: ScoreBinarizer, mechanism: RandomizedResponse, parameter: float, centres: Floats
+) -> Floats:
+    """The Fisher information r'^2 / (r (1 - r)) of one report at each centre."""
+    at = np.asarray(parameter)
+    chance = mechanism.report_chance(binarizer.family.chance(at, centres))
+    slope = mechanism.contrast * binarizer.family.slope(at, centres)
+    return slope**2 / (chance * (1 - chance))
+
+
+class Likelihood:
+    """A product of binomials in the working coordinate, tabulated where it has mass.
+
+    It is not concave: it has plateaus between far centres and one narrow peak. So the knots start
+    around every centre, and cells are split until each peak is resolved.
+    """
+
+    def __init__(
+        self,
+        binarizer: ScoreBinarizer,
+        mechanism: RandomizedResponse,
+        centres: Floats,
+        reports: Floats,
+        ones: Floats,
+    ) -> None:
+        self._binarizer = binarizer
+        self._mechanism = mechanism
+        self._centres = centres
+        self._ones = ones
+        self._zeros = reports - ones
+        self._knots, self._heights = self._tabulate()
+        density = np.exp(self._heights - self._heights.max())
+        cells = np.diff(self._knots) * (density[1:] + density[:-1]) / 2
+        self._mass = np.concatenate([[0.0], np.cumsum(cells)])
+
+    def log(self, parameters: Floats) -> Floats:
+        chance = self._binarizer.family.chance(parameters[:, None], self._centres)
+        report = self._mechanism.report_chance(chance)
+        return np.log(report) @ self._ones + np.log1p(-report) @ self._zeros
+
+    def quantile(self, share: float) -> float:
+        """Of the posterior under a flat prior on the working range."""
+        return float(np.interp(share * self._mass[-1], self._mass, self._knots))
+
+    def maximiser(self) -> float:
+        top = int(np.argmax(self._heights))
+        left = float(self._knots[max(top - 1, 0)])
+        right = float(self._knots[min(top + 1, len(self._knots) - 1)])
+        if self._score(left) > 0 > self._score(right):
+            return float(
+                scipy.optimize.brentq(self._score, left, right, xtol=1e-14 * (right - left))
+            )
+        # A plateau: of the knots that tie, an edge of the range says most plainly what is known.
+        tied = self._knots[self._heights >= self._heights[top] - 1e-9]
+        edges = tied[(tied == self._knots[0]) | (tied == self._knots[-1])]
+        return float(edges[0] if len(edges) else tied[len(tied) // 2])
+
+    def interval(self) -> tuple[float, float]:
+        """The span of parameters whose likelihood exceeds ALPHA times its mean over the range."""
+        mean = self._mass[-1] / (self._knots[-1] - self._knots[0])
+        level = self._heights.max() + math.log(ALPHA * mean)
+        kept = np.flatnonzero(self._heights >= level)
+
+        def crossing(inside: int, outside: int) -> float:
+            if not 0 <= outside < len(self._knots):
+                return float(self._knots[inside])
+            pair = [outside, inside]
+            return float(np.interp(level, self._heights[pair], self._knots[pair]))
+
+        return crossing(kept[0], kept[0] - 1), crossing(kept[-1], kept[-1] + 1)
+
+    def _score(self, parameter: float) -> float:
+        family, at = self._binarizer.family, np.asarray(parameter)
+        report = self._mechanism.report_chance(family.chance(at, self._centres))
+        surplus = self._ones / report - self._zeros / (1 - report)
+        return float(family.slope(at, self._centres) @ surplus)
+
+    def _tabulate(self) -> tuple[Floats, Floats]:
+        lowest, highest = self._binarizer.lowest, self._binarizer.highest
+        spread = self._binarizer.family.spread
+        near_centres = np.round(2 * self._centres / spread)[:, None] / 2 + KNOT_OFFSETS
+        knots = np.append(near_centres * spread, np.linspace(lowest, highest, 9))
+        knots = np.unique(np.clip(knots, lowest, highest))
+        heights = self.log(knots)
+        for _ in range(20):
+            rise = np.diff(heights)
+            relevant = np.maximum(heights[1:], heights[:-1]) > heights.max() - NEGLIGIBLE
+            split = relevant & (np.abs(rise) > STEEPEST_CELL)
+            # A peak can hide in a level cell, which then lies between a rise and a fall.
+            hollow = np.diff(rise) < -STEEPEST_CELL
+            split[1:] |= hollow & relevant[1:]
+            split[:-1] |= hollow & relevant[:-1]
+            if not split.any():
+                break
+            added = (knots[:-1][split, None] + np.diff(knots)[split, None] * CELL_SPLITS).ravel()
+            knots, order = np.unique(np.append(knots, added), return_index=True)
+            heights = np.append(heights, self.log(added))[order]
+        return knots, heights

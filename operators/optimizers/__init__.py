@@ -1,0 +1,1 @@
+"""Constrained fitting: losses, constraints, and the four methods."""

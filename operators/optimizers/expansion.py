@@ -1,0 +1,127 @@
+"""Sums of quadratic expansions of the loss: all that `newton` remembers of its events."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+from msgspec import Struct
+
+from ..arrays import Floats
+from .problem import Problem, centred, uncentred
+from .solver import Solution, minimise
+
+CANCELLED = 1e-13  # A variance this small beside its raw moment is rounding.
+
+
+class Expansion(Struct):
+    """Sums over x = (features - origin, 1). A shifted origin keeps them accurate for timestamps.
+
+    `gradient` is that of the summed quadratics at `point`. `scores` and `score_squares` are moments
+    of each event's own gradient, for the standard errors. `reach` is the largest |x| seen.
+    """
+
+    origin: Floats
+    point: Floats
+    n: int
+    hessian: Floats
+    gradient: Floats
+    scores: Floats
+    score_squares: Floats
+    reach: Floats
+
+    @classmethod
+    def empty(cls, origin: Floats, point: Floats) -> Expansion:
+        size = len(point)
+        vector, matrix = np.zeros(size), np.zeros((size, size))
+        return cls(origin, point, 0, matrix, vector, vector.copy(), matrix.copy(), vector.copy())
+
+    def design(self, features: Floats) -> Floats:
+        x = np.ones((len(features), len(self.point)))
+        np.subtract(features, self.origin, out=x[:, :-1])
+        return x
+
+    def add(
+        self, problem: Problem, features: Floats, targets: Floats, inflation: Floats | float = 1.0
+    ) -> None:
+        """Expand these events at `point`. `inflation` scales their scores, not the gradient."""
+        loss, x = problem.loss, self.design(features)
+        predictions = x @ centred(self.point, self.origin)
+        slopes, curvatures = loss.derivatives(predictions, targets, loss.parameter)
+        self.n += len(x)
+        self.gradient += slopes @ x
+        if loss.quadratic:
+            self.hessian += curvatures[0] * (x.T @ x)
+        else:
+            weighted = x * np.sqrt(curvatures)[:, None]
+            self.hessian += weighted.T @ weighted
+            self.reach = np.maximum(self.reach, np.abs(x).max(axis=0))
+        slopes = slopes * inflation
+        self.scores += slopes @ x
+        x *= slopes[:, None]
+        self.score_squares += x.T @ x
+
+    def moved(self, point: Floats, origin: Floats | None = None) -> Expansion:
+        """The same quadratic, described from another point and origin."""
+        gradient = self.gradient + self.hessian @ centred(point - self.point, self.origin)
+        origin = self.origin if origin is None else origin
+        shift = np.append(self.origin - origin, 0.0)
+
+        def shifted(moments: Floats) -> Floats:
+            correction: Floats = np.multiply.outer(shift, moments[-1])
+            return moments + correction
+
+        return Expansion(
+            origin,
+            point,
+            self.n,
+            shifted(shifted(self.hessian).T),
+            shifted(gradient),
+            shifted(self.scores),
+            shifted(shifted(self.score_squares).T),
+            self.reach + np.abs(shift),
+        )
+
+    def objective(self, problem: Problem) -> tuple[Floats, Floats]:
+        """The Hessian and gradient at `point` of the mean loss with its ridge."""
+        ridge = np.append(np.full(problem.size, problem.ridge), 0.0)
+        return self.hessian / self.n + np.diag(ridge), self.gradient / self.n + ridge * self.point
+
+    def minimiser(
+        self, problem: Problem, stiffness: Floats | float = 0.0, pull: Floats | float = 0.0
+    ) -> tuple[Floats, Solution]:
+        """The best feasible point, after adding a diagonal to the sums' Hessian and a gradient."""
+        hessian, gradient = self.objective(problem)
+        hessian[np.diag_indices_from(hessian)] += stiffness / self.n
+        gradient += pull / self.n
+        # The intercept is free, so it can be solved for and taken out.
+        free = problem.intercept and hessian[-1, -1] > 0
+        response = (
+            np.append(hessian[-1, :-1], gradient[-1]) / hessian[-1, -1] if free else 0 * gradient
+        )
+        reduced = hessian[:-1, :-1] - np.outer(hessian[:-1, -1], response[:-1])
+        varying = np.diag(reduced) > CANCELLED * np.diag(hessian)[:-1]
+        solution = minimise(
+            problem.region,
+            reduced * np.outer(varying, varying),
+            gradient[:-1] - hessian[:-1, -1] * response[-1],
+            self.point[:-1],
+        )
+        step = solution.theta - self.point[:-1]
+        level = centred(self.point, self.origin)[-1] - response @ np.append(step, 1.0)
+        return uncentred(np.append(solution.theta, level), self.origin), solution
+
+
+def merged(expansions: Sequence[Expansion]) -> Expansion:
+    """The sum of independent streams, described from the largest one's point."""
+    largest = max(expansions, key=lambda expansion: expansion.n)
+    total = Expansion.empty(largest.origin, largest.point)
+    for expansion in expansions:
+        part = expansion.moved(total.point, total.origin)
+        total.n += part.n
+        total.hessian += part.hessian
+        total.gradient += part.gradient
+        total.scores += part.scores
+        total.score_squares += part.score_squares
+        total.reach = np.maximum(total.reach, part.reach)
+    return total

@@ -1,0 +1,154 @@
+"""Standard errors, multipliers and verdicts for `newton`'s estimate, from its KKT system.
+
+With P the projection on the tangent space of the active constraints, H the Hessian of the
+Lagrangian and S the covariance of one gradient, the estimate has covariance K S K / n, where
+K = (P H P)^+. The same linear system says how the multipliers respond to the gradient.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from ..arrays import Bools, Floats, Ints
+from ..estimators.intervals import watched_width
+from .expansion import Expansion
+from .problem import Problem
+from .region import FREE, LOWER, UPPER, ZERO
+from .solver import Solution, unit_scales
+
+SINGULAR = 1e-10  # Of an eigenvalue of the scaled KKT matrix.
+SPARE_EVENTS = 20  # Beyond twice the parameters, before the gradients' spread is believed.
+
+
+@dataclass(frozen=True)
+class Inference:
+    """NaN marks what the data do not determine."""
+
+    stderr: Floats
+    """For each coefficient and the intercept, with only the binding constraints held."""
+    unconstrained_stderr: Floats
+    width: float
+    """Standard errors to allow on each side, however often one looks."""
+    face: Ints
+    multipliers: Floats
+    """For each slot, the loss gained per unit that its active constraint is relaxed."""
+    binding: Bools
+    clear_of: dict[int, Bools]
+    """For each side, the slots that are significantly away from it."""
+    warnings: tuple[str, ...]
+
+
+class _System:
+    """The optimality conditions at the estimate, in coordinates centred on the sums' origin."""
+
+    def __init__(self, problem: Problem, expansion: Expansion, solution: Solution) -> None:
+        self.problem, self.n = problem, expansion.n
+        size, rows, theta = problem.size, problem.region.rows, solution.theta
+        self.hessian, gradient = expansion.objective(problem)
+        self.normals = np.zeros((len(rows), size + 1))
+        for index, (row, multiplier) in enumerate(zip(rows, solution.multipliers, strict=True)):
+            self.normals[index, :size] = row.gradient(theta, np.sign(theta))
+            if row.curved:
+                self.hessian[:size, :size] += multiplier * row.hessian(theta)
+        bound_forces = -(gradient + solution.multipliers @ self.normals)[:size]
+        self.forces = np.append(bound_forces, solution.multipliers)
+        mean = expansion.scores / self.n
+        self.spread = expansion.score_squares / self.n - np.outer(mean, mean)
+        self.scales = unit_scales(np.diag(self.hessian))
+
+    def respond(self, held: Bools) -> tuple[Floats, Floats, Floats]:
+        """How the point and each slot's force follow the gradient; and the directions left open."""
+        size = self.problem.size
+        free = np.flatnonzero(np.append(~held[:size], self.problem.intercept))
+        rows = np.flatnonzero(held[size:])
+        normals = self.normals[np.ix_(rows, free)]
+        kkt = np.block(
+            [[self.hessian[np.ix_(free, free)], normals.T], [normals, np.zeros((len(rows),) * 2)]]
+        )
+        lengths = np.linalg.norm(normals / self.scales[free], axis=1)
+        units = np.append(self.scales[free], np.where(lengths > 0, lengths, 1.0))
+        eigenvalues, vectors = np.linalg.eigh(kkt / np.outer(units, units))
+        vectors /= units[:, None]
+        seen = np.abs(eigenvalues) > SINGULAR
+        inverse = (vectors[:, seen] / eigenvalues[seen]) @ vectors[: len(free), seen].T
+
+        point, row_forces = np.zeros((size + 1, size + 1)), np.zeros_like(self.normals)
+        point[np.ix_(free, free)] = -inverse[: len(free)]
+        row_forces[np.ix_(rows, free)] = -inverse[len(free) :]
+        bound_forces = -(np.eye(size + 1) + self.hessian @ point + self.normals.T @ row_forces)
+        open_directions = np.zeros((size + 1, int((~seen).sum())))
+        open_directions[free] = vectors[: len(free), ~seen]
+        return point, np.vstack([bound_forces[:size], row_forces]), open_directions
+
+    def deviations(self, responses: Floats, covariance: Floats | None = None) -> Floats:
+        covariance = self.spread if covariance is None else covariance
+        variances = ((responses @ covariance) * responses).sum(axis=1)
+        deviations: Floats = np.sqrt(np.maximum(variances, 0) / self.n)
+        return deviations
+
+    def stderr(self, functions: Floats, held: Bools, least_dispersion: float = 0.0) -> Floats:
+        """Of linear functions of the point: NaN for those that the data leave open."""
+        point, _, open_directions = self.respond(held)
+        responses = functions @ point
+        stderr = self.deviations(responses)
+        sizes = np.linalg.norm(functions / self.scales, axis=1)
+        unknown = np.linalg.norm(functions @ open_directions, axis=1) > 1e-6 * sizes
+        if least_dispersion:
+            unknown |= stderr**2 < least_dispersion * self.deviations(responses, self.hessian) ** 2
+        return np.where(unknown, np.nan, stderr)
+
+
+def infer(problem: Problem, expansion: Expansion, solution: Solution) -> Inference:
+    """`expansion` is described from the point that `solution` found."""
+    region, size, theta = problem.region, problem.size, solution.theta
+    system = _System(problem, expansion, solution)
+    face, width = region.face_of(theta), watched_width(expansion.n)
+    enough = solution.converged and expansion.n >= 2 * (size + 1) + SPARE_EVENTS
+
+    # Each multiplier is a combination of the slots' forces. A zero in an l1 ball is held by what
+    # remains of the ball's force after its own pull.
+    direction = np.select([region.fixed | (face == UPPER), face == LOWER], [1.0, -1.0], 0.0)
+    zeros = np.flatnonzero(face == ZERO)
+    direction[zeros] = -np.sign(system.forces[zeros])
+    combination = np.diag(direction)
+    combination[zeros, size:] = region.absolute.T[zeros]
+    multipliers = combination @ system.forces
+    deviations = system.deviations(combination @ system.respond(face != FREE)[1])
+    # A duplicated column's multiplier and its error are both zero, up to rounding.
+    rounding = 1e-7 * np.sqrt(np.diag(system.spread).clip(0))[:size]
+    margin = np.append(rounding, np.zeros(len(region.rows))) + width * deviations
+    binding = region.fixed | (enough & (face != FREE) & (multipliers > margin))
+
+    coefficients = np.eye(size + 1)
+    coefficients[-1, :-1] = -expansion.origin
+    functions = np.vstack([coefficients, system.normals])
+    values = region.values(theta)
+    # Only a constraint that rests away from zero, or a ridge, stops a fit from growing for ever.
+    contained = problem.ridge > 0 or (np.abs(values[binding]) > 0).any()
+    stderr = system.stderr(functions, binding, 0.0 if contained else problem.loss.least_dispersion)
+    unconstrained = system.stderr(coefficients, np.zeros_like(binding)) if binding.any() else stderr
+    if not enough:
+        stderr, unconstrained = np.full_like(stderr, np.nan), np.full_like(unconstrained, np.nan)
+
+    room = width * np.delete(stderr, size)
+    gaps = {
+        LOWER: values - region.extent.least,
+        UPPER: region.extent.most - values,
+        ZERO: abs(values),
+    }
+    warnings = {
+        "not_converged": not solution.converged,
+        "undetermined": np.isnan(stderr[: size + problem.intercept]).any(),
+    }
+    return Inference(
+        stderr=stderr[: size + 1],
+        unconstrained_stderr=unconstrained[: size + 1],
+        width=width,
+        face=face,
+        multipliers=np.where(region.fixed, multipliers, np.maximum(multipliers, 0.0)),
+        binding=binding,
+        clear_of={side: (gap > room) & (face != side) for side, gap in gaps.items()},
+        warnings=tuple(code for code, applies in warnings.items() if applies),
+    )

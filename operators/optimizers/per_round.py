@@ -1,0 +1,88 @@
+"""Steps a track once for each round of events, projecting with the general solver.
+
+This serves regions with no quick projection. theta stands still within a round, so a round needs
+only sums, and never holds its events.
+"""
+
+import math
+
+import numpy as np
+
+from ..arrays import Floats
+from .problem import Problem
+from .region import FREE, Extent
+from .solver import minimise
+from .track import Changes, Track
+
+
+class RoundStepper:
+    def __init__(self, problem: Problem) -> None:
+        self.problem = problem
+
+    def advance(self, track: Track, features: Floats, targets: Floats) -> Changes:
+        loss, size = self.problem.loss, self.problem.size
+        length = _round_length(track)
+        x = np.column_stack([features - track.mean, np.ones(len(targets))])
+        changes, start = Changes(0, -1), 0
+        while start < len(targets):
+            stop = min(len(targets), start + length - track.steps % length)
+            rows = x[start:stop]
+            slopes, bends = loss.derivatives(
+                rows @ track.theta, targets[start:stop], loss.parameter
+            )
+            if not track.round_sums.size:
+                track.round_sums = np.zeros((size + 2, size + 1))
+            track.round_sums[0] += slopes @ rows
+            track.round_sums[1:] += (rows.T * np.maximum(bends, track.curvature)) @ rows
+            track.tallies += bends.sum(), slopes @ slopes
+            track.total += len(rows) * track.theta
+            track.steps += len(rows)
+            if track.steps % length == 0 and self._step(track, length):
+                changes = Changes(changes.times + 1, stop - 1)
+            start = stop
+        return changes
+
+    def finish_stage(self, track: Track) -> None:
+        if track.round_sums.size:
+            self._step(track, track.steps % _round_length(track))
+
+    def project(
+        self, z: Floats, metric: Floats, near: Floats, extent: Extent
+    ) -> tuple[Floats, Floats]:
+        size = self.problem.size
+        # A coordinate that does not step is in no row, so any weight leaves it where it is.
+        weights = 1 / np.where(metric[:size] > 0, metric[:size], metric.max() or 1.0)
+        gradient = weights * (near[:size] - z[:size])
+        solution = minimise(self.problem.region, np.diag(weights), gradient, near[:size], extent)
+        return solution.theta, solution.multipliers
+
+    def _step(self, track: Track, events: int) -> bool:
+        """Take the round's step. Returns whether the reported active set changed."""
+        region = self.problem.region
+        gradient, hessian = track.round_sums[0], track.round_sums[1:]
+        track.round_sums = np.zeros((0, 0))
+        gradient[:-1] += events * self.problem.ridge * track.theta[:-1]
+        roots = np.sqrt(track.metric)
+        stiffest = np.linalg.eigvalsh(hessian * np.outer(roots, roots))[-1]
+        track.z -= min(track.rate, 1 / max(stiffest, events)) * track.metric * gradient
+
+        theta, track.multipliers = self.project(track.z, track.metric, track.theta, region.extent)
+        track.theta = np.append(theta, track.z[-1])
+        excess = np.maximum(track.multipliers - track.deepest, 0.0)
+        track.multipliers = track.multipliers - excess
+        for index in np.flatnonzero(excess):
+            normal = region.rows[index].gradient(theta, np.sign(theta))
+            track.z[:-1] -= excess[index] * track.metric[:-1] * normal
+        if not track.lazy:
+            track.z = track.theta.copy()
+
+        face = region.face_of(theta)
+        moved = face != track.face
+        released = moved & (track.held_face() != FREE) if track.lazy else moved
+        track.face, track.steady, track.held = face, track.steady & ~moved, track.held & ~moved
+        return bool(released.any())
+
+
+def _round_length(track: Track) -> int:
+    """As long as the step can grow with it, within reason: a projection costs much."""
+    return max(16, math.ceil(0.25 / track.rate))

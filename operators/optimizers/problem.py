@@ -1,0 +1,50 @@
+"""What is being minimised: a mean loss and a ridge, over a region."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from ..arrays import Floats
+from .losses import Loss
+from .region import Region
+
+
+@dataclass(frozen=True, eq=False)
+class Problem:
+    """A point is the coefficients and then the intercept (0 if none), in the user's units."""
+
+    loss: Loss
+    region: Region
+    feasible: Floats
+    """Some coefficients within the region."""
+    intercept: bool
+    ridge: float
+
+    @property
+    def size(self) -> int:
+        return self.region.size
+
+    def predictions(self, point: Floats, features: Floats) -> Floats:
+        predictions: Floats = features @ point[:-1] + point[-1]
+        return predictions
+
+    def total_loss(self, point: Floats, features: Floats, targets: Floats) -> float:
+        """The loss summed over events, without the ridge."""
+        return float(self.loss.value(self.predictions(point, features), targets).sum())
+
+    def origin_of(self, features: Floats) -> Floats:
+        """A point among the events to take sums about. Only a free intercept can absorb a shift."""
+        return np.median(features, axis=0) if self.intercept else np.zeros(self.size)
+
+    def start(self, origin: Floats) -> Floats:
+        """A feasible point that predicts 0 at the origin."""
+        return np.append(self.feasible, -self.feasible @ origin)
+
+
+def centred(point: Floats, origin: Floats) -> Floats:
+    """The same model with its intercept replaced by its prediction at `origin`."""
+    return np.append(point[:-1], point[-1] + point[:-1] @ origin)
+
+
+def uncentred(point: Floats, origin: Floats) -> Floats:
+    return centred(point, -origin)

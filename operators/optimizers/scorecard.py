@@ -1,0 +1,36 @@
+"""How a method has fared: the loss of its predictions, and how often its active set changed."""
+
+from collections.abc import Sequence
+
+from msgspec import Struct
+
+from ..arrays import Floats
+from ..findings import Convergence, known
+from .problem import Problem
+
+
+class Scorecard(Struct):
+    """`published` is the estimate at the last checkpoint, which predicts until the next."""
+
+    published: Floats
+    changed_at: int
+    changes: int = 0
+    loss: float = 0.0
+    predicted: int = 0
+
+    def predict(self, problem: Problem, features: Floats, targets: Floats) -> None:
+        self.loss += problem.total_loss(self.published, features, targets)
+        self.predicted += len(targets)
+
+
+def convergence(cards: Sequence[Scorecard], counts: Sequence[int], distance: float) -> Convergence:
+    """Over several streams, changes add up, and the set is as stable as in the least stable."""
+    predicted = sum(card.predicted for card in cards)
+    return Convergence(
+        loss=known(sum(card.loss for card in cards) / predicted) if predicted else None,
+        distance=known(distance),
+        active_set_changes=sum(card.changes for card in cards),
+        stable_events=min(
+            (n - card.changed_at for card, n in zip(cards, counts, strict=True)), default=0
+        ),
+    )

@@ -1,0 +1,153 @@
+"""Minimise a convex quadratic over a region, with exact bounds and multipliers.
+
+Each iteration is one active-set QP. Curved rows are linearised, and lend their curvature to the
+Hessian. Absolute values are linear within one orthant, which changes where a zero wants to cross.
+A singular Hessian gets a proximal term, which holds the point still where the quadratic is flat.
+"""
+
+from typing import NamedTuple
+
+import daqp
+import numpy as np
+
+from ..arrays import Floats
+from .region import Extent, Region
+
+MOST_ITERATIONS = 200
+SINGULAR = 1e-10  # Of a Cholesky pivot, on a unit diagonal.
+FIRST_PROXIMAL, LEAST_PROXIMAL = 1e-4, 1e-10
+SETTLED = 1e-9  # A step this short, relative to the problem's size, ends the search.
+TOLERANCES = (1e-13, 1e-11, 1e-9)  # Where constraints only just meet, the tightest finds no point.
+DAQP_EQUALITY = 5
+
+
+class Solution(NamedTuple):
+    theta: Floats
+    multipliers: Floats
+    """One for each row: positive at its ceiling, negative at its floor."""
+    converged: bool
+
+
+def minimise(
+    region: Region, hessian: Floats, gradient: Floats, start: Floats, extent: Extent | None = None
+) -> Solution:
+    """Minimise gradient . x + x' hessian x / 2, where x = theta - start and `start` is feasible.
+
+    Where that fails, the solution is `start`, marked as not converged.
+    """
+    size, rows = region.size, region.rows
+    least, most = extent or region.extent
+    lower, upper = least[:size], most[:size]
+    cornered = region.absolute.any(axis=0) & (lower < 0) & (upper > 0)
+    theta, multipliers = np.clip(start, lower, upper), np.zeros(len(rows))
+    signs = np.where(theta != 0, np.sign(theta), np.where(gradient > 0, -1.0, 1.0))
+    signs = np.select([lower >= 0, upper <= 0], [1.0, -1.0], signs)
+    scales = unit_scales(np.diag(hessian))
+    magnitude = max(np.abs(gradient / scales).max(), np.abs(start * scales).max())
+    floors = np.maximum(region.least_stiffness(magnitude), scales**2)
+    proximal = FIRST_PROXIMAL * (_is_singular(hessian) or bool((floors > scales**2).any()))
+    least_proximal = LEAST_PROXIMAL
+
+    for _ in range(MOST_ITERATIONS):
+        curvature = hessian + sum(
+            multiplier * row.hessian(theta)
+            for multiplier, row in zip(multipliers, rows, strict=True)
+            if multiplier > 0 and row.curved
+        )
+        scales = np.sqrt(np.maximum(np.diag(curvature), floors))
+        orthant = Extent(least.copy(), most.copy())
+        orthant.least[:size][cornered & (signs > 0)] = 0.0
+        orthant.most[:size][cornered & (signs < 0)] = 0.0
+        step = _step(
+            curvature + np.diag(proximal * scales**2),
+            gradient + hessian @ (theta - start),
+            np.array([row.gradient(theta, signs) for row in rows]).reshape(len(rows), size),
+            region.values(theta),
+            orthant,
+            scales,
+        )
+        if step is None:
+            if proximal >= 1:
+                break
+            proximal = least_proximal = max(10 * proximal, 1e-8)
+            continue
+        theta, multipliers = step.theta, step.forces[size:]
+
+        # A zero stays while its pull is within the corner's reach on the other side too.
+        corner = 2 * np.maximum(multipliers, 0) @ region.absolute
+        crossing = cornered & (theta == 0) & (-signs * step.forces[:size] > corner + step.noise)
+        signs[crossing] *= -1
+        exact = not (proximal or region.curved.any())
+        # A proximal step that needed next to no force has only drifted along a flat direction.
+        drifting = 0 < proximal * step.length < 1e-13 and region.contains(theta)
+        if not crossing.any() and (exact or drifting or step.length < SETTLED):
+            return Solution(theta, multipliers, True)
+        proximal = proximal and max(proximal / 5, least_proximal)
+    return Solution(start, np.zeros(len(rows)), False)
+
+
+def unit_scales(diagonal: Floats) -> Floats:
+    """Scales that give a matrix a unit diagonal. An empty row takes the smallest of the others."""
+    present = diagonal > 0
+    return np.sqrt(np.where(present, diagonal, diagonal[present].min() if present.any() else 1.0))
+
+
+class _Step(NamedTuple):
+    theta: Floats
+    forces: Floats
+    """The multiplier of each slot."""
+    length: float
+    """Relative to the size of the problem."""
+    noise: Floats
+    """Below this, the force on a coefficient is rounding."""
+
+
+def _step(
+    hessian: Floats,
+    gradient: Floats,
+    normals: Floats,
+    values: Floats,
+    extent: Extent,
+    scales: Floats,
+) -> _Step | None:
+    """One QP, scaled so that the solver's absolute tolerances mean the same in any units."""
+    size = len(gradient)
+    theta, lengths = values[:size], np.linalg.norm(normals / scales, axis=1)
+    units = np.append(scales, 1 / np.where(lengths > 0, lengths, 1.0))
+    least, most = (extent.least - values) * units, (extent.most - values) * units
+    sizes = np.concatenate([np.abs(gradient / scales), np.abs(theta * scales), least, -most])
+    magnitude = sizes.max() or 1.0
+    for tolerance in TOLERANCES:
+        move, _, status, details = daqp.solve(
+            hessian / np.outer(scales, scales),
+            gradient / scales / magnitude,
+            normals / scales * units[size:, None],
+            np.clip(most / magnitude, -1e30, 1e30),
+            np.clip(least / magnitude, -1e30, 1e30),
+            np.where(least == most, DAQP_EQUALITY, 0).astype(np.intc),
+            primal_tol=tolerance,
+            zero_tol=1e-15,
+            eps_prox=0,
+            iter_limit=1000 + 20 * size,
+        )
+        if status > 0:
+            break
+    else:
+        return None
+    forces = details["lam"] * units * magnitude
+    lower, upper = extent.least[:size], extent.most[:size]
+    moved = theta + move * magnitude / scales
+    rounding = 1e-14 * magnitude / scales
+    on_lower = (forces[:size] < 0) | (moved <= lower + rounding)
+    on_upper = (forces[:size] > 0) | (moved >= upper - rounding)
+    moved = np.select([on_lower, on_upper], [lower, upper], moved)
+    return _Step(moved, forces, float(np.abs(move).max()), 1e-13 * magnitude * scales)
+
+
+def _is_singular(hessian: Floats) -> bool:
+    scales = unit_scales(np.diag(hessian))
+    try:
+        pivots = np.diag(np.linalg.cholesky(hessian / np.outer(scales, scales)))
+    except np.linalg.LinAlgError:
+        return True
+    return bool(pivots.min() ** 2 < SINGULAR)

@@ -1,0 +1,72 @@
+"""The state of one first-order iterate, and the geometry in which it steps."""
+
+from __future__ import annotations
+
+from typing import NamedTuple, Protocol
+
+import numpy as np
+from msgspec import Struct
+
+from ..arrays import Bools, Floats, Ints
+from .region import FREE, Extent
+
+
+class Track(Struct):
+    """One iterate. Between two checkpoints, a stage, its `mean`, `metric` and `rate` are fixed.
+
+    `z` gathers the steps, and `theta` is its projection. In both, and in `total`, their sum over
+    this stage, the last entry is the prediction at `mean`. A slot is `steady` if it has not changed
+    in this stage, and `held` if it has not since the start of the one before.
+    """
+
+    lazy: bool
+    mean: Floats
+    metric: Floats
+    """The step for each coordinate, relative to `rate`: one over its curvature."""
+    rate: float
+    curvature: float
+    """The loss's mean second derivative in the stage before."""
+    noise: float
+    """Its mean squared first derivative."""
+    repayment: float
+    """The share of `owed` that each step pays out."""
+    owed: Floats
+    """The part of large events' gradients that has not been stepped on yet."""
+    z: Floats
+    theta: Floats
+    multipliers: Floats
+    """How deep z lies behind each row."""
+    deepest: Floats
+    face: Ints
+    steady: Bools
+    held: Bools
+    steps: int
+    total: Floats
+    tallies: Floats
+    """This stage's sums for `curvature` and `noise`."""
+    round_sums: Floats
+    """The unfinished round, where events are taken in rounds."""
+    spans: Ints
+    span_totals: Floats
+    """Sums of past iterates, in the user's units, over spans that double in length."""
+
+    def held_face(self) -> Ints:
+        return np.where(self.held, self.face, FREE)
+
+
+class Changes(NamedTuple):
+    """How often the reported active set changed in a batch, and at which of its events last."""
+
+    times: int
+    last: int
+
+
+class Stepper(Protocol):
+    def advance(self, track: Track, features: Floats, targets: Floats) -> Changes: ...
+
+    def finish_stage(self, track: Track) -> None: ...
+
+    def project(
+        self, z: Floats, metric: Floats, near: Floats, extent: Extent
+    ) -> tuple[Floats, Floats]:
+        """The nearest coefficients to z within the extent, and the rows' multipliers."""

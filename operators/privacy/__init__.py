@@ -1,0 +1,1 @@
+"""Noise, mechanisms, and the encoders that prepare a value for them."""

@@ -1,0 +1,20 @@
+"""Moves events through operators. These names are the Python interface to pipelines."""
+
+from .errors import HushstreamError, InputError, PipelineError, SnapshotError
+from .pipeline import Pipeline, load_pipeline, parse_pipeline
+from .replaying import replay
+from .results import Results
+from .run import Run
+
+__all__ = [
+    "HushstreamError",
+    "InputError",
+    "Pipeline",
+    "PipelineError",
+    "Results",
+    "Run",
+    "SnapshotError",
+    "load_pipeline",
+    "parse_pipeline",
+    "replay",
+]

@@ -1,0 +1,64 @@
+"""Arguments that several commands take."""
+
+import math
+import signal
+from pathlib import Path
+from threading import Event
+from typing import Annotated
+
+import msgspec
+import typer
+
+from ..errors import PipelineError
+from ..pipeline import Pipeline
+from ..pipeline.sections import KafkaSection
+
+DEFAULT_ADDRESS = "127.0.0.1:9464"
+
+
+def _positive(value: float | None) -> float | None:
+    if value is not None and not 0 < value < math.inf:
+        raise typer.BadParameter("must be above 0")
+    return value
+
+
+PipelinePath = Annotated[Path, typer.Argument(metavar="PIPELINE", help="The pipeline file (TOML).")]
+Files = Annotated[
+    list[str],
+    typer.Argument(metavar="FILE...", help="CSV, TSV, JSON Lines or Parquet; - is standard input."),
+]
+Brokers = Annotated[
+    str | None, typer.Option(metavar="HOST:PORT,...", help="Use these instead of [kafka] brokers.")
+]
+Listen = Annotated[
+    str | None, typer.Option(metavar="HOST:PORT", help="Serve /metrics and /results here.")
+]
+InsecureSeed = Annotated[
+    int | None, typer.Option(metavar="N", help="Make the noise repeatable. This voids privacy.")
+]
+EventsPerSecond = Annotated[
+    float | None, typer.Option(metavar="N", callback=_positive, help="Slow down to this pace.")
+]
+
+
+def address(listen: str) -> tuple[str, int]:
+    host, _, port = listen.rpartition(":")
+    if not (host and port.isdecimal() and int(port) < 2**16):
+        raise typer.BadParameter(
+            f"must be HOST:PORT, like {DEFAULT_ADDRESS}", param_hint="--listen"
+        )
+    return host.strip("[]"), int(port)
+
+
+def kafka_section(pipeline: Pipeline, brokers: str | None) -> KafkaSection:
+    if pipeline.kafka is None:
+        raise PipelineError("this command needs a [kafka] table with a topic in the pipeline file")
+    return msgspec.structs.replace(pipeline.kafka, brokers=brokers or pipeline.kafka.brokers)
+
+
+def stop_on_signal() -> Event:
+    """Lets Ctrl-C and SIGTERM end a stream between batches."""
+    stop = Event()
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, lambda *_: stop.set())
+    return stop

@@ -1,0 +1,55 @@
+"""`hushstream produce`"""
+
+import logging
+import time
+from collections.abc import Iterator
+from typing import Annotated
+
+import typer
+
+from ..decoding.batch import Rejection
+from ..files import FileSource
+from ..monitoring.rejects import RejectLog
+from ..pipeline import load_pipeline
+from .options import Brokers, EventsPerSecond, Files, PipelinePath, kafka_section
+from .progress import progress_bar
+
+log = logging.getLogger("hushstream")
+
+
+def produce(
+    pipeline_path: PipelinePath,
+    files: Files,
+    brokers: Brokers = None,
+    partitions: Annotated[
+        int | None,
+        typer.Option(metavar="N", min=1, help="Create the topic, if missing, with N partitions."),
+    ] = None,
+    events_per_second: EventsPerSecond = None,
+) -> None:
+    """Send files to the pipeline's Kafka topic, one JSON object for each row."""
+    from ..kafka import producer  # Imports the Kafka client.
+
+    pipeline = load_pipeline(pipeline_path)
+    kafka, source, rejects = (
+        kafka_section(pipeline, brokers),
+        FileSource(pipeline, files),
+        RejectLog(),
+    )
+
+    def messages() -> Iterator[bytes]:
+        started = time.monotonic()
+        with progress_bar(source.total_bytes) as show:
+            for count, message in enumerate(source.messages()):
+                if events_per_second:
+                    time.sleep(max(0.0, started + count / events_per_second - time.monotonic()))
+                if events_per_second or count % 1000 == 0:
+                    show(source.bytes_read, count)
+                if isinstance(message, Rejection):
+                    rejects.record(message)
+                else:
+                    yield message
+
+    sent = producer.produce(kafka, messages(), partitions)
+    unsent = f"; {rejects.count:,} rejected rows were not sent" if rejects.count else ""
+    log.info("sent %s events to %r%s", f"{sent:,}", kafka.topic, unsent)

@@ -1,0 +1,1 @@
+"""From messages and cells to columns of floats."""

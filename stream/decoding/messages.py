@@ -1,0 +1,99 @@
+"""Decodes JSON messages, one at a time so that a bad one cannot shift the others."""
+
+import json
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+import msgspec
+
+from hushstream.operators.contract import Field
+
+from .batch import LONGEST_MESSAGE, Batch, Reason, Rejection
+from .values import read_values
+
+AVRO_FRAMING = 0  # Schema Registry's serialisers begin each message with this byte.
+
+
+class MessageDecoder:
+    def __init__(self, fields: Sequence[Field]) -> None:
+        self.fields = fields
+        names = [field.name for field in fields]
+        self.keys = list(dict.fromkeys([*names, *(name.partition(".")[0] for name in names)]))
+        self.absent = set(names)
+        """The fields that no message so far has had a value for."""
+        self._decode = _values_decoder(self.keys)
+
+    def decode(
+        self,
+        messages: Iterable[tuple[int, bytes | None]],
+        source: str,
+        unit: str,
+        partition: int = 0,
+    ) -> Batch:
+        """`messages` are pairs of a position and a message."""
+        rows, rejections = [], []
+        for position, message in messages:
+            row = self._row(message)
+            if isinstance(row, Reason):
+                rejections.append(Rejection(source, unit, position, row))
+            else:
+                rows.append(row)
+        by_key = dict(zip(self.keys, zip(*rows, strict=True), strict=False))
+        columns = {}
+        for field in self.fields:
+            values = _values_of(field.name, by_key) if rows else ()
+            if field.name in self.absent and any(value is not None for value in values):
+                self.absent.remove(field.name)
+            columns[field] = read_values(field, values)
+        return Batch(len(rows), columns, rejections, partition)
+
+    def _row(self, message: bytes | None) -> tuple[Any, ...] | Reason:
+        if message is None:
+            return Reason.TOMBSTONE
+        if len(message) > LONGEST_MESSAGE:
+            return Reason.TOO_LONG
+        try:
+            return self._decode(message.decode())
+        except (ValueError, RecursionError):
+            event = parse_leniently(message)
+            return event if isinstance(event, Reason) else tuple(map(event.get, self.keys))
+
+
+def parse_leniently(message: bytes) -> dict[str, Any] | Reason:
+    """Allows NaN, as Python writes it, so that it costs one value and not the whole event."""
+    if message[:1] == bytes([AVRO_FRAMING]):
+        return Reason.SCHEMA_REGISTRY
+    try:
+        event = json.loads(message.decode("utf-8-sig"))
+    except UnicodeDecodeError:
+        return Reason.BAD_UTF8
+    except RecursionError:
+        return Reason.TOO_DEEP
+    except ValueError:
+        return Reason.BAD_JSON
+    return event if isinstance(event, dict) else Reason.NOT_AN_OBJECT
+
+
+def _values_decoder(keys: Sequence[str]) -> Callable[[str], tuple[Any, ...]]:
+    """A function from JSON text to the values of `keys`, which builds no others."""
+    slots = {f"slot{index}": key for index, key in enumerate(keys)}
+    try:
+        event = msgspec.defstruct("Event", [(slot, Any, None) for slot in slots], rename=slots)
+    except ValueError:  # msgspec takes no key that has a quote, a backslash or a control character.
+        decode_table = msgspec.json.Decoder(dict).decode
+        return lambda text: tuple(map(decode_table(text).get, keys))
+    decode, astuple = msgspec.json.Decoder(event).decode, msgspec.structs.astuple
+    return lambda text: astuple(decode(text))
+
+
+def _values_of(name: str, by_key: dict[str, tuple[Any, ...]]) -> Sequence[Any]:
+    """A dotted name reaches into nested objects where no field has that literal name."""
+    head, *path = name.split(".")
+    if not path:
+        return by_key[name]
+    nested: Sequence[Any] = by_key[head]
+    for key in path:
+        nested = [value.get(key) if isinstance(value, dict) else None for value in nested]
+    return [
+        inner if flat is None else flat for flat, inner in zip(by_key[name], nested, strict=True)
+    ]

@@ -1,0 +1,87 @@
+"""Opens files one after another, as one stream."""
+
+from __future__ import annotations
+
+import gzip
+import io
+import sys
+import zlib
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack
+from os import PathLike, fspath
+from pathlib import Path
+from typing import IO, TypeVar, cast
+
+from ..decoding.batch import Batch, Rejection
+from ..errors import InputError
+from ..pipeline import Pipeline
+from .delimited import Delimited
+from .json_lines import JsonLines
+from .reader import Reader
+
+T = TypeVar("T")
+
+STANDARD_INPUT = "-"
+JSON_SUFFIXES = {".json", ".jsonl", ".ndjson"}
+TABLE_SUFFIXES = {".csv", ".tsv"}
+
+
+class FileSource:
+    def __init__(self, pipeline: Pipeline, files: Sequence[str | PathLike[str]]) -> None:
+        self.pipeline = pipeline
+        self.files = [fspath(file) for file in files]
+        # A missing file is better named now than after the others have been read.
+        self.sizes = [_size(file) for file in self.files]
+        self.total_bytes = sum(self.sizes) if all(self.sizes) else None
+        self.bytes_read = 0
+
+    def batches(self, size: int) -> Iterator[Batch]:
+        return self._read(lambda reader: reader.batches(size))
+
+    def messages(self) -> Iterator[bytes | Rejection]:
+        return self._read(lambda reader: reader.messages())
+
+    def _read(self, items: Callable[[Reader], Iterator[T]]) -> Iterator[T]:
+        for index, file in enumerate(self.files):
+            name, before = (
+                "standard input" if file == STANDARD_INPUT else file,
+                sum(self.sizes[:index]),
+            )
+            try:
+                with ExitStack() as stack:
+                    piped = file == STANDARD_INPUT
+                    raw = sys.stdin.buffer if piped else stack.enter_context(Path(file).open("rb"))
+                    reader = self._reader(cast(io.BufferedReader, raw), name)
+                    for item in items(reader):
+                        if self.total_bytes:
+                            self.bytes_read = before + raw.tell()
+                        yield item
+            except (EOFError, zlib.error, gzip.BadGzipFile):
+                raise InputError(f"{name}: this gzip file is cut off or damaged") from None
+            except UnicodeError:
+                raise InputError(f"{name}: not {self.pipeline.input.encoding} text") from None
+            except OSError as error:
+                raise InputError(f"{name}: {error.strerror}") from None
+
+    def _reader(self, raw: io.BufferedReader, name: str) -> Reader:
+        opened = gzip.GzipFile(fileobj=raw) if raw.peek(2).startswith(b"\x1f\x8b") else raw
+        start, stream, fields = opened.peek(64), cast(IO[bytes], opened), self.pipeline.fields
+        if start.startswith(b"PAR1"):
+            from .parquet import Parquet  # Imports pyarrow.
+
+            return Parquet(stream, name, fields)
+        if start.startswith(b"PK\x03\x04"):
+            raise InputError(f"{name}: this is a workbook or a zip archive; save it as CSV")
+        suffix = Path(name.lower().removesuffix(".gz")).suffix
+        opens_object = start.lstrip(b"\xef\xbb\xbf \t\r\n").startswith(b"{")
+        if suffix in JSON_SUFFIXES or (opens_object and suffix not in TABLE_SUFFIXES):
+            return JsonLines(stream, name, fields)
+        return Delimited(stream, name, fields, self.pipeline.input.encoding)
+
+
+def _size(file: str) -> int:
+    """0 for a pipe, whose size is unknown."""
+    try:
+        return 0 if file == STANDARD_INPUT else Path(file).stat().st_size
+    except OSError as error:
+        raise InputError(f"{file}: {error.strerror}") from None

@@ -1,0 +1,85 @@
+"""The results as Prometheus metrics. The pipeline file alone decides which series exist."""
+
+from collections.abc import Callable, Iterator, Mapping
+
+from prometheus_client import Metric
+from prometheus_client.registry import Collector
+
+from ..decoding.batch import Reason
+from ..results import Result
+from .board import Board
+
+HELP = {
+    "events_total": "Messages or rows read.",
+    "rejected_total": "Messages or rows that could not be parsed.",
+    "skipped_total": "Parsed events that an operator could not use.",
+    "estimate": "The current estimate.",
+    "estimate_lower": "Lower end of the 95% interval, which is safe to watch.",
+    "estimate_upper": "Upper end of the 95% interval, which is safe to watch.",
+    "estimate_stderr": "Standard error of the estimate.",
+    "loss": "Mean loss of predictions made before learning.",
+    "distance_to_newton": "Largest gap from newton's estimate, in its standard errors.",
+    "constraint_active": "1 while the method rests on the constraint.",
+    "constraint_binding": "1 once the data show that the constraint binds.",
+    "constraint_multiplier": "Mean loss gained per unit that the constraint is relaxed.",
+    "active_set_changes_total": "Times that the set of active constraints has changed.",
+    "active_set_stable_events": "Events since the set of active constraints last changed.",
+    "privacy_epsilon": "Epsilon that a privatizer spends on each event.",
+    "privacy_holds": "0 once noise was seeded or rows were resampled.",
+    "consumer_lag": "Offsets between the end of a partition and what has been read.",
+}
+
+Sample = tuple[str, dict[str, str], float | None]
+
+
+class ResultsCollector(Collector):
+    def __init__(self, board: Board, lag: Callable[[], Mapping[int, int]]) -> None:
+        self.board, self.lag = board, lag
+
+    def collect(self) -> Iterator[Metric]:
+        metrics: dict[str, Metric] = {}
+        for name, labels, value in self._samples():
+            if value is None:
+                continue
+            if name not in metrics:
+                family = name.removesuffix("_total")
+                kind = "gauge" if family == name else "counter"
+                metrics[name] = Metric(f"hushstream_{family}", HELP[name], kind)
+            labels = {"pipeline": self.board.pipeline.name, **labels}
+            metrics[name].add_sample(f"hushstream_{name}", labels, float(value))
+        yield from metrics.values()
+
+    def _samples(self) -> Iterator[Sample]:
+        results = self.board.results
+        yield "events_total", {}, results.events
+        for reason in Reason:
+            yield "rejected_total", {"reason": reason}, results.rejected_by_reason.get(reason, 0)
+        yield "privacy_holds", {}, results.privacy.holds
+        for privatizer, epsilon in self.board.pipeline.epsilons.items():
+            yield "privacy_epsilon", {"operator": privatizer}, epsilon
+        for partition, lag in sorted(self.lag().items()):
+            yield "consumer_lag", {"partition": str(partition)}, lag
+        for operator, skipped in {r.operator: r.skipped for r in results.results}.items():
+            yield "skipped_total", {"operator": operator}, skipped
+        for result in results.results:
+            yield from _result_samples(result)
+
+
+def _result_samples(result: Result) -> Iterator[Sample]:
+    labels = {"operator": result.operator} | ({"method": result.method} if result.method else {})
+    for parameter, estimate in result.estimates.items():
+        of_parameter = labels | {"parameter": parameter}
+        yield "estimate", of_parameter, estimate.value
+        yield "estimate_lower", of_parameter, estimate.lower
+        yield "estimate_upper", of_parameter, estimate.upper
+        yield "estimate_stderr", of_parameter, estimate.stderr
+    for constraint in result.constraints or ():
+        of_constraint = labels | {"constraint": constraint.name}
+        yield "constraint_active", of_constraint, constraint.active
+        yield "constraint_binding", of_constraint, constraint.verdict == "binding"
+        yield "constraint_multiplier", of_constraint, constraint.multiplier
+    if convergence := result.convergence:
+        yield "loss", labels, convergence.loss
+        yield "distance_to_newton", labels, convergence.distance
+        yield "active_set_changes_total", labels, convergence.active_set_changes
+        yield "active_set_stable_events", labels, convergence.stable_events

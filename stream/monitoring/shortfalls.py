@@ -1,0 +1,41 @@
+"""Words for the events that a run could not use."""
+
+from collections.abc import Iterator
+
+from ..pipeline import Pipeline
+from ..results import Results
+
+EXPECTED = {"number": "a number", "yes_no": "yes or no", "category": "text"}
+MOST_FIELDS_NAMED = 5
+
+
+def shortfalls(pipeline: Pipeline, results: Results) -> Iterator[str]:
+    if results.rejected:
+        reasons = ", ".join(f"{n:,} {reason}" for reason, n in results.rejected_by_reason.items())
+        yield f"rejected {results.rejected:,} of {results.events:,} events: {reasons}"
+    for operator in pipeline.estimators:
+        result = results.of(operator)
+        if result.skipped:
+            total = result.n + result.skipped
+            causes = _causes(pipeline, results, operator)
+            yield f"{operator!r} skipped {result.skipped:,} of {total:,} events: {causes}"
+
+
+def starved(pipeline: Pipeline, results: Results) -> str | None:
+    """Why some operator has no answer, if one has none."""
+    idle = [repr(operator) for operator in pipeline.estimators if results.of(operator).n == 0]
+    if not idle:
+        return None
+    if not results.events:
+        return "the input has no events"
+    return f"{', '.join(idle)} could use no event"
+
+
+def _causes(pipeline: Pipeline, results: Results, operator: str) -> str:
+    unusable = results.unusable_by_field
+    fields = [field for field in pipeline.fields_of(operator) if field.name in unusable]
+    causes = [
+        f"{field.name!r} was missing or not {EXPECTED[field.kind]} in {unusable[field.name]:,}"
+        for field in sorted(fields, key=lambda field: -unusable[field.name])[:MOST_FIELDS_NAMED]
+    ]
+    return "; ".join(causes) or "their values were too large to use"

@@ -1,0 +1,119 @@
+"""The results as tables for a terminal."""
+
+import math
+from collections.abc import Iterator, Sequence
+from itertools import groupby
+
+from rich import box
+from rich.console import Group, RenderableType
+from rich.table import Table
+from rich.text import Text
+
+from hushstream.operators.findings import Estimate
+
+from ..results import Result, Results
+
+WARNINGS = {
+    "at_range_edge": "the estimate is at the edge of its range",
+    "undetermined": "an estimate with no interval is not determined by the data so far",
+    "not_converged": "the solver did not converge, so this is the last estimate that it found",
+}
+
+
+def plain(text: str, style: str = "") -> Text:
+    """A user's text, with no markup read and no control character obeyed."""
+    return Text("".join(c if c.isprintable() else repr(c)[1:-1] for c in text), style)
+
+
+def table(*headings: str) -> Table:
+    """Names on the left and figures on the right. A narrow terminal wraps cells, and cuts none."""
+    grid = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+    for position, heading in enumerate(headings):
+        grid.add_column(plain(heading), justify="right" if position else "left", overflow="fold")
+    return grid
+
+
+def results_view(results: Results) -> RenderableType:
+    parts: list[RenderableType] = [plain(f"{results.pipeline}: {results.events:,} events", "bold")]
+    if results.privacy.epsilon_per_event:
+        caveat = "" if results.privacy.holds else ", void: noise was seeded or rows were resampled"
+        parts.append(plain(f"epsilon {results.privacy.epsilon_per_event:g} per event{caveat}"))
+    for operator, grouped in groupby(results.results, lambda result: result.operator):
+        methods = list(grouped)
+        privacy = "" if methods[0].epsilon is None else f", epsilon {methods[0].epsilon:g}"
+        parts += [
+            "",
+            plain(operator, "bold cyan") + plain(f"  {methods[0].n:,} events{privacy}", "dim"),
+        ]
+        parts += _operator_view(methods)
+    return Group(*parts)
+
+
+def estimates_table(methods: Sequence[Result]) -> Table:
+    first, others = _newton_first(methods)
+    grid = table("", first.method or "estimate", "95% interval", *(str(r.method) for r in others))
+    for name, estimate in first.estimates.items():
+        values = [figure(result.estimates[name].value, estimate) for result in others]
+        grid.add_row(plain(name), figure(estimate.value, estimate), interval(estimate), *values)
+    return grid
+
+
+def convergence_table(methods: Sequence[Result]) -> Table:
+    grid = table("method", "loss", "errors from newton", "active", "changes", "stable for")
+    for result in methods:
+        if convergence := result.convergence:
+            grid.add_row(
+                result.method,
+                "-" if convergence.loss is None else f"{convergence.loss:.5g}",
+                "-" if convergence.distance is None else f"{convergence.distance:.1f}",
+                str(sum(constraint.active for constraint in result.constraints or ())),
+                f"{convergence.active_set_changes:,}",
+                f"{convergence.stable_events:,}",
+            )
+    return grid
+
+
+def figure(value: float | None, estimate: Estimate) -> str:
+    """To the digits that the estimate's standard error supports."""
+    if value is None:
+        return "-"
+    if value == 0 or not estimate.stderr:
+        return f"{value:.4g}"
+    decimals = 1 - math.floor(math.log10(estimate.stderr))
+    if decimals > 7 or abs(value) >= 1e9:
+        return f"{value:.{min(max(decimals + math.floor(math.log10(abs(value))) + 1, 1), 6)}g}"
+    return f"{value:,.{max(decimals, 0)}f}"
+
+
+def interval(estimate: Estimate) -> str:
+    if estimate.lower is None or estimate.upper is None:
+        return "-"
+    if estimate.lower == estimate.upper:
+        return "on its bound"
+    return f"{figure(estimate.lower, estimate)} to {figure(estimate.upper, estimate)}"
+
+
+def _operator_view(methods: Sequence[Result]) -> Iterator[RenderableType]:
+    yield estimates_table(methods)
+    for code in methods[0].warnings:
+        yield plain(f"note: {WARNINGS.get(code, code)}", "yellow")
+    if methods[0].constraints:
+        yield from ("", _constraints_table(methods))
+    if methods[0].convergence:
+        yield from ("", convergence_table(methods))
+
+
+def _constraints_table(methods: Sequence[Result]) -> Table:
+    first, others = _newton_first(methods)
+    ordered = [first, *others]
+    grid = table("constraint", "verdict", "multiplier", *(str(result.method) for result in ordered))
+    for statuses in zip(*(result.constraints or () for result in ordered), strict=True):
+        name, verdict, multiplier = statuses[0].name, statuses[0].verdict, statuses[0].multiplier
+        marks = ["active" if status.active else "" for status in statuses]
+        grid.add_row(plain(name), verdict, f"{multiplier:.3g}" if multiplier else "", *marks)
+    return grid
+
+
+def _newton_first(methods: Sequence[Result]) -> tuple[Result, list[Result]]:
+    first, *others = sorted(methods, key=lambda result: result.method != "newton")
+    return first, others

@@ -1,0 +1,56 @@
+"""The privacy boundary: no field may reach the results both through a privatizer and around it."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+from hushstream.operators.contract import Estimator, Field, Operator, Transform
+from hushstream.operators.errors import suggestion
+
+from .schema import problem_at
+
+
+class Boundary(NamedTuple):
+    sensitive: tuple[str, ...]
+    """Fields that the results depend on only through privatizers."""
+    exposed: tuple[str, ...]
+    """Fields that they depend on exactly."""
+
+
+def upstream(operator: Operator) -> list[Field | Transform]:
+    """Every transform and field that feeds an operator."""
+    sources: list[Field | Transform] = []
+    for source in operator.inputs:
+        sources += [source] if isinstance(source, Field) else [source, *upstream(source)]
+    return list(dict.fromkeys(sources))
+
+
+def draw_boundary(operators: Mapping[str, Operator], unprotected: Sequence[str]) -> Boundary:
+    privatized: dict[str, str] = {}
+    exposed: dict[str, str] = {}
+    for name, operator in operators.items():
+        if isinstance(operator, Estimator):
+            exposed |= dict.fromkeys(_raw_fields(operator), name)
+        elif isinstance(operator, Transform) and operator.epsilon is not None:
+            privatized |= dict.fromkeys(_raw_fields(operator), name)
+
+    for field in unprotected:
+        if field not in privatized and field not in exposed:
+            hint = suggestion(field, privatized)
+            raise problem_at("input.unprotected", f"no operator reads {field!r}{hint}")
+    for field, privatizer in privatized.items():
+        if field in exposed and field not in unprotected:
+            raise problem_at(
+                f"operators.{exposed[field]}",
+                f"reads {field!r} as it is, which undoes the privatizer {privatizer!r}; "
+                "stop reading it there, or list it in [input] unprotected",
+            )
+    return Boundary(tuple(field for field in privatized if field not in exposed), tuple(exposed))
+
+
+def _raw_fields(operator: Operator) -> Iterator[str]:
+    """The fields that reach an operator without passing a privatizer."""
+    for source in operator.inputs:
+        if isinstance(source, Field):
+            yield source.name
+        elif source.epsilon is None:
+            yield from _raw_fields(source)

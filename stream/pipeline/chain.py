@@ -1,0 +1,140 @@
+"""Builds the operators and wires each to its inputs."""
+
+from __future__ import annotations
+
+import hashlib
+import math
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import msgspec
+
+from hushstream.operators.contract import (
+    Estimator,
+    Field,
+    Operator,
+    Settings,
+    SteeringEstimator,
+    Transform,
+)
+from hushstream.operators.errors import SettingError, nearest, suggestion
+
+from .boundary import draw_boundary, upstream
+from .schema import problem_at
+from .sections import InputSection, KafkaSection
+
+
+class Pipeline:
+    """A checked chain of operators. It holds no state: a `Run` does."""
+
+    def __init__(
+        self,
+        name: str,
+        settings: Mapping[str, Settings],
+        input_section: InputSection,
+        kafka: KafkaSection | None,
+    ) -> None:
+        self.name, self.settings, self.input, self.kafka = name, settings, input_section, kafka
+        self.operators: dict[str, Operator] = {}
+        for operator, keys in settings.items():
+            try:
+                self.operators[operator] = keys.build(_Wiring(self, operator))
+            except SettingError as error:
+                source = getattr(keys, "input", "")
+                dangling = error.key == "input" and source not in settings
+                problem = error.problem + (suggestion(source, self.operators) if dangling else "")
+                raise problem_at(f"operators.{operator}.{error.key}", problem) from None
+
+        self.names = {operator: name for name, operator in self.operators.items()}
+        self.transforms = {n: o for n, o in self.operators.items() if isinstance(o, Transform)}
+        self.estimators: dict[str, Estimator[Any]] = {
+            n: o for n, o in self.operators.items() if isinstance(o, Estimator)
+        }
+        self.steering: dict[str, SteeringEstimator[Any]] = {
+            n: o for n, o in self.operators.items() if isinstance(o, SteeringEstimator)
+        }
+        self.epsilons = {n: o.epsilon for n, o in self.transforms.items() if o.epsilon is not None}
+        self.fields = tuple(dict.fromkeys(f for _, f in self._inputs() if isinstance(f, Field)))
+        self._refuse_loose_ends()
+        self.boundary = draw_boundary(self.operators, input_section.unprotected)
+
+    @property
+    def epsilon_per_event(self) -> float:
+        return math.fsum(self.epsilons.values())
+
+    def fields_of(self, name: str) -> list[Field]:
+        """The event fields on which an operator depends."""
+        return [source for source in upstream(self.operators[name]) if isinstance(source, Field)]
+
+    def epsilon_of(self, name: str) -> float | None:
+        """What the reports that an operator reads have cost, or None if it reads none."""
+        spent = [self.epsilons[n] for n in self._ancestors(name) if n in self.epsilons]
+        return math.fsum(spent) if spent else None
+
+    def fingerprint(self, name: str) -> str:
+        """Of the settings that give an operator's state its meaning."""
+        chain = [self.settings[operator] for operator in (name, *self._ancestors(name))]
+        return hashlib.sha256(msgspec.json.encode(chain, order="sorted")).hexdigest()
+
+    def _ancestors(self, name: str) -> list[str]:
+        sources = upstream(self.operators[name])
+        return [self.names[source] for source in sources if isinstance(source, Transform)]
+
+    def _inputs(self) -> Iterator[tuple[str, Field | Transform]]:
+        for name, operator in self.operators.items():
+            yield from ((name, source) for source in operator.inputs)
+
+    def _refuse_loose_ends(self) -> None:
+        read = {source for _, source in self._inputs()}
+        for name, transform in self.transforms.items():
+            if transform not in read:
+                raise self._unread(name)
+            followed = sum(estimator.steers is transform for estimator in self.steering.values())
+            readers = sum(
+                transform in upstream(estimator) for estimator in self.estimators.values()
+            )
+            if transform.steered and (followed, readers) != (1, 1):
+                problem = "must feed exactly one estimator, a private_mle, through a privatizer"
+                raise problem_at(f"operators.{name}", problem)
+        if not self.estimators:
+            raise problem_at("operators", "needs at least one estimator")
+
+    def _unread(self, name: str) -> Exception:
+        """Any name that is no operator's passes for an event field, so a slip shows up here."""
+        order = list(self.operators)
+        later = {
+            source.name: reader
+            for reader, source in self._inputs()
+            if isinstance(source, Field) and order.index(reader) > order.index(name)
+        }
+        if slip := nearest(name, later):
+            problem = (
+                f"{slip!r} is no operator, and nothing reads {name!r} (did you mean {name!r}?)"
+            )
+            return problem_at(f"operators.{later[slip]}.input", problem)
+        suspects = [
+            f"operators.{reader}.input is {field!r}, which is no operator"
+            for field, reader in later.items()
+            if getattr(self.settings[reader], "input", None) == field and reader in self.estimators
+        ]
+        problem = "; ".join(["no later operator has it as its input", *suspects])
+        return problem_at(f"operators.{name}", problem)
+
+
+class _Wiring:
+    def __init__(self, pipeline: Pipeline, reader: str) -> None:
+        self.pipeline, self.reader = pipeline, reader
+
+    def source(self, key: str, field: Field) -> Field | Transform:
+        if field.name == self.reader or field.name not in self.pipeline.settings:
+            return field
+        operator = self.pipeline.operators.get(field.name)
+        if not isinstance(operator, Transform):
+            fault = (
+                "is an estimator, which feeds nothing" if operator else "comes later in the file"
+            )
+            remedy = "if you mean an event field of that name, rename the operator"
+            raise SettingError(key, f"the operator {field.name!r} {fault}; {remedy}")
+        if field.default is not None:
+            raise SettingError("default", "belongs on the operator that reads the event field")
+        return operator

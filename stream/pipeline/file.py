@@ -1,0 +1,56 @@
+"""Reads the pipeline file."""
+
+import io
+import tomllib
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+from msgspec import Struct
+
+from hushstream.operators.catalog import OPERATORS
+from hushstream.operators.contract import Settings
+
+from ..errors import PipelineError
+from .chain import Pipeline
+from .schema import choose, convert, problem_at
+from .sections import InputSection, KafkaSection, Name
+
+
+class Document(Struct):
+    name: Name
+    operators: dict[str, Any]
+    input: InputSection = InputSection()
+    kafka: KafkaSection | None = None
+
+
+def load_pipeline(path: str | PathLike[str]) -> Pipeline:
+    try:
+        return parse_pipeline(Path(path).read_text(encoding="utf-8-sig"))
+    except OSError as error:
+        raise PipelineError(f"{path}: {error.strerror}") from None
+    except UnicodeDecodeError:
+        raise PipelineError(f"{path}: a pipeline file must be saved as UTF-8") from None
+    except PipelineError as error:
+        raise PipelineError(f"{path}: {error}") from None
+
+
+def parse_pipeline(text: str) -> Pipeline:
+    try:
+        tables = tomllib.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise PipelineError(f"not valid TOML: {error}") from None
+    document = convert(tables, Document, "")
+    try:
+        io.TextIOWrapper(io.BytesIO(), document.input.encoding)
+    except (LookupError, ValueError):
+        raise problem_at("input.encoding", f"{document.input.encoding!r} is not known") from None
+    settings = {name: _settings(name, table) for name, table in document.operators.items()}
+    return Pipeline(document.name, settings, document.input, document.kafka)
+
+
+def _settings(name: str, table: object) -> Settings:
+    path = f"operators.{name}"
+    if not isinstance(table, dict):
+        raise problem_at(path, f"must be a table, begun by [{path}]")
+    return convert(table, OPERATORS[choose(table.get("type"), OPERATORS, f"{path}.type")], path)

@@ -1,0 +1,76 @@
+"""Replays files: in order, shuffled or resampled, and as fast as possible or at a set pace."""
+
+import itertools
+import time
+from collections.abc import Iterable, Iterator
+from os import PathLike
+
+import numpy as np
+
+from .decoding.batch import DEFAULT_BATCH_SIZE, IDLE, Batch
+from .files import FileSource
+from .loop import pump
+from .pipeline import Pipeline
+from .results import Results
+from .run import Run
+
+TICK_SECONDS = 0.1
+
+
+def replay(
+    pipeline: Pipeline,
+    *files: str | PathLike[str],
+    batch_size: int = DEFAULT_BATCH_SIZE,
+    insecure_seed: int | None = None,
+) -> Results:
+    """Run the pipeline over files, one after another as one stream."""
+    run = Run(pipeline, insecure_seed=insecure_seed)
+    pump(FileSource(pipeline, files).batches(batch_size), run)
+    return run.results()
+
+
+def shuffled(batches: Iterable[Batch], size: int, seed: int | None) -> Iterator[Batch]:
+    rejections, events = _gather(batches)
+    yield rejections
+    order = np.random.default_rng(seed).permutation(events.size)
+    for start in range(0, events.size, size):
+        yield events.take(order[start : start + size])
+
+
+def resampled(
+    batches: Iterable[Batch], count: int | None, size: int, seed: int | None
+) -> Iterator[Batch]:
+    """Draw `count` events with replacement, or draw for ever."""
+    rejections, events = _gather(batches)
+    yield rejections
+    if not events.size:
+        return
+    generator = np.random.default_rng(seed)
+    for start in itertools.count(0, size) if count is None else range(0, count, size):
+        # One float for each draw keeps the sample the same at any batch size.
+        draws = generator.random(size if count is None else min(size, count - start))
+        yield events.take((draws * events.size).astype(np.int64))
+
+
+def paced(batches: Iterable[Batch], events_per_second: float) -> Iterator[Batch]:
+    due = time.monotonic()
+    for batch in batches:
+        due += (batch.size + len(batch.rejections)) / events_per_second
+        while (wait := due - time.monotonic()) > 0:
+            time.sleep(min(wait, TICK_SECONDS))
+            yield IDLE
+        yield batch
+
+
+def batch_size_at(events_per_second: float | None, size: int) -> int:
+    """Small enough for a paced stream to move at every tick."""
+    return max(1, int(min(size, events_per_second * TICK_SECONDS))) if events_per_second else size
+
+
+def _gather(batches: Iterable[Batch]) -> tuple[Batch, Batch]:
+    """Hold a whole stream in memory: its rejections, and its events."""
+    held = list(batches)
+    fields = held[0].columns if held else {}
+    columns = {field: np.concatenate([batch.columns[field] for batch in held]) for field in fields}
+    rejections = [rejection for batch in held for rejection in batch.rejections]
+    return Batch(0, {}, rejections), Batch(sum(batch.size for batch in held), columns)

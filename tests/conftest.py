@@ -1,0 +1,50 @@
+import shutil
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+import clinic_events
+import local_kafka
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    database=None,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--no-skips", action="store_true", help="fail a test that would be skipped")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    report = yield
+    if report.skipped and item.config.getoption("--no-skips"):
+        report.outcome, report.longrepr = "failed", f"would be skipped: {report.longrepr}"
+    return report
+
+
+@pytest.fixture(scope="session")
+def clinic_csv(tmp_path_factory):
+    path = tmp_path_factory.mktemp("clinic") / "clinic.csv"
+    path.write_text("".join(clinic_events.lines()))
+    return path
+
+
+@pytest.fixture(scope="session")
+def broker(tmp_path_factory):
+    if advice := local_kafka.missing_tools():
+        pytest.skip(f"needs Apache Kafka: {advice}")
+    with local_kafka.Broker(tmp_path_factory.mktemp("kafka"), local_kafka.free_port()) as running:
+        yield running.address
+
+
+@pytest.fixture
+def promtool():
+    return shutil.which("promtool") or pytest.skip(
+        "needs promtool: install Prometheus (prometheus)"
+    )

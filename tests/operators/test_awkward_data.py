@@ -1,0 +1,101 @@
+"""Whatever the data, results are finite and feasible, and claim no more than is known."""
+
+import numpy as np
+import pytest
+
+from support import fitted, optimizer, values
+
+N = 6000
+CONSTRAINTS = {
+    "none": ("", lambda theta: True),
+    "nonnegative": ('{ type = "nonnegative" }', lambda theta: theta.min() >= 0),
+    "simplex": ('{ type = "simplex" }', lambda t: t.min() >= 0 and abs(t.sum() - 1) < 1e-8),
+    "l1_ball": ('{ type = "l1_ball", radius = 1 }', lambda theta: abs(theta).sum() < 1 + 1e-8),
+    "l2_ball": ('{ type = "l2_ball", radius = 1 }', lambda theta: theta @ theta < 1 + 1e-8),
+    "overlapping": (
+        '{ type = "l1_ball", radius = 1.2 }, { type = "l2_ball", radius = 1 }',
+        lambda theta: theta @ theta < 1 + 1e-8 and abs(theta).sum() < 1.2 + 1e-8,
+    ),
+}
+THIRD_COLUMNS = {
+    "zero": lambda x: np.zeros(N),
+    "constant": lambda x: np.full(N, 0.1),
+    "duplicate": lambda x: x[:, 0],
+    "collinear": lambda x: 0.3 * x[:, 0] - 7 * x[:, 1] + 5,
+    "timestamps": lambda x: 1.7e9 + np.arange(N),
+    "late": lambda x: np.where(np.arange(N) < N // 2, 4.0, x[::-1, 0]),
+    "rare": lambda x: 1.0 * (np.arange(N) % 1000 == 999),
+    "outlier": lambda x: np.where(np.arange(N) == 3000, 1e11, x[::-1, 0]),
+    "tiny": lambda x: 1e-12 * x[::-1, 0],
+}
+
+
+def events(third, loss="squared"):
+    random = np.random.default_rng(0)
+    x = random.standard_normal((N, 2))
+    y = x @ [1, 0.5] + (random.logistic(size=N) if loss == "logistic" else random.normal(size=N))
+    return np.column_stack([x, THIRD_COLUMNS[third](x)]), y > 0 if loss == "logistic" else y
+
+
+@pytest.mark.parametrize("loss", ["squared", "logistic"])
+@pytest.mark.parametrize("constraint", CONSTRAINTS)
+@pytest.mark.parametrize("third", THIRD_COLUMNS)
+def test_a_useless_column_does_no_harm(third, constraint, loss):
+    toml, feasible = CONSTRAINTS[constraint]
+    x, y = events(third, loss)
+    results = fitted(optimizer(3, toml, loss), x, y, partitions=2).results
+    for result in results:
+        assert result.n == N
+        assert feasible(values(result)[:3])
+        assert "not_converged" not in result.warnings
+        predictions = np.delete(x @ values(result)[:3] + values(result)[3], 3000)
+        truth = np.delete(x[:, :2] @ [1, 0.5], 3000)
+        # Bouncing off a bound biases SGD, and a trending column magnifies that.
+        allowed = truth.var() * (1 if result.method == "sgd" else 0.4)
+        assert np.mean((predictions - truth) ** 2) < allowed, result.method
+
+
+@pytest.mark.parametrize(
+    ("third", "unknown"),
+    [
+        ("zero", {"x2"}),
+        ("constant", {"x2", "intercept"}),
+        ("duplicate", {"x0", "x2"}),
+        ("collinear", {"x0", "x1", "x2", "intercept"}),
+        ("timestamps", set()),
+        ("tiny", set()),
+    ],
+)
+def test_what_the_data_cannot_determine_has_no_interval(third, unknown):
+    result = fitted(optimizer(3), *events(third)).of("fit", "newton")
+    assert {name for name, e in result.estimates.items() if e.lower is None} == unknown
+    assert ("undetermined" in result.warnings) == bool(unknown)
+
+
+def test_separable_classes_give_a_finite_fit_with_no_interval():
+    x = np.random.default_rng(1).standard_normal((N, 2))
+    y = x @ [1, -1] > 0
+    for result in fitted(optimizer(2, loss="logistic"), x, y).results:
+        assert np.mean((x @ values(result)[:2] + values(result)[2] > 0) == y) > 0.98
+        assert np.isnan(values(result, "lower")[:2]).all()
+
+
+@pytest.mark.parametrize("loss", ["squared", "logistic"])
+@pytest.mark.parametrize("constraint", CONSTRAINTS)
+@pytest.mark.parametrize("n", [1, 3])
+def test_a_few_events_give_a_feasible_fit_with_no_interval(n, constraint, loss):
+    toml, feasible = CONSTRAINTS[constraint]
+    x, y = events("late", loss)
+    for result in fitted(optimizer(3, toml, loss), x[:n], y[:n]).results:
+        assert np.isfinite(values(result)).all()
+        assert feasible(values(result)[:3])
+        assert np.isnan(values(result, "stderr")).all()
+
+
+def test_a_value_too_large_for_the_sums_is_a_counted_skip():
+    x, y = events("late")
+    clean = fitted(optimizer(3), np.delete(x, [5, 900, 901], axis=0), np.delete(y, [5, 900, 901]))
+    x[5, 0], y[900], x[901, 1] = 1e300, -1e300, 2.0**63
+    for result, expected in zip(fitted(optimizer(3), x, y).results, clean.results, strict=True):
+        assert result.skipped == 3
+        np.testing.assert_allclose(values(result), values(expected), rtol=1e-9)

@@ -1,0 +1,151 @@
+"""One suite for the whole table of operators, losses and constraints."""
+
+from functools import cache
+from typing import get_args
+
+import numpy as np
+import pytest
+
+from hushstream.operators.catalog import OPERATORS
+from hushstream.operators.optimizers.constraints import AnyConstraint
+from hushstream.operators.optimizers.losses import LOSSES
+from hushstream.stream import Run, parse_pipeline
+from support import METHODS, assert_same, values
+
+EVENTS = 1500
+
+
+def fit(loss, target, constraints):
+    return f"""
+        [operators.fit]
+        type = "optimizer"
+        loss = "{loss}"
+        {target}
+        features = ["a", "b", "c"]
+        methods = {METHODS}
+        constraints = [{constraints}]
+    """
+
+
+EXAMPLES = {
+    "proportion": """
+        operators.high = { type = "threshold", input = "a", above = 0.5 }
+        operators.report = { type = "privatizer", input = "high", epsilon = 1.0 }
+        operators.share = { type = "proportion", input = "report" }
+    """,
+    "private_mle": """
+        operators.side = { type = "score_binarizer", input = "a", family = "gaussian", scale = 1, parameter_range = [-50, 90] }
+        operators.report = { type = "privatizer", input = "side", epsilon = 2.0 }
+        operators.location = { type = "private_mle", input = "report" }
+    """,  # noqa: E501
+    "nonnegative": fit("squared", 'target = "y"', '{ type = "nonnegative" }'),
+    "box": fit("logistic", 'target = "bit"', '{ type = "box", lower = -0.2, upper = 3 }'),
+    "simplex": fit("squared", 'target = "y"', '{ type = "simplex" }'),
+    "l1_ball": fit("logistic", 'target = "bit"', '{ type = "l1_ball", radius = 1 }'),
+    "l2_ball": fit("squared", 'target = "y"', '{ type = "l2_ball", radius = 0.8 }'),
+    "overlapping": fit(
+        "squared", 'target = "y"', '{ type = "l2_ball", radius = 0.8 }, { type = "simplex" }'
+    ),
+}
+every_example = pytest.mark.parametrize("name", EXAMPLES)
+
+
+@cache
+def pipeline(name):
+    return parse_pipeline(f'name = "test"\n{EXAMPLES[name]}')
+
+
+@cache
+def events():
+    random = np.random.default_rng(0)
+    a, b, c, noise = random.standard_normal((4, EVENTS))
+    y = a - 0.6 * b + 0.1 * c + noise
+    table = {"a": a, "b": 0.5 * a + b, "c": 3 * c + 10, "y": y, "bit": 1.0 * (y > 0)}
+    table["a"][random.random(EVENTS) < 0.05] = np.nan
+    return table
+
+
+def feed(run, start=0, stop=EVENTS, size=EVENTS, partition=0):
+    for first in range(start, stop, size):
+        rows = slice(first, min(first + size, stop))
+        run.update({name: column[rows] for name, column in events().items()}, partition=partition)
+    return run
+
+
+def seeded(name):
+    return Run(pipeline(name), insecure_seed=3)
+
+
+@cache
+def whole(name):
+    return feed(seeded(name)).results()
+
+
+def test_the_examples_cover_every_table():
+    settings = [keys for name in EXAMPLES for keys in pipeline(name).settings.values()]
+    optimizers = [keys for keys in settings if hasattr(keys, "loss")]
+    assert set(map(type, settings)) == set(OPERATORS.values())
+    assert {keys.loss for keys in optimizers} == set(LOSSES)
+    assert {type(c) for keys in optimizers for c in keys.constraints} == set(
+        get_args(AnyConstraint)
+    )
+
+
+@every_example
+@pytest.mark.parametrize("size", [1, 7])
+def test_batching_never_shows(name, size):
+    assert_same(feed(seeded(name), size=size).results(), whole(name))
+
+
+@every_example
+def test_a_run_restored_after_every_event_ends_the_same(name):
+    run = seeded(name)
+    for event in range(EVENTS):
+        saved = feed(run, event, event + 1).save()
+        run = Run.restore(pipeline(name), saved, insecure_seed=3)
+    assert_same(run.results(), whole(name))
+
+
+@every_example
+def test_reading_changes_nothing(name):
+    run = seeded(name)
+    for start in range(0, EVENTS, 100):
+        before = feed(run, start, start + 100).save()
+        run.results()
+        assert run.save() == before
+
+
+@every_example
+def test_every_event_is_used_or_skipped(name):
+    missing = int(np.isnan(events()["a"]).sum())
+    assert whole(name).unusable_by_field == {"a": missing}
+    for result in whole(name).results:
+        assert (result.n, result.skipped) == (EVENTS - missing, missing)
+
+
+@every_example
+def test_partitions_merge_to_about_the_answer_of_one_stream(name):
+    run = seeded(name)
+    for partition, (start, stop) in enumerate([(0, 700), (700, 1450), (1450, EVENTS)]):
+        feed(run, start, stop, partition=partition)
+    for merged, single in zip(run.results().results, whole(name).results, strict=True):
+        assert merged.n == single.n
+        margin = 5 * values(single, "stderr").max()
+        np.testing.assert_allclose(values(merged), values(single), atol=margin)
+
+
+@every_example
+def test_with_no_event_every_estimate_is_null(name):
+    for result in Run(pipeline(name)).results().results:
+        assert result.n == 0
+        assert np.isnan(values(result)).all()
+
+
+@every_example
+def test_state_stays_within_its_stated_bound(name):
+    framing = 4096
+    bound = sum(e.most_state_bytes() for e in pipeline(name).estimators.values()) + framing
+    run = feed(seeded(name), stop=250)
+    for _ in range(20):
+        assert len(run.save()) <= bound
+        feed(run)

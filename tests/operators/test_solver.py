@@ -1,0 +1,95 @@
+"""The QP solver and the compiled projection, against cvxpy."""
+
+import cvxpy as cp
+import numpy as np
+import pytest
+from hypothesis import assume, given, settings
+from hypothesis import strategies as st
+
+from hushstream.operators.errors import SettingError
+from hushstream.operators.optimizers.constraints import Box, L1Ball, L2Ball, Nonnegative, Simplex
+from hushstream.operators.optimizers.losses import LOSSES
+from hushstream.operators.optimizers.per_event import EventStepper
+from hushstream.operators.optimizers.settings import pose
+from hushstream.operators.optimizers.solver import minimise
+
+NAMES = tuple("abcdef")
+subsets = st.none() | st.lists(st.sampled_from(NAMES), min_size=1, unique=True).map(tuple)
+sizes = st.sampled_from([0.13, 0.7, 1.0, 3.1])
+constraints = st.one_of(
+    st.builds(Nonnegative, features=subsets),
+    st.builds(Box, lower=st.sampled_from([-1.0, -0.1, 0.05]), upper=sizes, features=subsets),
+    st.builds(Simplex, total=sizes, features=subsets),
+    st.builds(L1Ball, radius=sizes, features=subsets),
+    # A ball that only just touches the other constraints has no multiplier, so avoid that.
+    st.builds(L2Ball, radius=sizes.map(lambda size: 1.01 * size), features=subsets),
+)
+
+
+def in_cvxpy(constraint, theta):
+    part = theta[[NAMES.index(name) for name in constraint.features or NAMES]]
+    match constraint:
+        case Nonnegative():
+            return [part >= 0]
+        case Box():
+            return [part >= constraint.lower, part <= constraint.upper]
+        case Simplex():
+            return [part >= 0, cp.sum(part) == constraint.total]
+        case L1Ball():
+            return [cp.norm1(part) <= constraint.radius]
+        case L2Ball():
+            return [cp.norm2(part) <= constraint.radius]
+
+
+def reference(chosen, root, target):
+    """The feasible point of least |root (theta - target)|^2, and that least value."""
+    theta = cp.Variable(len(NAMES))
+    problem = cp.Problem(
+        cp.Minimize(cp.sum_squares(root @ (theta - target))),
+        [part for constraint in chosen for part in in_cvxpy(constraint, theta)],
+    )
+    problem.solve(cp.CLARABEL)
+    return theta.value, problem.value
+
+
+def posed(chosen):
+    named = [c.__replace__(name=f"c{position}") for position, c in enumerate(chosen)]
+    return pose(LOSSES["squared"](), NAMES, named, ["newton"], False, 0.0)
+
+
+def assert_optimal(chosen, theta, root, target):
+    variable = cp.Variable(len(NAMES), value=theta)
+    for constraint in chosen:
+        assert all(np.max(part.violation()) < 1e-8 for part in in_cvxpy(constraint, variable))
+    least = reference(chosen, root, target)[1]
+    assert np.sum((root @ (theta - target)) ** 2) <= least * (1 + 1e-6) + 1e-7
+
+
+@settings(max_examples=250)
+@given(st.lists(constraints, min_size=1, max_size=3), st.integers(0, 10**6), st.integers(2, 12))
+def test_the_solver_finds_the_optimum_or_start_up_refuses_the_constraints(chosen, seed, rank):
+    random = np.random.default_rng(seed)
+    root = random.standard_normal((rank, 6)) * 10 ** random.uniform(-1.5, 1.5, 6)
+    target = 2 * random.standard_normal(6)
+    if reference(chosen, np.eye(6), target)[0] is None:
+        with pytest.raises(SettingError, match="no coefficients satisfy"):
+            posed(chosen)
+        return
+    problem, hessian = posed(chosen), root.T @ root
+    solution = minimise(
+        problem.region, hessian, hessian @ (problem.feasible - target), problem.feasible
+    )
+    assert solution.converged
+    assert_optimal(chosen, solution.theta, root, target)
+
+
+@settings(max_examples=200)
+@given(st.lists(constraints, min_size=1, max_size=3), st.integers(0, 10**6))
+def test_the_compiled_projection_is_the_nearest_point_in_its_metric(chosen, seed):
+    random = np.random.default_rng(seed)
+    metric, z = 10 ** random.uniform(-3, 3, 6), 2 * random.standard_normal(6)
+    assume(reference(chosen, np.eye(6), z)[0] is not None)
+    problem = posed(chosen)
+    assume(problem.region.separable)
+    theta, _ = EventStepper(problem).project(z, metric, problem.feasible, problem.region.extent)
+    assert_optimal(chosen, theta, np.diag(metric**-0.5), z)

@@ -1,0 +1,145 @@
+import csv
+import gzip
+import json
+
+import pyarrow as pa
+import pyarrow.csv
+import pyarrow.parquet as pq
+import pytest
+
+from hushstream.stream import InputError, load_pipeline, parse_pipeline, replay
+from hushstream.stream.files import FileSource
+from support import CLINIC, assert_same
+
+SMALL = """
+    name = "test"
+    operators.high = { type = "threshold", input = "a", above = 1 }
+    operators.share = { type = "proportion", input = "high" }
+    operators.agree = { type = "proportion", input = "b" }
+"""
+
+
+def read(tmp_path, content, name="events.csv", toml=SMALL):
+    """The rows that a file gives, and the lines that it loses."""
+    path = tmp_path / name
+    path.write_bytes(content if isinstance(content, bytes) else content.encode())
+    batches = list(FileSource(parse_pipeline(toml), [path]).batches(2))
+    rows = [row for batch in batches for row in zip(*batch.columns.values(), strict=True)]
+    return rows, [(r.position, r.reason) for batch in batches for r in batch.rejections]
+
+
+@pytest.fixture(scope="module")
+def expected(clinic_csv):
+    return replay(load_pipeline(CLINIC), clinic_csv, insecure_seed=1)
+
+
+@pytest.mark.parametrize("form", ["jsonl", "jsonl.gz", "tsv", "csv.gz", "parquet", "unnamed"])
+def test_every_format_gives_the_same_results(form, clinic_csv, expected, tmp_path):
+    table, path = pyarrow.csv.read_csv(clinic_csv), tmp_path / f"events.{form}"
+    with (gzip.open if form.endswith("gz") else open)(path, "wt") as file:
+        if form.startswith(("jsonl", "unnamed")):
+            file.writelines(json.dumps(row) + "\n" for row in table.to_pylist())
+        else:
+            rows = csv.reader(clinic_csv.read_text().splitlines())
+            csv.writer(file, delimiter="\t" if form == "tsv" else ",").writerows(rows)
+    if form == "parquet":
+        pq.write_table(table, path, row_group_size=3000)
+    assert_same(replay(load_pipeline(CLINIC), path, insecure_seed=1), expected)
+
+
+@pytest.mark.parametrize("size", [1, 7])
+def test_the_clinic_example_is_the_same_at_any_batch_size(size, clinic_csv, expected):
+    assert_same(
+        replay(load_pipeline(CLINIC), clinic_csv, batch_size=size, insecure_seed=1), expected
+    )
+
+
+def test_several_files_are_one_stream(clinic_csv, expected, tmp_path):
+    header, *rows = clinic_csv.read_text().splitlines(keepends=True)
+    paths = [tmp_path / "first.csv", tmp_path / "second.csv"]
+    for path, part in zip(paths, (rows[:777], rows[777:]), strict=True):
+        path.write_text(header + "".join(part))
+    assert_same(replay(load_pipeline(CLINIC), *paths, insecure_seed=1), expected)
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "a,b\n1,yes\n2.5,no",
+        "\ufeffa,b\r\n1,yes\r\n2.5,no\r\n",
+        "a,b\r1,yes\r2.5,no\r",
+        '"a";"b"\n"1";"yes"\n"2.5";"no"\n',
+        " a , b \n1, yes\n\n,\n 2.5 ,no \n",
+        "Survey of 2026\n\na,b\n1,yes\n2.5,no\n",
+        'b,note,a\nyes,"two\nlines, ""quoted""",1\nno,5" disk,2.5\n',
+        b"a,b,note\n1,yes,caf\xe9\n2.5,no,\n",
+    ],
+)
+def test_csv_as_people_save_it(content, tmp_path):
+    assert read(tmp_path, content) == ([(1, 1), (2.5, 0)], [])
+
+
+def test_another_encoding_is_a_setting(tmp_path):
+    content = "a,b\n1,yes\n".encode("utf-16")
+    with pytest.raises(InputError, match=r"set \[input\] encoding"):
+        read(tmp_path, content)
+    assert read(tmp_path, content, toml=SMALL + 'input.encoding = "utf-16"') == ([(1, 1)], [])
+
+
+@pytest.mark.parametrize(
+    ("line", "reason"),
+    [
+        ("7", "ragged_row"),
+        ("7,yes,extra", "ragged_row"),
+        ('7,"yes', "bad_quoting"),
+        ("7," + "y" * 3 * 10**6, "too_long"),
+    ],
+    ids=lambda value: value[:12],
+)
+def test_a_bad_row_costs_only_itself(line, reason, tmp_path):
+    content = f"a,b\n1,yes\n{line}\n2,no\n3,no\n"
+    assert read(tmp_path, content) == ([(1, 1), (2, 0), (3, 0)], [(3, reason)])
+
+
+def test_a_bad_json_line_costs_only_itself(tmp_path):
+    good = '{"a": 1, "b": true}'
+    content = f"\ufeff{good}\r\n\n{good[:-1]}\n{'x' * 3 * 10**6}\n{good}"
+    assert read(tmp_path, content, "e.jsonl") == ([(1, 1)] * 2, [(3, "bad_json"), (4, "too_long")])
+
+
+def test_parquet_reads_nested_decimal_and_dictionary_columns(tmp_path):
+    inner = pa.StructArray.from_arrays([pa.array([1, 2]).cast(pa.decimal128(22, 2))], ["a"])
+    table = pa.table({"outer": inner, "b": pa.array(["yes", "no"]).dictionary_encode()})
+    pq.write_table(table, sink := pa.BufferOutputStream())
+    toml = SMALL.replace('"a"', '"outer.a"')
+    assert read(tmp_path, sink.getvalue().to_pybytes(), "e.parquet", toml) == ([(1, 1), (2, 0)], [])
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        ("e.csv", "a,bb\n1,yes\n", r"no column named 'b' \(did you mean 'bb'\?\)"),
+        ("e.jsonl", '{"a": 1, "bb": true}\n', r"no column named 'b' \(did you mean 'bb'\?\)"),
+        ("e.csv", "a,b,a\n1,yes,2\n", "two columns are named 'a'"),
+        ("e.csv", "", "the file is empty"),
+        (
+            "e.csv.gz",
+            gzip.compress(b"a,b\n" + b"1,yes\n" * 999, mtime=0)[:-20],
+            "cut off or damaged",
+        ),
+        ("e.parquet", b"PAR1 and then nothing", "cut off or damaged"),
+        ("e.xlsx", b"PK\x03\x04", "save it as CSV"),
+        ("e.jsonl.gz", gzip.compress(b"x" * 10**6, mtime=0) * 200, "line 1 does not end"),
+    ],
+    ids=lambda value: value[:12] if isinstance(value, str) else "",
+)
+def test_an_unreadable_file_says_why(name, content, message, tmp_path):
+    with pytest.raises(InputError, match=message):
+        read(tmp_path, content, name)
+
+
+def test_csv_becomes_json_without_changing_any_text(tmp_path):
+    path = tmp_path / "e.csv"
+    path.write_text("a,b,zip,version,note\n-1.5,1,007,1.10,\n")
+    (message,) = FileSource(parse_pipeline(SMALL), [path]).messages()
+    assert json.loads(message) == {"a": -1.5, "b": 1, "zip": "007", "version": "1.10", "note": None}

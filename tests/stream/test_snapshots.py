@@ -1,0 +1,76 @@
+import struct
+
+import msgspec
+import numpy as np
+import pytest
+
+from hushstream.stream import Run, SnapshotError, load_pipeline, parse_pipeline
+from support import CLINIC
+
+PIPELINE = load_pipeline(CLINIC)
+
+
+def events(n):
+    random = np.random.default_rng(0)
+    table = {field.name: random.random(n) for field in PIPELINE.fields}
+    return table | {"hlthf": random.random(n) < 0.3, "wait_minutes": np.full(n, 31.4159)}
+
+
+def saved(**options):
+    run = Run(PIPELINE, **options)
+    run.update(events(100))
+    return run.save()
+
+
+def test_a_restored_run_draws_new_noise():
+    snapshot, continuations = saved(), set()
+    for _ in range(3):
+        run = Run.restore(PIPELINE, snapshot)
+        run.update(events(5000))
+        continuations.add(run.results().to_json())
+        assert run.results().privacy.holds
+    assert len(continuations) == 3
+
+
+def test_partitions_and_privatizers_have_their_own_noise():
+    twins = "".join(
+        f"""operators.report{i} = {{ type = "privatizer", input = "a", epsilon = 1 }}
+            operators.share{i} = {{ type = "proportion", input = "report{i}" }}\n"""
+        for i in range(2)
+    )
+    shares = set()
+    for partition in range(2):
+        run = Run(parse_pipeline(f'name = "test"\n{twins}'), insecure_seed=0)
+        run.update({"a": np.arange(100_000) % 2}, partition=partition)
+        shares |= {result.estimates["proportion"].value for result in run.results().results}
+    assert len(shares) == 4
+
+
+def test_seeded_noise_voids_privacy_for_good():
+    assert not Run.restore(PIPELINE, saved(insecure_seed=1)).results().privacy.holds
+
+
+def test_a_snapshot_may_hold_exposed_values_but_no_sensitive_one():
+    snapshot = saved()
+    assert struct.pack("<d", events(100)["mdvis"][0]) in snapshot
+    assert all(struct.pack(order, 31.4159) not in snapshot for order in ("<d", ">d"))
+
+
+@pytest.mark.parametrize(
+    ("damage", "message"),
+    [
+        (lambda snapshot: snapshot[:-9], "cut off"),
+        (lambda snapshot: b"", "cut off"),
+        (lambda snapshot: snapshot[:-9] + bytes([snapshot[-9] ^ 1]) + snapshot[-8:], "checksum"),
+        (lambda snapshot: msgspec.msgpack.encode({"hushstream_snapshot": 2}), "format version 2"),
+    ],
+)
+def test_a_damaged_or_newer_snapshot_is_refused(damage, message):
+    with pytest.raises(SnapshotError, match=message):
+        Run.restore(PIPELINE, damage(saved()))
+
+
+def test_changed_settings_upstream_are_refused_by_name():
+    changed = parse_pipeline(CLINIC.read_text().replace("epsilon = 1.0", "epsilon = 2.0", 1))
+    with pytest.raises(SnapshotError, match=r"other settings for unwell$"):
+        Run.restore(changed, saved())

@@ -1,0 +1,128 @@
+"""Ways to drive the product that several test files share."""
+
+import json
+import math
+import re
+import subprocess
+import sys
+import time
+import urllib.request
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+import pytest
+from prometheus_client.parser import text_string_to_metric_families
+
+from hushstream.stream import Run, parse_pipeline
+
+ROOT = Path(__file__).parents[1]
+CLINIC = ROOT / "deploy" / "pipelines" / "clinic.toml"
+COMMAND = str(Path(sys.executable).with_name("hushstream"))
+METHODS = ["newton", "rda", "dual_averaging", "sgd"]
+HTTP = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+
+
+def hushstream(*arguments, stdin=""):
+    done = subprocess.run(
+        [COMMAND, *map(str, arguments)], input=stdin, capture_output=True, text=True, timeout=120
+    )
+    assert "Traceback" not in done.stderr
+    assert "fault in hushstream" not in done.stderr, done.stderr
+    return done
+
+
+@contextmanager
+def service(*arguments):
+    """Start a command that listens on a free port, and yield its process and URL."""
+    command = [COMMAND, *map(str, arguments), "--listen", "127.0.0.1:0"]
+    with subprocess.Popen(
+        command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
+    ) as process:
+        try:
+            said = ""
+            while not (url := re.search(r"http://127\.0\.0\.1:\d+", said)):
+                line = process.stdout.readline()
+                assert line, said
+                said += line
+            yield process, url[0]
+        finally:
+            process.kill()
+
+
+def get(url):
+    with HTTP.open(url, timeout=10) as response:
+        return response.read().decode()
+
+
+def results_after(url, events):
+    deadline = time.monotonic() + 90
+    while (results := json.loads(get(f"{url}/results")))["events"] < events:
+        assert time.monotonic() < deadline, f"stalled at {results['events']} events"
+        time.sleep(0.1)
+    return results
+
+
+def metric(scrape, name, **labels):
+    """The values of every series that has these labels."""
+    return [
+        sample.value
+        for family in text_string_to_metric_families(scrape)
+        for sample in family.samples
+        if sample.name == f"hushstream_{name}" and labels.items() <= sample.labels.items()
+    ]
+
+
+def assert_same(actual, expected, tolerance=1e-9, path=""):
+    """Results, or their JSON, agree in every part."""
+    if hasattr(actual, "to_json"):
+        actual = json.loads(actual.to_json())
+    if hasattr(expected, "to_json"):
+        expected = json.loads(expected.to_json())
+    if isinstance(expected, dict):
+        assert actual.keys() == expected.keys(), path
+        for key in expected:
+            assert_same(actual[key], expected[key], tolerance, f"{path}.{key}")
+    elif isinstance(expected, list):
+        assert len(actual) == len(expected), path
+        for index, pair in enumerate(zip(actual, expected, strict=True)):
+            assert_same(*pair, tolerance, f"{path}[{index}]")
+    elif isinstance(expected, float):
+        assert actual == pytest.approx(expected, rel=tolerance, abs=tolerance), path
+    else:
+        assert actual == expected, path
+
+
+def optimizer(size, constraints="", loss="squared", methods=METHODS, keys=""):
+    """A pipeline that fits y to x0, x1, ..."""
+    return parse_pipeline(f"""
+        name = "test"
+        [operators.fit]
+        type = "optimizer"
+        loss = "{loss}"
+        target = "y"
+        features = {[f"x{index}" for index in range(size)]}
+        methods = {methods}
+        constraints = [{constraints}]
+        {keys}
+    """)
+
+
+def columns(x, y):
+    return {f"x{index}": column for index, column in enumerate(x.T)} | {"y": y}
+
+
+def fitted(pipeline, x, y, partitions=1):
+    run = Run(pipeline)
+    for partition in range(partitions):
+        run.update(columns(x[partition::partitions], y[partition::partitions]), partition=partition)
+    return run.results()
+
+
+def values(result, part="value"):
+    return np.array([getattr(estimate, part) for estimate in result.estimates.values()], float)
+
+
+def binomial_margin(chance, runs):
+    """A share strays this far from its chance about once in 1,000 tries."""
+    return 3.3 * math.sqrt(chance * (1 - chance) / runs)

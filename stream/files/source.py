@@ -76,7 +76,7 @@ class FileSource:
         opens_object = start.lstrip(b"\xef\xbb\xbf \t\r\n").startswith(b"{")
         if suffix in JSON_SUFFIXES or (opens_object and suffix not in TABLE_SUFFIXES):
             return JsonLines(stream, name, fields)
-        return Delimited(stream, name, fields, self.pipeline.input.encoding)
+        return Delimited(stream, name, fields, self.pipeline.input)
 
 
 def _size(file: str) -> int:

@@ -1,6 +1,6 @@
 """The parts of the pipeline file that are not operators."""
 
-from typing import Annotated
+from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
@@ -15,3 +15,4 @@ class KafkaSection(Struct, frozen=True):
 class InputSection(Struct, frozen=True):
     unprotected: tuple[str, ...] = ()
     encoding: str = "utf-8"
+    decimal: Literal[".", ","] | None = None

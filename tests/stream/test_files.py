@@ -67,6 +67,7 @@ def test_several_files_are_one_stream(clinic_csv, expected, tmp_path):
     [
         "a,b\n1,yes\n2.5,no",
         "\ufeffa,b\r\n1,yes\r\n2.5,no\r\n",
+        "A,B\n1,yes\n2.5,no",
         "a,b\r1,yes\r2.5,no\r",
         '"a";"b"\n"1";"yes"\n"2.5";"no"\n',
         " a , b \n1, yes\n\n,\n 2.5 ,no \n",
@@ -77,6 +78,13 @@ def test_several_files_are_one_stream(clinic_csv, expected, tmp_path):
 )
 def test_csv_as_people_save_it(content, tmp_path):
     assert read(tmp_path, content) == ([(1, 1), (2.5, 0)], [])
+
+
+def test_a_decimal_comma_is_a_setting(tmp_path):
+    content = "a;b\n1;yes\n2,5;no\n"
+    with pytest.raises(InputError, match=r"set \[input\] decimal"):
+        read(tmp_path, content)
+    assert read(tmp_path, content, toml=SMALL + 'input.decimal = ","') == ([(1, 1), (2.5, 0)], [])
 
 
 def test_another_encoding_is_a_setting(tmp_path):

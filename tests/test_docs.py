@@ -1,0 +1,44 @@
+"""The examples in the docs run, and their links lead somewhere."""
+
+import re
+
+import pytest
+
+from hushstream.stream import load_pipeline, parse_pipeline
+from support import ROOT
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+
+
+def blocks(language):
+    return [
+        pytest.param(code, id=f"{page.name}:{index}")
+        for page in PAGES
+        for index, code in enumerate(
+            re.findall(rf"```{language}\n(.*?)```", page.read_text(), re.S)
+        )
+        if language != "toml" or code.startswith("name =")
+    ]
+
+
+@pytest.mark.parametrize("code", blocks("python"))
+def test_python_examples_run_and_print(code, monkeypatch, capsys):
+    monkeypatch.chdir(ROOT)
+    exec(code, {})
+    assert capsys.readouterr().out
+
+
+@pytest.mark.parametrize("text", blocks("toml"))
+def test_pipelines_in_the_docs_are_valid(text):
+    assert parse_pipeline(text).estimators
+
+
+@pytest.mark.parametrize("path", sorted(ROOT.glob("deploy/pipelines/*.toml")), ids=lambda p: p.name)
+def test_example_pipelines_are_valid(path):
+    assert load_pipeline(path).estimators
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_to_files(page):
+    links = re.findall(r"\]\(([^)#]+)", page.read_text())
+    assert [link for link in links if not (page.parent / link).exists()] == []

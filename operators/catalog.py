@@ -4,6 +4,7 @@ from .contract import Settings
 from .estimators.private_mle import PrivateMleSettings
 from .estimators.proportion import ProportionSettings
 from .optimizers.settings import OptimizerSettings
+from .privacy.one_hot import OneHotSettings
 from .privacy.privatizer import PrivatizerSettings
 from .privacy.score_binarizer import ScoreBinarizerSettings
 from .privacy.threshold import ThresholdSettings
@@ -13,6 +14,7 @@ OPERATORS: dict[str, type[Settings]] = {
     for settings in (
         ThresholdSettings,
         ScoreBinarizerSettings,
+        OneHotSettings,
         PrivatizerSettings,
         ProportionSettings,
         PrivateMleSettings,

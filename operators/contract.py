@@ -11,6 +11,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Generic, Literal, NamedTuple, Protocol, TypeVar
 
+import numpy as np
 from msgspec import Struct
 
 from .arrays import Floats
@@ -34,6 +35,16 @@ class Field(Struct, frozen=True):
     kind: Kind
     categories: tuple[str, ...] = ()
     default: float | None = None
+    length: int | None = None
+    """Of an array of numbers, whose column has a row for each event."""
+
+    def filled(self, values: Floats) -> Floats:
+        """With the default, if there is one, in place of what cannot be used."""
+        return values if self.default is None else np.where(np.isnan(values), self.default, values)
+
+    @property
+    def labels(self) -> tuple[str, ...]:
+        return tuple(f"[{index}]" for index in range(self.length or 0))
 
 
 class Column(NamedTuple):
@@ -62,6 +73,9 @@ class Operator(ABC):
 class Transform(Operator):
     epsilon: float | None = None
     """Set by a privatizer, whose output may be shown."""
+
+    labels: tuple[str, ...] = ()
+    """Where the output is a vector, what follows the operator's name in each entry's."""
 
     steered: bool = False
     """Whether it follows the plan of the estimator that it feeds."""
@@ -109,7 +123,13 @@ class SteeringEstimator(Estimator[State]):
 
 class Wiring(Protocol):
     def source(self, key: str, field: Field) -> Field | Transform:
-        """The earlier transform that has the field's name, or else the field itself."""
+        """The earlier transform that has the field's name, or else the field. Never a vector."""
+
+    def feature(self, key: str, name: str) -> Field | Transform:
+        """The same for a number, which may be a vector."""
+
+    def field(self, key: str, field: Field) -> Field:
+        """The field, provided that its name is no operator's."""
 
 
 class Settings(Struct, frozen=True, kw_only=True, tag_field="type", omit_defaults=True):

@@ -1,5 +1,6 @@
 """The error that an operator raises when its settings make no sense."""
 
+from collections import Counter
 from collections.abc import Collection, Iterable
 from difflib import get_close_matches
 
@@ -30,3 +31,9 @@ def not_one_of(key: str, value: object, choices: Collection[str]) -> SettingErro
     hint = suggestion(value, choices) if isinstance(value, str) else ""
     given = "is missing; it must be" if value is None else f"{value!r} is not"
     return SettingError(key, f"{given} one of {', '.join(choices)}{hint}")
+
+
+def refuse_repeats(key: str, names: Iterable[str]) -> None:
+    for name, count in Counter(names).items():
+        if count > 1:
+            raise SettingError(key, f"{name!r} appears more than once")

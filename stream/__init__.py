@@ -2,6 +2,7 @@
 
 from .errors import HushstreamError, InputError, PipelineError, SnapshotError
 from .pipeline import Pipeline, load_pipeline, parse_pipeline
+from .predicting import predict
 from .replaying import replay
 from .results import Results
 from .run import Run
@@ -16,5 +17,6 @@ __all__ = [
     "SnapshotError",
     "load_pipeline",
     "parse_pipeline",
+    "predict",
     "replay",
 ]

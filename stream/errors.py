@@ -17,3 +17,7 @@ class InputError(HushstreamError):
 
 class SnapshotError(HushstreamError):
     """A saved state is damaged, too new, or from other settings."""
+
+
+def problem_at(path: str, problem: str) -> PipelineError:
+    return PipelineError(f"{path}: {problem}")

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 from msgspec import Struct, field
 
-from hushstream.operators.arrays import Floats
+from hushstream.operators.arrays import Bools, Floats, Ints
 from hushstream.operators.contract import Column, Context, Field, Transform
 from hushstream.operators.privacy.noise import Noise
 
@@ -39,39 +40,37 @@ class Partition:
             self.counts.rejected[reason] = self.counts.rejected.get(reason, 0) + 1
         if not batch.size:
             return
-        columns = self._with_defaults(batch.columns)
-        usable_rows = {
-            name: np.flatnonzero(~np.isnan(sum(columns[f] for f in self.pipeline.fields_of(name))))
+        columns = {source: source.filled(values) for source, values in batch.columns.items()}
+        missing = {source: _missing(values) for source, values in columns.items()}
+        self._count_unusable(missing)
+        reporting = {
+            name: np.flatnonzero(
+                ~np.any([missing[f] for f in self.pipeline.fields_of(name)], axis=0)
+            )
             for name in self.pipeline.steering
         }
         start = 0
         while start < batch.size:
-            # Stop at the report after which some plan changes.
-            stop = batch.size
-            for name, estimator in self.pipeline.steering.items():
-                rows = usable_rows[name]
-                last = (
-                    np.searchsorted(rows, start)
-                    + estimator.reports_until_new_plan(self.states[name])
-                    - 1
-                )
-                stop = min(stop, int(rows[last]) + 1) if last < len(rows) else stop
-            self._apply({field: Column(values[start:stop]) for field, values in columns.items()})
+            stop = min([batch.size, *self._plan_changes(reporting, start)])
+            self._apply({source: Column(values[start:stop]) for source, values in columns.items()})
             self.counts.parsed += stop - start
             start = stop
 
-    def _with_defaults(self, columns: dict[Field, Floats]) -> dict[Field, Floats]:
-        filled, unusable = {}, dict[str, int]()
-        for source, values in columns.items():
-            missing = np.isnan(values)
-            if source.default is not None:
-                values = np.where(missing, source.default, values)
-            elif count := int(np.count_nonzero(missing)):
-                unusable[source.name] = max(count, unusable.get(source.name, 0))
-            filled[source] = values
-        for name, count in unusable.items():
-            self.counts.unusable[name] = self.counts.unusable.get(name, 0) + count
-        return filled
+    def _plan_changes(self, reporting: dict[str, Ints], start: int) -> Iterator[int]:
+        """The rows from which new plans hold, given the rows that yield each estimator a report."""
+        for name, rows in reporting.items():
+            remaining = self.pipeline.steering[name].reports_until_new_plan(self.states[name])
+            last = np.searchsorted(rows, start) + remaining - 1
+            if last < len(rows):
+                yield int(rows[last]) + 1
+
+    def _count_unusable(self, missing: dict[Field, Bools]) -> None:
+        by_name: dict[str, Bools] = {}
+        for source, rows in missing.items():
+            by_name[source.name] = by_name.get(source.name, False) | rows
+        for name, rows in by_name.items():
+            if count := int(np.count_nonzero(rows)):
+                self.counts.unusable[name] = self.counts.unusable.get(name, 0) + count
 
     def _apply(self, columns: dict[Field | Transform, Column]) -> None:
         plans = {e.steers: e.plan(self.states[name]) for name, e in self.pipeline.steering.items()}
@@ -80,3 +79,8 @@ class Partition:
             columns[transform] = transform.apply([columns[s] for s in transform.inputs], context)
         for name, estimator in self.pipeline.estimators.items():
             estimator.update(self.states[name], [columns[source] for source in estimator.inputs])
+
+
+def _missing(values: Floats) -> Bools:
+    missing: Bools = np.isnan(values)
+    return missing if missing.ndim == 1 else np.asarray(missing.any(axis=1))

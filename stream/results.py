@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
+import json
+
 import msgspec
 from msgspec import Struct
 
 from hushstream.operators.findings import Finding
+
+from .errors import InputError
 
 
 class Result(Finding, frozen=True, kw_only=True):
@@ -31,8 +35,8 @@ class Results(Struct, frozen=True, kw_only=True):
     rejected: int
     filtered: int = 0
     expired: int = 0
-    rejected_by_reason: dict[str, int]
-    unusable_by_field: dict[str, int]
+    rejected_by_reason: dict[str, int] = msgspec.field(default_factory=dict)
+    unusable_by_field: dict[str, int] = msgspec.field(default_factory=dict)
     privacy: Privacy
     results: tuple[Result, ...]
 
@@ -42,6 +46,15 @@ class Results(Struct, frozen=True, kw_only=True):
             if result.operator == operator and method in (None, result.method):
                 return result
         raise KeyError(f"{operator}/{method}" if method else operator)
+
+    @classmethod
+    def from_json(cls, text: str | bytes) -> Results:
+        try:
+            return msgspec.convert(json.loads(text), cls)
+        except (ValueError, RecursionError):
+            raise InputError(
+                "not a results document, as `replay --json` and /results give"
+            ) from None
 
     def to_json(self) -> str:
         return msgspec.json.format(msgspec.json.encode(self), indent=2).decode()

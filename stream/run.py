@@ -7,14 +7,10 @@ from collections.abc import Mapping
 from typing import Any
 
 import msgspec
-import numpy as np
-
-from hushstream.operators.errors import suggestion
 
 from . import snapshots
 from .decoding.batch import Batch
-from .decoding.values import read_array, read_values
-from .errors import InputError
+from .decoding.values import read_columns
 from .partition import Partition
 from .pipeline import Pipeline
 from .results import Privacy, Result, Results
@@ -46,20 +42,8 @@ class Run:
 
     def update(self, columns: Mapping[str, Any], *, partition: int = 0) -> None:
         """Take events as columns: lists, arrays, or a data frame."""
-        read = {}
-        for field in self.pipeline.fields:
-            if field.name not in columns:
-                hint = suggestion(field.name, map(str, columns))
-                raise InputError(f"no column named {field.name!r}{hint}")
-            values = columns[field.name]
-            listed = isinstance(values, list | tuple)
-            read[field] = (
-                read_values(field, values) if listed else read_array(field, np.asarray(values))
-            )
-        sizes = {len(column) for column in read.values()}
-        if len(sizes) > 1:
-            raise InputError("the columns differ in length")
-        self.feed(Batch(sizes.pop(), read, partition=partition))
+        read = read_columns(self.pipeline.fields, columns)
+        self.feed(Batch(len(read[self.pipeline.fields[0]]), read, partition=partition))
 
     def feed(self, batch: Batch) -> None:
         """Take events that a source has decoded."""

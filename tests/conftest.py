@@ -3,7 +3,7 @@ import shutil
 import pytest
 from hypothesis import HealthCheck, settings
 
-import clinic_events
+import example_data
 import local_kafka
 
 settings.register_profile(
@@ -31,7 +31,7 @@ def pytest_runtest_makereport(item):
 @pytest.fixture(scope="session")
 def clinic_csv(tmp_path_factory):
     path = tmp_path_factory.mktemp("clinic") / "clinic.csv"
-    path.write_text("".join(clinic_events.lines()))
+    path.write_text("".join(example_data.clinic()))
     return path
 
 

@@ -29,6 +29,8 @@ class Expansion(Struct):
     scores: Floats
     score_squares: Floats
     reach: Floats
+    wander: float = 0.0
+    """For each event, about the squared move of its prediction since it was expanded; summed."""
 
     @classmethod
     def empty(cls, origin: Floats, point: Floats) -> Expansion:
@@ -63,7 +65,9 @@ class Expansion(Struct):
 
     def moved(self, point: Floats, origin: Floats | None = None) -> Expansion:
         """The same quadratic, described from another point and origin."""
-        gradient = self.gradient + self.hessian @ centred(point - self.point, self.origin)
+        move = centred(point - self.point, self.origin)
+        gradient = self.gradient + self.hessian @ move
+        squared_move = float(move @ self.hessian @ move) / (float(self.hessian[-1, -1]) or 1.0)
         origin = self.origin if origin is None else origin
         shift = np.append(self.origin - origin, 0.0)
 
@@ -80,12 +84,14 @@ class Expansion(Struct):
             shifted(self.scores),
             shifted(shifted(self.score_squares).T),
             self.reach + np.abs(shift),
+            self.wander + self.n * squared_move,
         )
 
     def objective(self, problem: Problem) -> tuple[Floats, Floats]:
         """The Hessian and gradient at `point` of the mean loss with its ridge."""
         ridge = np.append(np.full(problem.size, problem.ridge), 0.0)
-        return self.hessian / self.n + np.diag(ridge), self.gradient / self.n + ridge * self.point
+        gradient = self.gradient / self.n + ridge * self.point + problem.drift(self.origin)
+        return self.hessian / self.n + np.diag(ridge), gradient
 
     def minimiser(
         self, problem: Problem, stiffness: Floats | float = 0.0, pull: Floats | float = 0.0
@@ -119,6 +125,7 @@ def merged(expansions: Sequence[Expansion]) -> Expansion:
     for expansion in expansions:
         part = expansion.moved(total.point, total.origin)
         total.n += part.n
+        total.wander += part.wander
         total.hessian += part.hessian
         total.gradient += part.gradient
         total.scores += part.scores

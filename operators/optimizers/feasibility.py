@@ -6,16 +6,26 @@ import numpy as np
 import scipy
 
 from ..arrays import Floats
-from .region import Bound, Region, Row
+from .region import Region
+from .rows import Bound, QuadraticForm, Row, SmoothRow
+from .solver import minimise
 
 
 def feasible_point(region: Region) -> Floats | None:
-    if (region.lower > region.upper).any():
+    if (region.extent.least > region.extent.most).any():
         return None
-    point = np.clip(0.0, region.lower, region.upper)
+    point: Floats = np.clip(0.0, region.lower, region.upper)
     if region.separable:
         return _separable_point(region, point)
-    return point if region.contains(point) else _conic_point(region)
+    with np.errstate(all="ignore"):  # Zero may be outside a user's function's domain.
+        if region.contains(point):
+            return point
+    start = _conic_point(region)
+    if start is None or all(_is_conic(row) for row in region.rows):
+        return start
+    # A user's function has no conic form, so project onto it from a point that meets the rest.
+    solution = minimise(region, np.eye(region.size), np.zeros(region.size), start)
+    return solution.theta if solution.converged and region.contains(solution.theta) else None
 
 
 def conflict(features: Sequence[str], constraints: Sequence[Sequence[Bound | Row]]) -> list[int]:
@@ -45,6 +55,10 @@ def _separable_point(region: Region, nearest_zero: Floats) -> Floats | None:
     return point if region.contains(point) else None
 
 
+def _is_conic(row: Row) -> bool:
+    return not isinstance(row, SmoothRow) or isinstance(row.function, QuadraticForm)
+
+
 def _conic_point(region: Region) -> Floats | None:
     """The point of least norm, over variables (theta, t) with t >= |theta|."""
     import clarabel
@@ -60,7 +74,7 @@ def _conic_point(region: Region) -> Floats | None:
     blocks, offsets = [normals[finite]], [levels[finite]]
     cones = [clarabel.NonnegativeConeT(int(finite.sum()))]
     for row in region.rows:
-        if row.curved:
+        if row.curved and _is_conic(row):
             curvatures, axes = np.linalg.eigh(row.hessian(np.zeros(size)) / 2)
             root = np.sqrt(np.maximum(curvatures, 0))[:, None] * axes.T
             blocks.append(np.block([[np.zeros(2 * size)], [-root, zero]]))

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
+import msgspec
 import numpy as np
 from msgspec import Struct
 
@@ -12,7 +13,7 @@ from ..arrays import Floats
 from ..findings import Finding
 from . import newton, warm_up
 from .expansion import merged
-from .first_order import FirstOrder, FirstOrderState
+from .first_order import Answer, FirstOrder, FirstOrderState
 from .inference import infer
 from .problem import Problem
 from .report import Reporter
@@ -31,16 +32,20 @@ class Fit(Struct):
     warm_up: Floats
     ceilings: Floats
     """The largest usable size of each feature."""
+    jumps: int = 0
+    """Events skipped for passing a ceiling."""
     newton: newton.Newton | None = None
     first_order: FirstOrderState | None = None
 
 
 class Fitter:
-    def __init__(self, problem: Problem, features: Sequence[str], methods: Sequence[str]) -> None:
+    def __init__(
+        self, problem: Problem, features: Sequence[str], methods: Sequence[str], equal_weights: bool
+    ) -> None:
         self.problem, self.methods = problem, methods
         self.reporter = Reporter(problem, features)
         first_order = [method for method in methods if method != "newton"]
-        self.first_order = FirstOrder(problem, first_order) if first_order else None
+        self.first_order = FirstOrder(problem, first_order, equal_weights)
 
     def start(self) -> Fit:
         size = self.problem.size
@@ -52,40 +57,45 @@ class Fitter:
         """Learn from the events whose values are all finite and of a usable size."""
         start, chunk = 0, max(256, CACHED_VALUES // self.problem.size)
         while start < len(targets):
-            stop = start + min(chunk, state.checkpoint - state.n)
-            self._learn(state, *_usable(features[start:stop], targets[start:stop], state.ceilings))
+            # End the chunk wherever a checkpoint or a restart may fall.
+            until_restart = chunk if state.n == len(state.warm_up) else state.n - state.jumps + 1
+            stop = start + min(chunk, state.checkpoint - state.n, until_restart)
+            self._learn(state, *self._usable(state, features[start:stop], targets[start:stop]))
+            if state.jumps > state.n:  # The large values are the rule, and the warm-up was not.
+                for name, value in msgspec.structs.asdict(self.start()).items():
+                    setattr(state, name, value)
             if state.n == state.checkpoint:
                 self._checkpoint(state)
             start = stop
 
     def read(self, states: Sequence[Fit]) -> list[Finding]:
         running = [state for state in states if state.n and not len(state.warm_up)]
-        everything = running + self._pooled_warm_up(states)
-        n = sum(state.n for state in everything)
-        if n == 0:
+        fits = running + self._pooled_warm_up(states)
+        if not fits:
             return [self.reporter.nothing(method) for method in self.methods]
-
-        yardstick = None
+        answers, cards, yardstick = {}, {}, None
         if "newton" in self.methods:
-            expansion = merged([state.newton.expansion for state in everything if state.newton])
+            expansion = merged([fit.newton.expansion for fit in fits if fit.newton])
             point, solution = newton.solve(self.problem, expansion)
             yardstick = point, infer(self.problem, expansion.moved(point), solution)
+            answers["newton"] = Answer(point, yardstick[1].face)
+            cards["newton"] = [(fit.newton.card, fit.n) for fit in running if fit.newton]
+        for method in self.first_order.roles:
+            tracks = [fit.first_order for fit in fits if fit.first_order]
+            answers[method] = self.first_order.answer(tracks, method)
+            cards[method] = [(f.first_order.cards[method], f.n) for f in running if f.first_order]
+        n = sum(fit.n for fit in fits)
+        return [
+            self.reporter.finding(method, n, *answers[method], yardstick, cards[method])
+            for method in self.methods
+        ]
 
-        findings = []
-        for method in self.methods:
-            if method == "newton" and yardstick:
-                point, face = yardstick[0], yardstick[1].face
-                cards = [state.newton.card for state in running if state.newton]
-            elif self.first_order:
-                tracks = [state.first_order for state in everything if state.first_order]
-                point, face = self.first_order.answer(tracks, method)
-                cards = [track.cards[method] for track in tracks[: len(running)]]
-            findings.append(
-                self.reporter.finding(
-                    method, n, point, face, yardstick, cards, [s.n for s in running]
-                )
-            )
-        return findings
+    def point(self, state: Fit, method: str) -> Floats | None:
+        """One stream's coefficients and intercept alone, which cost much less than a finding."""
+        (fit,) = self._pooled_warm_up([state]) or [state]
+        if method == "newton" and fit.newton:
+            return newton.solve(self.problem, fit.newton.expansion)[0]
+        return self.first_order.answer([fit.first_order], method).point if fit.first_order else None
 
     def _pooled_warm_up(self, states: Sequence[Fit]) -> list[Fit]:
         """The streams that are still warming up, fitted as one."""
@@ -96,6 +106,21 @@ class Fitter:
         self._checkpoint(pooled)
         return [pooled]
 
+    def _usable(self, state: Fit, features: Floats, targets: Floats) -> tuple[Floats, Floats]:
+        # One memory layout means one compiled kernel.
+        features, targets = (np.require(a, np.float64, ["C", "W"]) for a in (features, targets))
+        least_target = max(self.problem.loss.least_target, -LARGEST_VALUE)
+        usable = (least_target <= targets) & (targets <= LARGEST_VALUE)
+        # One cheap pass clears the usual batch: NaN or a huge value spoils the sum of squares.
+        with np.errstate(over="ignore", invalid="ignore"):
+            if usable.all() and np.vdot(features, features) <= state.ceilings.min() ** 2:
+                return features, targets
+        sizes = np.abs(features)
+        usable &= (sizes <= LARGEST_VALUE).all(axis=1)
+        jumped = usable & (sizes > state.ceilings).any(axis=1)
+        state.jumps += int(jumped.sum())
+        return features[usable & ~jumped], targets[usable & ~jumped]
+
     def _learn(self, state: Fit, features: Floats, targets: Floats) -> None:
         if not len(targets):
             return
@@ -103,7 +128,7 @@ class Fitter:
             state.warm_up = np.vstack([state.warm_up, np.column_stack([features, targets])])
         if state.newton:
             newton.learn(self.problem, state.newton, features, targets)
-        if state.first_order and self.first_order:
+        if state.first_order:
             self.first_order.learn(state.first_order, features, targets)
         state.n += len(targets)
 
@@ -114,34 +139,20 @@ class Fitter:
             return
         if state.newton:
             newton.checkpoint(self.problem, state.newton)
-        if state.first_order and self.first_order:
+        if state.first_order:
             self.first_order.checkpoint(state.first_order)
 
     def _end_warm_up(self, state: Fit) -> None:
         features, targets = state.warm_up[:, :-1].copy(), state.warm_up[:, -1].copy()
         state.warm_up = state.warm_up[:0].copy()
         largest = np.abs(features).max(axis=0)
-        state.ceilings = np.where(largest > 0, LARGEST_JUMP * largest, np.inf).clip(
-            max=LARGEST_VALUE
+        state.ceilings = np.minimum(
+            state.ceilings, np.where(largest > 0, LARGEST_JUMP * largest, np.inf)
         )
         narrow = warm_up.starts_exactly(self.problem)
         exact = narrow or "newton" in self.methods
         fit = warm_up.fit(self.problem, features, targets) if exact else None
-        if self.first_order:
+        if self.first_order.roles:
             state.first_order = self.first_order.begin(features, targets, fit if narrow else None)
         if fit and "newton" in self.methods:
             state.newton = newton.begin(self.problem, fit)
-
-
-def _usable(features: Floats, targets: Floats, ceilings: Floats) -> tuple[Floats, Floats]:
-    # One memory layout means one compiled kernel.
-    features, targets = (np.require(array, np.float64, ["C", "W"]) for array in (features, targets))
-    # One cheap pass clears the usual batch: NaN or a huge value spoils a sum of squares.
-    with np.errstate(over="ignore", invalid="ignore"):
-        if (
-            np.vdot(features, features) <= ceilings.min() ** 2
-            and targets @ targets <= LARGEST_VALUE**2
-        ):
-            return features, targets
-    usable = (np.abs(features) <= ceilings).all(axis=1) & (np.abs(targets) <= LARGEST_VALUE)
-    return features[usable], targets[usable]

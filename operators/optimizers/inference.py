@@ -15,7 +15,7 @@ from ..arrays import Bools, Floats, Ints
 from ..estimators.intervals import watched_width
 from .expansion import Expansion
 from .problem import Problem
-from .region import FREE, LOWER, UPPER, ZERO
+from .rows import FREE, LOWER, UPPER, ZERO
 from .solver import Solution, unit_scales
 
 SINGULAR = 1e-10  # Of an eigenvalue of the scaled KKT matrix.
@@ -105,7 +105,8 @@ def infer(problem: Problem, expansion: Expansion, solution: Solution) -> Inferen
     region, size, theta = problem.region, problem.size, solution.theta
     system = _System(problem, expansion, solution)
     face, width = region.face_of(theta), watched_width(expansion.n)
-    enough = solution.converged and expansion.n >= 2 * (size + 1) + SPARE_EVENTS
+    unsettled = expansion.wander / expansion.n > (problem.loss.trusted_move / 2) ** 2
+    enough = solution.converged and not unsettled and expansion.n >= 2 * (size + 1) + SPARE_EVENTS
 
     # Each multiplier is a combination of the slots' forces. A zero in an l1 ball is held by what
     # remains of the ball's force after its own pull.
@@ -139,6 +140,7 @@ def infer(problem: Problem, expansion: Expansion, solution: Solution) -> Inferen
         ZERO: abs(values),
     }
     warnings = {
+        "unsettled": unsettled,
         "not_converged": not solution.converged,
         "undetermined": np.isnan(stderr[: size + problem.intercept]).any(),
     }
@@ -150,5 +152,6 @@ def infer(problem: Problem, expansion: Expansion, solution: Solution) -> Inferen
         multipliers=np.where(region.fixed, multipliers, np.maximum(multipliers, 0.0)),
         binding=binding,
         clear_of={side: (gap > room) & (face != side) for side, gap in gaps.items()},
-        warnings=tuple(code for code, applies in warnings.items() if applies),
+        warnings=tuple(code for code, applies in warnings.items() if applies)
+        + problem.loss.warnings(expansion.hessian[-1, -1] / expansion.n),
     )

@@ -15,7 +15,7 @@ import numpy as np
 
 from ..arrays import Bools, Floats, Ints
 
-FREE, LOWER, UPPER, ZERO = range(4)  # As in region.py, repeated for the cache's sake.
+FREE, LOWER, UPPER, ZERO = range(4)  # As in rows.py, repeated for the cache's sake.
 
 # An event's step may close at most this share of its own residual at once. The rest of the step is
 # owed, and paid out over later events, since dropping it would bias the fit against large events.
@@ -129,6 +129,7 @@ def advance(
     mean: Floats,
     metric: Floats,
     ridge: float,
+    drift: Floats,
     rate: float,
     curvature: float,
     rows: Rows,
@@ -170,14 +171,16 @@ def advance(
 
         if step < rate:
             deferred = (min(rate, FIT_IN_ALL * self_fit) - step) / rate
-            owed[size] += deferred * slope
+            owed[size] += deferred * (slope + drift[size])
             for i in range(size):
-                owed[i] += deferred * (slope * (features[event, i] - mean[i]) + ridge * theta[i])
-        z[size] -= metric[size] * (step * slope + rate * repayment * owed[size])
+                owed[i] += deferred * (
+                    slope * (features[event, i] - mean[i]) + ridge * theta[i] + drift[i]
+                )
+        z[size] -= metric[size] * (step * (slope + drift[size]) + rate * repayment * owed[size])
         owed[size] -= repayment * owed[size]
         theta[size] = z[size]
         for i in range(size):
-            gradient = slope * (features[event, i] - mean[i]) + ridge * theta[i]
+            gradient = slope * (features[event, i] - mean[i]) + ridge * theta[i] + drift[i]
             z[i] -= metric[i] * (step * gradient + rate * repayment * owed[i])
             owed[i] -= repayment * owed[i]
             theta[i] = min(max(z[i], least[i]), most[i])

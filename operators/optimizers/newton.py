@@ -4,6 +4,8 @@ Each event is expanded to a quadratic at the current point, and the point moves 
 minimiser of their sum at every checkpoint. For a quadratic loss this is the batch fit exactly.
 """
 
+import math
+
 import numpy as np
 from msgspec import Struct
 
@@ -12,8 +14,6 @@ from .expansion import Expansion
 from .problem import Problem, centred
 from .scorecard import Scorecard
 from .solver import Solution
-
-TRUSTED_MOVE = 2.0  # How far one coefficient may move a prediction before the expansions mislead.
 
 
 class Newton(Struct):
@@ -44,10 +44,16 @@ def checkpoint(problem: Problem, state: Newton) -> None:
 
 
 def solve(problem: Problem, expansion: Expansion) -> tuple[Floats, Solution]:
-    point, solution = expansion.minimiser(problem)
-    move = np.abs(centred(point - expansion.point, expansion.origin)) * expansion.reach
-    if move.max() <= TRUSTED_MOVE:
-        return point, solution
-    # A rare feature has little curvature behind it. With this much more, an event of slope 1
-    # moves its own prediction by at most the trusted amount.
-    return expansion.minimiser(problem, expansion.reach**2 / TRUSTED_MOVE)
+    """The minimiser, damped where that would move too far: a rare feature, or a run of one
+    outcome, has little curvature behind it."""
+    if problem.loss.quadratic:
+        return expansion.minimiser(problem)
+    # With no limit to go by, a quarter of an event's curvature is safe to add at all times.
+    usual = 0.25 * expansion.hessian[-1, -1] / expansion.n or 0.25
+    damping = 0.0 if math.isfinite(problem.loss.trusted_move) else usual
+    while True:
+        point, solution = expansion.minimiser(problem, damping * expansion.reach**2)
+        move = np.abs(centred(point - expansion.point, expansion.origin)) * expansion.reach
+        if move.max() <= problem.loss.trusted_move or damping > expansion.n:
+            return point, solution
+        damping = 4 * damping or 0.25

@@ -6,44 +6,53 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from ..arrays import Floats
 from ..contract import Column, Estimator, Field, Transform
 from ..findings import Finding
 from .fitter import Fit, Fitter
-from .problem import Problem
 from .warm_up import warm_up_length
 
 
 class Optimizer(Estimator[Fit]):
-    """Its inputs are the features, then the target."""
+    """Its inputs are the features, then the target if the loss has one."""
 
     state_type = Fit
 
-    def __init__(
-        self,
-        inputs: tuple[Field | Transform, ...],
-        problem: Problem,
-        features: Sequence[str],
-        methods: Sequence[str],
-    ) -> None:
-        self.inputs, self.problem, self.methods = inputs, problem, methods
-        self.fitter = Fitter(problem, features, methods)
+    def __init__(self, inputs: tuple[Field | Transform, ...], loss: str, fitter: Fitter) -> None:
+        self.inputs, self.loss, self.fitter = inputs, loss, fitter
+        self.features = inputs[:-1] if fitter.problem.loss.target else inputs
 
     def describe(self) -> str:
-        loss, limits = type(self.problem.loss).__name__.lower(), len(self.problem.region.limits)
-        return f"{loss} loss under {limits or 'no'} constraints, by {', '.join(self.methods)}"
+        limits, methods = len(self.fitter.problem.region.limits), ", ".join(self.fitter.methods)
+        constraints = "1 constraint" if limits == 1 else f"{limits or 'no'} constraints"
+        return f"{self.loss} loss under {constraints}, by {methods}"
 
     def most_state_bytes(self) -> int:
-        region, size = self.problem.region, self.problem.size + 1
-        matrices = 2 * ("newton" in self.methods) + 3 * (not region.separable)
-        running = matrices * size**2 + 64 * (size + len(region.rows))
-        return 8 * max(running, warm_up_length(size - 1) * size + size)
+        region = self.fitter.problem.region
+        size = region.size + 1
+        matrices = 2 * ("newton" in self.fitter.methods) + 4 * (not region.separable)
+        running = matrices * size**2 + 96 * (size + len(region.rows))
+        return 8 * max(running, (warm_up_length(region.size) + 1) * size)
 
     def start(self) -> Fit:
         return self.fitter.start()
 
     def update(self, state: Fit, columns: Sequence[Column]) -> None:
-        *features, targets = (column.values for column in columns)
-        self.fitter.update(state, np.column_stack(features), targets)
+        features = self._matrix(columns)
+        targeted = len(columns) > len(self.features)
+        self.fitter.update(
+            state, features, columns[-1].values if targeted else np.zeros(len(features))
+        )
 
     def read(self, states: Sequence[Fit]) -> list[Finding]:
         return self.fitter.read(states)
+
+    def predict(self, finding: Finding, columns: Sequence[Column]) -> Floats:
+        """From the features' columns: NaN where one is unusable."""
+        problem, names = self.fitter.problem, self.fitter.reporter.names
+        point = np.zeros(problem.size + 1)
+        point[: len(names)] = [finding.estimates[name].value for name in names]
+        return problem.responses(point, self._matrix(columns))
+
+    def _matrix(self, columns: Sequence[Column]) -> Floats:
+        return np.column_stack([column.values for column in columns[: len(self.features)]])

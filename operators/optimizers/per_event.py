@@ -12,17 +12,17 @@ from .track import Changes, Track
 class EventStepper:
     def __init__(self, problem: Problem) -> None:
         self.problem = problem
-        self.derivatives = kernels.pointer_to(problem.loss.derivatives)
 
     def advance(self, track: Track, features: Floats, targets: Floats) -> Changes:
         changes = kernels.advance(
-            self.derivatives,
+            kernels.pointer_to(self.problem.loss.derivatives),
             self.problem.loss.parameter,
             features,
             targets,
             track.mean,
             track.metric,
             self.problem.ridge,
+            self.problem.drift(track.mean),
             track.rate,
             track.curvature,
             self._rows(self.problem.region.extent),
@@ -45,12 +45,10 @@ class EventStepper:
     def finish_stage(self, track: Track) -> None:
         """Every event has been stepped on already."""
 
-    def project(
-        self, z: Floats, metric: Floats, near: Floats, extent: Extent
-    ) -> tuple[Floats, Floats]:
+    def project(self, z: Floats, metric: Floats, extent: Extent) -> Floats:
         theta, multipliers = np.empty(self.problem.size), np.zeros(len(self.problem.region.rows))
         kernels.project(z, metric, self._rows(extent), multipliers, theta)
-        return theta, multipliers
+        return theta
 
     def _rows(self, extent: Extent) -> kernels.Rows:
         region = self.problem.region

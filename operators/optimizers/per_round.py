@@ -1,7 +1,7 @@
 """Steps a track once for each round of events, projecting with the general solver.
 
-This serves regions with no quick projection. theta stands still within a round, so a round needs
-only sums, and never holds its events.
+This serves regions with no quick projection, and losses that cannot be compiled.
+theta stands still within a round, so a round needs only sums, and never holds its events.
 """
 
 import math
@@ -10,8 +10,9 @@ import numpy as np
 
 from ..arrays import Floats
 from .problem import Problem
-from .region import FREE, Extent
-from .solver import minimise
+from .region import Extent
+from .rows import FREE
+from .solver import Solution, minimise
 from .track import Changes, Track
 
 
@@ -46,15 +47,18 @@ class RoundStepper:
         if track.round_sums.size:
             self._step(track, track.steps % _round_length(track))
 
-    def project(
-        self, z: Floats, metric: Floats, near: Floats, extent: Extent
-    ) -> tuple[Floats, Floats]:
+    def project(self, z: Floats, metric: Floats, extent: Extent) -> Floats:
+        return self._nearest(z, metric, z, extent, None).theta
+
+    def _nearest(
+        self, z: Floats, metric: Floats, near: Floats, extent: Extent, multipliers: Floats | None
+    ) -> Solution:
         size = self.problem.size
         # A coordinate that does not step is in no row, so any weight leaves it where it is.
         weights = 1 / np.where(metric[:size] > 0, metric[:size], metric.max() or 1.0)
         gradient = weights * (near[:size] - z[:size])
-        solution = minimise(self.problem.region, np.diag(weights), gradient, near[:size], extent)
-        return solution.theta, solution.multipliers
+        region = self.problem.region
+        return minimise(region, np.diag(weights), gradient, near[:size], extent, multipliers)
 
     def _step(self, track: Track, events: int) -> bool:
         """Take the round's step. Returns whether the reported active set changed."""
@@ -62,11 +66,14 @@ class RoundStepper:
         gradient, hessian = track.round_sums[0], track.round_sums[1:]
         track.round_sums = np.zeros((0, 0))
         gradient[:-1] += events * self.problem.ridge * track.theta[:-1]
+        gradient += events * self.problem.drift(track.mean)
         roots = np.sqrt(track.metric)
         stiffest = np.linalg.eigvalsh(hessian * np.outer(roots, roots))[-1]
         track.z -= min(track.rate, 1 / max(stiffest, events)) * track.metric * gradient
 
-        theta, track.multipliers = self.project(track.z, track.metric, track.theta, region.extent)
+        theta, track.multipliers, _ = self._nearest(
+            track.z, track.metric, track.theta, region.extent, track.multipliers
+        )
         track.theta = np.append(theta, track.z[-1])
         excess = np.maximum(track.multipliers - track.deepest, 0.0)
         track.multipliers = track.multipliers - excess

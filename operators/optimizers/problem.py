@@ -28,9 +28,21 @@ class Problem:
         predictions: Floats = features @ point[:-1] + point[-1]
         return predictions
 
+    def responses(self, point: Floats, features: Floats) -> Floats:
+        """Predictions on the target's scale, and NaN where they are not finite."""
+        with np.errstate(over="ignore", invalid="ignore"):
+            predictions = self.predictions(point, features)
+            return np.where(np.isfinite(predictions), self.loss.response(predictions), np.nan)
+
     def total_loss(self, point: Floats, features: Floats, targets: Floats) -> float:
         """The loss summed over events, without the ridge."""
-        return float(self.loss.value(self.predictions(point, features), targets).sum())
+        losses = self.loss.value(self.predictions(point, features), targets)
+        return float(losses.sum() + len(targets) * self.loss.tilt * point[-1])
+
+    def drift(self, origin: Floats) -> Floats:
+        """The gradient of the loss's tilt, in coordinates centred on `origin`."""
+        drift: Floats = self.loss.tilt * np.append(-origin, 1.0)
+        return drift
 
     def origin_of(self, features: Floats) -> Floats:
         """A point among the events to take sums about. Only a free intercept can absorb a shift."""

@@ -17,7 +17,11 @@ Yardstick = tuple[Floats, Inference]
 class Reporter:
     def __init__(self, problem: Problem, features: Sequence[str]) -> None:
         self.region = problem.region
-        self.names = [*features, "intercept"] if problem.intercept else list(features)
+        self.names = (
+            [*features, "intercept"]
+            if problem.intercept and problem.loss.target
+            else list(features)
+        )
 
     def nothing(self, method: str) -> Finding:
         return Finding(
@@ -28,7 +32,7 @@ class Reporter:
                 ConstraintStatus(limit.name, False, None, "undecided")
                 for limit in self.region.limits
             ),
-            convergence=convergence([], [], np.nan),
+            convergence=convergence([], np.nan),
         )
 
     def finding(
@@ -38,8 +42,7 @@ class Reporter:
         point: Floats,
         face: Ints,
         yardstick: Yardstick | None,
-        cards: Sequence[Scorecard],
-        counts: Sequence[int],
+        cards: Sequence[tuple[Scorecard, int]],
     ) -> Finding:
         """Every method borrows `newton`'s intervals, stretched to hold its own value."""
         stderr = lower = upper = np.full_like(point, np.nan)
@@ -63,7 +66,7 @@ class Reporter:
                 name: Estimate.of(*row) for name, row in zip(self.names, rows, strict=False)
             },
             constraints=tuple(_status(limit, face, inference) for limit in self.region.limits),
-            convergence=convergence(cards, counts, distance),
+            convergence=convergence(cards, distance),
         )
 
     def _distance(self, point: Floats, best: Floats, inference: Inference) -> float:

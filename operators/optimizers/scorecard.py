@@ -23,14 +23,12 @@ class Scorecard(Struct):
         self.predicted += len(targets)
 
 
-def convergence(cards: Sequence[Scorecard], counts: Sequence[int], distance: float) -> Convergence:
-    """Over several streams, changes add up, and the set is as stable as in the least stable."""
-    predicted = sum(card.predicted for card in cards)
+def convergence(cards: Sequence[tuple[Scorecard, int]], distance: float) -> Convergence:
+    """From each stream's card and length. Changes add up, and the least stable stream counts."""
+    predicted = sum(card.predicted for card, _ in cards)
     return Convergence(
-        loss=known(sum(card.loss for card in cards) / predicted) if predicted else None,
+        loss=known(sum(card.loss for card, _ in cards) / predicted) if predicted else None,
         distance=known(distance),
-        active_set_changes=sum(card.changes for card in cards),
-        stable_events=min(
-            (n - card.changed_at for card, n in zip(cards, counts, strict=True)), default=0
-        ),
+        active_set_changes=sum(card.changes for card, _ in cards),
+        stable_events=min((n - card.changed_at for card, n in cards), default=0),
     )

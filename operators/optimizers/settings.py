@@ -1,17 +1,19 @@
-"""The optimizer's keys, checked and turned into a problem."""
+"""The optimizer's keys, checked and turned into a fitter."""
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Sequence
 from typing import Annotated, Literal
 
 from msgspec import Meta
 
 from ..contract import Field, Settings, Wiring
-from ..errors import SettingError, not_one_of
-from .constraints import AnyConstraint, Constraint
+from ..errors import SettingError, refuse_repeats
+from ..variants import build_variant
+from .constraints import AnyConstraint, Constraint, Features
+from .constraints.constraint import Positive
 from .feasibility import conflict, feasible_point
+from .fitter import Fitter
 from .losses import LOSSES, Loss
 from .optimizer import Optimizer
 from .problem import Problem
@@ -25,81 +27,86 @@ MOST_FEATURES = 100_000
 
 class OptimizerSettings(Settings, frozen=True, tag="optimizer"):
     loss: str
-    target: str
     features: Annotated[tuple[str, ...], Meta(min_length=1)]
+    target: str | None = None
     constraints: tuple[AnyConstraint, ...] = ()
     methods: Annotated[tuple[Method, ...], Meta(min_length=1)] = ("newton", "rda")
-    intercept: bool = True
+    intercept: bool | None = None
     ridge: Annotated[float, Meta(ge=0)] = 0.0
+    delta: Positive | None = None
+    risk_aversion: Positive | None = None
+    equal_weights: bool = False
 
     def build(self, wiring: Wiring) -> Optimizer:
-        if self.loss not in LOSSES:
-            raise not_one_of("loss", self.loss, LOSSES)
-        loss = LOSSES[self.loss]()
+        loss = self.named_loss()
+        if (self.target is None) != (loss.target is None):
+            raise SettingError(
+                "target", f"the {self.loss} loss {'needs one' if loss.target else 'has none'}"
+            )
+        refuse_repeats("features", self.features)
         if self.target in self.features:
             raise SettingError("features", f"{self.target!r} is the target")
-        wanted = [("features", Field(name, "number")) for name in self.features]
-        wanted.append(("target", Field(self.target, loss.target)))
-        sources = tuple(wiring.source(key, field) for key, field in wanted)
-        for (key, field), source in zip(wanted, sources, strict=True):
+        sources = {name: wiring.feature("features", name) for name in self.features}
+        features = Features({name: source.labels for name, source in sources.items()})
+        if self.target is not None and loss.target:
+            sources[self.target] = wiring.source("target", Field(self.target, loss.target))
+        for name, source in sources.items():
             if not isinstance(source, Field) and source.epsilon is not None:
-                raise SettingError(
-                    key, f"{field.name!r} is a private report, which would bias the fit"
-                )
-        problem = pose(
-            loss, self.features, self.constraints, self.methods, self.intercept, self.ridge
+                key = "target" if name == self.target else "features"
+                raise SettingError(key, f"{name!r} is a private report, which would bias the fit")
+        return Optimizer(
+            tuple(sources.values()), self.loss, self.fitter(loss, features, self.constraints)
         )
-        return Optimizer(sources, problem, self.features, self.methods)
+
+    def named_loss(self) -> Loss:
+        keys = {"delta": self.delta, "risk_aversion": self.risk_aversion}
+        return build_variant("loss", self.loss, LOSSES, keys)
+
+    def fitter(self, loss: Loss, features: Features, constraints: Sequence[Constraint]) -> Fitter:
+        """The arguments stand apart from the keys, as Python can give more than a file can."""
+        names = features.names
+        refuse_repeats("features", names)
+        refuse_repeats("methods", self.methods)
+        if "intercept" in names:
+            raise SettingError("features", "'intercept' is the name of the constant term")
+        if self.intercept and loss.target is None:
+            raise SettingError("intercept", f"the {self.loss} loss has none")
+        if self.equal_weights and "dual_averaging" not in self.methods:
+            raise SettingError("equal_weights", "applies only to the method dual_averaging")
+        _refuse_width(names, MOST_FEATURES, "")
+        if "newton" in self.methods:
+            _refuse_width(names, MOST_DENSE_FEATURES, " with newton; leave it out of methods")
+        intercept = self.intercept is not False if loss.target else loss.centres_itself
+        problem = pose(loss, features, constraints, intercept, self.ridge)
+        return Fitter(problem, names, self.methods, self.equal_weights)
 
 
 def pose(
-    loss: Loss,
-    features: Sequence[str],
-    constraints: Sequence[Constraint],
-    methods: Sequence[str],
-    intercept: bool,
-    ridge: float,
+    loss: Loss, features: Features, constraints: Sequence[Constraint], intercept: bool, ridge: float
 ) -> Problem:
-    _refuse_repeats("features", features)
-    _refuse_repeats("methods", methods)
-    if "intercept" in features:
-        raise SettingError("features", "'intercept' is the name of the constant term")
-    _refuse_width(features, MOST_FEATURES, "")
-    if "newton" in methods:
-        _refuse_width(features, MOST_DENSE_FEATURES, " with newton; leave it out of methods")
-
     parts = []
     for position, constraint in enumerate(constraints):
         try:
             parts.append(constraint.parts(features))
         except SettingError as error:
             raise SettingError(f"constraints[{position}].{error.key}", error.problem) from None
-    region = Region(features, [part for group in parts for part in group])
-    _refuse_repeats("constraints", [limit.name for limit in region.limits])
-    if not region.separable:
-        _refuse_width(features, MOST_DENSE_FEATURES, " where constraints overlap")
+    region = Region(features.names, [part for group in parts for part in group])
+    refuse_repeats("constraints", [limit.name for limit in region.limits])
+    if not (region.separable and loss.compilable):
+        _refuse_width(features.names, MOST_DENSE_FEATURES, " where projecting needs the QP solver")
 
     feasible = feasible_point(region)
     if feasible is None:
-        names = [
+        culprits = " together with ".join(
             f"{constraints[position].name or constraints[position].__struct_config__.tag} "
             f"(constraints[{position}])"
-            for position in conflict(features, parts)
-        ]
-        raise SettingError(
-            "constraints", f"no coefficients satisfy {' together with '.join(names)}"
+            for position in conflict(features.names, parts)
         )
+        raise SettingError("constraints", f"no coefficients satisfy {culprits}")
     return Problem(loss, region, feasible, intercept, ridge)
-
-
-def _refuse_repeats(key: str, names: Sequence[str]) -> None:
-    for name, count in Counter(names).items():
-        if count > 1:
-            raise SettingError(key, f"{name!r} appears more than once")
 
 
 def _refuse_width(features: Sequence[str], most: int, circumstance: str) -> None:
     if len(features) > most:
-        raise SettingError(
-            "features", f"{len(features):,} given, but the limit is {most:,}{circumstance}"
-        )
+        problem = f"{len(features):,} given, but the limit is {most:,}{circumstance}"
+        raise SettingError("features", problem)

@@ -5,6 +5,9 @@ Hessian. Absolute values are linear within one orthant, which changes where a ze
 A singular Hessian gets a proximal term, which holds the point still where the quadratic is flat.
 """
 
+import sys
+from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import daqp
@@ -16,6 +19,8 @@ from .region import Extent, Region
 MOST_ITERATIONS = 200
 SINGULAR = 1e-10  # Of a Cholesky pivot, on a unit diagonal.
 FIRST_PROXIMAL, LEAST_PROXIMAL = 1e-4, 1e-10
+FREE_ITERATIONS = 12
+FULL_STEP = 1e-4  # A step this short is trusted without a line search.
 SETTLED = 1e-9  # A step this short, relative to the problem's size, ends the search.
 TOLERANCES = (1e-13, 1e-11, 1e-9)  # Where constraints only just meet, the tightest finds no point.
 DAQP_EQUALITY = 5
@@ -29,17 +34,24 @@ class Solution(NamedTuple):
 
 
 def minimise(
-    region: Region, hessian: Floats, gradient: Floats, start: Floats, extent: Extent | None = None
+    region: Region,
+    hessian: Floats,
+    gradient: Floats,
+    start: Floats,
+    extent: Extent | None = None,
+    multipliers: Floats | None = None,
 ) -> Solution:
     """Minimise gradient . x + x' hessian x / 2, where x = theta - start and `start` is feasible.
 
-    Where that fails, the solution is `start`, marked as not converged.
+    A guess at the `multipliers` saves iterations on curved rows. Where the search fails,
+    the solution is `start`, marked as not converged.
     """
     size, rows = region.size, region.rows
     least, most = extent or region.extent
     lower, upper = least[:size], most[:size]
     cornered = region.absolute.any(axis=0) & (lower < 0) & (upper > 0)
-    theta, multipliers = np.clip(start, lower, upper), np.zeros(len(rows))
+    theta = np.clip(start, lower, upper)
+    lent = np.zeros(len(rows)) if multipliers is None else multipliers
     signs = np.where(theta != 0, np.sign(theta), np.where(gradient > 0, -1.0, 1.0))
     signs = np.select([lower >= 0, upper <= 0], [1.0, -1.0], signs)
     scales = unit_scales(np.diag(hessian))
@@ -48,10 +60,17 @@ def minimise(
     proximal = FIRST_PROXIMAL * (_is_singular(hessian) or bool((floors > scales**2).any()))
     least_proximal = LEAST_PROXIMAL
 
-    for _ in range(MOST_ITERATIONS):
+    def penalised(forces: Floats, point: Floats) -> float:
+        with np.errstate(all="ignore"):
+            values = region.values(point)[size:]
+            violations = np.abs(values - np.clip(values, least[size:], most[size:]))
+            objective = (gradient + hessian @ (point - start) / 2) @ (point - start)
+            return float(objective + 2 * np.abs(forces) @ violations)
+
+    for iteration in range(MOST_ITERATIONS):
         curvature = hessian + sum(
             multiplier * row.hessian(theta)
-            for multiplier, row in zip(multipliers, rows, strict=True)
+            for multiplier, row in zip(lent, rows, strict=True)
             if multiplier > 0 and row.curved
         )
         scales = np.sqrt(np.maximum(np.diag(curvature), floors))
@@ -71,12 +90,23 @@ def minimise(
                 break
             proximal = least_proximal = max(10 * proximal, 1e-8)
             continue
-        theta, multipliers = step.theta, step.forces[size:]
+        multipliers = step.forces[size:]
+        # Losing a row's curvature at once would fling the point along its tangent.
+        lent = np.maximum(multipliers, lent / 8)
+        if region.smooth_rows and step.length > FULL_STEP:
+            # Full steps converge fastest, so at first shorten only those that leave the domain.
+            merit = partial(penalised, multipliers)
+            to_beat = merit(theta) if iteration >= FREE_ITERATIONS else sys.float_info.max
+            theta = _backtrack(merit, to_beat, theta, step.theta)
+        else:
+            theta = step.theta
 
         # A zero stays while its pull is within the corner's reach on the other side too.
         corner = 2 * np.maximum(multipliers, 0) @ region.absolute
         crossing = cornered & (theta == 0) & (-signs * step.forces[:size] > corner + step.noise)
-        signs[crossing] *= -1
+        # From outside a curved row, the next orthant might hold no feasible point.
+        if not region.curved.any() or region.contains(theta):
+            signs[crossing] *= -1
         exact = not (proximal or region.curved.any())
         # A proximal step that needed next to no force has only drifted along a flat direction.
         drifting = 0 < proximal * step.length < 1e-13 and region.contains(theta)
@@ -142,6 +172,16 @@ def _step(
     on_upper = (forces[:size] > 0) | (moved >= upper - rounding)
     moved = np.select([on_lower, on_upper], [lower, upper], moved)
     return _Step(moved, forces, float(np.abs(move).max()), 1e-13 * magnitude * scales)
+
+
+def _backtrack(
+    merit: Callable[[Floats], float], to_beat: float, here: Floats, there: Floats
+) -> Floats:
+    for _ in range(40):
+        if merit(there) <= to_beat:
+            break
+        there = (here + there) / 2
+    return there
 
 
 def _is_singular(hessian: Floats) -> bool:

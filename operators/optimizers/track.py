@@ -8,7 +8,8 @@ import numpy as np
 from msgspec import Struct
 
 from ..arrays import Bools, Floats, Ints
-from .region import FREE, Extent
+from .region import Extent
+from .rows import FREE
 
 
 class Track(Struct):
@@ -20,6 +21,9 @@ class Track(Struct):
     """
 
     lazy: bool
+    """Whether z may sink behind the constraints."""
+    anchor: Floats | None
+    """In Nesterov's form, z is this point less the sum of all gradients at the present rate."""
     mean: Floats
     metric: Floats
     """The step for each coordinate, relative to `rate`: one over its curvature."""
@@ -66,7 +70,5 @@ class Stepper(Protocol):
 
     def finish_stage(self, track: Track) -> None: ...
 
-    def project(
-        self, z: Floats, metric: Floats, near: Floats, extent: Extent
-    ) -> tuple[Floats, Floats]:
-        """The nearest coefficients to z within the extent, and the rows' multipliers."""
+    def project(self, z: Floats, metric: Floats, extent: Extent) -> Floats:
+        """The nearest coefficients to z within the extent."""

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 from collections.abc import Sequence
 from typing import Annotated
 
@@ -11,45 +10,35 @@ from msgspec import Meta
 
 from ..arrays import Floats, Ints
 from ..contract import Column, Context, Field, Settings, Transform, Wiring
-from ..errors import SettingError, not_one_of
+from ..errors import SettingError
+from ..variants import build_variant
 from .families import FAMILIES, Family
 
 GRID_STEPS = 2**48  # Fine enough never to limit precision, and exact in any JSON parser.
 WIDEST_RANGE = 1e9  # In units of the family's spread.
-FAMILY_KEYS = ("scale",)
 
 
 class ScoreBinarizerSettings(Settings, frozen=True, tag="score_binarizer"):
     input: str
     family: str
     parameter_range: tuple[float, float]
-    scale: Annotated[float, Meta(gt=0)] | None = None
+    scale: Annotated[float, Meta(ge=1e-100, le=1e100)] | None = None
     default: float | None = None
 
     def build(self, wiring: Wiring) -> ScoreBinarizer:
-        family = self._family()
+        family = build_variant("family", self.family, FAMILIES, {"scale": self.scale})
         lowest, highest = self.parameter_range
         if not lowest < highest:
             raise SettingError("parameter_range", "must be [lowest, highest], the lowest first")
-        if family.logarithmic and lowest <= 0:
+        if max(-lowest, highest) > 1e100:
+            raise SettingError("parameter_range", "must lie between -1e100 and 1e100")
+        if family.logarithmic and lowest < 1e-100:
             raise SettingError("parameter_range", f"a {family.parameter} must be above 0")
-        field = Field(self.input, "number", default=self.default)
-        if wiring.source("input", field) != field:
-            raise SettingError("input", f"must be an event field, not the operator {self.input!r}")
+        field = wiring.field("input", Field(self.input, "number", default=self.default))
         binarizer = ScoreBinarizer(field, family, self.parameter_range)
         if binarizer.highest - binarizer.lowest > WIDEST_RANGE * family.spread:
             raise SettingError("parameter_range", f"may span at most {WIDEST_RANGE:.0e} scales")
         return binarizer
-
-    def _family(self) -> Family:
-        if self.family not in FAMILIES:
-            raise not_one_of("family", self.family, FAMILIES)
-        needed = {field.name for field in dataclasses.fields(FAMILIES[self.family])}
-        for key in FAMILY_KEYS:
-            if (key in needed) != (getattr(self, key) is not None):
-                verb = "needs" if key in needed else "does not take"
-                raise SettingError(key, f"the {self.family} family {verb} this key")
-        return FAMILIES[self.family](**{key: getattr(self, key) for key in needed})
 
 
 class ScoreBinarizer(Transform):

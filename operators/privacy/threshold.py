@@ -42,9 +42,9 @@ class ThresholdSettings(Settings, frozen=True, tag="threshold"):
                 self.input, "yes_no" if isinstance(operand, bool) else "number", (), default
             )
             level = float(operand)
-        if wiring.source("input", field) != field:
-            raise SettingError("input", f"must be an event field, not the operator {self.input!r}")
-        return Threshold(field, comparison, level, f"{comparison} {operand!r}")
+        return Threshold(
+            wiring.field("input", field), comparison, level, f"{comparison} {operand!r}"
+        )
 
 
 class Threshold(Transform):

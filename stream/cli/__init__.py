@@ -11,6 +11,7 @@ import typer
 from ..errors import HushstreamError
 from .check import check
 from .demo import demo
+from .predict import predict
 from .produce import produce
 from .replay import replay
 from .serve import serve
@@ -21,7 +22,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,  # They would print local variables, which hold events.
     rich_markup_mode=None,
 )
-for command in (demo, check, replay, serve, produce):
+for command in (demo, check, replay, serve, produce, predict):
     app.command()(command)
 
 

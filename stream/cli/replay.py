@@ -1,6 +1,7 @@
 """`hushstream replay`"""
 
 import logging
+import os
 from collections.abc import Callable
 from contextlib import ExitStack
 from pathlib import Path
@@ -55,9 +56,12 @@ def replay(
     """Run a pipeline over files, one after another as one stream."""
     pipeline = load_pipeline(pipeline_path)
     source, run = FileSource(pipeline, files), Run(pipeline, insecure_seed=insecure_seed)
-    inputs = [path for path in (pipeline_path, *map(Path, files)) if path.exists()]
-    if rejects and rejects.exists() and any(map(rejects.samefile, inputs)):
+    inputs = [os.fstat(0) if file == "-" else Path(file).stat() for file in files]
+    inputs.append(pipeline_path.stat())
+    if rejects and rejects.is_file() and any(os.path.samestat(rejects.stat(), i) for i in inputs):
         raise typer.BadParameter("would overwrite an input", param_hint="--rejects")
+    if seed is not None and not (shuffle or resample):
+        log.warning("--seed affects only --shuffle and --resample; --insecure-seed seeds the noise")
 
     size = batch_size_at(events_per_second, batch_size)
     if resample:

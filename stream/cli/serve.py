@@ -45,6 +45,10 @@ def serve(
         log.info("reading %r from %s; listening on %s", kafka.topic, kafka.brokers, url)
         if insecure_seed is not None:
             log.warning("the noise is seeded, so the results are not private")
+        elif pipeline.epsilons:
+            log.info(
+                "state is in memory: a restart reads the topic again, and spends epsilon again"
+            )
         pump(source.batches(stop), run, [RejectLog(), board])
     results = run.results()
     for line in shortfalls(pipeline, results):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from enum import StrEnum
 from typing import NamedTuple
 
@@ -43,8 +43,10 @@ class Batch:
 
     size: int
     columns: dict[Field, Floats]
-    rejections: Sequence[Rejection] = field(default_factory=tuple)
+    rejections: Sequence[Rejection] = ()
     partition: int = 0
+    gaps: Sequence[int] = ()
+    """For each rejection, how many of the parsed events came before it."""
 
     def take(self, rows: Ints) -> Batch:
         columns = {field: column[rows] for field, column in self.columns.items()}

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import msgspec
+from msgspec import UNSET
 
 from hushstream.operators.contract import Field
 
@@ -20,7 +21,7 @@ class MessageDecoder:
         names = [field.name for field in fields]
         self.keys = list(dict.fromkeys([*names, *(name.partition(".")[0] for name in names)]))
         self.absent = set(names)
-        """The fields that no message so far has had a value for."""
+        """The fields that no message so far has had."""
         self._decode = _values_decoder(self.keys)
 
     def decode(
@@ -31,21 +32,22 @@ class MessageDecoder:
         partition: int = 0,
     ) -> Batch:
         """`messages` are pairs of a position and a message."""
-        rows, rejections = [], []
+        rows, rejections, gaps = list[tuple[Any, ...]](), [], []
         for position, message in messages:
             row = self._row(message)
             if isinstance(row, Reason):
                 rejections.append(Rejection(source, unit, position, row))
+                gaps.append(len(rows))
             else:
                 rows.append(row)
         by_key = dict(zip(self.keys, zip(*rows, strict=True), strict=False))
         columns = {}
         for field in self.fields:
             values = _values_of(field.name, by_key) if rows else ()
-            if field.name in self.absent and any(value is not None for value in values):
+            if field.name in self.absent and any(value is not UNSET for value in values):
                 self.absent.remove(field.name)
             columns[field] = read_values(field, values)
-        return Batch(len(rows), columns, rejections, partition)
+        return Batch(len(rows), columns, rejections, partition, gaps)
 
     def _row(self, message: bytes | None) -> tuple[Any, ...] | Reason:
         if message is None:
@@ -56,7 +58,7 @@ class MessageDecoder:
             return self._decode(message.decode())
         except (ValueError, RecursionError):
             event = parse_leniently(message)
-            return event if isinstance(event, Reason) else tuple(map(event.get, self.keys))
+            return event if isinstance(event, Reason) else _values(event, self.keys)
 
 
 def parse_leniently(message: bytes) -> dict[str, Any] | Reason:
@@ -78,12 +80,16 @@ def _values_decoder(keys: Sequence[str]) -> Callable[[str], tuple[Any, ...]]:
     """A function from JSON text to the values of `keys`, which builds no others."""
     slots = {f"slot{index}": key for index, key in enumerate(keys)}
     try:
-        event = msgspec.defstruct("Event", [(slot, Any, None) for slot in slots], rename=slots)
+        event = msgspec.defstruct("Event", [(slot, Any, UNSET) for slot in slots], rename=slots)
     except ValueError:  # msgspec takes no key that has a quote, a backslash or a control character.
         decode_table = msgspec.json.Decoder(dict).decode
-        return lambda text: tuple(map(decode_table(text).get, keys))
+        return lambda text: _values(decode_table(text), keys)
     decode, astuple = msgspec.json.Decoder(event).decode, msgspec.structs.astuple
     return lambda text: astuple(decode(text))
+
+
+def _values(event: dict[str, Any], keys: Sequence[str]) -> tuple[Any, ...]:
+    return tuple(event.get(key, UNSET) for key in keys)
 
 
 def _values_of(name: str, by_key: dict[str, tuple[Any, ...]]) -> Sequence[Any]:
@@ -93,7 +99,7 @@ def _values_of(name: str, by_key: dict[str, tuple[Any, ...]]) -> Sequence[Any]:
         return by_key[name]
     nested: Sequence[Any] = by_key[head]
     for key in path:
-        nested = [value.get(key) if isinstance(value, dict) else None for value in nested]
+        nested = [value.get(key, UNSET) if isinstance(value, dict) else UNSET for value in nested]
     return [
-        inner if flat is None else flat for flat, inner in zip(by_key[name], nested, strict=True)
+        inner if flat is UNSET else flat for flat, inner in zip(by_key[name], nested, strict=True)
     ]

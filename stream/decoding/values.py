@@ -4,25 +4,32 @@ A value that cannot be used becomes NaN, never 0.
 """
 
 import math
-from collections.abc import Callable, Sequence
+import re
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from decimal import Decimal
 from functools import partial
 from numbers import Real
 from typing import Any
 
+import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
 from hushstream.operators.arrays import Floats
 from hushstream.operators.contract import Field
+from hushstream.operators.errors import suggestion
 
-YES_NO = dict.fromkeys(("yes", "y", "true", "t"), 1.0) | dict.fromkeys(
-    ("no", "n", "false", "f"), 0.0
-)
+from ..errors import InputError
+
+YES_NO = {"yes": 1.0, "y": 1.0, "true": 1.0, "t": 1.0, "no": 0.0, "n": 0.0, "false": 0.0, "f": 0.0}
+WHOLE_NUMBER = re.compile(r"(-?[0-9]+)\.0+")
+UNDECODABLE = "\ufffd"
 
 
 def read_number(value: object) -> float:
     if isinstance(value, bool) or not isinstance(value, str | Real | Decimal):
+        return math.nan
+    if isinstance(value, str) and "_" in value:  # Python would read the label 2024_01 as a number.
         return math.nan
     try:
         number = float(value)
@@ -40,21 +47,21 @@ def read_yes_no(value: object) -> float:
     return number if number in (0, 1) else math.nan
 
 
-def read_category(positions: dict[str, int], value: object) -> float:
-    if isinstance(value, bool):
-        value = str(value).lower()
-    elif not isinstance(value, str) and not math.isnan(number := read_number(value)):
-        value = str(
-            value if isinstance(value, int) else int(number) if number.is_integer() else number
-        )
-    if not isinstance(value, str) or not value.strip():
+def read_category(positions: Mapping[str, int], other: int, value: object) -> float:
+    if not isinstance(value, str | bool) and math.isnan(read_number(value)):
         return math.nan
-    return positions.get(value.strip(), len(positions))
+    text = str(value).strip()
+    if not text or UNDECODABLE in text:
+        return math.nan
+    return positions.get(text, positions.get(_usual_spelling(text), other))
 
 
 def read_values(field: Field, values: Sequence[Any]) -> Floats:
+    if field.length:
+        return _read_vectors(field, field.length, values)
     types = set(map(type, values))
-    if field.kind == "number" and types <= {float, int, str}:
+    plain = types <= {float, int} or (types == {str} and "_" not in "".join(values))
+    if field.kind == "number" and plain:
         try:
             return read_array(field, np.array(values, np.float64))
         except (ValueError, OverflowError):
@@ -66,9 +73,10 @@ def read_values(field: Field, values: Sequence[Any]) -> Floats:
 
 
 def read_array(field: Field, values: NDArray[Any]) -> Floats:
-    if field.kind == "number" and values.dtype.kind in "iuf":
+    numeric = values.shape[1:] == ((field.length,) if field.length else ())
+    if numeric and field.kind == "number" and values.dtype.kind in "iuf":
         usable = np.isfinite(values)
-    elif field.kind == "yes_no" and values.dtype.kind in "biuf":
+    elif numeric and field.kind == "yes_no" and values.dtype.kind in "biuf":
         usable = (values == 0) | (values == 1)
     else:
         return read_values(field, values.tolist())
@@ -76,7 +84,46 @@ def read_array(field: Field, values: NDArray[Any]) -> Floats:
     return numbers if usable.all() else np.where(usable, numbers, np.nan)
 
 
+def read_columns(fields: Iterable[Field], columns: Mapping[str, Any]) -> dict[Field, Floats]:
+    """From Python: lists, arrays, or a data frame."""
+    read = {}
+    for field in fields:
+        if field.name not in columns:
+            hint = suggestion(field.name, map(str, columns))
+            raise InputError(f"no column named {field.name!r}{hint}")
+        values = columns[field.name]
+        values = values.tolist() if isinstance(values, np.ma.MaskedArray) else values
+        if isinstance(values, list | tuple):
+            read[field] = read_values(field, values)
+        else:
+            read[field] = read_array(field, np.asarray(values))
+    if len({len(column) for column in read.values()}) > 1:
+        raise InputError("the columns differ in length")
+    return read
+
+
+def _read_vectors(field: Field, length: int, values: Sequence[Any]) -> Floats:
+    """In a CSV cell, an array is written as in JSON."""
+    missing, entries = [math.nan] * length, list[Any]()
+    for value in values:
+        try:
+            vector = msgspec.json.decode(value) if isinstance(value, str) else value
+        except (ValueError, RecursionError):
+            vector = None
+        vector = vector.tolist() if isinstance(vector, np.ndarray) else vector
+        entries += vector if isinstance(vector, list | tuple) and len(vector) == length else missing
+    return read_values(Field(field.name, "number"), entries).reshape(len(values), length)
+
+
 def _reader(field: Field) -> Callable[[Any], float]:
-    if field.kind == "category":
-        return partial(read_category, {name: index for index, name in enumerate(field.categories)})
-    return read_number if field.kind == "number" else read_yes_no
+    if field.kind != "category":
+        return read_number if field.kind == "number" else read_yes_no
+    exact = {name: position for position, name in enumerate(field.categories)}
+    usual = {_usual_spelling(name): position for name, position in exact.items()}
+    return partial(read_category, usual | exact, len(exact))
+
+
+def _usual_spelling(text: str) -> str:
+    """Formats differ in how they write true, and whole numbers."""
+    whole = WHOLE_NUMBER.fullmatch(text)
+    return whole[1] if whole else text.lower() if text.lower() in ("true", "false") else text

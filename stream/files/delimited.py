@@ -16,7 +16,7 @@ from ..decoding.values import read_values
 from ..errors import InputError
 from ..pipeline.sections import InputSection
 from .header import find_header
-from .reader import field_names, in_chunks, numbered_lines
+from .reader import field_names, in_chunks, numbered_lines, sendable
 
 SWAPPED_MARKS = str.maketrans(",.", ".,")
 WITH_COMMA = re.compile(r"\s*[-+]?[0-9.]*,[0-9]+([eE][-+]?[0-9]+)?\s*")
@@ -37,26 +37,33 @@ class Delimited:
         self.positions = {column: position for position, column in enumerate(self.header)}
 
     def batches(self, size: int) -> Iterator[Batch]:
-        for chunk in in_chunks(self._rows(), size, len(self.header)):
-            rows = [row for row in chunk if isinstance(row, list)]
-            rejections = [row for row in chunk if isinstance(row, Rejection)]
+        width = len(self.header) + sum(field.length or 0 for field in self.fields)
+        for chunk in in_chunks(self._rows(), size, width):
+            rows, rejections, gaps = list[list[str]](), [], []
+            for number, row in chunk:
+                if isinstance(row, Reason):
+                    rejections.append(Rejection(self.name, "line", number, row))
+                    gaps.append(len(rows))
+                else:
+                    rows.append(row)
             columns = {field: read_values(field, self._cells(rows, field)) for field in self.fields}
-            yield Batch(len(rows), columns, rejections)
+            yield Batch(len(rows), columns, rejections, gaps=gaps)
 
     def messages(self) -> Iterator[bytes | Rejection]:
-        for row in self._rows():
-            if isinstance(row, Rejection):
-                yield row
+        for number, row in self._rows():
+            if isinstance(row, Reason):
+                yield Rejection(self.name, "line", number, row)
                 continue
             event = dict(zip(self.header, row, strict=True))
             event |= {field.name: self._cells([row], field)[0] for field in self.fields}
-            yield msgspec.json.encode({name: _as_json(cell) for name, cell in event.items()})
+            message = msgspec.json.encode({name: _as_json(cell) for name, cell in event.items()})
+            yield sendable(message, self.name, number)
 
     def _cells(self, rows: Sequence[list[str]], field: Field) -> list[str]:
         """A field's cells, with a point as the decimal mark."""
         position = self.positions[field.name]
         cells = [row[position] for row in rows]
-        if field.kind == "category" or self.decimal == ".":
+        if field.kind == "category" or field.length or self.decimal == ".":
             return cells
         if self.decimal == ",":
             return [cell.translate(SWAPPED_MARKS) for cell in cells]
@@ -71,41 +78,44 @@ class Delimited:
             )
         return cells
 
-    def _rows(self) -> Iterator[list[str] | Rejection]:
-        """A bad row costs only its first line: what an unclosed quote swallowed is read again."""
-        taken: list[tuple[int, str]] = []
+    def _rows(self) -> Iterator[tuple[int, list[str] | Reason]]:
+        """Each row with its line number. A bad row costs only its first line: what an unclosed
+        quote swallowed is read again."""
+        separator, width, taken = self.separator, len(self.header), list[tuple[int, str]]()
 
         def feed() -> Iterator[str]:
-            while (
-                numbered := self._put_back.popleft() if self._put_back else next(self._lines, None)
-            ):
-                taken.append(numbered)
-                yield numbered[1]
+            while line := self._put_back.popleft() if self._put_back else next(self._lines, None):
+                taken.append(line)
+                yield line[1]
 
-        width, blank = len(self.header), self.separator + " \t\n"
+        def new_reader() -> Iterator[list[str]]:
+            return csv.reader(feed(), delimiter=separator, skipinitialspace=True, strict=True)
+
+        reader = new_reader()
         while True:
-            reader = csv.reader(
-                feed(), delimiter=self.separator, skipinitialspace=True, strict=True
-            )
-            try:
-                for row in reader:
-                    if len(taken[0][1]) > LONGEST_MESSAGE + 1:
-                        break
-                    if taken[0][1].strip(blank):
-                        if len(row) != width:
-                            break
-                        yield row
-                    taken.clear()
-                else:
-                    return
-                reason = Reason.RAGGED_ROW
-            except csv.Error:
-                reason = Reason.BAD_QUOTING
-            (number, line), *swallowed = taken
-            too_long = len(line) > LONGEST_MESSAGE + 1
-            yield Rejection(self.name, "line", number, Reason.TOO_LONG if too_long else reason)
-            self._put_back.extendleft(reversed(swallowed))
             taken.clear()
+            try:
+                row: list[str] | Reason = next(reader)
+            except StopIteration:
+                return
+            except csv.Error:
+                row = Reason.BAD_QUOTING
+            number, line = taken[0]
+            # Lines that are each a whole row were joined by two stray quotes, not by one cell.
+            if len(taken) > 1 and all(0 < text.count(separator) == width - 1 for _, text in taken):
+                row = Reason.BAD_QUOTING
+            if len(line) > LONGEST_MESSAGE + 1:
+                row = Reason.TOO_LONG
+            elif not line.strip(separator + " \t\n"):
+                continue
+            elif isinstance(row, list) and len(row) != width:
+                row = Reason.RAGGED_ROW
+            if isinstance(row, Reason):
+                self._put_back.extendleft(reversed(taken[1:]))
+                reader = new_reader()
+            if row is Reason.BAD_QUOTING and separator == "\t" and line.count("\t") == width - 1:
+                row = line.rstrip("\n").split("\t")  # Many writers of TSV quote nothing.
+            yield number, row
 
 
 def _as_json(cell: str) -> object:

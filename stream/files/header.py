@@ -38,7 +38,16 @@ def find_header(lines: Iterator[tuple[int, str]], needed: Sequence[str], name: s
         raise InputError(f"{name}: the file is empty")
     present = set(nearest_miss)
     unread = [column for column in nearest_miss if column not in wanted]
+    if not best[0]:
+        # With no needed name in it the line may be data, and its cells sensitive. So offer only
+        # those that are a field's name but for case and punctuation.
+        spellings = {_letters(field) for field in wanted}
+        unread = [column for column in unread if _letters(column) in spellings]
     raise missing_columns(name, [field for field in needed if field not in present], unread)
+
+
+def _letters(name: str) -> str:
+    return "".join(filter(str.isalnum, name.casefold()))
 
 
 def _columns(line: str, separator: str, wanted: set[str]) -> list[str]:

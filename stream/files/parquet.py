@@ -33,7 +33,7 @@ class Parquet:
 
     def batches(self, size: int) -> Iterator[Batch]:
         wanted = list(dict.fromkeys(path[0] for path in self.paths.values()))
-        size = max(1, min(size, MOST_BATCH_VALUES // len(wanted)))
+        size = max(1, min(size, MOST_BATCH_VALUES // sum(f.length or 1 for f in self.fields)))
         with self._reading():
             for rows in self.file.iter_batches(size, columns=wanted, use_threads=False):
                 yield Batch(len(rows), {field: self._column(rows, field) for field in self.fields})
@@ -47,7 +47,12 @@ class Parquet:
     def _column(self, rows: Any, field: Field) -> Floats:
         head, *inner = self.paths[field.name]
         column = pc.struct_field(rows.column(head), inner) if inner else rows.column(head)
-        if pa.types.is_integer(column.type) or pa.types.is_floating(column.type):
+        if field.length and _holds_numbers(getattr(column.type, "value_type", pa.null())):
+            lengths = pc.list_value_length(column).to_numpy(zero_copy_only=False)
+            if (lengths == field.length).all():
+                entries = column.flatten().to_numpy(zero_copy_only=False)
+                return read_array(field, entries.reshape(len(column), field.length))
+        if _holds_numbers(column.type):
             return read_array(field, column.to_numpy(zero_copy_only=False))
         return read_values(field, column.to_pylist())
 
@@ -57,6 +62,10 @@ class Parquet:
             yield
         except (pa.ArrowException, OSError, ValueError, OverflowError):
             raise InputError(f"{self.name}: this Parquet file is cut off or damaged") from None
+
+
+def _holds_numbers(kind: Any) -> bool:
+    return bool(pa.types.is_integer(kind) or pa.types.is_floating(kind))
 
 
 def _paths(columns: Any, parents: Sequence[str] = ()) -> Iterator[tuple[str, list[str]]]:

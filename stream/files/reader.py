@@ -7,7 +7,7 @@ from typing import IO, AnyStr, Protocol, TypeVar
 from hushstream.operators.contract import Field
 from hushstream.operators.errors import suggestion
 
-from ..decoding.batch import LONGEST_MESSAGE, Batch, Rejection
+from ..decoding.batch import LONGEST_MESSAGE, Batch, Reason, Rejection
 from ..errors import InputError
 
 T = TypeVar("T")
@@ -50,3 +50,8 @@ def missing_columns(name: str, missing: Iterable[str], columns: Sequence[str]) -
 
 def field_names(fields: Sequence[Field]) -> list[str]:
     return list(dict.fromkeys(field.name for field in fields))
+
+
+def sendable(message: bytes, name: str, line: int) -> bytes | Rejection:
+    too_long = len(message) > LONGEST_MESSAGE
+    return Rejection(name, "line", line, Reason.TOO_LONG) if too_long else message

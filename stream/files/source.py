@@ -12,6 +12,8 @@ from os import PathLike, fspath
 from pathlib import Path
 from typing import IO, TypeVar, cast
 
+from hushstream.operators.contract import Field
+
 from ..decoding.batch import Batch, Rejection
 from ..errors import InputError
 from ..pipeline import Pipeline
@@ -27,8 +29,10 @@ TABLE_SUFFIXES = {".csv", ".tsv"}
 
 
 class FileSource:
-    def __init__(self, pipeline: Pipeline, files: Sequence[str | PathLike[str]]) -> None:
-        self.pipeline = pipeline
+    def __init__(
+        self, pipeline: Pipeline, files: Sequence[str | PathLike[str]], fields: Sequence[Field] = ()
+    ) -> None:
+        self.pipeline, self.fields = pipeline, fields or pipeline.fields
         self.files = [fspath(file) for file in files]
         # A missing file is better named now than after the others have been read.
         self.sizes = [_size(file) for file in self.files]
@@ -65,7 +69,7 @@ class FileSource:
 
     def _reader(self, raw: io.BufferedReader, name: str) -> Reader:
         opened = gzip.GzipFile(fileobj=raw) if raw.peek(2).startswith(b"\x1f\x8b") else raw
-        start, stream, fields = opened.peek(64), cast(IO[bytes], opened), self.pipeline.fields
+        start, stream, fields = opened.peek(4096), cast(IO[bytes], opened), self.fields
         if start.startswith(b"PAR1"):
             from .parquet import Parquet  # Imports pyarrow.
 
@@ -73,14 +77,23 @@ class FileSource:
         if start.startswith(b"PK\x03\x04"):
             raise InputError(f"{name}: this is a workbook or a zip archive; save it as CSV")
         suffix = Path(name.lower().removesuffix(".gz")).suffix
-        opens_object = start.lstrip(b"\xef\xbb\xbf \t\r\n").startswith(b"{")
-        if suffix in JSON_SUFFIXES or (opens_object and suffix not in TABLE_SUFFIXES):
+        first, *others = start.lstrip(b"\xef\xbb\xbf \t\r\n").split(b"\n", 2)
+        has_objects = any(line.startswith(b"{") for line in (first, *others[:1]))
+        if suffix in JSON_SUFFIXES or (has_objects and suffix not in TABLE_SUFFIXES):
+            if start.startswith((b"\xff\xfe", b"\xfe\xff")):
+                raise InputError(f"{name}: this is UTF-16, and JSON Lines must be UTF-8")
+            if first.strip() in (b"[", b"{") or first.replace(b" ", b"").startswith(b"[{"):
+                raise InputError(
+                    f"{name}: this is one JSON document; write one object on each line"
+                )
             return JsonLines(stream, name, fields)
         return Delimited(stream, name, fields, self.pipeline.input)
 
 
 def _size(file: str) -> int:
     """0 for a pipe, whose size is unknown."""
+    if file == STANDARD_INPUT and sys.stdin is None:
+        raise InputError("standard input is closed")
     try:
         return 0 if file == STANDARD_INPUT else Path(file).stat().st_size
     except OSError as error:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import time
 from collections.abc import Iterable
 from contextlib import closing
 from typing import Any
@@ -14,34 +15,45 @@ from ..pipeline.sections import KafkaSection
 from .connection import client_settings, connecting, talking
 
 MOST_UNCONFIRMED = 20_000  # The client's own queue has no bound.
+CONFIRM_EVERY_SECONDS = 2
+GIVE_UP_SECONDS = 30
 
 
 def produce(kafka: KafkaSection, messages: Iterable[bytes], create_partitions: int | None) -> int:
-    """Returns how many messages the brokers confirmed, which is all of them."""
+    """Returns how many messages were sent, once the brokers have confirmed them all."""
     _require_topic(kafka, create_partitions)
     with connecting(kafka):
         producer = KafkaProducer(
             **client_settings(kafka), allow_auto_create_topics=False, batch_size=2**17, linger_ms=20
         )
-    sent = 0
-    unconfirmed: list[Any] = []
+    confirmed, due = 0, time.monotonic() + CONFIRM_EVERY_SECONDS
+    pending: list[Any] = []
 
     def confirm() -> None:
-        producer.flush()
-        for future in unconfirmed:
-            future.get()
-        unconfirmed.clear()
+        nonlocal confirmed, due
+        for future in pending:
+            future.get(GIVE_UP_SECONDS)
+            confirmed += 1
+        pending.clear()
+        due = time.monotonic() + CONFIRM_EVERY_SECONDS
 
-    with talking(kafka), closing(producer):
-        # Dealing in turn makes the partitions alike, which first-order methods rely on.
-        partitions = itertools.cycle(sorted(producer.partitions_for(kafka.topic)))
-        for message in messages:
-            unconfirmed.append(producer.send(kafka.topic, message, partition=next(partitions)))
-            sent += 1
-            if len(unconfirmed) == MOST_UNCONFIRMED:
-                confirm()
-        confirm()
-    return sent
+    try:
+        with talking(kafka):
+            # Dealing in turn makes the partitions alike, which first-order methods rely on.
+            partitions = itertools.cycle(sorted(producer.partitions_for(kafka.topic)))
+            for message in messages:
+                pending.append(producer.send(kafka.topic, message, partition=next(partitions)))
+                if len(pending) == MOST_UNCONFIRMED or time.monotonic() > due:
+                    confirm()
+            confirm()
+    except HushstreamError as error:
+        sent = (
+            f"; at least the first {confirmed:,} events were sent" if confirmed or pending else ""
+        )
+        raise HushstreamError(f"{error}{sent}") from None
+    finally:
+        producer.close(timeout=2)
+    return confirmed
 
 
 def _require_topic(kafka: KafkaSection, create_partitions: int | None) -> None:

@@ -2,10 +2,12 @@
 
 from collections.abc import Iterator
 
+from hushstream.operators.contract import Field
+
 from ..pipeline import Pipeline
 from ..results import Results
 
-EXPECTED = {"number": "a number", "yes_no": "yes or no", "category": "text"}
+EXPECTED = {"number": "a number", "yes_no": "yes or no", "category": "text in the set encoding"}
 MOST_FIELDS_NAMED = 5
 
 
@@ -35,7 +37,11 @@ def _causes(pipeline: Pipeline, results: Results, operator: str) -> str:
     unusable = results.unusable_by_field
     fields = [field for field in pipeline.fields_of(operator) if field.name in unusable]
     causes = [
-        f"{field.name!r} was missing or not {EXPECTED[field.kind]} in {unusable[field.name]:,}"
+        f"{field.name!r} was missing or not {_expected(field)} in {unusable[field.name]:,}"
         for field in sorted(fields, key=lambda field: -unusable[field.name])[:MOST_FIELDS_NAMED]
     ]
-    return "; ".join(causes) or "their values were too large to use"
+    return "; ".join(causes) or "a value was far too large, or a count was negative"
+
+
+def _expected(field: Field) -> str:
+    return f"an array of {field.length:,} numbers" if field.length else EXPECTED[field.kind]

@@ -16,6 +16,8 @@ from ..results import Result, Results
 WARNINGS = {
     "at_range_edge": "the estimate is at the edge of its range",
     "undetermined": "an estimate with no interval is not determined by the data so far",
+    "unsettled": "the fit has moved too far to be trusted; if the rows are sorted, use --shuffle",
+    "small_delta": "hardly any residual is within delta; set delta to about the size of the noise",
     "not_converged": "the solver did not converge, so this is the last estimate that it found",
 }
 
@@ -80,6 +82,7 @@ def figure(value: float | None, estimate: Estimate) -> str:
     if value == 0 or not estimate.stderr:
         return f"{value:.4g}"
     decimals = 1 - math.floor(math.log10(estimate.stderr))
+    decimals = max(decimals, -math.floor(math.log10(abs(value))))  # Never round a value to 0.
     if decimals > 7 or abs(value) >= 1e9:
         return f"{value:.{min(max(decimals + math.floor(math.log10(abs(value))) + 1, 1), 6)}g}"
     return f"{value:,.{max(decimals, 0)}f}"

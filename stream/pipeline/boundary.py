@@ -6,7 +6,7 @@ from typing import NamedTuple
 from hushstream.operators.contract import Estimator, Field, Operator, Transform
 from hushstream.operators.errors import suggestion
 
-from .schema import problem_at
+from ..errors import problem_at
 
 
 class Boundary(NamedTuple):

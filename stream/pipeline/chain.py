@@ -19,9 +19,10 @@ from hushstream.operators.contract import (
 )
 from hushstream.operators.errors import SettingError, nearest, suggestion
 
+from ..errors import problem_at
 from .boundary import draw_boundary, upstream
-from .schema import problem_at
 from .sections import InputSection, KafkaSection
+from .wiring import ChainWiring
 
 
 class Pipeline:
@@ -38,7 +39,9 @@ class Pipeline:
         self.operators: dict[str, Operator] = {}
         for operator, keys in settings.items():
             try:
-                self.operators[operator] = keys.build(_Wiring(self, operator))
+                self.operators[operator] = keys.build(
+                    ChainWiring(operator, settings, self.operators, input_section.arrays)
+                )
             except SettingError as error:
                 source = getattr(keys, "input", "")
                 dangling = error.key == "input" and source not in settings
@@ -74,7 +77,8 @@ class Pipeline:
     def fingerprint(self, name: str) -> str:
         """Of the settings that give an operator's state its meaning."""
         chain = [self.settings[operator] for operator in (name, *self._ancestors(name))]
-        return hashlib.sha256(msgspec.json.encode(chain, order="sorted")).hexdigest()
+        lengths = {field.name: field.length for field in self.fields_of(name) if field.length}
+        return hashlib.sha256(msgspec.json.encode([chain, lengths], order="sorted")).hexdigest()
 
     def _ancestors(self, name: str) -> list[str]:
         sources = upstream(self.operators[name])
@@ -96,6 +100,9 @@ class Pipeline:
             if transform.steered and (followed, readers) != (1, 1):
                 problem = "must feed exactly one estimator, a private_mle, through a privatizer"
                 raise problem_at(f"operators.{name}", problem)
+        for array in self.input.arrays.keys() - {field.name for field in self.fields}:
+            hint = suggestion(array, (field.name for field in self.fields))
+            raise problem_at("input.arrays", f"no operator reads {array!r}{hint}")
         if not self.estimators:
             raise problem_at("operators", "needs at least one estimator")
 
@@ -119,22 +126,3 @@ class Pipeline:
         ]
         problem = "; ".join(["no later operator has it as its input", *suspects])
         return problem_at(f"operators.{name}", problem)
-
-
-class _Wiring:
-    def __init__(self, pipeline: Pipeline, reader: str) -> None:
-        self.pipeline, self.reader = pipeline, reader
-
-    def source(self, key: str, field: Field) -> Field | Transform:
-        if field.name == self.reader or field.name not in self.pipeline.settings:
-            return field
-        operator = self.pipeline.operators.get(field.name)
-        if not isinstance(operator, Transform):
-            fault = (
-                "is an estimator, which feeds nothing" if operator else "comes later in the file"
-            )
-            remedy = "if you mean an event field of that name, rename the operator"
-            raise SettingError(key, f"the operator {field.name!r} {fault}; {remedy}")
-        if field.default is not None:
-            raise SettingError("default", "belongs on the operator that reads the event field")
-        return operator

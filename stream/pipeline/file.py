@@ -6,21 +6,22 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from hushstream.operators.catalog import OPERATORS
 from hushstream.operators.contract import Settings
+from hushstream.operators.errors import SettingError
+from hushstream.operators.schema import choose, convert
 
-from ..errors import PipelineError
+from ..errors import PipelineError, problem_at
 from .chain import Pipeline
-from .schema import choose, convert, problem_at
 from .sections import InputSection, KafkaSection, Name
 
 
 class Document(Struct):
     name: Name
     operators: dict[str, Any]
-    input: InputSection = InputSection()
+    input: InputSection = field(default_factory=InputSection)
     kafka: KafkaSection | None = None
 
 
@@ -40,12 +41,15 @@ def parse_pipeline(text: str) -> Pipeline:
         tables = tomllib.loads(text)
     except (ValueError, RecursionError) as error:
         raise PipelineError(f"not valid TOML: {error}") from None
-    document = convert(tables, Document, "")
+    try:
+        document = convert(tables, Document)
+        settings = {name: _settings(name, table) for name, table in document.operators.items()}
+    except SettingError as error:
+        raise PipelineError(str(error)) from None
     try:
         io.TextIOWrapper(io.BytesIO(), document.input.encoding)
     except (LookupError, ValueError):
         raise problem_at("input.encoding", f"{document.input.encoding!r} is not known") from None
-    settings = {name: _settings(name, table) for name, table in document.operators.items()}
     return Pipeline(document.name, settings, document.input, document.kafka)
 
 

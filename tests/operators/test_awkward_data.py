@@ -99,3 +99,28 @@ def test_a_value_too_large_for_the_sums_is_a_counted_skip():
     for result, expected in zip(fitted(optimizer(3), x, y).results, clean.results, strict=True):
         assert result.skipped == 3
         np.testing.assert_allclose(values(result), values(expected), rtol=1e-9)
+
+
+def test_a_warm_up_of_rounding_errors_is_abandoned():
+    x, y = events("late")
+    x[:, 2] = np.where(np.arange(N) < 300, 0.0, x[::-1, 0])
+    x[7, 2] = 0.1 + 0.2 - 0.3
+    for result in fitted(optimizer(3), x, y).results:
+        assert result.skipped == 601
+        np.testing.assert_allclose(values(result), [1, 0.5, 0, 0], atol=0.1)
+
+
+def test_a_stream_sorted_by_outcome_says_that_its_fit_is_not_to_be_trusted():
+    x, y = events("late", "logistic")
+    order = np.argsort(y)
+    result = fitted(optimizer(3, loss="logistic"), x[order], y[order]).of("fit", "newton")
+    assert "unsettled" in result.warnings
+    assert np.isnan(values(result, "lower")).all()
+
+
+def test_huber_says_when_delta_is_far_too_small():
+    x, y = events("late")
+    for delta, warned in ((1.0, True), (1e4, False)):
+        results = fitted(optimizer(3, loss="huber", keys=f"delta = {delta}"), x, 1e4 * y).results
+        assert all(np.isfinite(values(result)).all() for result in results)
+        assert ("small_delta" in results[0].warnings) == warned

@@ -43,6 +43,27 @@ EXAMPLES = {
     "simplex": fit("squared", 'target = "y"', '{ type = "simplex" }'),
     "l1_ball": fit("logistic", 'target = "bit"', '{ type = "l1_ball", radius = 1 }'),
     "l2_ball": fit("squared", 'target = "y"', '{ type = "l2_ball", radius = 0.8 }'),
+    "linear": fit(
+        "huber", 'target = "y"', '{ type = "linear", coefficients = { a = 1, b = -1 }, upper = 1 }'
+    ),
+    "quadratic": fit(
+        "poisson",
+        'target = "count"',
+        '{ type = "quadratic", features = ["a", "b"], matrix = [[2, 1], [1, 2]], upper = 0.05 }',
+    ),
+    "min_variance": fit("min_variance", "", '{ type = "simplex" }'),
+    "mean_variance": fit("mean_variance", "risk_aversion = 3", '{ type = "simplex" }'),
+    "log_return": fit("log_return", "", '{ type = "box", lower = 0, upper = 0.1 }'),
+    "nesterov": fit(
+        "squared", 'target = "y"\nequal_weights = true', '{ type = "l1_ball", radius = 1 }'
+    ),
+    "vectors": """
+        input.arrays = { pair = 2 }
+        operators.kind = { type = "one_hot", input = "count", categories = [1, 2] }
+    """
+    + fit(
+        "squared", 'target = "y"', '{ type = "nonnegative", features = ["pair", "kind=1"] }'
+    ).replace('"b", "c"', '"pair", "kind"'),
     "overlapping": fit(
         "squared", 'target = "y"', '{ type = "l2_ball", radius = 0.8 }, { type = "simplex" }'
     ),
@@ -61,6 +82,7 @@ def events():
     a, b, c, noise = random.standard_normal((4, EVENTS))
     y = a - 0.6 * b + 0.1 * c + noise
     table = {"a": a, "b": 0.5 * a + b, "c": 3 * c + 10, "y": y, "bit": 1.0 * (y > 0)}
+    table |= {"count": random.poisson(np.exp(a / 2)), "pair": np.column_stack([b, c])}
     table["a"][random.random(EVENTS) < 0.05] = np.nan
     return table
 

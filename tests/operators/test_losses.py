@@ -1,7 +1,12 @@
 import numpy as np
 import pytest
 
+from hushstream.operators.optimizers.constraints import Features
 from hushstream.operators.optimizers.losses import LOSSES
+from hushstream.operators.optimizers.moments import Moments
+from hushstream.operators.optimizers.per_event import EventStepper
+from hushstream.operators.optimizers.settings import pose
+from hushstream.operators.optimizers.stages import new_track
 
 every_loss = pytest.mark.parametrize("loss", [loss() for loss in LOSSES.values()], ids=list(LOSSES))
 
@@ -21,6 +26,22 @@ def test_derivatives_match_finite_differences(loss):
     np.testing.assert_allclose(slope, difference, rtol=1e-6, atol=1e-7)
     np.testing.assert_allclose(curvature, (above - below) / (2 * h), rtol=1e-6, atol=1e-7)
     assert (curvature >= 0).all()
+
+
+@every_loss
+def test_the_compiled_kernel_steps_as_numpy_does(loss):
+    """One step from zero, with a unit metric and a tiny rate, is the gradient."""
+    (u, y), rate = sample(loss), 1e-9
+    problem = pose(loss, Features({"x": ()}), [], True, 0.0)
+    for prediction, target in zip(u[:30], y, strict=False):
+        moments = Moments.of(np.array([[-1.0], [1.0]]), np.zeros(1))
+        track = new_track(
+            problem, moments, np.array([0.0, prediction]), (np.ones(1), np.ones(1)), True, False
+        )
+        track.metric, track.rate = np.ones(2), rate
+        EventStepper(problem).advance(track, np.ones((1, 1)), np.array([target]))
+        slope, _ = loss.derivatives(np.array([prediction]), np.array([target]), loss.parameter)
+        assert track.theta[0] == pytest.approx(-rate * slope[0], rel=1e-9)
 
 
 @every_loss

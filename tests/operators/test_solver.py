@@ -1,4 +1,4 @@
-"""The QP solver and the compiled projection, against cvxpy."""
+"""The QP solver and the projections, against cvxpy."""
 
 import cvxpy as cp
 import numpy as np
@@ -6,17 +6,49 @@ import pytest
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
-from hushstream.operators.errors import SettingError
-from hushstream.operators.optimizers.constraints import Box, L1Ball, L2Ball, Nonnegative, Simplex
+from experiments.reference import in_cvxpy
+from hushstream.operators import (
+    Box,
+    L1Ball,
+    L2Ball,
+    Linear,
+    Nonnegative,
+    Quadratic,
+    SettingError,
+    Simplex,
+)
+from hushstream.operators.optimizers.constraints import Features
 from hushstream.operators.optimizers.losses import LOSSES
 from hushstream.operators.optimizers.per_event import EventStepper
+from hushstream.operators.optimizers.per_round import RoundStepper
 from hushstream.operators.optimizers.settings import pose
 from hushstream.operators.optimizers.solver import minimise
 
 NAMES = tuple("abcdef")
 subsets = st.none() | st.lists(st.sampled_from(NAMES), min_size=1, unique=True).map(tuple)
 sizes = st.sampled_from([0.13, 0.7, 1.0, 3.1])
+weights = st.dictionaries(
+    st.sampled_from(NAMES), st.sampled_from([-2.3, -1.0, 0.4, 1.0]), min_size=1
+)
+
+
+@st.composite
+def ellipsoids(draw):
+    features = draw(subsets)
+    size = len(features or NAMES)
+    root = np.random.default_rng(draw(st.integers(0, 99))).standard_normal(
+        (draw(st.integers(1, 7)), size)
+    )
+    matrix = np.diag(root[0] ** 2) if draw(st.booleans()) else root.T @ root
+    return Quadratic(matrix=matrix.tolist(), upper=draw(sizes), features=features)
+
+
 constraints = st.one_of(
+    ellipsoids(),
+    st.builds(Linear, coefficients=weights, equals=st.sampled_from([-0.57, 0.0, 0.93])),
+    st.builds(
+        Linear, coefficients=weights, lower=st.sampled_from([None, -0.61, 0.11]), upper=sizes
+    ),
     st.builds(Nonnegative, features=subsets),
     st.builds(Box, lower=st.sampled_from([-1.0, -0.1, 0.05]), upper=sizes, features=subsets),
     st.builds(Simplex, total=sizes, features=subsets),
@@ -26,46 +58,36 @@ constraints = st.one_of(
 )
 
 
-def in_cvxpy(constraint, theta):
-    part = theta[[NAMES.index(name) for name in constraint.features or NAMES]]
-    match constraint:
-        case Nonnegative():
-            return [part >= 0]
-        case Box():
-            return [part >= constraint.lower, part <= constraint.upper]
-        case Simplex():
-            return [part >= 0, cp.sum(part) == constraint.total]
-        case L1Ball():
-            return [cp.norm1(part) <= constraint.radius]
-        case L2Ball():
-            return [cp.norm2(part) <= constraint.radius]
-
-
 def reference(chosen, root, target):
     """The feasible point of least |root (theta - target)|^2, and that least value."""
     theta = cp.Variable(len(NAMES))
     problem = cp.Problem(
         cp.Minimize(cp.sum_squares(root @ (theta - target))),
-        [part for constraint in chosen for part in in_cvxpy(constraint, theta)],
+        [part for constraint in chosen for part in in_cvxpy(constraint, theta, NAMES)],
     )
-    problem.solve(cp.CLARABEL)
+    try:
+        problem.solve(cp.CLARABEL)
+    except cp.SolverError:  # It cannot always prove that equalities conflict.
+        problem.solve(cp.SCS, eps=1e-9)
     return theta.value, problem.value
 
 
 def posed(chosen):
     named = [c.__replace__(name=f"c{position}") for position, c in enumerate(chosen)]
-    return pose(LOSSES["squared"](), NAMES, named, ["newton"], False, 0.0)
+    return pose(LOSSES["squared"](), Features(dict.fromkeys(NAMES, ())), named, False, 0.0)
 
 
 def assert_optimal(chosen, theta, root, target):
     variable = cp.Variable(len(NAMES), value=theta)
     for constraint in chosen:
-        assert all(np.max(part.violation()) < 1e-8 for part in in_cvxpy(constraint, variable))
+        assert all(
+            np.max(part.violation()) < 1e-8 for part in in_cvxpy(constraint, variable, NAMES)
+        )
     least = reference(chosen, root, target)[1]
     assert np.sum((root @ (theta - target)) ** 2) <= least * (1 + 1e-6) + 1e-7
 
 
-@settings(max_examples=250)
+@settings(max_examples=400)
 @given(st.lists(constraints, min_size=1, max_size=3), st.integers(0, 10**6), st.integers(2, 12))
 def test_the_solver_finds_the_optimum_or_start_up_refuses_the_constraints(chosen, seed, rank):
     random = np.random.default_rng(seed)
@@ -83,13 +105,13 @@ def test_the_solver_finds_the_optimum_or_start_up_refuses_the_constraints(chosen
     assert_optimal(chosen, solution.theta, root, target)
 
 
-@settings(max_examples=200)
+@settings(max_examples=400)
 @given(st.lists(constraints, min_size=1, max_size=3), st.integers(0, 10**6))
-def test_the_compiled_projection_is_the_nearest_point_in_its_metric(chosen, seed):
+def test_every_projection_is_the_nearest_point_in_its_metric(chosen, seed):
     random = np.random.default_rng(seed)
     metric, z = 10 ** random.uniform(-3, 3, 6), 2 * random.standard_normal(6)
     assume(reference(chosen, np.eye(6), z)[0] is not None)
     problem = posed(chosen)
-    assume(problem.region.separable)
-    theta, _ = EventStepper(problem).project(z, metric, problem.feasible, problem.region.extent)
+    stepper = EventStepper if problem.region.separable else RoundStepper
+    theta = stepper(problem).project(z, np.append(metric, 0.0), problem.region.extent)
     assert_optimal(chosen, theta, np.diag(metric**-0.5), z)

@@ -8,7 +8,7 @@ import sys
 
 import pytest
 
-from clinic_events import WAIT_RATE
+from example_data import WAIT_RATE
 from support import CLINIC, COMMAND, get, hushstream, metric, results_after, service
 
 TRUE_SHARE = 1560 / 20190

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from hushstream.operators.contract import Field
 from hushstream.stream.decoding.batch import Reason
 from hushstream.stream.decoding.messages import MessageDecoder
-from hushstream.stream.decoding.values import read_values
+from hushstream.stream.decoding.values import read_columns, read_values
 
 NAN = np.nan
 NUMBER, YES_NO = Field("v", "number"), Field("v", "yes_no")
@@ -30,6 +30,8 @@ def decode(fields, *messages):
     [
         (NUMBER, [3, 3.5, "3.5", " .144 ", "1e3"], [3, 3.5, 3.5, 0.144, 1000]),
         (NUMBER, [None, "", "NA", "nan", "inf", True, [1], {}, 10**400], [NAN] * 9),
+        (NUMBER, ["1", "2024_01"], [1, NAN]),
+        (CATEGORY, ["7.0", "True", "07", "caf\ufffd"], [1, 2, 3, NAN]),
         (YES_NO, [True, 1, 1.0, "Yes", " y", "TRUE", "1"], [1] * 7),
         (YES_NO, [False, 0, "N", "no", "false", "0.0"], [0] * 6),
         (YES_NO, [None, "", 2, 0.5, "maybe", [1]], [NAN] * 6),
@@ -77,6 +79,11 @@ def test_a_bad_message_is_rejected_by_position_and_costs_no_other(message, reaso
 def test_any_bytes_are_parsed_or_rejected(messages):
     batch = decode([NUMBER], *messages)
     assert batch.size + len(batch.rejections) == len(messages)
+
+
+def test_masked_entries_are_missing():
+    columns = read_columns([NUMBER], {"v": np.ma.masked_equal([1.0, -999.0], -999.0)})
+    np.testing.assert_array_equal(columns[NUMBER], [1, NAN])
 
 
 def test_a_dotted_name_prefers_the_literal_field_and_otherwise_reaches_inside():

@@ -2,6 +2,7 @@ import csv
 import gzip
 import json
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.csv
 import pyarrow.parquet as pq
@@ -109,6 +110,33 @@ def test_a_bad_row_costs_only_itself(line, reason, tmp_path):
     assert read(tmp_path, content) == ([(1, 1), (2, 0), (3, 0)], [(3, reason)])
 
 
+def test_two_stray_quotes_swallow_no_rows(tmp_path):
+    rows, lost = read(tmp_path, 'a,b,note\n1,yes,"\n2,no,x\n3,no,x"\n4,no,x\n')
+    assert (rows, lost) == ([(2, 0), (3, 0), (4, 0)], [(2, "bad_quoting")])
+    rows, lost = read(tmp_path, 'a\tb\tnote\n1\tyes\t"5 inch\n2\tno\t5"\n3\tno\t"Hi" there\n')
+    assert (rows, lost) == ([(1, 1), (2, 0), (3, 0)], [])
+
+
+@pytest.mark.parametrize("form", ["csv", "jsonl", "parquet", "ragged parquet"])
+def test_arrays_read_alike_in_every_format(form, tmp_path):
+    toml = """
+        name = "test"
+        input.arrays = { v = 2 }
+        operators.fit = { type = "optimizer", loss = "min_variance", features = ["v"] }
+    """
+    vectors = [[1.0, 2.5], [3.0, None] if form == "parquet" else [3.0], [4.0, 5.0]]
+    if form.endswith("parquet"):
+        pq.write_table(pa.table({"v": vectors}), sink := pa.BufferOutputStream())
+        content = sink.getvalue().to_pybytes()
+    elif form == "csv":
+        content = "v\n" + "".join(f'"{vector}"\n' for vector in vectors)
+    else:
+        content = "".join(json.dumps({"v": vector}) + "\n" for vector in vectors)
+    (first,), (second,), (third,) = read(tmp_path, content, f"e.{form}", toml)[0]
+    assert (first.tolist(), third.tolist()) == ([1, 2.5], [4, 5])
+    assert np.isnan(second).any()
+
+
 def test_a_bad_json_line_costs_only_itself(tmp_path):
     good = '{"a": 1, "b": true}'
     content = f"\ufeff{good}\r\n\n{good[:-1]}\n{'x' * 3 * 10**6}\n{good}"
@@ -129,6 +157,10 @@ def test_parquet_reads_nested_decimal_and_dictionary_columns(tmp_path):
         ("e.csv", "a,bb\n1,yes\n", r"no column named 'b' \(did you mean 'bb'\?\)"),
         ("e.jsonl", '{"a": 1, "bb": true}\n', r"no column named 'b' \(did you mean 'bb'\?\)"),
         ("e.csv", "a,b,a\n1,yes,2\n", "two columns are named 'a'"),
+        ("e.jsonl", '{"a": 1}\n', "no column named 'b'$"),
+        ("e.csv", "aa,bb\n1,yes\n", "no column named 'a', 'b'$"),  # It may be a row of data.
+        ("e.json", '[\n{"a": 1, "b": 1},\n{"a": 1, "b": 1}\n]', "one object on each line"),
+        ("e.jsonl", '{"a": 1}'.encode("utf-16"), "must be UTF-8"),
         ("e.csv", "", "the file is empty"),
         (
             "e.csv.gz",

@@ -7,7 +7,7 @@ import pytest
 from kafka import KafkaAdminClient, KafkaProducer
 
 import local_kafka
-from clinic_events import WAIT_RATE
+from example_data import WAIT_RATE
 from support import CLINIC, get, hushstream, metric, results_after, service
 
 TRUE_SHARE = 1560 / 20190

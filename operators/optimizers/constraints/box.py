@@ -1,14 +1,12 @@
 """Bounds on each coefficient."""
 
-from collections.abc import Sequence
-
 from ...errors import SettingError
-from ..region import LOWER, UPPER, Bound
-from .constraint import Constraint
+from ..rows import LOWER, UPPER, Bound
+from .constraint import Constraint, Features
 
 
 class Nonnegative(Constraint, frozen=True, tag="nonnegative"):
-    def parts(self, features: Sequence[str]) -> list[Bound]:
+    def parts(self, features: Features) -> list[Bound]:
         return self.bounds(features, LOWER, 0.0)
 
 
@@ -16,7 +14,7 @@ class Box(Constraint, frozen=True, tag="box"):
     lower: float | None = None
     upper: float | None = None
 
-    def parts(self, features: Sequence[str]) -> list[Bound]:
+    def parts(self, features: Features) -> list[Bound]:
         if self.lower is None and self.upper is None:
             raise SettingError("lower", "a box needs lower, upper or both")
         sides = ((LOWER, self.lower), (UPPER, self.upper))

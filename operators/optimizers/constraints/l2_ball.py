@@ -1,15 +1,13 @@
 """A limit on the Euclidean norm."""
 
-from collections.abc import Sequence
-
-from ..region import UPPER, Row
-from .constraint import Constraint, Positive
+from ..rows import UPPER, Row
+from .constraint import Constraint, Features, Positive
 
 
 class L2Ball(Constraint, frozen=True, tag="l2_ball"):
     radius: Positive
 
-    def parts(self, features: Sequence[str]) -> list[Row]:
+    def parts(self, features: Features) -> list[Row]:
         names = {UPPER: self.row_name("l2 norm", "<=", self.radius)}
         # Written as |theta|^2 / (2 r) <= r / 2, the multiplier is the gain per unit of radius.
         weights = self.indicator(features) / self.radius

@@ -1,0 +1,73 @@
+"""`hushstream predict`"""
+
+import csv
+import logging
+import math
+import sys
+from http.client import HTTPException
+from pathlib import Path
+from typing import Annotated
+from urllib.request import urlopen
+
+import msgspec
+import numpy as np
+import typer
+
+from ..decoding.batch import DEFAULT_BATCH_SIZE
+from ..errors import InputError
+from ..files import FileSource
+from ..monitoring.rejects import RejectLog
+from ..pipeline import load_pipeline
+from ..predicting import Predictor
+from ..results import Results
+from .options import Files, PipelinePath
+
+log = logging.getLogger("hushstream")
+
+
+def predict(
+    pipeline_path: PipelinePath,
+    files: Files,
+    model: Annotated[
+        str, typer.Option(metavar="RESULTS", help="A saved results document, or a /results URL.")
+    ],
+    operator: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Use only this optimizer.")
+    ] = None,
+    method: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Use this method instead of the first.")
+    ] = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON Lines, not CSV.")] = False,
+) -> None:
+    """Print a prediction for each row, from an optimizer's results."""
+    pipeline = load_pipeline(pipeline_path)
+    predictor = Predictor(pipeline, _load(model), operator, method)
+    names, table = list(predictor.optimizers), csv.writer(sys.stdout, lineterminator="\n")
+    rejects, rows, blanks = RejectLog(), 0, 0
+    for batch in FileSource(pipeline, files, predictor.fields).batches(DEFAULT_BATCH_SIZE):
+        rejects.observe(batch, 0.0)
+        # A rejected row gets a blank too, so that the output lines up with the input.
+        predicted = np.column_stack(list(predictor.predict(batch.columns).values()))
+        predicted = np.insert(predicted, np.array(batch.gaps, np.int64), np.nan, axis=0)
+        lines = [[None if math.isnan(x) else x for x in row] for row in predicted.tolist()]
+        if as_json:
+            events = [dict(zip(names, line, strict=True)) for line in lines]
+            sys.stdout.buffer.write(msgspec.json.Encoder().encode_lines(events))
+        else:
+            table.writerows(lines if rows else [names, *lines])
+        rows, blanks = rows + len(lines), blanks + int(np.isnan(predicted).any(axis=1).sum())
+    if blanks == rows:
+        raise InputError("no row had a usable value for every feature")
+    if blanks:
+        log.warning("%s of %s rows lack a prediction", f"{blanks:,}", f"{rows:,}")
+
+
+def _load(model: str) -> Results:
+    try:
+        if model.startswith(("http://", "https://")):
+            with urlopen(model, timeout=30) as response:
+                return Results.from_json(response.read())
+        return Results.from_json(Path(model).read_bytes())
+    except (OSError, ValueError, HTTPException, InputError) as error:
+        reason = getattr(error, "strerror", None) or getattr(error, "reason", error)
+        raise InputError(f"{model}: {reason}") from None

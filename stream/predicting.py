@@ -1,0 +1,79 @@
+"""Predictions from an optimizer's results."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+from hushstream.operators.arrays import Floats
+from hushstream.operators.contract import Column, Context, Field, Transform
+from hushstream.operators.errors import not_one_of
+from hushstream.operators.optimizers.optimizer import Optimizer
+from hushstream.operators.privacy.noise import Noise
+
+from .decoding.values import read_columns
+from .errors import InputError, PipelineError
+from .pipeline import Pipeline
+from .pipeline.boundary import upstream
+from .results import Result, Results
+
+
+def predict(
+    pipeline: Pipeline,
+    model: Results,
+    columns: Mapping[str, Any],
+    *,
+    operator: str | None = None,
+    method: str | None = None,
+) -> dict[str, Floats]:
+    """For each optimizer, a prediction for each event: NaN where a feature is unusable."""
+    predictor = Predictor(pipeline, model, operator, method)
+    return predictor.predict(read_columns(predictor.fields, columns))
+
+
+class Predictor:
+    """Uses every optimizer and its first method, unless others are named."""
+
+    def __init__(
+        self, pipeline: Pipeline, model: Results, operator: str | None, method: str | None
+    ) -> None:
+        optimizers = {n: o for n, o in pipeline.estimators.items() if isinstance(o, Optimizer)}
+        if not optimizers:
+            raise PipelineError("the pipeline has no optimizer to predict with")
+        if operator is not None and operator not in optimizers:
+            raise PipelineError(str(not_one_of("operator", operator, optimizers)))
+        self.optimizers = {n: o for n, o in optimizers.items() if operator in (None, n)}
+        self.results = {n: _fitted(model, n, o, method) for n, o in self.optimizers.items()}
+        sources = dict.fromkeys(
+            source
+            for optimizer in self.optimizers.values()
+            for feature in optimizer.features
+            for source in (feature, *(upstream(feature) if isinstance(feature, Transform) else ()))
+        )
+        self.fields = [source for source in sources if isinstance(source, Field)]
+        self.encoders = [encoder for encoder in pipeline.transforms.values() if encoder in sources]
+
+    def predict(self, decoded: Mapping[Field, Floats]) -> dict[str, Floats]:
+        columns: dict[Field | Transform, Column] = {
+            field: Column(field.filled(values)) for field, values in decoded.items()
+        }
+        for encoder in self.encoders:
+            inputs = [columns[source] for source in encoder.inputs]
+            columns[encoder] = encoder.apply(inputs, Context(0, Noise(), None))
+        return {
+            name: optimizer.predict(self.results[name], [columns[f] for f in optimizer.features])
+            for name, optimizer in self.optimizers.items()
+        }
+
+
+def _fitted(model: Results, name: str, optimizer: Optimizer, method: str | None) -> Result:
+    try:
+        result = model.of(name, method)
+    except KeyError:
+        by = f" by the method {method!r}" if method else ""
+        raise InputError(f"the model has no result for {name!r}{by}") from None
+    if differing := sorted(result.estimates.keys() ^ set(optimizer.fitter.reporter.names)):
+        raise InputError(f"the model and the pipeline differ on {differing[0]!r} in {name!r}")
+    if any(estimate.value is None for estimate in result.estimates.values()):
+        raise InputError(f"the model has no estimate for {name!r} yet")
+    return result

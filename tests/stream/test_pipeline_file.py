@@ -46,7 +46,7 @@ NONNEGATIVE = '{ type = "nonnegative" }'
         (NONNEGATIVE, '{ type = "quadratic", matrix = [[1]], upper = 1 }', "must be 5 by 5"),
         (
             NONNEGATIVE,
-            '{ type = "quadratic", features = ["idp", "lpi"], matrix = [[1, 2], [2, 1]], upper = 1 }',
+            '{ type = "quadratic", features = ["idp"], matrix = [[-1]], upper = 1 }',
             "must be positive semidefinite",
         ),
         (

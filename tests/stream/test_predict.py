@@ -11,9 +11,10 @@ from support import hushstream, values
 
 TEXT = """
     name = "test"
-    operators.kind = { type = "one_hot", input = "colour", categories = ["red"] }
-    operators.size = { type = "optimizer", loss = "squared", target = "y", features = ["x", "kind"] }
-    operators.large = { type = "optimizer", loss = "logistic", target = "big", features = ["x"] }
+    [operators]
+    kind = { type = "one_hot", input = "colour", categories = ["red"] }
+    size = { type = "optimizer", loss = "squared", target = "y", features = ["x", "kind"] }
+    large = { type = "optimizer", loss = "logistic", target = "big", features = ["x"] }
 """
 PIPELINE = parse_pipeline(TEXT)
 ROWS = "x,colour\n1,red\n2\n,red\n0,blue\n"

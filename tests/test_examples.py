@@ -1,0 +1,37 @@
+"""The example pipelines give what their pages say."""
+
+import pytest
+
+from example_data import EXAMPLES, RAND_ROWS
+from hushstream.stream import load_pipeline, replay
+from support import ROOT, values
+
+
+def newton(name, tmp_path):
+    data = RAND_ROWS
+    if name in EXAMPLES:
+        data = tmp_path / "data.csv"
+        data.write_text("".join(EXAMPLES[name]()))
+    result = replay(load_pipeline(ROOT / "deploy" / "pipelines" / f"{name}.toml"), data).results[0]
+    return result, {status.name: status for status in result.constraints}
+
+
+def test_the_portfolio(tmp_path):
+    result, statuses = newton("portfolio", tmp_path)
+    assert values(result).sum() == pytest.approx(1)
+    verdicts = [statuses[f"{stock} <= 0.2"].verdict for stock in ("KO", "JNJ", "WMT")]
+    assert verdicts == ["binding", "undecided", "undecided"]
+    assert statuses["KO <= 0.2"].multiplier == pytest.approx(0.2, abs=0.005)
+
+
+def test_the_pollsters(tmp_path):
+    result, _ = newton("pollsters", tmp_path)
+    assert [values(result).min(), values(result).max()] == pytest.approx([0.05, 0.29], abs=0.005)
+    assert result.convergence.loss == pytest.approx(0.27, abs=0.005)
+
+
+def test_the_regression(tmp_path):
+    result, statuses = newton("visits", tmp_path)
+    verdicts = [statuses[name].verdict for name in ("disea >= 0", "hlthg >= 0", "lpi <= 0")]
+    assert verdicts == ["slack", "undecided", "binding"]
+    assert result.estimates["disea"].value == pytest.approx(0.124, abs=0.0005)

@@ -9,6 +9,7 @@ from contextlib import closing
 from typing import Any
 
 from kafka import KafkaAdminClient, KafkaProducer
+from kafka.errors import KafkaTimeoutError
 
 from ..errors import HushstreamError
 from ..pipeline.sections import KafkaSection
@@ -52,8 +53,18 @@ def produce(kafka: KafkaSection, messages: Iterable[bytes], create_partitions: i
         )
         raise HushstreamError(f"{error}{sent}") from None
     finally:
-        producer.close(timeout=2)
+        _close(producer)
     return confirmed
+
+
+def _close(producer: Any) -> None:
+    try:
+        producer.close(timeout=2)
+    except KafkaTimeoutError:
+        # kafka-python cannot close with messages unsent. It would try again when collected, and
+        # print a traceback, while its sender went on retrying.
+        producer._sender.force_close()
+        producer._closed = True
 
 
 def _require_topic(kafka: KafkaSection, create_partitions: int | None) -> None:

@@ -1,3 +1,4 @@
+import gc
 import json
 import signal
 import subprocess
@@ -8,6 +9,9 @@ from kafka import KafkaAdminClient, KafkaProducer
 
 import local_kafka
 from example_data import WAIT_RATE
+from hushstream.stream import HushstreamError
+from hushstream.stream.kafka import producer
+from hushstream.stream.pipeline.sections import KafkaSection
 from support import CLINIC, get, hushstream, metric, results_after, service
 
 TRUE_SHARE = 1560 / 20190
@@ -27,9 +31,9 @@ def topic(broker, tmp_path, request):
 
 
 def send(broker, topic, messages, partition=0, **options):
-    with closing(KafkaProducer(bootstrap_servers=broker, **options)) as producer:
+    with closing(KafkaProducer(bootstrap_servers=broker, **options)) as sender:
         for message in messages:
-            producer.send(topic, message, key=b"k", partition=partition).get(30)
+            sender.send(topic, message, key=b"k", partition=partition).get(30)
 
 
 @pytest.fixture(scope="module")
@@ -109,3 +113,21 @@ def test_an_absent_broker_is_one_line():
     assert done.returncode == 1
     assert done.stderr.startswith("error: cannot reach Kafka at 127.0.0.1:")
     assert done.stderr.count("\n") == 1
+
+
+@pytest.mark.usefixtures("broker")  # For its skip. This test needs a broker that it may stop.
+@pytest.mark.filterwarnings("error::pytest.PytestUnraisableExceptionWarning")
+def test_produce_gives_up_when_the_broker_goes_and_says_what_was_sent(tmp_path, monkeypatch):
+    monkeypatch.setattr(producer, "GIVE_UP_SECONDS", 3)
+    monkeypatch.setattr(producer, "MOST_UNCONFIRMED", 10)
+    with local_kafka.Broker(tmp_path, local_kafka.free_port()) as doomed:
+
+        def messages():
+            yield from [EVENT] * 10
+            doomed.process.kill()
+            doomed.process.wait()
+            yield EVENT
+
+        with pytest.raises(HushstreamError, match="at least the first 10 events were sent"):
+            producer.produce(KafkaSection("events", doomed.address), messages(), 1)
+    gc.collect()

@@ -1,12 +1,17 @@
 """The table of operators. A pipeline file may use exactly these."""
 
 from .contract import Settings
+from .estimators.density import DensitySettings
+from .estimators.histogram import HistogramSettings
+from .estimators.mean import MeanSettings
 from .estimators.private_mle import PrivateMleSettings
 from .estimators.proportion import ProportionSettings
+from .estimators.quantile import QuantileSettings
 from .optimizers.settings import OptimizerSettings
 from .privacy.one_hot import OneHotSettings
 from .privacy.privatizer import PrivatizerSettings
 from .privacy.score_binarizer import ScoreBinarizerSettings
+from .privacy.series import SeriesSettings
 from .privacy.threshold import ThresholdSettings
 
 OPERATORS: dict[str, type[Settings]] = {
@@ -15,9 +20,14 @@ OPERATORS: dict[str, type[Settings]] = {
         ThresholdSettings,
         ScoreBinarizerSettings,
         OneHotSettings,
+        SeriesSettings,
         PrivatizerSettings,
         ProportionSettings,
+        HistogramSettings,
+        MeanSettings,
         PrivateMleSettings,
+        QuantileSettings,
+        DensitySettings,
         OptimizerSettings,
     )
 }

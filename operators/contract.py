@@ -14,14 +14,17 @@ from typing import TYPE_CHECKING, Generic, Literal, NamedTuple, Protocol, TypeVa
 import numpy as np
 from msgspec import Struct
 
-from .arrays import Floats
+from .arrays import Floats, Ints
 from .findings import Finding
 
 if TYPE_CHECKING:
-    from .privacy.noise import Noise
+    from .privacy.domains import Domain
+    from .privacy.noise import Draws
 
 Kind = Literal["number", "yes_no", "category"]
 State = TypeVar("State", bound=Struct)
+Plan = tuple[int, ...]
+"""The centres at which an estimator wants its next reports."""
 
 
 class Field(Struct, frozen=True):
@@ -48,18 +51,17 @@ class Field(Struct, frozen=True):
 
 
 class Column(NamedTuple):
-    """One value for each event, and the plan under which a steered encoder made them."""
+    """One value or row for each event, and the centres at which a steered encoder made them."""
 
     values: Floats
-    plan: int | None = None
+    centres: Ints | None = None
 
 
 class Context(NamedTuple):
-    """What a transform may need beside its inputs."""
+    """What a privatizer and its encoder may need beside their inputs."""
 
-    first_ordinal: int
-    noise: Noise
-    plan: int | None
+    draws: Draws
+    plan: Plan
 
 
 class Operator(ABC):
@@ -77,12 +79,30 @@ class Transform(Operator):
     labels: tuple[str, ...] = ()
     """Where the output is a vector, what follows the operator's name in each entry's."""
 
-    steered: bool = False
-    """Whether it follows the plan of the estimator that it feeds."""
+    domain: Domain | None = None
+    """Where an encoder's output lies, if a privatizer can take it."""
+
+    centres: range | None = None
+    """Those that a plan may name, if it follows the plan of the estimator that it feeds."""
 
     @abstractmethod
     def apply(self, columns: Sequence[Column], context: Context) -> Column:
         """One output for each event: NaN where an input is NaN."""
+
+    @property
+    def width(self) -> int:
+        """About how many numbers it holds for an event while it works."""
+        return len(self.labels) or 1
+
+
+class Precision(NamedTuple):
+    """The standard error after n events is at most `deviation` / sqrt(n)."""
+
+    deviation: float
+    measure: str
+    """What that error is of."""
+    span: float = 1.0
+    """A natural size of that measure, such as its range."""
 
 
 class Estimator(Operator, Generic[State]):
@@ -104,8 +124,8 @@ class Estimator(Operator, Generic[State]):
     def most_state_bytes(self) -> int:
         """A bound on the arrays and numbers of one state."""
 
-    def precision(self, events: int) -> str | None:
-        """What to expect after so many events, where that is known before seeing any."""
+    def precision(self) -> Precision | None:
+        """What to expect, where that is known before seeing any event."""
         return None
 
 
@@ -115,10 +135,12 @@ class SteeringEstimator(Estimator[State]):
     steers: Transform
 
     @abstractmethod
-    def plan(self, state: State) -> int: ...
+    def plan(self, states: Sequence[State]) -> Plan:
+        """The best plan, given all of these streams."""
 
     @abstractmethod
-    def reports_until_new_plan(self, state: State) -> int: ...
+    def epoch(self, state: State) -> tuple[Plan, int]:
+        """One stream's own plan, renewed if it has run out, and how many more reports it is for."""
 
 
 class Wiring(Protocol):
@@ -130,6 +152,9 @@ class Wiring(Protocol):
 
     def field(self, key: str, field: Field) -> Field:
         """The field, provided that its name is no operator's."""
+
+    def epsilon_downstream(self) -> float:
+        """The epsilon of the privatizer that reads this operator, or infinity if none does."""
 
 
 class Settings(Struct, frozen=True, kw_only=True, tag_field="type", omit_defaults=True):

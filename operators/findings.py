@@ -22,6 +22,8 @@ class Estimate(Struct, frozen=True):
     stderr: float | None = None
     lower: float | None = None
     upper: float | None = None
+    projected: float | UnsetType = UNSET
+    """Of a histogram or a density: its value in the nearest one that is valid as a whole."""
 
     @classmethod
     def of(cls, value: float, stderr: float, lower: float, upper: float) -> Estimate:

@@ -23,6 +23,21 @@ def clinic() -> Iterator[str]:
             yield f"{row.strip()},{waits.expovariate(WAIT_RATE):.2f}\n"
 
 
+def telemetry() -> Iterator[str]:
+    """100,000 simulated sessions of an app."""
+    draw = random.Random(0)
+    yield "crashed,platform,rating,latency_ms,hour,taps\n"
+    for _ in range(100_000):
+        (platform,) = draw.choices(["android", "ios", "web", "tv"], [50, 30, 15, 5])
+        (rating,) = draw.choices([1, 2, 3, 4, 5], [5, 5, 20, 40, 30])
+        hour = draw.gauss(*draw.choice([(9, 2), (19, 2.5)])) % 24
+        taps, wait = 0, draw.expovariate(12.5)
+        while wait < 1:
+            taps, wait = taps + 1, wait + draw.expovariate(12.5)
+        crashed, latency = int(draw.random() < 0.04), draw.lognormvariate(5, 0.6)
+        yield f"{crashed},{platform},{rating},{latency:.1f},{hour:.2f},{taps}\n"
+
+
 def from_river(file: str) -> Iterator[str]:
     river = find_spec("river")
     if river is None or river.origin is None:
@@ -33,6 +48,7 @@ def from_river(file: str) -> Iterator[str]:
 
 EXAMPLES = {
     "clinic": clinic,
+    "telemetry": telemetry,
     "portfolio": partial(from_river, "sp500.csv.gz"),
     "pollsters": partial(from_river, "trump_approval.csv.gz"),
 }

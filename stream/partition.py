@@ -2,18 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 from msgspec import Struct, field
 
-from hushstream.operators.arrays import Bools, Floats, Ints
-from hushstream.operators.contract import Column, Context, Field, Transform
-from hushstream.operators.privacy.noise import Noise
+from hushstream.operators.arrays import Bools
+from hushstream.operators.contract import Column
 
-from .decoding.batch import Batch
+from .decoding.batch import FAULTS, Batch, Reports
 from .pipeline import Pipeline
+from .reporting import Reporter, evaluate, missing
 
 
 class Counts(Struct):
@@ -23,6 +22,8 @@ class Counts(Struct):
     """By reason."""
     unusable: dict[str, int] = field(default_factory=dict)
     """By field: values that were missing or of the wrong type, and had no default."""
+    unusable_reports: dict[str, dict[str, int]] = field(default_factory=dict)
+    """By privatizer and fault."""
 
 
 class Partition:
@@ -32,55 +33,49 @@ class Partition:
         self.pipeline = pipeline
         self.counts = Counts()
         self.states: dict[str, Any] = {name: e.start() for name, e in pipeline.estimators.items()}
-        self._noise = {name: Noise(seed, f"{number}/{name}") for name in pipeline.transforms}
+        self._reporter = Reporter(pipeline, number, seed)
 
     def feed(self, batch: Batch) -> None:
         for rejection in batch.rejections:
-            reason = rejection.reason.value
-            self.counts.rejected[reason] = self.counts.rejected.get(reason, 0) + 1
-        if not batch.size:
-            return
-        columns = {source: source.filled(values) for source, values in batch.columns.items()}
-        missing = {source: _missing(values) for source, values in columns.items()}
-        self._count_unusable(missing)
-        reporting = {
-            name: np.flatnonzero(
-                ~np.any([missing[f] for f in self.pipeline.fields_of(name)], axis=0)
-            )
-            for name in self.pipeline.steering
-        }
-        start = 0
-        while start < batch.size:
-            stop = min([batch.size, *self._plan_changes(reporting, start)])
-            self._apply({source: Column(values[start:stop]) for source, values in columns.items()})
-            self.counts.parsed += stop - start
-            start = stop
+            _add(self.counts.rejected, rejection.reason.value, 1)
+        for piece in batch.pieces(self.pipeline.events_at_once):
+            self._learn(piece)
 
-    def _plan_changes(self, reporting: dict[str, Ints], start: int) -> Iterator[int]:
-        """The rows from which new plans hold, given the rows that yield each estimator a report."""
-        for name, rows in reporting.items():
-            remaining = self.pipeline.steering[name].reports_until_new_plan(self.states[name])
-            last = np.searchsorted(rows, start) + remaining - 1
-            if last < len(rows):
-                yield int(rows[last]) + 1
+    def _learn(self, batch: Batch) -> None:
+        pipeline = self.pipeline
+        self._count_unusable(batch)
+        if batch.reports is None:
+            reports = self._reporter.steer(self.states, batch.columns, self.counts.parsed)
+        else:
+            reports = {name: self._receive(name, sent) for name, sent in batch.reports.items()}
+        private = {pipeline.operators[name]: column for name, column in reports.items()}
+        for name, estimator in pipeline.estimators.items():
+            if name not in pipeline.steering:
+                inputs = [
+                    private[source] if source in private else evaluate(source, batch.columns)
+                    for source in estimator.inputs
+                ]
+                estimator.update(self.states[name], inputs)
+        self.counts.parsed += batch.size
 
-    def _count_unusable(self, missing: dict[Field, Bools]) -> None:
+    def _receive(self, privatizer: str, sent: Reports) -> Column:
+        for fault, count in zip(FAULTS, np.bincount(sent.faults)[1:].tolist(), strict=False):
+            if count:
+                _add(self.counts.unusable_reports.setdefault(privatizer, {}), fault, count)
+        column = Column(sent.values, sent.centres)
+        if (name := self.pipeline.steered_by.get(privatizer)) is not None:
+            self.pipeline.steering[name].update(self.states[name], [column])
+        return column
+
+    def _count_unusable(self, batch: Batch) -> None:
         by_name: dict[str, Bools] = {}
-        for source, rows in missing.items():
-            by_name[source.name] = by_name.get(source.name, False) | rows
+        for source, values in batch.columns.items():
+            if source.default is None:
+                by_name[source.name] = by_name.get(source.name, False) | missing(values)
         for name, rows in by_name.items():
             if count := int(np.count_nonzero(rows)):
-                self.counts.unusable[name] = self.counts.unusable.get(name, 0) + count
-
-    def _apply(self, columns: dict[Field | Transform, Column]) -> None:
-        plans = {e.steers: e.plan(self.states[name]) for name, e in self.pipeline.steering.items()}
-        for name, transform in self.pipeline.transforms.items():
-            context = Context(self.counts.parsed, self._noise[name], plans.get(transform))
-            columns[transform] = transform.apply([columns[s] for s in transform.inputs], context)
-        for name, estimator in self.pipeline.estimators.items():
-            estimator.update(self.states[name], [columns[source] for source in estimator.inputs])
+                _add(self.counts.unusable, name, count)
 
 
-def _missing(values: Floats) -> Bools:
-    missing: Bools = np.isnan(values)
-    return missing if missing.ndim == 1 else np.asarray(missing.any(axis=1))
+def _add(counts: dict[str, int], key: str, count: int) -> None:
+    counts[key] = counts.get(key, 0) + count

@@ -6,15 +6,15 @@ from collections.abc import Mapping
 from typing import Any
 
 from hushstream.operators.arrays import Floats
-from hushstream.operators.contract import Column, Context, Field, Transform
+from hushstream.operators.contract import Field, Transform
 from hushstream.operators.errors import not_one_of
 from hushstream.operators.optimizers.optimizer import Optimizer
-from hushstream.operators.privacy.noise import Noise
 
 from .decoding.values import read_columns
 from .errors import InputError, PipelineError
 from .pipeline import Pipeline
 from .pipeline.boundary import upstream
+from .reporting import evaluate
 from .results import Result, Results
 
 
@@ -51,17 +51,12 @@ class Predictor:
             for source in (feature, *(upstream(feature) if isinstance(feature, Transform) else ()))
         )
         self.fields = [source for source in sources if isinstance(source, Field)]
-        self.encoders = [encoder for encoder in pipeline.transforms.values() if encoder in sources]
 
     def predict(self, decoded: Mapping[Field, Floats]) -> dict[str, Floats]:
-        columns: dict[Field | Transform, Column] = {
-            field: Column(field.filled(values)) for field, values in decoded.items()
-        }
-        for encoder in self.encoders:
-            inputs = [columns[source] for source in encoder.inputs]
-            columns[encoder] = encoder.apply(inputs, Context(0, Noise(), None))
         return {
-            name: optimizer.predict(self.results[name], [columns[f] for f in optimizer.features])
+            name: optimizer.predict(
+                self.results[name], [evaluate(f, decoded) for f in optimizer.features]
+            )
             for name, optimizer in self.optimizers.items()
         }
 

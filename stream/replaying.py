@@ -21,11 +21,12 @@ def replay(
     pipeline: Pipeline,
     *files: str | PathLike[str],
     batch_size: int = DEFAULT_BATCH_SIZE,
+    privatized: bool = False,
     insecure_seed: int | None = None,
 ) -> Results:
-    """Run the pipeline over files, one after another as one stream."""
+    """Run the pipeline over files, one after another as one stream: of events, or of reports."""
     run = Run(pipeline, insecure_seed=insecure_seed)
-    pump(FileSource(pipeline, files).batches(batch_size), run)
+    pump(FileSource(pipeline, files, privatized=privatized).batches(batch_size), run)
     return run.results()
 
 
@@ -70,7 +71,5 @@ def batch_size_at(events_per_second: float | None, size: int) -> int:
 def _gather(batches: Iterable[Batch]) -> tuple[Batch, Batch]:
     """Hold a whole stream in memory: its rejections, and its events."""
     held = list(batches)
-    fields = held[0].columns if held else {}
-    columns = {field: np.concatenate([batch.columns[field] for batch in held]) for field in fields}
     rejections = [rejection for batch in held for rejection in batch.rejections]
-    return Batch(0, {}, rejections), Batch(sum(batch.size for batch in held), columns)
+    return Batch(0, {}, rejections), Batch.join(held)

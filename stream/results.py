@@ -37,6 +37,7 @@ class Results(Struct, frozen=True, kw_only=True):
     expired: int = 0
     rejected_by_reason: dict[str, int] = msgspec.field(default_factory=dict)
     unusable_by_field: dict[str, int] = msgspec.field(default_factory=dict)
+    unusable_reports: dict[str, dict[str, int]] = msgspec.field(default_factory=dict)
     privacy: Privacy
     results: tuple[Result, ...]
 

@@ -1,3 +1,4 @@
+import itertools
 import shutil
 
 import pytest
@@ -32,6 +33,13 @@ def pytest_runtest_makereport(item):
 def clinic_csv(tmp_path_factory):
     path = tmp_path_factory.mktemp("clinic") / "clinic.csv"
     path.write_text("".join(example_data.clinic()))
+    return path
+
+
+@pytest.fixture(scope="session")
+def telemetry_csv(tmp_path_factory):
+    path = tmp_path_factory.mktemp("telemetry") / "telemetry.csv"
+    path.write_text("".join(itertools.islice(example_data.telemetry(), 10_001)))
     return path
 
 

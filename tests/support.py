@@ -18,6 +18,7 @@ from hushstream.stream import Run, parse_pipeline
 
 ROOT = Path(__file__).parents[1]
 CLINIC = ROOT / "deploy" / "pipelines" / "clinic.toml"
+TELEMETRY = CLINIC.with_name("telemetry.toml")
 COMMAND = str(Path(sys.executable).with_name("hushstream"))
 METHODS = ["newton", "rda", "dual_averaging", "sgd"]
 HTTP = urllib.request.build_opener(urllib.request.ProxyHandler({}))

@@ -2,31 +2,38 @@
 
 import math
 
+import numpy as np
 import scipy
+
+from ..arrays import Floats, Ints
 
 ALPHA = 0.05
 ONE_LOOK = 1.959964  # The normal quantile that leaves ALPHA outside.
 
 
-def share_interval(ones: int, n: int) -> tuple[float, float]:
-    """Each chance r whose likelihood exceeds ALPHA times the likelihood averaged over [0, 1].
+def share_intervals(ones: Ints, n: int) -> tuple[Floats, Floats]:
+    """The chances r whose likelihood exceeds ALPHA times the likelihood averaged over [0, 1].
 
     The ratio of the two is a martingale, so by Ville's inequality the true chance is ever left
     out with probability at most ALPHA.
     """
-    special = scipy.special
-    level = special.betaln(1 + ones, 1 + n - ones) + math.log(ALPHA)
+    return _lower_ends(ones, n), 1 - _lower_ends(n - ones, n)
 
-    def margin(chance: float) -> float:
-        likelihood = special.xlogy(ones, chance) + special.xlog1py(n - ones, -chance)
-        return max(float(likelihood - level), -1e6)
 
-    def end_towards(edge: float) -> float:
-        if margin(edge) >= 0:
-            return edge
-        return float(scipy.optimize.brentq(margin, edge, ones / n, xtol=1e-18))
-
-    return end_towards(0.0), end_towards(1.0)
+def _lower_ends(ones: Ints, n: int) -> Floats:
+    """By Newton's method in ln r, where the log-likelihood is concave, so it rises to the end."""
+    ends, some = np.zeros(len(ones)), ones > 0
+    ones, zeros = ones[some], n - ones[some]
+    level = scipy.special.betaln(1 + ones, 1 + zeros) + math.log(ALPHA)
+    logs = level / ones
+    for _ in range(100):
+        miss = -np.expm1(logs)
+        step = (level - ones * logs - zeros * np.log(miss)) / (ones - zeros * np.exp(logs) / miss)
+        logs += step
+        if not (abs(step) > 1e-10 * abs(logs)).any():
+            break
+    ends[some] = np.exp(logs)
+    return ends
 
 
 def watched_width(n: float) -> float:
@@ -36,3 +43,18 @@ def watched_width(n: float) -> float:
     """
     u = 8.2 * n / 10_000
     return math.sqrt((1 + 1 / u) * (math.log1p(u) + 2 * math.log(1 / ALPHA)))
+
+
+def error_after(deviation: float, events: int) -> float:
+    """Half of a 95% interval, for one look."""
+    return ONE_LOOK * deviation / math.sqrt(events)
+
+
+def events_needed(deviation: float, error: float, watched: bool) -> float:
+    """For a 95% interval of plus or minus `error`."""
+    error = min(max(error, 1e-50 * deviation), 1e3 * deviation)
+    events = (ONE_LOOK * deviation / error) ** 2
+    for _ in range(40 if watched else 0):
+        # Each step goes half way in the logarithm, as full steps would swing where n is small.
+        events = math.sqrt(events) * watched_width(events) * deviation / error
+    return events

@@ -6,23 +6,24 @@ import numpy as np
 import scipy
 
 from ..arrays import Floats
-from ..privacy.randomized_response import RandomizedResponse
-from ..privacy.score_binarizer import ScoreBinarizer
+from ..privacy.families import Model
+from ..privacy.mechanisms.randomized_response import RandomizedResponse
 from .intervals import ALPHA
 
 KNOT_OFFSETS = np.array([-8, -4, -3, -2, -1.5, -1, -0.5, 0, 0.5, 1, 1.5, 2, 3, 4, 8])
 NEGLIGIBLE = 30.0  # A log-likelihood this far below the top holds no mass, on the widest range.
 STEEPEST_CELL = 0.4
 CELL_SPLITS = np.arange(1, 8) / 8
+MOST_KNOTTED_CENTRES = 128  # So that a table full of invented ones is still quick to read.
 
 
 def information(
-    binarizer: ScoreBinarizer, mechanism: RandomizedResponse, parameter: float, centres: Floats
+    family: Model, mechanism: RandomizedResponse, parameter: float, centres: Floats
 ) -> Floats:
     """The Fisher information r'^2 / (r (1 - r)) of one report at each centre."""
     at = np.asarray(parameter)
-    chance = mechanism.report_chance(binarizer.family.chance(at, centres))
-    slope = mechanism.contrast * binarizer.family.slope(at, centres)
+    chance = mechanism.report_chance(family.chance(at, centres))
+    slope = mechanism.contrast * family.slope(at, centres)
     return slope**2 / (chance * (1 - chance))
 
 
@@ -35,24 +36,25 @@ class Likelihood:
 
     def __init__(
         self,
-        binarizer: ScoreBinarizer,
+        family: Model,
         mechanism: RandomizedResponse,
+        ends: tuple[float, float],
         centres: Floats,
         reports: Floats,
         ones: Floats,
     ) -> None:
-        self._binarizer = binarizer
+        self._family = family
         self._mechanism = mechanism
         self._centres = centres
         self._ones = ones
         self._zeros = reports - ones
-        self._knots, self._heights = self._tabulate()
+        self._knots, self._heights = self._tabulate(*ends)
         density = np.exp(self._heights - self._heights.max())
         cells = np.diff(self._knots) * (density[1:] + density[:-1]) / 2
         self._mass = np.concatenate([[0.0], np.cumsum(cells)])
 
     def log(self, parameters: Floats) -> Floats:
-        chance = self._binarizer.family.chance(parameters[:, None], self._centres)
+        chance = self._family.chance(parameters[:, None], self._centres)
         report = self._mechanism.report_chance(chance)
         return np.log(report) @ self._ones + np.log1p(-report) @ self._zeros
 
@@ -88,15 +90,16 @@ class Likelihood:
         return crossing(kept[0], kept[0] - 1), crossing(kept[-1], kept[-1] + 1)
 
     def _score(self, parameter: float) -> float:
-        family, at = self._binarizer.family, np.asarray(parameter)
+        family, at = self._family, np.asarray(parameter)
         report = self._mechanism.report_chance(family.chance(at, self._centres))
         surplus = self._ones / report - self._zeros / (1 - report)
         return float(family.slope(at, self._centres) @ surplus)
 
-    def _tabulate(self) -> tuple[Floats, Floats]:
-        lowest, highest = self._binarizer.lowest, self._binarizer.highest
-        spread = self._binarizer.family.spread
-        near_centres = np.round(2 * self._centres / spread)[:, None] / 2 + KNOT_OFFSETS
+    def _tabulate(self, lowest: float, highest: float) -> tuple[Floats, Floats]:
+        fullest = np.argsort(-self._ones - self._zeros, kind="stable")[:MOST_KNOTTED_CENTRES]
+        centres = self._centres[fullest, None]
+        spread = self._family.spread(centres)
+        near_centres = np.round(2 * centres / spread) / 2 + KNOT_OFFSETS
         knots = np.append(near_centres * spread, np.linspace(lowest, highest, 9))
         knots = np.unique(np.clip(knots, lowest, highest))
         heights = self.log(knots)

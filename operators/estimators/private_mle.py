@@ -3,135 +3,91 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
 
 import numpy as np
-from msgspec import Struct
 
 from ..arrays import Ints
-from ..contract import Column, Field, Settings, SteeringEstimator, Wiring
+from ..contract import Plan, Precision, Settings, Wiring
 from ..errors import SettingError
-from ..findings import Estimate, Finding
+from ..findings import Estimate
+from ..privacy.families import Model
 from ..privacy.privatizer import Privatizer
 from ..privacy.score_binarizer import GRID_STEPS, ScoreBinarizer
-from .intervals import ONE_LOOK
+from .centres import CentreEstimator, privatized_binarizer, roundest
 from .likelihood import Likelihood, information
 
-MOST_CENTRES = 512
+EPOCH_GROWTH = 1 / 3
+NEAR_ENOUGH = 1 / 512  # In spreads. A centre this far off loses under 0.5% of the information.
 
 
 class PrivateMleSettings(Settings, frozen=True, tag="private_mle"):
     input: str
 
     def build(self, wiring: Wiring) -> PrivateMle:
-        source = wiring.source("input", Field(self.input, "yes_no"))
-        if isinstance(source, Privatizer) and isinstance(source.inputs[0], ScoreBinarizer):
-            return PrivateMle(source, source.inputs[0])
-        raise SettingError("input", "must be a privatizer whose input is a score_binarizer")
+        privatizer, binarizer = privatized_binarizer(wiring, self.input)
+        if not isinstance(binarizer.family, Model):
+            raise SettingError("type", "the quantile family needs the estimator `quantile`")
+        return PrivateMle(privatizer, binarizer, binarizer.family)
 
 
-class Epochs(Struct):
-    """`table` has a row (centre, reports, ones) for each centre, in order of centre."""
-
-    table: Ints
-    centre: int
-    remaining: int
-
-
-class PrivateMle(SteeringEstimator[Epochs]):
-    state_type = Epochs
-
-    def __init__(self, privatizer: Privatizer, binarizer: ScoreBinarizer) -> None:
-        self.inputs = (privatizer,)
-        self.steers = self.binarizer = binarizer
-        self.mechanism = privatizer.mechanism
-        self.family = binarizer.family
-        # With this many reports, a centre far from the parameter is two standard errors off.
-        self.shortest_epoch = math.ceil(4 / self.mechanism.contrast**2)
+class PrivateMle(CentreEstimator):
+    def __init__(self, privatizer: Privatizer, binarizer: ScoreBinarizer, family: Model) -> None:
+        super().__init__(privatizer, binarizer)
+        self.family = family
+        # With this many reports, a centre far from the parameter is one standard error off.
+        self.shortest_epoch = math.ceil(1 / self.mechanism.contrast**2)
 
     def describe(self) -> str:
         lowest, highest = self.binarizer.parameter_range
         return f"maximum-likelihood {self.family.parameter} between {lowest:g} and {highest:g}"
 
-    def precision(self, events: int) -> str:
+    def precision(self) -> Precision:
         middle = (self.binarizer.lowest + self.binarizer.highest) / 2
-        error = ONE_LOOK * math.sqrt(self.least_variance(middle) / events)
-        return f"±{100 * error:.2g}%" if self.family.logarithmic else f"±{error:.2g}"
+        deviation, name = math.sqrt(self.least_variance(middle)), self.family.parameter
+        if not self.family.logarithmic:
+            return Precision(deviation, name, float(self.family.spread(np.asarray(middle))))
+        varies = math.isfinite(self.family.largest)
+        near = f" near {self.family.from_working(middle):.2g}" if varies else ""
+        return Precision(deviation, f"{name}{near}, relative")
 
-    def most_state_bytes(self) -> int:
-        return 8 * (3 * MOST_CENTRES + 2)
+    def design(self, table: Ints) -> tuple[Plan, int]:
+        """Move to about the posterior median. Epochs stay short while searching, then grow."""
+        if not len(table):
+            return (GRID_STEPS // 2,), self.shortest_epoch
+        shares = (0.16, 0.42, 0.5, 0.58, 0.84)
+        low, below, median, above, high = map(self._likelihood(table).quantile, shares)
+        slack = NEAR_ENOUGH * float(self.family.spread(np.asarray(median)))
+        ends = map(
+            self.binarizer.centre_at, (min(below, median - slack), max(above, median + slack))
+        )
+        reports_worth = self.least_variance(median) / max((high - low) / 2, 1e-9 * slack) ** 2
+        length = max(self.shortest_epoch, int(EPOCH_GROWTH * min(table[:, 1].sum(), reports_worth)))
+        return (roundest(*ends),), length
 
-    def start(self) -> Epochs:
-        return Epochs(np.zeros((0, 3), np.int64), GRID_STEPS // 2, self.shortest_epoch)
-
-    def plan(self, state: Epochs) -> int:
-        return state.centre
-
-    def reports_until_new_plan(self, state: Epochs) -> int:
-        return state.remaining
-
-    def update(self, state: Epochs, columns: Sequence[Column]) -> None:
-        reports, centre = columns[0]
-        count = len(reports) - int(np.count_nonzero(np.isnan(reports)))
-        if count == 0:
-            return
-        row = np.array([[centre, count, np.count_nonzero(reports == 1)]], np.int64)
-        state.table = _add_tables([state.table, row])
-        if len(state.table) > MOST_CENTRES:
-            state.table = np.delete(state.table, np.argmin(state.table[:, 1]), axis=0)
-        state.remaining -= count
-        if state.remaining <= 0:
-            self._begin_epoch(state)
-
-    def read(self, states: Sequence[Epochs]) -> list[Finding]:
-        table = _add_tables([state.table for state in states])
-        name = self.family.parameter
-        if len(table) == 0:
-            return [Finding(n=0, estimates={name: Estimate()})]
+    def estimate(self, table: Ints) -> Estimate:
         likelihood = self._likelihood(table)
         best = likelihood.maximiser()
         value, lower, upper = map(self._in_range, (best, *likelihood.interval()))
-        centres = self.binarizer.centres(table[:, 0])
-        total = float(information(self.binarizer, self.mechanism, best, centres) @ table[:, 1])
+        centres = self.binarizer.coordinates(table[:, 0])
+        total = float(information(self.family, self.mechanism, best, centres) @ table[:, 1])
         # An error wider than the range only says that no centre has come near yet.
         informed = total * (self.binarizer.highest - self.binarizer.lowest) ** 2 > 1
         stderr = total**-0.5 * (value if self.family.logarithmic else 1) if informed else math.nan
-        return [
-            Finding(
-                n=int(table[:, 1].sum()),
-                warnings=("at_range_edge",) if value in self.binarizer.parameter_range else (),
-                estimates={name: Estimate.of(value, stderr, lower, upper)},
-            )
-        ]
-
-    def _begin_epoch(self, state: Epochs) -> None:
-        """Move to the posterior median. Epochs stay short while searching, then double."""
-        likelihood = self._likelihood(state.table)
-        low, median, high = map(likelihood.quantile, (0.16, 0.5, 0.84))
-        reports_worth = self.least_variance(median) / ((high - low) / 2) ** 2
-        state.centre = self.binarizer.index_of(median)
-        state.remaining = max(self.shortest_epoch, int(min(state.table[:, 1].sum(), reports_worth)))
+        return Estimate.of(value, stderr, lower, upper)
 
     def least_variance(self, parameter: float) -> float:
         """V: n times the variance, in the working coordinate, when the centre is right."""
         at = np.asarray(parameter)
-        return 1 / float(information(self.binarizer, self.mechanism, parameter, at))
+        return 1 / float(information(self.family, self.mechanism, parameter, at))
 
     def _likelihood(self, table: Ints) -> Likelihood:
         reports, ones = table[:, 1:].T.astype(np.float64)
-        centres = self.binarizer.centres(table[:, 0])
-        return Likelihood(self.binarizer, self.mechanism, centres, reports, ones)
+        ends = self.binarizer.lowest, self.binarizer.highest
+        centres = self.binarizer.coordinates(table[:, 0])
+        return Likelihood(self.family, self.mechanism, ends, centres, reports, ones)
 
     def _in_range(self, coordinate: float) -> float:
         """Back in the user's units, where an edge of the range is exactly that edge."""
         lowest, highest = self.binarizer.parameter_range
         edges = {self.binarizer.lowest: lowest, self.binarizer.highest: highest}
         return edges.get(coordinate, self.family.from_working(coordinate))
-
-
-def _add_tables(tables: Sequence[Ints]) -> Ints:
-    rows = np.concatenate([np.zeros((0, 3), np.int64), *tables])
-    centres, position = np.unique(rows[:, 0], return_inverse=True)
-    counts = np.zeros((len(centres), 2), np.int64)
-    np.add.at(counts, position, rows[:, 1:])
-    return np.column_stack([centres, counts])

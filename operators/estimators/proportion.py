@@ -8,17 +8,24 @@ from collections.abc import Sequence
 import numpy as np
 from msgspec import Struct
 
-from ..contract import Column, Estimator, Field, Settings, Transform, Wiring
+from ..contract import Column, Estimator, Field, Precision, Settings, Transform, Wiring
+from ..errors import SettingError
 from ..findings import Estimate, Finding
+from ..privacy.mechanisms.randomized_response import RandomizedResponse
 from ..privacy.privatizer import Privatizer
-from .intervals import ONE_LOOK, share_interval
+from .intervals import share_intervals
 
 
 class ProportionSettings(Settings, frozen=True, tag="proportion"):
     input: str
 
     def build(self, wiring: Wiring) -> Proportion:
-        return Proportion(wiring.source("input", Field(self.input, "yes_no")))
+        source = wiring.source("input", Field(self.input, "yes_no"))
+        if not isinstance(source, Privatizer):
+            return Proportion(source, None)
+        if isinstance(source.mechanism, RandomizedResponse):
+            return Proportion(source, source.mechanism)
+        raise SettingError("input", f"{self.input!r} reports no yes/no; use `histogram` or `mean`")
 
 
 class Tally(Struct):
@@ -29,16 +36,15 @@ class Tally(Struct):
 class Proportion(Estimator[Tally]):
     state_type = Tally
 
-    def __init__(self, source: Field | Transform) -> None:
-        self.inputs = (source,)
-        self.mechanism = source.mechanism if isinstance(source, Privatizer) else None
+    def __init__(self, source: Field | Transform, mechanism: RandomizedResponse | None) -> None:
+        self.inputs, self.mechanism = (source,), mechanism
         self.contrast = self.mechanism.contrast if self.mechanism else 1.0
 
     def describe(self) -> str:
         return "share of yes, debiased" if self.mechanism else "share of yes"
 
-    def precision(self, events: int) -> str:
-        return f"±{ONE_LOOK / (2 * self.contrast * math.sqrt(events)):.2g}"
+    def precision(self) -> Precision:
+        return Precision(1 / (2 * self.contrast), "share")
 
     def most_state_bytes(self) -> int:
         return 16
@@ -57,7 +63,8 @@ class Proportion(Estimator[Tally]):
         if n == 0:
             return [Finding(n=0, estimates={"proportion": Estimate()})]
         share = ones / n
-        value, lower, upper = (self._debias(r) for r in (share, *share_interval(ones, n)))
+        shares = np.concatenate([[share], *share_intervals(np.array([ones]), n)])
+        value, lower, upper = self.mechanism.debias(shares).clip(0, 1) if self.mechanism else shares
         # Privacy noise remains even when every report happens to agree.
         variance = max(share * (1 - share) / self.contrast**2, (self.contrast**-2 - 1) / 4)
         return [
@@ -67,6 +74,3 @@ class Proportion(Estimator[Tally]):
                 estimates={"proportion": Estimate.of(value, math.sqrt(variance / n), lower, upper)},
             )
         ]
-
-    def _debias(self, share: float) -> float:
-        return min(max(self.mechanism.debias(share), 0.0), 1.0) if self.mechanism else share

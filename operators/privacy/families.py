@@ -20,24 +20,11 @@ class Family(ABC):
     """A subclass's fields are the keys that it needs in the pipeline file."""
 
     parameter: ClassVar[str]
-    logarithmic: ClassVar[bool]
+    logarithmic: ClassVar[bool] = False
+    largest: ClassVar[float] = math.inf
 
     @abstractmethod
-    def bit(self, values: Floats, centre: float) -> Bools:
-        """Whether the score at `centre` is positive."""
-
-    @abstractmethod
-    def chance(self, parameter: Floats, centre: Floats) -> Floats:
-        """The chance of that, under `parameter`."""
-
-    @abstractmethod
-    def slope(self, parameter: Floats, centre: Floats) -> Floats:
-        """The derivative of `chance` by `parameter`."""
-
-    @property
-    def spread(self) -> float:
-        """About how far the parameter must move to change `chance` by much."""
-        return 1.0
+    def bit(self, values: Floats, centres: Floats) -> Bools: ...
 
     def to_working(self, parameter: float) -> float:
         return math.log(parameter) if self.logarithmic else parameter
@@ -47,33 +34,91 @@ class Family(ABC):
 
 
 @dataclass(frozen=True)
-class Gaussian(Family):
+class Quantile(Family):
+    """No model: the bit's chance is the distribution function at the centre."""
+
+    parameter = "quantile"
+    q: float
+
+    def bit(self, values: Floats, centres: Floats) -> Bools:
+        return values <= centres
+
+
+@dataclass(frozen=True)
+class Model(Family):
+    """Its bit is whether the score at the centre is positive."""
+
+    @abstractmethod
+    def chance(self, parameter: Floats, centre: Floats) -> Floats:
+        """The chance of a one, under `parameter`."""
+
+    @abstractmethod
+    def slope(self, parameter: Floats, centre: Floats) -> Floats:
+        """The derivative of `chance` by `parameter`."""
+
+    def spread(self, centre: Floats) -> Floats:
+        """About how far the parameter must move from the centre to change `chance` by much."""
+        return np.ones_like(centre)
+
+
+@dataclass(frozen=True)
+class Location(Model):
     parameter = "location"
-    logarithmic = False
     scale: float
 
-    @property
-    def spread(self) -> float:
-        return self.scale
+    def bit(self, values: Floats, centres: Floats) -> Bools:
+        return values > centres
 
-    def bit(self, values: Floats, centre: float) -> Bools:
-        return values > centre
+    def spread(self, centre: Floats) -> Floats:
+        return np.full_like(centre, self.scale)
 
+
+class Gaussian(Location):
     def chance(self, parameter: Floats, centre: Floats) -> Floats:
         return scipy.special.ndtr((parameter - centre) / self.scale)
 
     def slope(self, parameter: Floats, centre: Floats) -> Floats:
-        deviations = (parameter - centre) / self.scale
-        return np.exp(-(deviations**2) / 2) / (math.sqrt(2 * math.pi) * self.scale)
+        return _normal_density((parameter - centre) / self.scale) / self.scale
+
+
+class Laplace(Location):
+    def chance(self, parameter: Floats, centre: Floats) -> Floats:
+        tail = self.scale * self.slope(parameter, centre)
+        return np.where(parameter > centre, 1 - tail, tail)
+
+    def slope(self, parameter: Floats, centre: Floats) -> Floats:
+        return np.exp(-abs(parameter - centre) / self.scale) / (2 * self.scale)
+
+
+class Logistic(Location):
+    def chance(self, parameter: Floats, centre: Floats) -> Floats:
+        return scipy.special.expit((parameter - centre) / self.scale)
+
+    def slope(self, parameter: Floats, centre: Floats) -> Floats:
+        return self.chance(parameter, centre) * self.chance(centre, parameter) / self.scale
 
 
 @dataclass(frozen=True)
-class Exponential(Family):
-    parameter = "rate"
-    logarithmic = True
+class GaussianScale(Model):
+    parameter, logarithmic = "scale", True
+    location: float
 
-    def bit(self, values: Floats, centre: float) -> Bools:
-        return values < math.exp(-centre)
+    def bit(self, values: Floats, centres: Floats) -> Bools:
+        return abs(values - self.location) > np.exp(centres)
+
+    def chance(self, parameter: Floats, centre: Floats) -> Floats:
+        return 2 * scipy.special.ndtr(-_ratio(centre, parameter))
+
+    def slope(self, parameter: Floats, centre: Floats) -> Floats:
+        deviations = _ratio(centre, parameter)
+        return 2 * deviations * _normal_density(deviations)
+
+
+class Exponential(Model):
+    parameter, logarithmic = "rate", True
+
+    def bit(self, values: Floats, centres: Floats) -> Bools:
+        return values < np.exp(-centres)
 
     def chance(self, parameter: Floats, centre: Floats) -> Floats:
         return -np.expm1(-_ratio(parameter, centre))
@@ -83,9 +128,44 @@ class Exponential(Family):
         return ratio * np.exp(-ratio)
 
 
+class Poisson(Model):
+    parameter, logarithmic = "rate", True
+    largest = 1e8  # Beyond it, the probabilities of single counts lose their digits.
+
+    def bit(self, values: Floats, centres: Floats) -> Bools:
+        return values > _count(centres)
+
+    def chance(self, parameter: Floats, centre: Floats) -> Floats:
+        return scipy.special.gammainc(_count(centre) + 1, np.exp(parameter))
+
+    def slope(self, parameter: Floats, centre: Floats) -> Floats:
+        above = _count(centre) + 1
+        return np.exp(above * parameter - np.exp(parameter) - scipy.special.gammaln(above))
+
+    def spread(self, centre: Floats) -> Floats:
+        return 1 / np.sqrt(_count(centre) + 1)
+
+
+def _normal_density(deviations: Floats) -> Floats:
+    return np.exp(-(deviations**2) / 2) / math.sqrt(2 * math.pi)
+
+
 def _ratio(log_numerator: Floats, log_denominator: Floats) -> Floats:
     """The ratio, capped where a larger one would change no chance but could overflow."""
     return np.exp(np.minimum(log_numerator - log_denominator, 50.0))
 
 
-FAMILIES: dict[str, type[Family]] = {"gaussian": Gaussian, "exponential": Exponential}
+def _count(log_rate: Floats) -> Floats:
+    """The rate's floor, nudged so that every client takes exp(ln 10) for 10."""
+    return np.floor(np.exp(log_rate) + 1e-6)
+
+
+FAMILIES: dict[str, type[Family]] = {
+    "gaussian": Gaussian,
+    "laplace": Laplace,
+    "logistic": Logistic,
+    "gaussian_scale": GaussianScale,
+    "exponential": Exponential,
+    "poisson": Poisson,
+    "quantile": Quantile,
+}

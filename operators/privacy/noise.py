@@ -5,17 +5,51 @@ from __future__ import annotations
 import hashlib
 import os
 import secrets
+from collections.abc import Callable
+from itertools import count
 
 import numpy as np
 from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
 
-from ..arrays import Words
+from ..arrays import Bools, Floats, Ints, Words
 
+WORD_VALUES = 2**64
 WORDS_PER_BLOCK = 2
 
 
+class Draws:
+    """Random choices for a run of events, with a row for each event and a word for each choice.
+
+    Mechanisms choose only in these ways, so the chance of every report is a known fraction.
+    """
+
+    def __init__(self, words: Callable[[int], Words]) -> None:
+        self._words = words
+
+    def below(self, threshold: int, width: int = 1) -> Bools:
+        """True with the chance threshold / 2^64."""
+        return self._words(width) < np.uint64(threshold)
+
+    def happens(self, chances: Floats) -> Bools:
+        """True with each of these chances, rounded up to a multiple of 2^-53."""
+        return (self._words(chances.shape[1]) >> np.uint64(11)) < chances * 2.0**53
+
+    def integers(self, counts: Ints) -> Ints:
+        """One of 0 to count - 1 for each count, evenly to within count / 2^64."""
+        return (self._words(len(counts)) % counts.astype(np.uint64)).astype(np.int64)
+
+    def pick(self, thresholds: Words, rows: Ints | None = None) -> Ints:
+        """How many thresholds of the event's row, or of the only one, its word reaches."""
+        words = self._words(1)[:, 0]
+        rows = np.zeros(len(words), np.int64) if rows is None else rows
+        picked = np.empty(len(words), np.int64)
+        for row in np.unique(rows):
+            picked[rows == row] = np.searchsorted(thresholds[row], words[rows == row], "right")
+        return picked
+
+
 class Noise:
-    """The random 64-bit words of one privatizer on one partition.
+    """The randomness of one privatizer on one partition.
 
     The same noise on two different values would show their difference. So the key is never
     stored, and is drawn anew in a forked process, in a copy, and whenever an ordinal comes round
@@ -28,15 +62,21 @@ class Noise:
         self._next_ordinal = 0
         self._draw_key()
 
-    def words(self, first_ordinal: int, events: int) -> Words:
-        """One word for each of `events` events, starting at `first_ordinal`."""
+    def draws(self, first_ordinal: int, events: int) -> Draws:
+        """Each choice has its own lane of the counter, in which an event's place is fixed."""
         if first_ordinal < self._next_ordinal or os.getpid() != self._process:
             self._draw_key()
         self._next_ordinal = first_ordinal + events
-        block, offset = divmod(first_ordinal, WORDS_PER_BLOCK)
-        cipher = Cipher(algorithms.AES(self._key), modes.CTR(block.to_bytes(16, "big")))
-        keystream = cipher.encryptor().update(bytes(8 * (offset + events)))
-        return np.frombuffer(keystream, dtype="<u8")[offset:]
+        key, lanes = algorithms.AES(self._key), count()
+
+        def words(width: int) -> Words:
+            block, offset = divmod(first_ordinal * width, WORDS_PER_BLOCK)
+            counter = next(lanes).to_bytes(2) + width.to_bytes(4) + block.to_bytes(10)
+            encryptor = Cipher(key, modes.CTR(counter)).encryptor()
+            keystream = encryptor.update(bytes(8 * (offset + events * width)))
+            return np.frombuffer(keystream, dtype="<u8")[offset:].reshape(events, width)
+
+        return Draws(words)
 
     def _draw_key(self) -> None:
         if self._seed is None:

@@ -3,25 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Annotated
 
 import numpy as np
-from msgspec import Meta
 
 from ..contract import Column, Context, Field, Settings, Transform, Wiring
-from ..errors import SettingError, refuse_repeats
+from .domains import Categories, category_names
 
 
 class OneHotSettings(Settings, frozen=True, tag="one_hot"):
     input: str
-    categories: Annotated[tuple[str | int, ...], Meta(min_length=1, max_length=4096)]
+    categories: Categories
 
     def build(self, wiring: Wiring) -> OneHot:
-        categories = tuple(str(category).strip() for category in self.categories)
-        refuse_repeats("categories", categories)
-        if "other" in categories:
-            raise SettingError("categories", "'other' stands for all unlisted values; leave it out")
-        return OneHot(wiring.field("input", Field(self.input, "category", categories)))
+        field = Field(self.input, "category", category_names(self.categories))
+        return OneHot(wiring.field("input", field))
 
 
 class OneHot(Transform):

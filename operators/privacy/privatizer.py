@@ -3,39 +3,162 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Annotated, Literal
+from typing import Annotated, Any
 
+import msgspec
+import numpy as np
 from msgspec import Meta
 
+from ..arrays import Floats, Ints
 from ..contract import Column, Context, Field, Settings, Transform, Wiring
-from ..errors import SettingError
-from .randomized_response import RandomizedResponse
+from ..errors import SettingError, not_one_of, refuse_repeats
+from .domains import (
+    OTHER,
+    YES_NO,
+    Ball,
+    Categories,
+    Choice,
+    Domain,
+    Ranges,
+    category_names,
+    check_range,
+)
+from .mechanisms import choose_mechanism
+from .mechanisms.mechanism import Mechanism
+
+LONGEST_VECTOR = 4096
+
+Source = Field | Transform
 
 
 class PrivatizerSettings(Settings, frozen=True, tag="privatizer"):
-    input: str
+    input: str | Annotated[tuple[str, ...], Meta(min_length=1)]
     epsilon: Annotated[float, Meta(ge=0.01, le=20)]
-    mechanism: Literal["randomized_response"] = "randomized_response"
-    default: bool | None = None
+    categories: Categories | None = None
+    range: tuple[float | tuple[float, float], ...] | None = None
+    norm: Annotated[float, Meta(ge=1e-100, le=1e100)] | None = None
+    mechanism: str | None = None
+    default: bool | int | float | str | tuple[bool | float, ...] | None = None
 
     def build(self, wiring: Wiring) -> Privatizer:
-        default = None if self.default is None else float(self.default)
-        source = wiring.source("input", Field(self.input, "yes_no", default=default))
-        if isinstance(source, Privatizer):
-            raise SettingError("input", f"{self.input!r} is private already")
-        return Privatizer(source, RandomizedResponse(self.epsilon))
+        names = (self.input,) if isinstance(self.input, str) else self.input
+        refuse_repeats("input", names)
+        given = [key for key in ("categories", "range", "norm") if getattr(self, key) is not None]
+        if len(given) > 1:
+            raise SettingError(given[1], "give only one of categories, range and norm")
+        sources = [wiring.feature("input", name) for name in names]
+        encoders = [s for s in sources if isinstance(s, Transform)]
+        for name, source in zip(names, sources, strict=True):
+            if isinstance(source, Transform):
+                self._check_encoder(name, source, given, alone=len(sources) == 1)
+
+        domain: Domain
+        if len(sources) == 1 and encoders and encoders[0].domain:
+            domain = encoders[0].domain
+        elif self.categories is not None:
+            sources, domain = self._category(sources, category_names(self.categories))
+        else:
+            sources = self._with_defaults(sources, numbers=bool(given))
+            domain = self._vector_domain(names, sources)
+        if isinstance(domain, Ranges) and len(domain.names) > LONGEST_VECTOR:
+            raise SettingError("input", f"may hold at most {LONGEST_VECTOR:,} numbers")
+        mechanism = choose_mechanism(domain.shape, len(domain.names), self.epsilon, self.mechanism)
+        return Privatizer(tuple(sources), domain, mechanism)
+
+    def _check_encoder(self, name: str, encoder: Transform, given: list[str], alone: bool) -> None:
+        if encoder.epsilon is not None:
+            raise SettingError("input", f"{name!r} is private already")
+        if encoder.domain is None:
+            raise SettingError("input", "to privatize a category, name its field and `categories`")
+        if given:
+            raise SettingError(given[0], f"is for an event field, and {name!r} is an operator")
+        if not alone and (encoder.domain is not YES_NO or encoder.centres):
+            raise SettingError("input", f"{name!r} needs a privatizer to itself")
+        if self.default is not None:
+            raise SettingError("default", "belongs on the operator that reads the event field")
+
+    def _category(
+        self, sources: list[Source], categories: tuple[str, ...]
+    ) -> tuple[list[Source], Domain]:
+        field, names = sources[0], (*categories, OTHER)
+        if len(sources) > 1 or not isinstance(field, Field) or field.length:
+            raise SettingError("input", "with categories, it must be one field that is no array")
+        default = None if self.default is None else str(self.default).strip()
+        if default is not None and default not in names:
+            raise not_one_of("default", default, names)
+        position = None if default is None else float(names.index(default))
+        return [Field(field.name, "category", categories, position)], Choice("category", names)
+
+    def _with_defaults(self, sources: list[Source], numbers: bool) -> list[Source]:
+        defaults = (
+            self.default if isinstance(self.default, tuple) else [self.default] * len(sources)
+        )
+        if len(defaults) != len(sources):
+            raise SettingError("default", "must be one value, or one for each input")
+        if any(
+            d is not None and (isinstance(d, str) or numbers == (type(d) is bool)) for d in defaults
+        ):
+            raise SettingError("default", f"must be {'a number' if numbers else 'true or false'}")
+        if not numbers and any(source.labels for source in sources):
+            raise SettingError("range", "an array needs a range or a norm")
+        return [
+            msgspec.structs.replace(
+                source,
+                kind="number" if numbers else "yes_no",
+                default=None if default is None else float(default),
+            )
+            if isinstance(source, Field)
+            else source
+            for source, default in zip(sources, defaults, strict=True)
+        ]
+
+    def _vector_domain(self, inputs: Sequence[str], sources: list[Source]) -> Domain:
+        labels = [source.labels or ("",) for source in sources]
+        names = tuple(n + label for n, own in zip(inputs, labels, strict=True) for label in own)
+        refuse_repeats("input", names)
+        ones = np.ones(len(names))
+        if self.norm is not None:
+            return Ball(names, -self.norm * ones, self.norm * ones)
+        if self.range is None:
+            return YES_NO if len(names) == 1 else Ranges(names, 0 * ones, ones)
+        pairs: Sequence[Any] = self.range
+        if not any(isinstance(pair, tuple) for pair in pairs) and len(pairs) == 2:
+            pairs = [pairs] * len(sources)
+        if len(pairs) != len(sources) or not all(isinstance(pair, tuple) for pair in pairs):
+            raise SettingError("range", "must be [lowest, highest], or one such for each input")
+        for pair in pairs:
+            check_range("range", pair)
+        lowest, highest = np.repeat(pairs, [len(own) for own in labels], axis=0).T
+        return Ranges(names, lowest, highest)
 
 
 class Privatizer(Transform):
-    def __init__(self, source: Field | Transform, mechanism: RandomizedResponse) -> None:
-        self.inputs = (source,)
-        self.mechanism = mechanism
+    """Its column has a row of integers for each event."""
+
+    domain: Domain
+    epsilon: float
+
+    def __init__(self, sources: tuple[Source, ...], domain: Domain, mechanism: Mechanism) -> None:
+        self.inputs, self.domain, self.mechanism = sources, domain, mechanism
         self.epsilon = mechanism.epsilon
+        encoder = sources[0]
+        self.centres = encoder.centres if isinstance(encoder, Transform) else None
+
+    @property
+    def width(self) -> int:
+        return self.mechanism.size
 
     def describe(self) -> str:
-        return f"randomized response: flips {self.mechanism.flip_chance:.1%} of answers"
+        return f"{self.mechanism.name}: {self.mechanism.describe()}"
 
     def apply(self, columns: Sequence[Column], context: Context) -> Column:
-        (bits,) = columns
-        words = context.noise.words(context.first_ordinal, len(bits.values))
-        return Column(self.mechanism.privatize(bits.values, words), bits.plan)
+        values = np.column_stack([column.values for column in columns])
+        missing = np.isnan(values).any(axis=1, keepdims=True)
+        values = np.where(missing, 0, values)
+        reports = self.mechanism.privatize(self.domain.standardise(values), context.draws)
+        return Column(np.where(missing, np.nan, reports), columns[0].centres)
+
+
+def usable_reports(reports: Floats) -> Ints:
+    missing = np.isnan(reports[:, 0])
+    return (reports[~missing] if missing.any() else reports).astype(np.int64)

@@ -12,10 +12,11 @@ from ..arrays import Floats, Ints
 from ..contract import Column, Context, Field, Settings, Transform, Wiring
 from ..errors import SettingError
 from ..variants import build_variant
-from .families import FAMILIES, Family
+from .domains import YES_NO, check_range
+from .families import FAMILIES, Family, Location
 
 GRID_STEPS = 2**48  # Fine enough never to limit precision, and exact in any JSON parser.
-WIDEST_RANGE = 1e9  # In units of the family's spread.
+WIDEST_RANGE = 1e9  # In units of a location family's scale.
 
 
 class ScoreBinarizerSettings(Settings, frozen=True, tag="score_binarizer"):
@@ -23,28 +24,32 @@ class ScoreBinarizerSettings(Settings, frozen=True, tag="score_binarizer"):
     family: str
     parameter_range: tuple[float, float]
     scale: Annotated[float, Meta(ge=1e-100, le=1e100)] | None = None
+    location: Annotated[float, Meta(ge=-1e100, le=1e100)] | None = None
+    q: Annotated[float, Meta(gt=0, lt=1)] | None = None
     default: float | None = None
 
     def build(self, wiring: Wiring) -> ScoreBinarizer:
-        family = build_variant("family", self.family, FAMILIES, {"scale": self.scale})
+        keys = {"scale": self.scale, "location": self.location, "q": self.q}
+        family = build_variant("family", self.family, FAMILIES, keys)
+        check_range("parameter_range", self.parameter_range)
         lowest, highest = self.parameter_range
-        if not lowest < highest:
-            raise SettingError("parameter_range", "must be [lowest, highest], the lowest first")
-        if max(-lowest, highest) > 1e100:
-            raise SettingError("parameter_range", "must lie between -1e100 and 1e100")
         if family.logarithmic and lowest < 1e-100:
             raise SettingError("parameter_range", f"a {family.parameter} must be above 0")
-        field = wiring.field("input", Field(self.input, "number", default=self.default))
-        binarizer = ScoreBinarizer(field, family, self.parameter_range)
-        if binarizer.highest - binarizer.lowest > WIDEST_RANGE * family.spread:
+        if highest > family.largest:
+            raise SettingError("parameter_range", f"may reach at most {family.largest:g}")
+        if isinstance(family, Location) and highest - lowest > WIDEST_RANGE * family.scale:
             raise SettingError("parameter_range", f"may span at most {WIDEST_RANGE:.0e} scales")
-        return binarizer
+        field = wiring.field("input", Field(self.input, "number", default=self.default))
+        return ScoreBinarizer(field, family, self.parameter_range)
 
 
 class ScoreBinarizer(Transform):
-    """Its plan is the centre, as an index on an even public grid over the working range."""
+    """A centre is an index on an even public grid over the working range.
 
-    steered = True
+    Where a plan has several, each event takes one at random.
+    """
+
+    domain, centres = YES_NO, range(GRID_STEPS + 1)
 
     def __init__(self, field: Field, family: Family, parameter_range: tuple[float, float]) -> None:
         self.inputs = (field,)
@@ -53,16 +58,21 @@ class ScoreBinarizer(Transform):
         self.lowest, self.highest = map(family.to_working, parameter_range)
 
     def describe(self) -> str:
-        name = type(self.family).__name__.lower()
-        return f"yes if the {name} {self.family.parameter} seems above the current estimate"
+        return f"on which side of a centre the {self.family.parameter} seems to lie"
 
-    def centres(self, indices: Ints) -> Floats:
-        return self.lowest + (self.highest - self.lowest) * (indices / GRID_STEPS)
+    def coordinates(self, centres: Ints | Floats) -> Floats:
+        inside = self.lowest + (self.highest - self.lowest) * (centres / GRID_STEPS)
+        return np.where(centres == GRID_STEPS, self.highest, inside)
 
-    def index_of(self, centre: float) -> int:
-        return round((centre - self.lowest) / (self.highest - self.lowest) * GRID_STEPS)
+    def centre_at(self, coordinate: float) -> int:
+        share = (coordinate - self.lowest) / (self.highest - self.lowest)
+        return round(min(max(share, 0), 1) * GRID_STEPS)
 
     def apply(self, columns: Sequence[Column], context: Context) -> Column:
-        values = columns[0].values
-        bits = self.family.bit(values, float(self.centres(np.asarray(context.plan))))
-        return Column(np.where(np.isnan(values), np.nan, bits), context.plan)
+        values, centres = columns[0].values, np.array(context.plan)
+        if len(centres) > 1:
+            centres = centres[context.draws.integers(np.array([len(centres)]))[:, 0]]
+        bits = self.family.bit(values, self.coordinates(centres))
+        return Column(
+            np.where(np.isnan(values), np.nan, bits), np.broadcast_to(centres, len(values))
+        )

@@ -9,6 +9,7 @@ import numpy as np
 from ..arrays import Bools, Floats
 from ..contract import Column, Context, Field, Settings, Transform, Wiring
 from ..errors import SettingError
+from .domains import YES_NO
 
 COMPARISONS: dict[str, Callable[[Floats, float], Bools]] = {
     "above": np.greater,
@@ -48,6 +49,8 @@ class ThresholdSettings(Settings, frozen=True, tag="threshold"):
 
 
 class Threshold(Transform):
+    domain = YES_NO
+
     def __init__(self, field: Field, comparison: str, level: float, question: str) -> None:
         self.inputs = (field,)
         self.compare = COMPARISONS[comparison]

@@ -2,14 +2,16 @@
 
 import argparse
 import math
-from collections.abc import Callable
-from functools import cache, partial
+from collections.abc import Callable, Iterator
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
+from scipy import stats
 
-from hushstream.stream import Pipeline, Run, parse_pipeline
+from hushstream.stream import Pipeline
 
+from .chains import ARRIVALS, chain
 from .monte_carlo import Figure, mean, print_table, repeat
 
 
@@ -21,73 +23,89 @@ class Case(NamedTuple):
     """V in closed form, from t = tanh(epsilon / 2)."""
 
 
-# The first centre, mid-range, is 1,000 standard deviations, or a factor of 1,000, away.
+# The first centre, mid-range, is 1,000 scales, or a factor of 1,000, away.
+LOCATION, RATIO = "scale = 2\nparameter_range = [-5000, 5000]", "parameter_range = [1e-6, 1e6]"
 CASES = {
     "gaussian": Case(
-        "scale = 2\nparameter_range = [-5000, 5000]",
+        LOCATION,
         2000.0,
         lambda random, n: random.normal(2000, 2, n),
         lambda t: math.pi * 2**2 / (2 * t**2),
     ),
+    "laplace": Case(
+        LOCATION, 2000.0, lambda random, n: random.laplace(2000, 2, n), lambda t: 2**2 / t**2
+    ),
+    "logistic": Case(
+        LOCATION, 2000.0, lambda random, n: random.logistic(2000, 2, n), lambda t: 4 * 2**2 / t**2
+    ),
+    "gaussian_scale": Case(
+        f"location = 5\n{RATIO}",
+        1000.0,
+        lambda random, n: random.normal(5, 1000, n),
+        lambda t: (
+            1000**2 * (t**-2 - (4 * stats.norm.sf(1) - 1) ** 2) / (4 * stats.norm.pdf(1)) ** 2
+        ),
+    ),
     "exponential": Case(
-        "parameter_range = [1e-6, 1e6]",
+        RATIO,
         1000.0,
         lambda random, n: random.exponential(1 / 1000, n),
         lambda t: 1000**2 * math.e**2 * (t**-2 - (1 - 2 / math.e) ** 2) / 4,
     ),
+    "poisson": Case(
+        "parameter_range = [1e-8, 2000]",
+        4.5,
+        lambda random, n: random.poisson(4.5, n).astype(float),
+        lambda t: (
+            (t**-2 - (2 * stats.poisson.cdf(4, 4.5) - 1) ** 2)
+            / (2 * stats.poisson.pmf(4, 4.5)) ** 2
+        ),
+    ),
 }
 
 
-@cache
 def pipeline(family: str, epsilon: float) -> Pipeline:
-    return parse_pipeline(f"""
-        name = "mle"
-        [operators.side]
-        type = "score_binarizer"
-        input = "x"
-        family = "{family}"
-        {CASES[family].toml}
-        [operators.report]
-        type = "privatizer"
-        input = "side"
-        epsilon = {epsilon}
-        [operators.fit]
-        type = "private_mle"
-        input = "report"
-    """)
+    keys = f'type = "score_binarizer"\nfamily = "{family}"\n{CASES[family].toml}'
+    return chain("private_mle", epsilon, keys)
 
 
-def one_run(family: str, epsilon: float, events: int, seed: int) -> list[float]:
-    case, run = CASES[family], Run(pipeline(family, epsilon), insecure_seed=seed)
-    run.update({"x": case.draw(np.random.default_rng(seed), events)})
-    (estimate,) = run.results().of("fit").estimates.values()
+def one_run(family: str, epsilon: float, events: int, arrival: str, seed: int) -> list[float]:
+    case = CASES[family]
+    x = case.draw(np.random.default_rng(seed), events)
+    (estimate,) = ARRIVALS[arrival](pipeline(family, epsilon), x, seed).estimates.values()
     error = estimate.value - case.truth
     return [
         events * error**2 / case.variance(math.tanh(epsilon / 2)),
         abs(error) <= 1.96 * (estimate.stderr or math.inf),
-        estimate.lower <= case.truth <= estimate.upper,
+        events * (estimate.stderr or math.inf) ** 2 / case.variance(math.tanh(epsilon / 2)),
     ]
 
 
 def measure(
-    family: str, epsilon: float, runs: int, events: int = 100_000, parallel: bool = False
+    family: str,
+    epsilon: float,
+    runs: int,
+    arrival: str = "one stream",
+    events: int = 100_000,
+    parallel: bool = False,
 ) -> list[Figure]:
-    """n * MSE / V, and the coverage of value ± 1.96 stderr and of the reported interval."""
-    return [mean(x) for x in repeat(partial(one_run, family, epsilon, events), runs, parallel).T]
+    """n * MSE / V, the coverage of value ± 1.96 stderr, and n * stderr^2 / V."""
+    run = partial(one_run, family, epsilon, events, arrival)
+    return [mean(outcomes) for outcomes in repeat(run, runs, parallel).T]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--runs", type=int, default=2000)
+    parser.add_argument("--runs", type=int, default=1000)
     runs = parser.parse_args().runs
-    print_table(
-        ["Family", "Epsilon", "n·MSE / V", "± 1.96 stderr covers", "`lower`, `upper` cover"],
-        (
-            [f"`{family}`", epsilon, *measure(family, epsilon, runs, parallel=True)]
-            for family in CASES
-            for epsilon in (0.5, 1, 4)
-        ),
-    )
+
+    def cells(family: str, epsilon: float) -> Iterator[str]:
+        for arrival in ARRIVALS:
+            efficiency, coverage, _ = measure(family, epsilon, runs, arrival, parallel=True)
+            yield f"{efficiency} ({coverage.value:.3f})"
+
+    rows = ([f"`{f}`", e, *cells(f, e)] for f in CASES for e in (0.5, 1, 4))
+    print_table(["Family", "Epsilon", *ARRIVALS], rows)
 
 
 if __name__ == "__main__":

@@ -12,6 +12,7 @@ from ..errors import HushstreamError
 from .check import check
 from .demo import demo
 from .predict import predict
+from .privatize import privatize
 from .produce import produce
 from .replay import replay
 from .serve import serve
@@ -22,7 +23,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,  # They would print local variables, which hold events.
     rich_markup_mode=None,
 )
-for command in (demo, check, replay, serve, produce, predict):
+for command in (demo, check, replay, serve, produce, privatize, predict):
     app.command()(command)
 
 

@@ -31,7 +31,10 @@ Brokers = Annotated[
     str | None, typer.Option(metavar="HOST:PORT,...", help="Use these instead of [kafka] brokers.")
 ]
 Listen = Annotated[
-    str | None, typer.Option(metavar="HOST:PORT", help="Serve /metrics and /results here.")
+    str | None, typer.Option(metavar="HOST:PORT", help="Serve /metrics, /results and /plan here.")
+]
+Privatized = Annotated[
+    bool, typer.Option("--privatized", help="Take clients' reports, instead of raw events.")
 ]
 InsecureSeed = Annotated[
     int | None, typer.Option(metavar="N", help="Make the noise repeatable. This voids privacy.")

@@ -4,10 +4,7 @@ import csv
 import logging
 import math
 import sys
-from http.client import HTTPException
-from pathlib import Path
 from typing import Annotated
-from urllib.request import urlopen
 
 import msgspec
 import numpy as np
@@ -20,6 +17,7 @@ from ..monitoring.rejects import RejectLog
 from ..pipeline import load_pipeline
 from ..predicting import Predictor
 from ..results import Results
+from .documents import load_document
 from .options import Files, PipelinePath
 
 log = logging.getLogger("hushstream")
@@ -41,7 +39,7 @@ def predict(
 ) -> None:
     """Print a prediction for each row, from an optimizer's results."""
     pipeline = load_pipeline(pipeline_path)
-    predictor = Predictor(pipeline, _load(model), operator, method)
+    predictor = Predictor(pipeline, load_document(model, Results.from_json), operator, method)
     names, table = list(predictor.optimizers), csv.writer(sys.stdout, lineterminator="\n")
     rejects, rows, blanks = RejectLog(), 0, 0
     for batch in FileSource(pipeline, files, predictor.fields).batches(DEFAULT_BATCH_SIZE):
@@ -60,14 +58,3 @@ def predict(
         raise InputError("no row had a usable value for every feature")
     if blanks:
         log.warning("%s of %s rows lack a prediction", f"{blanks:,}", f"{rows:,}")
-
-
-def _load(model: str) -> Results:
-    try:
-        if model.startswith(("http://", "https://")):
-            with urlopen(model, timeout=30) as response:
-                return Results.from_json(response.read())
-        return Results.from_json(Path(model).read_bytes())
-    except (OSError, ValueError, HTTPException, InputError) as error:
-        reason = getattr(error, "strerror", None) or getattr(error, "reason", error)
-        raise InputError(f"{model}: {reason}") from None

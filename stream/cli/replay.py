@@ -22,7 +22,7 @@ from ..monitoring.tables import results_view
 from ..pipeline import load_pipeline
 from ..replaying import batch_size_at, paced, resampled, shuffled
 from ..run import Run
-from .options import EventsPerSecond, Files, InsecureSeed, Listen, PipelinePath, address
+from .options import EventsPerSecond, Files, InsecureSeed, Listen, PipelinePath, Privatized, address
 from .progress import progress_bar
 
 log = logging.getLogger("hushstream")
@@ -51,11 +51,13 @@ def replay(
         int, typer.Option(metavar="N", min=1, help="Events read at a time. It changes no result.")
     ] = DEFAULT_BATCH_SIZE,
     listen: Listen = None,
+    privatized: Privatized = False,
     insecure_seed: InsecureSeed = None,
 ) -> None:
     """Run a pipeline over files, one after another as one stream."""
     pipeline = load_pipeline(pipeline_path)
-    source, run = FileSource(pipeline, files), Run(pipeline, insecure_seed=insecure_seed)
+    source = FileSource(pipeline, files, privatized=privatized)
+    run = Run(pipeline, insecure_seed=insecure_seed)
     inputs = [os.fstat(0) if file == "-" else Path(file).stat() for file in files]
     inputs.append(pipeline_path.stat())
     if rejects and rejects.is_file() and any(os.path.samestat(rejects.stat(), i) for i in inputs):

@@ -3,6 +3,8 @@
 import logging
 from contextlib import closing
 
+from ..decoding.envelopes import EnvelopeDecoder
+from ..decoding.messages import MessageDecoder
 from ..loop import pump
 from ..monitoring.board import Board
 from ..monitoring.http import listening
@@ -16,6 +18,7 @@ from .options import (
     InsecureSeed,
     Listen,
     PipelinePath,
+    Privatized,
     address,
     kafka_section,
     stop_on_signal,
@@ -28,6 +31,7 @@ def serve(
     pipeline_path: PipelinePath,
     brokers: Brokers = None,
     listen: Listen = DEFAULT_ADDRESS,
+    privatized: Privatized = False,
     insecure_seed: InsecureSeed = None,
 ) -> None:
     """Run a pipeline over a Kafka topic, and serve its results and metrics."""
@@ -37,15 +41,16 @@ def serve(
     kafka, (host, port) = kafka_section(pipeline, brokers), address(listen or DEFAULT_ADDRESS)
     run = Run(pipeline, insecure_seed=insecure_seed)
     board = Board(run)
+    decoder = EnvelopeDecoder(pipeline) if privatized else MessageDecoder(pipeline.fields)
     with (
-        closing(TopicSource(kafka, pipeline.fields)) as source,
+        closing(TopicSource(kafka, decoder)) as source,
         listening(host, port, board, lambda: source.lag) as url,
     ):
         stop = stop_on_signal()
         log.info("reading %r from %s; listening on %s", kafka.topic, kafka.brokers, url)
         if insecure_seed is not None:
             log.warning("the noise is seeded, so the results are not private")
-        elif pipeline.epsilons:
+        elif pipeline.epsilons and not privatized:
             log.info(
                 "state is in memory: a restart reads the topic again, and spends epsilon again"
             )

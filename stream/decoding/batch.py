@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import dataclass
-from enum import StrEnum
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from enum import IntEnum, StrEnum
 from typing import NamedTuple
+
+import numpy as np
 
 from hushstream.operators.arrays import Floats, Ints
 from hushstream.operators.contract import Field
@@ -26,6 +28,27 @@ class Reason(StrEnum):
     SCHEMA_REGISTRY = "schema_registry"
     RAGGED_ROW = "ragged_row"
     BAD_QUOTING = "bad_quoting"
+    NOT_A_REPORT = "not_a_report"
+    REPORT_VERSION = "report_version"
+
+
+class Fault(IntEnum):
+    """Why one report of an envelope cannot be used."""
+
+    MISSING = 1
+    OTHER_SETTINGS = 2
+    INVALID = 3
+
+
+FAULTS = tuple(fault.name.lower() for fault in Fault)
+
+
+class Reports(NamedTuple):
+    """What clients sent for one privatizer. An event with a fault has a row of NaN."""
+
+    values: Floats
+    centres: Ints
+    faults: Ints
 
 
 class Rejection(NamedTuple):
@@ -47,10 +70,37 @@ class Batch:
     partition: int = 0
     gaps: Sequence[int] = ()
     """For each rejection, how many of the parsed events came before it."""
+    reports: dict[str, Reports] | None = None
+    """By privatizer, where the events were privatized at the source."""
+    seeded: bool = False
+    """Whether a client says that its noise was repeatable."""
 
-    def take(self, rows: Ints) -> Batch:
+    @classmethod
+    def join(cls, batches: Sequence[Batch]) -> Batch:
+        """The events of them all."""
+        first = batches[0] if batches else IDLE
+        columns = {f: np.concatenate([b.columns[f] for b in batches]) for f in first.columns}
+        sent = [batch.reports for batch in batches if batch.reports]
+        reports = first.reports and {
+            name: Reports(*map(np.concatenate, zip(*(part[name] for part in sent), strict=True)))
+            for name in first.reports
+        }
+        size, seeded = sum(b.size for b in batches), any(b.seeded for b in batches)
+        return cls(size, columns, reports=reports, seeded=seeded)
+
+    def take(self, rows: Ints | slice) -> Batch:
+        """Some of its events."""
         columns = {field: column[rows] for field, column in self.columns.items()}
-        return Batch(len(rows), columns, (), self.partition)
+        reports = self.reports and {
+            name: Reports(values[rows], centres[rows], faults[rows])
+            for name, (values, centres, faults) in self.reports.items()
+        }
+        size = len(range(self.size)[rows] if isinstance(rows, slice) else rows)
+        return replace(self, size=size, columns=columns, rejections=(), gaps=(), reports=reports)
+
+    def pieces(self, size: int) -> Iterator[Batch]:
+        for start in range(0, self.size, size):
+            yield self if self.size <= size else self.take(slice(start, start + size))
 
 
 IDLE = Batch(0, {})

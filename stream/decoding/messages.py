@@ -1,28 +1,32 @@
 """Decodes JSON messages, one at a time so that a bad one cannot shift the others."""
 
 import json
-from collections.abc import Callable, Iterable, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
+from typing import Any, TypeVar
 
 import msgspec
 from msgspec import UNSET
 
+from hushstream.operators.arrays import Floats
 from hushstream.operators.contract import Field
 
 from .batch import LONGEST_MESSAGE, Batch, Reason, Rejection
 from .values import read_values
+
+T = TypeVar("T")
 
 AVRO_FRAMING = 0  # Schema Registry's serialisers begin each message with this byte.
 
 
 class MessageDecoder:
     def __init__(self, fields: Sequence[Field]) -> None:
-        self.fields = fields
-        names = [field.name for field in fields]
-        self.keys = list(dict.fromkeys([*names, *(name.partition(".")[0] for name in names)]))
-        self.absent = set(names)
+        self.fields, self.keys = fields, _keys(fields)
+        self.width = sum(field.length or 1 for field in fields)
+        self.absent = {field.name for field in fields}
         """The fields that no message so far has had."""
         self._decode = _values_decoder(self.keys)
+        self._from_table = partial(_values, keys=self.keys)
 
     def decode(
         self,
@@ -32,14 +36,7 @@ class MessageDecoder:
         partition: int = 0,
     ) -> Batch:
         """`messages` are pairs of a position and a message."""
-        rows, rejections, gaps = list[tuple[Any, ...]](), [], []
-        for position, message in messages:
-            row = self._row(message)
-            if isinstance(row, Reason):
-                rejections.append(Rejection(source, unit, position, row))
-                gaps.append(len(rows))
-            else:
-                rows.append(row)
+        rows, rejections, gaps = sift(messages, self._row, source, unit)
         by_key = dict(zip(self.keys, zip(*rows, strict=True), strict=False))
         columns = {}
         for field in self.fields:
@@ -50,15 +47,47 @@ class MessageDecoder:
         return Batch(len(rows), columns, rejections, partition, gaps)
 
     def _row(self, message: bytes | None) -> tuple[Any, ...] | Reason:
-        if message is None:
-            return Reason.TOMBSTONE
-        if len(message) > LONGEST_MESSAGE:
-            return Reason.TOO_LONG
-        try:
-            return self._decode(message.decode())
-        except (ValueError, RecursionError):
-            event = parse_leniently(message)
-            return event if isinstance(event, Reason) else _values(event, self.keys)
+        return parse(message, self._decode, self._from_table)
+
+
+def read_event(fields: Sequence[Field], event: Mapping[str, Any]) -> dict[Field, Floats]:
+    """One event that is parsed already, as columns."""
+    by_key = {key: (event.get(key, UNSET),) for key in _keys(fields)}
+    return {field: read_values(field, _values_of(field.name, by_key)) for field in fields}
+
+
+def sift(
+    messages: Iterable[tuple[int, bytes | None]],
+    read: Callable[[bytes | None], T | Reason],
+    source: str,
+    unit: str,
+) -> tuple[list[T], list[Rejection], list[int]]:
+    """What could be read, what was rejected, and where the gaps are."""
+    rows, rejections, gaps = list[T](), [], []
+    for position, message in messages:
+        row = read(message)
+        if isinstance(row, Reason):
+            rejections.append(Rejection(source, unit, position, row))
+            gaps.append(len(rows))
+        else:
+            rows.append(row)
+    return rows, rejections, gaps
+
+
+def parse(
+    message: bytes | None,
+    decode: Callable[[str], T],
+    from_table: Callable[[dict[str, Any]], T | Reason],
+) -> T | Reason:
+    if message is None:
+        return Reason.TOMBSTONE
+    if len(message) > LONGEST_MESSAGE:
+        return Reason.TOO_LONG
+    try:
+        return decode(message.decode())
+    except (ValueError, RecursionError):
+        table = parse_leniently(message)
+        return table if isinstance(table, Reason) else from_table(table)
 
 
 def parse_leniently(message: bytes) -> dict[str, Any] | Reason:
@@ -74,6 +103,11 @@ def parse_leniently(message: bytes) -> dict[str, Any] | Reason:
     except ValueError:
         return Reason.BAD_JSON
     return event if isinstance(event, dict) else Reason.NOT_AN_OBJECT
+
+
+def _keys(fields: Sequence[Field]) -> list[str]:
+    names = [field.name for field in fields]
+    return list(dict.fromkeys([*names, *(name.partition(".")[0] for name in names)]))
 
 
 def _values_decoder(keys: Sequence[str]) -> Callable[[str], tuple[Any, ...]]:

@@ -39,7 +39,7 @@ def read_number(value: object) -> float:
 
 
 def read_yes_no(value: object) -> float:
-    if isinstance(value, bool):
+    if isinstance(value, bool | np.bool_):
         return float(value)
     if isinstance(value, str) and (word := value.strip().lower()) in YES_NO:
         return YES_NO[word]
@@ -48,7 +48,7 @@ def read_yes_no(value: object) -> float:
 
 
 def read_category(positions: Mapping[str, int], other: int, value: object) -> float:
-    if not isinstance(value, str | bool) and math.isnan(read_number(value)):
+    if not isinstance(value, str | bool | np.bool_) and math.isnan(read_number(value)):
         return math.nan
     text = str(value).strip()
     if not text or UNDECODABLE in text:

@@ -1,18 +1,20 @@
 """JSON Lines: one object on each line."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import IO
 
-from hushstream.operators.contract import Field
-
 from ..decoding.batch import Batch, Rejection
+from ..decoding.envelopes import EnvelopeDecoder
 from ..decoding.messages import MessageDecoder, parse_leniently
+from ..errors import InputError
 from .reader import field_names, in_chunks, missing_columns, numbered_lines, sendable
 
 
 class JsonLines:
-    def __init__(self, stream: IO[bytes], name: str, fields: Sequence[Field]) -> None:
-        self.name, self.fields = name, fields
+    def __init__(
+        self, stream: IO[bytes], name: str, decoder: MessageDecoder | EnvelopeDecoder
+    ) -> None:
+        self.name, self.decoder = name, decoder
         self.lines = (
             (number, line.rstrip(b"\r\n"))
             for number, line in numbered_lines(stream, name)
@@ -20,17 +22,19 @@ class JsonLines:
         )
 
     def batches(self, size: int) -> Iterator[Batch]:
-        decoder = MessageDecoder(self.fields)
         first_line, parsed = b"", 0
-        for lines in in_chunks(self.lines, size, sum(field.length or 1 for field in self.fields)):
-            batch = decoder.decode(lines, self.name, "line")
+        for lines in in_chunks(self.lines, size, self.decoder.width):
+            batch = self.decoder.decode(lines, self.name, "line")
             first_line, parsed = first_line or lines[0][1], parsed + batch.size
             yield batch
-        needed = field_names(self.fields)
-        if parsed and (absent := [name for name in needed if name in decoder.absent]):
-            first = parse_leniently(first_line)
+        if parsed and isinstance(self.decoder, MessageDecoder) and self.decoder.absent:
+            needed, first = field_names(self.decoder.fields), parse_leniently(first_line)
             unread = [key for key in first if key not in needed] if isinstance(first, dict) else []
-            raise missing_columns(self.name, absent, unread)
+            if {"hushstream", "reports"} <= set(unread):
+                raise InputError(f"{self.name}: these are reports, not events; use --privatized")
+            raise missing_columns(
+                self.name, [n for n in needed if n in self.decoder.absent], unread
+            )
 
     def messages(self) -> Iterator[bytes | Rejection]:
         return (sendable(line, self.name, number) for number, line in self.lines)

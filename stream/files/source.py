@@ -15,6 +15,8 @@ from typing import IO, TypeVar, cast
 from hushstream.operators.contract import Field
 
 from ..decoding.batch import Batch, Rejection
+from ..decoding.envelopes import EnvelopeDecoder
+from ..decoding.messages import MessageDecoder
 from ..errors import InputError
 from ..pipeline import Pipeline
 from .delimited import Delimited
@@ -30,9 +32,15 @@ TABLE_SUFFIXES = {".csv", ".tsv"}
 
 class FileSource:
     def __init__(
-        self, pipeline: Pipeline, files: Sequence[str | PathLike[str]], fields: Sequence[Field] = ()
+        self,
+        pipeline: Pipeline,
+        files: Sequence[str | PathLike[str]],
+        fields: Sequence[Field] = (),
+        *,
+        privatized: bool = False,
     ) -> None:
         self.pipeline, self.fields = pipeline, fields or pipeline.fields
+        self.privatized = privatized
         self.files = [fspath(file) for file in files]
         # A missing file is better named now than after the others have been read.
         self.sizes = [_size(file) for file in self.files]
@@ -70,7 +78,7 @@ class FileSource:
     def _reader(self, raw: io.BufferedReader, name: str) -> Reader:
         opened = gzip.GzipFile(fileobj=raw) if raw.peek(2).startswith(b"\x1f\x8b") else raw
         start, stream, fields = opened.peek(4096), cast(IO[bytes], opened), self.fields
-        if start.startswith(b"PAR1"):
+        if start.startswith(b"PAR1") and not self.privatized:
             from .parquet import Parquet  # Imports pyarrow.
 
             return Parquet(stream, name, fields)
@@ -86,7 +94,11 @@ class FileSource:
                 raise InputError(
                     f"{name}: this is one JSON document; write one object on each line"
                 )
-            return JsonLines(stream, name, fields)
+            decoder = EnvelopeDecoder(self.pipeline) if self.privatized else MessageDecoder(fields)
+            return JsonLines(stream, name, decoder)
+        if self.privatized:
+            found = "this is not JSON Lines" if start else "the file is empty"
+            raise InputError(f"{name}: {found}, and --privatized takes reports from `privatize`")
         return Delimited(stream, name, fields, self.pipeline.input)
 
 

@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from threading import Event
 
 from kafka import KafkaConsumer, TopicPartition
 
-from hushstream.operators.contract import Field
 from hushstream.operators.errors import suggestion
 
 from ..decoding.batch import DEFAULT_BATCH_SIZE, IDLE, Batch
+from ..decoding.envelopes import EnvelopeDecoder
 from ..decoding.messages import MessageDecoder
 from ..errors import HushstreamError
 from ..pipeline.sections import KafkaSection
@@ -24,8 +24,8 @@ PARTITION_CHECK_SECONDS = 5
 class TopicSource:
     """Reads every partition from its beginning. State lives in memory, so it commits no offsets."""
 
-    def __init__(self, kafka: KafkaSection, fields: Sequence[Field]) -> None:
-        self.kafka, self.decoder = kafka, MessageDecoder(fields)
+    def __init__(self, kafka: KafkaSection, decoder: MessageDecoder | EnvelopeDecoder) -> None:
+        self.kafka, self.decoder = kafka, decoder
         self.lag: dict[int, int] = {}
         """Replaced, never changed, so another thread may read it."""
         with connecting(kafka):

@@ -16,7 +16,7 @@ class Board:
 
     def __init__(self, run: Run) -> None:
         self.pipeline = run.pipeline
-        self.results = run.results()
+        self.results, self.plan = run.results(), run.plan()
         self.batch_durations = Histogram(
             "hushstream_batch_duration_seconds",
             "Time that the chain took over one batch.",
@@ -31,6 +31,6 @@ class Board:
             self.batch_durations.labels(self.pipeline.name).observe(seconds)
             self._stale = True
         if self._stale and (started := time.monotonic()) >= self._due:
-            self.results, self._stale = self._run.results(), False
+            self.results, self.plan, self._stale = self._run.results(), self._run.plan(), False
             finished = time.monotonic()
             self._due = finished + max(REFRESH_SECONDS, WORK_PER_REFRESH * (finished - started))

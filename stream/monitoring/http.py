@@ -49,6 +49,7 @@ def _routes(board: Board, lag: Callable[[], Mapping[int, int]]) -> Routes:
             lambda: prometheus_client.generate_latest(registry),
         ),
         "/results": ("application/json", lambda: board.results.to_json().encode()),
+        "/plan": ("application/json", lambda: board.plan.encode()),
         "/healthz": (TEXT, lambda: b"ok\n"),
     }
     index = "".join(f"{line}\n" for line in ("hushstream", *routes)).encode()

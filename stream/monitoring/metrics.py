@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Mapping
 from prometheus_client import Metric
 from prometheus_client.registry import Collector
 
-from ..decoding.batch import Reason
+from ..decoding.batch import FAULTS, Reason
 from ..results import Result
 from .board import Board
 
@@ -13,6 +13,7 @@ HELP = {
     "events_total": "Messages or rows read.",
     "rejected_total": "Messages or rows that could not be parsed.",
     "skipped_total": "Parsed events that an operator could not use.",
+    "unusable_reports_total": "Envelopes in which a privatizer's report could not be used.",
     "estimate": "The current estimate.",
     "estimate_lower": "Lower end of the 95% interval, which is safe to watch.",
     "estimate_upper": "Upper end of the 95% interval, which is safe to watch.",
@@ -57,6 +58,10 @@ class ResultsCollector(Collector):
         yield "privacy_holds", {}, results.privacy.holds
         for privatizer, epsilon in self.board.pipeline.epsilons.items():
             yield "privacy_epsilon", {"operator": privatizer}, epsilon
+            faults = results.unusable_reports.get(privatizer, {})
+            for fault in FAULTS:
+                labels = {"operator": privatizer, "reason": fault}
+                yield "unusable_reports_total", labels, faults.get(fault, 0)
         for partition, lag in sorted(self.lag().items()):
             yield "consumer_lag", {"partition": str(partition)}, lag
         for operator, skipped in {r.operator: r.skipped for r in results.results}.items():

@@ -8,6 +8,11 @@ from ..pipeline import Pipeline
 from ..results import Results
 
 EXPECTED = {"number": "a number", "yes_no": "yes or no", "category": "text in the set encoding"}
+FAULT_WORDS = {
+    "missing": "was missing",
+    "other_settings": "was made under other settings",
+    "invalid": "was no report that its mechanism could send",
+}
 MOST_FIELDS_NAMED = 5
 
 
@@ -40,6 +45,15 @@ def _causes(pipeline: Pipeline, results: Results, operator: str) -> str:
         f"{field.name!r} was missing or not {_expected(field)} in {unusable[field.name]:,}"
         for field in sorted(fields, key=lambda field: -unusable[field.name])[:MOST_FIELDS_NAMED]
     ]
+    estimator = pipeline.estimators[operator]
+    causes += [
+        f"{privatizer!r} {FAULT_WORDS[fault]} in {count:,}"
+        for privatizer, faults in results.unusable_reports.items()
+        if pipeline.privatizers[privatizer] in estimator.inputs
+        for fault, count in faults.items()
+    ]
+    if operator in pipeline.steering:
+        return "; ".join(causes) or "their centres were too many to keep"
     return "; ".join(causes) or "a value was far too large, or a count was negative"
 
 

@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator, Sequence
 from itertools import groupby
 
+from msgspec import UNSET
 from rich import box
 from rich.console import Group, RenderableType
 from rich.table import Table
@@ -14,7 +15,7 @@ from hushstream.operators.findings import Estimate
 from ..results import Result, Results
 
 WARNINGS = {
-    "at_range_edge": "the estimate is at the edge of its range",
+    "at_range_edge": "an estimate is at, or past, an end of its range",
     "undetermined": "an estimate with no interval is not determined by the data so far",
     "unsettled": "the fit has moved too far to be trusted; if the rows are sorted, use --shuffle",
     "small_delta": "hardly any residual is within delta; set delta to about the size of the noise",
@@ -53,9 +54,13 @@ def results_view(results: Results) -> RenderableType:
 
 def estimates_table(methods: Sequence[Result]) -> Table:
     first, others = _newton_first(methods)
-    grid = table("", first.method or "estimate", "95% interval", *(str(r.method) for r in others))
+    projects = any(estimate.projected is not UNSET for estimate in first.estimates.values())
+    headings = ["projected"] if projects else [str(result.method) for result in others]
+    grid = table("", first.method or "estimate", "95% interval", *headings)
     for name, estimate in first.estimates.items():
         values = [figure(result.estimates[name].value, estimate) for result in others]
+        if estimate.projected is not UNSET:
+            values.append(figure(estimate.projected, estimate))
         grid.add_row(plain(name), figure(estimate.value, estimate), interval(estimate), *values)
     return grid
 
@@ -91,7 +96,7 @@ def figure(value: float | None, estimate: Estimate) -> str:
 def interval(estimate: Estimate) -> str:
     if estimate.lower is None or estimate.upper is None:
         return "-"
-    if estimate.lower == estimate.upper:
+    if estimate.lower == estimate.upper and not estimate.stderr:
         return "on its bound"
     return f"{figure(estimate.lower, estimate)} to {figure(estimate.upper, estimate)}"
 

@@ -29,9 +29,9 @@ def draw_boundary(operators: Mapping[str, Operator], unprotected: Sequence[str])
     exposed: dict[str, str] = {}
     for name, operator in operators.items():
         if isinstance(operator, Estimator):
-            exposed |= dict.fromkeys(_raw_fields(operator), name)
+            exposed |= {field.name: name for field in raw_fields(operator)}
         elif isinstance(operator, Transform) and operator.epsilon is not None:
-            privatized |= dict.fromkeys(_raw_fields(operator), name)
+            privatized |= {field.name: name for field in raw_fields(operator)}
 
     for field in unprotected:
         if field not in privatized and field not in exposed:
@@ -47,10 +47,10 @@ def draw_boundary(operators: Mapping[str, Operator], unprotected: Sequence[str])
     return Boundary(tuple(field for field in privatized if field not in exposed), tuple(exposed))
 
 
-def _raw_fields(operator: Operator) -> Iterator[str]:
+def raw_fields(operator: Operator) -> Iterator[Field]:
     """The fields that reach an operator without passing a privatizer."""
     for source in operator.inputs:
         if isinstance(source, Field):
-            yield source.name
+            yield source
         elif source.epsilon is None:
-            yield from _raw_fields(source)
+            yield from raw_fields(source)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 import math
 from collections.abc import Iterator, Mapping
+from functools import cached_property
 from typing import Any
 
 import msgspec
@@ -18,11 +19,14 @@ from hushstream.operators.contract import (
     Transform,
 )
 from hushstream.operators.errors import SettingError, nearest, suggestion
+from hushstream.operators.privacy.privatizer import Privatizer
 
 from ..errors import problem_at
-from .boundary import draw_boundary, upstream
+from .boundary import draw_boundary, raw_fields, upstream
 from .sections import InputSection, KafkaSection
 from .wiring import ChainWiring
+
+VALUES_AT_ONCE = 2**20
 
 
 class Pipeline:
@@ -44,7 +48,8 @@ class Pipeline:
                 )
             except SettingError as error:
                 source = getattr(keys, "input", "")
-                dangling = error.key == "input" and source not in settings
+                named = error.key == "input" and isinstance(source, str)
+                dangling = named and source not in settings
                 problem = error.problem + (suggestion(source, self.operators) if dangling else "")
                 raise problem_at(f"operators.{operator}.{error.key}", problem) from None
 
@@ -56,14 +61,29 @@ class Pipeline:
         self.steering: dict[str, SteeringEstimator[Any]] = {
             n: o for n, o in self.operators.items() if isinstance(o, SteeringEstimator)
         }
-        self.epsilons = {n: o.epsilon for n, o in self.transforms.items() if o.epsilon is not None}
+        self.steered_by = {self.names[o.steers]: n for n, o in self.steering.items()}
+        """For each privatizer that follows a plan, the estimator that makes it."""
+        self.privatizers = {n: o for n, o in self.operators.items() if isinstance(o, Privatizer)}
+        self.epsilons = {n: o.epsilon for n, o in self.privatizers.items()}
         self.fields = tuple(dict.fromkeys(f for _, f in self._inputs() if isinstance(f, Field)))
+        self.exposed_fields = tuple(
+            dict.fromkeys(
+                f for estimator in self.estimators.values() for f in raw_fields(estimator)
+            )
+        )
+        widest = max((transform.width for transform in self.transforms.values()), default=1)
+        self.events_at_once = VALUES_AT_ONCE // widest
         self._refuse_loose_ends()
         self.boundary = draw_boundary(self.operators, input_section.unprotected)
 
     @property
     def epsilon_per_event(self) -> float:
         return math.fsum(self.epsilons.values())
+
+    @cached_property
+    def report_settings(self) -> dict[str, str]:
+        """For each privatizer, the short fingerprint that its reports carry."""
+        return {name: self.fingerprint(name)[:8] for name in self.privatizers}
 
     def fields_of(self, name: str) -> list[Field]:
         """The event fields on which an operator depends."""
@@ -76,9 +96,17 @@ class Pipeline:
 
     def fingerprint(self, name: str) -> str:
         """Of the settings that give an operator's state its meaning."""
-        chain = [self.settings[operator] for operator in (name, *self._ancestors(name))]
+        chain = [self._resolved(operator) for operator in (name, *self._ancestors(name))]
         lengths = {field.name: field.length for field in self.fields_of(name) if field.length}
         return hashlib.sha256(msgspec.json.encode([chain, lengths], order="sorted")).hexdigest()
+
+    def _resolved(self, name: str) -> dict[str, Any]:
+        """With the mechanism that was chosen, so that a change of default cannot go unnoticed."""
+        settings: dict[str, Any] = msgspec.to_builtins(self.settings[name])
+        if name in self.privatizers:
+            mechanism = self.privatizers[name].mechanism
+            settings["mechanism"] = [mechanism.name, mechanism.size, mechanism.parameters()]
+        return settings
 
     def _ancestors(self, name: str) -> list[str]:
         sources = upstream(self.operators[name])
@@ -93,12 +121,9 @@ class Pipeline:
         for name, transform in self.transforms.items():
             if transform not in read:
                 raise self._unread(name)
-            followed = sum(estimator.steers is transform for estimator in self.steering.values())
-            readers = sum(
-                transform in upstream(estimator) for estimator in self.estimators.values()
-            )
-            if transform.steered and (followed, readers) != (1, 1):
-                problem = "must feed exactly one estimator, a private_mle, through a privatizer"
+            readers = [n for n, e in self.estimators.items() if transform in upstream(e)]
+            if transform.centres and [reader in self.steering for reader in readers] != [True]:
+                problem = "must feed, through a privatizer, exactly one private_mle or quantile"
                 raise problem_at(f"operators.{name}", problem)
         for array in self.input.arrays.keys() - {field.name for field in self.fields}:
             hint = suggestion(array, (field.name for field in self.fields))

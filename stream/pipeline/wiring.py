@@ -1,23 +1,27 @@
 """Says what the names in an operator's settings stand for."""
 
-from collections.abc import Container, Mapping
+import math
+from collections.abc import Mapping
 from dataclasses import dataclass
 
-from hushstream.operators.contract import Field, Operator, Transform
+from hushstream.operators.contract import Field, Operator, Settings, Transform
 from hushstream.operators.errors import SettingError
+from hushstream.operators.privacy.privatizer import PrivatizerSettings
 
 
 @dataclass(frozen=True)
 class ChainWiring:
     reader: str
-    all_operators: Container[str]
+    all_operators: Mapping[str, Settings]
     earlier: Mapping[str, Operator]
     arrays: Mapping[str, int]
 
     def source(self, key: str, field: Field) -> Field | Transform:
         source = self.feature(key, field.name)
         if source.labels:
-            raise SettingError(key, f"{field.name!r} is a vector, which only a feature may be")
+            raise SettingError(
+                key, f"{field.name!r} is a vector, which only a feature or a privatizer takes"
+            )
         if isinstance(source, Field):
             return field
         if field.default is not None:
@@ -28,6 +32,11 @@ class ChainWiring:
         if self.source(key, field) != field:
             raise SettingError(key, f"must be an event field, not the operator {field.name!r}")
         return field
+
+    def epsilon_downstream(self) -> float:
+        privatizers = [s for s in self.all_operators.values() if isinstance(s, PrivatizerSettings)]
+        reading = [s.epsilon for s in privatizers if s.input in (self.reader, (self.reader,))]
+        return min(reading, default=math.inf)
 
     def feature(self, key: str, name: str) -> Field | Transform:
         if name == self.reader or name not in self.all_operators:

@@ -38,6 +38,29 @@ EXAMPLES = {
         operators.report = { type = "privatizer", input = "side", epsilon = 2.0 }
         operators.location = { type = "private_mle", input = "report" }
     """,  # noqa: E501
+    "quantile": """
+        operators.side = { type = "score_binarizer", input = "a", family = "quantile", q = 0.7, parameter_range = [-5, 9] }
+        operators.report = { type = "privatizer", input = "side", epsilon = 4.0 }
+        operators.location = { type = "quantile", input = "report" }
+    """,  # noqa: E501
+    "histogram": """
+        operators.report = { type = "privatizer", input = "a", categories = [1, 2, 3], epsilon = 0.1 }
+        operators.shares = { type = "histogram", input = "report" }
+    """,  # noqa: E501
+    "mean": """
+        operators.report = { type = "privatizer", input = "a", range = [-2, 3], epsilon = 3.0 }
+        operators.average = { type = "mean", input = "report" }
+    """,
+    "mean_in_a_ball": """
+        input.arrays = { pair = 2 }
+        operators.report = { type = "privatizer", input = ["a", "pair"], norm = 3, epsilon = 2.0 }
+        operators.average = { type = "mean", input = "report" }
+    """,
+    "density": """
+        operators.terms = { type = "series", input = "a", range = [-3, 3], terms = 5 }
+        operators.report = { type = "privatizer", input = "terms", epsilon = 3.0 }
+        operators.shape = { type = "density", input = "report", points = 7 }
+    """,
     "nonnegative": fit("squared", 'target = "y"', '{ type = "nonnegative" }'),
     "box": fit("logistic", 'target = "bit"', '{ type = "box", lower = -0.2, upper = 3 }'),
     "simplex": fit("squared", 'target = "y"', '{ type = "simplex" }'),

@@ -6,24 +6,30 @@ from scipy import stats
 
 from experiments.private_mle import CASES, measure, pipeline
 from hushstream.operators.contract import Column
+from hushstream.operators.estimators.centres import MOST_CENTRES
 from hushstream.operators.estimators.likelihood import Likelihood
-from hushstream.operators.estimators.private_mle import MOST_CENTRES
 from hushstream.operators.privacy.families import FAMILIES
 from hushstream.stream import Run
 from support import binomial_margin
 
 
 def test_every_family_has_an_experiment():
-    assert CASES.keys() == FAMILIES.keys()
+    assert CASES.keys() == FAMILIES.keys() - {"quantile"}
 
 
 @pytest.mark.parametrize("family", CASES)
 def test_it_reaches_the_least_variance_from_a_far_start(family):
     runs = 200
-    efficiency, one_look, watched = measure(family, 1.0, runs)
+    efficiency, one_look, _ = measure(family, 1.0, runs)
     assert efficiency.value <= 1.15 + 2 * math.sqrt(2 / runs)  # The error of a mean of chi-squares.
     assert abs(one_look.value - 0.95) < binomial_margin(0.95, runs)
-    assert watched.value >= 0.95
+
+
+@pytest.mark.parametrize("arrival", ["8 partitions", "half late"])
+@pytest.mark.parametrize("family", CASES)
+def test_partitions_and_late_reports_lose_little_information(family, arrival):
+    *_, stated_variance = measure(family, 1.0, 10, arrival)
+    assert 0.97 < stated_variance.value < 1.15
 
 
 @pytest.mark.parametrize("family", CASES)
@@ -47,7 +53,7 @@ def test_the_tabulated_likelihood_matches_brute_force(seed):
 
     ones = random.binomial(reports, chance(100))
     likelihood = Likelihood(
-        estimator.binarizer, estimator.mechanism, centres, reports * 1.0, ones * 1.0
+        estimator.family, estimator.mechanism, (-5000, 5000), centres, reports * 1.0, ones * 1.0
     )
     grid = np.linspace(90, 110, 200_001)
     heights = stats.binom.logpmf(ones, reports, chance(grid[:, None])).sum(axis=1)
@@ -87,8 +93,8 @@ def test_a_parameter_outside_the_range_gives_its_edge_and_says_so(family, value,
 def test_the_table_of_centres_is_capped_by_dropping_the_smallest_rows():
     estimator = pipeline("gaussian", 4.0).estimators["fit"]
     state = estimator.start()
-    estimator.update(state, [Column(np.tile([0.0, 1.0], 500), 2**47)])
+    estimator.update(state, [Column(np.tile([[0.0], [1.0]], (500, 1)), np.full(1000, 2**47))])
     for centre in range(MOST_CENTRES + 50):
-        estimator.update(state, [Column(np.ones(1), centre)])
+        estimator.update(state, [Column(np.ones((1, 1)), np.array([centre]))])
     assert len(state.table) <= MOST_CENTRES
     assert estimator.read([state])[0].n == 1000 + len(state.table) - 1

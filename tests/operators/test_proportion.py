@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy import integrate, stats
 
-from hushstream.operators.estimators.intervals import share_interval, watched_width
+from hushstream.operators.estimators.intervals import share_intervals, watched_width
 from hushstream.stream import Run, parse_pipeline
 from support import binomial_margin
 
@@ -20,7 +20,7 @@ def estimate(run):
 @pytest.mark.parametrize(("ones", "n"), [(3, 10), (1, 50), (400, 1000)])
 def test_the_interval_ends_where_the_likelihood_is_a_twentieth_of_its_mean(ones, n):
     mean = integrate.quad(lambda r: stats.binom.pmf(ones, n, r), 0, 1, points=[ones / n])[0]
-    for end in share_interval(ones, n):
+    for (end,) in share_intervals(np.array([ones]), n):
         assert stats.binom.pmf(ones, n, end) == pytest.approx(mean / 20, rel=1e-6)
 
 

@@ -134,7 +134,11 @@ def test_check_explains_the_cost_and_imports_nothing_heavy():
         capture_output=True,
         text=True,
     )
-    assert "Epsilon per event: 2 = 1 (unwell_report) + 1 (wait_report)" in done.stdout
+    rows = [line.split() for line in done.stdout.splitlines()]
+    # ln(2 cosh(1) - 1), and 1 / (1 + e^epsilon)
+    assert ["unwell_report", "1", "0.735", "26.9%"] in rows
+    assert ["per", "event", "2", "1.47", "11.9%"] in rows
+    assert any(row[:3] == ["unwell", "±0.01", "45,000"] for row in rows)
     assert "Sensitive fields: hlthf, wait_minutes" in done.stdout
     assert "±0.021" in done.stdout  # 1.96 / (2 tanh(1/2) sqrt(10,000))
     imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}

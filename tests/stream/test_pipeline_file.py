@@ -3,7 +3,7 @@ import re
 import pytest
 
 from hushstream.stream import PipelineError, load_pipeline, parse_pipeline
-from support import CLINIC
+from support import CLINIC, TELEMETRY
 
 TEXT = CLINIC.read_text()
 NONNEGATIVE = '{ type = "nonnegative" }'
@@ -40,7 +40,7 @@ NONNEGATIVE = '{ type = "nonnegative" }'
             "delta: the squared loss does not take",
         ),
         ("[kafka]", "[input]\narrays = { lip = 3 }\n[kafka]", "no operator reads 'lip'"),
-        ("[kafka]", "[input]\narrays = { hlthf = 3 }\n[kafka]", "'hlthf' is a vector"),
+        ("[kafka]", "[input]\narrays = { hlthf = 3 }\n[kafka]", "an array needs a range or a norm"),
         (NONNEGATIVE, '{ type = "linear", coefficients = { idp = 1 } }', "give either equals"),
         (NONNEGATIVE, '{ type = "linear", coefficients = { ipd = 1 }, upper = 1 }', "did you mean"),
         (NONNEGATIVE, '{ type = "quadratic", matrix = [[1]], upper = 1 }', "must be 5 by 5"),
@@ -88,8 +88,8 @@ NONNEGATIVE = '{ type = "nonnegative" }'
         ),
         ('input = "wait_report"', 'input = "unwell"', "'unwell' is an estimator"),
         ('input = "wait_report"', 'input = "wait_side"', "wait.input: must be a privatizer"),
-        ('"private_mle"', '"proportion"', "wait_side: must feed exactly one estimator"),
-        ('"lpi"', '"wait_side"', "wait_side: must feed exactly one estimator"),
+        ('"private_mle"', '"proportion"', "wait_side: must feed, through a privatizer"),
+        ('"lpi"', '"wait_side"', "wait_side: must feed, through a privatizer"),
         (
             'input = "wait_side"',
             'input = "wait_side"\ndefault = true',
@@ -151,3 +151,26 @@ def test_a_file_saved_by_notepad_reads_the_same(tmp_path):
     path.write_text(TEXT, encoding="utf-16")
     with pytest.raises(PipelineError, match="must be saved as UTF-8"):
         load_pipeline(path)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ('"web"]', '"other"]', "'other' stands for all unlisted values"),
+        ('"web"]', '"ios"]', "'ios' appears more than once"),
+        ('default = "other"', 'default = "andriod"', "did you mean 'android'?"),
+        ("[1, 5]", "[5, 1]", "range: must be [lowest, highest]"),
+        ("[1, 5]", "[1, 5]\nnorm = 2", "give only one of categories, range and norm"),
+        ("[1, 5]", '[1, 5]\nmechanism = "subset"', "subset takes a category, and this input is"),
+        ("[1, 5]", '[1, 5]\nmechanism = "laplacian"', "did you mean 'laplace'?"),
+        ("q = 0.95", "q = 95", "latency_side.q: expected a number < 1"),
+        ("terms = 6", "smoothness = 2", "give either terms, or smoothness with expected_events"),
+        ('type = "histogram"', 'type = "proportion"', "use `histogram` or `mean`"),
+        ('type = "mean"', 'type = "histogram"', "a privatizer that has `categories`"),
+        ('type = "quantile"', 'type = "private_mle"', "needs the estimator `quantile`"),
+    ],
+)
+def test_a_mistake_in_a_private_question_is_named(old, new, message):
+    assert old in TELEMETRY.read_text()
+    with pytest.raises(PipelineError, match=re.escape(message)):
+        parse_pipeline(TELEMETRY.read_text().replace(old, new))

@@ -1,0 +1,84 @@
+"""A density: the cosine series whose coefficients are the mean of debiased reports."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Annotated
+
+import numpy as np
+from msgspec import Meta
+
+from ..arrays import Floats
+from ..contract import Column, Estimator, Field, Precision, Settings, Wiring
+from ..errors import SettingError
+from ..findings import Estimate, Finding
+from ..privacy.privatizer import Privatizer, usable_reports
+from ..privacy.series import Series
+from .averages import Average
+from .distributions import distribution
+from .intervals import watched_width
+
+
+class DensitySettings(Settings, frozen=True, tag="density"):
+    input: str
+    points: Annotated[int, Meta(ge=2, le=1001)] | None = None
+
+    def build(self, wiring: Wiring) -> Density:
+        source = wiring.source("input", Field(self.input, "number"))
+        if isinstance(source, Privatizer) and isinstance(series := source.inputs[0], Series):
+            return Density(source, series, self.points or 50 * math.ceil(series.width / 16) + 1)
+        raise SettingError("input", "must be a privatizer whose input is a series")
+
+
+class Density(Estimator[Average]):
+    state_type = Average
+
+    def __init__(self, privatizer: Privatizer, series: Series, points: int) -> None:
+        self.inputs, self.mechanism = (privatizer,), privatizer.mechanism
+        grid, span = (
+            np.linspace(series.lowest, series.highest, points),
+            series.highest - series.lowest,
+        )
+        self.names, self.flat = _labels(grid), 1 / span
+        self.basis = math.sqrt(2) * series.basis(grid) / span
+        """Turns coefficients, in the mechanism's standard form, into heights at the points."""
+        self.weights = np.full(points, span / (points - 1))
+        self.weights[[0, -1]] /= 2
+
+    def describe(self) -> str:
+        return f"density at {len(self.names):,} points, debiased"
+
+    def precision(self) -> Precision:
+        deviation = self.flat * math.sqrt(2 * self.mechanism.variance + self.mechanism.size)
+        return Precision(deviation, "density, on average", 10 * self.flat)
+
+    def most_state_bytes(self) -> int:
+        return 8 * (self.mechanism.size + 1) ** 2
+
+    def start(self) -> Average:
+        return Average.empty(self.mechanism.size, pairs=True)
+
+    def update(self, state: Average, columns: Sequence[Column]) -> None:
+        state.add(self.mechanism.debias(usable_reports(columns[0].values)))
+
+    def read(self, states: Sequence[Average]) -> list[Finding]:
+        total = self.start().merge(states)
+        if total.n == 0:
+            return [Finding(n=0, estimates=dict.fromkeys(self.names, Estimate()))]
+        # As for a mean, each coefficient gets one imagined report at the far end.
+        squares = total.squares + np.diag((self.mechanism.reach + abs(total.mean)) ** 2)
+        values = self.flat + self.basis @ total.mean
+        stderrs = np.sqrt(((self.basis @ squares) * self.basis).sum(axis=1)) / total.n
+        margins = watched_width(total.n) * stderrs
+        ends = values - margins, values + margins
+        return [distribution(total.n, self.names, self.weights, values, stderrs, *ends)]
+
+
+def _labels(grid: Floats) -> list[str]:
+    """The points, to a thousandth of a step."""
+    decimals = 3 - math.floor(math.log10((grid[-1] - grid[0]) / (len(grid) - 1)))
+    labels = [f"{round(point, decimals) + 0.0:.15g}" for point in grid.tolist()]
+    if len(set(labels)) < len(labels):
+        raise SettingError("points", "the series' range is too narrow to tell so many apart")
+    return labels

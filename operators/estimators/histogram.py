@@ -1,0 +1,70 @@
+"""The share of each category: counts of the reports that name it, debiased."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+from msgspec import Struct
+
+from ..arrays import Ints
+from ..contract import Column, Estimator, Field, Precision, Settings, Wiring
+from ..errors import SettingError
+from ..findings import Estimate, Finding
+from ..privacy.mechanisms.subset import Subset
+from ..privacy.privatizer import Privatizer, usable_reports
+from .distributions import distribution
+from .intervals import share_intervals
+
+
+class HistogramSettings(Settings, frozen=True, tag="histogram"):
+    input: str
+
+    def build(self, wiring: Wiring) -> Histogram:
+        source = wiring.source("input", Field(self.input, "number"))
+        if isinstance(source, Privatizer) and isinstance(source.mechanism, Subset):
+            return Histogram(source, source.mechanism)
+        raise SettingError("input", "must be a privatizer that has `categories`")
+
+
+class Mentions(Struct):
+    reports: int
+    counts: Ints
+
+
+class Histogram(Estimator[Mentions]):
+    state_type = Mentions
+
+    def __init__(self, privatizer: Privatizer, mechanism: Subset) -> None:
+        self.inputs, self.mechanism, self.names = (privatizer,), mechanism, privatizer.domain.names
+
+    def describe(self) -> str:
+        return f"shares of {len(self.names) - 1:,} categories and of `other`, debiased"
+
+    def precision(self) -> Precision:
+        worst = min(max(0.5, self.mechanism.other_chance), self.mechanism.true_chance)
+        return Precision(math.sqrt(worst * (1 - worst)) / self.mechanism.contrast, "each share")
+
+    def most_state_bytes(self) -> int:
+        return 8 * (len(self.names) + 1)
+
+    def start(self) -> Mentions:
+        return Mentions(0, np.zeros(len(self.names), np.int64))
+
+    def update(self, state: Mentions, columns: Sequence[Column]) -> None:
+        reports = usable_reports(columns[0].values)
+        state.reports += len(reports)
+        state.counts += np.bincount(reports.ravel(), minlength=len(self.names))
+
+    def read(self, states: Sequence[Mentions]) -> list[Finding]:
+        n, mechanism = sum(state.reports for state in states), self.mechanism
+        if n == 0:
+            return [Finding(n=0, estimates=dict.fromkeys(self.names, Estimate()))]
+        counts = np.sum([state.counts for state in states], axis=0)
+        lower, upper = map(mechanism.debias_shares, share_intervals(counts, n))
+        # Privacy noise remains even where no report has named a category.
+        chances = np.clip(counts / n, mechanism.other_chance, mechanism.true_chance)
+        stderrs = np.sqrt(chances * (1 - chances) / n) / mechanism.contrast
+        values, weights = mechanism.debias_shares(counts / n), np.ones(len(counts))
+        return [distribution(n, self.names, weights, values, stderrs, lower, upper.clip(max=1))]

@@ -1,0 +1,80 @@
+"""The mean of numbers or vectors: a running average of debiased reports."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from ..contract import Column, Estimator, Field, Precision, Settings, Wiring
+from ..errors import SettingError
+from ..findings import Estimate, Finding
+from ..privacy.domains import Ranges
+from ..privacy.privatizer import Privatizer, usable_reports
+from .averages import Average
+from .intervals import watched_width
+
+
+class MeanSettings(Settings, frozen=True, tag="mean"):
+    input: str
+
+    def build(self, wiring: Wiring) -> Mean:
+        source = wiring.source("input", Field(self.input, "number"))
+        if isinstance(source, Privatizer) and isinstance(source.domain, Ranges):
+            return Mean(source, source.domain)
+        raise SettingError(
+            "input", "must be a privatizer with a `range`, a `norm` or several inputs"
+        )
+
+
+class Mean(Estimator[Average]):
+    """Its state is in the mechanism's standard form."""
+
+    state_type = Average
+
+    def __init__(self, privatizer: Privatizer, domain: Ranges) -> None:
+        self.inputs, self.mechanism, self.domain = (privatizer,), privatizer.mechanism, domain
+        self.half_widths = (domain.highest - domain.lowest) / 2
+
+    def describe(self) -> str:
+        return "mean, debiased" if self.mechanism.size == 1 else "mean of each, debiased"
+
+    def precision(self) -> Precision:
+        mechanism, widest = self.mechanism, float(self.half_widths.max())
+        # The values' own variance adds at most 1, or for a ball 1 over all coordinates.
+        own = 1 / mechanism.size if mechanism.shape == "ball" else 1
+        variance = min(mechanism.variance / mechanism.size + own, mechanism.reach**2)
+        measure = "mean" if np.ptp(self.half_widths) == 0 else "mean with the widest range"
+        return Precision(widest * math.sqrt(variance), measure, 2 * widest)
+
+    def most_state_bytes(self) -> int:
+        return 8 * (2 * self.mechanism.size + 1)
+
+    def start(self) -> Average:
+        return Average.empty(self.mechanism.size)
+
+    def update(self, state: Average, columns: Sequence[Column]) -> None:
+        state.add(self.mechanism.debias(usable_reports(columns[0].values)))
+
+    def read(self, states: Sequence[Average]) -> list[Finding]:
+        total = self.start().merge(states)
+        if total.n == 0:
+            return [Finding(n=0, estimates=dict.fromkeys(self.domain.names, Estimate()))]
+        # One imagined report at the far end keeps a rare value from being taken for impossible.
+        errors = np.sqrt(total.squares + (self.mechanism.reach + abs(total.mean)) ** 2) / total.n
+        margins = watched_width(total.n) * errors
+        values, lower, upper = (
+            self.domain.restore(np.clip(total.mean + side * margins, -1, 1)) for side in (0, -1, 1)
+        )
+        rows = zip(values, errors * self.half_widths, lower, upper, strict=True)
+        return [
+            Finding(
+                n=total.n,
+                warnings=("at_range_edge",) if abs(total.mean).max() >= 1 else (),
+                estimates={
+                    name: Estimate.of(*row)
+                    for name, row in zip(self.domain.names, rows, strict=True)
+                },
+            )
+        ]

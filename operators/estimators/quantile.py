@@ -1,0 +1,100 @@
+"""A quantile from randomized comparisons with moving centres. It assumes no distribution."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from ..arrays import Floats, Ints
+from ..contract import Plan, Precision, Settings, Wiring
+from ..errors import SettingError
+from ..findings import Estimate
+from ..privacy.families import Quantile as QuantileFamily
+from ..privacy.privatizer import Privatizer
+from ..privacy.score_binarizer import GRID_STEPS, ScoreBinarizer
+from .centres import CentreEstimator, privatized_binarizer, roundest
+from .comparisons import Comparisons
+
+PROBE_ERRORS = 5.0  # The outer centres lie this many standard errors of rank from the quantile.
+EPOCH_GROWTH = 1 / 16
+FIT_WINDOW = 3.0  # In half gaps between the outer centres. A wider one bends with the distribution.
+STEERING_ALLOWANCE = 1.1  # The fit takes its centres as given, so it understates its error.
+FINEST = 2**10  # Grid steps. Centres stop closing in on a tied value at this distance.
+
+
+class QuantileSettings(Settings, frozen=True, tag="quantile"):
+    input: str
+
+    def build(self, wiring: Wiring) -> Quantile:
+        privatizer, binarizer = privatized_binarizer(wiring, self.input)
+        if not isinstance(binarizer.family, QuantileFamily):
+            raise SettingError("input", 'its score_binarizer must have family = "quantile"')
+        return Quantile(privatizer, binarizer, binarizer.family.q)
+
+
+class Quantile(CentreEstimator):
+    """Asks at the quantile and on each side. The outer centres close the interval and give the
+    slope, and a curve through all three gives the value.
+
+    The interval needs to know what was bet on each report before it was made. So a centre is a
+    multiple of FINEST plus a small tag: -k or k for a bet that F is 2^(-k/2) of the way from q to
+    0 or to 1.
+    """
+
+    def __init__(self, privatizer: Privatizer, binarizer: ScoreBinarizer, q: float) -> None:
+        super().__init__(privatizer, binarizer)
+        self.q = q
+        self.deviation = math.sqrt(self.mechanism.variance + q * (1 - q))
+        self.shortest_epoch = math.ceil(6 / self.mechanism.contrast**2)
+
+    def describe(self) -> str:
+        lowest, highest = self.binarizer.parameter_range
+        return f"the {self.q:g} quantile, between {lowest:g} and {highest:g}"
+
+    def precision(self) -> Precision:
+        return Precision(self.deviation, "share below the quantile")
+
+    def design(self, table: Ints) -> tuple[Plan, int]:
+        comparisons, n = Comparisons(table, self.mechanism), int(table[:, 1].sum())
+        tags = self._tags(n)
+        left, middle, right = (
+            roundest(*(round(end / FINEST) for end in comparisons.crossings(level, (0.4, 0.6))))
+            for level in self._bets(tags).tolist()
+        )
+        if n:  # At a tie F jumps, and an outer centre must not land on the far side of the jump.
+            below, above = (round(end / FINEST) for end in comparisons.neighbours(self.q))
+            left, right = min(left, below), max(right, above)
+        # A bet far on the wrong side loses much, and would hold the interval open for long.
+        lowest, highest = comparisons.crossings(self.q, (0.1, 0.9))
+        tags *= [FINEST * left <= lowest, 0, FINEST * right >= highest]
+        plan = np.clip(FINEST * np.array([left, middle, right]) + tags, 0, GRID_STEPS)
+        return tuple(plan.tolist()), max(self.shortest_epoch, int(EPOCH_GROWTH * n))
+
+    def estimate(self, table: Ints) -> Estimate:
+        comparisons = Comparisons(table, self.mechanism)
+        lowest, highest = comparisons.interval(self.q, self._bets(table[:, 0]))
+        levels = self._bets(self._tags(int(table[:, 1].sum()))).tolist()
+        left, middle, right = (comparisons.crossings(level, (0.5,))[0] for level in levels)
+        value, stderr = middle, math.nan
+        if 0 < middle < GRID_STEPS and right - left > 4 * FINEST:
+            value, stderr = comparisons.local_fit(self.q, middle, FIT_WINDOW * (right - left) / 2)
+        coordinates = self.binarizer.coordinates(np.array([lowest, value, highest]))
+        lower, value, upper = coordinates.tolist()
+        step = (self.binarizer.highest - self.binarizer.lowest) / GRID_STEPS
+        # A tied value such as 3 comes out as exactly that.
+        value = round(value, -math.ceil(math.log10(16 * FINEST * step)))
+        stderr *= STEERING_ALLOWANCE * step
+        return Estimate.of(min(max(value, lower), upper), stderr, lower, upper)
+
+    def _tags(self, n: int) -> Ints:
+        """Those of the three centres, after n reports."""
+        reach = PROBE_ERRORS * self.deviation / math.sqrt(n + 1)
+        left, right = (max(2, round(2 * math.log2(room / reach))) for room in (self.q, 1 - self.q))
+        return np.array([-left, 0, right])
+
+    def _bets(self, centres: Ints) -> Floats:
+        """What F was expected to be at each centre when it was chosen, as its tag records."""
+        tags = (centres + FINEST // 2) % FINEST - FINEST // 2
+        room = np.where(tags < 0, -self.q, 1 - self.q) * (tags != 0)
+        return np.asarray(self.q + room * 0.5 ** (abs(tags) / 2))

@@ -1,0 +1,31 @@
+"""The classical baseline: Laplace noise, on a grid because floating point would leak the value."""
+
+import math
+
+import numpy as np
+
+from ...arrays import Floats
+from .mechanism import MARGIN
+from .tabulated import Tabulated
+
+STEPS_PER_SCALE = 4
+CLAMP_SCALES = 6
+
+
+class Laplace(Tabulated):
+    """Adds two-sided geometric noise to the level, and clamps the sum far outside the range.
+
+    The noise is memoryless, so a clamped sum debiases to its end plus the mean overshoot.
+    """
+
+    name = "laplace"
+
+    def tabulate(self) -> tuple[Floats, Floats]:
+        steps = math.ceil(STEPS_PER_SCALE * self.epsilon)
+        decay = math.exp(-(self.epsilon - MARGIN) / steps)
+        outside = math.ceil(CLAMP_SCALES * steps / self.epsilon)
+        sums = np.arange(-outside, steps + outside + 1.0)
+        channel = decay ** abs(sums - np.arange(steps + 1)[:, None]) * (1 - decay) / (1 + decay)
+        channel[:, [0, -1]] /= 1 - decay
+        sums[[0, -1]] += np.array([-1, 1]) * decay / (1 - decay)
+        return channel, 2 * sums / steps - 1

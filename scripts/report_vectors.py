@@ -1,0 +1,96 @@
+"""Prints docs/report_vectors.jsonl: words, and the report that each mechanism makes of them."""
+
+import json
+import random
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+from hushstream.operators.contract import Context
+from hushstream.operators.privacy.noise import Draws
+from hushstream.stream import Pipeline, parse_pipeline
+from hushstream.stream.cli.check import specification
+from hushstream.stream.decoding.messages import read_event
+from hushstream.stream.reporting import evaluate
+
+REPORTS_EACH = 6
+VECTOR = 'input = ["x", "y", "z"], '
+
+Maker = Callable[[random.Random], Any]
+
+
+def pipeline_text(estimator: str, privatizer: str, encoder: str = "") -> str:
+    source = "" if "input" in privatizer else f'input = "{"code" if encoder else "x"}", '
+    lines = [
+        'name = "vectors"',
+        f'operators.code = {{ input = "x", {encoder} }}' if encoder else "",
+        f'operators.report = {{ type = "privatizer", {source}{privatizer} }}',
+        f'operators.fit = {{ type = "{estimator}", input = "report" }}',
+    ]
+    return "\n".join(filter(None, lines))
+
+
+def cases() -> Iterator[tuple[str, Maker]]:
+    def number(draw: random.Random) -> float:
+        return round(draw.uniform(-1, 6), 2)
+
+    yield pipeline_text("proportion", "epsilon = 1.0"), lambda draw: draw.random() < 0.5
+    keys = f"epsilon = 0.5, categories = {json.dumps(list('abcdefgh'))}"
+    yield pipeline_text("histogram", keys), lambda draw: draw.choice("adhxy")
+    for name, epsilon in (("square_wave", 4), ("laplace", 0.5), ("exponential", 6)):
+        keys = f'epsilon = {epsilon}, range = [0, 5], mechanism = "{name}"'
+        yield pipeline_text("mean", keys), number
+    for name, epsilon in (("sampled_bits", 5), ("sampled_waves", 9), ("hypercube", 1)):
+        keys = f'{VECTOR}epsilon = {epsilon}, range = [0, 5], mechanism = "{name}"'
+        yield pipeline_text("mean", keys), number
+    yield pipeline_text("mean", f"{VECTOR}epsilon = 3, norm = 6"), number
+    yield (
+        pipeline_text("density", "epsilon = 2", 'type = "series", range = [0, 5], terms = 6'),
+        number,
+    )
+    families = {
+        "gaussian": ", scale = 1",
+        "gaussian_scale": ", location = 2",
+        "quantile": ", q = 0.9",
+    }
+    for family, needs in (families | {"exponential": "", "poisson": ""}).items():
+        keys = f'type = "score_binarizer", family = "{family}"{needs}, parameter_range = [0.2, 8]'
+        estimator = "quantile" if family == "quantile" else "private_mle"
+        yield pipeline_text(estimator, "epsilon = 2", keys), number
+
+
+def example(pipeline: Pipeline, make: Maker, draw: random.Random) -> dict[str, Any]:
+    privatizer, used = pipeline.privatizers["report"], []
+
+    def words(width: int) -> np.ndarray:
+        used.extend(draw.getrandbits(64) for _ in range(width))
+        return np.array([used[-width:]], np.uint64)
+
+    event = {field.name: make(draw) for field in pipeline.fields}
+    centres = [
+        draw.getrandbits(48) for _ in range(draw.choice([1, 3]) if privatizer.centres else 0)
+    ]
+    context = Context(Draws(words), tuple(centres))
+    column = evaluate(privatizer, read_event(pipeline.fields, event), context)
+    report = {
+        "settings": pipeline.report_settings["report"],
+        "value": [*map(int, column.values[0])],
+    }
+    report |= {"centre": int(column.centres[0])} if centres else {}
+    return {"event": event, "centres": centres, "words": [*map(str, used)], "report": report}
+
+
+def vectors() -> Iterator[dict[str, Any]]:
+    for text, make in cases():
+        pipeline, draw = parse_pipeline(text), random.Random(text)
+        yield {
+            "pipeline": text,
+            "privatizer": specification(pipeline)["privatizers"]["report"],
+            "examples": [example(pipeline, make, draw) for _ in range(REPORTS_EACH)],
+        }
+
+
+if __name__ == "__main__":
+    for vector in vectors():
+        print(json.dumps(vector, separators=(",", ":")))

@@ -1,0 +1,86 @@
+"""`hushstream privatize`"""
+
+import logging
+import sys
+from collections import Counter
+from functools import partial
+from typing import Annotated
+
+import typer
+
+from hushstream.operators.contract import Plan
+
+from ..client.envelopes import EnvelopeWriter
+from ..decoding.batch import DEFAULT_BATCH_SIZE
+from ..errors import InputError
+from ..files import FileSource
+from ..monitoring.rejects import RejectLog
+from ..pipeline import Pipeline, load_pipeline
+from ..plans import read_plans
+from ..reporting import Reporter, missing
+from .documents import load_document
+from .options import Files, InsecureSeed, PipelinePath
+from .progress import progress_bar
+
+log = logging.getLogger("hushstream")
+
+
+def privatize(
+    pipeline_path: PipelinePath,
+    files: Files,
+    plan: Annotated[
+        str | None,
+        typer.Option(metavar="FILE|URL", help="Follow this /plan, instead of steering itself."),
+    ] = None,
+    expose: Annotated[
+        list[str] | None,
+        typer.Option(metavar="FIELD", help="Also send this exposed field, as it is. Repeatable."),
+    ] = None,
+    insecure_seed: InsecureSeed = None,
+) -> None:
+    """Turn raw events into JSON Lines of private reports, as clients would."""
+    pipeline = load_pipeline(pipeline_path)
+    writer = EnvelopeWriter(pipeline, expose or (), insecure_seed is not None)
+    source, reporter = (
+        FileSource(pipeline, files, writer.fields),
+        Reporter(pipeline, 0, insecure_seed),
+    )
+    if plan is None:
+        states = {name: estimator.start() for name, estimator in pipeline.steering.items()}
+        make_reports = partial(reporter.steer, states)
+    else:
+        make_reports = partial(reporter.follow, _matching_plans(pipeline, plan))
+    if withheld := [name for name in pipeline.boundary.exposed if name not in writer.exposed]:
+        log.warning("not sent, as no --expose names them: %s", ", ".join(withheld))
+
+    rejects, events, lacking = RejectLog(), 0, Counter[str]()
+    with progress_bar(None if sys.stdout.isatty() else source.total_bytes) as show:
+        for batch in source.batches(DEFAULT_BATCH_SIZE):
+            rejects.observe(batch, 0.0)
+            for piece in batch.pieces(pipeline.events_at_once):
+                reports = make_reports(piece.columns, events)
+                sys.stdout.buffer.writelines(
+                    e + b"\n" for e in writer.write(reports, piece.columns)
+                )
+                lacking += {name: int(missing(sent.values).sum()) for name, sent in reports.items()}
+                events += piece.size
+            show(source.bytes_read, events)
+    _summarise(events, rejects.count, lacking)
+
+
+def _matching_plans(pipeline: Pipeline, location: str) -> dict[str, Plan]:
+    plans, differing = load_document(location, partial(read_plans, pipeline))
+    if differing:
+        raise InputError(f"{location}: the plan is for other settings of {differing[0]!r}")
+    return plans
+
+
+def _summarise(events: int, rejected: int, lacking: Counter[str]) -> None:
+    unsent = f"; {rejected:,} rejected rows were left out" if rejected else ""
+    log.info("privatized %s events%s", f"{events:,}", unsent)
+    for name, count in lacking.items():
+        log.warning("%s lack %r, as its input was missing or of the wrong type", f"{count:,}", name)
+    if not events:
+        raise InputError("the input has no events")
+    if idle := [repr(name) for name, count in lacking.items() if count == events]:
+        raise InputError(f"{', '.join(idle)} could use no event")

@@ -1,0 +1,67 @@
+"""One event in, one envelope out."""
+
+from __future__ import annotations
+
+import itertools
+import threading
+from collections.abc import Collection, Mapping
+from os import PathLike
+from typing import Any
+
+from ..decoding.messages import read_event
+from ..pipeline import Pipeline, load_pipeline
+from ..plans import first_plans, read_plans
+from ..reporting import Reporter
+from .budget import Budget, Ledger
+from .envelopes import EnvelopeWriter
+
+_SPENDING = threading.Lock()
+
+
+class Client:
+    """Its own copy of the pipeline decides what is read and what epsilon is spent.
+
+    Of the pipeline's exposed fields, it sends only those named in `expose`. `insecure_seed` makes
+    the noise repeatable, and so voids privacy.
+    """
+
+    def __init__(
+        self,
+        pipeline: Pipeline | str | PathLike[str],
+        *,
+        expose: Collection[str] = (),
+        budget: Budget | None = None,
+        insecure_seed: int | None = None,
+    ) -> None:
+        self.pipeline = pipeline if isinstance(pipeline, Pipeline) else load_pipeline(pipeline)
+        self.budget, self._seed = budget, insecure_seed
+        names = [expose] if isinstance(expose, str) else list(expose)
+        self._writer = EnvelopeWriter(self.pipeline, names, insecure_seed is not None)
+        self._plans, self._ordinals = first_plans(self.pipeline), itertools.count()
+
+    def follow(self, plan: str | bytes | Mapping[str, Any]) -> list[str]:
+        """Take the centres, and nothing else, from what `/plan` served.
+
+        Returns the privatizers that the server lacks or has under other settings. It will skip
+        their reports. A malformed plan raises `InputError`, and changes nothing.
+        """
+        plans, differing = read_plans(self.pipeline, plan)
+        self._plans = self._plans | plans
+        return differing
+
+    def report(self, event: Mapping[str, Any], ledger: Ledger | None = None) -> str | None:
+        """The envelope as JSON, or None if the budget is spent.
+
+        With a budget it needs the person's ledger, and changes it. Store that before sending.
+        """
+        if (self.budget is None) != (ledger is None):
+            raise TypeError("a client with a budget needs a ledger, and one without takes none")
+        columns = read_event(self._writer.fields, event)
+        if self.budget is not None and ledger is not None:
+            with _SPENDING:
+                if not self.budget.spend(ledger):
+                    return None
+        # New keys for every report leave no state for threads, forks or copied machines to share.
+        reporter = Reporter(self.pipeline, 0, self._seed)
+        reports = reporter.follow(self._plans, columns, next(self._ordinals))
+        return next(self._writer.write(reports, columns)).decode()

@@ -1,0 +1,84 @@
+"""Writes reports, and the exposed fields that the caller allows, as envelopes."""
+
+import math
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from hushstream.operators.contract import Column, Field
+from hushstream.operators.errors import suggestion
+
+from ..decoding.envelopes import REPORT_VERSION, Envelope, Report
+from ..errors import PipelineError
+from ..pipeline import Pipeline
+from ..reporting import Columns, missing
+
+
+class EnvelopeWriter:
+    def __init__(self, pipeline: Pipeline, expose: Collection[str], seeded: bool) -> None:
+        self.pipeline, self.seeded = pipeline, seeded
+        sensitive, exposed = pipeline.boundary
+        for name in expose:
+            if name in sensitive:
+                raise PipelineError(f"{name!r} is sensitive, so it cannot be exposed")
+            if name not in exposed:
+                raise PipelineError(f"no operator reads {name!r}{suggestion(name, exposed)}")
+        self.exposed = {
+            name: [field for field in pipeline.exposed_fields if field.name == name]
+            for name in exposed
+            if name in expose
+        }
+        private = (field for name in pipeline.privatizers for field in pipeline.fields_of(name))
+        shown = (field for fields in self.exposed.values() for field in fields)
+        self.fields = tuple(dict.fromkeys([*private, *shown]))
+        """Those that it and the privatizers read."""
+        if not self.fields:
+            raise PipelineError("there is nothing to send: no privatizer, and no field is exposed")
+
+    def write(self, reports: Mapping[str, Column], events: Columns) -> Iterator[bytes]:
+        sent = {name: self._reports(name, column) for name, column in reports.items()}
+        shown = {name: _as_read(fields, events) for name, fields in self.exposed.items()}
+        for row in range(len(events[self.fields[0]])):
+            parts = (
+                {name: values[row] for name, values in part.items() if values[row] is not None}
+                for part in (sent, shown)
+            )
+            yield msgspec.json.encode(
+                Envelope(REPORT_VERSION, next(parts), next(parts), self.seeded)
+            )
+
+    def _reports(self, name: str, column: Column) -> list[Report | None]:
+        settings, values = self.pipeline.report_settings[name], column.values
+        rows = np.nan_to_num(values).astype(np.int64).tolist()
+        centres = [None] * len(rows) if column.centres is None else column.centres.tolist()
+        return [
+            None if absent else Report(settings, row, centre)
+            for absent, row, centre in zip(missing(values).tolist(), rows, centres, strict=True)
+        ]
+
+
+def _as_read(fields: Sequence[Field], events: Columns) -> list[Any]:
+    """A field's values as its operators read them, so that nothing else in it travels."""
+    listed = {category for field in fields for category in field.categories}
+    unlisted = next(
+        text for n in range(len(listed) + 1) if (text := "other" + "*" * n) not in listed
+    )
+    values: list[Any] = [None] * len(events[fields[0]])
+    # Of several readings of one field, a later one here says more.
+    for field in sorted(
+        fields, key=lambda field: ["yes_no", "number", "category"].index(field.kind)
+    ):
+        for row, read in enumerate(events[field].tolist()):
+            if field.length:
+                values[row] = read
+            elif math.isnan(read):
+                continue
+            elif field.kind != "category":
+                values[row] = read if field.kind == "number" else bool(read)
+            elif read < len(field.categories):
+                values[row] = field.categories[int(read)]
+            elif values[row] is None:
+                values[row] = unlisted
+    return values

@@ -1,0 +1,151 @@
+"""A client in plain Python that follows docs/reports.md, and shares no code with the real one."""
+
+import math
+from statistics import NormalDist
+
+MASK = 2**64 - 1
+
+
+class Words:
+    def __init__(self, words):
+        self.left = [int(word) for word in words]
+
+    def below(self, threshold):
+        return self.left.pop(0) < int(threshold)
+
+    def happens(self, chance):
+        return self.left.pop(0) >> 11 < chance * 2**53
+
+    def integer(self, n):
+        return self.left.pop(0) % n
+
+    def pick(self, thresholds):
+        word = self.left.pop(0)
+        return sum(int(threshold) <= word for threshold in thresholds)
+
+    def level(self, x, levels):
+        steps = (x + 1) / 2 * (levels - 1)
+        return math.floor(steps) + self.happens(steps - math.floor(steps))
+
+    def sample(self, count, among, skip_first=False):
+        chosen = []
+        for top in range(among - count, among):
+            candidate = self.integer(top + 1)
+            if not (skip_first and top == among - count):
+                chosen.append(top if candidate in chosen else candidate)
+        return chosen
+
+
+def report(operators, spec, event, centres, words):
+    keys, words, sent = operators["report"], Words(words), {"settings": spec["settings"]}
+    encoder = operators.get("code", {"type": None})
+    if encoder["type"] == "score_binarizer":
+        sent["centre"] = centres[words.integer(len(centres)) if len(centres) > 1 else 0]
+        value = score_bit(encoder, event["x"], sent["centre"])
+    elif encoder["type"] == "series":
+        place = (in_box(event["x"], *encoder["range"]) + 1) / 2
+        value = [math.cos(math.pi * j * place) for j in range(1, spec["size"] + 1)]
+    elif "categories" in keys:
+        value = [*keys["categories"], event["x"]].index(event["x"])
+    elif "range" in keys:
+        value = [in_box(x, *keys["range"]) for x in event.values()]
+    elif "norm" in keys:
+        value = [x / max(keys["norm"], math.hypot(*event.values())) for x in event.values()]
+    else:
+        value = event["x"]
+    sent["value"] = MECHANISMS[spec["mechanism"]](value, spec, words)
+    assert not words.left
+    return sent
+
+
+def in_box(x, lowest, highest):
+    return 2 * (min(max(x, lowest), highest) - lowest) / (highest - lowest) - 1
+
+
+def score_bit(keys, x, centre):
+    (lowest, highest), share, family = keys["parameter_range"], centre / 2**48, keys["family"]
+    if family in ("gaussian_scale", "exponential", "poisson"):
+        c = lowest * (highest / lowest) ** share
+    else:
+        c = lowest + (highest - lowest) * share
+    match family:
+        case "quantile":
+            return x <= c
+        case "gaussian_scale":
+            return abs(x - keys["location"]) > c
+        case "exponential":
+            return x < 1 / c
+        case "poisson":
+            return x > math.floor(c + 1e-6)
+    return x > c
+
+
+def randomized_response(bit, spec, words):
+    return [int(bit != words.below(spec["flip"]))]
+
+
+def subset(truth, spec, words):
+    miss = words.below(spec["miss"])
+    others = words.sample(spec["members"], spec["size"] - 1, skip_first=not miss)
+    return sorted([c + (c >= truth) for c in others] + [truth] * (not miss))
+
+
+def square_wave(xs, spec, words):
+    levels = [words.level(x, spec["levels"]) for x in xs]
+    blankets = [words.below(spec["blanket"]) for _ in xs]
+    anywhere = [words.integer(spec["levels"] + spec["window"] - 1) for _ in xs]
+    near = [level + words.integer(spec["window"]) for level in levels]
+    return [a if b else n for b, a, n in zip(blankets, anywhere, near, strict=True)]
+
+
+def tabulated(xs, spec, words):
+    return [words.pick(spec["rows"][words.level(xs[0], spec["levels"])])]
+
+
+def sampled(xs, spec, words):
+    chosen = sorted(words.sample(spec["coordinates"], spec["size"]))
+    symbols = square_wave([xs[i] for i in chosen], spec, words)
+    count = spec["levels"] + spec["window"] - 1
+    return [i * count + symbol for i, symbol in zip(chosen, symbols, strict=True)]
+
+
+def hypercube(xs, spec, words):
+    bits = [words.level(x, 2) for x in xs]
+    blanket, wanted = words.below(spec["blanket"]), words.pick(spec["differences"])
+    for i in range(len(bits)):
+        left = len(bits) - i
+        if words.integer(2 * left) < (left if blanket else 2 * wanted):
+            bits[i], wanted = 1 - bits[i], wanted - 1
+    return bits
+
+
+def codebook(xs, spec, words):
+    seed, turned = words.integer(2**32), not words.happens((1 + math.hypot(*xs)) / 2)
+    blanket = words.below(spec["blanket"])
+    anywhere, rank = words.integer(2 * spec["pairs"]), words.integer(spec["favoured"])
+    alignments = []
+    for pair in range(spec["pairs"]):
+        direction = [normal((seed << 32) + pair * len(xs) + i + 1) for i in range(len(xs))]
+        alignments.append(sum(map(float.__mul__, direction, xs)) / math.hypot(*direction))
+    pair = sorted(range(spec["pairs"]), key=lambda p: -abs(alignments[p]))[rank]
+    return [seed, anywhere if blanket else 2 * pair + ((alignments[pair] < 0) != turned)]
+
+
+def normal(position):
+    z = position * 0x9E3779B97F4A7C15 & MASK
+    z = (z ^ z >> 30) * 0xBF58476D1CE4E5B9 & MASK
+    z = (z ^ z >> 27) * 0x94D049BB133111EB & MASK
+    return NormalDist().inv_cdf((((z ^ z >> 31) >> 12) + 0.5) / 2**52)
+
+
+MECHANISMS = {
+    "randomized_response": randomized_response,
+    "subset": subset,
+    "square_wave": square_wave,
+    "laplace": tabulated,
+    "exponential": tabulated,
+    "sampled_bits": sampled,
+    "sampled_waves": sampled,
+    "hypercube": hypercube,
+    "codebook": codebook,
+}

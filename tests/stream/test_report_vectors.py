@@ -1,0 +1,34 @@
+"""Clients in other languages are written against these vectors, so they hold for good."""
+
+import json
+import tomllib
+
+import pytest
+
+import reference_client
+import report_vectors
+from hushstream.operators.privacy.mechanisms import MECHANISMS
+from hushstream.stream import Run, parse_pipeline
+from support import ROOT
+
+PUBLISHED = list(map(json.loads, (ROOT / "docs" / "report_vectors.jsonl").read_text().splitlines()))
+
+
+def test_the_real_code_gives_the_published_reports_for_every_mechanism():
+    made = json.loads(json.dumps(list(report_vectors.vectors())))
+    assert [vector["examples"] for vector in made] == [vector["examples"] for vector in PUBLISHED]
+    assert {vector["privatizer"]["mechanism"] for vector in PUBLISHED} == set(MECHANISMS)
+
+
+@pytest.mark.parametrize("vector", PUBLISHED, ids=lambda vector: vector["privatizer"]["mechanism"])
+def test_a_client_written_from_the_docs_gives_them_too_and_they_count(vector):
+    operators, run = (
+        tomllib.loads(vector["pipeline"])["operators"],
+        Run(parse_pipeline(vector["pipeline"])),
+    )
+    for example in vector["examples"]:
+        given = example["event"], example["centres"], example["words"]
+        report = reference_client.report(operators, vector["privatizer"], *given)
+        assert report == example["report"]
+        run.receive(json.dumps({"hushstream": 1, "reports": {"report": report}}))
+    assert run.results().of("fit").n == len(vector["examples"])

@@ -108,6 +108,12 @@ class Precision(NamedTuple):
 class Estimator(Operator, Generic[State]):
     state_type: type[State]
 
+    shape: Literal["histogram", "density"] | None = None
+    """What its estimates make together, if they are not to be read one by one."""
+
+    adaptable_keys: tuple[str, ...] = ()
+    """The settings that may change without voiding a saved state."""
+
     @abstractmethod
     def start(self) -> State:
         """The state before any event."""
@@ -127,6 +133,12 @@ class Estimator(Operator, Generic[State]):
     def precision(self) -> Precision | None:
         """What to expect, where that is known before seeing any event."""
         return None
+
+    def adapt(self, state: State) -> None:
+        """Carry on, in place, from a state that was saved under other `adaptable_keys`."""
+
+    def compile(self) -> None:
+        """Do now any slow work that the first events would otherwise wait for."""
 
 
 class SteeringEstimator(Estimator[State]):

@@ -6,6 +6,7 @@ import math
 from typing import Literal
 
 from msgspec import UNSET, Struct, UnsetType
+from msgspec.structs import replace
 
 Verdict = Literal["binding", "slack", "undecided"]
 
@@ -56,3 +57,6 @@ class Finding(Struct, frozen=True, kw_only=True):
     estimates: dict[str, Estimate]
     constraints: tuple[ConstraintStatus, ...] | UnsetType = UNSET
     convergence: Convergence | UnsetType = UNSET
+
+    def warned(self, code: str, applies: bool) -> Finding:
+        return replace(self, warnings=(*self.warnings, code)) if applies else self

@@ -56,4 +56,8 @@ EXAMPLES = {
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("example", choices=EXAMPLES)
-    sys.stdout.writelines(EXAMPLES[parser.parse_args().example]())
+    parser.add_argument("--endless", action="store_true", help="draw its rows at random, for ever")
+    arguments = parser.parse_args()
+    header, *rows = EXAMPLES[arguments.example]()
+    sys.stdout.write(header)
+    sys.stdout.writelines(iter(partial(random.choice, rows), None) if arguments.endless else rows)

@@ -57,6 +57,13 @@ share.coordinator.state.topic.min.isr=1
 """
 
 
+# Lets a group notice a dead worker within seconds.
+QUICK = """
+group.min.session.timeout.ms=1000
+transaction.abort.timed.out.transaction.cleanup.interval.ms=500
+"""
+
+
 class BrokerError(Exception):
     pass
 
@@ -76,9 +83,11 @@ def free_port() -> int:
 
 
 class Broker:
-    def __init__(self, folder: Path, port: int) -> None:
-        self.folder, self.port = folder.resolve(), port
-        self.address = f"127.0.0.1:{port}"
+    """It can be entered again, to restart it. `properties` add to its own, or replace them."""
+
+    def __init__(self, folder: Path, port: int, properties: str = "") -> None:
+        self.folder, self.port, self.properties = folder.resolve(), port, properties
+        self.address, self._controller_port = f"127.0.0.1:{port}", free_port()
 
     def __enter__(self) -> Broker:
         _fetch_jars()
@@ -86,7 +95,9 @@ class Broker:
         logs, output = self.folder / "logs", self.folder / "broker.log"
         properties = self.folder / "server.properties"
         properties.write_text(
-            PROPERTIES.format(port=self.port, controller_port=free_port(), logs=logs.as_posix())
+            (PROPERTIES + self.properties).format(
+                port=self.port, controller_port=self._controller_port, logs=logs.as_posix()
+            )
         )
         java = ["java", "-Xmx1G", "-XX:TieredStopAtLevel=1", "-cp", str(JARS / "*")]
         if not logs.exists():

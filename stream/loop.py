@@ -1,4 +1,4 @@
-"""The one loop through which files and Kafka both feed a run."""
+"""Feeds batches to a run, and tells those who watch it."""
 
 import time
 from collections.abc import Iterable, Sequence

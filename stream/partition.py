@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,10 @@ from hushstream.operators.contract import Column
 
 from .decoding.batch import FAULTS, Batch, Reports
 from .pipeline import Pipeline
-from .reporting import Reporter, evaluate, missing
+from .reporting import Columns, Reporter, evaluate, missing
+
+Forward = Callable[[Mapping[str, Column], Columns], None]
+"""Takes some events' reports, by privatizer, and their fields."""
 
 
 class Counts(Struct):
@@ -24,24 +28,42 @@ class Counts(Struct):
     """By field: values that were missing or of the wrong type, and had no default."""
     unusable_reports: dict[str, dict[str, int]] = field(default_factory=dict)
     """By privatizer and fault."""
+    started_late: list[str] = field(default_factory=list)
+    """Estimators that were added or reset after the first event."""
+
+
+class Position(Struct):
+    """How far a partition of a topic has been read."""
+
+    topic: str
+    topic_id: str
+    offset: int
+    """Of the next message."""
+    lost: int = 0
+    """Offsets that were deleted before they were read."""
+    committed_at: float = 0.0
 
 
 class Partition:
     """Each new object draws new noise keys, so a restored state never meets its old noise."""
 
     def __init__(self, pipeline: Pipeline, number: int, seed: int | None) -> None:
-        self.pipeline = pipeline
-        self.counts = Counts()
+        self.pipeline, self.number = pipeline, number
+        self.counts, self.privacy_holds = Counts(), seed is None
+        self.position: Position | None = None
         self.states: dict[str, Any] = {name: e.start() for name, e in pipeline.estimators.items()}
         self._reporter = Reporter(pipeline, number, seed)
 
-    def feed(self, batch: Batch) -> None:
+    def feed(self, batch: Batch, forward: Forward | None = None) -> None:
+        self.privacy_holds &= not batch.seeded
         for rejection in batch.rejections:
             _add(self.counts.rejected, rejection.reason.value, 1)
         for piece in batch.pieces(self.pipeline.events_at_once):
-            self._learn(piece)
+            reports = self._learn(piece)
+            if forward:
+                forward(reports, piece.columns)
 
-    def _learn(self, batch: Batch) -> None:
+    def _learn(self, batch: Batch) -> dict[str, Column]:
         pipeline = self.pipeline
         self._count_unusable(batch)
         if batch.reports is None:
@@ -57,6 +79,7 @@ class Partition:
                 ]
                 estimator.update(self.states[name], inputs)
         self.counts.parsed += batch.size
+        return reports
 
     def _receive(self, privatizer: str, sent: Reports) -> Column:
         for fault, count in zip(FAULTS, np.bincount(sent.faults)[1:].tolist(), strict=False):

@@ -4,6 +4,7 @@ import itertools
 import time
 from collections.abc import Iterable, Iterator
 from os import PathLike
+from typing import NamedTuple
 
 import numpy as np
 
@@ -28,6 +29,25 @@ def replay(
     run = Run(pipeline, insecure_seed=insecure_seed)
     pump(FileSource(pipeline, files, privatized=privatized).batches(batch_size), run)
     return run.results()
+
+
+class Order(NamedTuple):
+    """In which the rows are taken."""
+
+    shuffle: bool = False
+    resample: int | None = None
+    seed: int | None = None
+
+    @property
+    def random(self) -> bool:
+        return self.shuffle or self.resample is not None
+
+    def batches(self, source: FileSource, size: int) -> Iterator[Batch]:
+        if self.resample:
+            return resampled(source.batches(DEFAULT_BATCH_SIZE), self.resample, size, self.seed)
+        if self.shuffle:
+            return shuffled(source.batches(DEFAULT_BATCH_SIZE), size, self.seed)
+        return source.batches(size)
 
 
 def shuffled(batches: Iterable[Batch], size: int, seed: int | None) -> Iterator[Batch]:

@@ -29,6 +29,15 @@ class Privacy(Struct, frozen=True):
     exposed: tuple[str, ...]
 
 
+class Freshness(Struct, frozen=True):
+    """A Kafka partition's part in the results: all before `offset`, as of `committed_at`."""
+
+    partition: int
+    offset: int
+    lost: int
+    committed_at: float
+
+
 class Results(Struct, frozen=True, kw_only=True):
     pipeline: str
     events: int
@@ -39,7 +48,13 @@ class Results(Struct, frozen=True, kw_only=True):
     unusable_by_field: dict[str, int] = msgspec.field(default_factory=dict)
     unusable_reports: dict[str, dict[str, int]] = msgspec.field(default_factory=dict)
     privacy: Privacy
+    partitions: tuple[Freshness, ...] = ()
     results: tuple[Result, ...]
+
+    @property
+    def unused(self) -> int:
+        """Events that were rejected, or skipped by the estimator that skipped most."""
+        return self.rejected + max((result.skipped for result in self.results), default=0)
 
     def of(self, operator: str, method: str | None = None) -> Result:
         """An operator's result: that of its first method, unless another is named."""
@@ -57,5 +72,6 @@ class Results(Struct, frozen=True, kw_only=True):
                 "not a results document, as `replay --json` and /results give"
             ) from None
 
-    def to_json(self) -> str:
-        return msgspec.json.format(msgspec.json.encode(self), indent=2).decode()
+    def to_json(self, indent: int = 2) -> str:
+        """A negative `indent` gives one line with no spaces."""
+        return msgspec.json.format(msgspec.json.encode(self), indent=indent).decode()

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
 import msgspec
@@ -15,7 +15,7 @@ from .decoding.values import read_columns
 from .partition import Partition
 from .pipeline import Pipeline
 from .plans import write_plans
-from .results import Privacy, Result, Results
+from .results import Freshness, Privacy, Result, Results
 
 
 class Run:
@@ -26,21 +26,26 @@ class Run:
 
     def __init__(self, pipeline: Pipeline, *, insecure_seed: int | None = None) -> None:
         self.pipeline = pipeline
-        self._seed = insecure_seed
+        self.seed = insecure_seed
         self._privacy_holds = insecure_seed is None
-        self._partitions: dict[int, Partition] = {}
+        self.partitions: dict[int, Partition] = {}
 
     @classmethod
     def restore(
-        cls, pipeline: Pipeline, snapshot: bytes, *, insecure_seed: int | None = None
+        cls,
+        pipeline: Pipeline,
+        snapshot: bytes,
+        *,
+        reset: Collection[str] = (),
+        insecure_seed: int | None = None,
     ) -> Run:
+        """`reset` names the operators that may lose their state, if their settings changed."""
         run = cls(pipeline, insecure_seed=insecure_seed)
-        run._partitions, held = snapshots.load(snapshot, pipeline, insecure_seed)
-        run._privacy_holds &= held
+        run.partitions, _ = snapshots.load_file(snapshot, pipeline, insecure_seed, reset)
         return run
 
     def save(self) -> bytes:
-        return snapshots.save(self._partitions, self._privacy_holds)
+        return snapshots.save_file(self.partitions.values())
 
     def update(self, columns: Mapping[str, Any], *, partition: int = 0) -> None:
         """Take events as columns: lists, arrays, or a data frame."""
@@ -55,12 +60,11 @@ class Run:
 
     def feed(self, batch: Batch) -> None:
         """Take events that a source has decoded."""
-        self._privacy_holds &= not batch.seeded
-        if batch.partition not in self._partitions:
-            self._partitions[batch.partition] = Partition(
-                self.pipeline, batch.partition, self._seed
-            )
-        self._partitions[batch.partition].feed(batch)
+        number = batch.partition
+        if number not in self.partitions:
+            self.partitions[number] = Partition(self.pipeline, number, self.seed)
+        self.partitions[number].privacy_holds &= self._privacy_holds
+        self.partitions[number].feed(batch)
 
     def void_privacy(self) -> None:
         """Record that events repeat, so that one person's answer is spent many times."""
@@ -75,7 +79,9 @@ class Run:
         return write_plans(self.pipeline, plans)
 
     def results(self) -> Results:
-        pipeline, counts = self.pipeline, [p.counts for p in self._partitions.values()]
+        pipeline, counts = self.pipeline, [p.counts for p in self.partitions.values()]
+        holds = self._privacy_holds and all(p.privacy_holds for p in self.partitions.values())
+        late = {name for c in counts for name in c.started_late}
         parsed, rejected = sum(c.parsed for c in counts), _total(c.rejected for c in counts)
         faults = {
             name: _total(c.unusable_reports.get(name, {}) for c in counts)
@@ -86,7 +92,7 @@ class Run:
                 operator=name,
                 skipped=parsed - finding.n,
                 epsilon=pipeline.epsilon_of(name),
-                **msgspec.structs.asdict(finding),
+                **msgspec.structs.asdict(finding.warned("started_late", name in late)),
             )
             for name, estimator in pipeline.estimators.items()
             for finding in estimator.read(self._states(name))
@@ -98,14 +104,17 @@ class Run:
             rejected_by_reason=rejected,
             unusable_by_field=_total(c.unusable for c in counts),
             unusable_reports={name: found for name, found in faults.items() if found},
-            privacy=Privacy(
-                pipeline.epsilon_per_event, self._privacy_holds, pipeline.boundary.exposed
+            privacy=Privacy(pipeline.epsilon_per_event, holds, pipeline.boundary.exposed),
+            partitions=tuple(
+                Freshness(number, p.position.offset, p.position.lost, p.position.committed_at)
+                for number, p in sorted(self.partitions.items())
+                if p.position
             ),
             results=results,
         )
 
     def _states(self, name: str) -> list[Any]:
-        return [self._partitions[number].states[name] for number in sorted(self._partitions)]
+        return [self.partitions[number].states[name] for number in sorted(self.partitions)]
 
 
 def _total(counts: Iterable[Mapping[str, int]]) -> dict[str, int]:

@@ -6,6 +6,8 @@ from hypothesis import HealthCheck, settings
 
 import example_data
 import local_kafka
+import secure_broker
+from topics import Topic
 
 settings.register_profile(
     "seeded",
@@ -44,11 +46,29 @@ def telemetry_csv(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def broker(tmp_path_factory):
+def secure(tmp_path_factory):
+    return secure_broker.Listener(tmp_path_factory.mktemp("tls"))
+
+
+@pytest.fixture(scope="session")
+def broker(tmp_path_factory, secure):
     if advice := local_kafka.missing_tools():
         pytest.skip(f"needs Apache Kafka: {advice}")
-    with local_kafka.Broker(tmp_path_factory.mktemp("kafka"), local_kafka.free_port()) as running:
+    folder, properties = tmp_path_factory.mktemp("kafka"), local_kafka.QUICK + secure.properties
+    with local_kafka.Broker(folder, local_kafka.free_port(), properties) as running:
         yield running.address
+
+
+@pytest.fixture
+def topic(broker, tmp_path):
+    """A new topic of two partitions."""
+    return Topic(broker, tmp_path)
+
+
+@pytest.fixture(scope="session")
+def chromium():
+    found = shutil.which("chromium") or shutil.which("chromium-browser")
+    return found or pytest.skip("needs Chromium (chromium)")
 
 
 @pytest.fixture

@@ -32,7 +32,7 @@ class DensitySettings(Settings, frozen=True, tag="density"):
 
 
 class Density(Estimator[Average]):
-    state_type = Average
+    state_type, shape = Average, "density"
 
     def __init__(self, privatizer: Privatizer, series: Series, points: int) -> None:
         self.inputs, self.mechanism = (privatizer,), privatizer.mechanism

@@ -34,13 +34,13 @@ class Mentions(Struct):
 
 
 class Histogram(Estimator[Mentions]):
-    state_type = Mentions
+    state_type, shape = Mentions, "histogram"
 
     def __init__(self, privatizer: Privatizer, mechanism: Subset) -> None:
         self.inputs, self.mechanism, self.names = (privatizer,), mechanism, privatizer.domain.names
 
     def describe(self) -> str:
-        return f"shares of {len(self.names) - 1:,} categories and of `other`, debiased"
+        return f"shares of {len(self.names) - 1:,} categories and of other, debiased"
 
     def precision(self) -> Precision:
         worst = min(max(0.5, self.mechanism.other_chance), self.mechanism.true_chance)

@@ -86,20 +86,25 @@ class FirstOrder:
             problem.predictions(point, features), targets, loss.parameter
         )
         state = FirstOrderState(moments, {}, {method: Scorecard(point, n) for method in self.roles})
-        for name in dict.fromkeys(name for roles in self.roles.values() for name in roles):
-            track = new_track(
-                problem, moments, point, (slopes, bends), name != "sgd", name == "nesterov"
-            )
-            if fit:
-                track.steps, track.total = n, n * track.theta
-                track.tallies += bends.sum(), slopes @ slopes
-            else:
-                self.stepper.advance(track, features, targets)
-            state.tracks[name] = track
+        self._lay_tracks(
+            state, point, np.array([bends.sum(), slopes @ slopes]) / n, n if fit else 0
+        )
+        for track in () if fit else state.tracks.values():
+            self.stepper.advance(track, features, targets)
         self.checkpoint(state)
         for card in state.cards.values():
             card.changes = 0
         return state
+
+    def restart(self, state: FirstOrderState, point: Floats) -> None:
+        """From the exact fit of all events so far, in place of tracks from another region."""
+        old = next(iter(state.tracks.values()))
+        self._lay_tracks(state, point, np.array([old.curvature, old.noise]), state.moments.n)
+        self.checkpoint(state)
+
+    def compile(self) -> None:
+        if self.roles:
+            self.begin(np.ones((2, self.problem.size)), np.ones(2), None)
 
     def learn(self, state: FirstOrderState, features: Floats, targets: Floats) -> None:
         changes = {
@@ -147,6 +152,18 @@ class FirstOrder:
             point = mean if point is None else point
             face = self.region.face_of(point[:-1])
         return Answer(point, face)
+
+    def _lay_tracks(self, state: FirstOrderState, point: Floats, means: Floats, n: int) -> None:
+        """At `point`, as if they had stood there for n events."""
+        names = dict.fromkeys(name for roles in self.roles.values() for name in roles)
+        state.tracks = {
+            name: new_track(
+                self.problem, state.moments, point, means, name != "sgd", name == "nesterov"
+            )
+            for name in names
+        }
+        for track in state.tracks.values():
+            track.steps, track.total, track.tallies = n, n * track.theta, n * means
 
     def _face(self, state: FirstOrderState, method: str) -> Ints:
         track = state.tracks[self.roles[method].face]

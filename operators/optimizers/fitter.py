@@ -97,6 +97,13 @@ class Fitter:
             return newton.solve(self.problem, fit.newton.expansion)[0]
         return self.first_order.answer([fit.first_order], method).point if fit.first_order else None
 
+    def reconstrain(self, state: Fit) -> None:
+        """Take up this region. `newton`'s sums hold in any, and the others start from its fit."""
+        if state.newton:
+            newton.checkpoint(self.problem, state.newton)
+            if state.first_order:
+                self.first_order.restart(state.first_order, state.newton.expansion.point)
+
     def _pooled_warm_up(self, states: Sequence[Fit]) -> list[Fit]:
         """The streams that are still warming up, fitted as one."""
         rows = np.concatenate([self.start().warm_up, *(state.warm_up for state in states)])

@@ -21,6 +21,7 @@ class Optimizer(Estimator[Fit]):
     def __init__(self, inputs: tuple[Field | Transform, ...], loss: str, fitter: Fitter) -> None:
         self.inputs, self.loss, self.fitter = inputs, loss, fitter
         self.features = inputs[:-1] if fitter.problem.loss.target else inputs
+        self.adaptable_keys = ("constraints",) if "newton" in fitter.methods else ()
 
     def describe(self) -> str:
         limits, methods = len(self.fitter.problem.region.limits), ", ".join(self.fitter.methods)
@@ -46,6 +47,12 @@ class Optimizer(Estimator[Fit]):
 
     def read(self, states: Sequence[Fit]) -> list[Finding]:
         return self.fitter.read(states)
+
+    def adapt(self, state: Fit) -> None:
+        self.fitter.reconstrain(state)
+
+    def compile(self) -> None:
+        self.fitter.first_order.compile()
 
     def predict(self, finding: Finding, columns: Sequence[Column]) -> Floats:
         """From the features' columns: NaN where one is unusable."""

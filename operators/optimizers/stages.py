@@ -21,12 +21,11 @@ def new_track(
     problem: Problem,
     moments: Moments,
     point: Floats,
-    derivatives: tuple[Floats, Floats],
+    means: Floats,
     lazy: bool,
     anchored: bool,
 ) -> Track:
-    """A track at `point`, where the warm-up events' losses have these `derivatives`."""
-    slopes, bends = derivatives
+    """A track at `point`, given the `means` of the loss's curvature and of its squared slope."""
     rows, face = len(problem.region.rows), problem.region.face_of(point[:-1])
     zero = np.zeros_like(point)
     track = Track(
@@ -46,9 +45,9 @@ def new_track(
         face=face,
         steady=np.ones(len(face), np.bool_),
         held=np.zeros(len(face), np.bool_),
-        steps=len(slopes),
+        steps=1,
         total=zero,
-        tallies=np.array([bends.sum(), slopes @ slopes]),
+        tallies=means,
         round_sums=np.zeros((0, 0)),
         spans=np.zeros(0, np.int64),
         span_totals=np.zeros((0, len(point))),

@@ -96,16 +96,20 @@ def measure(
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--runs", type=int, default=1000)
+    parser.add_argument("--runs", type=int, default=600)
     runs = parser.parse_args().runs
+
+    covered = []
 
     def cells(family: str, epsilon: float) -> Iterator[str]:
         for arrival in ARRIVALS:
-            efficiency, coverage, _ = measure(family, epsilon, runs, arrival, parallel=True)
-            yield f"{efficiency} ({coverage.value:.3f})"
+            efficiency, coverage, stated = measure(family, epsilon, runs, arrival, parallel=True)
+            covered.append(coverage.value)
+            yield f"{efficiency.value:.2f} ± {efficiency.stderr:.2f} ({stated.value:.2f})"
 
     rows = ([f"`{f}`", e, *cells(f, e)] for f in CASES for e in (0.5, 1, 4))
     print_table(["Family", "Epsilon", *ARRIVALS], rows)
+    print(f"value ± 1.96 stderr covers {min(covered):.3f} to {max(covered):.3f}")
 
 
 if __name__ == "__main__":

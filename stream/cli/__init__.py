@@ -14,6 +14,7 @@ from .demo import demo
 from .predict import predict
 from .privatize import privatize
 from .produce import produce
+from .record import record
 from .replay import replay
 from .serve import serve
 
@@ -23,7 +24,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,  # They would print local variables, which hold events.
     rich_markup_mode=None,
 )
-for command in (demo, check, replay, serve, produce, privatize, predict):
+for command in (demo, check, replay, serve, produce, record, privatize, predict):
     app.command()(command)
 
 

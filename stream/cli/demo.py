@@ -12,8 +12,8 @@ from rich.live import Live
 
 from ..decoding.batch import DEFAULT_BATCH_SIZE, Batch
 from ..demo import Demo
-from ..loop import pump
-from ..monitoring.board import Board
+from ..loop import Observer, pump
+from ..monitoring.board import Board, Publisher
 from ..monitoring.http import listening
 from ..replaying import batch_size_at, paced
 from .options import DEFAULT_ADDRESS, EventsPerSecond, Listen, address, stop_on_signal
@@ -42,13 +42,15 @@ def demo(
 
     board, stop, pace = Board(story.run), stop_on_signal(), events_per_second or LIVE_PACE
     batches = paced(story.batches(None, batch_size_at(pace, DEFAULT_BATCH_SIZE)), pace)
-    with listening(*address(listen or DEFAULT_ADDRESS), board) as url:
-        running = itertools.takewhile(lambda _: not stop.is_set(), batches)
+    with listening(*address(listen or DEFAULT_ADDRESS), board, story.words()) as url:
+        publisher = Publisher(board, story.run)
+        running = itertools.takewhile(lambda _: not stop.is_set(), publisher.marked(batches))
+        observers: list[Observer] = [board, publisher]
         if (console := Console()).is_terminal:
             with Live(console=console, get_renderable=lambda: story.view(board.results, url)):
-                pump(running, story.run, [board])
+                pump(running, story.run, observers)
         else:
-            pump(running, story.run, [board, _Printer(console, story, board, url)])
+            pump(running, story.run, [*observers, _Printer(console, story, board, url)])
 
 
 class _Printer:

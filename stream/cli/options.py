@@ -31,10 +31,14 @@ Brokers = Annotated[
     str | None, typer.Option(metavar="HOST:PORT,...", help="Use these instead of [kafka] brokers.")
 ]
 Listen = Annotated[
-    str | None, typer.Option(metavar="HOST:PORT", help="Serve /metrics, /results and /plan here.")
+    str | None, typer.Option(metavar="HOST:PORT", help="Serve the live page and the metrics here.")
 ]
 Privatized = Annotated[
     bool, typer.Option("--privatized", help="Take clients' reports, instead of raw events.")
+]
+Reset = Annotated[
+    list[str] | None,
+    typer.Option(metavar="OPERATOR", help="Discard its saved state if it changed. Repeatable."),
 ]
 InsecureSeed = Annotated[
     int | None, typer.Option(metavar="N", help="Make the noise repeatable. This voids privacy.")

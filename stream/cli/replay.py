@@ -2,27 +2,41 @@
 
 import logging
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import ExitStack
+from functools import partial
+from itertools import takewhile
 from pathlib import Path
 from typing import Annotated
 
 import typer
 from rich.console import Console
 
+from ..checkpoints import Checkpoint
 from ..decoding.batch import DEFAULT_BATCH_SIZE, Batch
 from ..errors import HushstreamError
 from ..files import FileSource
 from ..loop import Observer, pump
-from ..monitoring.board import Board
+from ..monitoring.board import Board, Publisher
 from ..monitoring.http import listening
 from ..monitoring.rejects import RejectLog
 from ..monitoring.shortfalls import shortfalls, starved
 from ..monitoring.tables import results_view
+from ..page import Page
 from ..pipeline import load_pipeline
-from ..replaying import batch_size_at, paced, resampled, shuffled
+from ..replaying import Order, batch_size_at, paced
 from ..run import Run
-from .options import EventsPerSecond, Files, InsecureSeed, Listen, PipelinePath, Privatized, address
+from .options import (
+    EventsPerSecond,
+    Files,
+    InsecureSeed,
+    Listen,
+    PipelinePath,
+    Privatized,
+    Reset,
+    address,
+    stop_on_signal,
+)
 from .progress import progress_bar
 
 log = logging.getLogger("hushstream")
@@ -32,6 +46,9 @@ def replay(
     pipeline_path: PipelinePath,
     files: Files,
     as_json: Annotated[bool, typer.Option("--json", help="Print the results as JSON.")] = False,
+    html: Annotated[
+        Path | None, typer.Option(metavar="OUT", help="Save the page, as one self-contained file.")
+    ] = None,
     shuffle: Annotated[
         bool, typer.Option("--shuffle", help="Take the rows in random order.")
     ] = False,
@@ -50,6 +67,10 @@ def replay(
     batch_size: Annotated[
         int, typer.Option(metavar="N", min=1, help="Events read at a time. It changes no result.")
     ] = DEFAULT_BATCH_SIZE,
+    checkpoint: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Save the state here, and resume from it.")
+    ] = None,
+    reset: Reset = None,
     listen: Listen = None,
     privatized: Privatized = False,
     insecure_seed: InsecureSeed = None,
@@ -57,48 +78,87 @@ def replay(
     """Run a pipeline over files, one after another as one stream."""
     pipeline = load_pipeline(pipeline_path)
     source = FileSource(pipeline, files, privatized=privatized)
-    run = Run(pipeline, insecure_seed=insecure_seed)
-    inputs = [os.fstat(0) if file == "-" else Path(file).stat() for file in files]
-    inputs.append(pipeline_path.stat())
-    if rejects and rejects.is_file() and any(os.path.samestat(rejects.stat(), i) for i in inputs):
-        raise typer.BadParameter("would overwrite an input", param_hint="--rejects")
-    if seed is not None and not (shuffle or resample):
+    run, order = Run(pipeline, insecure_seed=insecure_seed), Order(shuffle, resample, seed)
+    _refuse_overwriting(
+        [*files, str(pipeline_path)], rejects=rejects, checkpoint=checkpoint, html=html
+    )
+    if seed is not None and not order.random:
         log.warning("--seed affects only --shuffle and --resample; --insecure-seed seeds the noise")
-
-    size = batch_size_at(events_per_second, batch_size)
+    if checkpoint and order.random and seed is None:
+        raise typer.BadParameter("needs --seed, to repeat the order", param_hint="--checkpoint")
     if resample:
         run.void_privacy()
-        batches = resampled(source.batches(DEFAULT_BATCH_SIZE), resample, size, seed)
-    elif shuffle:
-        batches = shuffled(source.batches(DEFAULT_BATCH_SIZE), size, seed)
-    else:
-        batches = source.batches(size)
-    if events_per_second:
-        batches = paced(batches, events_per_second)
 
+    saver = checkpoint and Checkpoint(checkpoint, run, source, order, reset or ())
+    if saver and saver.resumed_at:
+        log.info("resuming after %s events", f"{saver.resumed_at:,}")
     with ExitStack() as stack:
-        observers: list[Observer] = [
-            RejectLog(stack.enter_context(rejects.open("wb")) if rejects else None)
-        ]
-        if listen:
-            observers.append(board := Board(run))
-            log.info("listening on %s", stack.enter_context(listening(*address(listen), board)))
+        reject_log = RejectLog(stack.enter_context(rejects.open("wb")) if rejects else None)
         show = stack.enter_context(
             progress_bar(resample or (None if shuffle else source.total_bytes))
         )
-        observers.append(
-            _Progress(lambda events: show(events if resample else source.bytes_read, events))
-        )
-        pump(batches, run, observers)
+        progress = _Progress(lambda events: show(events if resample else source.bytes_read, events))
+        observers: list[Observer] = [reject_log, progress]
+        batches = order.batches(source, batch_size_at(events_per_second, batch_size))
+        if saver:
+            batches, progress.events = saver.unread(batches, reject_log.write), saver.resumed_at
+        batches = paced(batches, events_per_second) if events_per_second else batches
 
+        board = Board(run) if listen or html else None
+        if board and listen and saver:
+            # After a crash, events get new noise. Showing both would spend epsilon twice.
+            saver.on_save = partial(board.publish, run)
+            observers.append(board)
+        elif board:
+            observers += [board, publisher := Publisher(board, run)]
+            batches = publisher.marked(batches)
+        if board and listen:
+            log.info("listening on %s", stack.enter_context(listening(*address(listen), board)))
+
+        if saver:
+            _pump_and_save(batches, run, observers, saver)
+        else:
+            pump(batches, run, observers)
+    if board and html:
+        board.publish(run)
+        board.beat(force=True)
+        html.write_bytes(Page(board).saved())
+    _report(run, as_json)
+
+
+def _pump_and_save(
+    batches: Iterable[Batch], run: Run, observers: list[Observer], saver: Checkpoint
+) -> None:
+    stop = stop_on_signal()
+    pump(takewhile(lambda _: not stop.is_set(), batches), run, [*observers, saver])
+    saver.save()
+    if stop.is_set():
+        raise HushstreamError(f"interrupted; the same command resumes from {saver.path}")
+
+
+def _refuse_overwriting(inputs: list[str], **outputs: Path | None) -> None:
+    read = [os.fstat(0) if file == "-" else Path(file).stat() for file in inputs]
+    written: dict[Path, str] = {}
+    for option, path in outputs.items():
+        if path and path.is_file() and any(os.path.samestat(path.stat(), stat) for stat in read):
+            raise typer.BadParameter("would overwrite an input", param_hint=f"--{option}")
+        if path and (path.is_dir() or not path.parent.is_dir()):
+            raise typer.BadParameter(
+                "must be a file in a folder that exists", param_hint=f"--{option}"
+            )
+        if path and (other := written.setdefault(path.resolve(), option)) != option:
+            raise typer.BadParameter(f"is the same file as --{other}", param_hint=f"--{option}")
+
+
+def _report(run: Run, as_json: bool) -> None:
     results = run.results()
     if as_json:
         print(results.to_json())
     else:
         Console().print(results_view(results))
-    for line in shortfalls(pipeline, results):
+    for line in shortfalls(run.pipeline, results):
         log.warning("%s", line)
-    if problem := starved(pipeline, results):
+    if problem := starved(run.pipeline, results):
         raise HushstreamError(problem)
 
 

@@ -1,17 +1,21 @@
 """`hushstream serve`"""
 
 import logging
+import os
+import time
 from contextlib import closing
+from threading import Event
+from typing import Annotated
 
-from ..decoding.envelopes import EnvelopeDecoder
-from ..decoding.messages import MessageDecoder
-from ..loop import pump
+import typer
+
+from ..background import in_background
 from ..monitoring.board import Board
 from ..monitoring.http import listening
-from ..monitoring.rejects import RejectLog
 from ..monitoring.shortfalls import shortfalls
 from ..pipeline import load_pipeline
 from ..run import Run
+from ..service.job import Job
 from .options import (
     DEFAULT_ADDRESS,
     Brokers,
@@ -19,6 +23,7 @@ from .options import (
     Listen,
     PipelinePath,
     Privatized,
+    Reset,
     address,
     kafka_section,
     stop_on_signal,
@@ -26,36 +31,45 @@ from .options import (
 
 log = logging.getLogger("hushstream")
 
+PARTING_SECONDS = 4
+
 
 def serve(
     pipeline_path: PipelinePath,
     brokers: Brokers = None,
     listen: Listen = DEFAULT_ADDRESS,
     privatized: Privatized = False,
+    reset: Reset = None,
+    accept_loss: Annotated[
+        bool, typer.Option("--accept-loss", help="Read on where unread messages are gone.")
+    ] = False,
     insecure_seed: InsecureSeed = None,
 ) -> None:
-    """Run a pipeline over a Kafka topic, and serve its results and metrics."""
-    from ..kafka.consumer import TopicSource  # Imports the Kafka client.
+    """Run a pipeline over a Kafka topic, and serve its results. Start more copies to scale."""
+    pipeline, stop = load_pipeline(pipeline_path), stop_on_signal()
+    kafka, place = kafka_section(pipeline, brokers), address(listen or DEFAULT_ADDRESS)
+    job = Job(pipeline, kafka, privatized, insecure_seed, tuple(reset or ()), accept_loss)
+    # Kafka's calls can block for long, so this thread stays free to keep the deadline.
+    ended = in_background(lambda: _serve(job, place, stop))
+    while not (ended.done() or stop.is_set()):
+        time.sleep(0.05)
+    try:
+        ended.result(PARTING_SECONDS)
+    except TimeoutError:
+        log.warning("stopped without waiting for Kafka; what was not committed will be read again")
+        os._exit(0)
 
-    pipeline = load_pipeline(pipeline_path)
-    kafka, (host, port) = kafka_section(pipeline, brokers), address(listen or DEFAULT_ADDRESS)
-    run = Run(pipeline, insecure_seed=insecure_seed)
-    board = Board(run)
-    decoder = EnvelopeDecoder(pipeline) if privatized else MessageDecoder(pipeline.fields)
-    with (
-        closing(TopicSource(kafka, decoder)) as source,
-        listening(host, port, board, lambda: source.lag) as url,
-    ):
-        stop = stop_on_signal()
-        log.info("reading %r from %s; listening on %s", kafka.topic, kafka.brokers, url)
-        if insecure_seed is not None:
+
+def _serve(job: Job, place: tuple[str, int], stop: Event) -> None:
+    from ..service.supervisor import Supervisor  # Imports the Kafka client.
+
+    board = Board(Run(job.pipeline, insecure_seed=job.seed))
+    supervisor = Supervisor(job, board)
+    with closing(supervisor), listening(*place, board) as url:
+        log.info("reading %r from %s; listening on %s", job.kafka.topic, job.kafka.brokers, url)
+        if job.seed is not None:
             log.warning("the noise is seeded, so the results are not private")
-        elif pipeline.epsilons and not privatized:
-            log.info(
-                "state is in memory: a restart reads the topic again, and spends epsilon again"
-            )
-        pump(source.batches(stop), run, [RejectLog(), board])
-    results = run.results()
-    for line in shortfalls(pipeline, results):
+        supervisor.run(stop)
+    for line in shortfalls(job.pipeline, board.results):
         log.warning("%s", line)
-    log.info("stopped after %s events", f"{results.events:,}")
+    log.info("stopped, with %s events committed", f"{board.results.events:,}")

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from enum import IntEnum, StrEnum
 from typing import NamedTuple
 
+import msgspec
 import numpy as np
 
 from hushstream.operators.arrays import Floats, Ints
@@ -58,6 +59,10 @@ class Rejection(NamedTuple):
     """What `position` counts: `line` or `offset`."""
     position: int
     reason: Reason
+
+    def to_json(self) -> bytes:
+        entry = {"source": self.source, self.unit: self.position, "reason": self.reason}
+        return msgspec.json.encode(entry)
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,7 @@
 """Decodes what clients send: envelopes of reports. Nothing in them is trusted."""
 
-from collections.abc import Iterable, Sequence
+import json
+from collections.abc import Sequence
 from typing import Annotated, Any
 
 import msgspec
@@ -9,7 +10,7 @@ from msgspec import Meta, Struct
 
 from ..pipeline import Pipeline
 from .batch import Batch, Fault, Reason, Reports
-from .messages import parse, sift
+from .messages import Messages, parse, sift
 from .values import read_values
 
 REPORT_VERSION = 1
@@ -41,7 +42,7 @@ class EnvelopeDecoder:
 
     def decode(
         self,
-        messages: Iterable[tuple[int, bytes | None]],
+        messages: Messages,
         source: str,
         unit: str,
         partition: int = 0,
@@ -54,6 +55,15 @@ class EnvelopeDecoder:
         reports = {name: self._reports(name, envelopes) for name in self.pipeline.privatizers}
         seeded = any(envelope.seeded for envelope in envelopes)
         return Batch(len(envelopes), columns, rejections, partition, gaps, reports, seeded)
+
+    def stripped(self, message: bytes) -> bytes | Reason:
+        """An envelope, with no more in it than this pipeline may expose."""
+        if isinstance(envelope := self._envelope(message), Reason):
+            return envelope
+        allowed = self.pipeline.boundary.exposed
+        envelope.exposed = {name: v for name, v in envelope.exposed.items() if name in allowed}
+        envelope.reports = {n: _well_formed(sent) for n, sent in envelope.reports.items()}
+        return json.dumps(msgspec.to_builtins(envelope), separators=(",", ":")).encode()
 
     def _envelope(self, message: bytes | None) -> Envelope | Reason:
         envelope = parse(message, self._decode, _from_table)
@@ -82,6 +92,14 @@ class EnvelopeDecoder:
                 faults[row] = Fault.INVALID
         faults[(faults == 0) & ~mechanism.could_send(values)] = Fault.INVALID
         return Reports(np.where(faults[:, None] == 0, values, np.nan), centres, faults)
+
+
+def _well_formed(sent: Any) -> Report | bool | None:
+    """False stands for what is no report, and is just as invalid."""
+    try:
+        return None if sent is None else msgspec.convert(sent, Report)
+    except ValueError:
+        return False
 
 
 def _from_table(table: dict[str, Any]) -> Envelope | Reason:

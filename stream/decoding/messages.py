@@ -16,6 +16,9 @@ from .values import read_values
 
 T = TypeVar("T")
 
+Messages = Iterable[tuple[int, bytes | Reason | None]]
+"""Pairs of a position and a message, or the reason for which it was rejected earlier."""
+
 AVRO_FRAMING = 0  # Schema Registry's serialisers begin each message with this byte.
 
 
@@ -30,12 +33,11 @@ class MessageDecoder:
 
     def decode(
         self,
-        messages: Iterable[tuple[int, bytes | None]],
+        messages: Messages,
         source: str,
         unit: str,
         partition: int = 0,
     ) -> Batch:
-        """`messages` are pairs of a position and a message."""
         rows, rejections, gaps = sift(messages, self._row, source, unit)
         by_key = dict(zip(self.keys, zip(*rows, strict=True), strict=False))
         columns = {}
@@ -57,7 +59,7 @@ def read_event(fields: Sequence[Field], event: Mapping[str, Any]) -> dict[Field,
 
 
 def sift(
-    messages: Iterable[tuple[int, bytes | None]],
+    messages: Messages,
     read: Callable[[bytes | None], T | Reason],
     source: str,
     unit: str,
@@ -65,7 +67,7 @@ def sift(
     """What could be read, what was rejected, and where the gaps are."""
     rows, rejections, gaps = list[T](), [], []
     for position, message in messages:
-        row = read(message)
+        row = message if isinstance(message, Reason) else read(message)
         if isinstance(row, Reason):
             rejections.append(Rejection(source, unit, position, row))
             gaps.append(len(rows))

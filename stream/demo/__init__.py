@@ -10,6 +10,7 @@ from rich.console import Group, RenderableType
 from ..decoding.batch import DEFAULT_BATCH_SIZE, Batch
 from ..files import FileSource
 from ..monitoring.tables import convergence_table, estimates_table, plain
+from ..page.outline import Story
 from ..pipeline import load_pipeline
 from ..replaying import resampled
 from ..results import Result, Results
@@ -45,6 +46,22 @@ class Demo:
     def batches(self, count: int | None, size: int) -> Iterator[Batch]:
         return resampled(self.rows, count, size, seed=0)
 
+    def words(self) -> Story:
+        return Story(
+            f"{self.source}.",
+            {
+                "fair_health": "What share rate their health as fair?",
+                "visits": "What adds doctor visits?",
+            },
+            {
+                "fair_health": "Each answer may be flipped at random before it is counted. These "
+                f"data are public, so the unflipped truth is known: {self.truth:.4f}.",
+                "visits": "Four methods fit the same regression, with no effect below 0. Costs "
+                "deter visits, so they rest at 0. Only sgd keeps bouncing off that bound.",
+            },
+            MEANINGS,
+        )
+
     def view(self, results: Results, url: str) -> RenderableType:
         """Fits a terminal of 80 by 24."""
         health = results.of("fair_health").estimates["proportion"]
@@ -56,7 +73,7 @@ class Demo:
         methods = [_in_words(result) for result in results.results if result.operator == "visits"]
         return Group(
             plain(self.source, "dim"),
-            plain(f"{results.events:,} events. Metrics: {url}/metrics. Ctrl-C stops.", "dim"),
+            plain(f"{results.events:,} events. Watch it live at {url}. Ctrl-C stops.", "dim"),
             plain("1. How many rate their health as fair? ", "bold cyan")
             + plain("Answers are flipped at random first.", "not bold default"),
             plain(f"   {answer}; the unflipped truth is {self.truth:.1%}"),

@@ -27,14 +27,18 @@ class JsonLines:
             batch = self.decoder.decode(lines, self.name, "line")
             first_line, parsed = first_line or lines[0][1], parsed + batch.size
             yield batch
-        if parsed and isinstance(self.decoder, MessageDecoder) and self.decoder.absent:
-            needed, first = field_names(self.decoder.fields), parse_leniently(first_line)
-            unread = [key for key in first if key not in needed] if isinstance(first, dict) else []
-            if {"hushstream", "reports"} <= set(unread):
-                raise InputError(f"{self.name}: these are reports, not events; use --privatized")
-            raise missing_columns(
-                self.name, [n for n in needed if n in self.decoder.absent], unread
-            )
+        if parsed:
+            require_fields(self.name, self.decoder, first_line)
 
     def messages(self) -> Iterator[bytes | Rejection]:
         return (sendable(line, self.name, number) for number, line in self.lines)
+
+
+def require_fields(name: str, decoder: MessageDecoder | EnvelopeDecoder, example: bytes) -> None:
+    """Refuse a file in which no message had some field."""
+    if isinstance(decoder, MessageDecoder) and decoder.absent:
+        needed, first = field_names(decoder.fields), parse_leniently(example)
+        unread = [key for key in first if key not in needed] if isinstance(first, dict) else []
+        if {"hushstream", "reports"} <= set(unread):
+            raise InputError(f"{name}: these are reports, not events; use --privatized")
+        raise missing_columns(name, [field for field in needed if field in decoder.absent], unread)

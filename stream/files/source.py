@@ -22,6 +22,7 @@ from ..pipeline import Pipeline
 from .delimited import Delimited
 from .json_lines import JsonLines
 from .reader import Reader
+from .recording import SIGNATURE, Recording
 
 T = TypeVar("T")
 
@@ -45,7 +46,7 @@ class FileSource:
         # A missing file is better named now than after the others have been read.
         self.sizes = [_size(file) for file in self.files]
         self.total_bytes = sum(self.sizes) if all(self.sizes) else None
-        self.bytes_read = 0
+        self.bytes_read = self.files_opened = 0
 
     def batches(self, size: int) -> Iterator[Batch]:
         return self._read(lambda reader: reader.batches(size))
@@ -59,6 +60,7 @@ class FileSource:
                 "standard input" if file == STANDARD_INPUT else file,
                 sum(self.sizes[:index]),
             )
+            self.files_opened = index + 1
             try:
                 with ExitStack() as stack:
                     piped = file == STANDARD_INPUT
@@ -84,6 +86,9 @@ class FileSource:
             return Parquet(stream, name, fields)
         if start.startswith(b"PK\x03\x04"):
             raise InputError(f"{name}: this is a workbook or a zip archive; save it as CSV")
+        decoder = EnvelopeDecoder(self.pipeline) if self.privatized else MessageDecoder(fields)
+        if start.startswith(SIGNATURE):
+            return Recording(stream, name, decoder)
         suffix = Path(name.lower().removesuffix(".gz")).suffix
         first, *others = start.lstrip(b"\xef\xbb\xbf \t\r\n").split(b"\n", 2)
         has_objects = any(line.startswith(b"{") for line in (first, *others[:1]))
@@ -94,7 +99,6 @@ class FileSource:
                 raise InputError(
                     f"{name}: this is one JSON document; write one object on each line"
                 )
-            decoder = EnvelopeDecoder(self.pipeline) if self.privatized else MessageDecoder(fields)
             return JsonLines(stream, name, decoder)
         if self.privatized:
             found = "this is not JSON Lines" if start else "the file is empty"

@@ -1,43 +1,114 @@
-"""What every Kafka client shares: its settings, and plain words for its failures."""
+"""What every Kafka client shares: its settings, deadlines, and plain words for its failures."""
 
-from collections.abc import Iterator
+import logging
+import socket
+import ssl
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, TypeVar
 
-from kafka.errors import KafkaError
+from kafka import errors
+from kafka.cluster import get_ip_port_afi
 
+from ..background import in_background
 from ..errors import HushstreamError
 from ..pipeline.sections import KafkaSection
+from .security import security_settings, tls_context
 
-PATIENCE_MS = 10_000
+T = TypeVar("T")
+
+PATIENCE_SECONDS = 5
+REFUSED_LOGIN = errors.SaslAuthenticationFailedError, errors.UnsupportedSaslMechanismError
+
+
+class Outage(HushstreamError):
+    """Kafka failed in a way that may pass."""
 
 
 def client_settings(kafka: KafkaSection) -> dict[str, Any]:
     return {
-        "bootstrap_servers": [broker.strip() for broker in kafka.brokers.split(",")],
-        "bootstrap_timeout_ms": PATIENCE_MS,
+        "bootstrap_servers": _brokers(kafka),
+        "bootstrap_timeout_ms": 1000 * PATIENCE_SECONDS,
+        "reconnect_backoff_max_ms": 1000,
         "client_id": "hushstream",
+        **security_settings(kafka),
     }
 
 
 @contextmanager
 def connecting(kafka: KafkaSection) -> Iterator[None]:
     try:
-        yield
-    except (KafkaError, OSError, ValueError) as error:
-        raise HushstreamError(
-            f"cannot reach Kafka at {kafka.brokers} ({type(error).__name__}); "
-            "check [kafka] brokers or --brokers"
-        ) from None
+        with talking(kafka, "connect"), _raising_refused_logins():
+            yield
+    except (Outage, ValueError):
+        raise Outage(f"cannot reach Kafka at {kafka.brokers}: {_diagnosis(kafka)}") from None
 
 
 @contextmanager
-def talking(kafka: KafkaSection) -> Iterator[None]:
+def talking(kafka: KafkaSection, task: str) -> Iterator[None]:
     """The client's own messages may quote records, so only the kind of error is passed on."""
+    place = f"Kafka at {kafka.brokers}"
     try:
         yield
-    except KafkaError as error:
-        problem = (
-            f"Kafka at {kafka.brokers} failed on topic {kafka.topic!r}: {type(error).__name__}"
-        )
-        raise HushstreamError(problem) from None
+    except REFUSED_LOGIN:
+        problem = f"{place} refused the {kafka.sasl} login of {kafka.username!r}"
+        raise HushstreamError(f"{problem}; check the password, and [kafka] sasl") from None
+    except (errors.KafkaError, OSError) as error:
+        if denied := _denial(error):
+            problem = f"{place} denied the right to {task} ({type(denied).__name__})"
+            raise HushstreamError(f"{problem}; see the ACLs in docs/kafka.md") from None
+        raise Outage(f"{place} failed to {task}: {type(error).__name__}") from None
+
+
+def within(seconds: float, call: Callable[[], T]) -> T:
+    """For calls that have no timeout of their own. One that overruns is left to its thread."""
+    return in_background(call).result(seconds)
+
+
+@contextmanager
+def _raising_refused_logins() -> Iterator[None]:
+    """The client only logs a refused login, and tries again until it times out."""
+    refusals: list[BaseException] = []
+
+    def note(record: logging.LogRecord) -> bool:
+        refusals.extend(a for a in record.args or () if isinstance(a, REFUSED_LOGIN))
+        return True
+
+    logger = logging.getLogger("kafka.net.manager")
+    logger.addFilter(note)
+    try:
+        yield
+    except errors.KafkaTimeoutError as timeout:
+        raise next(iter(refusals), timeout) from None
+    finally:
+        logger.removeFilter(note)
+
+
+def _denial(error: BaseException | None) -> BaseException | None:
+    """A producer wraps the error that spoiled its transaction in others."""
+    if error is None or isinstance(error, errors.AuthorizationError):
+        return error
+    wrapped = (part for part in error.args if isinstance(part, BaseException))
+    return _denial(next(wrapped, error.__cause__))
+
+
+def _brokers(kafka: KafkaSection) -> list[str]:
+    return [broker.strip() for broker in kafka.brokers.split(",")]
+
+
+def _diagnosis(kafka: KafkaSection) -> str:
+    """The client only times out, so the first broker is tried again for the reason."""
+    advice = "check [kafka] brokers or --brokers"
+    try:
+        host, port, _ = get_ip_port_afi(_brokers(kafka)[0])
+        with socket.create_connection((host, port), timeout=2) as connection:
+            if kafka.tls:
+                advice = "check that this listener speaks TLS"
+                tls_context(kafka).wrap_socket(connection, server_hostname=host).close()
+    except ssl.SSLCertVerificationError as error:
+        return f"its certificate is not trusted ({error.verify_message}); check [kafka] ca_file"
+    except (ValueError, OverflowError):
+        return "brokers must be HOST:PORT, separated by commas"
+    except OSError as error:
+        return f"{getattr(error, 'reason', None) or error.strerror or 'no answer'}; {advice}"
+    return "it accepts connections but gives no answer; check [kafka] tls and sasl"

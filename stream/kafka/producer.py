@@ -8,11 +8,12 @@ from collections.abc import Iterable
 from contextlib import closing
 from typing import Any
 
-from kafka import KafkaAdminClient, KafkaProducer
+from kafka import KafkaProducer
 from kafka.errors import KafkaTimeoutError
 
 from ..errors import HushstreamError
 from ..pipeline.sections import KafkaSection
+from .cluster import Cluster
 from .connection import client_settings, connecting, talking
 
 MOST_UNCONFIRMED = 20_000  # The client's own queue has no bound.
@@ -39,7 +40,7 @@ def produce(kafka: KafkaSection, messages: Iterable[bytes], create_partitions: i
         due = time.monotonic() + CONFIRM_EVERY_SECONDS
 
     try:
-        with talking(kafka):
+        with talking(kafka, f"write to the topic {kafka.topic!r}"):
             # Dealing in turn makes the partitions alike, which first-order methods rely on.
             partitions = itertools.cycle(sorted(producer.partitions_for(kafka.topic)))
             for message in messages:
@@ -53,13 +54,13 @@ def produce(kafka: KafkaSection, messages: Iterable[bytes], create_partitions: i
         )
         raise HushstreamError(f"{error}{sent}") from None
     finally:
-        _close(producer)
+        close_producer(producer, 2)
     return confirmed
 
 
-def _close(producer: Any) -> None:
+def close_producer(producer: Any, seconds: float) -> None:
     try:
-        producer.close(timeout=2)
+        producer.close(timeout=seconds)
     except KafkaTimeoutError:
         # kafka-python cannot close with messages unsent. It would try again when collected, and
         # print a traceback, while its sender went on retrying.
@@ -68,15 +69,8 @@ def _close(producer: Any) -> None:
 
 
 def _require_topic(kafka: KafkaSection, create_partitions: int | None) -> None:
-    with connecting(kafka):
-        admin = KafkaAdminClient(**client_settings(kafka))
-    with talking(kafka), closing(admin):
-        if kafka.topic in admin.list_topics():
-            return
+    with closing(Cluster(kafka)) as cluster:
         if create_partitions is None:
-            raise HushstreamError(
-                f"Kafka at {kafka.brokers} has no topic {kafka.topic!r}; --partitions N creates it"
-            )
-        admin.create_topics(
-            {kafka.topic: {"num_partitions": create_partitions}}, wait_for_metadata=True
-        )
+            cluster.require(kafka.topic, "; --partitions N creates it")
+        else:
+            cluster.ensure(kafka.topic, create_partitions, {})

@@ -6,26 +6,38 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from typing import Any
+from typing import Any, NamedTuple
+from urllib.parse import parse_qsl
 
 import prometheus_client
 
 from ..errors import HushstreamError
+from ..page import Page, page_script, plotly_script
+from ..page.outline import Story
 from .board import Board
 from .metrics import ResultsCollector
 
-TEXT = "text/plain; charset=utf-8"
+TEXT, JSON = "text/plain; charset=utf-8", "application/json"
+HTML, SCRIPT = "text/html; charset=utf-8", "text/javascript; charset=utf-8"
+CONTENT_POLICY = "default-src 'self'; style-src 'unsafe-inline'; img-src data: blob:"
 
-Routes = Mapping[str, tuple[str, Callable[[], bytes]]]
+
+class Reply(NamedTuple):
+    content_type: str
+    body: bytes
+    status: HTTPStatus = HTTPStatus.OK
+    cache: str = "no-store"
+
+
+Query = Mapping[str, str]
+Routes = Mapping[str, Callable[[Query], Reply]]
 
 
 @contextmanager
-def listening(
-    host: str, port: int, board: Board, lag: Callable[[], Mapping[int, int]] = dict
-) -> Iterator[str]:
+def listening(host: str, port: int, board: Board, story: Story | None = None) -> Iterator[str]:
     """Serve while the block runs. Yields the URL, which tells the port where 0 was asked for."""
     try:
-        server = _Server(host, port, _routes(board, lag))
+        server = _Server(host, port, _routes(board, Page(board, story)))
     except OSError as error:
         problem = f"cannot listen on {host}:{port}: {error.strerror}; choose another with --listen"
         raise HushstreamError(problem) from None
@@ -37,26 +49,42 @@ def listening(
         server.server_close()
 
 
-def _routes(board: Board, lag: Callable[[], Mapping[int, int]]) -> Routes:
+def _routes(board: Board, page: Page) -> Routes:
     prometheus_client.disable_created_metrics()  # type: ignore[no-untyped-call]
     registry = prometheus_client.CollectorRegistry()
-    registry.register(ResultsCollector(board, lag))
+    registry.register(ResultsCollector(board))
     registry.register(board.batch_durations)
     prometheus_client.ProcessCollector(registry=registry)
-    routes: Routes = {
-        "/metrics": (
-            prometheus_client.CONTENT_TYPE_PLAIN_0_0_4,
-            lambda: prometheus_client.generate_latest(registry),
+
+    def history(query: Query) -> Reply:
+        after = query.get("after", "")[:20]
+        return Reply(
+            JSON, page.document(query.get("life", ""), int(after) if after.isdecimal() else 0)
+        )
+
+    def readiness(_: Query) -> Reply:
+        if trouble := board.trouble:
+            return Reply(TEXT, f"{trouble}\n".encode(), HTTPStatus.SERVICE_UNAVAILABLE)
+        return Reply(TEXT, b"ok\n")
+
+    return {
+        "/": lambda _: Reply(HTML, page.live()),
+        "/page.js": lambda _: Reply(SCRIPT, page_script()),
+        "/plotly.js": lambda _: Reply(SCRIPT, plotly_script(), cache="max-age=86400"),
+        "/history": history,
+        "/metrics": lambda _: Reply(
+            prometheus_client.CONTENT_TYPE_PLAIN_0_0_4, prometheus_client.generate_latest(registry)
         ),
-        "/results": ("application/json", lambda: board.results.to_json().encode()),
-        "/plan": ("application/json", lambda: board.plan.encode()),
-        "/healthz": (TEXT, lambda: b"ok\n"),
+        "/results": lambda _: Reply(JSON, board.results.to_json().encode()),
+        "/plan": lambda _: Reply(JSON, board.plan.encode()),
+        "/healthz": lambda _: Reply(TEXT, b"ok\n"),
+        "/readyz": readiness,
     }
-    index = "".join(f"{line}\n" for line in ("hushstream", *routes)).encode()
-    return {"/": (TEXT, lambda: index), **routes}
 
 
 class _Server(ThreadingHTTPServer):
+    request_queue_size = 128
+
     def __init__(self, host: str, port: int, routes: Routes) -> None:
         self.address_family = socket.AF_INET6 if ":" in host else socket.AF_INET
         self.routes = routes
@@ -74,20 +102,20 @@ class _Handler(BaseHTTPRequestHandler):
             self.close_connection = True
 
     def do_GET(self) -> None:
-        route = self.server.routes.get(self.path.partition("?")[0])
-        if route is None:
+        path, _, query = self.path.partition("?")
+        if (route := self.server.routes.get(path)) is None:
             self.send_error(HTTPStatus.NOT_FOUND)
             return
-        content_type, render = route
-        body = render()
-        self.send_response(HTTPStatus.OK)
-        self.send_header("Content-Type", content_type)
-        self.send_header("Content-Length", str(len(body)))
-        self.send_header("Cache-Control", "no-store")
+        reply = route(dict(parse_qsl(query)))
+        self.send_response(reply.status)
+        self.send_header("Content-Type", reply.content_type)
+        self.send_header("Content-Length", str(len(reply.body)))
+        self.send_header("Cache-Control", reply.cache)
+        self.send_header("Content-Security-Policy", CONTENT_POLICY)
         self.send_header("X-Content-Type-Options", "nosniff")
         self.end_headers()
         if self.command == "GET":
-            self.wfile.write(body)
+            self.wfile.write(reply.body)
 
     do_HEAD = do_GET
 

@@ -1,6 +1,6 @@
 """The results as Prometheus metrics. The pipeline file alone decides which series exist."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator
 
 from prometheus_client import Metric
 from prometheus_client.registry import Collector
@@ -27,15 +27,17 @@ HELP = {
     "active_set_stable_events": "Events since the set of active constraints last changed.",
     "privacy_epsilon": "Epsilon that a privatizer spends on each event.",
     "privacy_holds": "0 once noise was seeded or rows were resampled.",
-    "consumer_lag": "Offsets between the end of a partition and what has been read.",
+    "consumer_lag": "Offsets between the end of a partition and its part in the results.",
+    "last_commit_timestamp_seconds": "When a partition's part in the results was committed.",
+    "ready": "0 while Kafka is out of reach.",
 }
 
 Sample = tuple[str, dict[str, str], float | None]
 
 
 class ResultsCollector(Collector):
-    def __init__(self, board: Board, lag: Callable[[], Mapping[int, int]]) -> None:
-        self.board, self.lag = board, lag
+    def __init__(self, board: Board) -> None:
+        self.board = board
 
     def collect(self) -> Iterator[Metric]:
         metrics: dict[str, Metric] = {}
@@ -62,8 +64,12 @@ class ResultsCollector(Collector):
             for fault in FAULTS:
                 labels = {"operator": privatizer, "reason": fault}
                 yield "unusable_reports_total", labels, faults.get(fault, 0)
-        for partition, lag in sorted(self.lag().items()):
+        for partition, lag in sorted(self.board.lag.items()):
             yield "consumer_lag", {"partition": str(partition)}, lag
+        for part in results.partitions:
+            labels = {"partition": str(part.partition)}
+            yield "last_commit_timestamp_seconds", labels, part.committed_at
+        yield "ready", {}, self.board.trouble is None
         for operator, skipped in {r.operator: r.skipped for r in results.results}.items():
             yield "skipped_total", {"operator": operator}, skipped
         for result in results.results:

@@ -4,8 +4,6 @@ import logging
 import time
 from typing import IO
 
-import msgspec
-
 from ..decoding.batch import Batch, Rejection
 
 log = logging.getLogger("hushstream")
@@ -25,12 +23,14 @@ class RejectLog:
         for rejection in batch.rejections:
             self.record(rejection)
 
+    def write(self, rejection: Rejection) -> None:
+        if self.file:
+            self.file.write(rejection.to_json() + b"\n")
+
     def record(self, rejection: Rejection) -> None:
         source, unit, position, reason = rejection
         self.count += 1
-        if self.file:
-            entry = {"source": source, unit: position, "reason": reason}
-            self.file.write(msgspec.json.encode(entry) + b"\n")
+        self.write(rejection)
         if time.monotonic() >= self._minute_ends:
             self._minute_ends, self._logged = time.monotonic() + 60, 0
         self._logged += 1

@@ -52,6 +52,8 @@ def _causes(pipeline: Pipeline, results: Results, operator: str) -> str:
         if pipeline.privatizers[privatizer] in estimator.inputs
         for fault, count in faults.items()
     ]
+    if "started_late" in results.of(operator).warnings:
+        causes.append("some came before it was added or reset")
     if operator in pipeline.steering:
         return "; ".join(causes) or "their centres were too many to keep"
     return "; ".join(causes) or "a value was far too large, or a count was negative"

@@ -16,6 +16,7 @@ from ..results import Result, Results
 
 WARNINGS = {
     "at_range_edge": "an estimate is at, or past, an end of its range",
+    "started_late": "it was added or reset after the stream began, and skipped the earlier events",
     "undetermined": "an estimate with no interval is not determined by the data so far",
     "unsettled": "the fit has moved too far to be trusted; if the rows are sorted, use --shuffle",
     "small_delta": "hardly any residual is within delta; set delta to about the size of the noise",

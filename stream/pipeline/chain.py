@@ -83,7 +83,7 @@ class Pipeline:
     @cached_property
     def report_settings(self) -> dict[str, str]:
         """For each privatizer, the short fingerprint that its reports carry."""
-        return {name: self.fingerprint(name)[:8] for name in self.privatizers}
+        return {name: self._fingerprint(name)[:8] for name in self.privatizers}
 
     def fields_of(self, name: str) -> list[Field]:
         """The event fields on which an operator depends."""
@@ -94,9 +94,18 @@ class Pipeline:
         spent = [self.epsilons[n] for n in self._ancestors(name) if n in self.epsilons]
         return math.fsum(spent) if spent else None
 
-    def fingerprint(self, name: str) -> str:
+    @cached_property
+    def fingerprints(self) -> dict[str, tuple[str, str]]:
+        """For each estimator: of all its settings, and of those that its state cannot adapt to."""
+        return {
+            name: (self._fingerprint(name), self._fingerprint(name, estimator.adaptable_keys))
+            for name, estimator in self.estimators.items()
+        }
+
+    def _fingerprint(self, name: str, without: tuple[str, ...] = ()) -> str:
         """Of the settings that give an operator's state its meaning."""
         chain = [self._resolved(operator) for operator in (name, *self._ancestors(name))]
+        chain[0] = {key: value for key, value in chain[0].items() if key not in without}
         lengths = {field.name: field.length for field in self.fields_of(name) if field.length}
         return hashlib.sha256(msgspec.json.encode([chain, lengths], order="sorted")).hexdigest()
 

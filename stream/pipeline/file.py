@@ -27,7 +27,7 @@ class Document(Struct):
 
 def load_pipeline(path: str | PathLike[str]) -> Pipeline:
     try:
-        return parse_pipeline(Path(path).read_text(encoding="utf-8-sig"))
+        return parse_pipeline(Path(path).read_text(encoding="utf-8-sig"), Path(path).parent)
     except OSError as error:
         raise PipelineError(f"{path}: {error.strerror}") from None
     except UnicodeDecodeError:
@@ -36,7 +36,8 @@ def load_pipeline(path: str | PathLike[str]) -> Pipeline:
         raise PipelineError(f"{path}: {error}") from None
 
 
-def parse_pipeline(text: str) -> Pipeline:
+def parse_pipeline(text: str, folder: str | PathLike[str] = ".") -> Pipeline:
+    """Relative paths in the text start from `folder`."""
     try:
         tables = tomllib.loads(text)
     except (ValueError, RecursionError) as error:
@@ -50,7 +51,8 @@ def parse_pipeline(text: str) -> Pipeline:
         io.TextIOWrapper(io.BytesIO(), document.input.encoding)
     except (LookupError, ValueError):
         raise problem_at("input.encoding", f"{document.input.encoding!r} is not known") from None
-    return Pipeline(document.name, settings, document.input, document.kafka)
+    kafka = document.kafka and document.kafka.completed(document.name, Path(folder))
+    return Pipeline(document.name, settings, document.input, kafka)
 
 
 def _settings(name: str, table: object) -> Settings:

@@ -9,112 +9,11 @@ import pytest
 from hushstream.operators.catalog import OPERATORS
 from hushstream.operators.optimizers.constraints import AnyConstraint
 from hushstream.operators.optimizers.losses import LOSSES
-from hushstream.stream import Run, parse_pipeline
-from support import METHODS, assert_same, values
+from hushstream.stream import Run
+from operator_examples import EVENTS, EXAMPLES, events, feed, pipeline
+from support import assert_same, values
 
-EVENTS = 1500
-
-
-def fit(loss, target, constraints):
-    return f"""
-        [operators.fit]
-        type = "optimizer"
-        loss = "{loss}"
-        {target}
-        features = ["a", "b", "c"]
-        methods = {METHODS}
-        constraints = [{constraints}]
-    """
-
-
-EXAMPLES = {
-    "proportion": """
-        operators.high = { type = "threshold", input = "a", above = 0.5 }
-        operators.report = { type = "privatizer", input = "high", epsilon = 1.0 }
-        operators.share = { type = "proportion", input = "report" }
-    """,
-    "private_mle": """
-        operators.side = { type = "score_binarizer", input = "a", family = "gaussian", scale = 1, parameter_range = [-50, 90] }
-        operators.report = { type = "privatizer", input = "side", epsilon = 2.0 }
-        operators.location = { type = "private_mle", input = "report" }
-    """,  # noqa: E501
-    "quantile": """
-        operators.side = { type = "score_binarizer", input = "a", family = "quantile", q = 0.7, parameter_range = [-5, 9] }
-        operators.report = { type = "privatizer", input = "side", epsilon = 4.0 }
-        operators.location = { type = "quantile", input = "report" }
-    """,  # noqa: E501
-    "histogram": """
-        operators.report = { type = "privatizer", input = "a", categories = [1, 2, 3], epsilon = 0.1 }
-        operators.shares = { type = "histogram", input = "report" }
-    """,  # noqa: E501
-    "mean": """
-        operators.report = { type = "privatizer", input = "a", range = [-2, 3], epsilon = 3.0 }
-        operators.average = { type = "mean", input = "report" }
-    """,
-    "mean_in_a_ball": """
-        input.arrays = { pair = 2 }
-        operators.report = { type = "privatizer", input = ["a", "pair"], norm = 3, epsilon = 2.0 }
-        operators.average = { type = "mean", input = "report" }
-    """,
-    "density": """
-        operators.terms = { type = "series", input = "a", range = [-3, 3], terms = 5 }
-        operators.report = { type = "privatizer", input = "terms", epsilon = 3.0 }
-        operators.shape = { type = "density", input = "report", points = 7 }
-    """,
-    "nonnegative": fit("squared", 'target = "y"', '{ type = "nonnegative" }'),
-    "box": fit("logistic", 'target = "bit"', '{ type = "box", lower = -0.2, upper = 3 }'),
-    "simplex": fit("squared", 'target = "y"', '{ type = "simplex" }'),
-    "l1_ball": fit("logistic", 'target = "bit"', '{ type = "l1_ball", radius = 1 }'),
-    "l2_ball": fit("squared", 'target = "y"', '{ type = "l2_ball", radius = 0.8 }'),
-    "linear": fit(
-        "huber", 'target = "y"', '{ type = "linear", coefficients = { a = 1, b = -1 }, upper = 1 }'
-    ),
-    "quadratic": fit(
-        "poisson",
-        'target = "count"',
-        '{ type = "quadratic", features = ["a", "b"], matrix = [[2, 1], [1, 2]], upper = 0.05 }',
-    ),
-    "min_variance": fit("min_variance", "", '{ type = "simplex" }'),
-    "mean_variance": fit("mean_variance", "risk_aversion = 3", '{ type = "simplex" }'),
-    "log_return": fit("log_return", "", '{ type = "box", lower = 0, upper = 0.1 }'),
-    "nesterov": fit(
-        "squared", 'target = "y"\nequal_weights = true', '{ type = "l1_ball", radius = 1 }'
-    ),
-    "vectors": """
-        input.arrays = { pair = 2 }
-        operators.kind = { type = "one_hot", input = "count", categories = [1, 2] }
-    """
-    + fit(
-        "squared", 'target = "y"', '{ type = "nonnegative", features = ["pair", "kind=1"] }'
-    ).replace('"b", "c"', '"pair", "kind"'),
-    "overlapping": fit(
-        "squared", 'target = "y"', '{ type = "l2_ball", radius = 0.8 }, { type = "simplex" }'
-    ),
-}
 every_example = pytest.mark.parametrize("name", EXAMPLES)
-
-
-@cache
-def pipeline(name):
-    return parse_pipeline(f'name = "test"\n{EXAMPLES[name]}')
-
-
-@cache
-def events():
-    random = np.random.default_rng(0)
-    a, b, c, noise = random.standard_normal((4, EVENTS))
-    y = a - 0.6 * b + 0.1 * c + noise
-    table = {"a": a, "b": 0.5 * a + b, "c": 3 * c + 10, "y": y, "bit": 1.0 * (y > 0)}
-    table |= {"count": random.poisson(np.exp(a / 2)), "pair": np.column_stack([b, c])}
-    table["a"][random.random(EVENTS) < 0.05] = np.nan
-    return table
-
-
-def feed(run, start=0, stop=EVENTS, size=EVENTS, partition=0):
-    for first in range(start, stop, size):
-        rows = slice(first, min(first + size, stop))
-        run.update({name: column[rows] for name, column in events().items()}, partition=partition)
-    return run
 
 
 def seeded(name):

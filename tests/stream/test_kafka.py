@@ -2,38 +2,19 @@ import gc
 import json
 import signal
 import subprocess
-from contextlib import closing
 
 import pytest
-from kafka import KafkaAdminClient, KafkaProducer
 
 import local_kafka
 from example_data import WAIT_RATE
+from experiments.fleet import wait_for
 from hushstream.stream import HushstreamError
 from hushstream.stream.kafka import producer
 from hushstream.stream.pipeline.sections import KafkaSection
-from support import CLINIC, get, hushstream, metric, results_after, service
+from support import CLINIC, assert_same, get, hushstream, metric, results_after, service
+from topics import events, replayed
 
 TRUE_SHARE = 1560 / 20190
-EVENT = json.dumps(
-    dict.fromkeys(["mdvis", "lncoins", "idp", "lpi", "physlm", "disea", "hlthf", "wait_minutes"], 1)
-).encode()
-
-
-@pytest.fixture
-def topic(broker, tmp_path, request):
-    """A new topic of one partition, and the clinic pipeline reading it."""
-    name, pipeline = request.node.name[:60].replace("[", "-").rstrip("]"), tmp_path / "clinic.toml"
-    pipeline.write_text(CLINIC.read_text().replace('topic = "visits"', f'topic = "{name}"'))
-    with closing(KafkaAdminClient(bootstrap_servers=broker)) as admin:
-        admin.create_topics({name: {"num_partitions": 1}}, wait_for_metadata=True)
-    return name, pipeline
-
-
-def send(broker, topic, messages, partition=0, **options):
-    with closing(KafkaProducer(bootstrap_servers=broker, **options)) as sender:
-        for message in messages:
-            sender.send(topic, message, key=b"k", partition=partition).get(30)
 
 
 @pytest.fixture(scope="module")
@@ -68,32 +49,58 @@ def test_promtool_accepts_the_scrape(scrape, promtool):
     assert done.returncode == 0, done.stderr
 
 
-def test_bad_messages_are_counted_and_the_stream_goes_on(broker, topic):
-    name, pipeline = topic
-    bad = [None, b'{"hlthf": "CANARY', b"\xffCANARY", b'["CANARY"]']
-    with service("serve", pipeline, "--brokers", broker) as (process, url):
-        send(broker, name, [EVENT, *bad, b'{"hlthf": "CANARY"}', EVENT])
-        results = results_after(url, 7)
+def test_bad_messages_and_aborted_transactions_neither_stall_nor_count(topic):
+    bad = [None, b'{"hlthf": "CANARY', b"\xffCANARY", b'["CANARY"]', b'{"a":' * 100_000]
+    good = [*events(20), b'{"hlthf": "CANARY"}']
+    topic.send([good[0], *bad])
+    topic.transact(events(5), commit=False)
+    topic.transact(good[1:], commit=True)
+    topic.transact(events(5), commit=False)
+    pipeline = topic.pipeline(f'rejects_topic = "{topic.name}.rejects"')
+    with service("serve", pipeline, "--insecure-seed", 1) as (process, url):
+        results = results_after(url, 26)
+        wait_for(lambda: metric(get(f"{url}/metrics"), "consumer_lag") == [0, 0], "no lag")
         shown = get(f"{url}/metrics")
         process.send_signal(signal.SIGTERM)
         assert process.wait(5) == 0
         log = process.stdout.read()
-    assert results["rejected"] == sum(metric(shown, "rejected_total")) == 4
-    assert all((result["n"], result["skipped"]) == (2, 1) for result in results["results"])
-    assert f"rejected {name}/0, offset 1: tombstone" in log
-    assert "CANARY" not in log + shown + json.dumps(results)
+    assert results["rejected"] == sum(metric(shown, "rejected_total")) == len(bad)
+    assert_same(results["results"], replayed(pipeline, {0: good})["results"])
+    assert topic.group_offsets() == topic.ends()
+    assert f"rejected {topic.name}/0, offset 1: tombstone" in log
+    rejects = [json.loads(record.value) for record in topic.read(f"{topic.name}.rejects")]
+    assert [(reject["offset"], reject["reason"]) for reject in rejects] == list(
+        enumerate(["tombstone", "bad_json", "bad_utf8", "not_an_object", "too_deep"], 1)
+    )
+    stored = repr(topic.read(topic.state) + rejects)
+    assert "CANARY" not in log + shown + json.dumps(results) + stored
 
 
-def test_compressed_batches_and_added_partitions_are_read(broker, topic):
-    name, pipeline = topic
-    with service("serve", pipeline, "--brokers", broker) as (_, url):
-        for codec in ("gzip", "snappy", "lz4", "zstd"):
-            send(broker, name, [EVENT], compression_type=codec)
-        results_after(url, 4)
-        with closing(KafkaAdminClient(bootstrap_servers=broker)) as admin:
-            admin.create_partitions({name: 2})
-        send(broker, name, [EVENT], partition=1)
-        assert results_after(url, 5)["events"] == 5
+def test_compressed_batches_and_added_partitions_are_read(topic):
+    for codec in ("gzip", "snappy", "lz4", "zstd"):
+        topic.send(events(50), compression_type=codec)
+    with service("serve", topic.pipeline()) as (_, url):
+        results_after(url, 200)
+        with topic.admin() as admin:
+            admin.create_partitions({topic.name: 3})
+        topic.send(events(1), partition=2)
+        assert results_after(url, 201)["events"] == 201
+
+
+def test_sigterm_commits_and_a_restart_reads_nothing_twice(topic):
+    pipeline = topic.pipeline(f'results_topic = "{topic.name}.results"', commit_seconds=60)
+    topic.send(events(300))
+    with service("serve", pipeline) as (process, url):
+        wait_for(lambda: metric(get(f"{url}/metrics"), "batch_duration_seconds_count"), "a batch")
+        assert json.loads(get(f"{url}/results"))["events"] == 0  # Read, but not committed.
+        process.send_signal(signal.SIGTERM)
+        assert process.wait(5) == 0
+    published = json.loads(topic.read(f"{topic.name}.results")[-1].value)
+    with service("serve", pipeline) as (_, url):
+        assert json.loads(get(f"{url}/results")) == published
+        assert published["events"] == 300
+        assert published["privacy"]["holds"]
+        assert len(metric(get(f"{url}/metrics"), "last_commit_timestamp_seconds")) == 2
 
 
 @pytest.mark.parametrize("command", ["serve", "produce"])
@@ -112,6 +119,7 @@ def test_an_absent_broker_is_one_line():
     done = hushstream("serve", CLINIC, "--brokers", f"127.0.0.1:{local_kafka.free_port()}")
     assert done.returncode == 1
     assert done.stderr.startswith("error: cannot reach Kafka at 127.0.0.1:")
+    assert "Connection refused" in done.stderr
     assert done.stderr.count("\n") == 1
 
 
@@ -123,10 +131,10 @@ def test_produce_gives_up_when_the_broker_goes_and_says_what_was_sent(tmp_path, 
     with local_kafka.Broker(tmp_path, local_kafka.free_port()) as doomed:
 
         def messages():
-            yield from [EVENT] * 10
+            yield from events(10)
             doomed.process.kill()
             doomed.process.wait()
-            yield EVENT
+            yield from events(1)
 
         with pytest.raises(HushstreamError, match="at least the first 10 events were sent"):
             producer.produce(KafkaSection("events", doomed.address), messages(), 1)

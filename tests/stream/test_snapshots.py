@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from hushstream.stream import Run, SnapshotError, load_pipeline, parse_pipeline
-from support import CLINIC
+from support import CLINIC, columns, fitted, optimizer, values
 
 PIPELINE = load_pipeline(CLINIC)
 
@@ -72,5 +72,42 @@ def test_a_damaged_or_newer_snapshot_is_refused(damage, message):
 
 def test_changed_settings_upstream_are_refused_by_name():
     changed = parse_pipeline(CLINIC.read_text().replace("epsilon = 1.0", "epsilon = 2.0", 1))
-    with pytest.raises(SnapshotError, match=r"other settings for unwell$"):
+    with pytest.raises(SnapshotError, match=r"state of unwell is for other settings"):
         Run.restore(changed, saved())
+    results = Run.restore(changed, saved(), reset=["unwell", "wait"]).results()
+    assert (results.of("unwell").n, results.of("unwell").warnings) == (0, ("started_late",))
+    assert results.of("wait").n == 100
+
+
+def test_a_new_operator_starts_empty_and_a_dropped_one_needs_a_reset():
+    added = '[operators.share]\ntype = "proportion"\ninput = "unwell_report"'
+    wider = parse_pipeline(CLINIC.read_text() + added)
+    run = Run.restore(wider, saved())
+    run.update(events(10))
+    run = Run.restore(wider, run.save())
+    share, unwell = run.results().of("share"), run.results().of("unwell")
+    assert (share.n, share.skipped, unwell.n) == (10, 100, 110)
+    assert "started_late" in share.warnings
+    with pytest.raises(SnapshotError, match="--reset share"):
+        Run.restore(PIPELINE, run.save())
+
+
+@pytest.mark.parametrize("loss", ["squared", "logistic"])
+@pytest.mark.parametrize(
+    "constraint", ['{ type = "simplex" }', '{ type = "l2_ball", radius = 0.9 }', ""]
+)
+def test_newton_keeps_its_sums_when_only_the_constraints_change(loss, constraint):
+    random = np.random.default_rng(0)
+    x = random.standard_normal((30_000, 3))
+    y = x @ [1, 0.3, -0.2] + random.logistic(size=len(x))
+    y = y if loss == "squared" else 1.0 * (y > 0)
+    before, after = optimizer(3, '{ type = "nonnegative" }', loss), optimizer(3, constraint, loss)
+    run = Run(before)
+    run.update(columns(x[:20_000], y[:20_000]))
+    run = Run.restore(after, run.save())
+    run.update(columns(x[20_000:], y[20_000:]))
+    expected = fitted(after, x, y).of("fit")
+    for result in run.results().results:
+        assert (result.n, result.warnings) == (len(x), ())
+        exact = (loss, result.method) == ("squared", "newton")
+        np.testing.assert_allclose(values(result), values(expected), atol=1e-9 if exact else 0.03)

@@ -1,0 +1,28 @@
+"""Writes a file so that a crash leaves either the old one or the new one."""
+
+import os
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO
+
+from ..errors import HushstreamError
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[IO[bytes]]:
+    """Only its owner may read the file."""
+    target = path.resolve()
+    if target.exists() and not target.is_file():
+        raise HushstreamError(f"{path}: not a regular file")
+    try:
+        with tempfile.TemporaryDirectory(dir=target.parent, prefix=f".{target.name}.") as folder:
+            with (scratch := Path(folder, "partial")).open("wb") as file:
+                scratch.chmod(0o600)
+                yield file
+                file.flush()
+                os.fsync(file.fileno())
+            scratch.replace(target)
+    except OSError as error:
+        raise HushstreamError(f"{path}: {error.strerror}") from None

@@ -1,0 +1,121 @@
+"""A recording: a topic's messages with their partitions and offsets, as JSON Lines."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from typing import IO, Annotated, TypeVar
+
+import msgspec
+from msgspec import Meta, Struct
+
+from ..decoding.batch import LONGEST_MESSAGE, Batch, Reason, Rejection
+from ..decoding.envelopes import EnvelopeDecoder
+from ..decoding.messages import MessageDecoder
+from ..errors import InputError
+from .json_lines import require_fields
+from .reader import in_chunks
+
+T = TypeVar("T")
+
+RECORDING_VERSION = 1
+SIGNATURE = b'{"hushstream_recording":'
+LONGEST_LINE = 7 * LONGEST_MESSAGE  # JSON may take six bytes to escape one.
+
+
+class Opening(Struct):
+    hushstream_recording: int
+    topic: str = ""
+
+
+class Entry(Struct, omit_defaults=True):
+    """A message as `text` or `base64`, or just the reason for which it is `rejected`."""
+
+    partition: Annotated[int, Meta(ge=0, lt=2**20)]
+    offset: int
+    timestamp: int
+    text: str | None = None
+    base64: bytes | None = None
+    rejected: Reason | None = None
+
+    @classmethod
+    def of(cls, partition: int, offset: int, timestamp: int, content: bytes | Reason) -> Entry:
+        if isinstance(content, Reason):
+            return cls(partition, offset, timestamp, rejected=content)
+        try:
+            return cls(partition, offset, timestamp, text=content.decode())
+        except UnicodeDecodeError:
+            return cls(partition, offset, timestamp, base64=content)
+
+    @property
+    def content(self) -> bytes | Reason:
+        return self.rejected or self.base64 or (self.text or "").encode()
+
+
+class Closing(Struct):
+    messages: int
+
+
+def write_recording(file: IO[bytes], topic: str, entries: Iterable[Entry]) -> int:
+    encode, count = msgspec.json.Encoder().encode, 0
+    file.write(encode(Opening(RECORDING_VERSION, topic)) + b"\n")
+    for entry in entries:
+        file.write(encode(entry) + b"\n")
+        count += 1
+    file.write(encode(Closing(count)) + b"\n")
+    return count
+
+
+class Recording:
+    def __init__(
+        self, stream: IO[bytes], name: str, decoder: MessageDecoder | EnvelopeDecoder
+    ) -> None:
+        self.name, self.decoder = name, decoder
+        self._lines = (
+            line for line in iter(lambda: stream.readline(LONGEST_LINE), b"") if line.strip()
+        )
+        opening = self._read(next(self._lines), Opening)
+        if opening.hushstream_recording != RECORDING_VERSION:
+            raise InputError(f"{name}: this recording is from a newer hushstream; upgrade it")
+        self.topic = opening.topic
+
+    def batches(self, size: int) -> Iterator[Batch]:
+        example = b""
+        for entries in in_chunks(self._entries(), size, self.decoder.width):
+            by_partition = defaultdict(list)
+            for entry in entries:
+                by_partition[entry.partition].append((entry.offset, entry.content))
+            for number, messages in by_partition.items():
+                batch = self.decoder.decode(messages, f"{self.topic}/{number}", "offset", number)
+                if batch.size and not example:
+                    rejected = {rejection.position for rejection in batch.rejections}
+                    example = next(
+                        m for at, m in messages if isinstance(m, bytes) and at not in rejected
+                    )
+                yield batch
+        if example:
+            require_fields(self.name, self.decoder, example)
+
+    def messages(self) -> Iterator[bytes | Rejection]:
+        for entry in self._entries():
+            if isinstance(content := entry.content, Reason):
+                yield Rejection(f"{self.topic}/{entry.partition}", "offset", entry.offset, content)
+            else:
+                yield content
+
+    def _entries(self) -> Iterator[Entry]:
+        decode, count, line = msgspec.json.Decoder(Entry).decode, 0, b""
+        for line in self._lines:
+            try:
+                yield decode(line)
+            except (ValueError, RecursionError):
+                break
+            count += 1
+        if self._read(line, Closing).messages != count or next(self._lines, None):
+            raise InputError(f"{self.name}: lines were added to this recording, or taken from it")
+
+    def _read(self, line: bytes, kind: type[T]) -> T:
+        try:
+            return msgspec.json.decode(line, type=kind)
+        except (ValueError, RecursionError):
+            raise InputError(f"{self.name}: this recording is cut off or damaged") from None

@@ -1,0 +1,33 @@
+"""Reads a range of each partition of a topic, and ends."""
+
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import closing
+
+from ..errors import HushstreamError
+from ..pipeline.sections import KafkaSection
+from .consumer import Message, PositionLost, Reader
+
+GIVE_UP_SECONDS = 30
+
+
+def read_ranges(kafka: KafkaSection, ranges: Mapping[int, range]) -> Iterator[tuple[int, Message]]:
+    """Offsets have gaps, so the end of a range is known by the position and not by a message."""
+    positions = {number: wanted.start for number, wanted in ranges.items() if wanted}
+    with closing(Reader(kafka, kafka.topic)) as reader:
+        reader.assign(positions)
+        progressed = time.monotonic()
+        while positions:
+            try:
+                polled = reader.poll(0.2)
+            except PositionLost:
+                raise HushstreamError("messages were deleted before they could be read") from None
+            for number, messages in polled.items():
+                yield from ((number, m) for m in messages if m.offset in ranges[number])
+            moved = {number: max(at, reader.position(number)) for number, at in positions.items()}
+            if moved != positions:
+                progressed = time.monotonic()
+            elif time.monotonic() - progressed > GIVE_UP_SECONDS:
+                raise HushstreamError(f"Kafka at {kafka.brokers} has stopped answering")
+            positions = {number: at for number, at in moved.items() if at < ranges[number].stop}
+            reader.pause(moved.keys() - positions.keys())

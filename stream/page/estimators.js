@@ -1,0 +1,186 @@
+// A card for each estimator.
+
+const CHARTS_AT_ONCE = 8;
+const MOST_BARS = 25;
+const STATES = { waiting: "soft", "too early to tell": "warn", "still moving": "warn", drifting: "bad", settled: "good" };
+
+const section = (heading, remark, ...parts) => el("div", el("h3", heading), el("p.soft", remark), ...parts);
+
+function legend(methods) {
+  const keys = methods.map((method) => el("span.key", method));
+  keys.forEach((key, i) => (key.style.color = `var(--${methods[i]})`));
+  return el("div.legend", ...keys);
+}
+
+class Card {
+  constructor(about, outline) {
+    Object.assign(this, { about, warnings: outline.warnings, meanings: new Map(outline.meanings) });
+    [this.pill, this.basis, this.notes] = [el("span"), el("p.soft"), el("div.warn")];
+    const title = el("div.title", el("h2", about.heading ?? about.name), this.pill);
+    this.element = el("section.card", title, el("p", about.remark ?? ""), this.basis, this.notes);
+    this.element.dataset.operator = about.name;
+  }
+
+  /** `methods` are its results, newton's first. `tracks` are their histories. */
+  show(methods, tracks) {
+    const lead = (this.lead = methods[0]);
+    this.estimates = this.about.names.map((name) => lead.estimates[name]);
+    this.state = this.judge(tracks[0]);
+    this.pill.className = `pill ${STATES[this.state]}`;
+    this.pill.textContent = this.state;
+    const costs = [plural(lead.n, "event"), lead.skipped && `${count(lead.skipped)} skipped`, lead.epsilon && `ε\u00a0=\u00a0${lead.epsilon}`];
+    this.basis.textContent = [this.about.does, ...costs.filter(Boolean)].join(" · ");
+    this.notes.replaceChildren(...lead.warnings.map((code) => el("p", `Note: ${this.warnings[code] ?? code}.`)));
+    this.draw(methods, tracks);
+  }
+
+  /** Settled: over the latest half of the stream, each value has lain within its present interval. */
+  judge(track) {
+    if (!this.lead.n) return "waiting";
+    if (this.lead.warnings.includes("drift")) return "drifting";
+    if (this.lead.n < 100 || this.estimates.some((e) => e.lower == null)) return "too early to tell";
+    const latest = track.value.filter((_, i) => 2 * track.x[i] >= track.x.at(-1));
+    const holds = (value, i) => this.estimates[i].lower <= value && value <= this.estimates[i].upper;
+    return latest.every((values) => values.every(holds)) ? "settled" : "still moving";
+  }
+
+  label(name) {
+    return el("span", name, this.meanings.has(name) && el("small.soft", ` ${this.meanings.get(name)}`));
+  }
+
+  /** One estimate's history under every method. */
+  series(tracks, index) {
+    const column = (rows) => rows.map((row) => row?.[index] ?? null);
+    return tracks.map((t) => ({ ...t, value: column(t.value), lower: column(t.lower), upper: column(t.upper) }));
+  }
+
+  fillEstimates(box, methods) {
+    const others = methods.slice(1);
+    const headings = ["", this.lead.method ?? "estimate", "95% interval", ...others.map((result) => result.method)];
+    fillTable(box, headings, this.about.names, (name, i) => {
+      const values = methods.map((result) => figure(result.estimates[name].value, this.estimates[i]));
+      return [this.label(name), values[0], interval(this.estimates[i]), ...values.slice(1)];
+    });
+  }
+}
+
+class NumberCard extends Card {
+  constructor(...parts) {
+    super(...parts);
+    this.element.append((this.headline = el("p.headline")), (this.chart = el("div.chart")));
+  }
+
+  draw(_, tracks) {
+    const [estimate] = this.estimates;
+    this.headline.replaceChildren(el("strong", figure(estimate.value, estimate)), `95% interval: ${interval(estimate)}`);
+    bandChart(this.chart, this.series(tracks, 0));
+  }
+}
+
+class ShapeCard extends Card {
+  constructor(...parts) {
+    super(...parts);
+    [this.chart, this.table] = [el("div.chart.tall"), el("div.scroll.estimates")];
+    const cut = this.about.shape === "histogram" && this.about.names.length > MOST_BARS;
+    const remark = el("p.soft", cut ? `The ${MOST_BARS} largest of ${count(this.about.names.length)}.` : "");
+    this.element.append(remark, this.chart, el("details", el("summary.soft", "All the numbers"), this.table));
+  }
+
+  draw(methods) {
+    const { names, shape, fields } = this.about;
+    this.fillEstimates(this.table, methods);
+    if (shape === "density") return densityChart(this.chart, names, this.estimates, fields[0]);
+    const rows = names.map((_, row) => row);
+    if (rows.length > MOST_BARS) rows.sort((a, b) => this.estimates[b].value - this.estimates[a].value).splice(MOST_BARS);
+    histogramChart(this.chart, rows.map((row) => names[row]), rows.map((row) => this.estimates[row]));
+  }
+}
+
+class VectorCard extends Card {
+  constructor(...parts) {
+    super(...parts);
+    this.element.classList.add("wide");
+    [this.table, this.legend, this.range] = [el("div.scroll.estimates"), el("div"), el("span.soft")];
+    this.slots = this.about.names.slice(0, CHARTS_AT_ONCE).map(() => el("div", el("h4"), el("div.chart")));
+    this.first = 0;
+    this.filter = Object.assign(el("input"), { type: "search", placeholder: "Filter by name", oninput: () => this.turn(0) });
+    const button = (text, step) => Object.assign(el("button", text), { onclick: () => this.turn(this.first + step) });
+    const controls = el("div.controls", this.filter, button("Previous", -CHARTS_AT_ONCE), button("Next", CHARTS_AT_ONCE), this.range);
+    controls.hidden = this.about.names.length <= CHARTS_AT_ONCE;
+    this.tables = el("div.tables", section(`Estimates (${count(this.about.names.length)})`, "", this.table));
+    const remark = "The band is the 95% interval.";
+    this.overTime = section("Estimates over time", remark, this.legend, controls, el("div.multiples", ...this.slots));
+    this.element.append(this.tables, this.overTime);
+  }
+
+  draw(methods, tracks) {
+    this.fillEstimates(this.table, methods);
+    this.legend.replaceChildren(methods.length > 1 ? legend(methods.map((result) => result.method)) : "");
+    this.tracks = tracks;
+    this.turn(this.first);
+  }
+
+  turn(first) {
+    const { names } = this.about;
+    const followed = names.slice(0, this.tracks[0].value.at(-1)?.length ?? names.length);
+    const matching = followed.map((_, i) => i).filter((i) => names[i].toLowerCase().includes(this.filter.value.toLowerCase()));
+    if (first >= 0 && first < Math.max(matching.length, 1)) this.first = first;
+    const shown = matching.slice(this.first, this.first + CHARTS_AT_ONCE);
+    const limit = followed.length < names.length ? `; only the first ${followed.length} have a history` : "";
+    this.range.textContent = `${shown.length && this.first + 1} to ${this.first + shown.length} of ${matching.length}${limit}`;
+    this.slots.forEach((slot, i) => (slot.style.visibility = i < shown.length ? "" : "hidden"));
+    shown.forEach((index, i) => {
+      this.slots[i].firstChild.replaceChildren(this.label(names[index]));
+      bandChart(this.slots[i].lastChild, this.series(this.tracks, index));
+    });
+  }
+}
+
+class OptimizerCard extends VectorCard {
+  lay(methods) {
+    [this.verdicts, this.scores, this.distance] = [el("div.scroll.verdicts"), el("div.scroll"), el("div.chart")];
+    const rivals = methods.slice(1).map((result) => result.method);
+    this.compared = methods[0].method === "newton" && rivals.length > 0;
+    const constrained = methods[0].constraints.length > 0;
+    this.timelines = methods.filter(() => constrained).map(() => el("div", el("h4"), el("p.soft"), el("div.chart")));
+    if (constrained) {
+      const meaning = "Binding: the data push against it. The multiplier is the loss that relaxing it by one unit would save.";
+      const filled = "A row is filled while the method rests on that constraint. A solid bar means that it has locked on.";
+      this.tables.append(section(`Constraints (${count(methods[0].constraints.length)})`, "", this.verdicts, el("p.soft", meaning)));
+      this.overTime.before(section("Active set", filled, el("div.multiples", ...this.timelines)));
+    }
+    const near = "In standard errors. Below the dotted line, the gap from a refit on all the data is within the noise.";
+    const distance = this.compared && section("Distance from newton", near, legend(rivals), this.distance);
+    this.overTime.before(el("div.pair", distance, section("Methods", "The loss is of predictions made before learning.", this.scores)));
+  }
+
+  draw(methods, tracks) {
+    if (!this.scores) this.lay(methods);
+    super.draw(methods, tracks);
+    const order = ["binding", "undecided", "slack"];
+    const { constraints } = this.lead;
+    const rows = constraints.map((_, row) => row).sort((a, b) => order.indexOf(constraints[a].verdict) - order.indexOf(constraints[b].verdict));
+    fillTable(this.verdicts, ["", "verdict", "multiplier", "active under"], rows, (row) => {
+      const { name, verdict, multiplier } = constraints[row];
+      const those = (active) => methods.filter((r) => r.constraints[row].active === active).map((r) => r.method);
+      const [resting, free] = [those(true), those(false)];
+      const under = resting.length < 2 || free.length > 1 ? resting.join(", ") : free.length ? `all but ${free[0]}` : "all";
+      return [name, el({ binding: "b", undecided: "span.warn", slack: "span.soft" }[verdict], verdict), multiplier ? digits(multiplier, 3) : "", under];
+    });
+    fillTable(this.scores, ["", "loss", "distance", "changes", "stable for"], methods, ({ method, convergence: c }) => [
+      method, digits(c.loss, 5), c.distance?.toFixed(2) ?? "–", count(c.active_set_changes), plural(c.stable_events, "event"),
+    ]);
+    if (this.compared) distanceChart(this.distance, tracks.slice(1));
+    this.timelines.forEach(({ children: [heading, remark, chart] }, i) => {
+      heading.textContent = methods[i].method;
+      remark.textContent = plural(methods[i].convergence.active_set_changes, "change");
+      chart.classList.toggle("tall", constraints.length > 8);
+      activeSetChart(chart, tracks[i], constraints.map((c) => c.name));
+    });
+  }
+}
+
+function makeCard(about, outline) {
+  const kind = about.shape ? ShapeCard : about.type === "optimizer" ? OptimizerCard : about.names.length > 1 ? VectorCard : NumberCard;
+  return new kind(about, outline);
+}

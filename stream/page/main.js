@@ -1,0 +1,82 @@
+// Takes the document, from the file itself or again and again from the service, and shows it.
+
+const POLL_MS = 1000;
+const PATIENCE_MS = 5000;
+const page = { frames: new Map(), cards: [], live: !byId("saved") };
+
+function receive(doc) {
+  if (doc.outline) {
+    document.querySelectorAll(".js-plotly-plot").forEach((chart) => Plotly.purge(chart));
+    page.cards = doc.outline.estimators.map((about) => makeCard(about, doc.outline));
+    page.service = new ServiceCard();
+    byId("estimators").replaceChildren(...page.cards.map((card) => card.element));
+    byId("introduction").textContent = doc.outline.introduction;
+    byId("name").textContent = doc.results.pipeline;
+    document.title = `${doc.results.pipeline} · hushstream`;
+    showChain(doc.outline);
+  }
+  const keyed = (points) => new Map(points.map((point) => [JSON.stringify(point.of), point]));
+  page.frames = new Map(doc.frames.map(([events, points]) => [events, points ? keyed(points) : page.frames.get(events)]));
+  const changed = doc.outline || doc.results.events !== page.doc.results.events;
+  page.doc = doc;
+  if (changed) showEstimators();
+  showTiles(doc, page.cards, page.live);
+  page.service.show(doc);
+  document.body.dataset.events = doc.results.events;
+}
+
+function track({ operator, method, group }) {
+  const key = JSON.stringify([operator, method, group]);
+  const first = Math.min(100, page.doc.results.events / 30); // Before that, there is only noise.
+  const frames = [...page.frames].filter(([events, points]) => events >= first && points?.has(key));
+  const part = (name) => frames.map(([, points]) => points.get(key)[name] ?? null);
+  const parts = Object.fromEntries(["value", "lower", "upper", "distance", "active"].map((name) => [name, part(name)]));
+  return { method, x: frames.map(([events]) => events), ...parts };
+}
+
+function showEstimators() {
+  for (const card of page.cards) {
+    const methods = page.doc.results.results.filter((result) => result.operator === card.about.name);
+    methods.sort((a, b) => (b.method === "newton") - (a.method === "newton"));
+    card.show(methods, methods.map(track));
+  }
+}
+
+function showStatus(word, tone, alarm) {
+  Object.assign(byId("status"), { textContent: word, className: `pill ${tone}` });
+  Object.assign(byId("alarm"), { textContent: alarm ?? "", hidden: !alarm });
+  document.body.classList.toggle("lost", Boolean(alarm));
+}
+
+async function poll() {
+  const started = performance.now();
+  const query = new URLSearchParams({ life: page.doc?.life ?? "", after: [...page.frames.keys()].at(-1) ?? 0 });
+  const doc = await fetch(`history?${query}`, { signal: AbortSignal.timeout(PATIENCE_MS) })
+    .then((response) => (response.ok ? response.json() : null))
+    .catch(() => null);
+  try {
+    if (doc) {
+      page.heard = Date.now() / 1000;
+      if (doc.trouble) showStatus("Waiting for Kafka", "bad", doc.trouble);
+      else showStatus("Live", "good");
+      receive(doc);
+    } else {
+      const since = page.heard ? ` These figures are from ${clock(page.heard)}.` : "";
+      showStatus("Lost", "bad", `Lost contact with the service.${since} Still trying.`);
+    }
+  } finally {
+    // On a slow device, drawing takes no more than a third of the time.
+    setTimeout(poll, doc ? Math.max(POLL_MS, 2 * (performance.now() - started)) : POLL_MS);
+  }
+}
+
+const redraw = () => page.doc && (showEstimators(), page.service.show(page.doc));
+byId("linear").onchange = redraw;
+matchMedia("(prefers-color-scheme: dark)").onchange = redraw;
+if (page.live) {
+  poll();
+} else {
+  const doc = JSON.parse(byId("saved").textContent);
+  showStatus(`Saved ${new Date(1000 * doc.pulses.at(-1)[0]).toLocaleString()}`, "soft");
+  receive(doc);
+}

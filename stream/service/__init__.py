@@ -1,0 +1,1 @@
+"""`serve`: counts each event of a topic once, through crashes, on any number of workers."""

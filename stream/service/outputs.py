@@ -1,0 +1,53 @@
+"""Gathers the records of the optional output topics, until they are committed with the state."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+
+from hushstream.operators.contract import Column
+
+from ..client.envelopes import EnvelopeWriter
+from ..decoding.batch import Batch
+from ..kafka.consumer import Message
+from ..kafka.transactions import Record
+from ..partition import Forward
+from ..reporting import Columns
+from ..results import Results
+from .job import Job
+from .topics import Topics
+
+
+class Outputs:
+    def __init__(self, job: Job, topics: Topics) -> None:
+        self._pipeline, self._topics, self._seeded = job.pipeline, topics, job.seed is not None
+        self._records: list[Record] = []
+        self._published = 0
+
+    def collect(self, batch: Batch, messages: Sequence[Message]) -> Forward | None:
+        """Take the batch's rejections now. What it returns takes the reports."""
+        if rejects := self._topics.rejects:
+            self._records += [Record(rejects.name, 0, None, r.to_json()) for r in batch.rejections]
+        if not (topic := self._topics.reports):
+            return None
+        pipeline, partition = self._pipeline, batch.partition % topic.partitions
+        writer = EnvelopeWriter(pipeline, pipeline.boundary.exposed, self._seeded or batch.seeded)
+        rejected = {rejection.position for rejection in batch.rejections}
+        times = (message.timestamp for message in messages if message.offset not in rejected)
+
+        def forward(reports: Mapping[str, Column], events: Columns) -> None:
+            # The input's key and headers often name a person, so they stay behind.
+            self._records += [
+                Record(topic.name, partition, None, envelope, max(next(times), 0))
+                for envelope in writer.write(reports, events)
+            ]
+
+        return forward
+
+    def publish(self, results: Results) -> None:
+        if (topic := self._topics.results) and results.events != self._published:
+            self._published, key = results.events, results.pipeline.encode()
+            self._records.append(Record(topic.name, 0, key, results.to_json(indent=-1).encode()))
+
+    def take(self) -> list[Record]:
+        records, self._records = self._records, []
+        return records

@@ -1,0 +1,94 @@
+import json
+import os
+import shutil
+import signal
+
+import pytest
+
+from hushstream.stream import Run, load_pipeline
+from support import CLINIC, assert_same, hushstream, results_after, service
+
+SEEDED = ("--insecure-seed", 1)
+
+
+@pytest.fixture
+def events(clinic_csv, tmp_path):
+    lines = clinic_csv.read_text().splitlines(keepends=True)[:6001]
+    lines[100::500] = ["ragged\n"] * len(lines[100::500])
+    (path := tmp_path / "events.csv").write_text("".join(lines))
+    return path
+
+
+def replay(*arguments):
+    return hushstream("replay", CLINIC, *arguments, "--json")
+
+
+@pytest.mark.parametrize("order", [(), ("--shuffle", "--seed", 3)])
+def test_a_replay_that_is_killed_and_interrupted_ends_like_an_undisturbed_one(events, order):
+    saved, rejects = events.with_name("saved"), events.with_name("rejects")
+    arguments, shown = (events, *SEEDED, *order, "--checkpoint", saved), 0
+    for ending in (signal.SIGKILL, signal.SIGINT):
+        with service("replay", CLINIC, *arguments, "--events-per-second", 500) as (process, url):
+            shown = results_after(url, shown + 100)["events"]
+            process.send_signal(ending)
+            assert process.wait(10)
+        kept = Run.restore(load_pipeline(CLINIC), saved.read_bytes()).results().events
+        assert shown <= kept < 6000
+    done = replay(*arguments, "--batch-size", 77, "--rejects", rejects)
+    assert f"resuming after {kept:,} events" in done.stderr
+    assert_same(json.loads(done.stdout), json.loads(replay(events, *SEEDED, *order).stdout))
+    assert len(rejects.read_text().splitlines()) == 12
+
+
+def test_a_finished_checkpoint_spends_no_more_epsilon_and_takes_more_files(events):
+    options = "--checkpoint", events.with_name("saved")
+    assert replay(events, *options).stdout == replay(events, *options).stdout
+    assert json.loads(replay(events, events, *options).stdout)["events"] == 12_000
+
+
+def edited(events, old, new, same_time):
+    before, text = events.stat(), events.read_text()
+    assert old in text
+    events.write_text(text.replace(old, new, 1))
+    os.utime(events, ns=(before.st_atime_ns, before.st_mtime_ns + (0 if same_time else 10**9)))
+    return events
+
+
+@pytest.mark.parametrize(
+    ("other", "message"),
+    [
+        (lambda path: [edited(path, "\n0,", "\n9,", True)], "the values of 'mdvis' differ"),
+        (lambda path: [edited(path, "ragged\n", "", True)], "this input ends sooner"),
+        (lambda path: [edited(path, "\n", "\n", False)], "'events.csv' has been modified since"),
+        (lambda path: [shutil.copy2(path, path.with_name("b.csv"))], "is not in its place"),
+        (lambda path: [path, "--shuffle", "--seed", 1], "another order"),
+        (lambda path: [path, "--shuffle"], "needs --seed"),
+        (lambda path: ["-"], "cannot recognise sensitive values from standard input"),
+    ],
+)
+def test_other_input_is_noticed_and_the_checkpoint_left_alone(events, other, message):
+    replay(events, "--checkpoint", saved := events.with_name("saved"))
+    before = saved.read_bytes()
+    done = replay(*other(events), "--checkpoint", saved)
+    assert (bool(done.returncode), done.stdout) == (True, "")
+    assert message in done.stderr
+    assert saved.read_bytes() == before
+
+
+def test_a_checkpoint_depends_on_sensitive_values_only_through_their_reports(events):
+    """Both waits lie above every centre, so they give the same report."""
+    saved = []
+    last = events.read_text().splitlines()[-1]
+    for old, wait in [(last, "1e8"), ("1e8", "123456789.5")]:
+        edited(events, old, f"{last.rpartition(',')[0]},{wait}" if old == last else wait, True)
+        replay(events, *SEEDED, "--checkpoint", path := events.with_name(wait))
+        saved.append(path.read_bytes())
+    assert saved[0] == saved[1]
+
+
+def test_a_damaged_checkpoint_is_refused_and_not_overwritten(events):
+    (saved := events.with_name("saved")).write_bytes(
+        damaged := Run(load_pipeline(CLINIC)).save()[:-3]
+    )
+    assert "cut off" in replay(events, "--checkpoint", saved).stderr
+    assert saved.read_bytes() == damaged

@@ -1,0 +1,236 @@
+"""Workers are stepped by hand here, on a real broker, so that each trap is met at its worst."""
+
+import json
+import time
+import uuid
+from contextlib import ExitStack, closing
+
+import msgspec
+import pytest
+from kafka import KafkaProducer, TopicPartition
+from kafka.admin import MemberToRemove
+from kafka.errors import KafkaTimeoutError
+
+from experiments.fleet import create_topic, wait_for
+from hushstream.stream import HushstreamError, Run, load_pipeline
+from hushstream.stream.monitoring.board import Board
+from hushstream.stream.service.job import Job
+from hushstream.stream.service.worker import Worker
+from support import CLINIC, assert_same
+from topics import events, replayed
+
+NEVER = 60  # As commit_seconds: it commits only when told to.
+
+
+@pytest.fixture
+def start():
+    with ExitStack() as stack:
+
+        def started(path, **options):
+            pipeline = load_pipeline(path)
+            job = Job(pipeline, pipeline.kafka, seed=1, **options)
+            worker = Worker(job, Board(Run(pipeline)), uuid.uuid4().hex)
+            return stack.enter_context(closing(worker))
+
+        yield started
+
+
+def step_until(condition, *workers):
+    deadline = time.monotonic() + 60
+    while not condition():
+        assert time.monotonic() < deadline
+        for worker in workers:
+            worker.step()
+
+
+def reach(count, *workers):
+    step_until(lambda: all(w.board.results.events >= count for w in workers), *workers)
+    return json.loads(workers[0].board.results.to_json())
+
+
+def read_to(offset, worker):
+    step_until(lambda: worker.claim and worker.claim.offsets.get(0) == offset, worker)
+
+
+def assert_counted_once(results, path, count):
+    assert results["events"] == count
+    assert_same(results["results"], replayed(path, {0: events(count)})["results"])
+
+
+def committed_then_stopped(start, topic, count=300):
+    topic.send(events(count))
+    reach(count, worker := start(topic.pipeline()))
+    worker.close()
+
+
+STEPS = ["begin_transaction", "send", "flush", "send_offsets_to_transaction", "commit_transaction"]
+
+
+def test_a_commit_that_fails_before_or_after_any_step_counts_each_event_once(
+    start, topic, monkeypatch
+):
+    path = topic.pipeline(f'reports_topic = "{topic.name}.reports"', commit_seconds=NEVER)
+    worker, sent = start(path), 0
+    for step, done in [(step, done) for step in STEPS for done in (False, True)]:
+        real, failures = getattr(KafkaProducer, step), []
+
+        def fail_once(*arguments, real=real, done=done, failures=failures):
+            if failures:
+                return real(*arguments)
+            failures.append(done and real(*arguments))
+            raise KafkaTimeoutError
+
+        topic.send(events(50, sent))
+        read_to(sent := sent + 50, worker)
+        with monkeypatch.context() as patch:
+            patch.setattr(KafkaProducer, step, fail_once)
+            worker.commit()
+        assert failures
+        step_until(lambda: worker.claim, worker)
+        assert worker.claim.offsets[0] == sent - 50 * ((step, done) != (STEPS[-1], True))
+        read_to(sent, worker)
+        worker.commit()
+    assert_counted_once(reach(sent, worker), path, sent)
+    assert len(topic.read(f"{topic.name}.reports")) == sent
+
+
+def test_an_evicted_worker_that_wakes_and_heartbeats_cannot_commit(start, topic):
+    topic.send(events(300))
+    read_to(300, zombie := start(topic.pipeline(commit_seconds=NEVER)))
+    with topic.admin() as admin:
+        member = MemberToRemove(member_id=zombie.claim.assignment.membership.member_id)
+        admin.remove_group_members(topic.group, [member])
+    topic.send(events(200, 300))
+    reach(500, heir := start(path := topic.pipeline()))
+    # With this generation, the broker would check nothing.
+    wait_for(lambda: zombie._member._consumer.group_metadata().generation_id == -1, "a heartbeat")
+    zombie.commit()
+    assert zombie.claim is None
+    heir.close()
+    assert_counted_once(reach(0, start(path)), path, 500)
+
+
+@pytest.mark.parametrize("outcome", ["commit_transaction", "abort_transaction"])
+def test_a_new_owner_waits_for_the_open_transaction_of_the_last(start, topic, monkeypatch, outcome):
+    topic.send(events(300))
+    read_to(300, last := start(topic.pipeline(commit_seconds=NEVER)))
+    heir, left_open = start(path := topic.pipeline(commit_seconds=NEVER)), []
+    with monkeypatch.context() as patch:
+        patch.setattr(
+            KafkaProducer, "commit_transaction", lambda producer: left_open.append(producer)
+        )
+        last.commit()
+    last._member.close()
+    step_until(lambda: heir._assignment, heir)
+    for _ in range(5):
+        heir.step()
+    assert heir.claim is None
+    getattr(left_open[0], outcome)()
+    step_until(lambda: heir.claim, heir)
+    assert heir.claim.offsets[0] == (300 if outcome == "commit_transaction" else 0)
+    read_to(300, heir)
+    heir.commit()
+    assert_counted_once(reach(300, heir), path, 300)
+
+
+def test_a_rebalance_drops_uncommitted_work_and_both_workers_show_the_whole(start, topic):
+    for partition in (0, 1):
+        topic.send(events(300, 300 * partition), partition)
+    first = start(path := topic.pipeline(commit_seconds=NEVER))
+    step_until(lambda: first.claim and first.claim.offsets == {0: 300, 1: 300}, first)
+    both = first, start(path)
+    step_until(lambda: all(w.claim and [*w.claim.offsets.values()] == [300] for w in both), *both)
+    assert [worker.board.results.events for worker in both] == [0, 0]
+    for worker in both:
+        worker.commit()
+    results = reach(600, *both)
+    assert both[0].board.results == both[1].board.results
+    assert_same(
+        results["results"], replayed(path, {0: events(300), 1: events(300, 300)})["results"]
+    )
+
+
+def test_messages_that_retention_took_are_named_and_a_flag_accepts_the_loss(start, topic):
+    committed_then_stopped(start, topic)
+    topic.send(events(100))
+    with topic.admin() as admin:
+        admin.delete_records({TopicPartition(topic.name, 0): 340})
+    with pytest.raises(HushstreamError, match="/0: offsets 300 to 339 were deleted unread"):
+        reach(301, refused := start(topic.pipeline()))
+    refused.close()
+    results = reach(360, start(topic.pipeline(), accept_loss=True))
+    assert (results["events"], results["partitions"][0]["lost"]) == (360, 40)
+
+
+def test_a_topic_that_was_made_again_is_noticed_running_or_not(start, topic):
+    topic.send(events(300))
+    reach(300, running := start(topic.pipeline()))
+    with topic.admin() as admin:
+        admin.delete_topics([topic.name])
+        wait_for(lambda: topic.name not in admin.list_topics(), "the deletion")
+    create_topic(topic.broker, topic.name, 2)
+    topic.send(events(400))
+    for worker in (running, None):
+        with pytest.raises(HushstreamError, match="deleted and made again"):
+            reach(301, worker := worker or start(topic.pipeline()))
+        worker.close()
+    assert reach(700, start(topic.pipeline(), accept_loss=True))["events"] == 700
+
+
+def test_a_state_of_over_a_megabyte_is_committed(start, topic):
+    path = topic.pipeline(
+        "[input]\narrays = { x = 400 }",
+        '[operators.fit]\ntype = "optimizer"\nloss = "min_variance"\nfeatures = ["x"]\n'
+        'methods = ["newton"]',
+    )
+    topic.send([json.dumps({"x": [row] * 400}).encode() for row in range(400)])
+    assert reach(400, start(path))["results"][0]["n"] == 400
+    assert max(len(record.value) for record in topic.read(topic.state)) > 2**20
+
+
+@pytest.mark.parametrize(
+    ("configs", "message"),
+    [
+        ({"cleanup.policy": "compact", "max.message.bytes": "20000"}, "needs max.message.bytes="),
+        ({}, "needs cleanup.policy=compact"),
+    ],
+)
+def test_an_unfit_state_topic_is_refused_at_the_start(start, topic, configs, message):
+    create_topic(topic.broker, topic.state, 1, **configs)
+    with pytest.raises(HushstreamError, match=message):
+        start(topic.pipeline())
+
+
+def test_a_changed_pipeline_keeps_what_it_can_and_resets_only_what_it_is_told_to(start, topic):
+    committed_then_stopped(start, topic)
+    text = CLINIC.read_text().replace("nonnegative", "simplex").replace("0.001", "0.002")
+    path = topic.pipeline(text=text.replace("[operators.unwell]", "[operators.renamed]"))
+    with pytest.raises(HushstreamError, match=r"--reset unwell --reset wait$"):
+        start(path)
+    topic.send(events(100, 300))
+    reach(400, worker := start(path, reset=("unwell", "wait")))
+    worker.close()
+    results, fresh = reach(0, start(path))["results"], replayed(path, {0: events(400)})["results"]
+    assert [result["n"] for result in results[:3]] == [100, 100, 400]
+    for name, estimate in fresh[2]["estimates"].items():
+        assert results[2]["estimates"][name]["value"] == pytest.approx(estimate["value"])
+
+
+@pytest.mark.parametrize(
+    ("key", "damage", "message"),
+    [
+        (b"[0]", lambda sealed: sealed[:-9], "cut off"),
+        (b"[0]", lambda sealed: sealed[:-1] + bytes([sealed[-1] ^ 1]), "checksum"),
+        (b"[0]", lambda _: msgspec.msgpack.encode({"hushstream_snapshot": 2}), "format version 2"),
+        (b"[0]", lambda _: None, "it has no header"),
+        (b"other", lambda _: b"", "no part of a snapshot"),
+    ],
+)
+def test_a_bad_snapshot_is_refused_and_not_overwritten(start, topic, key, damage, message):
+    committed_then_stopped(start, topic, 10)
+    newest = {record.key: record.value for record in topic.read(topic.state)}
+    topic.send([damage(newest.get(key))], topic=topic.state, key=key)
+    before = len(topic.read(topic.state))
+    with pytest.raises(HushstreamError, match=f"{topic.state}: .*{message}"):
+        start(topic.pipeline())
+    assert len(topic.read(topic.state)) == before

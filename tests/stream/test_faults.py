@@ -1,0 +1,39 @@
+import urllib.error
+from contextlib import closing
+
+import pytest
+
+import local_kafka
+from experiments import faults
+from experiments.fleet import Service, clinic_pipeline, create_topic, wait_for
+from support import get
+
+pytestmark = pytest.mark.skipif(bool(local_kafka.missing_tools()), reason="needs Apache Kafka")
+
+
+def test_three_workers_count_each_event_once_through_every_kind_of_fault(tmp_path):
+    outcome = faults.measure(tmp_path, count=5, session=3)
+    assert outcome.faults.keys() == set(faults.FAULTS)
+    assert set(outcome.counted) == {outcome.sent}
+    assert outcome.gap < 1e-9
+    assert max(outcome.stops) < 5
+
+
+def test_an_outage_shows_and_does_not_hold_up_sigterm(tmp_path):
+    def readiness():
+        try:
+            return get(f"{worker.url}/readyz")
+        except urllib.error.HTTPError as error:
+            return f"{error.code}: {error.read().decode()}"
+
+    with local_kafka.Broker(tmp_path, local_kafka.free_port()) as broker:
+        create_topic(broker.address, "events", 1)
+        pipeline = clinic_pipeline(tmp_path / "p.toml", broker.address, "events")
+        with closing(Service(pipeline)) as worker:
+            wait_for(lambda: worker.results().get("partitions"), "a commit")
+            assert readiness() == "ok\n"
+            broker.process.kill()
+            wait_for(lambda: readiness().startswith("503: Kafka at"), "the outage to show", 30)
+            assert worker.results()["partitions"]
+            assert worker.stop() < 5
+    assert "trying again in" in worker.log.read_text()

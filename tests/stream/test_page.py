@@ -1,0 +1,198 @@
+"""The live and the saved page, in Chromium."""
+
+import csv
+import json
+import socket
+from contextlib import contextmanager
+
+import numpy as np
+import pytest
+from playwright.sync_api import expect, sync_playwright
+
+from hushstream.stream import Run, load_pipeline
+from hushstream.stream.monitoring.board import Board
+from hushstream.stream.monitoring.history import MOST_FRAMES
+from hushstream.stream.monitoring.http import listening
+from operator_examples import feed, pipeline
+from support import CLINIC, METHODS, TELEMETRY, get, hushstream, results_after, service
+
+QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-gpu"]
+NAMES = [
+    "p44/42",
+    "</script><img src=x onerror=alert(1)>",
+    '[bold]"q" &lt;',
+    "größe 日本",
+    "10",
+    "2",
+]
+expect.set_options(timeout=30_000)
+
+
+@pytest.fixture(scope="module")
+def browser(chromium):
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=chromium, args=QUIET)
+
+
+@contextmanager
+def opened(browser, url, allowed="", **options):
+    page, faults, requests = browser.new_page(**options), [], []
+    page.on("console", lambda message: faults.append(message.text))
+    page.on("pageerror", lambda error: faults.append(str(error)))
+    page.on("request", lambda request: requests.append(request.url))
+    page.goto(url)
+    page.wait_for_selector("body[data-events]")
+    yield page
+    page.close()
+    assert [fault for fault in faults if not (allowed and allowed in fault)] == []
+    assert all(request.startswith((url, "data:", "blob:")) for request in requests)
+
+
+def card(page, operator):
+    return page.locator(f'[data-operator="{operator}"]')
+
+
+def traces(within, index=0):
+    return within.locator(".js-plotly-plot").nth(index).evaluate("chart => chart.data")
+
+
+def rows(table):
+    cells = "rows => rows.map(row => [...row.cells].map(cell => cell.textContent))"
+    return table.locator("tbody tr").evaluate_all(cells)
+
+
+def assert_drawn(page):
+    drawn = "all => all.map(one => one.querySelectorAll('.js-line, .point, .hm image').length)"
+    marks = page.locator(".chart:visible").evaluate_all(drawn)
+    assert marks
+    assert all(marks)
+
+
+def assert_shows(page, results):
+    expect(page.locator("#tiles .tile").first).to_contain_text(f"{results['events']:,}")
+    for result in results["results"]:
+        shown, estimates = card(page, result["operator"]), result["estimates"]
+        if len(estimates) == 1:
+            (estimate,) = estimates.values()
+            ends = [trace["y"][-1] for trace in traces(shown)]
+            assert ends == [estimate[key] for key in ("lower", "upper", "value")]
+            headline = float(shown.locator(".headline strong").inner_text().replace(",", ""))
+            assert headline == pytest.approx(
+                estimate["value"], rel=1e-3, abs=(estimate["stderr"] or 0) / 10
+            )
+        elif result["method"] in (None, "newton"):
+            table = rows(shown.locator(".estimates"))
+            assert [row[0] for row in table] == list(estimates)
+            for row, estimate in zip(table, estimates.values(), strict=True):
+                assert float(row[1]) == pytest.approx(
+                    estimate["value"], abs=estimate["stderr"] / 10
+                )
+            verdicts = {row[0]: row[1] for row in rows(shown.locator(".verdicts"))}
+            assert verdicts == {c["name"]: c["verdict"] for c in result.get("constraints", [])}
+
+
+def test_the_live_page_matches_the_results_updates_and_says_when_it_is_cut_off(browser, clinic_csv):
+    with clinic_csv.open() as file:
+        table = np.genfromtxt(file, delimiter=",", names=True)
+    run = Run(load_pipeline(CLINIC), insecure_seed=0)
+    board = Board(run)
+
+    def advance(start, stop):
+        for part in np.array_split(np.random.default_rng(0).permutation(table)[start:stop], 20):
+            run.update({name: part[name] for name in table.dtype.names})
+            board.publish(run)
+
+    server = listening("127.0.0.1", 0, board)
+    with opened(browser, url := server.__enter__(), allowed="ERR_CONNECTION") as page:
+        expect(card(page, "visits").locator(".pill")).to_have_text("waiting")
+        for start, stop in [(0, 5000), (5000, 20_000)]:
+            advance(start, stop)
+            page.wait_for_selector(f'body[data-events="{stop}"]')
+            assert_shows(page, json.loads(get(f"{url}/results")))
+            assert_drawn(page)
+        assert len(traces(card(page, "unwell"))[-1]["x"]) == 40
+        expect(page.locator("#tiles")).to_contain_text("but void")
+        board.trouble = "Kafka is away"
+        expect(page.locator("#alarm")).to_have_text("Kafka is away")
+        server.__exit__(None, None, None)
+        expect(page.locator("#alarm")).to_contain_text("Lost contact with the service")
+        with listening("127.0.0.1", int(url.rpartition(":")[2]), Board(Run(run.pipeline))):
+            page.wait_for_selector('body[data-events="0"]')
+            expect(page.locator("#status")).to_have_text("Live")
+
+
+def test_the_demo_opened_late_shows_sgd_flickering_and_rda_locked_on(browser):
+    with service("demo", "--events-per-second", 20_000) as (_, url):
+        results_after(url, 100_000)
+        with opened(browser, url) as page:
+            assert traces(card(page, "fair_health"))[-1]["x"][0] < 200
+            timelines = [traces(card(page, "visits"), index)[0]["z"] for index in range(4)]
+            assert_drawn(page)
+    late_changes = [np.abs(np.diff(np.array(z)[:, -25:])).sum() for z in timelines]
+    assert late_changes[:3] == [0, 0, 0]
+    assert late_changes[3] > 3
+
+
+def test_the_saved_page_draws_every_private_estimator_with_no_network(
+    browser, telemetry_csv, tmp_path
+):
+    done = hushstream(
+        "replay", TELEMETRY, telemetry_csv, "--json", "--html", out := tmp_path / "o.html"
+    )
+    results = json.loads(done.stdout)
+    with opened(browser, out.as_uri(), offline=True, color_scheme="dark") as page:
+        assert_shows(page, results)
+        assert_drawn(page)
+        for name, axis in [("platforms", "x"), ("hours", "y")]:
+            (found,) = (r["estimates"] for r in results["results"] if r["operator"] == name)
+            assert traces(card(page, name))[-1][axis] == [e["value"] for e in found.values()]
+        expect(page.locator("#chain .boundary")).to_have_count(6)
+
+
+def test_a_hundred_awkward_names_stay_text_and_fit_a_phone(browser, tmp_path):
+    names, x = (
+        NAMES + [f"x{n}" for n in range(94)],
+        np.random.default_rng(0).normal(size=(4000, 101)),
+    )
+    with (data := tmp_path / "wide.csv").open("w", encoding="utf-8") as file:
+        csv.writer(file).writerows([[*names, "y"], *x.round(2).tolist()])
+    (path := tmp_path / "wide.toml").write_text(f"""
+        name = {json.dumps(NAMES[1])}
+        [operators.fit]
+        type = "optimizer"
+        loss = "squared"
+        target = "y"
+        features = {json.dumps(names[1:] + names[:1])}
+        methods = {METHODS}
+        constraints = [{{ type = "nonnegative" }}]
+    """)
+    done = hushstream("replay", path, data, "--json", "--html", out := tmp_path / "out.html")
+    with opened(browser, out.as_uri(), viewport={"width": 360, "height": 700}) as page:
+        assert_shows(page, json.loads(done.stdout))
+        assert page.locator("#name").inner_text() == NAMES[1]
+        assert page.locator("img").count() == 0
+        assert f"{NAMES[1][:15]}…" in page.locator(".ytick").all_text_contents()
+        assert page.evaluate("document.documentElement.scrollWidth") <= 360
+        page.get_by_placeholder("Filter by name").fill("P44")
+        expect(page.locator(".controls + .multiples h4:visible")).to_have_text(["p44/42"])
+
+
+def test_history_is_bounded_and_keeps_the_start_and_the_middle():
+    run = Run(pipeline("proportion"))
+    board = Board(run)
+    for start in range(1000):
+        board.publish(feed(run, start, start + 1))
+    kept = [frame.events for frame in board.history.frames]
+    assert (len(kept), kept[:3], kept[-1]) == (MOST_FRAMES, [1, 2, 3], 1000)
+    assert np.diff(kept).max() <= 16
+
+
+def test_clients_that_never_read_do_not_stall_the_stream():
+    with service("demo", "--events-per-second", 20_000) as (_, url):
+        idle = [socket.create_connection(("127.0.0.1", int(url.split(":")[2]))) for _ in range(20)]
+        for connection in idle[::2]:
+            connection.sendall(b"GET /plotly.js HTTP/1.0\r\n\r\n")
+        before = results_after(url, 1)["events"]
+        assert results_after(url, before + 20_000)["events"] > before
+        for connection in idle:
+            connection.close()

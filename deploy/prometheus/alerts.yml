@@ -1,0 +1,66 @@
+# Every worker shows the whole result, so each rule takes the max across workers.
+groups:
+  - name: hushstream
+    rules:
+      - alert: HushstreamDown
+        expr: absent(hushstream_events_total)
+        for: 2m
+        labels: { severity: critical }
+        annotations:
+          summary: No hushstream worker answers
+
+      - alert: HushstreamStalled
+        # Even a quiet partition commits every 15 seconds.
+        expr: time() - max by (pipeline, partition) (hushstream_last_commit_timestamp_seconds) > 120
+        for: 1m
+        labels: { severity: critical }
+        annotations:
+          summary: "{{ $labels.pipeline }} has stopped committing partition {{ $labels.partition }}"
+
+      - record: pipeline:hushstream_consumer_lag:sum
+        expr: sum by (pipeline) (max by (pipeline, partition) (hushstream_consumer_lag))
+
+      - alert: HushstreamLagGrowing
+        # Growing, and more than a minute's work.
+        expr: |
+          pipeline:hushstream_consumer_lag:sum > 60 * max by (pipeline) (rate(hushstream_events_total[5m]))
+          and deriv(pipeline:hushstream_consumer_lag:sum[5m]) > 0
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.pipeline }} is falling behind; start more workers"
+
+      - record: operator:hushstream_unused:total
+        expr: |
+          max by (pipeline, operator) (hushstream_skipped_total)
+          + on (pipeline) group_left sum by (pipeline) (max by (pipeline, reason) (hushstream_rejected_total))
+
+      - alert: HushstreamSkipsRising
+        # The recent share of rejects and skips is over twice that of all earlier time, plus 1%.
+        expr: |
+          rate(operator:hushstream_unused:total[10m])
+            / on (pipeline) group_left max by (pipeline) (rate(hushstream_events_total[10m]))
+          > 0.01 + 2 * operator:hushstream_unused:total offset 10m
+            / on (pipeline) group_left max by (pipeline) (hushstream_events_total offset 10m)
+        for: 3m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.pipeline }}: {{ $labels.operator }} can use fewer events than before"
+
+      - alert: HushstreamActiveSetChanged
+        # After an hour and 10,000 events with no change. SGD never settles, and a window starts anew.
+        expr: |
+          max by (pipeline, operator, method, group) (increase(hushstream_active_set_changes_total{method!="sgd", window=""}[10m])) > 0
+          and max by (pipeline, operator, method, group) (increase(hushstream_active_set_changes_total[1h] offset 9m)) == 0
+          and max by (pipeline, operator, method, group) (hushstream_active_set_stable_events offset 10m) > 10000
+        labels: { severity: info }
+        annotations:
+          summary: "{{ $labels.pipeline }}: the active set of {{ $labels.operator }} ({{ $labels.method }}) changed after settling"
+
+      - alert: HushstreamFarFromNewton
+        # SGD is left out: under constraints it is expected to stay far off.
+        expr: max by (pipeline, operator, method, group) (hushstream_distance_to_newton{method!="sgd"}) > 5
+        for: 15m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.pipeline }}: {{ $labels.method }} is far from newton on {{ $labels.operator }}"

@@ -1,0 +1,93 @@
+# Two workers, a and b, show the pipeline `bad`. The pipeline `good` must stay quiet beside it.
+rule_files: [../../deploy/prometheus/alerts.yml]
+evaluation_interval: 1m
+tests:
+  - interval: 1m
+    input_series:
+      - { series: 'hushstream_events_total{pipeline="good"}', values: "0+60x10 stale" }
+    alert_rule_test:
+      - { eval_time: 10m, alertname: HushstreamDown }
+      - eval_time: 14m
+        alertname: HushstreamDown
+        exp_alerts:
+          - exp_labels: { severity: critical }
+            exp_annotations: { summary: No hushstream worker answers }
+
+  - interval: 1m
+    input_series:
+      - { series: 'hushstream_last_commit_timestamp_seconds{pipeline="bad",partition="3",instance="a"}', values: "0+60x5 300x10" }
+      - { series: 'hushstream_last_commit_timestamp_seconds{pipeline="bad",partition="3",instance="b"}', values: "0+60x5 300x10" }
+      # One worker is cut off, but the other shows that the partition moves.
+      - { series: 'hushstream_last_commit_timestamp_seconds{pipeline="good",partition="0",instance="a"}', values: "0x15" }
+      - { series: 'hushstream_last_commit_timestamp_seconds{pipeline="good",partition="0",instance="b"}', values: "0+60x15" }
+    alert_rule_test:
+      - { eval_time: 7m, alertname: HushstreamStalled }
+      - eval_time: 10m
+        alertname: HushstreamStalled
+        exp_alerts:
+          - exp_labels: { severity: critical, pipeline: bad, partition: "3" }
+            exp_annotations: { summary: bad has stopped committing partition 3 }
+
+  - interval: 1m
+    input_series:
+      - { series: 'hushstream_events_total{pipeline="bad",instance="a"}', values: "0+6000x30" }
+      - { series: 'hushstream_consumer_lag{pipeline="bad",partition="0",instance="a"}', values: "0+1000x30" }
+      - { series: 'hushstream_consumer_lag{pipeline="bad",partition="0",instance="b"}', values: "0+1000x30" }
+      # Far behind, but catching up.
+      - { series: 'hushstream_events_total{pipeline="good",instance="a"}', values: "0+6000x30" }
+      - { series: 'hushstream_consumer_lag{pipeline="good",partition="0",instance="a"}', values: "900000-1000x30" }
+    alert_rule_test:
+      - { eval_time: 15m, alertname: HushstreamLagGrowing }
+      - eval_time: 20m
+        alertname: HushstreamLagGrowing
+        exp_alerts:
+          - exp_labels: { severity: warning, pipeline: bad }
+            exp_annotations: { summary: bad is falling behind; start more workers }
+
+  - interval: 1m
+    input_series:
+      - { series: 'hushstream_events_total{pipeline="bad",instance="a"}', values: "0+1000x60" }
+      - { series: 'hushstream_events_total{pipeline="bad",instance="b"}', values: "0+1000x60" }
+      - { series: 'hushstream_rejected_total{pipeline="bad",reason="bad_json",instance="a"}', values: "0+1x60" }
+      - { series: 'hushstream_skipped_total{pipeline="bad",operator="fit",instance="a"}', values: "0x40 200+200x19" }
+      # A fifth of its events have always lacked the field.
+      - { series: 'hushstream_events_total{pipeline="good",instance="a"}', values: "0+1000x60" }
+      - { series: 'hushstream_rejected_total{pipeline="good",reason="bad_json",instance="a"}', values: "0x60" }
+      - { series: 'hushstream_skipped_total{pipeline="good",operator="fit",instance="a"}', values: "0+200x60" }
+    alert_rule_test:
+      - { eval_time: 40m, alertname: HushstreamSkipsRising }
+      - eval_time: 50m
+        alertname: HushstreamSkipsRising
+        exp_alerts:
+          - exp_labels: { severity: warning, pipeline: bad, operator: fit }
+            exp_annotations: { summary: "bad: fit can use fewer events than before" }
+
+  - interval: 1m
+    input_series:
+      - { series: 'hushstream_active_set_changes_total{pipeline="bad",operator="fit",method="rda",instance="a"}', values: "7x90 8x30" }
+      - { series: 'hushstream_active_set_stable_events{pipeline="bad",operator="fit",method="rda",instance="a"}', values: "0+1000x90 0+1000x30" }
+      # It has never settled.
+      - { series: 'hushstream_active_set_changes_total{pipeline="good",operator="fit",method="rda",instance="a"}', values: "0+1x120" }
+      - { series: 'hushstream_active_set_stable_events{pipeline="good",operator="fit",method="rda",instance="a"}', values: "20000x120" }
+    alert_rule_test:
+      - { eval_time: 90m, alertname: HushstreamActiveSetChanged }
+      - eval_time: 93m
+        alertname: HushstreamActiveSetChanged
+        exp_alerts:
+          - exp_labels: { severity: info, pipeline: bad, operator: fit, method: rda }
+            exp_annotations: { summary: "bad: the active set of fit (rda) changed after settling" }
+      - { eval_time: 110m, alertname: HushstreamActiveSetChanged }
+
+  - interval: 1m
+    input_series:
+      - { series: 'hushstream_distance_to_newton{pipeline="bad",operator="fit",method="rda",instance="a"}', values: "9x30" }
+      - { series: 'hushstream_distance_to_newton{pipeline="bad",operator="fit",method="rda",instance="b"}', values: "9x30" }
+      - { series: 'hushstream_distance_to_newton{pipeline="good",operator="fit",method="rda",instance="a"}', values: "9x10 3x20" }
+      - { series: 'hushstream_distance_to_newton{pipeline="good",operator="fit",method="sgd",instance="a"}', values: "9x30" }
+    alert_rule_test:
+      - { eval_time: 10m, alertname: HushstreamFarFromNewton }
+      - eval_time: 20m
+        alertname: HushstreamFarFromNewton
+        exp_alerts:
+          - exp_labels: { severity: warning, pipeline: bad, operator: fit, method: rda }
+            exp_annotations: { summary: "bad: rda is far from newton on fit" }

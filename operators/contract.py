@@ -7,6 +7,7 @@ chain holds, saves and restores.
 
 from __future__ import annotations
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Generic, Literal, NamedTuple, Protocol, TypeVar
@@ -21,7 +22,9 @@ if TYPE_CHECKING:
     from .privacy.domains import Domain
     from .privacy.noise import Draws
 
-Kind = Literal["number", "yes_no", "category"]
+MOST_SIGNALS = 16
+
+Kind = Literal["number", "yes_no", "category", "time", "label"]
 State = TypeVar("State", bound=Struct)
 Plan = tuple[int, ...]
 """The centres at which an estimator wants its next reports."""
@@ -31,7 +34,8 @@ class Field(Struct, frozen=True):
     """An event field and the way to read it.
 
     Every kind becomes a float, with NaN for what cannot be used: yes is 1 and no is 0, and a
-    category is its position in `categories`, or their number for any other.
+    category is its position in `categories`, or their number for any other. A time is in seconds
+    since 1970. Only a label, which names a group, stays text.
     """
 
     name: str
@@ -40,6 +44,8 @@ class Field(Struct, frozen=True):
     default: float | None = None
     length: int | None = None
     """Of an array of numbers, whose column has a row for each event."""
+    clock: tuple[str, str] = ("", "UTC")
+    """Of a time: its format, and the zone of those that name none."""
 
     def filled(self, values: Floats) -> Floats:
         """With the default, if there is one, in place of what cannot be used."""
@@ -55,6 +61,15 @@ class Column(NamedTuple):
 
     values: Floats
     centres: Ints | None = None
+
+    @classmethod
+    def join(cls, columns: Sequence[Column]) -> Column:
+        centres = [column.centres for column in columns if column.centres is not None]
+        values = np.concatenate([column.values for column in columns])
+        return cls(values, np.concatenate(centres) if centres else None)
+
+    def rows(self, which: slice | Ints) -> Column:
+        return Column(self.values[which], None if self.centres is None else self.centres[which])
 
 
 class Context(NamedTuple):
@@ -111,6 +126,9 @@ class Estimator(Operator, Generic[State]):
     shape: Literal["histogram", "density"] | None = None
     """What its estimates make together, if they are not to be read one by one."""
 
+    memory: float = math.inf
+    """How many events back a change still matters to it."""
+
     adaptable_keys: tuple[str, ...] = ()
     """The settings that may change without voiding a saved state."""
 
@@ -125,6 +143,18 @@ class Estimator(Operator, Generic[State]):
     @abstractmethod
     def read(self, states: Sequence[State]) -> list[Finding]:
         """Merge the states of independent streams into one answer, changing none of them."""
+
+    @abstractmethod
+    def summarise(self, columns: Sequence[Column]) -> Floats:
+        """How many of a block's events it can use, and then a few sums that drift would move."""
+
+    def signals(self, means: Floats) -> Floats:
+        """What to watch for drift, from each block's means of those sums."""
+        return means
+
+    def settling(self, events: int) -> float:
+        """How many of a stream's first events may differ from the rest without any drift."""
+        return 0
 
     @abstractmethod
     def most_state_bytes(self) -> int:
@@ -151,8 +181,17 @@ class SteeringEstimator(Estimator[State]):
         """The best plan, given all of these streams."""
 
     @abstractmethod
+    def successor(self, state: State) -> State:
+        """An empty state that begins its search where this one has got to."""
+
+    @abstractmethod
     def epoch(self, state: State) -> tuple[Plan, int]:
         """One stream's own plan, renewed if it has run out, and how many more reports it is for."""
+
+
+def folded(sums: Floats) -> Floats:
+    """Added up in turn into no more than MOST_SIGNALS, to bound the summary of a wide block."""
+    return np.asarray(np.bincount(np.arange(len(sums)) % MOST_SIGNALS, sums), np.float64)
 
 
 class Wiring(Protocol):

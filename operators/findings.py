@@ -59,4 +59,5 @@ class Finding(Struct, frozen=True, kw_only=True):
     convergence: Convergence | UnsetType = UNSET
 
     def warned(self, code: str, applies: bool) -> Finding:
-        return replace(self, warnings=(*self.warnings, code)) if applies else self
+        is_new = applies and code not in self.warnings
+        return replace(self, warnings=(*self.warnings, code)) if is_new else self

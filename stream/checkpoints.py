@@ -17,6 +17,8 @@ import msgspec
 import numpy as np
 from msgspec import Struct
 
+from hushstream.operators.arrays import Floats
+
 from .decoding.batch import Batch, Rejection
 from .errors import InputError, SnapshotError
 from .files import FileSource
@@ -37,6 +39,12 @@ class InputRead(Struct):
     """Names and times of change, where the files hold sensitive values."""
     checksums: dict[int, dict[str, bytes]]
     """By partition and column, of the events so far."""
+
+
+def _canonical(values: Floats) -> bytes:
+    if values.dtype == object:
+        return msgspec.json.Encoder().encode_lines(values.tolist())
+    return np.where(np.isnan(values), np.inf, values).astype("<f8").tobytes()
 
 
 class Checkpoint:
@@ -124,8 +132,7 @@ class Checkpoint:
                 columns[f"{field.name}/{reading}"] = values
         hashes = self._hashes.setdefault(batch.partition, {})
         for name, values in columns.items():
-            canonical = np.where(np.isnan(values), np.inf, values).astype("<f8")
-            hashes.setdefault(name, hashlib.sha256()).update(canonical.tobytes())
+            hashes.setdefault(name, hashlib.sha256()).update(_canonical(values))
 
     def _compare(self, partition: int) -> None:
         earlier = self._earlier.checksums.get(partition, {})

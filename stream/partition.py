@@ -1,19 +1,23 @@
-"""Runs the chain over one partition, which is an independent stream."""
+"""One partition, which is an independent stream: counts its events, and deals them to cells."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
-from typing import Any
+from collections.abc import Callable, Iterator, Mapping
 
 import numpy as np
 from msgspec import Struct, field
 
-from hushstream.operators.arrays import Bools
+from hushstream.operators.arrays import Bools, Ints
 from hushstream.operators.contract import Column
 
-from .decoding.batch import FAULTS, Batch, Reports
+from .cell import Cell, Slice
+from .decoding.batch import FAULTS, Batch
+from .errors import InputError
 from .pipeline import Pipeline
-from .reporting import Columns, Reporter, evaluate, missing
+from .reporting import Columns, gathered, missing
+from .slicing.groups import Group
+from .slicing.retention import Retention
+from .slicing.windows import Windows
 
 Forward = Callable[[Mapping[str, Column], Columns], None]
 """Takes some events' reports, by privatizer, and their fields."""
@@ -21,7 +25,8 @@ Forward = Callable[[Mapping[str, Column], Columns], None]
 
 class Counts(Struct):
     parsed: int = 0
-    """Also the ordinal of the next event, by which its noise is addressed."""
+    filtered: int = 0
+    expired: int = 0
     rejected: dict[str, int] = field(default_factory=dict)
     """By reason."""
     unusable: dict[str, int] = field(default_factory=dict)
@@ -45,59 +50,146 @@ class Position(Struct):
 
 
 class Partition:
-    """Each new object draws new noise keys, so a restored state never meets its old noise."""
-
     def __init__(self, pipeline: Pipeline, number: int, seed: int | None) -> None:
-        self.pipeline, self.number = pipeline, number
+        self.pipeline, self.number, self.seed = pipeline, number, seed
         self.counts, self.privacy_holds = Counts(), seed is None
         self.position: Position | None = None
-        self.states: dict[str, Any] = {name: e.start() for name, e in pipeline.estimators.items()}
-        self._reporter = Reporter(pipeline, number, seed)
+        self.cells: dict[int | None, dict[Group, Cell]] = {}
+        """By window and group."""
+        self.retention = Retention()
+        self.crowded: set[int | None] = set()
+        """The windows in which a group found no room."""
 
     def feed(self, batch: Batch, forward: Forward | None = None) -> None:
         self.privacy_holds &= not batch.seeded
         for rejection in batch.rejections:
             _add(self.counts.rejected, rejection.reason.value, 1)
+        slicing = self.pipeline.slicing
         for piece in batch.pieces(self.pipeline.events_at_once):
-            reports = self._learn(piece)
-            if forward:
-                forward(reports, piece.columns)
+            if slicing.windows and slicing.windows.field not in piece.columns:
+                raise InputError("these events have no Kafka timestamps; set [input] time")
+            self.counts.parsed += piece.size
+            wanted = _only(piece, slicing.filter.passes(piece)) if slicing.filter.fields else piece
+            self.counts.filtered += piece.size - wanted.size
+            if not wanted.size:
+                continue
+            self._count_unusable(wanted)
+            parts = (
+                self._by_window(wanted, slicing.windows) if slicing.windows else [(None, wanted)]
+            )
+            for window, events in parts:
+                reports = self._learn(window, events)
+                if forward:
+                    forward(reports, events.columns)
 
-    def _learn(self, batch: Batch) -> dict[str, Column]:
-        pipeline = self.pipeline
-        self._count_unusable(batch)
-        if batch.reports is None:
-            reports = self._reporter.steer(self.states, batch.columns, self.counts.parsed)
-        else:
-            reports = {name: self._receive(name, sent) for name, sent in batch.reports.items()}
-        private = {pipeline.operators[name]: column for name, column in reports.items()}
-        for name, estimator in pipeline.estimators.items():
-            if name not in pipeline.steering:
-                inputs = [
-                    private[source] if source in private else evaluate(source, batch.columns)
-                    for source in estimator.inputs
-                ]
-                estimator.update(self.states[name], inputs)
-        self.counts.parsed += batch.size
+    def cell(self, group: Group, window: int | None) -> Cell:
+        cells = self.cells.setdefault(window, {})
+        if group not in cells:
+            cells[group] = Cell(self.pipeline, self.number, Slice(group, window), self.seed)
+            earlier = [
+                w
+                for w in self.retention.held
+                if w < (window or 0) and group in self.cells.get(w, ())
+            ]
+            if earlier and (not group or group != self.pipeline.slicing.groups.overflow):
+                cells[group].follow(self.cells[earlier[-1]][group])
+        return cells[group]
+
+    def events_in(self, window: int | None) -> int:
+        total, cells = self.pipeline.slicing.groups.total, self.cells.get(window, {})
+        return sum(cell.events for group, cell in cells.items() if group or not total)
+
+    def _by_window(self, batch: Batch, windows: Windows) -> Iterator[tuple[int | None, Batch]]:
+        """Cuts the batch wherever a window comes or goes, and takes the newest first, so that
+        what a new one follows does not depend on the batches."""
+        batch = _only(batch, ~np.isnan(batch.columns[windows.field]))
+        numbers, retention, start = windows.numbers(batch.columns[windows.field]), self.retention, 0
+
+        def held_rows(stop: int, held: list[int]) -> Iterator[tuple[int | None, Batch]]:
+            for window in np.unique(numbers[start:stop])[::-1].tolist():
+                rows = start + np.flatnonzero(numbers[start:stop] == window)
+                if window in held:
+                    yield window, batch.take(rows)
+                else:
+                    self.counts.expired += len(rows)
+
+        held, last, firsts = retention.held.copy(), None, self._first_rows(batch, numbers)
+        for row, window in enumerate(numbers.tolist()):
+            unchanging = window == last and not retention.run
+            evicted = None if unchanging else retention.admit(window, windows.kept)
+            last = window
+            if evicted is not None or (row in firsts and self._may_open(firsts[row], window)):
+                yield from held_rows(row, held)
+                start, held = row, retention.held.copy()
+                for gone in evicted or ():
+                    self.counts.expired += self.events_in(gone)
+                    self.cells.pop(gone, None)
+                    self.crowded.discard(gone)
+        yield from held_rows(batch.size, held)
+
+    def _first_rows(self, batch: Batch, windows: Ints) -> dict[int, Group]:
+        """Where each group first appears in each window, and so may follow its last one."""
+        groups = self.pipeline.slicing.groups
+        if not (self.pipeline.steering and groups.fields and batch.size):
+            return {}
+        return {
+            row: group
+            for group, rows in groups.split(batch.columns)
+            for row in rows[np.unique(windows[rows], return_index=True)[1]].tolist()
+        }
+
+    def _may_open(self, group: Group, window: int) -> bool:
+        return window not in self.crowded and group not in self.cells.get(window, ())
+
+    def _learn(self, window: int | None, batch: Batch) -> Mapping[str, Column]:
+        def learn(group: Group, events: Batch) -> Mapping[str, Column]:
+            return self.cell(group, window).learn(events.size, events.columns, _sent(events))
+
+        if not self.pipeline.slicing.groups.fields:
+            return learn((), batch)
+        rows = self._by_group(window, batch)
+        reports = gathered([(own, learn(group, batch.take(own))) for group, own in rows.items()])
+        if self.pipeline.slicing.groups.total:  # From the same reports, so it costs no epsilon.
+            self.cell((), window).learn(batch.size, batch.columns, reports)
         return reports
 
-    def _receive(self, privatizer: str, sent: Reports) -> Column:
-        for fault, count in zip(FAULTS, np.bincount(sent.faults)[1:].tolist(), strict=False):
-            if count:
-                _add(self.counts.unusable_reports.setdefault(privatizer, {}), fault, count)
-        column = Column(sent.values, sent.centres)
-        if (name := self.pipeline.steered_by.get(privatizer)) is not None:
-            self.pipeline.steering[name].update(self.states[name], [column])
-        return column
+    def _by_group(self, window: int | None, batch: Batch) -> dict[Group, Ints]:
+        groups, cells = self.pipeline.slicing.groups, self.cells.get(window, {})
+        room = groups.limit - len(cells.keys() - {(), groups.overflow})
+        rows, overflowing = dict[Group, Ints](), []
+        for group, own in groups.split(batch.columns):
+            if group != groups.overflow and (group in cells or room > 0):
+                rows[group], room = own, room - (group not in cells)
+            else:
+                overflowing.append(own)
+                if group != groups.overflow:
+                    self.crowded.add(window)
+        return rows | (
+            {groups.overflow: np.sort(np.concatenate(overflowing))} if overflowing else {}
+        )
 
     def _count_unusable(self, batch: Batch) -> None:
         by_name: dict[str, Bools] = {}
         for source, values in batch.columns.items():
-            if source.default is None:
+            if source.default is None and source in self.pipeline.needed_fields:
                 by_name[source.name] = by_name.get(source.name, False) | missing(values)
         for name, rows in by_name.items():
             if count := int(np.count_nonzero(rows)):
                 _add(self.counts.unusable, name, count)
+        for privatizer, sent in (batch.reports or {}).items():
+            for fault, count in zip(FAULTS, np.bincount(sent.faults)[1:].tolist(), strict=False):
+                if count:
+                    _add(self.counts.unusable_reports.setdefault(privatizer, {}), fault, count)
+
+
+def _only(batch: Batch, wanted: Bools) -> Batch:
+    return batch if wanted.all() else batch.take(np.flatnonzero(wanted))
+
+
+def _sent(batch: Batch) -> dict[str, Column] | None:
+    if batch.reports is None:
+        return None
+    return {name: Column(sent.values, sent.centres) for name, sent in batch.reports.items()}
 
 
 def _add(counts: dict[str, int], key: str, count: int) -> None:

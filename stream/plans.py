@@ -13,13 +13,25 @@ from hushstream.operators.contract import Plan
 
 from .errors import InputError
 from .pipeline import Pipeline
+from .slicing.groups import Group
 
 PLAN_VERSION = 1
 
 
+Plans = dict[str, Plan]
+"""By privatizer."""
+Centres = Annotated[tuple[int, ...], Meta(max_length=64)]
+
+
+class GroupRequest(Struct, frozen=True):
+    group: dict[str, str]
+    centres: Centres
+
+
 class Request(Struct, frozen=True, omit_defaults=True):
     settings: str
-    centres: Annotated[tuple[int, ...], Meta(max_length=64)] = ()
+    centres: Centres = ()
+    groups: tuple[GroupRequest, ...] = ()
 
 
 class PlanDocument(Struct, frozen=True):
@@ -28,13 +40,19 @@ class PlanDocument(Struct, frozen=True):
     privatizers: dict[str, Request]
 
 
-def first_plans(pipeline: Pipeline) -> dict[str, Plan]:
+def first_plans(pipeline: Pipeline) -> Plans:
     return {name: pipeline.steering[by].plan([]) for name, by in pipeline.steered_by.items()}
 
 
-def write_plans(pipeline: Pipeline, plans: Mapping[str, Plan]) -> str:
+def write_plans(pipeline: Pipeline, plans: Mapping[Group, Plans]) -> str:
+    def by_group(name: str) -> tuple[GroupRequest, ...]:
+        named = pipeline.slicing.groups.named
+        return tuple(
+            GroupRequest(named(g), own[name]) for g, own in plans.items() if g and name in own
+        )
+
     requests = {
-        name: Request(settings, plans.get(name, ()))
+        name: Request(settings, plans[()].get(name, ()), by_group(name))
         for name, settings in pipeline.report_settings.items()
     }
     return msgspec.json.encode(PlanDocument(PLAN_VERSION, pipeline.name, requests)).decode()
@@ -42,7 +60,7 @@ def write_plans(pipeline: Pipeline, plans: Mapping[str, Plan]) -> str:
 
 def read_plans(
     pipeline: Pipeline, document: str | bytes | Mapping[str, Any]
-) -> tuple[dict[str, Plan], list[str]]:
+) -> tuple[dict[Group, Plans], list[str]]:
     """The plans made under this pipeline's settings, and the privatizers whose settings differ."""
     try:
         table = document if isinstance(document, Mapping) else json.loads(document)
@@ -51,13 +69,17 @@ def read_plans(
         raise InputError("not a plan, as /plan gives") from None
     if parsed.hushstream_plan != PLAN_VERSION:
         raise InputError("the plan is from a newer hushstream; upgrade it")
-    plans, differing = {}, []
+    plans: dict[Group, Plans] = {(): first_plans(pipeline)}
+    differing = []
+    fields = [field.name for field in pipeline.slicing.groups.fields]
     for name, privatizer in pipeline.privatizers.items():
         request = parsed.privatizers.get(name)
         if request is None or request.settings != pipeline.report_settings[name]:
             differing.append(name)
         elif privatizer.centres:
-            if not request.centres or any(c not in privatizer.centres for c in request.centres):
-                raise InputError(f"the plan has no valid centres for {name!r}")
-            plans[name] = request.centres
+            for wanted in (*request.groups, GroupRequest({}, request.centres)):
+                if not wanted.centres or any(c not in privatizer.centres for c in wanted.centres):
+                    raise InputError(f"the plan has no valid centres for {name!r}")
+                group = tuple(wanted.group[field] for field in fields if field in wanted.group)
+                plans.setdefault(group, {})[name] = wanted.centres
     return plans, differing

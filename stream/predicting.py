@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
+
 from hushstream.operators.arrays import Floats
 from hushstream.operators.contract import Field, Transform
 from hushstream.operators.errors import not_one_of
@@ -16,6 +18,7 @@ from .pipeline import Pipeline
 from .pipeline.boundary import upstream
 from .reporting import evaluate
 from .results import Result, Results
+from .slicing.groups import Group
 
 
 def predict(
@@ -43,6 +46,7 @@ class Predictor:
         if operator is not None and operator not in optimizers:
             raise PipelineError(str(not_one_of("operator", operator, optimizers)))
         self.optimizers = {n: o for n, o in optimizers.items() if operator in (None, n)}
+        self.groups = pipeline.slicing.groups
         self.results = {n: _fitted(model, n, o, method) for n, o in self.optimizers.items()}
         sources = dict.fromkeys(
             source
@@ -51,17 +55,31 @@ class Predictor:
             for source in (feature, *(upstream(feature) if isinstance(feature, Transform) else ()))
         )
         self.fields = [source for source in sources if isinstance(source, Field)]
+        self.fields += self.groups.fields
 
     def predict(self, decoded: Mapping[Field, Floats]) -> dict[str, Floats]:
-        return {
-            name: optimizer.predict(
-                self.results[name], [evaluate(f, decoded) for f in optimizer.features]
-            )
-            for name, optimizer in self.optimizers.items()
-        }
+        """A group with no fit of its own takes that of the overflow, or else of the total."""
+        size, predictions = len(decoded[self.fields[0]]), {}
+        parts = (
+            list(self.groups.split(decoded))
+            if self.groups.fields and size
+            else [((), np.arange(size))]
+        )
+        for name, optimizer in self.optimizers.items():
+            features, fits = [evaluate(f, decoded) for f in optimizer.features], self.results[name]
+            predictions[name] = np.full(size, np.nan)
+            for group, rows in parts:
+                if fit := fits.get(group) or fits.get(self.groups.overflow) or fits.get(()):
+                    predictions[name][rows] = optimizer.predict(
+                        fit, [f.rows(rows) for f in features]
+                    )
+        return predictions
 
 
-def _fitted(model: Results, name: str, optimizer: Optimizer, method: str | None) -> Result:
+def _fitted(
+    model: Results, name: str, optimizer: Optimizer, method: str | None
+) -> dict[Group, Result]:
+    """Each group's newest."""
     try:
         result = model.of(name, method)
     except KeyError:
@@ -69,6 +87,12 @@ def _fitted(model: Results, name: str, optimizer: Optimizer, method: str | None)
         raise InputError(f"the model has no result for {name!r}{by}") from None
     if differing := sorted(result.estimates.keys() ^ set(optimizer.fitter.reporter.names)):
         raise InputError(f"the model and the pipeline differ on {differing[0]!r} in {name!r}")
-    if any(estimate.value is None for estimate in result.estimates.values()):
+    fits = {
+        tuple(own.group.values()): own
+        for own in model.results
+        if (own.operator, own.method) == (name, result.method)
+        and all(estimate.value is not None for estimate in own.estimates.values())
+    }
+    if not fits:
         raise InputError(f"the model has no estimate for {name!r} yet")
-    return result
+    return fits

@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from hushstream.operators.arrays import Bools, Floats
+from hushstream.operators.arrays import Bools, Floats, Ints
 from hushstream.operators.contract import Column, Context, Field, Plan, Transform
 from hushstream.operators.privacy.noise import Noise
 
 from .pipeline import Pipeline
+from .slicing.groups import Group
 
 Columns = Mapping[Field, Floats]
+Maker = Callable[[Group, Columns, int], dict[str, Column]]
 
 PUBLIC = Context(Noise().draws(0, 0), ())  # What feeds no privatizer needs no noise and no plan.
 
@@ -24,16 +26,37 @@ class Reporter:
     `ordinal` is the number of that stream's earlier events.
     """
 
-    def __init__(self, pipeline: Pipeline, stream: int, seed: int | None) -> None:
+    def __init__(self, pipeline: Pipeline, stream: int | str, seed: int | None) -> None:
         self.pipeline = pipeline
         self._noise = {name: Noise(seed, f"{stream}/{name}") for name in pipeline.privatizers}
 
-    def follow(self, plans: Mapping[str, Plan], events: Columns, ordinal: int) -> dict[str, Column]:
-        """Under fixed plans, by privatizer."""
-        return {
-            name: self._reports(name, events, ordinal, plans.get(name, ()))
-            for name in self.pipeline.privatizers
-        }
+    def follow(
+        self, plans: Mapping[Group, Mapping[str, Plan]], events: Columns, ordinal: int
+    ) -> dict[str, Column]:
+        """Under fixed plans, by group and privatizer. Those under () are for any other group."""
+
+        def reports(group: Group, events: Columns, ordinal: int) -> dict[str, Column]:
+            own = {**plans[()], **plans.get(group, {})}
+            names = self.pipeline.privatizers
+            return {name: self._reports(name, events, ordinal, own.get(name, ())) for name in names}
+
+        return (
+            self.by_group(reports, events, ordinal)
+            if len(plans) > 1
+            else reports((), events, ordinal)
+        )
+
+    def by_group(self, make: Maker, events: Columns, ordinal: int) -> dict[str, Column]:
+        """Events that lack the groups' fields are all of the group ()."""
+        groups, parts = self.pipeline.slicing.groups, []
+        if not (groups.fields and events.keys() >= set(groups.fields)):
+            return make((), events, ordinal)
+        for group, rows in groups.split(events):
+            parts.append(
+                (rows, make(group, {f: column[rows] for f, column in events.items()}, ordinal))
+            )
+            ordinal += len(rows)
+        return gathered(parts)
 
     def steer(self, states: Mapping[str, Any], events: Columns, ordinal: int) -> dict[str, Column]:
         """Under the plans of the steering estimators, whose states learn from the reports."""
@@ -59,7 +82,7 @@ class Reporter:
             pieces.append(self._reports(name, piece, ordinal + start, plan))
             estimator.update(state, pieces[-1:])
             start = stop
-        return Column(*map(np.concatenate, zip(*pieces, strict=True)))
+        return Column.join(pieces)
 
     def _reports(self, name: str, events: Columns, ordinal: int, plan: Plan) -> Column:
         draws = self._noise[name].draws(ordinal, len(next(iter(events.values()))))
@@ -70,6 +93,12 @@ def evaluate(source: Field | Transform, events: Columns, context: Context = PUBL
     if isinstance(source, Field):
         return Column(source.filled(events[source]))
     return source.apply([evaluate(part, events, context) for part in source.inputs], context)
+
+
+def gathered(parts: Sequence[tuple[Ints, Mapping[str, Column]]]) -> dict[str, Column]:
+    """The reports of several sets of rows, back in the rows' order."""
+    order = np.argsort(np.concatenate([rows for rows, _ in parts]))
+    return {name: Column.join([own[name] for _, own in parts]).rows(order) for name in parts[0][1]}
 
 
 def missing(values: Floats) -> Bools:

@@ -2,20 +2,18 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Collection, Iterable, Mapping
 from typing import Any
-
-import msgspec
 
 from . import snapshots
 from .decoding.batch import Batch
 from .decoding.envelopes import EnvelopeDecoder
 from .decoding.values import read_columns
+from .merging import Merger
 from .partition import Partition
 from .pipeline import Pipeline
 from .plans import write_plans
-from .results import Freshness, Privacy, Result, Results
+from .results import Results
 
 
 class Run:
@@ -29,6 +27,7 @@ class Run:
         self.seed = insecure_seed
         self._privacy_holds = insecure_seed is None
         self.partitions: dict[int, Partition] = {}
+        self._merger = Merger(pipeline)
 
     @classmethod
     def restore(
@@ -72,50 +71,11 @@ class Run:
 
     def plan(self) -> str:
         """What clients should follow, as JSON."""
-        plans = {
-            privatizer: self.pipeline.steering[name].plan(self._states(name))
-            for privatizer, name in self.pipeline.steered_by.items()
-        }
-        return write_plans(self.pipeline, plans)
+        return write_plans(self.pipeline, self._merger.plans(self._in_order()))
 
     def results(self) -> Results:
-        pipeline, counts = self.pipeline, [p.counts for p in self.partitions.values()]
         holds = self._privacy_holds and all(p.privacy_holds for p in self.partitions.values())
-        late = {name for c in counts for name in c.started_late}
-        parsed, rejected = sum(c.parsed for c in counts), _total(c.rejected for c in counts)
-        faults = {
-            name: _total(c.unusable_reports.get(name, {}) for c in counts)
-            for name in pipeline.privatizers
-        }
-        results = tuple(
-            Result(
-                operator=name,
-                skipped=parsed - finding.n,
-                epsilon=pipeline.epsilon_of(name),
-                **msgspec.structs.asdict(finding.warned("started_late", name in late)),
-            )
-            for name, estimator in pipeline.estimators.items()
-            for finding in estimator.read(self._states(name))
-        )
-        return Results(
-            pipeline=pipeline.name,
-            events=parsed + sum(rejected.values()),
-            rejected=sum(rejected.values()),
-            rejected_by_reason=rejected,
-            unusable_by_field=_total(c.unusable for c in counts),
-            unusable_reports={name: found for name, found in faults.items() if found},
-            privacy=Privacy(pipeline.epsilon_per_event, holds, pipeline.boundary.exposed),
-            partitions=tuple(
-                Freshness(number, p.position.offset, p.position.lost, p.position.committed_at)
-                for number, p in sorted(self.partitions.items())
-                if p.position
-            ),
-            results=results,
-        )
+        return self._merger.results(self._in_order(), holds)
 
-    def _states(self, name: str) -> list[Any]:
-        return [self.partitions[number].states[name] for number in sorted(self.partitions)]
-
-
-def _total(counts: Iterable[Mapping[str, int]]) -> dict[str, int]:
-    return dict(sorted(sum(map(Counter, counts), Counter[str]()).items()))
+    def _in_order(self) -> list[Partition]:
+        return [self.partitions[number] for number in sorted(self.partitions)]

@@ -10,9 +10,14 @@ import msgspec
 import numpy as np
 from msgspec import Struct
 
+from hushstream.operators.drift import Ring
+
+from .cell import WHOLE, Cell, Slice
 from .errors import SettingsChanged, SnapshotError
 from .partition import Counts, Partition, Position
 from .pipeline import Pipeline
+from .slicing.groups import Group
+from .slicing.retention import Retention
 
 T = TypeVar("T")
 
@@ -33,6 +38,8 @@ class Key(Struct, array_like=True, frozen=True):
     partition: int
     operator: str | None = None
     """None for the header."""
+    group: Group = ()
+    window: int | None = None
 
 
 class Header(Struct):
@@ -40,6 +47,8 @@ class Header(Struct):
     privacy_holds: bool
     position: Position | None
     states_sha256: bytes
+    retention: Retention
+    crowded: list[int | None]
 
 
 class SavedState(Struct):
@@ -47,6 +56,8 @@ class SavedState(Struct):
     core_fingerprint: str
     """Of the settings that the state cannot adapt to."""
     state: msgspec.Raw
+    events: int
+    ring: Ring
 
 
 class SnapshotFile(Struct):
@@ -56,7 +67,7 @@ class SnapshotFile(Struct):
 
 
 def seal(body: Struct) -> bytes:
-    encoded = msgspec.msgpack.encode(body)
+    encoded = msgspec.msgpack.encode(body, enc_hook=_plain)
     return msgspec.msgpack.encode(Seal(FORMAT_VERSION, hashlib.sha256(encoded).digest(), encoded))
 
 
@@ -80,44 +91,100 @@ def read_key(key: bytes | None) -> Key:
 
 
 def save_partition(partition: Partition) -> dict[bytes, bytes]:
-    encode, records = msgspec.msgpack.Encoder(enc_hook=_plain).encode, {}
-    for name, state in partition.states.items():
-        saved = SavedState(*partition.pipeline.fingerprints[name], msgspec.Raw(encode(state)))
-        records[msgspec.json.encode(Key(partition.number, name))] = seal(saved)
-    header = Header(partition.counts, partition.privacy_holds, partition.position, _digest(records))
+    records: dict[bytes, bytes] = {}
+    for window, cells in partition.cells.items():
+        for group, cell in cells.items():
+            cell.saved = cell.saved or _save_cell(partition.number, Slice(group, window), cell)
+            records |= cell.saved
+    header = Header(
+        partition.counts,
+        partition.privacy_holds,
+        partition.position,
+        _digest(records),
+        partition.retention,
+        sorted(partition.crowded, key=str),
+    )
     return records | {_header_key(partition.number): seal(header)}
 
 
 def load_partition(
-    records: Records, pipeline: Pipeline, number: int, seed: int | None, reset: Collection[str] = ()
+    records: Records,
+    pipeline: Pipeline,
+    number: int,
+    seed: int | None,
+    reset: Collection[str] = (),
+    earlier: Partition | None = None,
 ) -> Partition:
-    """Operators that are new start empty, and so do those in `reset` whose settings changed."""
-    states = dict(records)
+    """Operators that are new start empty, and so do those in `reset` whose settings changed.
+
+    It takes over the cells of `earlier` that have not changed, which spares decoding them.
+    """
+    states, partition = dict(records), Partition(pipeline, number, seed)
     if _header_key(number) not in states:
         raise SnapshotError(f"the snapshot of partition {number} is cut off: it has no header")
     header = unseal(states.pop(_header_key(number)), Header)
-    saved = {str(read_key(key).operator): unseal(part, SavedState) for key, part in states.items()}
     if _digest(states) != header.states_sha256:
         raise SnapshotError(
             f"the snapshot of partition {number} is damaged: its parts do not match"
         )
-    cores = {name: core for name, (_, core) in pipeline.fingerprints.items()}
-    kept = {name: part for name, part in saved.items() if part.core_fingerprint == cores.get(name)}
+    by_slice: dict[Slice, dict[bytes, bytes]] = {}
+    for encoded, value in states.items():
+        key = read_key(encoded)
+        by_slice.setdefault(Slice(key.group, key.window), {})[encoded] = value
+
+    late = set(header.counts.started_late)
+    for place, own in by_slice.items():
+        cell = earlier and earlier.cells.get(place.window, {}).get(place.group)
+        if not (cell and cell.saved == own):
+            cell, empty = _load_cell(own, Cell(pipeline, number, place, seed), reset)
+            late |= empty
+        if cell:
+            partition.cells.setdefault(place.window, {})[place.group] = cell
+    partition.counts, partition.position = header.counts, header.position
+    partition.counts.started_late = sorted(late & pipeline.estimators.keys())
+    partition.privacy_holds &= header.privacy_holds
+    if partition.cells or not by_slice:  # Otherwise the windows may have another meaning now.
+        partition.retention, partition.crowded = header.retention, set(header.crowded)
+    return partition
+
+
+def _save_cell(number: int, place: Slice, cell: Cell) -> Records:
+    encode, fingerprints = (
+        msgspec.msgpack.Encoder(enc_hook=_plain).encode,
+        cell.pipeline.fingerprints,
+    )
+    return {
+        msgspec.json.encode([number, name, *(() if place == WHOLE else place)]): seal(
+            SavedState(
+                *fingerprints[name], msgspec.Raw(encode(state)), cell.events, cell.rings[name]
+            )
+        )
+        for name, state in cell.states.items()
+    }
+
+
+def _load_cell(
+    records: Records, cell: Cell, reset: Collection[str]
+) -> tuple[Cell | None, set[str]]:
+    """The cell, unless nothing of it could be kept, and the estimators that start empty."""
+    saved = {str(read_key(key).operator): unseal(part, SavedState) for key, part in records.items()}
+    current = cell.pipeline.fingerprints
+    kept = {
+        n: part for n, part in saved.items() if part.core_fingerprint == current.get(n, ("", ""))[1]
+    }
     if changed := sorted(saved.keys() - kept.keys() - set(reset)):
         raise SettingsChanged(changed)
-
-    partition = Partition(pipeline, number, seed)
-    partition.counts, partition.position = header.counts, header.position
-    partition.privacy_holds &= header.privacy_holds
-    late = set(header.counts.started_late) & kept.keys()
-    late |= cores.keys() - kept.keys() if header.counts.parsed else set()
-    partition.counts.started_late = sorted(late)
     for name, part in kept.items():
-        estimator = pipeline.estimators[name]
-        partition.states[name] = _decode(part.state, estimator.state_type)
-        if part.fingerprint != pipeline.fingerprints[name][0]:
-            estimator.adapt(partition.states[name])
-    return partition
+        estimator = cell.pipeline.estimators[name]
+        cell.states[name], cell.events = _decode(part.state, estimator.state_type), part.events
+        cell.rings[name] = part.ring
+        if part.fingerprint != current[name][0]:
+            estimator.adapt(cell.states[name])
+    if {name: part.fingerprint for name, part in saved.items()} == {
+        n: current[n][0] for n in cell.states
+    }:
+        cell.saved = records
+    return cell if kept else None, cell.states.keys() - kept.keys()
 
 
 def save_file(partitions: Iterable[Partition], input_read: Any = None) -> bytes:

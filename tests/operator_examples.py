@@ -82,6 +82,9 @@ EXAMPLES = {
     + fit(
         "squared", 'target = "y"', '{ type = "nonnegative", features = ["pair", "kind=1"] }'
     ).replace('"b", "c"', '"pair", "kind"'),
+    "half_life": fit(
+        "logistic", 'target = "bit"\nhalf_life = 200', '{ type = "l2_ball", radius = 0.8 }'
+    ),
     "overlapping": fit(
         "squared", 'target = "y"', '{ type = "l2_ball", radius = 0.8 }, { type = "simplex" }'
     ),

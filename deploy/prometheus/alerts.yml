@@ -64,3 +64,10 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: "{{ $labels.pipeline }}: {{ $labels.method }} is far from newton on {{ $labels.operator }}"
+
+      - alert: HushstreamDrift
+        expr: max by (pipeline, operator, group) (hushstream_drift) > 0
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.pipeline }}: the stream of {{ $labels.operator }} has changed, so its interval means little"

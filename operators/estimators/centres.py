@@ -6,9 +6,10 @@ from abc import abstractmethod
 from collections.abc import Sequence
 
 import numpy as np
+import scipy
 from msgspec import Struct
 
-from ..arrays import Ints
+from ..arrays import Floats, Ints
 from ..contract import Column, Field, Plan, SteeringEstimator, Wiring
 from ..errors import SettingError
 from ..findings import Estimate, Finding
@@ -18,6 +19,9 @@ from ..privacy.score_binarizer import ScoreBinarizer
 
 MOST_CENTRES = 1024
 KEPT_CENTRES = 768  # Pruning leaves room, in which a new centre can fill before the next.
+GUIDE_CENTRES, GUIDE_EPOCHS = 16, 40  # Light enough to be outweighed if the value has moved.
+SEARCH_EPOCHS = 100  # About the longest that a search takes, in shortest epochs.
+FALSE_CONTRADICTION = 1e-4
 
 
 class Epochs(Struct):
@@ -26,6 +30,8 @@ class Epochs(Struct):
     table: Ints
     plan: Plan = ()
     remaining: int = 0
+    guide: Ints | None = None
+    """An earlier window's table, shrunk. It helps to choose centres, and enters no estimate."""
 
 
 def privatized_binarizer(wiring: Wiring, name: str) -> tuple[Privatizer, ScoreBinarizer]:
@@ -39,6 +45,7 @@ class CentreEstimator(SteeringEstimator[Epochs]):
     """A report carries its centre, so it counts however late it is and on whichever partition."""
 
     state_type = Epochs
+    shortest_epoch: int
 
     def __init__(self, privatizer: Privatizer, binarizer: ScoreBinarizer) -> None:
         assert isinstance(privatizer.mechanism, RandomizedResponse)
@@ -52,18 +59,28 @@ class CentreEstimator(SteeringEstimator[Epochs]):
     @abstractmethod
     def estimate(self, table: Ints) -> Estimate: ...
 
+    @abstractmethod
+    def expected_bits(self, centres: Ints) -> Floats:
+        """The chance of a one at each centre, were it just where it was meant to be."""
+
     def most_state_bytes(self) -> int:
-        return 8 * (3 * MOST_CENTRES + 8)
+        return 8 * (3 * (MOST_CENTRES + GUIDE_CENTRES) + 8)
 
     def start(self) -> Epochs:
         return Epochs(_add_tables([]))
 
     def plan(self, states: Sequence[Epochs]) -> Plan:
-        return self.design(_add_tables([state.table for state in states]))[0]
+        return self.design(_evidence(states))[0]
+
+    def successor(self, state: Epochs) -> Epochs:
+        guide = fullest(_evidence([state]), GUIDE_CENTRES)
+        share = min(1, GUIDE_EPOCHS * self.shortest_epoch / max(1, guide[:, 1].sum()))
+        guide[:, 1:] = np.round(share * guide[:, 1:])
+        return Epochs(_add_tables([]), guide=guide[guide[:, 1] > 0])
 
     def epoch(self, state: Epochs) -> tuple[Plan, int]:
         if not state.remaining:
-            state.plan, state.remaining = self.design(state.table)
+            state.plan, state.remaining = self.design(_evidence([state]))
         return state.plan, state.remaining
 
     def update(self, state: Epochs, columns: Sequence[Column]) -> None:
@@ -81,16 +98,25 @@ class CentreEstimator(SteeringEstimator[Epochs]):
                 state.table = fullest(state.table, KEPT_CENTRES)
             bits, centres = bits[fitting:], centres[fitting:]
 
+    def summarise(self, columns: Sequence[Column]) -> Floats:
+        reports, centres = columns[0]
+        assert centres is not None
+        usable = ~np.isnan(reports[:, 0])
+        distinct, counts = np.unique(centres[usable], return_counts=True)
+        expected = self.mechanism.report_chance(self.expected_bits(distinct)) @ counts
+        return np.array([counts.sum(), reports[usable].sum() - expected])
+
+    def settling(self, events: int) -> float:
+        return max(events / 4, SEARCH_EPOCHS * self.shortest_epoch)
+
     def read(self, states: Sequence[Epochs]) -> list[Finding]:
         table = _add_tables([state.table for state in states])
         estimate = self.estimate(table) if len(table) else Estimate()
-        at_edge = estimate.value in self.binarizer.parameter_range
+        name = self.binarizer.family.parameter
         return [
-            Finding(
-                n=int(table[:, 1].sum()),
-                warnings=("at_range_edge",) if at_edge else (),
-                estimates={self.binarizer.family.parameter: estimate},
-            )
+            Finding(n=int(table[:, 1].sum()), estimates={name: estimate})
+            .warned("at_range_edge", estimate.value in self.binarizer.parameter_range)
+            .warned("drift", any(_contradictory(state.table) for state in states))
         ]
 
 
@@ -106,6 +132,22 @@ def roundest(lowest: int, highest: int) -> int:
     return max(highest, lowest) >> shift << shift
 
 
+def _contradictory(table: Ints) -> bool:
+    """Whether no one distribution explains the bits, whose chance is monotone in the centre.
+
+    Centres that chase a steady trend get alike answers throughout, so block summaries miss it.
+    """
+    if len(table) < 2:
+        return False
+    reports, shares = table[:, 1], table[:, 2] / table[:, 1]
+    fits = [
+        scipy.optimize.isotonic_regression(shares, weights=reports, increasing=rising).x
+        for rising in (True, False)
+    ]
+    misfit = min(4 * reports @ (shares - fit) ** 2 for fit in fits)
+    return bool(misfit > scipy.special.chdtri(len(table), FALSE_CONTRADICTION))
+
+
 def _fitting(table: Ints, centres: Ints) -> int:
     """How many reports it takes to fill the table, so that it is pruned at an exact event."""
     room = MOST_CENTRES - len(table)
@@ -114,6 +156,11 @@ def _fitting(table: Ints, centres: Ints) -> int:
     distinct, firsts = np.unique(centres, return_index=True)
     arrivals = np.sort(firsts[~np.isin(distinct, table[:, 0])])
     return int(arrivals[room - 1]) + 1 if len(arrivals) >= room else len(centres)
+
+
+def _evidence(states: Sequence[Epochs]) -> Ints:
+    guides = [state.guide for state in states if state.guide is not None]
+    return _add_tables([*(state.table for state in states), *guides[:1]])
 
 
 def _add_tables(tables: Sequence[Ints]) -> Ints:

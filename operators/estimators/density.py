@@ -10,7 +10,7 @@ import numpy as np
 from msgspec import Meta
 
 from ..arrays import Floats
-from ..contract import Column, Estimator, Field, Precision, Settings, Wiring
+from ..contract import Column, Estimator, Field, Precision, Settings, Wiring, folded
 from ..errors import SettingError
 from ..findings import Estimate, Finding
 from ..privacy.privatizer import Privatizer, usable_reports
@@ -61,6 +61,10 @@ class Density(Estimator[Average]):
 
     def update(self, state: Average, columns: Sequence[Column]) -> None:
         state.add(self.mechanism.debias(usable_reports(columns[0].values)))
+
+    def summarise(self, columns: Sequence[Column]) -> Floats:
+        debiased = self.mechanism.debias(usable_reports(columns[0].values))
+        return np.append(len(debiased), folded(debiased.sum(axis=0)))
 
     def read(self, states: Sequence[Average]) -> list[Finding]:
         total = self.start().merge(states)

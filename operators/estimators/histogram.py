@@ -8,8 +8,8 @@ from collections.abc import Sequence
 import numpy as np
 from msgspec import Struct
 
-from ..arrays import Ints
-from ..contract import Column, Estimator, Field, Precision, Settings, Wiring
+from ..arrays import Floats, Ints
+from ..contract import Column, Estimator, Field, Precision, Settings, Wiring, folded
 from ..errors import SettingError
 from ..findings import Estimate, Finding
 from ..privacy.mechanisms.subset import Subset
@@ -56,6 +56,10 @@ class Histogram(Estimator[Mentions]):
         reports = usable_reports(columns[0].values)
         state.reports += len(reports)
         state.counts += np.bincount(reports.ravel(), minlength=len(self.names))
+
+    def summarise(self, columns: Sequence[Column]) -> Floats:
+        self.update(block := self.start(), columns)
+        return np.append(block.reports, folded(block.counts.astype(np.float64)))
 
     def read(self, states: Sequence[Mentions]) -> list[Finding]:
         n, mechanism = sum(state.reports for state in states), self.mechanism

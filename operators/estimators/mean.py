@@ -7,7 +7,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ..contract import Column, Estimator, Field, Precision, Settings, Wiring
+from ..arrays import Floats
+from ..contract import Column, Estimator, Field, Precision, Settings, Wiring, folded
 from ..errors import SettingError
 from ..findings import Estimate, Finding
 from ..privacy.domains import Ranges
@@ -56,6 +57,10 @@ class Mean(Estimator[Average]):
 
     def update(self, state: Average, columns: Sequence[Column]) -> None:
         state.add(self.mechanism.debias(usable_reports(columns[0].values)))
+
+    def summarise(self, columns: Sequence[Column]) -> Floats:
+        debiased = self.mechanism.debias(usable_reports(columns[0].values))
+        return np.append(len(debiased), folded(debiased.sum(axis=0)))
 
     def read(self, states: Sequence[Average]) -> list[Finding]:
         total = self.start().merge(states)

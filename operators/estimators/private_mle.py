@@ -6,7 +6,7 @@ import math
 
 import numpy as np
 
-from ..arrays import Ints
+from ..arrays import Floats, Ints
 from ..contract import Plan, Precision, Settings, Wiring
 from ..errors import SettingError
 from ..findings import Estimate
@@ -74,6 +74,10 @@ class PrivateMle(CentreEstimator):
         informed = total * (self.binarizer.highest - self.binarizer.lowest) ** 2 > 1
         stderr = total**-0.5 * (value if self.family.logarithmic else 1) if informed else math.nan
         return Estimate.of(value, stderr, lower, upper)
+
+    def expected_bits(self, centres: Ints) -> Floats:
+        coordinates = self.binarizer.coordinates(centres)
+        return self.family.chance(coordinates, coordinates)
 
     def least_variance(self, parameter: float) -> float:
         """V: n times the variance, in the working coordinate, when the centre is right."""

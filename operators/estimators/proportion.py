@@ -8,6 +8,7 @@ from collections.abc import Sequence
 import numpy as np
 from msgspec import Struct
 
+from ..arrays import Floats
 from ..contract import Column, Estimator, Field, Precision, Settings, Transform, Wiring
 from ..errors import SettingError
 from ..findings import Estimate, Finding
@@ -56,6 +57,10 @@ class Proportion(Estimator[Tally]):
         reports = columns[0].values
         state.reports += len(reports) - int(np.count_nonzero(np.isnan(reports)))
         state.ones += int(np.count_nonzero(reports == 1))
+
+    def summarise(self, columns: Sequence[Column]) -> Floats:
+        self.update(block := Tally(), columns)
+        return np.array([block.reports, block.ones], np.float64)
 
     def read(self, states: Sequence[Tally]) -> list[Finding]:
         n = sum(state.reports for state in states)

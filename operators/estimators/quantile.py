@@ -60,7 +60,7 @@ class Quantile(CentreEstimator):
         tags = self._tags(n)
         left, middle, right = (
             roundest(*(round(end / FINEST) for end in comparisons.crossings(level, (0.4, 0.6))))
-            for level in self._bets(tags).tolist()
+            for level in self.expected_bits(tags).tolist()
         )
         if n:  # At a tie F jumps, and an outer centre must not land on the far side of the jump.
             below, above = (round(end / FINEST) for end in comparisons.neighbours(self.q))
@@ -73,8 +73,8 @@ class Quantile(CentreEstimator):
 
     def estimate(self, table: Ints) -> Estimate:
         comparisons = Comparisons(table, self.mechanism)
-        lowest, highest = comparisons.interval(self.q, self._bets(table[:, 0]))
-        levels = self._bets(self._tags(int(table[:, 1].sum()))).tolist()
+        lowest, highest = comparisons.interval(self.q, self.expected_bits(table[:, 0]))
+        levels = self.expected_bits(self._tags(int(table[:, 1].sum()))).tolist()
         left, middle, right = (comparisons.crossings(level, (0.5,))[0] for level in levels)
         value, stderr = middle, math.nan
         if 0 < middle < GRID_STEPS and right - left > 4 * FINEST:
@@ -93,7 +93,7 @@ class Quantile(CentreEstimator):
         left, right = (max(2, round(2 * math.log2(room / reach))) for room in (self.q, 1 - self.q))
         return np.array([-left, 0, right])
 
-    def _bets(self, centres: Ints) -> Floats:
+    def expected_bits(self, centres: Ints) -> Floats:
         """What F was expected to be at each centre when it was chosen, as its tag records."""
         tags = (centres + FINEST // 2) % FINEST - FINEST // 2
         room = np.where(tags < 0, -self.q, 1 - self.q) * (tags != 0)

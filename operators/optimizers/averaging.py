@@ -11,20 +11,22 @@ from .warm_up import starts_exactly
 
 FORGOTTEN_SHARE = 1 / 16  # At most this much of a long stream is left out of the mean.
 CHANCE_DISAGREEMENT = 50  # In variances. Correlated features disagree this much by chance.
+AVERAGED_HALF_LIVES = 2.5  # An even mean over this many varies about as much as a fading one.
 COLD_BURN_IN = 40  # Events for each feature that it takes to forget a start from zero.
 
 
 def bank(problem: Problem, track: Track, n: int) -> None:
     """Add the stage to the newest span, or open another once the stream has doubled in it."""
     total = uncentred(track.total, track.mean)
-    if len(track.spans) and 2 * track.spans[-1] < n - track.steps:
+    if len(track.spans) and 2 * track.spans[-1] < min(n - track.steps, problem.half_life):
         track.spans[-1] += track.steps
         track.span_totals[-1] += total
     else:
         track.spans = np.append(track.spans, track.steps)
         track.span_totals = np.vstack([track.span_totals, total])
     burn_in = 0 if starts_exactly(problem) else min(COLD_BURN_IN * problem.size, 0.7 * n)
-    while n - track.spans[1:].sum() <= max(FORGOTTEN_SHARE * n, burn_in):
+    outdated = max(FORGOTTEN_SHARE * n, burn_in, n - AVERAGED_HALF_LIVES * problem.half_life)
+    while n - track.spans[1:].sum() <= outdated:
         track.spans, track.span_totals = track.spans[1:], track.span_totals[1:]
 
 

@@ -12,6 +12,7 @@ from .problem import Problem, centred, uncentred
 from .solver import Solution, minimise
 
 CANCELLED = 1e-13  # A variance this small beside its raw moment is rounding.
+FORGOTTEN = 1e-150
 
 
 class Expansion(Struct):
@@ -23,7 +24,8 @@ class Expansion(Struct):
 
     origin: Floats
     point: Floats
-    n: int
+    n: float
+    """The events' summed weights, each 1 until it fades."""
     hessian: Floats
     gradient: Floats
     scores: Floats
@@ -31,12 +33,35 @@ class Expansion(Struct):
     reach: Floats
     wander: float = 0.0
     """For each event, about the squared move of its prediction since it was expanded; summed."""
+    faded: float = 0.0
+    """The summed weights less their summed squares."""
 
     @classmethod
     def empty(cls, origin: Floats, point: Floats) -> Expansion:
         size = len(point)
         vector, matrix = np.zeros(size), np.zeros((size, size))
         return cls(origin, point, 0, matrix, vector, vector.copy(), matrix.copy(), vector.copy())
+
+    @property
+    def effective_n(self) -> float:
+        return self.n * (self.n / (self.n - self.faded))
+
+    def fade(self, factor: float) -> None:
+        self.faded = factor * self.n - factor**2 * (self.n - self.faded)
+        self.n, self.wander = factor * self.n, factor * self.wander
+        for sums in (self.hessian, self.gradient, self.scores, self.score_squares):
+            sums *= factor
+        # A feature that has not moved for long is as good as new, and its sums would underflow.
+        idle = np.diag(self.hessian) < FORGOTTEN * self.n
+        for sums in (
+            self.hessian,
+            self.hessian.T,
+            self.score_squares,
+            self.score_squares.T,
+            self.gradient,
+            self.scores,
+        ):
+            sums[idle] = 0
 
     def design(self, features: Floats) -> Floats:
         x = np.ones((len(features), len(self.point)))
@@ -85,6 +110,7 @@ class Expansion(Struct):
             shifted(shifted(self.score_squares).T),
             self.reach + np.abs(shift),
             self.wander + self.n * squared_move,
+            self.faded,
         )
 
     def objective(self, problem: Problem) -> tuple[Floats, Floats]:
@@ -126,6 +152,7 @@ def merged(expansions: Sequence[Expansion]) -> Expansion:
         part = expansion.moved(total.point, total.origin)
         total.n += part.n
         total.wander += part.wander
+        total.faded += part.faded
         total.hessian += part.hessian
         total.gradient += part.gradient
         total.scores += part.scores

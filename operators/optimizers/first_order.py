@@ -32,7 +32,7 @@ from .per_round import RoundStepper
 from .problem import Problem
 from .rows import FREE, ZERO
 from .scorecard import Scorecard
-from .stages import new_track, restage
+from .stages import fade, new_track, restage
 from .track import Stepper, Track
 
 SURFACE_DEPTH = 32.0  # In true multipliers. Nearer, y wanders enough to bias its average.
@@ -91,22 +91,23 @@ class FirstOrder:
         )
         for track in () if fit else state.tracks.values():
             self.stepper.advance(track, features, targets)
-        self.checkpoint(state)
+        self.checkpoint(state, n)
         for card in state.cards.values():
             card.changes = 0
         return state
 
-    def restart(self, state: FirstOrderState, point: Floats) -> None:
+    def restart(self, state: FirstOrderState, point: Floats, n: int) -> None:
         """From the exact fit of all events so far, in place of tracks from another region."""
         old = next(iter(state.tracks.values()))
-        self._lay_tracks(state, point, np.array([old.curvature, old.noise]), state.moments.n)
-        self.checkpoint(state)
+        self._lay_tracks(state, point, np.array([old.curvature, old.noise]), int(state.moments.n))
+        self.checkpoint(state, n)
 
     def compile(self) -> None:
         if self.roles:
             self.begin(np.ones((2, self.problem.size)), np.ones(2), None)
 
-    def learn(self, state: FirstOrderState, features: Floats, targets: Floats) -> None:
+    def learn(self, state: FirstOrderState, features: Floats, targets: Floats, n: int) -> None:
+        """`n` events came before these."""
         changes = {
             name: self.stepper.advance(track, features, targets)
             for name, track in state.tracks.items()
@@ -115,12 +116,11 @@ class FirstOrder:
             card.predict(self.problem, features, targets)
             times, last = changes[self.roles[method].face]
             if times:
-                card.changes, card.changed_at = card.changes + times, state.moments.n + last + 1
+                card.changes, card.changed_at = card.changes + times, n + last + 1
         state.moments.add(features)
 
-    def checkpoint(self, state: FirstOrderState) -> None:
+    def checkpoint(self, state: FirstOrderState, n: int) -> None:
         """End the stage: bank its iterates, hold its steady constraints, and set the next step."""
-        n = state.moments.n
         state.moments.reweigh()
         before = {method: self._face(state, method) for method in self.roles}
         for name, track in state.tracks.items():
@@ -129,11 +129,16 @@ class FirstOrder:
             track.held, track.steady = track.steady, np.ones_like(track.steady)
             restage(self.problem, state.moments, track)
             if name == "manifold":
-                track.deepest = self._surface_depths(state.tracks["dual"], n)
+                track.deepest = self._surface_depths(state.tracks["dual"], state.moments.n)
         for method, card in state.cards.items():
             card.published = self.answer([state], method).point
             if not np.array_equal(before[method], self._face(state, method)):
                 card.changes, card.changed_at = card.changes + 1, n
+
+    def fade(self, state: FirstOrderState, factor: float) -> None:
+        state.moments.fade(factor)
+        for track in state.tracks.values():
+            fade(track, factor)
 
     def answer(self, states: Sequence[FirstOrderState], method: str) -> Answer:
         """Streams vote on the face by their size, and their mean is retracted onto it."""
@@ -169,7 +174,7 @@ class FirstOrder:
         track = state.tracks[self.roles[method].face]
         return track.held_face() if track.lazy else track.face.copy()
 
-    def _surface_depths(self, dual: Track, n: int) -> Floats:
+    def _surface_depths(self, dual: Track, n: float) -> Floats:
         """A fixed depth behind each curved row that dual averaging holds."""
         held = (self.region.curved & (dual.held_face() != FREE))[self.problem.size :]
         # The dual track's depth is the true multiplier times its rate and the number of events.

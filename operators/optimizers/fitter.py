@@ -19,6 +19,7 @@ from .problem import Problem
 from .report import Reporter
 
 CHECKPOINT_GROWTH = 2**0.25
+STAGES = 4  # In a half-life.
 LARGEST_VALUE = 1e30  # Sums hold fourth powers, which must stay finite.
 LARGEST_JUMP = 1e12  # Beyond this many times its warm-up size, a feature wipes out the sums.
 CACHED_VALUES = 2**16  # All methods see this many values before the next are loaded.
@@ -100,9 +101,9 @@ class Fitter:
     def reconstrain(self, state: Fit) -> None:
         """Take up this region. `newton`'s sums hold in any, and the others start from its fit."""
         if state.newton:
-            newton.checkpoint(self.problem, state.newton)
+            newton.checkpoint(self.problem, state.newton, state.n)
             if state.first_order:
-                self.first_order.restart(state.first_order, state.newton.expansion.point)
+                self.first_order.restart(state.first_order, state.newton.expansion.point, state.n)
 
     def _pooled_warm_up(self, states: Sequence[Fit]) -> list[Fit]:
         """The streams that are still warming up, fitted as one."""
@@ -136,18 +137,25 @@ class Fitter:
         if state.newton:
             newton.learn(self.problem, state.newton, features, targets)
         if state.first_order:
-            self.first_order.learn(state.first_order, features, targets)
+            self.first_order.learn(state.first_order, features, targets, state.n)
         state.n += len(targets)
 
     def _checkpoint(self, state: Fit) -> None:
-        state.checkpoint = math.ceil(state.n * CHECKPOINT_GROWTH)
+        half_life = self.problem.half_life
+        state.checkpoint = math.ceil(min(state.n * CHECKPOINT_GROWTH, state.n + half_life / STAGES))
         if len(state.warm_up):
             self._end_warm_up(state)
-            return
-        if state.newton:
-            newton.checkpoint(self.problem, state.newton)
-        if state.first_order:
-            self.first_order.checkpoint(state.first_order)
+        else:
+            if state.newton:
+                newton.checkpoint(self.problem, state.newton, state.n)
+            if state.first_order:
+                self.first_order.checkpoint(state.first_order, state.n)
+        if self.problem.forgets:  # All at once, by as much as the coming stage is long.
+            factor = 0.5 ** ((state.checkpoint - state.n) / half_life)
+            if state.newton:
+                state.newton.expansion.fade(factor)
+            if state.first_order:
+                self.first_order.fade(state.first_order, factor)
 
     def _end_warm_up(self, state: Fit) -> None:
         features, targets = state.warm_up[:, :-1].copy(), state.warm_up[:, -1].copy()

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ..arrays import Bools, Floats, Ints
-from ..estimators.intervals import watched_width
+from ..estimators.intervals import ONE_LOOK, watched_width
 from .expansion import Expansion
 from .problem import Problem
 from .rows import FREE, LOWER, UPPER, ZERO
@@ -30,7 +30,7 @@ class Inference:
     """For each coefficient and the intercept, with only the binding constraints held."""
     unconstrained_stderr: Floats
     width: float
-    """Standard errors to allow on each side, however often one looks."""
+    """Standard errors to allow on each side."""
     face: Ints
     multipliers: Floats
     """For each slot, the loss gained per unit that its active constraint is relaxed."""
@@ -44,7 +44,7 @@ class _System:
     """The optimality conditions at the estimate, in coordinates centred on the sums' origin."""
 
     def __init__(self, problem: Problem, expansion: Expansion, solution: Solution) -> None:
-        self.problem, self.n = problem, expansion.n
+        self.problem, self.effective_n = problem, expansion.effective_n
         size, rows, theta = problem.size, problem.region.rows, solution.theta
         self.hessian, gradient = expansion.objective(problem)
         self.normals = np.zeros((len(rows), size + 1))
@@ -54,8 +54,8 @@ class _System:
                 self.hessian[:size, :size] += multiplier * row.hessian(theta)
         bound_forces = -(gradient + solution.multipliers @ self.normals)[:size]
         self.forces = np.append(bound_forces, solution.multipliers)
-        mean = expansion.scores / self.n
-        self.spread = expansion.score_squares / self.n - np.outer(mean, mean)
+        mean = expansion.scores / expansion.n
+        self.spread = expansion.score_squares / expansion.n - np.outer(mean, mean)
         self.scales = unit_scales(np.diag(self.hessian))
 
     def respond(self, held: Bools) -> tuple[Floats, Floats, Floats]:
@@ -85,7 +85,7 @@ class _System:
     def deviations(self, responses: Floats, covariance: Floats | None = None) -> Floats:
         covariance = self.spread if covariance is None else covariance
         variances = ((responses @ covariance) * responses).sum(axis=1)
-        deviations: Floats = np.sqrt(np.maximum(variances, 0) / self.n)
+        deviations: Floats = np.sqrt(np.maximum(variances, 0) / self.effective_n)
         return deviations
 
     def stderr(self, functions: Floats, held: Bools, least_dispersion: float = 0.0) -> Floats:
@@ -104,9 +104,14 @@ def infer(problem: Problem, expansion: Expansion, solution: Solution) -> Inferen
     """`expansion` is described from the point that `solution` found."""
     region, size, theta = problem.region, problem.size, solution.theta
     system = _System(problem, expansion, solution)
-    face, width = region.face_of(theta), watched_width(expansion.n)
+    # Where old events fade, n stops growing, and no boundary holds for ever.
+    face, width = region.face_of(theta), ONE_LOOK if problem.forgets else watched_width(expansion.n)
     unsettled = expansion.wander / expansion.n > (problem.loss.trusted_move / 2) ** 2
-    enough = solution.converged and not unsettled and expansion.n >= 2 * (size + 1) + SPARE_EVENTS
+    enough = (
+        solution.converged
+        and not unsettled
+        and expansion.effective_n >= 2 * (size + 1) + SPARE_EVENTS
+    )
 
     # Each multiplier is a combination of the slots' forces. A zero in an l1 ball is held by what
     # remains of the ball's force after its own pull.

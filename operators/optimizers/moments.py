@@ -17,10 +17,10 @@ class Moments(Struct):
     """
 
     origin: Floats
-    n: int
+    n: float
     sums: Floats
     weights: Floats
-    weighed_at: int
+    weighed_at: float
 
     @classmethod
     def of(cls, features: Floats, origin: Floats) -> Moments:
@@ -34,6 +34,9 @@ class Moments(Struct):
 
         add_moments(features, self.origin, self.weights, float(self.weighed_at), self.sums)
         self.n += len(features)
+
+    def fade(self, factor: float) -> None:
+        self.n, self.sums = factor * self.n, factor * self.sums
 
     def reweigh(self) -> None:
         self.weights, self.weighed_at = 1 / np.maximum(self.sums[1] / self.n, UNSEEN), self.n

@@ -24,7 +24,7 @@ class Newton(Struct):
 
 def begin(problem: Problem, warm_up: Expansion) -> Newton:
     point, _ = solve(problem, warm_up)
-    return Newton(warm_up, problem.region.face_of(point[:-1]), Scorecard(point, warm_up.n))
+    return Newton(warm_up, problem.region.face_of(point[:-1]), Scorecard(point, int(warm_up.n)))
 
 
 def learn(problem: Problem, state: Newton, features: Floats, targets: Floats) -> None:
@@ -32,7 +32,7 @@ def learn(problem: Problem, state: Newton, features: Floats, targets: Floats) ->
     state.expansion.add(problem, features, targets)
 
 
-def checkpoint(problem: Problem, state: Newton) -> None:
+def checkpoint(problem: Problem, state: Newton, n: int) -> None:
     point, _ = solve(problem, state.expansion)
     state.expansion = state.expansion.moved(point)
     state.card.published = point
@@ -40,7 +40,7 @@ def checkpoint(problem: Problem, state: Newton) -> None:
     if not np.array_equal(face, state.face):
         state.face = face
         state.card.changes += 1
-        state.card.changed_at = state.expansion.n
+        state.card.changed_at = n
 
 
 def solve(problem: Problem, expansion: Expansion) -> tuple[Floats, Solution]:

@@ -24,8 +24,8 @@ class OnlineOptimizer:
 
     `features` is their number, which names them x0, x1, ..., or their names. A constraint is an
     object such as `Simplex()`, or a dictionary as in the pipeline file. The other keywords are
-    those of the pipeline file too: `methods`, `intercept`, `ridge`, `delta`, `risk_aversion` and
-    `equal_weights`.
+    those of the pipeline file too: `methods`, `intercept`, `ridge`, `half_life`, `delta`,
+    `risk_aversion` and `equal_weights`.
 
     >>> optimizer = OnlineOptimizer(2, constraints=[{"type": "nonnegative"}], intercept=False)
     >>> optimizer.update([[1, 0], [0, 1]], [3, -2])

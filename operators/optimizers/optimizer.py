@@ -7,10 +7,13 @@ from collections.abc import Sequence
 import numpy as np
 
 from ..arrays import Floats
-from ..contract import Column, Estimator, Field, Transform
+from ..contract import Column, Estimator, Field, Transform, folded
 from ..findings import Finding
-from .fitter import Fit, Fitter
+from .fitter import LARGEST_VALUE, Fit, Fitter
 from .warm_up import warm_up_length
+
+REMEMBERED_HALF_LIVES = 10
+CANCELLED = 1e-11  # A covariance this small beside its raw moment is rounding.
 
 
 class Optimizer(Estimator[Fit]):
@@ -21,6 +24,7 @@ class Optimizer(Estimator[Fit]):
     def __init__(self, inputs: tuple[Field | Transform, ...], loss: str, fitter: Fitter) -> None:
         self.inputs, self.loss, self.fitter = inputs, loss, fitter
         self.features = inputs[:-1] if fitter.problem.loss.target else inputs
+        self.memory = REMEMBERED_HALF_LIVES * fitter.problem.half_life
         self.adaptable_keys = ("constraints",) if "newton" in fitter.methods else ()
 
     def describe(self) -> str:
@@ -39,10 +43,24 @@ class Optimizer(Estimator[Fit]):
         return self.fitter.start()
 
     def update(self, state: Fit, columns: Sequence[Column]) -> None:
-        features = self._matrix(columns)
-        targeted = len(columns) > len(self.features)
-        self.fitter.update(
-            state, features, columns[-1].values if targeted else np.zeros(len(features))
+        self.fitter.update(state, self._matrix(columns), self._targets(columns))
+
+    def summarise(self, columns: Sequence[Column]) -> Floats:
+        x, y = self._matrix(columns), self._targets(columns)
+        with np.errstate(over="ignore", invalid="ignore"):
+            if not np.vdot(x, x) + y @ y <= LARGEST_VALUE**2:
+                usable = (abs(x) <= LARGEST_VALUE).all(axis=1) & (abs(y) <= LARGEST_VALUE)
+                x, y = x[usable], y[usable]
+        return np.hstack([len(y), folded(np.ones(len(y)) @ x), y.sum(), folded(y @ x)])
+
+    def signals(self, means: Floats) -> Floats:
+        """The target's mean and its covariance with each feature, or else the features' means."""
+        x, y, products = np.split(means, [means.shape[1] // 2, means.shape[1] // 2 + 1], axis=1)
+        if not self.fitter.problem.loss.target:
+            return x
+        covariances = products - x * y
+        return np.hstack(
+            [y, np.where(abs(covariances) > CANCELLED * abs(products), covariances, 0)]
         )
 
     def read(self, states: Sequence[Fit]) -> list[Finding]:
@@ -60,6 +78,10 @@ class Optimizer(Estimator[Fit]):
         point = np.zeros(problem.size + 1)
         point[: len(names)] = [finding.estimates[name].value for name in names]
         return problem.responses(point, self._matrix(columns))
+
+    def _targets(self, columns: Sequence[Column]) -> Floats:
+        targeted = len(columns) > len(self.features)
+        return columns[-1].values if targeted else np.zeros(len(columns[0].values))
 
     def _matrix(self, columns: Sequence[Column]) -> Floats:
         return np.column_stack([column.values for column in columns[: len(self.features)]])

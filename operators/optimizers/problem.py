@@ -1,5 +1,6 @@
 """What is being minimised: a mean loss and a ridge, over a region."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -19,10 +20,16 @@ class Problem:
     """Some coefficients within the region."""
     intercept: bool
     ridge: float
+    half_life: float = math.inf
+    """In events of one stream."""
 
     @property
     def size(self) -> int:
         return self.region.size
+
+    @property
+    def forgets(self) -> bool:
+        return math.isfinite(self.half_life)
 
     def predictions(self, point: Floats, features: Floats) -> Floats:
         predictions: Floats = features @ point[:-1] + point[-1]

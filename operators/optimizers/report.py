@@ -16,7 +16,7 @@ Yardstick = tuple[Floats, Inference]
 
 class Reporter:
     def __init__(self, problem: Problem, features: Sequence[str]) -> None:
-        self.region = problem.region
+        self.region, self.anytime = problem.region, not problem.forgets
         self.names = (
             [*features, "intercept"]
             if problem.intercept and problem.loss.target
@@ -27,6 +27,7 @@ class Reporter:
         return Finding(
             method=method,
             n=0,
+            anytime=self.anytime,
             estimates=dict.fromkeys(self.names, Estimate()),
             constraints=tuple(
                 ConstraintStatus(limit.name, False, None, "undecided")
@@ -61,6 +62,7 @@ class Reporter:
         return Finding(
             method=method,
             n=n,
+            anytime=self.anytime,
             warnings=inference.warnings if inference else (),
             estimates={
                 name: Estimate.of(*row) for name, row in zip(self.names, rows, strict=False)

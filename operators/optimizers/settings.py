@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Annotated, Literal
 
 from msgspec import Meta
@@ -33,6 +35,7 @@ class OptimizerSettings(Settings, frozen=True, tag="optimizer"):
     methods: Annotated[tuple[Method, ...], Meta(min_length=1)] = ("newton", "rda")
     intercept: bool | None = None
     ridge: Annotated[float, Meta(ge=0)] = 0.0
+    half_life: Annotated[float, Meta(ge=10, le=1e15)] | None = None
     delta: Positive | None = None
     risk_aversion: Positive | None = None
     equal_weights: bool = False
@@ -78,6 +81,7 @@ class OptimizerSettings(Settings, frozen=True, tag="optimizer"):
             _refuse_width(names, MOST_DENSE_FEATURES, " with newton; leave it out of methods")
         intercept = self.intercept is not False if loss.target else loss.centres_itself
         problem = pose(loss, features, constraints, intercept, self.ridge)
+        problem = replace(problem, half_life=self.half_life or math.inf)
         return Fitter(problem, names, self.methods, self.equal_weights)
 
 

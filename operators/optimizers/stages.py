@@ -6,7 +6,7 @@ import numpy as np
 
 from ..arrays import Floats
 from .moments import Moments
-from .problem import Problem, centred
+from .problem import Problem, centred, uncentred
 from .track import Track
 
 DECAY, NESTEROV_DECAY = 0.6, 0.5
@@ -80,6 +80,15 @@ def restage(problem: Problem, moments: Moments, track: Track) -> None:
     track.steps, track.total, track.tallies = 0, np.zeros_like(base), np.zeros(2)
 
 
+def fade(track: Track, factor: float) -> None:
+    """Weaken the gradients that hold z behind the constraints. theta stays where it is."""
+    track.z = track.theta + factor * (track.z - track.theta)
+    track.multipliers = factor * track.multipliers
+    if track.anchor is not None:
+        point = uncentred(track.theta, track.mean)
+        track.anchor = point + factor * (track.anchor - point)
+
+
 def _metric(problem: Problem, track: Track, variances: Floats) -> Floats:
     """The inverse of the objective's diagonal curvature."""
     floors = problem.region.least_stiffness(math.sqrt(track.noise / track.curvature))
@@ -91,7 +100,7 @@ def _metric(problem: Problem, track: Track, variances: Floats) -> Floats:
     return np.append(metric, problem.intercept / track.curvature)
 
 
-def _rate(problem: Problem, track: Track, n: int) -> float:
+def _rate(problem: Problem, track: Track, n: float) -> float:
     parameters, anchored = problem.size + problem.intercept, track.anchor is not None
     gain = UNBIASED_GAIN if track.lazy and problem.loss.quadratic and not anchored else 1.0
     decayed = math.pow(1 + n / parameters, -(NESTEROV_DECAY if anchored else DECAY))

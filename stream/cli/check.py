@@ -78,8 +78,10 @@ def _account(pipeline: Pipeline, wanted: float | None) -> Iterator[RenderableTyp
     yield from _cost(pipeline)
     yield from _boundary(pipeline)
     yield from _precision(pipeline, wanted)
-    state = sum(estimator.most_state_bytes() for estimator in pipeline.estimators.values())
-    yield from ("", f"State: at most {decimal(state)} for each partition.")
+    state, cells = sum(pipeline.most_record_bytes()), pipeline.slicing.most_cells
+    yield from ("", f"State: at most {decimal(state * cells)} for each partition.")
+    if pipeline.slicing.divides:
+        yield f"That is for {cells:,} groups and windows. Each needs the events above for itself."
 
 
 def _chain(pipeline: Pipeline) -> Table:

@@ -4,11 +4,11 @@ import logging
 import sys
 from collections import Counter
 from functools import partial
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
-from hushstream.operators.contract import Plan
+from hushstream.operators.contract import Column
 
 from ..client.envelopes import EnvelopeWriter
 from ..decoding.batch import DEFAULT_BATCH_SIZE
@@ -16,8 +16,9 @@ from ..errors import InputError
 from ..files import FileSource
 from ..monitoring.rejects import RejectLog
 from ..pipeline import Pipeline, load_pipeline
-from ..plans import read_plans
-from ..reporting import Reporter, missing
+from ..plans import Plans, read_plans
+from ..reporting import Columns, Maker, Reporter, missing
+from ..slicing.groups import Group
 from .documents import load_document
 from .options import Files, InsecureSeed, PipelinePath
 from .progress import progress_bar
@@ -46,8 +47,7 @@ def privatize(
         Reporter(pipeline, 0, insecure_seed),
     )
     if plan is None:
-        states = {name: estimator.start() for name, estimator in pipeline.steering.items()}
-        make_reports = partial(reporter.steer, states)
+        make_reports = partial(reporter.by_group, _steering(pipeline, reporter))
     else:
         make_reports = partial(reporter.follow, _matching_plans(pipeline, plan))
     if withheld := [name for name in pipeline.boundary.exposed if name not in writer.exposed]:
@@ -68,7 +68,20 @@ def privatize(
     _summarise(events, rejects.count, lacking)
 
 
-def _matching_plans(pipeline: Pipeline, location: str) -> dict[str, Plan]:
+def _steering(pipeline: Pipeline, reporter: Reporter) -> Maker:
+    """Each group follows its own reports, as far as the limit on groups allows."""
+    states, limit = dict[Group, dict[str, Any]](), pipeline.slicing.groups.limit
+
+    def steer(group: Group, events: Columns, ordinal: int) -> dict[str, Column]:
+        group = group if group in states or len(states) < limit else ()
+        if group not in states:
+            states[group] = {name: e.start() for name, e in pipeline.steering.items()}
+        return reporter.steer(states[group], events, ordinal)
+
+    return steer
+
+
+def _matching_plans(pipeline: Pipeline, location: str) -> dict[Group, Plans]:
     plans, differing = load_document(location, partial(read_plans, pipeline))
     if differing:
         raise InputError(f"{location}: the plan is for other settings of {differing[0]!r}")

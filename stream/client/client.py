@@ -10,8 +10,9 @@ from typing import Any
 
 from ..decoding.messages import read_event
 from ..pipeline import Pipeline, load_pipeline
-from ..plans import first_plans, read_plans
+from ..plans import Plans, first_plans, read_plans
 from ..reporting import Reporter
+from ..slicing.groups import Group
 from .budget import Budget, Ledger
 from .envelopes import EnvelopeWriter
 
@@ -37,7 +38,8 @@ class Client:
         self.budget, self._seed = budget, insecure_seed
         names = [expose] if isinstance(expose, str) else list(expose)
         self._writer = EnvelopeWriter(self.pipeline, names, insecure_seed is not None)
-        self._plans, self._ordinals = first_plans(self.pipeline), itertools.count()
+        self._plans: dict[Group, Plans] = {(): first_plans(self.pipeline)}
+        self._ordinals = itertools.count()
 
     def follow(self, plan: str | bytes | Mapping[str, Any]) -> list[str]:
         """Take the centres, and nothing else, from what `/plan` served.
@@ -45,8 +47,7 @@ class Client:
         Returns the privatizers that the server lacks or has under other settings. It will skip
         their reports. A malformed plan raises `InputError`, and changes nothing.
         """
-        plans, differing = read_plans(self.pipeline, plan)
-        self._plans = self._plans | plans
+        self._plans, differing = read_plans(self.pipeline, plan)
         return differing
 
     def report(self, event: Mapping[str, Any], ledger: Ledger | None = None) -> str | None:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from datetime import UTC, datetime
 from typing import Any
 
 import msgspec
@@ -68,13 +69,18 @@ def _as_read(fields: Sequence[Field], events: Columns) -> list[Any]:
     values: list[Any] = [None] * len(events[fields[0]])
     # Of several readings of one field, a later one here says more.
     for field in sorted(
-        fields, key=lambda field: ["yes_no", "number", "category"].index(field.kind)
+        fields,
+        key=lambda field: ["yes_no", "number", "category", "time", "label"].index(field.kind),
     ):
         for row, read in enumerate(events[field].tolist()):
             if field.length:
                 values[row] = read
+            elif field.kind == "label":
+                values[row] = read or values[row]
             elif math.isnan(read):
                 continue
+            elif field.kind == "time":
+                values[row] = values[row] or datetime.fromtimestamp(read, UTC).isoformat()
             elif field.kind != "category":
                 values[row] = read if field.kind == "number" else bool(read)
             elif read < len(field.categories):

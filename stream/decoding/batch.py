@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from enum import IntEnum, StrEnum
 from typing import NamedTuple
@@ -13,8 +13,11 @@ import numpy as np
 from hushstream.operators.arrays import Floats, Ints
 from hushstream.operators.contract import Field
 
+from .times import LATEST
+
 LONGEST_MESSAGE = 1_000_000  # Bytes in a message or a line.
 DEFAULT_BATCH_SIZE = 10_000
+TIMESTAMP = Field("Kafka's timestamp", "time")
 
 
 class Reason(StrEnum):
@@ -102,6 +105,13 @@ class Batch:
         }
         size = len(range(self.size)[rows] if isinstance(rows, slice) else rows)
         return replace(self, size=size, columns=columns, rejections=(), gaps=(), reports=reports)
+
+    def stamped(self, timestamps: Mapping[int, int]) -> Batch:
+        """With the column TIMESTAMP, from the milliseconds of every message, by offset."""
+        rejected = {rejection.position for rejection in self.rejections}
+        parsed = np.array([t for at, t in timestamps.items() if at not in rejected], np.float64)
+        seconds = np.where((parsed >= 0) & (parsed < 1000 * LATEST), parsed / 1000, np.nan)
+        return replace(self, columns=self.columns | {TIMESTAMP: seconds})
 
     def pieces(self, size: int) -> Iterator[Batch]:
         for start in range(0, self.size, size):

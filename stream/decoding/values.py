@@ -6,6 +6,7 @@ A value that cannot be used becomes NaN, never 0.
 import math
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from datetime import date
 from decimal import Decimal
 from functools import partial
 from numbers import Real
@@ -20,10 +21,14 @@ from hushstream.operators.contract import Field
 from hushstream.operators.errors import suggestion
 
 from ..errors import InputError
+from .times import read_time
 
 YES_NO = {"yes": 1.0, "y": 1.0, "true": 1.0, "t": 1.0, "no": 0.0, "n": 0.0, "false": 0.0, "f": 0.0}
 WHOLE_NUMBER = re.compile(r"(-?[0-9]+)\.0+")
 UNDECODABLE = "\ufffd"
+SURROGATE = re.compile("[\ud800-\udfff]")
+NOT_AVAILABLE = {"na", "n/a", "#n/a", "?", "null", "nan"}
+LONGEST_LABEL = 200
 
 
 def read_number(value: object) -> float:
@@ -53,7 +58,18 @@ def read_category(positions: Mapping[str, int], other: int, value: object) -> fl
     text = str(value).strip()
     if not text or UNDECODABLE in text:
         return math.nan
-    return positions.get(text, positions.get(_usual_spelling(text), other))
+    unlisted = math.nan if text.lower() in NOT_AVAILABLE else other
+    return positions.get(text, positions.get(_usual_spelling(text), unlisted))
+
+
+def read_label(value: object) -> str:
+    """Blank for what cannot name a group."""
+    if not isinstance(value, str | bool | np.bool_ | date) and math.isnan(read_number(value)):
+        return ""
+    text = str(value).strip()
+    return (
+        _usual_spelling(text) if len(text) <= LONGEST_LABEL and not SURROGATE.search(text) else ""
+    )
 
 
 def read_values(field: Field, values: Sequence[Any]) -> Floats:
@@ -69,7 +85,9 @@ def read_values(field: Field, values: Sequence[Any]) -> Floats:
     read = _reader(field)
     if types in ({str}, {int}, {bool}):  # Answers and labels repeat, so read each only once.
         read = {value: read(value) for value in set(values)}.__getitem__
-    return np.fromiter(map(read, values), np.float64, len(values))
+    return np.fromiter(
+        map(read, values), object if field.kind == "label" else np.float64, len(values)
+    )
 
 
 def read_array(field: Field, values: NDArray[Any]) -> Floats:
@@ -78,7 +96,8 @@ def read_array(field: Field, values: NDArray[Any]) -> Floats:
         usable = np.isfinite(values)
     elif numeric and field.kind == "yes_no" and values.dtype.kind in "biuf":
         usable = (values == 0) | (values == 1)
-    else:
+    else:  # NumPy would give its finest times as bare integers.
+        values = values.astype("datetime64[us]") if values.dtype.kind == "M" else values
         return read_values(field, values.tolist())
     numbers = values.astype(np.float64, copy=False)
     return numbers if usable.all() else np.where(usable, numbers, np.nan)
@@ -115,7 +134,11 @@ def _read_vectors(field: Field, length: int, values: Sequence[Any]) -> Floats:
     return read_values(Field(field.name, "number"), entries).reshape(len(values), length)
 
 
-def _reader(field: Field) -> Callable[[Any], float]:
+def _reader(field: Field) -> Callable[[Any], float | str]:
+    if field.kind == "label":
+        return read_label
+    if field.kind == "time":
+        return lambda value: read_time(field.clock, value, read_number(value))
     if field.kind != "category":
         return read_number if field.kind == "number" else read_yes_no
     exact = {name: position for position, name in enumerate(field.categories)}

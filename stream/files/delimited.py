@@ -5,6 +5,7 @@ import io
 import re
 from collections import deque
 from collections.abc import Iterator, Sequence
+from itertools import chain
 from typing import IO
 
 import msgspec
@@ -13,13 +14,12 @@ from hushstream.operators.contract import Field
 
 from ..decoding.batch import LONGEST_MESSAGE, Batch, Reason, Rejection
 from ..decoding.values import read_values
-from ..errors import InputError
 from ..pipeline.sections import InputSection
+from .cells import CellReader
 from .header import find_header
-from .reader import field_names, in_chunks, numbered_lines, sendable
+from .reader import Lines, field_names, in_chunks, sendable
 
-SWAPPED_MARKS = str.maketrans(",.", ".,")
-WITH_COMMA = re.compile(r"\s*[-+]?[0-9.]*,[0-9]+([eE][-+]?[0-9]+)?\s*")
+EARLY_ROWS = 1000  # In which to look for the decimal mark.
 PLAIN_NUMBER = re.compile(r"(-?[1-9][0-9]{0,14}|0)|-?(0|[1-9][0-9]*)\.[0-9]*[1-9]")
 
 
@@ -27,18 +27,31 @@ class Delimited:
     def __init__(
         self, stream: IO[bytes], name: str, fields: Sequence[Field], settings: InputSection
     ) -> None:
-        self.name, self.fields, self.decimal = name, fields, settings.decimal
+        self.name, self.fields = name, fields
         # A byte that is not text spoils only the cell that it is in.
         self._text = io.TextIOWrapper(stream, settings.encoding, errors="replace")
-        self._lines = numbered_lines(self._text, name)
+        self._lines = Lines(self._text, name)
         self._put_back: deque[tuple[int, str]] = deque()
         csv.field_size_limit(LONGEST_MESSAGE)
-        self.separator, self.header = find_header(self._lines, field_names(fields), name)
+        self.separator, self.header, unread = find_header(
+            self._lines, field_names(fields), name, settings
+        )
+        self._put_back.extend(unread)
         self.positions = {column: position for position, column in enumerate(self.header)}
+        rows = self._rows()
+        # A pipe may be slow, so no more is awaited than its first row.
+        early = next(
+            in_chunks(rows, EARLY_ROWS if stream.seekable() else 1, len(self.header), self._lines),
+            [],
+        )
+        self._all_rows = chain(early, rows)
+        numeric = [self.positions[f.name] for f in fields if f.kind == "number" and not f.length]
+        numbers = [row[p] for _, row in early if isinstance(row, list) for p in numeric[:100]]
+        self._reader = CellReader(name, settings, numbers)
 
     def batches(self, size: int) -> Iterator[Batch]:
         width = len(self.header) + sum(field.length or 0 for field in self.fields)
-        for chunk in in_chunks(self._rows(), size, width):
+        for chunk in in_chunks(self._all_rows, size, width, self._lines):
             rows, rejections, gaps = list[list[str]](), [], []
             for number, row in chunk:
                 if isinstance(row, Reason):
@@ -50,7 +63,7 @@ class Delimited:
             yield Batch(len(rows), columns, rejections, gaps=gaps)
 
     def messages(self) -> Iterator[bytes | Rejection]:
-        for number, row in self._rows():
+        for number, row in self._all_rows:
             if isinstance(row, Reason):
                 yield Rejection(self.name, "line", number, row)
                 continue
@@ -60,32 +73,23 @@ class Delimited:
             yield sendable(message, self.name, number)
 
     def _cells(self, rows: Sequence[list[str]], field: Field) -> list[str]:
-        """A field's cells, with a point as the decimal mark."""
         position = self.positions[field.name]
-        cells = [row[position] for row in rows]
-        if field.kind == "category" or field.length or self.decimal == ".":
-            return cells
-        if self.decimal == ",":
-            return [cell.translate(SWAPPED_MARKS) for cell in cells]
-        if (
-            self.separator != ","
-            and "," in "".join(cells)
-            and any(map(WITH_COMMA.fullmatch, cells))
-        ):
-            raise InputError(
-                f"{self.name}: {field.name!r} has a number with a comma in it; "
-                'set [input] decimal = "," if that is the decimal mark, or "." to skip such values'
-            )
-        return cells
+        return self._reader.read(field, [row[position] for row in rows])
 
     def _rows(self) -> Iterator[tuple[int, list[str] | Reason]]:
         """Each row with its line number. A bad row costs only its first line: what an unclosed
         quote swallowed is read again."""
         separator, width, taken = self.separator, len(self.header), list[tuple[int, str]]()
 
+        lines = iter(self._lines)
+
         def feed() -> Iterator[str]:
-            while line := self._put_back.popleft() if self._put_back else next(self._lines, None):
+            held = 0
+            while line := self._put_back.popleft() if self._put_back else next(lines, None):
                 taken.append(line)
+                held = held + len(line[1]) if len(taken) > 1 else 0
+                if held > LONGEST_MESSAGE:
+                    raise csv.Error
                 yield line[1]
 
         def new_reader() -> Iterator[list[str]]:

@@ -1,12 +1,14 @@
 """Finds a delimited file's header: the first early line that holds every needed field."""
 
 import csv
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from itertools import islice
 from typing import NamedTuple
 
 from ..decoding.batch import LONGEST_MESSAGE
+from ..decoding.values import UNDECODABLE
 from ..errors import InputError
+from ..pipeline.sections import InputSection
 from .reader import missing_columns
 
 SEPARATORS = ",\t;|"
@@ -17,25 +19,39 @@ class Header(NamedTuple):
     separator: str
     columns: list[str]
     """Those that the pipeline needs are spelled as it spells them."""
+    unread: Sequence[tuple[int, str]] = ()
+    """A line that was looked at, and is data."""
 
 
-def find_header(lines: Iterator[tuple[int, str]], needed: Sequence[str], name: str) -> Header:
+def find_header(
+    lines: Iterable[tuple[int, str]], needed: Sequence[str], name: str, settings: InputSection
+) -> Header:
+    separators = settings.separator or SEPARATORS
+    if settings.columns:
+        return _given_header(lines, needed, name, list(settings.columns), separators)
     wanted, nearest_miss, best = set(needed), [""], (-1, 0)
     for _, line in islice(lines, SEARCHED_LINES):
         if "\0" in line:
             raise InputError(f"{name}: not plain text; if it is UTF-16, set [input] encoding")
-        for separator in sorted(SEPARATORS, key=line.count, reverse=True):
+        for separator in sorted(separators, key=line.count, reverse=True):
             columns = _columns(line, separator, wanted)
             found = [column for column in columns if column in wanted]
             if wanted == set(found):
                 if len(found) > len(wanted):
                     repeated = next(column for column in found if found.count(column) > 1)
-                    raise InputError(f"{name}: two columns are named {repeated!r}; rename one")
+                    raise InputError(
+                        f"{name}: two columns are named {repeated!r}, but for letter case at most; "
+                        "spell it as the file does, or name them all in [input] columns"
+                    )
                 return Header(separator, columns)
             if (rank := (len(found), len(columns))) > best:
                 nearest_miss, best = columns, rank
     if best[0] < 0:
         raise InputError(f"{name}: the file is empty")
+    if any(UNDECODABLE in column for column in nearest_miss) and not "".join(needed).isascii():
+        raise InputError(
+            f'{name}: not {settings.encoding} text; set [input] encoding, as in "cp1252"'
+        )
     present = set(nearest_miss)
     unread = [column for column in nearest_miss if column not in wanted]
     if not best[0]:
@@ -43,7 +59,34 @@ def find_header(lines: Iterator[tuple[int, str]], needed: Sequence[str], name: s
         # those that are a field's name but for case and punctuation.
         spellings = {_letters(field) for field in wanted}
         unread = [column for column in unread if _letters(column) in spellings]
-    raise missing_columns(name, [field for field in needed if field not in present], unread)
+    error = missing_columns(name, [field for field in needed if field not in present], unread)
+    raise error if best[0] else InputError(f"{error}; if it has no header, set [input] columns")
+
+
+def _given_header(
+    lines: Iterable[tuple[int, str]],
+    needed: Sequence[str],
+    name: str,
+    columns: list[str],
+    separators: str,
+) -> Header:
+    if missing := [field for field in needed if columns.count(field) != 1]:
+        raise InputError(f"{name}: [input] columns must name {missing[0]!r} once")
+    looked = [(n, line.lstrip("\ufeff")) for n, line in islice(lines, 1)]
+    for index in range(SEARCHED_LINES):
+        for separator in separators if index < len(looked) else ():
+            cells = _columns(looked[index][1], separator, set(columns))
+            if len(cells) == len(columns):
+                is_header = set(needed) <= set(cells)
+                if is_header and any(
+                    cells.index(field) != columns.index(field) for field in needed
+                ):
+                    raise InputError(f"{name}: its header has another order than [input] columns")
+                return Header(separator, columns, () if is_header else looked)
+        looked += islice(lines, 1)
+    raise InputError(
+        f"{name}: no early line has the {len(columns)} cells that [input] columns names"
+    )
 
 
 def _letters(name: str) -> str:
@@ -53,7 +96,7 @@ def _letters(name: str) -> str:
 def _columns(line: str, separator: str, wanted: set[str]) -> list[str]:
     """A column in another letter case stands in for a field that has no exact one."""
     text = line.lstrip("\ufeff")[:LONGEST_MESSAGE]
-    row = next(csv.reader([text], delimiter=separator, skipinitialspace=True), [])
+    row = next(csv.reader([text.rstrip("\r\n")], delimiter=separator, skipinitialspace=True), [])
     cells = [cell.strip() for cell in row]
     unmatched = {field.casefold(): field for field in sorted(wanted.difference(cells))}
     return [cell if cell in wanted else unmatched.get(cell.casefold(), cell) for cell in cells]

@@ -7,7 +7,7 @@ from ..decoding.batch import Batch, Rejection
 from ..decoding.envelopes import EnvelopeDecoder
 from ..decoding.messages import MessageDecoder, parse_leniently
 from ..errors import InputError
-from .reader import field_names, in_chunks, missing_columns, numbered_lines, sendable
+from .reader import Lines, field_names, in_chunks, missing_columns, sendable
 
 
 class JsonLines:
@@ -15,15 +15,14 @@ class JsonLines:
         self, stream: IO[bytes], name: str, decoder: MessageDecoder | EnvelopeDecoder
     ) -> None:
         self.name, self.decoder = name, decoder
+        self._read = Lines(stream, name)
         self.lines = (
-            (number, line.rstrip(b"\r\n"))
-            for number, line in numbered_lines(stream, name)
-            if not line.isspace()
+            (number, line.rstrip(b"\r\n")) for number, line in self._read if not line.isspace()
         )
 
     def batches(self, size: int) -> Iterator[Batch]:
         first_line, parsed = b"", 0
-        for lines in in_chunks(self.lines, size, self.decoder.width):
+        for lines in in_chunks(self.lines, size, self.decoder.width, self._read):
             batch = self.decoder.decode(lines, self.name, "line")
             first_line, parsed = first_line or lines[0][1], parsed + batch.size
             yield batch

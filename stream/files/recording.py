@@ -14,7 +14,7 @@ from ..decoding.envelopes import EnvelopeDecoder
 from ..decoding.messages import MessageDecoder
 from ..errors import InputError
 from .json_lines import require_fields
-from .reader import in_chunks
+from .reader import Lines, in_chunks
 
 T = TypeVar("T")
 
@@ -71,9 +71,8 @@ class Recording:
         self, stream: IO[bytes], name: str, decoder: MessageDecoder | EnvelopeDecoder
     ) -> None:
         self.name, self.decoder = name, decoder
-        self._lines = (
-            line for line in iter(lambda: stream.readline(LONGEST_LINE), b"") if line.strip()
-        )
+        self._all = Lines(stream, name, LONGEST_LINE)
+        self._lines = (line for _, line in self._all if not line.isspace())
         opening = self._read(next(self._lines), Opening)
         if opening.hushstream_recording != RECORDING_VERSION:
             raise InputError(f"{name}: this recording is from a newer hushstream; upgrade it")
@@ -81,18 +80,21 @@ class Recording:
 
     def batches(self, size: int) -> Iterator[Batch]:
         example = b""
-        for entries in in_chunks(self._entries(), size, self.decoder.width):
+        for entries in in_chunks(self._entries(), size, self.decoder.width, self._all):
             by_partition = defaultdict(list)
             for entry in entries:
-                by_partition[entry.partition].append((entry.offset, entry.content))
-            for number, messages in by_partition.items():
+                by_partition[entry.partition].append(entry)
+            for number, own in by_partition.items():
+                messages = [(entry.offset, entry.content) for entry in own]
                 batch = self.decoder.decode(messages, f"{self.topic}/{number}", "offset", number)
                 if batch.size and not example:
                     rejected = {rejection.position for rejection in batch.rejections}
                     example = next(
                         m for at, m in messages if isinstance(m, bytes) and at not in rejected
                     )
-                yield batch
+                if len(times := {entry.offset: entry.timestamp for entry in own}) < len(own):
+                    raise InputError(f"{self.name}: lines were added to this recording")
+                yield batch.stamped(times)
         if example:
             require_fields(self.name, self.decoder, example)
 

@@ -15,7 +15,8 @@ from ..results import Result, Results
 
 MOST_FRAMES = 200
 MOST_NAMES = 128  # Estimates of one result, and constraints, that are followed over time.
-MOST_NUMBERS = 4000  # In a frame. Results past this are shown only as they are now.
+MOST_NUMBERS = 1500  # Of an estimator in a frame. Groups past this are shown only as they are now.
+POINT_OVERHEAD = 10
 PULSE_SECONDS, MOST_PULSES = 2.0, 300
 
 
@@ -68,17 +69,18 @@ class History:
             self.pulses = (*self.pulses[1 - MOST_PULSES :], pulse)
 
     def _points(self, results: Results) -> list[Point]:
-        points, room, banded = [], MOST_NUMBERS, set()
+        points, room, banded = [], dict[str, int](), set()
         for result in results.results:
             if result.operator in self._shapes or result.window:
                 continue
             subject = result.operator, *result.group.values()
-            if subject not in banded and room <= 0:
-                break
+            if subject not in banded and room.get(result.operator, MOST_NUMBERS) <= 0:
+                continue
             points.append(
                 point := _point(result, subject not in banded or result.method == "newton")
             )
-            room -= len(point.value) + 2 * len(point.lower)
+            size = len(point.value) + 2 * len(point.lower) + POINT_OVERHEAD
+            room[result.operator] = room.get(result.operator, MOST_NUMBERS) - size
             banded.add(subject)
         return points
 

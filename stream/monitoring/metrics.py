@@ -6,12 +6,16 @@ from prometheus_client import Metric
 from prometheus_client.registry import Collector
 
 from ..decoding.batch import FAULTS, Reason
-from ..results import Result
+from ..pipeline import Pipeline
+from ..results import Result, Results
 from .board import Board
 
 HELP = {
     "events_total": "Messages or rows read.",
     "rejected_total": "Messages or rows that could not be parsed.",
+    "filtered_total": "Events outside [input] where.",
+    "expired_total": "Events outside the windows kept.",
+    "drift": "1 while the stream is seen to have changed.",
     "skipped_total": "Parsed events that an operator could not use.",
     "unusable_reports_total": "Envelopes in which a privatizer's report could not be used.",
     "estimate": "The current estimate.",
@@ -70,14 +74,36 @@ class ResultsCollector(Collector):
             labels = {"partition": str(part.partition)}
             yield "last_commit_timestamp_seconds", labels, part.committed_at
         yield "ready", {}, self.board.trouble is None
-        for operator, skipped in {r.operator: r.skipped for r in results.results}.items():
+        yield "filtered_total", {}, results.filtered
+        yield "expired_total", {}, results.expired
+        for operator, skipped in _skips(self.board.pipeline, results).items():
             yield "skipped_total", {"operator": operator}, skipped
+        windows = list(dict.fromkeys(result.window for result in results.results if result.window))
         for result in results.results:
-            yield from _result_samples(result)
+            if not windows or result.window in windows[-2:]:
+                yield from _result_samples(result)
+
+
+def _skips(pipeline: Pipeline, results: Results) -> dict[str, int]:
+    """A counter must not fall as windows expire, so under windows it counts by cause."""
+    if not pipeline.slicing.windows:
+        return {operator: skipped for operator, (_, skipped) in results.usage().items()}
+    return {
+        operator: max(results.unusable_by_field.get(f.name, 0) for f in pipeline.needs(operator))
+        + sum(
+            sum(faults.values())
+            for privatizer, faults in results.unusable_reports.items()
+            if pipeline.privatizers[privatizer] in estimator.inputs
+        )
+        for operator, estimator in pipeline.estimators.items()
+    }
 
 
 def _result_samples(result: Result) -> Iterator[Sample]:
-    labels = {"operator": result.operator} | ({"method": result.method} if result.method else {})
+    window = result.window and ("closed" if result.window.closed else "open")
+    named = {"method": result.method, "group": result.group_label, "window": window}
+    labels = {"operator": result.operator} | {key: text for key, text in named.items() if text}
+    yield "drift", labels, "drift" in result.warnings
     for parameter, estimate in result.estimates.items():
         of_parameter = labels | {"parameter": parameter}
         yield "estimate", of_parameter, estimate.value

@@ -14,8 +14,11 @@ from hushstream.operators.findings import Estimate
 
 from ..results import Result, Results
 
+MOST_ROWS = 200
 WARNINGS = {
     "at_range_edge": "an estimate is at, or past, an end of its range",
+    "drift": "the stream has changed, so this blends past and present; the interval means little",
+    "partial": "some of this group's events may have gone to the overflow group",
     "started_late": "it was added or reset after the stream began, and skipped the earlier events",
     "undetermined": "an estimate with no interval is not determined by the data so far",
     "unsettled": "the fit has moved too far to be trusted; if the rows are sorted, use --shuffle",
@@ -42,14 +45,19 @@ def results_view(results: Results) -> RenderableType:
     if results.privacy.epsilon_per_event:
         caveat = "" if results.privacy.holds else ", void: noise was seeded or rows were resampled"
         parts.append(plain(f"epsilon {results.privacy.epsilon_per_event:g} per event{caveat}"))
+    if results.filtered:
+        parts.append(plain(f"{results.filtered:,} filtered out"))
+    usage = results.usage()
     for operator, grouped in groupby(results.results, lambda result: result.operator):
         methods = list(grouped)
+        sliced = any(result.group or result.window for result in methods)
         privacy = "" if methods[0].epsilon is None else f", epsilon {methods[0].epsilon:g}"
         parts += [
             "",
-            plain(operator, "bold cyan") + plain(f"  {methods[0].n:,} events{privacy}", "dim"),
+            plain(operator, "bold cyan")
+            + plain(f"  {usage[operator][0]:,} events{privacy}", "dim"),
         ]
-        parts += _operator_view(methods)
+        parts += _slices_view(methods) if sliced else _operator_view(methods)
     return Group(*parts)
 
 
@@ -110,6 +118,37 @@ def _operator_view(methods: Sequence[Result]) -> Iterator[RenderableType]:
         yield from ("", _constraints_table(methods))
     if methods[0].convergence:
         yield from ("", convergence_table(methods))
+
+
+def _slices_view(results: Sequence[Result]) -> Iterator[RenderableType]:
+    """A row for each estimate of each group and window, by the first method, newest last."""
+    method = _newton_first(results)[0].method
+    rows = [(r, *named) for r in results if r.method == method for named in r.estimates.items()]
+    keys = ["window"] * any(r.window for r in results) + ["group"] * any(r.group for r in results)
+    grid = table(*keys, "events", "", method or "estimate", "95% interval", "notes")
+    grid.columns[0].no_wrap = keys[0] == "window"
+    previous = None
+    for result, name, estimate in rows[-MOST_ROWS:]:
+        place = {"window": _start(result), "group": result.group_label or "(all)"}
+        about = [*(place[key] for key in keys), f"{result.n:,}", " ".join(result.warnings)]
+        *heads, notes = [""] * len(about) if result is previous else about
+        cells = *heads, name, figure(estimate.value, estimate), interval(estimate), notes
+        grid.add_row(*map(plain, cells))
+        previous = result
+    yield grid
+    if len(rows) > MOST_ROWS:
+        yield plain(
+            f"note: these are the last {MOST_ROWS} of {len(rows):,} rows; --json has all", "yellow"
+        )
+    for code in sorted({code for result in results for code in result.warnings}):
+        yield plain(f"{code}: {WARNINGS.get(code, code)}", "yellow")
+
+
+def _start(result: Result) -> str:
+    if not result.window:
+        return "no time"
+    start = result.window.start[:19].replace("T", " ").removesuffix(":00")
+    return start if result.window.closed else f"{start} (open)"
 
 
 def _constraints_table(methods: Sequence[Result]) -> Table:

@@ -39,7 +39,7 @@ function streamAxis(x) {
 }
 
 function line(x, y, method, name = method ?? "estimate") {
-  const mode = known(y).length < 3 ? "lines+markers" : "lines";
+  const mode = known(y).length < 3 || (typeof x[0] === "string" && x.length <= 40 && method !== undefined) ? "lines+markers" : "lines";
   // Under flat constraints dual averaging is rda, so it is dotted to let that show through.
   const style = { color: methodColour(method), width: method === "sgd" ? 1 : 1.8, dash: method === "dual_averaging" ? "2px,3px" : "solid" };
   return { x, y, name, mode, line: style, yhoverformat: ".4~g" };
@@ -79,7 +79,7 @@ function distanceChart(element, series) {
 function activeSetChart(element, { x, active, method }, names) {
   [x, active] = [x.filter((_, i) => active[i]), known(active)];
   const rows = names.slice(0, active.at(-1)?.length ?? 0);
-  const edges = x.length ? [x[0] / 1.08, ...x] : [];
+  const edges = typeof x[0] === "number" ? [x[0] / 1.08, ...x] : x;
   const trace = {
     type: "heatmap",
     x: edges,
@@ -129,5 +129,5 @@ function densityChart(element, names, estimates, field) {
 function pulseChart(element, seconds, values, name) {
   const local = seconds.map((s) => new Date(1000 * s - 60000 * new Date().getTimezoneOffset()).toISOString());
   const range = [0, 1.1 * Math.max(1, ...known(values))];
-  draw(element, [line(local, values, null, name)], { type: "date", tickformat: "%H:%M:%S", nticks: 4 }, { range });
+  draw(element, [line(local, values, undefined, name)], { type: "date", tickformat: "%H:%M:%S", nticks: 4 }, { range });
 }

@@ -2,7 +2,7 @@
 
 const CHARTS_AT_ONCE = 8;
 const MOST_BARS = 25;
-const STATES = { waiting: "soft", "too early to tell": "warn", "still moving": "warn", drifting: "bad", settled: "good" };
+const STATES = { waiting: "soft", "too early to tell": "warn", "still moving": "warn", drifting: "bad", settled: "good", tracking: "good" };
 
 const section = (heading, remark, ...parts) => el("div", el("h3", heading), el("p.soft", remark), ...parts);
 
@@ -28,7 +28,8 @@ class Card {
     this.state = this.judge(tracks[0]);
     this.pill.className = `pill ${STATES[this.state]}`;
     this.pill.textContent = this.state;
-    const costs = [plural(lead.n, "event"), lead.skipped && `${count(lead.skipped)} skipped`, lead.epsilon && `ε\u00a0=\u00a0${lead.epsilon}`];
+    const span = lead.window && `window from ${lead.window.start.slice(0, 19).replace("T", " ")}${lead.window.closed ? "" : ", still open"}`;
+    const costs = [span, !lead.anytime && "intervals are for one look", plural(lead.n, "event"), lead.skipped && `${count(lead.skipped)} skipped`, lead.epsilon && `ε\u00a0=\u00a0${lead.epsilon}`];
     this.basis.textContent = [this.about.does, ...costs.filter(Boolean)].join(" · ");
     this.notes.replaceChildren(...lead.warnings.map((code) => el("p", `Note: ${this.warnings[code] ?? code}.`)));
     this.draw(methods, tracks);
@@ -39,6 +40,7 @@ class Card {
     if (!this.lead.n) return "waiting";
     if (this.lead.warnings.includes("drift")) return "drifting";
     if (this.lead.n < 100 || this.estimates.some((e) => e.lower == null)) return "too early to tell";
+    if (this.lead.window || !this.lead.anytime) return "tracking";
     const latest = track.value.filter((_, i) => 2 * track.x[i] >= track.x.at(-1));
     const holds = (value, i) => this.estimates[i].lower <= value && value <= this.estimates[i].upper;
     return latest.every((values) => values.every(holds)) ? "settled" : "still moving";

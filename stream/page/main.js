@@ -20,25 +20,63 @@ function receive(doc) {
   const changed = doc.outline || doc.results.events !== page.doc.results.events;
   page.doc = doc;
   if (changed) showEstimators();
-  showTiles(doc, page.cards, page.live);
-  page.service.show(doc);
+  showOverview();
   document.body.dataset.events = doc.results.events;
 }
 
-function track({ operator, method, group }) {
+function showOverview() {
+  showTiles(page.doc, page.cards.filter((card) => !card.element.hidden), page.live);
+  page.service.show(page.doc);
+}
+
+function track(result, names) {
+  const { operator, method, group } = result;
   const key = JSON.stringify([operator, method, group]);
   const first = Math.min(100, page.doc.results.events / 30); // Before that, there is only noise.
   const frames = [...page.frames].filter(([events, points]) => events >= first && points?.has(key));
+  if (!frames.length && result.n) return { ...windowTrack([result], names), x: [page.doc.results.events] };
   const part = (name) => frames.map(([, points]) => points.get(key)[name] ?? null);
   const parts = Object.fromEntries(["value", "lower", "upper", "distance", "active"].map((name) => [name, part(name)]));
   return { method, x: frames.map(([events]) => events), ...parts };
 }
 
+const groupName = ({ group }) => Object.entries(group).map(([field, value]) => `${field} = ${value}`).join(", ") || "all";
+
+function listGroups(results) {
+  const select = byId("groups").lastElementChild;
+  const names = [...new Set(results.filter((result) => result.n).map(groupName))];
+  byId("groups").hidden = names.every((name) => name === "all");
+  if (JSON.stringify(names) !== JSON.stringify([...select.options].map((option) => option.value))) {
+    const chosen = select.value;
+    select.replaceChildren(...names.map((name) => new Option(short(name, 60), name, false, name === chosen)));
+  }
+  return select.value;
+}
+
+/** One method's results in successive windows, in the form of a history. */
+function windowTrack(results, names) {
+  const part = (key) => results.map((result) => names.map((name) => result.estimates[name][key]));
+  return {
+    method: results[0].method,
+    x: results.map((result) => result.window?.start.slice(0, 19)),
+    value: part("value"),
+    lower: part("lower"),
+    upper: part("upper"),
+    distance: results.map((result) => result.convergence?.distance),
+    active: results.map((result) => (result.constraints ?? []).map((c) => Number(c.active)).join("")),
+  };
+}
+
 function showEstimators() {
+  const group = listGroups(page.doc.results.results);
   for (const card of page.cards) {
-    const methods = page.doc.results.results.filter((result) => result.operator === card.about.name);
-    methods.sort((a, b) => (b.method === "newton") - (a.method === "newton"));
-    card.show(methods, methods.map(track));
+    const own = page.doc.results.results.filter((r) => r.operator === card.about.name && (!group || groupName(r) === group));
+    const windowed = own.filter((result) => result.window);
+    const order = [...new Set(own.map((result) => result.method))].sort((a, b) => (b === "newton") - (a === "newton"));
+    const series = order.map((method) => (windowed.length ? windowed : own).filter((result) => result.method === method));
+    const tracks = series.map((results) => (windowed.length ? windowTrack(results, card.about.names) : track(results[0], card.about.names)));
+    card.element.hidden = !own.length;
+    if (own.length) card.show(series.map((results) => results.at(-1)), tracks);
   }
 }
 
@@ -70,8 +108,13 @@ async function poll() {
   }
 }
 
-const redraw = () => page.doc && (showEstimators(), page.service.show(page.doc));
-byId("linear").onchange = redraw;
+function redraw() {
+  if (!page.doc) return;
+  showEstimators();
+  showOverview();
+}
+
+byId("linear").onchange = byId("groups").onchange = redraw;
 matchMedia("(prefers-color-scheme: dark)").onchange = redraw;
 if (page.live) {
   poll();

@@ -15,10 +15,11 @@ const tile = (name, figure, remark, tone = "") => el("div.tile", name, el(`stron
 
 function showTiles({ results, unused, pulses, lag }, cards, live) {
   const pace = rates(pulses, 1).at(-1);
-  const settled = cards.filter((card) => card.state === "settled").length;
+  const settled = cards.filter((card) => STATES[card.state] === "good").length;
+  const drifting = cards.filter((card) => card.state === "drifting").length;
   byId("tiles").replaceChildren(
     tile("Events", count(results.events), live && pace != null ? `${count(pace)} a second` : "in all"),
-    tile("Settled", `${settled} of ${cards.length}`, "estimators have stayed within their intervals", settled === cards.length ? "good" : "warn"),
+    tile("Settled", `${settled} of ${cards.length}`, drifting ? `${drifting} drifting` : "estimators are steady", settled === cards.length ? "good" : "warn"),
     ...constraintsTile(cards.flatMap((card) => card.lead?.constraints ?? [])),
     privacyTile(results.privacy),
     tile("Not used", count(unused), unused ? `${digits((100 * unused) / results.events, 2)}% rejected or skipped` : "no rejects or skips", unused ? "warn" : ""),

@@ -24,14 +24,17 @@ def upstream(operator: Operator) -> list[Field | Transform]:
     return list(dict.fromkeys(sources))
 
 
-def draw_boundary(operators: Mapping[str, Operator], unprotected: Sequence[str]) -> Boundary:
+def draw_boundary(
+    operators: Mapping[str, Operator], slicing: Mapping[Field, str], unprotected: Sequence[str]
+) -> Boundary:
     privatized: dict[str, str] = {}
     exposed: dict[str, str] = {}
     for name, operator in operators.items():
         if isinstance(operator, Estimator):
-            exposed |= {field.name: name for field in raw_fields(operator)}
+            exposed |= {field.name: f"operators.{name}" for field in raw_fields(operator)}
         elif isinstance(operator, Transform) and operator.epsilon is not None:
             privatized |= {field.name: name for field in raw_fields(operator)}
+    exposed |= {field.name: f"input.{key}" for field, key in slicing.items()}
 
     for field in unprotected:
         if field not in privatized and field not in exposed:
@@ -40,7 +43,7 @@ def draw_boundary(operators: Mapping[str, Operator], unprotected: Sequence[str])
     for field, privatizer in privatized.items():
         if field in exposed and field not in unprotected:
             raise problem_at(
-                f"operators.{exposed[field]}",
+                exposed[field],
                 f"reads {field!r} as it is, which undoes the privatizer {privatizer!r}; "
                 "stop reading it there, or list it in [input] unprotected",
             )

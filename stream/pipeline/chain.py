@@ -18,10 +18,13 @@ from hushstream.operators.contract import (
     SteeringEstimator,
     Transform,
 )
+from hushstream.operators.drift import most_ring_bytes
 from hushstream.operators.errors import SettingError, nearest, suggestion
 from hushstream.operators.privacy.privatizer import Privatizer
 
 from ..errors import problem_at
+from ..slicing import Slicing
+from ..slicing.groups import Group
 from .boundary import draw_boundary, raw_fields, upstream
 from .sections import InputSection, KafkaSection
 from .wiring import ChainWiring
@@ -40,6 +43,7 @@ class Pipeline:
         kafka: KafkaSection | None,
     ) -> None:
         self.name, self.settings, self.input, self.kafka = name, settings, input_section, kafka
+        self.slicing = Slicing(input_section)
         self.operators: dict[str, Operator] = {}
         for operator, keys in settings.items():
             try:
@@ -65,16 +69,17 @@ class Pipeline:
         """For each privatizer that follows a plan, the estimator that makes it."""
         self.privatizers = {n: o for n, o in self.operators.items() if isinstance(o, Privatizer)}
         self.epsilons = {n: o.epsilon for n, o in self.privatizers.items()}
-        self.fields = tuple(dict.fromkeys(f for _, f in self._inputs() if isinstance(f, Field)))
-        self.exposed_fields = tuple(
-            dict.fromkeys(
-                f for estimator in self.estimators.values() for f in raw_fields(estimator)
-            )
-        )
+        read = [source for _, source in self._inputs() if isinstance(source, Field)]
+        raw = [field for estimator in self.estimators.values() for field in raw_fields(estimator)]
+        self.fields = tuple(dict.fromkeys([*read, *self.slicing.fields]))
+        self.exposed_fields = tuple(dict.fromkeys([*raw, *self.slicing.fields]))
+        self.needed_fields = {field for name in self.estimators for field in self.needs(name)}
         widest = max((transform.width for transform in self.transforms.values()), default=1)
         self.events_at_once = VALUES_AT_ONCE // widest
         self._refuse_loose_ends()
-        self.boundary = draw_boundary(self.operators, input_section.unprotected)
+        self.boundary = draw_boundary(
+            self.operators, self.slicing.fields, input_section.unprotected
+        )
 
     @property
     def epsilon_per_event(self) -> float:
@@ -85,9 +90,24 @@ class Pipeline:
         """For each privatizer, the short fingerprint that its reports carry."""
         return {name: self._fingerprint(name)[:8] for name in self.privatizers}
 
+    def estimators_in(self, group: Group) -> dict[str, Estimator[Any]]:
+        """A total has none that steer: answers at each group's own centres say nothing of it."""
+        if group or not self.slicing.groups.total:
+            return self.estimators
+        return {name: e for name, e in self.estimators.items() if name not in self.steering}
+
+    def most_record_bytes(self) -> list[int]:
+        """For each estimator, in one group and window of one partition."""
+        return [e.most_state_bytes() + most_ring_bytes() for e in self.estimators.values()]
+
     def fields_of(self, name: str) -> list[Field]:
         """The event fields on which an operator depends."""
         return [source for source in upstream(self.operators[name]) if isinstance(source, Field)]
+
+    def needs(self, name: str) -> list[Field]:
+        """The fields for lack of which an estimator skips an event."""
+        windows = self.slicing.windows
+        return [*self.fields_of(name), *([windows.field] if windows else [])]
 
     def epsilon_of(self, name: str) -> float | None:
         """What the reports that an operator reads have cost, or None if it reads none."""
@@ -106,6 +126,8 @@ class Pipeline:
         """Of the settings that give an operator's state its meaning."""
         chain = [self._resolved(operator) for operator in (name, *self._ancestors(name))]
         chain[0] = {key: value for key, value in chain[0].items() if key not in without}
+        if name in self.estimators and self.slicing.meaning:
+            chain.append(self.slicing.meaning)
         lengths = {field.name: field.length for field in self.fields_of(name) if field.length}
         return hashlib.sha256(msgspec.json.encode([chain, lengths], order="sorted")).hexdigest()
 
@@ -134,6 +156,11 @@ class Pipeline:
             if transform.centres and [reader in self.steering for reader in readers] != [True]:
                 problem = "must feed, through a privatizer, exactly one private_mle or quantile"
                 raise problem_at(f"operators.{name}", problem)
+        for field, key in self.slicing.fields.items():
+            if field.name in self.operators:
+                raise problem_at(
+                    f"input.{key}", f"{field.name!r} is an operator, not an event field"
+                )
         for array in self.input.arrays.keys() - {field.name for field in self.fields}:
             hint = suggestion(array, (field.name for field in self.fields))
             raise problem_at("input.arrays", f"no operator reads {array!r}{hint}")

@@ -51,6 +51,8 @@ def parse_pipeline(text: str, folder: str | PathLike[str] = ".") -> Pipeline:
         io.TextIOWrapper(io.BytesIO(), document.input.encoding)
     except (LookupError, ValueError):
         raise problem_at("input.encoding", f"{document.input.encoding!r} is not known") from None
+    if document.input.separator in ('"', "\n", "\r", "\0"):
+        raise problem_at("input.separator", "cannot be a quote or the end of a line")
     kafka = document.kafka and document.kafka.completed(document.name, Path(folder))
     return Pipeline(document.name, settings, document.input, kafka)
 

@@ -14,6 +14,8 @@ from ..errors import problem_at
 
 Name = Annotated[str, Meta(min_length=1)]
 Topic = Annotated[str, Meta(min_length=1, max_length=249)]
+Value = bool | int | float | str
+Values = Annotated[tuple[Value, ...], Meta(min_length=1, max_length=4096)]
 
 TOPIC_CHARACTERS = "a-zA-Z0-9._-"
 FILE_KEYS = ("ca_file", "cert_file", "key_file", "password_file")
@@ -79,3 +81,14 @@ class InputSection(Struct, frozen=True):
     arrays: dict[str, Annotated[int, Meta(ge=1, le=100_000)]] = field(default_factory=dict)
     encoding: str = "utf-8"
     decimal: Literal[".", ","] | None = None
+    separator: Annotated[str, Meta(min_length=1, max_length=1)] | None = None
+    columns: tuple[str, ...] = ()
+    where: dict[str, Value | Values] = field(default_factory=dict)
+    group_by: tuple[Name, ...] | dict[str, Values] = ()
+    max_groups: Annotated[int, Meta(ge=1, le=100_000)] | None = None
+    total: bool = False
+    time: Name | None = None
+    time_format: Name | None = None
+    window: Name | None = None
+    timezone: Name | None = None
+    keep_windows: Annotated[int, Meta(ge=1, le=10_000)] | None = None

@@ -46,6 +46,7 @@ class Claim:
         self._partitions: dict[int, Partition] = {}
         self._positions: dict[int, Position] = {}
         self._written: dict[int, Records] = {}
+        self._stamps = bool(topics.reports or pipeline.slicing.windows)
         self._moved = set(assignment.partitions)
 
         topic = cluster.require(topics.events.name)
@@ -66,7 +67,9 @@ class Claim:
         batch = self._decoder.decode(
             [(m.offset, m.value) for m in messages], source, "offset", number
         )
-        self._partitions[number].feed(batch, self.outputs.collect(batch, messages))
+        if self._stamps:
+            batch = batch.stamped({message.offset: message.timestamp for message in messages})
+        self._partitions[number].feed(batch, self.outputs.collect(batch))
         self.advance(number, messages[-1].offset + 1)
         return batch
 

@@ -36,20 +36,19 @@ class Committed:
             seconds = 0
         self.position = max(self.position, self._reader.position(0))
 
-    def load(self, number: int) -> Partition | None:
+    def load(self, number: int, earlier: Partition | None = None) -> Partition | None:
         """A new copy, with new noise keys. Compaction may have taken parts of an old snapshot, so
         call this only after reading to the topic's end."""
         records, job = self.snapshots.get(number) or self._arriving.get(number), self.job
         if not records:
             return None
         with self._naming_the_topic():
-            return load_partition(records, job.pipeline, number, job.seed, job.reset)
+            return load_partition(records, job.pipeline, number, job.seed, job.reset, earlier)
 
     def run(self) -> Run:
         """Of the whole topic. It is made of whole snapshots, so every worker's is the same."""
         for number in self.changed:
-            self._run.partitions.pop(number, None)
-            if partition := self.load(number):
+            if partition := self.load(number, self._run.partitions.pop(number, None)):
                 self._run.partitions[number] = partition
         self.changed.clear()
         return self._run

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
+
+import numpy as np
 
 from hushstream.operators.contract import Column
 
 from ..client.envelopes import EnvelopeWriter
-from ..decoding.batch import Batch
-from ..kafka.consumer import Message
+from ..decoding.batch import TIMESTAMP, Batch
 from ..kafka.transactions import Record
 from ..partition import Forward
 from ..reporting import Columns
@@ -23,7 +24,7 @@ class Outputs:
         self._records: list[Record] = []
         self._published = 0
 
-    def collect(self, batch: Batch, messages: Sequence[Message]) -> Forward | None:
+    def collect(self, batch: Batch) -> Forward | None:
         """Take the batch's rejections now. What it returns takes the reports."""
         if rejects := self._topics.rejects:
             self._records += [Record(rejects.name, 0, None, r.to_json()) for r in batch.rejections]
@@ -31,14 +32,13 @@ class Outputs:
             return None
         pipeline, partition = self._pipeline, batch.partition % topic.partitions
         writer = EnvelopeWriter(pipeline, pipeline.boundary.exposed, self._seeded or batch.seeded)
-        rejected = {rejection.position for rejection in batch.rejections}
-        times = (message.timestamp for message in messages if message.offset not in rejected)
 
         def forward(reports: Mapping[str, Column], events: Columns) -> None:
             # The input's key and headers often name a person, so they stay behind.
+            times = np.nan_to_num(1000 * events[TIMESTAMP]).round().astype(np.int64).tolist()
             self._records += [
-                Record(topic.name, partition, None, envelope, max(next(times), 0))
-                for envelope in writer.write(reports, events)
+                Record(topic.name, partition, None, envelope, timestamp)
+                for envelope, timestamp in zip(writer.write(reports, events), times, strict=True)
             ]
 
         return forward

@@ -26,8 +26,7 @@ class Topics(NamedTuple):
 
 
 def prepare_topics(cluster: Cluster, job: Job) -> Topics:
-    kafka, estimators = job.kafka, job.pipeline.estimators.values()
-    largest = max(estimator.most_state_bytes() for estimator in estimators) + FRAMING_BYTES
+    kafka, largest = job.kafka, max(job.pipeline.most_record_bytes()) + FRAMING_BYTES
     compacted = COMPACTED | {"max.message.bytes": str(max(largest, ROOMY_RECORD))}
     events = cluster.require(kafka.topic)
     state = cluster.ensure(str(kafka.state_topic), 1, compacted)

@@ -91,3 +91,16 @@ tests:
         exp_alerts:
           - exp_labels: { severity: warning, pipeline: bad, operator: fit, method: rda }
             exp_annotations: { summary: "bad: rda is far from newton on fit" }
+
+  - interval: 1m
+    input_series:
+      - { series: 'hushstream_drift{pipeline="bad",operator="fit",method="rda",instance="a"}', values: "0x10 1x20" }
+      - { series: 'hushstream_drift{pipeline="bad",operator="fit",method="newton",instance="b"}', values: "0x10 1x20" }
+      - { series: 'hushstream_drift{pipeline="good",operator="fit",instance="a"}', values: "0x30" }
+    alert_rule_test:
+      - { eval_time: 12m, alertname: HushstreamDrift }
+      - eval_time: 20m
+        alertname: HushstreamDrift
+        exp_alerts:
+          - exp_labels: { severity: warning, pipeline: bad, operator: fit }
+            exp_annotations: { summary: "bad: the stream of fit has changed, so its interval means little" }

@@ -88,7 +88,7 @@ def test_with_no_event_every_estimate_is_null(name):
 @every_example
 def test_state_stays_within_its_stated_bound(name):
     framing = 4096
-    bound = sum(e.most_state_bytes() for e in pipeline(name).estimators.values()) + framing
+    bound = sum(pipeline(name).most_record_bytes()) + framing
     run = feed(seeded(name), stop=250)
     for _ in range(20):
         assert len(run.save()) <= bound

@@ -143,7 +143,7 @@ def test_invented_centres_cannot_grow_the_state_and_batching_never_shows():
     whole, pieces = received(APP, sent), Run(APP)
     for start in range(0, len(sent), 7):
         pieces.receive(map(json.dumps, sent[start : start + 7]))
-    assert len(whole.save()) < sum(e.most_state_bytes() for e in APP.estimators.values()) + 4096
+    assert len(whole.save()) < sum(APP.most_record_bytes()) + 4096
     assert whole.results().of("tap_rate").n <= MOST_CENTRES
     assert_same(pieces.results(), whole.results())
 

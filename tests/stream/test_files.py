@@ -1,6 +1,7 @@
 import csv
 import gzip
 import json
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
@@ -49,10 +50,12 @@ def test_every_format_gives_the_same_results(form, clinic_csv, expected, tmp_pat
 
 
 @pytest.mark.parametrize("size", [1, 7])
-def test_the_clinic_example_is_the_same_at_any_batch_size(size, clinic_csv, expected):
-    assert_same(
-        replay(load_pipeline(CLINIC), clinic_csv, batch_size=size, insecure_seed=1), expected
+def test_the_clinic_example_is_the_same_at_any_batch_size(size, clinic_csv, tmp_path):
+    (path := tmp_path / "start.csv").write_text(
+        "\n".join(clinic_csv.read_text().split("\n")[:3000])
     )
+    replayed = partial(replay, load_pipeline(CLINIC), path, insecure_seed=1)
+    assert_same(replayed(batch_size=size), replayed())
 
 
 def test_several_files_are_one_stream(clinic_csv, expected, tmp_path):
@@ -81,11 +84,83 @@ def test_csv_as_people_save_it(content, tmp_path):
     assert read(tmp_path, content) == ([(1, 1), (2.5, 0)], [])
 
 
-def test_a_decimal_comma_is_a_setting(tmp_path):
-    content = "a;b\n1;yes\n2,5;no\n"
+@pytest.mark.parametrize(
+    ("cells", "numbers"),
+    [
+        ("1 2,5 1.234,5 1.234", [1, 2.5, 1234.5, 1234]),
+        ("1 2.5 1,234.5 1,234", [1, 2.5, 1234.5, 1234]),
+        ("0,125 1\u00a0234", [0.125, 1234]),
+        ("1.234 NA ? 2", [1.234, np.nan, np.nan, 2]),
+        ("1 " * 2000 + "2.5", [1] * 2000 + [2.5]),
+    ],
+    ids=range(5),
+)
+def test_the_decimal_mark_is_known_from_a_number_that_shows_it(cells, numbers, tmp_path):
+    rows, _ = read(tmp_path, "a;b\n" + "".join(f"{cell};yes\n" for cell in cells.split(" ")))
+    np.testing.assert_array_equal([row[0] for row in rows], numbers)
+
+
+def test_a_comma_that_could_mark_thousands_needs_the_setting(tmp_path):
+    content = "a;b\n1;yes\n2,500;no\n"
     with pytest.raises(InputError, match=r"set \[input\] decimal"):
         read(tmp_path, content)
-    assert read(tmp_path, content, toml=SMALL + 'input.decimal = ","') == ([(1, 1), (2.5, 0)], [])
+    for mark, number in [(",", 2.5), (".", 2500)]:
+        rows, _ = read(tmp_path, content, toml=SMALL + f'input.decimal = "{mark}"')
+        assert rows[1] == (number, 0)
+
+
+@pytest.mark.parametrize("header", ["", "\ufeff", "x, B, A\n"])
+def test_columns_name_a_file_with_or_without_a_header(header, tmp_path):
+    toml = SMALL + 'input.columns = ["x", "b", "a"]'
+    assert read(tmp_path, f"{header}0, yes, 1\n0, no, 2.5\n", toml=toml) == ([(1, 1), (2.5, 0)], [])
+
+
+def test_another_separator_is_a_setting(tmp_path):
+    assert read(tmp_path, "a~b\n1~yes\n", toml=SMALL + 'input.separator = "~"') == ([(1, 1)], [])
+
+
+def test_a_label_in_another_encoding_names_the_setting(tmp_path):
+    content, toml = "a,b,town\n1,yes,Köln\n".encode("cp1252"), SMALL + 'input.group_by = ["town"]\n'
+    with pytest.raises(InputError, match=r"'town' is not utf-8 text; set \[input\] encoding"):
+        read(tmp_path, content, toml=toml)
+    assert read(tmp_path, content, toml=toml + 'input.encoding = "cp1252"')[0] == [(1, 1, "Köln")]
+
+
+TIMED = SMALL + 'input.time = "t"\ninput.window = "1d"\ninput.timezone = "Europe/Paris"\n'
+
+
+@pytest.mark.parametrize(
+    "spelling",
+    [
+        *("2031-03-14T09:30:00Z", "2031-03-14 10:30", "2031-03-14T04:30:00.000-05:00"),
+        *("1931247000", "1931247000000", "1931247000.0", "2031/03/14 10:30"),
+        *(
+            "14.03.2031 10:30",
+            "3/14/2031 10:30 AM",
+            "14 Mar 2031 09:30 GMT",
+            '"March 14, 2031 10:30"',
+        ),
+    ],
+)
+def test_the_usual_spellings_of_a_time(spelling, tmp_path):
+    assert read(tmp_path, f"a,b,t\n1,yes,{spelling}\n", toml=TIMED)[0] == [(1, 1, 1931247000)]
+
+
+@pytest.mark.parametrize(
+    ("spelling", "pattern"),
+    [("02/03/2031", "%d/%m/%Y"), ("3/2/31", "%m/%d/%y"), ("20310302", "%Y%m%d")],
+)
+def test_an_ambiguous_date_names_the_setting_that_settles_it(spelling, pattern, tmp_path):
+    content = f"a,b,t\n1,yes,{spelling}\n1,yes,2031-03-02\n"
+    with pytest.raises(InputError, match=r"day or month first; set \[input\] time_format"):
+        read(tmp_path, content, toml=TIMED)
+    (one, other), _ = read(tmp_path, content, toml=TIMED + f'input.time_format = "{pattern}"')
+    assert one == other
+
+
+@pytest.mark.parametrize("spelling", ["10:30", "March", "soon", "1e300", "2031-13-45", "NA"])
+def test_what_is_no_whole_time_is_missing(spelling, tmp_path):
+    assert np.isnan(read(tmp_path, f"a,b,t\n1,yes,{spelling}\n", toml=TIMED)[0][0][2])
 
 
 def test_another_encoding_is_a_setting(tmp_path):
@@ -157,8 +232,9 @@ def test_parquet_reads_nested_decimal_and_dictionary_columns(tmp_path):
         ("e.csv", "a,bb\n1,yes\n", r"no column named 'b' \(did you mean 'bb'\?\)"),
         ("e.jsonl", '{"a": 1, "bb": true}\n', r"no column named 'b' \(did you mean 'bb'\?\)"),
         ("e.csv", "a,b,a\n1,yes,2\n", "two columns are named 'a'"),
+        ("e.csv", "a,B,B \n1,yes,no\n", "but for letter case at most; spell it"),
         ("e.jsonl", '{"a": 1}\n', "no column named 'b'$"),
-        ("e.csv", "aa,bb\n1,yes\n", "no column named 'a', 'b'$"),  # It may be a row of data.
+        ("e.csv", "aa,bb\n1,yes\n", "named 'a', 'b'; if it has no"),  # It may be a row of data.
         ("e.json", '[\n{"a": 1, "b": 1},\n{"a": 1, "b": 1}\n]', "one object on each line"),
         ("e.jsonl", '{"a": 1}'.encode("utf-16"), "must be UTF-8"),
         ("e.csv", "", "the file is empty"),

@@ -177,6 +177,26 @@ def test_a_hundred_awkward_names_stay_text_and_fit_a_phone(browser, tmp_path):
         expect(page.locator(".controls + .multiples h4:visible")).to_have_text(["p44/42"])
 
 
+def test_a_group_is_chosen_and_its_windows_are_a_series(browser, tmp_path):
+    groups, random = ["a", NAMES[1]], np.random.default_rng(0)
+    with (data := tmp_path / "e.csv").open("w") as file:
+        table = [(groups[n % 2], 3 * n, int(random.random() < n / 6000)) for n in range(6000)]
+        csv.writer(file).writerows([("g", "t", "bit"), *table])
+    (path := tmp_path / "p.toml").write_text("""
+        name = "test"
+        input = { group_by = ["g"], time = "t", window = "1h" }
+        operators.share = { type = "proportion", input = "bit" }
+    """)
+    done = hushstream("replay", path, data, "--json", "--html", out := tmp_path / "out.html")
+    with opened(browser, out.as_uri()) as page:
+        for group in groups:
+            page.locator("#groups select").select_option(f"g = {group}")
+            own = [r for r in json.loads(done.stdout)["results"] if r["group"] == {"g": group}]
+            series = traces(card(page, "share"))[-1]
+            assert series["x"] == [f"1970-01-01T0{hour}:00:00" for hour in range(5)]
+            assert series["y"] == [r["estimates"]["proportion"]["value"] for r in own]
+
+
 def test_history_is_bounded_and_keeps_the_start_and_the_middle():
     run = Run(pipeline("proportion"))
     board = Board(run)

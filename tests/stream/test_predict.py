@@ -41,7 +41,7 @@ def test_predictions_are_on_the_targets_scale_and_need_no_target(run, method):
     model = Results.from_json(run.results().to_json())
     assert model == run.results()
     predicted = predict(
-        PIPELINE, model, {"x": [1, 0, None], "colour": ["red", "?", "red"]}, method=method
+        PIPELINE, model, {"x": [1, 0, None], "colour": ["red", "unlisted", "red"]}, method=method
     )
     np.testing.assert_allclose(predicted["size"], [13, 1, np.nan])
     slope, intercept = values(model.of("large", method))

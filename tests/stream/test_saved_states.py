@@ -12,9 +12,14 @@ import pytest
 from hushstream.operators.catalog import OPERATORS
 from hushstream.stream import Run, parse_pipeline
 from hushstream.stream.snapshots import FORMAT_VERSION
-from operator_examples import EVENTS, EXAMPLES, feed, pipeline
+from operator_examples import EVENTS, EXAMPLES, feed
 from support import ROOT, assert_same
 
+SLICED = f"""
+    input = {{ group_by = ["bit"], total = true, time = "c", window = "5s" }}
+    {EXAMPLES["quantile"]}
+    operators.fit = {{ type = "optimizer", loss = "squared", target = "y", features = ["b"] }}
+"""
 FOLDER = ROOT / "tests" / "saved"
 SAVED = {
     f"{path.parent.name}/{path.name}": msgspec.msgpack.decode(gzip.decompress(path.read_bytes()))
@@ -45,11 +50,13 @@ def test_a_saved_state_gives_its_results_and_goes_on(name):
 
 
 if __name__ == "__main__":
-    for name, text in EXAMPLES.items():
+    for name, text in (EXAMPLES | {"sliced": SLICED}).items():
         path = FOLDER / f"snapshot-{FORMAT_VERSION}" / f"{name}.gz"
         if not path.exists():
-            run = feed(feed(Run(pipeline(name))), stop=10, partition=1)  # One still warms up.
-            saved = {"pipeline": f'name = "test"\n{text}', "snapshot": run.save()}
+            run = feed(
+                feed(Run(parse_pipeline(text := f'name = "test"\n{text}'))), stop=10, partition=1
+            )  # One still warms up.
+            saved = {"pipeline": text, "snapshot": run.save()}
             saved["results"] = run.results().to_json()
             path.parent.mkdir(exist_ok=True)
             path.write_bytes(gzip.compress(msgspec.msgpack.encode(saved)))

@@ -13,6 +13,9 @@ from .privacy.privatizer import PrivatizerSettings
 from .privacy.score_binarizer import ScoreBinarizerSettings
 from .privacy.series import SeriesSettings
 from .privacy.threshold import ThresholdSettings
+from .private_models.gradient import GradientSettings
+from .private_models.influence import InfluenceSettings
+from .private_models.one_step import OneStepSettings
 
 OPERATORS: dict[str, type[Settings]] = {
     str(settings.__struct_config__.tag): settings
@@ -21,6 +24,8 @@ OPERATORS: dict[str, type[Settings]] = {
         ScoreBinarizerSettings,
         OneHotSettings,
         SeriesSettings,
+        GradientSettings,
+        InfluenceSettings,
         PrivatizerSettings,
         ProportionSettings,
         HistogramSettings,
@@ -28,6 +33,7 @@ OPERATORS: dict[str, type[Settings]] = {
         PrivateMleSettings,
         QuantileSettings,
         DensitySettings,
+        OneStepSettings,
         OptimizerSettings,
     )
 }

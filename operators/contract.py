@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Generic, Literal, NamedTuple, Protocol, TypeVar
 
 import numpy as np
@@ -20,6 +20,7 @@ from .findings import Finding
 
 if TYPE_CHECKING:
     from .privacy.domains import Domain
+    from .privacy.mechanisms.mechanism import Mechanism
     from .privacy.noise import Draws
 
 MOST_SIGNALS = 16
@@ -27,7 +28,20 @@ MOST_SIGNALS = 16
 Kind = Literal["number", "yes_no", "category", "time", "label"]
 State = TypeVar("State", bound=Struct)
 Plan = tuple[int, ...]
-"""The centres at which an estimator wants its next reports."""
+"""Where an estimator wants its next reports: centres, an iterate or directions."""
+
+
+class PlanShape(NamedTuple):
+    """The plans that an encoder takes, and the centres that its reports may then carry."""
+
+    lengths: range
+    values: range
+    centres: range | None
+    makers: str
+    """The estimators that make such plans."""
+
+    def allows(self, plan: Plan) -> bool:
+        return len(plan) in self.lengths and all(value in self.values for value in plan)
 
 
 class Field(Struct, frozen=True):
@@ -97,8 +111,19 @@ class Transform(Operator):
     domain: Domain | None = None
     """Where an encoder's output lies, if a privatizer can take it."""
 
-    centres: range | None = None
-    """Those that a plan may name, if it follows the plan of the estimator that it feeds."""
+    indicates = False
+    """Whether each entry of its output is 0 or 1, and follows from the event alone."""
+
+    follows: PlanShape | None = None
+    """Set if it follows the plan of the estimator that it feeds."""
+
+    def meaning(self) -> list[object]:
+        """What its output depends on, beyond its own settings and its inputs."""
+        return []
+
+    def own_mechanism(self, epsilon: float) -> Mechanism | None:
+        """The only one that may privatize this encoder's output, if there is such a one."""
+        return None
 
     @abstractmethod
     def apply(self, columns: Sequence[Column], context: Context) -> Column:
@@ -128,6 +153,9 @@ class Estimator(Operator, Generic[State]):
 
     memory: float = math.inf
     """How many events back a change still matters to it."""
+
+    drift_margin: float = 0.0
+    """Added to the threshold for drift, where the estimator's own steering moves the signals."""
 
     adaptable_keys: tuple[str, ...] = ()
     """The settings that may change without voiding a saved state."""
@@ -167,6 +195,9 @@ class Estimator(Operator, Generic[State]):
     def adapt(self, state: State) -> None:
         """Carry on, in place, from a state that was saved under other `adaptable_keys`."""
 
+    def load(self) -> None:
+        """Read now any file that it needs. A client never does."""
+
     def compile(self) -> None:
         """Do now any slow work that the first events would otherwise wait for."""
 
@@ -175,6 +206,10 @@ class SteeringEstimator(Estimator[State]):
     """An estimator that publishes a plan to the encoder that feeds it."""
 
     steers: Transform
+    drift_margin = 3.0
+
+    needs_one_stream = False
+    """Whether clients' reports mean something only to the state whose plan they followed."""
 
     @abstractmethod
     def plan(self, states: Sequence[State]) -> Plan:
@@ -195,6 +230,9 @@ def folded(sums: Floats) -> Floats:
 
 
 class Wiring(Protocol):
+    wide: bool
+    """Whether optimizers are to be solved in passes, which lifts their limit on features."""
+
     def source(self, key: str, field: Field) -> Field | Transform:
         """The earlier transform that has the field's name, or else the field. Never a vector."""
 
@@ -206,6 +244,14 @@ class Wiring(Protocol):
 
     def epsilon_downstream(self) -> float:
         """The epsilon of the privatizer that reads this operator, or infinity if none does."""
+
+    def settings_downstream(self) -> Settings | None:
+        """Of the first operator that reads this one through a privatizer."""
+
+    def public_file(
+        self, key: str, path: str, sources: Sequence[Field | Transform]
+    ) -> Callable[[], list[Column]]:
+        """A function that reads the sources' columns from a file that holds nothing sensitive."""
 
 
 class Settings(Struct, frozen=True, kw_only=True, tag_field="type", omit_defaults=True):

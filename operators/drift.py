@@ -14,7 +14,7 @@ from .contract import MOST_SIGNALS, Column, Estimator
 
 FIRST_LENGTH, MOST_BLOCKS, LEAST_BLOCKS = 32, 64, 16
 ALLOWANCE = 0.25  # In standard errors of one block, as is the threshold.
-THRESHOLD, SLIDING_THRESHOLD = 14.0, 19.0  # A ring that forgets is tested on far more blocks.
+THRESHOLD, SLIDING_THRESHOLD = 15.0, 19.0  # A ring that forgets is tested on far more blocks.
 
 
 class Ring(Struct):
@@ -57,7 +57,7 @@ def drifts(estimator: Estimator[Any], rings: Sequence[Ring]) -> bool:
     """Whether River's Page-Hinkley test finds a change in any signal of any stream."""
     signals = [signal for ring in rings for signal in _standardised(estimator, ring)]
     threshold = SLIDING_THRESHOLD if math.isfinite(estimator.memory) else THRESHOLD
-    threshold += math.log(len(signals) or 1) / (2 * ALLOWANCE)
+    threshold += estimator.drift_margin + math.log(len(signals) or 1) / (2 * ALLOWANCE)
     return any(_changes(signal, threshold) for signal in signals)
 
 

@@ -69,7 +69,7 @@ def example(pipeline: Pipeline, make: Maker, draw: random.Random) -> dict[str, A
 
     event = {field.name: make(draw) for field in pipeline.fields}
     centres = [
-        draw.getrandbits(48) for _ in range(draw.choice([1, 3]) if privatizer.centres else 0)
+        draw.getrandbits(48) for _ in range(draw.choice([1, 3]) if privatizer.follows else 0)
     ]
     context = Context(Draws(words), tuple(centres))
     column = evaluate(privatizer, read_event(pipeline.fields, event), context)

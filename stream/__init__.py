@@ -6,6 +6,7 @@ from .predicting import predict
 from .replaying import replay
 from .results import Results
 from .run import Run
+from .solving import solve
 
 __all__ = [
     "HushstreamError",
@@ -19,4 +20,5 @@ __all__ = [
     "parse_pipeline",
     "predict",
     "replay",
+    "solve",
 ]

@@ -5,36 +5,23 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Mapping
 
 import numpy as np
-from msgspec import Struct, field
+from msgspec import Struct
 
-from hushstream.operators.arrays import Bools, Ints
+from hushstream.operators.arrays import Ints
 from hushstream.operators.contract import Column
 
 from .cell import Cell, Slice
-from .decoding.batch import FAULTS, Batch
+from .counts import Counts
+from .decoding.batch import Batch
 from .errors import InputError
 from .pipeline import Pipeline
-from .reporting import Columns, gathered, missing
+from .reporting import Columns, gathered
 from .slicing.groups import Group
 from .slicing.retention import Retention
 from .slicing.windows import Windows
 
 Forward = Callable[[Mapping[str, Column], Columns], None]
 """Takes some events' reports, by privatizer, and their fields."""
-
-
-class Counts(Struct):
-    parsed: int = 0
-    filtered: int = 0
-    expired: int = 0
-    rejected: dict[str, int] = field(default_factory=dict)
-    """By reason."""
-    unusable: dict[str, int] = field(default_factory=dict)
-    """By field: values that were missing or of the wrong type, and had no default."""
-    unusable_reports: dict[str, dict[str, int]] = field(default_factory=dict)
-    """By privatizer and fault."""
-    started_late: list[str] = field(default_factory=list)
-    """Estimators that were added or reset after the first event."""
 
 
 class Position(Struct):
@@ -62,21 +49,17 @@ class Partition:
 
     def feed(self, batch: Batch, forward: Forward | None = None) -> None:
         self.privacy_holds &= not batch.seeded
-        for rejection in batch.rejections:
-            _add(self.counts.rejected, rejection.reason.value, 1)
         slicing = self.pipeline.slicing
-        for piece in batch.pieces(self.pipeline.events_at_once):
-            if slicing.windows and slicing.windows.field not in piece.columns:
-                raise InputError("these events have no Kafka timestamps; set [input] time")
-            self.counts.parsed += piece.size
-            wanted = _only(piece, slicing.filter.passes(piece)) if slicing.filter.fields else piece
-            self.counts.filtered += piece.size - wanted.size
-            if not wanted.size:
-                continue
-            self._count_unusable(wanted)
-            parts = (
-                self._by_window(wanted, slicing.windows) if slicing.windows else [(None, wanted)]
-            )
+        if batch.size and slicing.windows and slicing.windows.field not in batch.columns:
+            raise InputError("these events have no Kafka timestamps; set [input] time")
+        wanted = (
+            batch.only(slicing.filter.passes(batch))
+            if slicing.filter.fields and batch.size
+            else batch
+        )
+        self.counts.add(batch, wanted, self.pipeline.needed_fields)
+        for piece in wanted.pieces(self.pipeline.events_at_once):
+            parts = self._by_window(piece, slicing.windows) if slicing.windows else [(None, piece)]
             for window, events in parts:
                 reports = self._learn(window, events)
                 if forward:
@@ -102,7 +85,7 @@ class Partition:
     def _by_window(self, batch: Batch, windows: Windows) -> Iterator[tuple[int | None, Batch]]:
         """Cuts the batch wherever a window comes or goes, and takes the newest first, so that
         what a new one follows does not depend on the batches."""
-        batch = _only(batch, ~np.isnan(batch.columns[windows.field]))
+        batch = batch.only(~np.isnan(batch.columns[windows.field]))
         numbers, retention, start = windows.numbers(batch.columns[windows.field]), self.retention, 0
 
         def held_rows(stop: int, held: list[int]) -> Iterator[tuple[int | None, Batch]]:
@@ -168,29 +151,8 @@ class Partition:
             {groups.overflow: np.sort(np.concatenate(overflowing))} if overflowing else {}
         )
 
-    def _count_unusable(self, batch: Batch) -> None:
-        by_name: dict[str, Bools] = {}
-        for source, values in batch.columns.items():
-            if source.default is None and source in self.pipeline.needed_fields:
-                by_name[source.name] = by_name.get(source.name, False) | missing(values)
-        for name, rows in by_name.items():
-            if count := int(np.count_nonzero(rows)):
-                _add(self.counts.unusable, name, count)
-        for privatizer, sent in (batch.reports or {}).items():
-            for fault, count in zip(FAULTS, np.bincount(sent.faults)[1:].tolist(), strict=False):
-                if count:
-                    _add(self.counts.unusable_reports.setdefault(privatizer, {}), fault, count)
-
-
-def _only(batch: Batch, wanted: Bools) -> Batch:
-    return batch if wanted.all() else batch.take(np.flatnonzero(wanted))
-
 
 def _sent(batch: Batch) -> dict[str, Column] | None:
     if batch.reports is None:
         return None
     return {name: Column(sent.values, sent.centres) for name, sent in batch.reports.items()}
-
-
-def _add(counts: dict[str, int], key: str, count: int) -> None:
-    counts[key] = counts.get(key, 0) + count

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import json
 from collections.abc import Mapping
-from typing import Annotated, Any
+from typing import Any
 
 import msgspec
-from msgspec import Meta, Struct
+from msgspec import Struct
 
 from hushstream.operators.contract import Plan
 
@@ -20,17 +20,16 @@ PLAN_VERSION = 1
 
 Plans = dict[str, Plan]
 """By privatizer."""
-Centres = Annotated[tuple[int, ...], Meta(max_length=64)]
 
 
 class GroupRequest(Struct, frozen=True):
     group: dict[str, str]
-    centres: Centres
+    centres: Plan
 
 
 class Request(Struct, frozen=True, omit_defaults=True):
     settings: str
-    centres: Centres = ()
+    centres: Plan = ()
     groups: tuple[GroupRequest, ...] = ()
 
 
@@ -76,9 +75,9 @@ def read_plans(
         request = parsed.privatizers.get(name)
         if request is None or request.settings != pipeline.report_settings[name]:
             differing.append(name)
-        elif privatizer.centres:
+        elif privatizer.follows:
             for wanted in (*request.groups, GroupRequest({}, request.centres)):
-                if not wanted.centres or any(c not in privatizer.centres for c in wanted.centres):
+                if not privatizer.follows.allows(wanted.centres):
                     raise InputError(f"the plan has no valid centres for {name!r}")
                 group = tuple(wanted.group[field] for field in fields if field in wanted.group)
                 plans.setdefault(group, {})[name] = wanted.centres

@@ -8,14 +8,14 @@ from typing import Any
 import numpy as np
 
 from hushstream.operators.arrays import Floats
-from hushstream.operators.contract import Field, Transform
+from hushstream.operators.contract import Field
 from hushstream.operators.errors import not_one_of
-from hushstream.operators.optimizers.optimizer import Optimizer
+from hushstream.operators.optimizers.linear_model import LinearModel
 
 from .decoding.values import read_columns
 from .errors import InputError, PipelineError
 from .pipeline import Pipeline
-from .pipeline.boundary import upstream
+from .pipeline.boundary import fields_behind
 from .reporting import evaluate
 from .results import Result, Results
 from .slicing.groups import Group
@@ -40,7 +40,7 @@ class Predictor:
     def __init__(
         self, pipeline: Pipeline, model: Results, operator: str | None, method: str | None
     ) -> None:
-        optimizers = {n: o for n, o in pipeline.estimators.items() if isinstance(o, Optimizer)}
+        optimizers = {n: o for n, o in pipeline.estimators.items() if isinstance(o, LinearModel)}
         if not optimizers:
             raise PipelineError("the pipeline has no optimizer to predict with")
         if operator is not None and operator not in optimizers:
@@ -48,14 +48,8 @@ class Predictor:
         self.optimizers = {n: o for n, o in optimizers.items() if operator in (None, n)}
         self.groups = pipeline.slicing.groups
         self.results = {n: _fitted(model, n, o, method) for n, o in self.optimizers.items()}
-        sources = dict.fromkeys(
-            source
-            for optimizer in self.optimizers.values()
-            for feature in optimizer.features
-            for source in (feature, *(upstream(feature) if isinstance(feature, Transform) else ()))
-        )
-        self.fields = [source for source in sources if isinstance(source, Field)]
-        self.fields += self.groups.fields
+        features = [f for optimizer in self.optimizers.values() for f in optimizer.features]
+        self.fields = [*fields_behind(features), *self.groups.fields]
 
     def predict(self, decoded: Mapping[Field, Floats]) -> dict[str, Floats]:
         """A group with no fit of its own takes that of the overflow, or else of the total."""
@@ -77,7 +71,7 @@ class Predictor:
 
 
 def _fitted(
-    model: Results, name: str, optimizer: Optimizer, method: str | None
+    model: Results, name: str, optimizer: LinearModel, method: str | None
 ) -> dict[Group, Result]:
     """Each group's newest."""
     try:
@@ -85,7 +79,7 @@ def _fitted(
     except KeyError:
         by = f" by the method {method!r}" if method else ""
         raise InputError(f"the model has no result for {name!r}{by}") from None
-    if differing := sorted(result.estimates.keys() ^ set(optimizer.fitter.reporter.names)):
+    if differing := sorted(result.estimates.keys() ^ set(optimizer.reporter.names)):
         raise InputError(f"the model and the pipeline differ on {differing[0]!r} in {name!r}")
     fits = {
         tuple(own.group.values()): own

@@ -23,6 +23,7 @@ class Run:
     """
 
     def __init__(self, pipeline: Pipeline, *, insecure_seed: int | None = None) -> None:
+        pipeline.load_files()
         self.pipeline = pipeline
         self.seed = insecure_seed
         self._privacy_holds = insecure_seed is None

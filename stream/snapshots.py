@@ -13,8 +13,9 @@ from msgspec import Struct
 from hushstream.operators.drift import Ring
 
 from .cell import WHOLE, Cell, Slice
+from .counts import Counts
 from .errors import SettingsChanged, SnapshotError
-from .partition import Counts, Partition, Position
+from .partition import Partition, Position
 from .pipeline import Pipeline
 from .slicing.groups import Group
 from .slicing.retention import Retention

@@ -1,12 +1,12 @@
-"""The mean of a track's recent iterates, and its retraction onto a face."""
+"""The mean of a track's recent iterates."""
 
 import numpy as np
 
 from ..arrays import Floats, Ints
 from .problem import Problem, uncentred
 from .region import Region
-from .rows import FREE, ZERO
-from .track import Stepper, Track
+from .rows import FREE
+from .track import Track
 from .warm_up import starts_exactly
 
 FORGOTTEN_SHARE = 1 / 16  # At most this much of a long stream is left out of the mean.
@@ -47,18 +47,3 @@ def average(region: Region, track: Track, face: Ints) -> Floats:
     risk = variance + off_face + np.maximum(outdated, 0.0)
     best: Floats = means[::-1][np.argmin(risk[::-1])]
     return best
-
-
-def retract(
-    region: Region, stepper: Stepper, point: Floats, track: Track, face: Ints
-) -> Floats | None:
-    """The nearest point of the face, if it has one. It predicts the same at the features' mean."""
-    # A mean lies inside a curved row. Weighing in the row's curvature lifts it out evenly.
-    metric = track.metric.copy()
-    for row, depth in zip(region.rows, track.multipliers, strict=True):
-        metric[:-1] /= 1 + max(depth, 0.0) * metric[:-1] * row.bending(point[:-1])
-    theta = stepper.project(point, metric, region.pinned(face))
-    rests = (face == FREE) | (face == ZERO) | (region.face_of(theta) == face)
-    if not (rests.all() and region.contains(theta)):
-        return None
-    return np.append(theta, point[-1] + (point[:-1] - theta) @ track.mean)

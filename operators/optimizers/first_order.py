@@ -25,11 +25,12 @@ import numpy as np
 from msgspec import Struct
 
 from ..arrays import Floats, Ints
-from .averaging import average, bank, retract
+from .averaging import average, bank
 from .expansion import Expansion
 from .moments import Moments
 from .per_round import RoundStepper
 from .problem import Problem
+from .projection import retract
 from .rows import FREE, ZERO
 from .scorecard import Scorecard
 from .stages import fade, new_track, restage
@@ -151,12 +152,13 @@ class FirstOrder:
         tracks = [state.tracks[self.roles[method].mean] for state in states]
         mean = counts / counts.sum() @ np.array([average(self.region, t, resting) for t in tracks])
         largest = tracks[int(np.argmax(counts))]
-        point = retract(self.region, self.stepper, mean, largest, resting)
-        if point is None:  # The votes combine into a face that is empty.
-            point = retract(self.region, self.stepper, mean, largest, nowhere)
-            point = mean if point is None else point
-            face = self.region.face_of(point[:-1])
-        return Answer(point, face)
+        theta = retract(self.region, mean, largest.metric, largest.multipliers, resting)
+        if theta is None:  # The votes combine into a face that is empty.
+            theta = retract(self.region, mean, largest.metric, largest.multipliers, nowhere)
+            theta = mean[:-1] if theta is None else theta
+            face = self.region.face_of(theta)
+        # It predicts the same at the features' mean.
+        return Answer(np.append(theta, mean[-1] + (mean[:-1] - theta) @ largest.mean), face)
 
     def _lay_tracks(self, state: FirstOrderState, point: Floats, means: Floats, n: int) -> None:
         """At `point`, as if they had stood there for n events."""

@@ -51,7 +51,10 @@ class Fitter:
     def start(self) -> Fit:
         size = self.problem.size
         return Fit(
-            0, warm_up.warm_up_length(size), np.zeros((0, size + 1)), np.full(size, LARGEST_VALUE)
+            0,
+            warm_up.warm_up_length(self.problem),
+            np.zeros((0, size + 1)),
+            np.full(size, LARGEST_VALUE),
         )
 
     def update(self, state: Fit, features: Floats, targets: Floats) -> None:

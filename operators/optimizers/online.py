@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ..arrays import Floats
-from ..errors import not_one_of, refuse_repeats
+from ..errors import SettingError, not_one_of, refuse_repeats
 from ..findings import Finding
 from ..schema import convert
 from .constraints import AnyConstraint, Constraint, Features, SmoothConstraint
@@ -46,6 +46,8 @@ class OnlineOptimizer:
         named = loss if isinstance(loss, str) else "squared"
         table = _plain({"loss": named, "features": list(names), **keys})
         self._settings = convert(table, OptimizerSettings)
+        if self._settings.input is not None:
+            raise SettingError("input", "private gradients need a pipeline")
         named_loss = self._settings.named_loss()
         self._loss = named_loss if isinstance(loss, str) else loss
         self._constraints = [

@@ -2,51 +2,66 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
 
 from ..arrays import Floats
-from ..contract import Column, Estimator, Field, Transform, folded
+from ..contract import Column, Estimator, Field, Precision, Transform, folded
 from ..findings import Finding
+from ..privacy.domains import Ranges
+from ..privacy.privatizer import Privatizer
 from .fitter import LARGEST_VALUE, Fit, Fitter
+from .linear_model import LinearModel
 from .warm_up import warm_up_length
 
 REMEMBERED_HALF_LIVES = 10
 CANCELLED = 1e-11  # A covariance this small beside its raw moment is rounding.
 
 
-class Optimizer(Estimator[Fit]):
+class Optimizer(Estimator[Fit], LinearModel):
     """Its inputs are the features, then the target if the loss has one."""
 
     state_type = Fit
 
     def __init__(self, inputs: tuple[Field | Transform, ...], loss: str, fitter: Fitter) -> None:
         self.inputs, self.loss, self.fitter = inputs, loss, fitter
+        self.problem, self.reporter, self.methods = fitter.problem, fitter.reporter, fitter.methods
+        self.privatizer = inputs[-1] if isinstance(inputs[-1], Privatizer) else None
         self.features = inputs[:-1] if fitter.problem.loss.target else inputs
         self.memory = REMEMBERED_HALF_LIVES * fitter.problem.half_life
         self.adaptable_keys = ("constraints",) if "newton" in fitter.methods else ()
 
     def describe(self) -> str:
-        limits, methods = len(self.fitter.problem.region.limits), ", ".join(self.fitter.methods)
-        constraints = "1 constraint" if limits == 1 else f"{limits or 'no'} constraints"
-        return f"{self.loss} loss under {constraints}, by {methods}"
+        return self.summary(f"{self.loss} loss")
+
+    def precision(self) -> Precision | None:
+        """What a private target's noise alone costs, if the features are unrelated."""
+        if not self.privatizer:
+            return None
+        domain, noise = self.privatizer.domain, math.sqrt(self.privatizer.mechanism.variance)
+        measure = "effect of a feature's standard deviation, at best"
+        if isinstance(domain, Ranges):
+            span = float(domain.highest[0] - domain.lowest[0])
+            return Precision(noise * span / 2, measure, span)
+        return Precision(4 * math.hypot(noise, 0.5) if self.loss == "logistic" else noise, measure)
 
     def most_state_bytes(self) -> int:
         region = self.fitter.problem.region
         size = region.size + 1
         matrices = 2 * ("newton" in self.fitter.methods) + 4 * (not region.separable)
         running = matrices * size**2 + 96 * (size + len(region.rows))
-        return 8 * max(running, (warm_up_length(region.size) + 1) * size)
+        return 8 * max(running, (warm_up_length(self.problem) + 1) * size)
 
     def start(self) -> Fit:
         return self.fitter.start()
 
     def update(self, state: Fit, columns: Sequence[Column]) -> None:
-        self.fitter.update(state, self._matrix(columns), self._targets(columns))
+        self.fitter.update(state, self.matrix(columns), self.targets(columns))
 
     def summarise(self, columns: Sequence[Column]) -> Floats:
-        x, y = self._matrix(columns), self._targets(columns)
+        x, y = self.matrix(columns), self.targets(columns)
         with np.errstate(over="ignore", invalid="ignore"):
             if not np.vdot(x, x) + y @ y <= LARGEST_VALUE**2:
                 usable = (abs(x) <= LARGEST_VALUE).all(axis=1) & (abs(y) <= LARGEST_VALUE)
@@ -72,16 +87,8 @@ class Optimizer(Estimator[Fit]):
     def compile(self) -> None:
         self.fitter.first_order.compile()
 
-    def predict(self, finding: Finding, columns: Sequence[Column]) -> Floats:
-        """From the features' columns: NaN where one is unusable."""
-        problem, names = self.fitter.problem, self.fitter.reporter.names
-        point = np.zeros(problem.size + 1)
-        point[: len(names)] = [finding.estimates[name].value for name in names]
-        return problem.responses(point, self._matrix(columns))
-
-    def _targets(self, columns: Sequence[Column]) -> Floats:
+    def targets(self, columns: Sequence[Column]) -> Floats:
+        if self.privatizer:
+            return self.privatizer.unbiased(columns[-1].values)
         targeted = len(columns) > len(self.features)
         return columns[-1].values if targeted else np.zeros(len(columns[0].values))
-
-    def _matrix(self, columns: Sequence[Column]) -> Floats:
-        return np.column_stack([column.values for column in columns[: len(self.features)]])

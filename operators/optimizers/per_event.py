@@ -1,17 +1,17 @@
 """Steps a track event by event, in compiled code. This needs a separable region."""
 
-import numpy as np
-
 from ..arrays import Floats
 from . import kernels
 from .problem import Problem
-from .region import Extent
 from .track import Changes, Track
 
 
 class EventStepper:
     def __init__(self, problem: Problem) -> None:
-        self.problem = problem
+        self.problem, region = problem, problem.region
+        self.rows = kernels.Rows(
+            region.linear, region.absolute, region.quadratic, region.cornered, *region.extent
+        )
 
     def advance(self, track: Track, features: Floats, targets: Floats) -> Changes:
         changes = kernels.advance(
@@ -25,7 +25,7 @@ class EventStepper:
             self.problem.drift(track.mean),
             track.rate,
             track.curvature,
-            self._rows(self.problem.region.extent),
+            self.rows,
             track.lazy,
             track.deepest,
             track.repayment,
@@ -44,14 +44,3 @@ class EventStepper:
 
     def finish_stage(self, track: Track) -> None:
         """Every event has been stepped on already."""
-
-    def project(self, z: Floats, metric: Floats, extent: Extent) -> Floats:
-        theta, multipliers = np.empty(self.problem.size), np.zeros(len(self.problem.region.rows))
-        kernels.project(z, metric, self._rows(extent), multipliers, theta)
-        return theta
-
-    def _rows(self, extent: Extent) -> kernels.Rows:
-        region = self.problem.region
-        return kernels.Rows(
-            region.linear, region.absolute, region.quadratic, region.cornered, *extent
-        )

@@ -10,9 +10,9 @@ import numpy as np
 
 from ..arrays import Floats
 from .problem import Problem
-from .region import Extent
+from .projection import nearest
 from .rows import FREE
-from .solver import Solution, minimise
+from .solver import Solution
 from .track import Changes, Track
 
 
@@ -47,19 +47,6 @@ class RoundStepper:
         if track.round_sums.size:
             self._step(track, track.steps % _round_length(track))
 
-    def project(self, z: Floats, metric: Floats, extent: Extent) -> Floats:
-        return self._nearest(z, metric, z, extent, None).theta
-
-    def _nearest(
-        self, z: Floats, metric: Floats, near: Floats, extent: Extent, multipliers: Floats | None
-    ) -> Solution:
-        size = self.problem.size
-        # A coordinate that does not step is in no row, so any weight leaves it where it is.
-        weights = 1 / np.where(metric[:size] > 0, metric[:size], metric.max() or 1.0)
-        gradient = weights * (near[:size] - z[:size])
-        region = self.problem.region
-        return minimise(region, np.diag(weights), gradient, near[:size], extent, multipliers)
-
     def _step(self, track: Track, events: int) -> bool:
         """Take the round's step. Returns whether the reported active set changed."""
         region = self.problem.region
@@ -71,9 +58,8 @@ class RoundStepper:
         stiffest = np.linalg.eigvalsh(hessian * np.outer(roots, roots))[-1]
         track.z -= min(track.rate, 1 / max(stiffest, events)) * track.metric * gradient
 
-        theta, track.multipliers, _ = self._nearest(
-            track.z, track.metric, track.theta, region.extent, track.multipliers
-        )
+        last = Solution(track.theta, track.multipliers, True)
+        theta, track.multipliers, _ = nearest(region, track.z, track.metric, region.extent, last)
         track.theta = np.append(theta, track.z[-1])
         excess = np.maximum(track.multipliers - track.deepest, 0.0)
         track.multipliers = track.multipliers - excess

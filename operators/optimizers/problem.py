@@ -22,6 +22,8 @@ class Problem:
     ridge: float
     half_life: float = math.inf
     """In events of one stream."""
+    dilution: float = 1.0
+    """How many reports of a private yes/no say as much as one answer."""
 
     @property
     def size(self) -> int:

@@ -85,9 +85,9 @@ class Region:
         """What each slot takes at theta."""
         return np.append(theta, [row.value(theta) for row in self.rows])
 
-    def contains(self, theta: Floats) -> bool:
+    def contains(self, theta: Floats, tolerance: float = TOUCHING) -> bool:
         sizes = np.append(np.abs(theta), [row.magnitude(theta) for row in self.rows])
-        values, margins = self.values(theta), TOUCHING * sizes
+        values, margins = self.values(theta), tolerance * sizes
         return bool(
             ((self.extent.least - margins <= values) & (values <= self.extent.most + margins)).all()
         )

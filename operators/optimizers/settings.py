@@ -9,8 +9,11 @@ from typing import Annotated, Literal
 
 from msgspec import Meta
 
-from ..contract import Field, Settings, Wiring
+from ..contract import Field, Settings, Transform, Wiring
 from ..errors import SettingError, refuse_repeats
+from ..privacy.privatizer import Privatizer
+from ..private_models.descent import PrivateDescent
+from ..private_models.gradient import Gradient
 from ..variants import build_variant
 from .constraints import AnyConstraint, Constraint, Features
 from .constraints.constraint import Positive
@@ -23,25 +26,31 @@ from .region import Region
 
 Method = Literal["newton", "rda", "dual_averaging", "sgd"]
 
+USUAL_METHODS: tuple[Method, ...] = ("newton", "rda")
 MOST_DENSE_FEATURES = 1_000
 MOST_FEATURES = 100_000
 
 
 class OptimizerSettings(Settings, frozen=True, tag="optimizer"):
     loss: str
-    features: Annotated[tuple[str, ...], Meta(min_length=1)]
+    features: Annotated[tuple[str, ...], Meta(min_length=1)] = ()
     target: str | None = None
     constraints: tuple[AnyConstraint, ...] = ()
-    methods: Annotated[tuple[Method, ...], Meta(min_length=1)] = ("newton", "rda")
+    methods: Annotated[tuple[Method, ...], Meta(min_length=1)] = USUAL_METHODS
     intercept: bool | None = None
     ridge: Annotated[float, Meta(ge=0)] = 0.0
     half_life: Annotated[float, Meta(ge=10, le=1e15)] | None = None
     delta: Positive | None = None
     risk_aversion: Positive | None = None
     equal_weights: bool = False
+    input: str | None = None
 
-    def build(self, wiring: Wiring) -> Optimizer:
+    def build(self, wiring: Wiring) -> Optimizer | PrivateDescent:
         loss = self.named_loss()
+        if self.input is not None:
+            return self._of_gradients(wiring.source("input", Field(self.input, "number")), loss)
+        if not self.features:
+            raise SettingError("features", "is missing")
         if (self.target is None) != (loss.target is None):
             raise SettingError(
                 "target", f"the {self.loss} loss {'needs one' if loss.target else 'has none'}"
@@ -50,22 +59,62 @@ class OptimizerSettings(Settings, frozen=True, tag="optimizer"):
         if self.target in self.features:
             raise SettingError("features", f"{self.target!r} is the target")
         sources = {name: wiring.feature("features", name) for name in self.features}
-        features = Features({name: source.labels for name, source in sources.items()})
-        if self.target is not None and loss.target:
-            sources[self.target] = wiring.source("target", Field(self.target, loss.target))
         for name, source in sources.items():
-            if not isinstance(source, Field) and source.epsilon is not None:
-                key = "target" if name == self.target else "features"
-                raise SettingError(key, f"{name!r} is a private report, which would bias the fit")
-        return Optimizer(
-            tuple(sources.values()), self.loss, self.fitter(loss, features, self.constraints)
-        )
+            if isinstance(source, Privatizer):
+                raise SettingError(
+                    "features",
+                    f"{name!r} is a private report, which would bias the fit; use a `gradient`",
+                )
+        features = Features({name: source.labels for name, source in sources.items()})
+        dilution = 1.0
+        if self.target is not None and loss.target:
+            target = sources[self.target] = wiring.source("target", Field(self.target, loss.target))
+            dilution = self._dilution(target) if isinstance(target, Privatizer) else 1.0
+        fitter = self.fitter(loss, features, self.constraints, dilution, wiring.wide)
+        return Optimizer(tuple(sources.values()), self.loss, fitter)
+
+    def _dilution(self, target: Privatizer) -> float:
+        """A debiased report can stand in for the target only where the gradient is linear in it."""
+        shape = target.mechanism.shape
+        if target.follows or shape not in ("yes_no", "number"):
+            raise SettingError("target", f"{self.target!r} must report one yes/no or one number")
+        if self.loss not in ("squared", "logistic"):
+            raise SettingError(
+                "loss", f"a private target would bias the {self.loss} loss; use squared or logistic"
+            )
+        if self.loss == "logistic" and shape != "yes_no":
+            raise SettingError("target", "the logistic loss needs a private yes/no, not a number")
+        return 1 + 4 * target.mechanism.variance if self.loss == "logistic" else 1.0
+
+    def _of_gradients(self, source: Field | Transform, loss: Loss) -> PrivateDescent:
+        if not (isinstance(source, Privatizer) and isinstance(source.inputs[0], Gradient)):
+            raise SettingError("input", "must be a privatizer whose input is a gradient")
+        for key in ("features", "target"):
+            if getattr(self, key):
+                raise SettingError(key, "belongs on the gradient")
+        methods = ("rda",) if self.methods is USUAL_METHODS else self.methods
+        refuse_repeats("methods", methods)
+        if "newton" in methods:
+            raise SettingError("methods", "newton needs the features, and a gradient hides them")
+        if self.equal_weights:
+            raise SettingError("equal_weights", "does not apply to private gradients")
+        rows = source.inputs[0].rows
+        problem = pose(loss, rows.features, self.constraints, rows.intercept, self.ridge)
+        problem = replace(problem, half_life=self.half_life or math.inf)
+        return PrivateDescent(source, source.inputs[0], problem, methods)
 
     def named_loss(self) -> Loss:
         keys = {"delta": self.delta, "risk_aversion": self.risk_aversion}
         return build_variant("loss", self.loss, LOSSES, keys)
 
-    def fitter(self, loss: Loss, features: Features, constraints: Sequence[Constraint]) -> Fitter:
+    def fitter(
+        self,
+        loss: Loss,
+        features: Features,
+        constraints: Sequence[Constraint],
+        dilution: float = 1.0,
+        wide: bool = False,
+    ) -> Fitter:
         """The arguments stand apart from the keys, as Python can give more than a file can."""
         names = features.names
         refuse_repeats("features", names)
@@ -77,11 +126,15 @@ class OptimizerSettings(Settings, frozen=True, tag="optimizer"):
         if self.equal_weights and "dual_averaging" not in self.methods:
             raise SettingError("equal_weights", "applies only to the method dual_averaging")
         _refuse_width(names, MOST_FEATURES, "")
-        if "newton" in self.methods:
-            _refuse_width(names, MOST_DENSE_FEATURES, " with newton; leave it out of methods")
+        if "newton" in self.methods and not wide:
+            _refuse_width(
+                names,
+                MOST_DENSE_FEATURES,
+                " with newton; leave it out of methods, or use `hushstream solve`",
+            )
         intercept = self.intercept is not False if loss.target else loss.centres_itself
         problem = pose(loss, features, constraints, intercept, self.ridge)
-        problem = replace(problem, half_life=self.half_life or math.inf)
+        problem = replace(problem, half_life=self.half_life or math.inf, dilution=dilution)
         return Fitter(problem, names, self.methods, self.equal_weights)
 
 

@@ -109,7 +109,7 @@ def minimise(
             signs[crossing] *= -1
         exact = not (proximal or region.curved.any())
         # A proximal step that needed next to no force has only drifted along a flat direction.
-        drifting = 0 < proximal * step.length < 1e-13 and region.contains(theta)
+        drifting = 0 < proximal * step.length < 1e-13 and region.contains(theta, 1e-11)
         if not crossing.any() and (exact or drifting or step.length < SETTLED):
             return Solution(theta, multipliers, True)
         proximal = proximal and max(proximal / 5, least_proximal)

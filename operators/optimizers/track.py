@@ -8,7 +8,6 @@ import numpy as np
 from msgspec import Struct
 
 from ..arrays import Bools, Floats, Ints
-from .region import Extent
 from .rows import FREE
 
 
@@ -69,6 +68,3 @@ class Stepper(Protocol):
     def advance(self, track: Track, features: Floats, targets: Floats) -> Changes: ...
 
     def finish_stage(self, track: Track) -> None: ...
-
-    def project(self, z: Floats, metric: Floats, extent: Extent) -> Floats:
-        """The nearest coefficients to z within the extent."""

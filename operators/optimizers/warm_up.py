@@ -9,9 +9,10 @@ from .problem import Problem, centred
 MOST_ITERATIONS = 100
 
 
-def warm_up_length(features: int) -> int:
-    """Twenty events a feature and at least 256, as far as 8 MB allows."""
-    return max(16, min(max(256, 20 * features), 2**20 // features))
+def warm_up_length(problem: Problem) -> int:
+    """Twenty events' worth a feature and at least 256, as far as 8 MB allows."""
+    wanted = int(max(256, 20 * problem.size) * problem.dilution)
+    return max(16, min(wanted, 2**20 // problem.size))
 
 
 def starts_exactly(problem: Problem) -> bool:
@@ -32,7 +33,7 @@ def fit(problem: Problem, features: Floats, targets: Floats) -> Expansion:
     if problem.loss.quadratic:
         expansion = expanded(expansion.minimiser(problem)[0])
     else:
-        prior = problem.loss.prior * expansion.reach**2
+        prior = problem.loss.prior * problem.dilution**2 * expansion.reach**2
 
         def cost(point: Floats) -> float:
             ridge = problem.ridge * len(targets) * point[:-1] @ point[:-1]

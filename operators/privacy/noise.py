@@ -26,6 +26,10 @@ class Draws:
     def __init__(self, words: Callable[[int], Words]) -> None:
         self._words = words
 
+    def of(self, rows: Bools) -> Draws:
+        """For some of the events. Each keeps the words that it would have had."""
+        return Draws(lambda width: self._words(width)[rows])
+
     def below(self, threshold: int, width: int = 1) -> Bools:
         """True with the chance threshold / 2^64."""
         return self._words(width) < np.uint64(threshold)

@@ -22,6 +22,8 @@ class OneHotSettings(Settings, frozen=True, tag="one_hot"):
 class OneHot(Transform):
     """Any other value gives zeros throughout, and so is the baseline."""
 
+    indicates = True
+
     def __init__(self, field: Field) -> None:
         self.inputs = (field,)
         self.labels = tuple(f"={category}" for category in field.categories)

@@ -62,7 +62,12 @@ class PrivatizerSettings(Settings, frozen=True, tag="privatizer"):
             domain = self._vector_domain(names, sources)
         if isinstance(domain, Ranges) and len(domain.names) > LONGEST_VECTOR:
             raise SettingError("input", f"may hold at most {LONGEST_VECTOR:,} numbers")
-        mechanism = choose_mechanism(domain.shape, len(domain.names), self.epsilon, self.mechanism)
+        own = encoders[0].own_mechanism(self.epsilon) if encoders else None
+        if own and self.mechanism not in (None, own.name):
+            raise SettingError("mechanism", f"{names[0]!r} has its own; leave this out")
+        mechanism = own or choose_mechanism(
+            domain.shape, len(domain.names), self.epsilon, self.mechanism
+        )
         return Privatizer(tuple(sources), domain, mechanism)
 
     def _check_encoder(self, name: str, encoder: Transform, given: list[str], alone: bool) -> None:
@@ -72,7 +77,7 @@ class PrivatizerSettings(Settings, frozen=True, tag="privatizer"):
             raise SettingError("input", "to privatize a category, name its field and `categories`")
         if given:
             raise SettingError(given[0], f"is for an event field, and {name!r} is an operator")
-        if not alone and (encoder.domain is not YES_NO or encoder.centres):
+        if not alone and (encoder.domain is not YES_NO or encoder.follows):
             raise SettingError("input", f"{name!r} needs a privatizer to itself")
         if self.default is not None:
             raise SettingError("default", "belongs on the operator that reads the event field")
@@ -142,7 +147,7 @@ class Privatizer(Transform):
         self.inputs, self.domain, self.mechanism = sources, domain, mechanism
         self.epsilon = mechanism.epsilon
         encoder = sources[0]
-        self.centres = encoder.centres if isinstance(encoder, Transform) else None
+        self.follows = encoder.follows if isinstance(encoder, Transform) else None
 
     @property
     def width(self) -> int:
@@ -155,8 +160,15 @@ class Privatizer(Transform):
         values = np.column_stack([column.values for column in columns])
         missing = np.isnan(values).any(axis=1, keepdims=True)
         values = np.where(missing, 0, values)
-        reports = self.mechanism.privatize(self.domain.standardise(values), context.draws)
+        mechanism = self.mechanism.under(context.plan)
+        reports = mechanism.privatize(self.domain.standardise(values), context.draws)
         return Column(np.where(missing, np.nan, reports), columns[0].centres)
+
+    def unbiased(self, reports: Floats) -> Floats:
+        """For reports of one yes/no or number: a number whose mean is that value, or NaN."""
+        standard = np.full(len(reports), np.nan)
+        standard[~np.isnan(reports[:, 0])] = self.mechanism.debias(usable_reports(reports))[:, 0]
+        return self.domain.restore(standard) if isinstance(self.domain, Ranges) else standard
 
 
 def usable_reports(reports: Floats) -> Ints:

@@ -9,13 +9,14 @@ import numpy as np
 from msgspec import Meta
 
 from ..arrays import Floats, Ints
-from ..contract import Column, Context, Field, Settings, Transform, Wiring
+from ..contract import Column, Context, Field, PlanShape, Settings, Transform, Wiring
 from ..errors import SettingError
 from ..variants import build_variant
 from .domains import YES_NO, check_range
 from .families import FAMILIES, Family, Location
 
 GRID_STEPS = 2**48  # Fine enough never to limit precision, and exact in any JSON parser.
+GRID = range(GRID_STEPS + 1)
 WIDEST_RANGE = 1e9  # In units of a location family's scale.
 
 
@@ -49,7 +50,7 @@ class ScoreBinarizer(Transform):
     Where a plan has several, each event takes one at random.
     """
 
-    domain, centres = YES_NO, range(GRID_STEPS + 1)
+    domain, follows = YES_NO, PlanShape(range(1, 65), GRID, GRID, "private_mle or quantile")
 
     def __init__(self, field: Field, family: Family, parameter_range: tuple[float, float]) -> None:
         self.inputs = (field,)

@@ -49,7 +49,7 @@ class ThresholdSettings(Settings, frozen=True, tag="threshold"):
 
 
 class Threshold(Transform):
-    domain = YES_NO
+    domain, indicates = YES_NO, True
 
     def __init__(self, field: Field, comparison: str, level: float, question: str) -> None:
         self.inputs = (field,)

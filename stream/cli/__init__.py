@@ -1,5 +1,6 @@
 """The `hushstream` command."""
 
+import io
 import logging
 import sys
 import traceback
@@ -17,6 +18,7 @@ from .produce import produce
 from .record import record
 from .replay import replay
 from .serve import serve
+from .solve import solve
 
 app = typer.Typer(
     add_completion=False,
@@ -24,7 +26,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,  # They would print local variables, which hold events.
     rich_markup_mode=None,
 )
-for command in (demo, check, replay, serve, produce, record, privatize, predict):
+for command in (demo, check, replay, serve, produce, record, privatize, solve, predict):
     app.command()(command)
 
 
@@ -47,6 +49,8 @@ def main() -> None:
     log = logging.getLogger("hushstream")
     log.addHandler(logging.StreamHandler())
     log.setLevel(logging.INFO)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8")
     try:
         app(prog_name="hushstream")
     except HushstreamError as error:

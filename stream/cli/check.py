@@ -44,6 +44,7 @@ def check(
     if as_json:
         print(json.dumps(specification(pipeline), indent=2))
         return
+    pipeline.load_files()
     console = Console()
     for part in _account(pipeline, precision):
         console.print(part)

@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import Annotated
 
 import typer
-from rich.console import Console
 
 from ..checkpoints import Checkpoint
 from ..decoding.batch import DEFAULT_BATCH_SIZE, Batch
@@ -20,8 +19,6 @@ from ..loop import Observer, pump
 from ..monitoring.board import Board, Publisher
 from ..monitoring.http import listening
 from ..monitoring.rejects import RejectLog
-from ..monitoring.shortfalls import shortfalls, starved
-from ..monitoring.tables import results_view
 from ..page import Page
 from ..pipeline import load_pipeline
 from ..replaying import Order, batch_size_at, paced
@@ -38,6 +35,7 @@ from .options import (
     stop_on_signal,
 )
 from .progress import progress_bar
+from .reporting import report
 
 log = logging.getLogger("hushstream")
 
@@ -123,7 +121,7 @@ def replay(
         board.publish(run)
         board.beat(force=True)
         html.write_bytes(Page(board).saved())
-    _report(run, as_json)
+    report(pipeline, run.results(), as_json)
 
 
 def _pump_and_save(
@@ -148,18 +146,6 @@ def _refuse_overwriting(inputs: list[str], **outputs: Path | None) -> None:
             )
         if path and (other := written.setdefault(path.resolve(), option)) != option:
             raise typer.BadParameter(f"is the same file as --{other}", param_hint=f"--{option}")
-
-
-def _report(run: Run, as_json: bool) -> None:
-    results = run.results()
-    if as_json:
-        print(results.to_json())
-    else:
-        Console().print(results_view(results))
-    for line in shortfalls(run.pipeline, results):
-        log.warning("%s", line)
-    if problem := starved(run.pipeline, results):
-        raise HushstreamError(problem)
 
 
 class _Progress:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import msgspec
 import numpy as np
 
-from hushstream.operators.arrays import Floats, Ints
+from hushstream.operators.arrays import Bools, Floats, Ints
 from hushstream.operators.contract import Field
 
 from .times import LATEST
@@ -105,6 +105,9 @@ class Batch:
         }
         size = len(range(self.size)[rows] if isinstance(rows, slice) else rows)
         return replace(self, size=size, columns=columns, rejections=(), gaps=(), reports=reports)
+
+    def only(self, wanted: Bools) -> Batch:
+        return self if wanted.all() else self.take(np.flatnonzero(wanted))
 
     def stamped(self, timestamps: Mapping[int, int]) -> Batch:
         """With the column TIMESTAMP, from the milliseconds of every message, by offset."""

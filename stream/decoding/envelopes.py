@@ -73,7 +73,7 @@ class EnvelopeDecoder:
 
     def _reports(self, name: str, envelopes: Sequence[Envelope]) -> Reports:
         privatizer, settings = self.pipeline.privatizers[name], self.pipeline.report_settings[name]
-        mechanism, allowed = privatizer.mechanism, privatizer.centres
+        mechanism, allowed = privatizer.mechanism, privatizer.follows and privatizer.follows.centres
         values = np.zeros((len(envelopes), len(mechanism.alphabet)), np.int64)
         centres, faults = np.zeros((2, len(envelopes)), np.int64)
         for row, envelope in enumerate(envelopes):

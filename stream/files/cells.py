@@ -15,6 +15,7 @@ SWAPPED_MARKS = str.maketrans(",.", ".,")
 # With a point as the decimal mark.
 THOUSANDS = re.compile(r"\s*[-+]?[1-9][0-9]{0,2}(,[0-9]{3})+(\.[0-9]*)?\s*")
 FRACTION = re.compile(r"\s*[-+]?[0-9,]*\.[0-9]+([eE][-+]?[0-9]+)?\s*")
+SPREADSHEET_DAY = re.compile(r"\s*[2-6][0-9]{4}([.,][0-9]+)?\s*")  # From 1954 to 2091.
 SPACED_THOUSANDS = re.compile(r"(?<=[0-9])[\u00a0\u202f' ](?=[0-9]{3}(?![0-9]))")
 
 
@@ -24,6 +25,7 @@ class CellReader:
         swapped = [cell.translate(SWAPPED_MARKS) for cell in early_numbers]
         shown = [mark for mark, own in ((".", early_numbers), (",", swapped)) if _has_point(own)]
         self.decimal = settings.decimal or (shown[0] if len(shown) == 1 else None)
+        self._seen_time = False
 
     def read(self, field: Field, cells: list[str]) -> list[str]:
         """With a point as the decimal mark. An ambiguous cell is an error, which quotes none."""
@@ -55,6 +57,16 @@ class CellReader:
         return [cell.replace(",", "") if THOUSANDS.fullmatch(cell) else cell for cell in cells]
 
     def _check_times(self, field: Field, cells: list[str]) -> None:
+        if (
+            cells
+            and not (self._seen_time or field.clock[0])
+            and SPREADSHEET_DAY.fullmatch(cells[0])
+        ):
+            raise InputError(
+                f"{self.name}: {field.name!r} may be a spreadsheet's count of days; "
+                'save it as dates, or set [input] time_format = "seconds" if it is not'
+            )
+        self._seen_time |= bool(cells)
         for cell in set(cells) if not field.clock[0] else ():
             with suppress(ValueError, OverflowError):
                 try:

@@ -25,6 +25,7 @@ class Parquet:
         self.name, self.fields = name, fields
         with self._reading():
             self.file = pq.ParquetFile(stream, pre_buffer=False, buffer_size=2**20)
+        self.row_count: int = self.file.metadata.num_rows
         known = dict(_paths(self.file.schema_arrow))
         known |= {name: [name] for name in self.file.schema_arrow.names}
         if missing := [field for field in field_names(fields) if field not in known]:

@@ -14,11 +14,12 @@ from typing import IO, TypeVar, cast
 
 from hushstream.operators.contract import Field
 
-from ..decoding.batch import Batch, Rejection
+from ..decoding.batch import DEFAULT_BATCH_SIZE, IDLE, Batch, Rejection
 from ..decoding.envelopes import EnvelopeDecoder
 from ..decoding.messages import MessageDecoder
 from ..errors import InputError
 from ..pipeline import Pipeline
+from ..pipeline.sections import InputSection
 from .delimited import Delimited
 from .json_lines import JsonLines
 from .reader import Reader
@@ -34,14 +35,18 @@ TABLE_SUFFIXES = {".csv", ".tsv"}
 class FileSource:
     def __init__(
         self,
-        pipeline: Pipeline,
+        pipeline: Pipeline | InputSection,
         files: Sequence[str | PathLike[str]],
         fields: Sequence[Field] = (),
         *,
         privatized: bool = False,
     ) -> None:
-        self.pipeline, self.fields = pipeline, fields or pipeline.fields
-        self.privatized = privatized
+        """With only a pipeline's settings for input, it needs the `fields`."""
+        self.privatized, self.fields, self._envelopes = privatized, fields, None
+        if isinstance(pipeline, Pipeline):
+            self.fields = fields or pipeline.fields
+            self._envelopes = EnvelopeDecoder(pipeline) if privatized else None
+        self.settings = pipeline.input if isinstance(pipeline, Pipeline) else pipeline
         self.files = [fspath(file) for file in files]
         # A missing file is better named now than after the others have been read.
         self.sizes = [_size(file) for file in self.files]
@@ -50,6 +55,18 @@ class FileSource:
 
     def batches(self, size: int) -> Iterator[Batch]:
         return self._read(lambda reader: reader.batches(size))
+
+    def survey(self) -> tuple[float, bool]:
+        """About how many events there are, if all files are like the first, and whether that is
+        text."""
+
+        def first(reader: Reader) -> Iterator[tuple[int | None, int]]:
+            rows = getattr(reader, "row_count", None)
+            yield rows, 0 if rows else next(reader.batches(DEFAULT_BATCH_SIZE), IDLE).size
+
+        rows, read = next(self._read(first))
+        part = self.sizes[0] if rows else self.bytes_read
+        return (rows or read) * sum(self.sizes) / (part or 1), rows is None
 
     def messages(self) -> Iterator[bytes | Rejection]:
         return self._read(lambda reader: reader.messages())
@@ -73,7 +90,7 @@ class FileSource:
             except (EOFError, zlib.error, gzip.BadGzipFile):
                 raise InputError(f"{name}: this gzip file is cut off or damaged") from None
             except UnicodeError:
-                raise InputError(f"{name}: not {self.pipeline.input.encoding} text") from None
+                raise InputError(f"{name}: not {self.settings.encoding} text") from None
             except OSError as error:
                 raise InputError(f"{name}: {error.strerror}") from None
 
@@ -86,7 +103,7 @@ class FileSource:
             return Parquet(stream, name, fields)
         if start.startswith(b"PK\x03\x04"):
             raise InputError(f"{name}: this is a workbook or a zip archive; save it as CSV")
-        decoder = EnvelopeDecoder(self.pipeline) if self.privatized else MessageDecoder(fields)
+        decoder = self._envelopes or MessageDecoder(fields)
         if start.startswith(SIGNATURE):
             return Recording(stream, name, decoder)
         suffix = Path(name.lower().removesuffix(".gz")).suffix
@@ -103,7 +120,7 @@ class FileSource:
         if self.privatized:
             found = "this is not JSON Lines" if start else "the file is empty"
             raise InputError(f"{name}: {found}, and --privatized takes reports from `privatize`")
-        return Delimited(stream, name, fields, self.pipeline.input)
+        return Delimited(stream, name, fields, self.settings)
 
 
 def _size(file: str) -> int:

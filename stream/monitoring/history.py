@@ -88,9 +88,10 @@ class History:
 def _point(result: Result, banded: bool) -> Point:
     estimates = list(islice(result.estimates.values(), MOST_NAMES))
     # Until it has predicted, an optimizer is warming up, and all its methods give the same fit.
-    running = (
-        result.convergence if result.convergence and result.convergence.loss is not None else None
-    )
+    # One that reads gradients has no warm-up, and no loss.
+    running = result.convergence or None
+    if running and running.loss is None and not (result.epsilon and running.distance is None):
+        running = None
     constraints = (result.constraints or ())[:MOST_NAMES] if running else ()
     return Point(
         (result.operator, result.method, result.group),

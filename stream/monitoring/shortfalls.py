@@ -62,7 +62,7 @@ def _causes(pipeline: Pipeline, results: Results, operator: str) -> str:
     if any(r.operator == operator and "started_late" in r.warnings for r in results.results):
         causes.append("some came before it was added or reset")
     if operator in pipeline.steering:
-        return "; ".join(causes) or "their centres were too many to keep"
+        return "; ".join(causes) or "their centres were too many to keep, or their plan was too old"
     return "; ".join(causes) or "a value was far too large, or a count was negative"
 
 

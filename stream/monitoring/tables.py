@@ -1,12 +1,13 @@
 """The results as tables for a terminal."""
 
 import math
+import sys
 from collections.abc import Iterator, Sequence
 from itertools import groupby
 
 from msgspec import UNSET
 from rich import box
-from rich.console import Group, RenderableType
+from rich.console import Console, Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 
@@ -15,8 +16,11 @@ from hushstream.operators.findings import Estimate
 from ..results import Result, Results
 
 MOST_ROWS = 200
+FILE_WIDTH = 200
 WARNINGS = {
     "at_range_edge": "an estimate is at, or past, an end of its range",
+    "approximate": "one pass of a sketch is several standard errors from the best fit",
+    "stale_plan": "most reports follow an old plan, so the fit cannot move; fetch /plan more often",
     "drift": "the stream has changed, so this blends past and present; the interval means little",
     "partial": "some of this group's events may have gone to the overflow group",
     "started_late": "it was added or reset after the stream began, and skipped the earlier events",
@@ -38,6 +42,11 @@ def table(*headings: str) -> Table:
     for position, heading in enumerate(headings):
         grid.add_column(plain(heading), justify="right" if position else "left", overflow="fold")
     return grid
+
+
+def print_results(results: Results) -> None:
+    """A file or a pipe has no edge at which to wrap."""
+    Console(width=None if sys.stdout.isatty() else FILE_WIDTH).print(results_view(results))
 
 
 def results_view(results: Results) -> RenderableType:
@@ -125,15 +134,16 @@ def _slices_view(results: Sequence[Result]) -> Iterator[RenderableType]:
     method = _newton_first(results)[0].method
     rows = [(r, *named) for r in results if r.method == method for named in r.estimates.items()]
     keys = ["window"] * any(r.window for r in results) + ["group"] * any(r.group for r in results)
-    grid = table(*keys, "events", "", method or "estimate", "95% interval", "notes")
+    noted = ["notes"] * any(result.warnings for result in results)
+    grid = table(*keys, "events", "", method or "estimate", "95% interval", *noted)
     grid.columns[0].no_wrap = keys[0] == "window"
     previous = None
     for result, name, estimate in rows[-MOST_ROWS:]:
         place = {"window": _start(result), "group": result.group_label or "(all)"}
         about = [*(place[key] for key in keys), f"{result.n:,}", " ".join(result.warnings)]
         *heads, notes = [""] * len(about) if result is previous else about
-        cells = *heads, name, figure(estimate.value, estimate), interval(estimate), notes
-        grid.add_row(*map(plain, cells))
+        cells = *heads, name, figure(estimate.value, estimate), interval(estimate)
+        grid.add_row(*map(plain, [*cells, *[notes] * len(noted)]))
         previous = result
     yield grid
     if len(rows) > MOST_ROWS:
@@ -148,6 +158,7 @@ def _start(result: Result) -> str:
     if not result.window:
         return "no time"
     start = result.window.start[:19].replace("T", " ").removesuffix(":00")
+    start = start.removesuffix(" 00:00") if "T00:00:00" in result.window.end else start
     return start if result.window.closed else f"{start} (open)"
 
 

@@ -2,7 +2,7 @@
 
 const CHARTS_AT_ONCE = 8;
 const MOST_BARS = 25;
-const STATES = { waiting: "soft", "too early to tell": "warn", "still moving": "warn", drifting: "bad", settled: "good", tracking: "good" };
+const STATES = { waiting: "soft", "no intervals": "soft", "too early to tell": "warn", "still moving": "warn", drifting: "bad", settled: "good", tracking: "good" };
 
 const section = (heading, remark, ...parts) => el("div", el("h3", heading), el("p.soft", remark), ...parts);
 
@@ -39,6 +39,7 @@ class Card {
   judge(track) {
     if (!this.lead.n) return "waiting";
     if (this.lead.warnings.includes("drift")) return "drifting";
+    if (this.lead.method && this.lead.method !== "newton") return "no intervals";
     if (this.lead.n < 100 || this.estimates.some((e) => e.lower == null)) return "too early to tell";
     if (this.lead.window || !this.lead.anytime) return "tracking";
     const latest = track.value.filter((_, i) => 2 * track.x[i] >= track.x.at(-1));

@@ -24,6 +24,12 @@ def upstream(operator: Operator) -> list[Field | Transform]:
     return list(dict.fromkeys(sources))
 
 
+def fields_behind(sources: Sequence[Field | Transform]) -> list[Field]:
+    """Those among the sources, and those that feed the others."""
+    parts = (p for s in sources for p in ([s] if isinstance(s, Field) else upstream(s)))
+    return list(dict.fromkeys(part for part in parts if isinstance(part, Field)))
+
+
 def draw_boundary(
     operators: Mapping[str, Operator], slicing: Mapping[Field, str], unprotected: Sequence[str]
 ) -> Boundary:

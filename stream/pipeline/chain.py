@@ -6,6 +6,7 @@ import hashlib
 import math
 from collections.abc import Iterator, Mapping
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 import msgspec
@@ -41,6 +42,8 @@ class Pipeline:
         settings: Mapping[str, Settings],
         input_section: InputSection,
         kafka: KafkaSection | None,
+        folder: Path,
+        wide: bool = False,
     ) -> None:
         self.name, self.settings, self.input, self.kafka = name, settings, input_section, kafka
         self.slicing = Slicing(input_section)
@@ -48,7 +51,7 @@ class Pipeline:
         for operator, keys in settings.items():
             try:
                 self.operators[operator] = keys.build(
-                    ChainWiring(operator, settings, self.operators, input_section.arrays)
+                    ChainWiring(operator, settings, self.operators, input_section, folder, wide)
                 )
             except SettingError as error:
                 source = getattr(keys, "input", "")
@@ -89,6 +92,15 @@ class Pipeline:
     def report_settings(self) -> dict[str, str]:
         """For each privatizer, the short fingerprint that its reports carry."""
         return {name: self._fingerprint(name)[:8] for name in self.privatizers}
+
+    def load_files(self) -> None:
+        """Read the public files that the estimators need."""
+        for name, estimator in self.estimators.items():
+            try:
+                estimator.load()
+            except SettingError as error:
+                owners = [n for n in self._ancestors(name) if hasattr(self.settings[n], error.key)]
+                raise problem_at(f"operators.{owners[0]}.{error.key}", error.problem) from None
 
     def estimators_in(self, group: Group) -> dict[str, Estimator[Any]]:
         """A total has none that steer: answers at each group's own centres say nothing of it."""
@@ -137,6 +149,8 @@ class Pipeline:
         if name in self.privatizers:
             mechanism = self.privatizers[name].mechanism
             settings["mechanism"] = [mechanism.name, mechanism.size, mechanism.parameters()]
+        if name in self.transforms and (meaning := self.transforms[name].meaning()):
+            settings["meaning"] = meaning
         return settings
 
     def _ancestors(self, name: str) -> list[str]:
@@ -153,8 +167,8 @@ class Pipeline:
             if transform not in read:
                 raise self._unread(name)
             readers = [n for n, e in self.estimators.items() if transform in upstream(e)]
-            if transform.centres and [reader in self.steering for reader in readers] != [True]:
-                problem = "must feed, through a privatizer, exactly one private_mle or quantile"
+            if transform.follows and [reader in self.steering for reader in readers] != [True]:
+                problem = f"must feed, through a privatizer, exactly one {transform.follows.makers}"
                 raise problem_at(f"operators.{name}", problem)
         for field, key in self.slicing.fields.items():
             if field.name in self.operators:

@@ -25,9 +25,11 @@ class Document(Struct):
     kafka: KafkaSection | None = None
 
 
-def load_pipeline(path: str | PathLike[str]) -> Pipeline:
+def load_pipeline(path: str | PathLike[str], *, wide: bool = False) -> Pipeline:
+    """`wide` lifts the limit on features, for `solve`."""
     try:
-        return parse_pipeline(Path(path).read_text(encoding="utf-8-sig"), Path(path).parent)
+        text = Path(path).read_text(encoding="utf-8-sig")
+        return parse_pipeline(text, Path(path).parent, wide=wide)
     except OSError as error:
         raise PipelineError(f"{path}: {error.strerror}") from None
     except UnicodeDecodeError:
@@ -36,7 +38,7 @@ def load_pipeline(path: str | PathLike[str]) -> Pipeline:
         raise PipelineError(f"{path}: {error}") from None
 
 
-def parse_pipeline(text: str, folder: str | PathLike[str] = ".") -> Pipeline:
+def parse_pipeline(text: str, folder: str | PathLike[str] = ".", *, wide: bool = False) -> Pipeline:
     """Relative paths in the text start from `folder`."""
     try:
         tables = tomllib.loads(text)
@@ -54,7 +56,7 @@ def parse_pipeline(text: str, folder: str | PathLike[str] = ".") -> Pipeline:
     if document.input.separator in ('"', "\n", "\r", "\0"):
         raise problem_at("input.separator", "cannot be a quote or the end of a line")
     kafka = document.kafka and document.kafka.completed(document.name, Path(folder))
-    return Pipeline(document.name, settings, document.input, kafka)
+    return Pipeline(document.name, settings, document.input, kafka, Path(folder), wide)
 
 
 def _settings(name: str, table: object) -> Settings:

@@ -1,12 +1,16 @@
 """Says what the names in an operator's settings stand for."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
-from hushstream.operators.contract import Field, Operator, Settings, Transform
+from hushstream.operators.contract import Column, Field, Operator, Settings, Transform
 from hushstream.operators.errors import SettingError
 from hushstream.operators.privacy.privatizer import PrivatizerSettings
+
+from ..errors import InputError
+from .sections import InputSection
 
 
 @dataclass(frozen=True)
@@ -14,7 +18,9 @@ class ChainWiring:
     reader: str
     all_operators: Mapping[str, Settings]
     earlier: Mapping[str, Operator]
-    arrays: Mapping[str, int]
+    section: InputSection
+    folder: Path
+    wide: bool
 
     def source(self, key: str, field: Field) -> Field | Transform:
         source = self.feature(key, field.name)
@@ -34,16 +40,40 @@ class ChainWiring:
         return field
 
     def epsilon_downstream(self) -> float:
-        privatizers = [s for s in self.all_operators.values() if isinstance(s, PrivatizerSettings)]
-        reading = [s.epsilon for s in privatizers if s.input in (self.reader, (self.reader,))]
-        return min(reading, default=math.inf)
+        return min((keys.epsilon for keys in self._privatizers().values()), default=math.inf)
+
+    def settings_downstream(self) -> Settings | None:
+        names = list(self._privatizers())
+        readers = (s for s in self.all_operators.values() if getattr(s, "input", None) in names)
+        return next(readers, None)
+
+    def public_file(
+        self, key: str, path: str, sources: Sequence[Field | Transform]
+    ) -> Callable[[], list[Column]]:
+        def read() -> list[Column]:
+            from ..files.public import read_public  # Which imports this package.
+
+            try:
+                return read_public(self.folder / path, sources, self.section)
+            except InputError as error:
+                raise SettingError(key, str(error)) from None
+
+        return read
 
     def feature(self, key: str, name: str) -> Field | Transform:
         if name == self.reader or name not in self.all_operators:
-            return Field(name, "number", length=self.arrays.get(name))
+            return Field(name, "number", length=self.section.arrays.get(name))
         operator = self.earlier.get(name)
         if isinstance(operator, Transform):
             return operator
         fault = "is an estimator, which feeds nothing" if operator else "comes later in the file"
         remedy = "if you mean an event field of that name, rename the operator"
         raise SettingError(key, f"the operator {name!r} {fault}; {remedy}")
+
+    def _privatizers(self) -> dict[str, PrivatizerSettings]:
+        """Those that read this operator alone."""
+        return {
+            name: keys
+            for name, keys in self.all_operators.items()
+            if isinstance(keys, PrivatizerSettings) and keys.input in (self.reader, (self.reader,))
+        }

@@ -29,6 +29,12 @@ def prepare_topics(cluster: Cluster, job: Job) -> Topics:
     kafka, largest = job.kafka, max(job.pipeline.most_record_bytes()) + FRAMING_BYTES
     compacted = COMPACTED | {"max.message.bytes": str(max(largest, ROOMY_RECORD))}
     events = cluster.require(kafka.topic)
+    chained = [name for name, e in job.pipeline.steering.items() if e.needs_one_stream]
+    if job.privatized and chained and events.partitions > 1:
+        raise HushstreamError(
+            f"{chained[0]!r} steps on clients' gradients in turn, so it needs a topic of one "
+            f"partition, and {events.name!r} has {events.partitions}"
+        )
     state = cluster.ensure(str(kafka.state_topic), 1, compacted)
     _check_state_topic(state.name, cluster.configs(state.name), largest)
 

@@ -35,9 +35,7 @@ def test_the_compiled_kernel_steps_as_numpy_does(loss):
     problem = pose(loss, Features({"x": ()}), [], True, 0.0)
     for prediction, target in zip(u[:30], y, strict=False):
         moments = Moments.of(np.array([[-1.0], [1.0]]), np.zeros(1))
-        track = new_track(
-            problem, moments, np.array([0.0, prediction]), (np.ones(1), np.ones(1)), True, False
-        )
+        track = new_track(problem, moments, np.array([0.0, prediction]), np.ones(2), True, False)
         track.metric, track.rate = np.ones(2), rate
         EventStepper(problem).advance(track, np.ones((1, 1)), np.array([target]))
         slope, _ = loss.derivatives(np.array([prediction]), np.array([target]), loss.parameter)

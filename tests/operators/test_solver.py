@@ -19,8 +19,7 @@ from hushstream.operators import (
 )
 from hushstream.operators.optimizers.constraints import Features
 from hushstream.operators.optimizers.losses import LOSSES
-from hushstream.operators.optimizers.per_event import EventStepper
-from hushstream.operators.optimizers.per_round import RoundStepper
+from hushstream.operators.optimizers.projection import nearest
 from hushstream.operators.optimizers.settings import pose
 from hushstream.operators.optimizers.solver import minimise
 
@@ -112,6 +111,5 @@ def test_every_projection_is_the_nearest_point_in_its_metric(chosen, seed):
     metric, z = 10 ** random.uniform(-3, 3, 6), 2 * random.standard_normal(6)
     assume(reference(chosen, np.eye(6), z)[0] is not None)
     problem = posed(chosen)
-    stepper = EventStepper if problem.region.separable else RoundStepper
-    theta = stepper(problem).project(z, np.append(metric, 0.0), problem.region.extent)
+    theta = nearest(problem.region, z, metric, problem.region.extent).theta
     assert_optimal(chosen, theta, np.diag(metric**-0.5), z)

@@ -259,3 +259,10 @@ def test_csv_becomes_json_without_changing_any_text(tmp_path):
     path.write_text("a,b,zip,version,note\n-1.5,1,007,1.10,\n")
     (message,) = FileSource(parse_pipeline(SMALL), [path]).messages()
     assert json.loads(message) == {"a": -1.5, "b": 1, "zip": "007", "version": "1.10", "note": None}
+
+
+def test_a_spreadsheets_count_of_days_is_not_taken_for_seconds(tmp_path):
+    content = "a,b,t\n1,yes,46082\n"
+    with pytest.raises(InputError, match="spreadsheet's count of days"):
+        read(tmp_path, content, toml=TIMED)
+    assert read(tmp_path, content, toml=TIMED + 'input.time_format = "seconds"')[0][0][2] == 46082

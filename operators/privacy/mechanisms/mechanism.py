@@ -50,6 +50,10 @@ class Mechanism(ABC):
     @abstractmethod
     def describe(self) -> str: ...
 
+    def under(self, plan: tuple[int, ...]) -> Mechanism:
+        """As it is under a plan, which never changes its epsilon."""
+        return self
+
     def parameters(self) -> dict[str, int]:
         """The sizes that it chose. With its name and epsilon, they fix what a report means."""
         return {}

@@ -1,0 +1,33 @@
+"""What the optimizers of events and of private gradients share."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from ..arrays import Floats
+from ..contract import Column, Field, Transform
+from ..findings import Finding
+from .problem import Problem
+from .report import Reporter
+
+
+class LinearModel:
+    features: tuple[Field | Transform, ...]
+    problem: Problem
+    reporter: Reporter
+    methods: Sequence[str]
+
+    def summary(self, loss: str) -> str:
+        limits = len(self.problem.region.limits)
+        constraints = "1 constraint" if limits == 1 else f"{limits or 'no'} constraints"
+        return f"{loss} under {constraints}, by {', '.join(self.methods)}"
+
+    def predict(self, finding: Finding, columns: Sequence[Column]) -> Floats:
+        """From the features' columns: NaN where one is unusable."""
+        point, names = np.zeros(self.problem.size + 1), self.reporter.names
+        point[: len(names)] = [finding.estimates[name].value for name in names]
+        return self.problem.responses(point, self.matrix(columns))
+
+    def matrix(self, columns: Sequence[Column]) -> Floats:
+        parts = [column.values for column in columns[: len(self.features)]]
+        return parts[0] if len(parts) == 1 and parts[0].ndim == 2 else np.column_stack(parts)

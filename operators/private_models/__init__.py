@@ -1,0 +1,1 @@
+"""Models whose features and target are all private."""

@@ -1,0 +1,196 @@
+"""A linear function of a logistic model's coefficients, at its own best rate.
+
+Every report measures mu = E (2y - 1) x: the pilot's in all directions, and a bit in one. Weighted
+least squares pools them, and the model that matches mu over the public covariates gives the
+estimate. Its influence u = slope^-1 v is the direction in which the next bits are asked for.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from functools import cached_property
+
+import numpy as np
+from msgspec import Struct
+
+from ..arrays import Floats
+from ..contract import Column, Field, Plan, Precision, Settings, SteeringEstimator, Wiring, folded
+from ..errors import SettingError
+from ..estimators.intervals import watched_width
+from ..findings import Estimate, Finding
+from ..privacy.privatizer import Privatizer, usable_reports
+from .influence import GRID_STEP, LONGEST_ENTRY, ZERO, Influence, PilotOrBit
+from .logistic_moments import Match, at, match
+
+FIRST_EPOCH, EPOCH_GROWTH = 256, 0.5
+FEATURES_VARIANCE = 5.0  # In the prior, of all the features' part in the log odds.
+LEVEL_VARIANCE = 9.0  # And of the log odds at their mean.
+MOST_SHRINKAGE = 0.25  # An estimate that owes more than this to the prior gets no interval.
+
+
+class OneStepSettings(Settings, frozen=True, tag="one_step"):
+    input: str
+
+    def build(self, wiring: Wiring) -> OneStep:
+        source = wiring.source("input", Field(self.input, "number"))
+        if isinstance(source, Privatizer) and isinstance(source.inputs[0], Influence):
+            return OneStep(source, source.inputs[0])
+        raise SettingError("input", "must be a privatizer whose input is an influence")
+
+
+class Measurements(Struct):
+    """Row 0 is of the pilot's signs z, and row 1 of the bits: sums of z or of w times the bit's
+    sign, and of their products."""
+
+    counts: list[int]
+    sums: Floats
+    squares: Floats
+    plan: Plan = ()
+    remaining: int = 0
+
+
+class OneStep(SteeringEstimator[Measurements]):
+    state_type = Measurements
+
+    def __init__(self, privatizer: Privatizer, encoder: Influence) -> None:
+        assert isinstance(privatizer.mechanism, PilotOrBit)
+        self.inputs, self.steers, self.mechanism = (privatizer,), privatizer, privatizer.mechanism
+        self.encoder, self.size = encoder, self.mechanism.size
+        self.coefficients = encoder.rows.to_user()
+        self.functionals = np.array(list(encoder.functionals.values())) @ self.coefficients
+
+    @cached_property
+    def covariates(self) -> Floats:
+        x = self.encoder.rows.design(self.encoder.read_covariates())
+        x = x[~np.isnan(x).any(axis=1)]
+        if len(x) < 10 * self.size:
+            raise SettingError(
+                "covariates", f"needs {10 * self.size} usable rows, and has {len(x)}"
+            )
+        if np.linalg.eigvalsh(x.T @ x / len(x))[0] < 1e-10:
+            raise SettingError(
+                "covariates", "within their ranges, a feature is constant or some are collinear"
+            )
+        return x
+
+    def load(self) -> None:
+        _ = self.covariates
+
+    def describe(self) -> str:
+        return "a function of a logistic model's coefficients, and the pilot's whole model"
+
+    def precision(self) -> Precision:
+        """Where the features say nothing of the target. The more they do, the larger the error."""
+        influences = self._influences(at(self.covariates, np.zeros(self.size)))
+        reach = abs(self.covariates @ influences.T).max() * math.sqrt(len(influences))
+        pilot = np.linalg.norm(influences, axis=1).max() * self.mechanism.reach
+        share = self.encoder.pilot_share
+        worth = share / pilot**2 + (1 - share) * (self.mechanism.bit.contrast / reach) ** 2
+        span = np.linalg.norm(self.functionals / self._spreads(), axis=1).max()
+        return Precision(float(worth) ** -0.5, "functional, at best", float(span))
+
+    def most_state_bytes(self) -> int:
+        return 8 * (self.size + 1) * (2 * self.size + 2 + len(self.functionals))
+
+    def start(self) -> Measurements:
+        return Measurements([0, 0], np.zeros((2, self.size)), np.zeros((2, self.size, self.size)))
+
+    def successor(self, state: Measurements) -> Measurements:
+        return self.start()
+
+    def plan(self, states: Sequence[Measurements]) -> Plan:
+        total = self._total(states)
+        if not total.counts[0]:
+            return (ZERO,) * self.functionals.size
+        influences = self._influences(self._match(*self._pooled(total)))
+        # Scaled so that w . T lies within [-1, 1] on every public row.
+        reaches = abs(influences @ self.covariates.T).max(axis=1, keepdims=True)
+        reaches = np.maximum(reaches, abs(influences).max(axis=1, keepdims=True) / LONGEST_ENTRY)
+        return tuple((ZERO + (influences / reaches / GRID_STEP).astype(np.int64)).ravel().tolist())
+
+    def epoch(self, state: Measurements) -> tuple[Plan, int]:
+        if not state.remaining:
+            length = max(FIRST_EPOCH, int(EPOCH_GROWTH * sum(state.counts)))
+            state.plan, state.remaining = self.plan([state]), length
+        return state.plan, state.remaining
+
+    def update(self, state: Measurements, columns: Sequence[Column]) -> None:
+        reports = usable_reports(columns[0].values)
+        bits = reports[reports[:, 0] > 0]
+        signs = 2.0 * reports[reports[:, 0] == 0, 1:] - 1
+        for stage, rows in enumerate(
+            [signs, self.mechanism.directions(bits) * (2 * bits[:, :1] - 3)]
+        ):
+            state.counts[stage] += len(rows)
+            state.sums[stage] += np.ones(len(rows)) @ rows
+            state.squares[stage] += rows.T @ rows
+        state.remaining = max(0, state.remaining - len(reports))
+
+    def summarise(self, columns: Sequence[Column]) -> Floats:
+        pilot = self.mechanism.debias(usable_reports(columns[0].values))
+        return np.append(len(pilot), folded(pilot.sum(axis=0)))
+
+    def settling(self, events: int) -> float:
+        return FIRST_EPOCH
+
+    def read(self, states: Sequence[Measurements]) -> list[Finding]:
+        total, names = self._total(states), [*self.encoder.functionals, *self.encoder.rows.names]
+        n = sum(total.counts)
+        if not total.counts[0]:
+            return [Finding(n=n, estimates=dict.fromkeys(names, Estimate()))]
+        estimates = self._estimates(self.functionals, *self._pooled(total), n)
+        estimates += self._estimates(self.coefficients, *self._pilot(total), total.counts[0])
+        found = Finding(n=n, estimates=dict(zip(names, estimates, strict=True)))
+        return [found.warned("undetermined", any(e.stderr is None for e in estimates))]
+
+    def _estimates(self, functions: Floats, mean: Floats, noise: Floats, n: int) -> list[Estimate]:
+        fit = self._match(mean, noise)
+        influences = np.linalg.solve(fit.slope, functions.T).T
+        variances = ((influences @ noise) * influences).sum(axis=1)
+        posterior = np.linalg.inv(fit.slope @ np.linalg.solve(noise, fit.slope) + self._prior())
+        determined = ((functions @ posterior) * functions).sum(axis=1) > (
+            1 - MOST_SHRINKAGE
+        ) * variances
+        # The public file is itself a sample, and its error does not fall with the stream's.
+        sampling = (influences @ self.covariates.T * fit.terms).var(axis=1) / len(fit.terms)
+        held_back = influences @ (mean - fit.mean)  # The one step that the prior prevents.
+        errors = np.where(determined, np.sqrt(variances + sampling + held_back**2), np.nan)
+        values, margins = functions @ fit.theta, watched_width(n) * errors
+        return list(map(Estimate.of, values, errors, values - margins, values + margins))
+
+    def _pilot(self, total: Measurements) -> tuple[Floats, Floats]:
+        """mu and its covariance. A few imagined reports keep that invertible."""
+        n, reach, imagined = total.counts[0], self.mechanism.reach, self.size
+        mean = total.sums[0] / n
+        spread = total.squares[0] - n * np.outer(mean, mean) + imagined * np.eye(self.size)
+        return reach * mean, reach**2 * spread / (n + imagined) / n
+
+    def _pooled(self, total: Measurements) -> tuple[Floats, Floats]:
+        mean, noise = self._pilot(total)
+        contrast, weights = self.mechanism.bit.contrast, np.linalg.inv(noise)
+        pooled = np.linalg.inv(weights + contrast**2 * total.squares[1])
+        return pooled @ (weights @ mean + contrast * total.sums[1]), pooled
+
+    def _match(self, mean: Floats, noise: Floats) -> Match:
+        return match(self.covariates, mean, noise, self._prior())
+
+    def _spreads(self) -> Floats:
+        return np.append(self.covariates[:, :-1].std(axis=0), 1.0)
+
+    def _prior(self) -> Floats:
+        """On the standardised coefficients, and on the prediction at the covariates' mean."""
+        standardise = np.diag(self._spreads())
+        standardise[-1] = self.covariates.mean(axis=0)
+        variances = [FEATURES_VARIANCE / (self.size - 1)] * (self.size - 1) + [LEVEL_VARIANCE]
+        return np.asarray((standardise.T / variances) @ standardise)
+
+    def _influences(self, fit: Match) -> Floats:
+        return np.linalg.solve(fit.slope, self.functionals.T).T
+
+    def _total(self, states: Sequence[Measurements]) -> Measurements:
+        total = self.start()
+        for state in states:
+            total.counts = [a + b for a, b in zip(total.counts, state.counts, strict=True)]
+            total.sums, total.squares = total.sums + state.sums, total.squares + state.squares
+        return total

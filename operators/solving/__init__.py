@@ -1,0 +1,1 @@
+"""The batch solution, from several passes over the same rows."""

@@ -1,0 +1,78 @@
+"""`hushstream solve`"""
+
+import logging
+from collections.abc import Callable
+from typing import Annotated, Literal
+
+import typer
+
+from hushstream.operators.solving.newton_steps import Options, Step
+
+from ..decoding.batch import Batch
+from ..files import FileSource
+from ..monitoring.rejects import RejectLog
+from ..pipeline import load_pipeline
+from ..solving import Watcher, solve_watched
+from .options import PipelinePath
+from .progress import progress_bar
+from .reporting import report
+
+log = logging.getLogger("hushstream")
+
+
+def solve(
+    pipeline_path: PipelinePath,
+    files: Annotated[
+        list[str], typer.Argument(metavar="FILE...", help="CSV, TSV, JSON Lines or Parquet.")
+    ],
+    as_json: Annotated[bool, typer.Option("--json", help="Print the results as JSON.")] = False,
+    method: Annotated[
+        Literal["auto", "newton", "iterative_sketch", "hessian_sketch", "classical_sketch"],
+        typer.Option(help="auto takes the quicker of newton and iterative_sketch."),
+    ] = "auto",
+    sketch: Annotated[
+        Literal["sparse", "hadamard", "gaussian"], typer.Option(help="The kind of sketch.")
+    ] = "sparse",
+    sketch_size: Annotated[
+        int | None,
+        typer.Option(metavar="M", min=1, help="Its rows. By default, from the constraints."),
+    ] = None,
+    tolerance: Annotated[
+        float,
+        typer.Option(
+            metavar="X", min=1e-12, max=0.1, help="Stop once a pass changes the fit by less."
+        ),
+    ] = 1e-9,
+    seed: Annotated[int, typer.Option(metavar="N", min=0, help="Seed the sketches.")] = 0,
+) -> None:
+    """Find the optimizers' batch solution, in several passes over files."""
+    pipeline = load_pipeline(pipeline_path, wide=True)
+    options = Options(
+        "newton" if method == "auto" else method, sketch, sketch_size, tolerance, seed
+    )
+    with progress_bar(1000) as show:
+        results = solve_watched(pipeline, files, options, method == "auto", _Progress(show))
+    report(pipeline, results, as_json)
+
+
+class _Progress(Watcher):
+    def __init__(self, show: Callable[[int, int], None]) -> None:
+        self.show, self.rejects, self.events = show, RejectLog(), 0
+
+    def reading(self, source: FileSource, batch: Batch, first_pass: bool) -> None:
+        if first_pass:
+            self.rejects.observe(batch, 0.0)
+        self.events += batch.size
+        self.show(1000 * source.bytes_read // (source.total_bytes or 1), self.events)
+
+    def stepped(self, operator: str, method: str, number: int, step: Step) -> None:
+        size = f" of {step.sketch_size:,} rows" if step.sketch_size else ""
+        log.info(
+            "%s: pass %d by %s%s changed the fit by %.1e",
+            operator,
+            number,
+            method,
+            size,
+            step.change,
+        )
+        self.events = 0

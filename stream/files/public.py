@@ -1,0 +1,35 @@
+"""Reads a public file that a pipeline names, such as a sample of covariates."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from hushstream.operators.contract import Column, Field, Transform
+
+from ..decoding.batch import DEFAULT_BATCH_SIZE, Batch
+from ..errors import InputError
+from ..pipeline.boundary import fields_behind
+from ..pipeline.sections import InputSection
+from ..reporting import evaluate
+from .source import FileSource
+
+MOST_ROWS = 100_000  # Every reading of the results goes through them all.
+
+
+def read_public(
+    path: Path, sources: Sequence[Field | Transform], settings: InputSection
+) -> list[Column]:
+    """It has its own header, but is otherwise saved as the events are."""
+    source = FileSource(replace(settings, columns=()), [path], fields_behind(sources))
+    batches, rows = [], 0
+    for batch in source.batches(DEFAULT_BATCH_SIZE):
+        if (rows := rows + batch.size) > MOST_ROWS:
+            raise InputError(f"{path} has over {MOST_ROWS:,} rows; give a random sample of them")
+        if batch.rejections:
+            first = batch.rejections[0]
+            raise InputError(f"{path}, {first.unit} {first.position}: {first.reason}")
+        batches.append(batch)
+    if not rows:
+        raise InputError(f"{path} has no rows")
+    return [evaluate(part, Batch.join(batches).columns) for part in sources]

@@ -230,8 +230,9 @@ def folded(sums: Floats) -> Floats:
 
 
 class Wiring(Protocol):
-    wide: bool
-    """Whether optimizers are to be solved in passes, which lifts their limit on features."""
+    @property
+    def wide(self) -> bool:
+        """Whether optimizers are to be solved in passes, which lifts their limit on features."""
 
     def source(self, key: str, field: Field) -> Field | Transform:
         """The earlier transform that has the field's name, or else the field. Never a vector."""

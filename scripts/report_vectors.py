@@ -9,6 +9,9 @@ import numpy as np
 
 from hushstream.operators.contract import Context
 from hushstream.operators.privacy.noise import Draws
+from hushstream.operators.privacy.score_binarizer import ScoreBinarizer
+from hushstream.operators.private_models.gradient import Gradient
+from hushstream.operators.private_models.influence import Influence
 from hushstream.stream import Pipeline, parse_pipeline
 from hushstream.stream.cli.check import specification
 from hushstream.stream.decoding.messages import read_event
@@ -58,6 +61,33 @@ def cases() -> Iterator[tuple[str, Maker]]:
         keys = f'type = "score_binarizer", family = "{family}"{needs}, parameter_range = [0.2, 8]'
         estimator = "quantile" if family == "quantile" else "private_mle"
         yield pipeline_text(estimator, "epsilon = 2", keys), number
+    for loss in ("squared", "huber", "logistic"):
+        keys = f'type = "optimizer", loss = "{loss}"'
+        yield model_text(keys, "gradient", "bit" if loss == "logistic" else "y"), number
+    keys = ', covariates = "covariates.csv", functional = [{ a = 1 }, { b = 1 }], pilot_share = 0.4'
+    yield model_text('type = "one_step"', "influence", "bit", keys), number
+
+
+def model_text(estimator: str, encoder: str, target: str, keys: str = "") -> str:
+    rows = f'features = ["a", "b"], target = "{target}", ranges = [-2, 5]'
+    lines = [
+        'name = "vectors"',
+        f'operators.code = {{ type = "{encoder}", {rows}{keys} }}',
+        'operators.report = { type = "privatizer", input = "code", epsilon = 3 }',
+        f'operators.fit = {{ {estimator}, input = "report" }}',
+    ]
+    return "\n".join(lines)
+
+
+def plan(pipeline: Pipeline, draw: random.Random) -> list[int]:
+    match pipeline.operators.get("code"):
+        case Gradient():
+            return [0, *(2**47 + draw.randrange(-(2**32), 2**32) for _ in range(3))]
+        case Influence():
+            return [2**23 + draw.randrange(-(2**17), 2**17) for _ in range(6)]
+        case ScoreBinarizer():
+            return [draw.getrandbits(48) for _ in range(draw.choice([1, 3]))]
+    return []
 
 
 def example(pipeline: Pipeline, make: Maker, draw: random.Random) -> dict[str, Any]:
@@ -67,17 +97,18 @@ def example(pipeline: Pipeline, make: Maker, draw: random.Random) -> dict[str, A
         used.extend(draw.getrandbits(64) for _ in range(width))
         return np.array([used[-width:]], np.uint64)
 
-    event = {field.name: make(draw) for field in pipeline.fields}
-    centres = [
-        draw.getrandbits(48) for _ in range(draw.choice([1, 3]) if privatizer.follows else 0)
-    ]
+    event = {
+        field.name: draw.random() < 0.5 if field.name == "bit" else make(draw)
+        for field in pipeline.fields
+    }
+    centres = plan(pipeline, draw)
     context = Context(Draws(words), tuple(centres))
     column = evaluate(privatizer, read_event(pipeline.fields, event), context)
     report = {
         "settings": pipeline.report_settings["report"],
         "value": [*map(int, column.values[0])],
     }
-    report |= {"centre": int(column.centres[0])} if centres else {}
+    report |= {"centre": int(column.centres[0])} if column.centres is not None else {}
     return {"event": event, "centres": centres, "words": [*map(str, used)], "report": report}
 
 

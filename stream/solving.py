@@ -59,14 +59,19 @@ def solve(
     ):
         if value not in known:
             raise PipelineError(str(not_one_of(key, value, known)))
-    chosen = None if method == "auto" else method
-    options = Options(chosen or "newton", sketch, sketch_size, tolerance, seed)
-    return solve_watched(pipeline, [*map(str, files)], options, chosen is None, Watcher())
+    options = Options(
+        "newton" if method == "auto" else method, sketch, sketch_size, tolerance, seed
+    )
+    return solve_watched(pipeline, [*map(str, files)], options, method == "auto", Watcher())
 
 
 def solve_watched(
     pipeline: Pipeline, files: list[str], options: Options, auto: bool, watcher: Watcher
 ) -> Results:
+    if options.sketch_size is not None and options.sketch_size < 1:
+        raise PipelineError("sketch_size: must be at least 1")
+    if not 1e-12 <= options.tolerance <= 0.1:
+        raise PipelineError("tolerance: must be from 1e-12 to 0.1")
     optimizers, results = _solvable(pipeline), []
     for file in files:
         if file == "-" or (

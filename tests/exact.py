@@ -17,6 +17,9 @@ class EveryPath:
         self.paths, self.options = paths, []
         self.counts = np.ones(len(paths), object)
 
+    def of(self, rows):
+        return SomeRows(self, rows)
+
     def below(self, threshold, width=1):
         return self._columns([[WORDS - threshold, threshold]] * width) == 1
 
@@ -51,6 +54,21 @@ class EveryPath:
         self.options.append(table.shape[1])
         self.counts *= table[rows, taken]
         return taken
+
+
+class SomeRows:
+    """The other events make each choice too, and it is thrown away."""
+
+    def __init__(self, draws, rows):
+        self.draws, self.rows = draws, rows
+
+    def happens(self, chances):
+        padded = np.zeros((len(self.rows), chances.shape[1]))
+        padded[self.rows] = chances
+        return self.draws.happens(padded)[self.rows]
+
+    def __getattr__(self, name):
+        return lambda *arguments: getattr(self.draws, name)(*arguments)[self.rows]
 
 
 def chances(mechanism, value):

@@ -5,9 +5,10 @@ from functools import cache
 import numpy as np
 
 from hushstream.stream import parse_pipeline
-from support import METHODS
+from support import METHODS, ROOT
 
 EVENTS = 1500
+SAVED = ROOT / "tests" / "saved"
 
 
 def fit(loss, target, constraints):
@@ -88,12 +89,24 @@ EXAMPLES = {
     "overlapping": fit(
         "squared", 'target = "y"', '{ type = "l2_ball", radius = 0.8 }, { type = "simplex" }'
     ),
+    "private_target": 'operators.report = { type = "privatizer", input = "bit", epsilon = 3.0 }'
+    + fit("logistic", 'target = "report"', '{ type = "l2_ball", radius = 0.8 }'),
+    "gradient": """
+        operators.slope = { type = "gradient", features = ["a", "b"], target = "y", ranges = [-3, 3] }
+        operators.report = { type = "privatizer", input = "slope", epsilon = 8.0 }
+        operators.fit = { type = "optimizer", input = "report", loss = "squared", methods = ["rda", "dual_averaging", "sgd"], constraints = [{ type = "l2_ball", radius = 0.3 }] }
+    """,  # noqa: E501
+    "one_step": """
+        operators.signed = { type = "influence", features = ["a", "b"], target = "bit", ranges = [-3, 3], covariates = "covariates.csv", functional = { a = 1, b = -1 } }
+        operators.report = { type = "privatizer", input = "signed", epsilon = 4.0 }
+        operators.fit = { type = "one_step", input = "report" }
+    """,  # noqa: E501
 }
 
 
 @cache
 def pipeline(name):
-    return parse_pipeline(f'name = "test"\n{EXAMPLES[name]}')
+    return parse_pipeline(f'name = "test"\n{EXAMPLES[name]}', SAVED)
 
 
 @cache

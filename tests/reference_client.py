@@ -45,6 +45,11 @@ def report(operators, spec, event, centres, words):
     elif encoder["type"] == "series":
         place = (in_box(event["x"], *encoder["range"]) + 1) / 2
         value = [math.cos(math.pi * j * place) for j in range(1, spec["size"] + 1)]
+    elif encoder["type"] == "gradient":
+        sent["centre"] = centres[0]
+        value = gradient(encoder, operators["fit"], event, centres[1:])
+    elif encoder["type"] == "influence":
+        value = [x if event["bit"] else -x for x in design(encoder, event)], centres
     elif "categories" in keys:
         value = [*keys["categories"], event["x"]].index(event["x"])
     elif "range" in keys:
@@ -78,6 +83,32 @@ def score_bit(keys, x, centre):
         case "poisson":
             return x > math.floor(c + 1e-6)
     return x > c
+
+
+def design(keys, event):
+    return [*(in_box(event[name], *keys["ranges"]) for name in keys["features"]), 1]
+
+
+def dot(xs, ys):
+    return sum(x * y for x, y in zip(xs, ys, strict=True))
+
+
+def gradient(keys, optimizer, event, centres):
+    x, theta = design(keys, event), [(c - 2**47) / 2**32 for c in centres]
+    reach, (lowest, highest) = sum(map(abs, theta[:-1])), keys["ranges"]
+    if optimizer["loss"] == "logistic":
+        y, ends = event[keys["target"]], (0, 1)
+    else:
+        y, ends = in_box(event[keys["target"]], lowest, highest), (-1, 1)
+
+    def slope(u, y):
+        if optimizer["loss"] == "logistic":
+            return 1 / (1 + math.exp(-u)) - y
+        most = optimizer.get("delta", 1) / ((highest - lowest) / 2)
+        return min(max(u - y, -most), most) if optimizer["loss"] == "huber" else u - y
+
+    bound = max(abs(slope(theta[-1] + reach, ends[0])), abs(slope(theta[-1] - reach, ends[1])))
+    return [entry * slope(dot(x, theta), y) / bound for entry in x]
 
 
 def randomized_response(bit, spec, words):
@@ -131,6 +162,15 @@ def codebook(xs, spec, words):
     return [seed, anywhere if blanket else 2 * pair + ((alignments[pair] < 0) != turned)]
 
 
+def pilot_or_bit(value, spec, words):
+    (xs, centres), size = value, spec["size"]
+    pilot = words.below(spec["pilot"]) or set(centres) == {2**23}
+    chosen = centres[size * words.integer(len(centres) // size) :][:size]
+    bit = words.happens((1 + dot(xs, [(c - 2**23) / 2**18 for c in chosen])) / 2)
+    (bit,), signs = randomized_response(bit, spec, words), hypercube(xs, spec, words)
+    return [0, *signs] if pilot else [1 + bit, *chosen]
+
+
 def normal(position):
     z = position * 0x9E3779B97F4A7C15 & MASK
     z = (z ^ z >> 30) * 0xBF58476D1CE4E5B9 & MASK
@@ -148,4 +188,5 @@ MECHANISMS = {
     "sampled_waves": sampled,
     "hypercube": hypercube,
     "codebook": codebook,
+    "pilot_or_bit": pilot_or_bit,
 }

@@ -98,9 +98,9 @@ class PrivateDescent(SteeringEstimator[Rounds], LinearModel):
         return replace(self.start(), walks=walks, asked=state.asked.copy(), number=state.number)
 
     def update(self, state: Rounds, columns: Sequence[Column]) -> None:
-        reports, rounds = columns[0]
-        assert rounds is not None
-        rounds, reports = rounds[~np.isnan(reports[:, 0])], usable_reports(reports)
+        sent, centres = columns[0]
+        assert centres is not None
+        rounds, reports = centres[~np.isnan(sent[:, 0])], usable_reports(sent)
         while len(rounds):
             # Only reports of this round end it, so the plan never runs away from slow clients.
             fresh = np.flatnonzero(rounds == state.number)[: state.remaining]
@@ -108,11 +108,8 @@ class PrivateDescent(SteeringEstimator[Rounds], LinearModel):
             stop = len(rounds) if state.remaining else fresh[-1] + 1
             for number in np.unique(rounds[:stop]).tolist():
                 if 0 <= state.number - number < len(state.asked):
-                    self._add(
-                        state,
-                        number,
-                        self.mechanism.debias(reports[:stop][rounds[:stop] == number]),
-                    )
+                    own = reports[:stop][rounds[:stop] == number]
+                    self._add(state, number, self.mechanism.debias(own))
             if not state.remaining:
                 self._step(state)
             rounds, reports = rounds[stop:], reports[stop:]
@@ -140,7 +137,7 @@ class PrivateDescent(SteeringEstimator[Rounds], LinearModel):
         return findings
 
     def _iterate(self, point: Floats) -> Floats:
-        return (point - self.offset)[: self.size] / self.scales[: self.size]
+        return np.asarray((point - self.offset)[: self.size] / self.scales[: self.size])
 
     def _add(self, state: Rounds, number: int, reports: Floats) -> None:
         index, point = number % len(self.methods), state.asked[number - state.number - 1]
@@ -155,9 +152,8 @@ class PrivateDescent(SteeringEstimator[Rounds], LinearModel):
         walk, events = state.walks[index], state.counts[index]
         point, gradient = state.sums[index] / events
         gradient[:-1] += self.problem.ridge / self.encoder.unit**2 * point[:-1]
-        rate = min(
-            self._rate(walk.n), 1 / (self.size * events)
-        )  # No more than the stiffest allows.
+        stiffest = 1 / (self.size * events)
+        rate = min(self._rate(walk.n), stiffest)
         self.walker.step(walk, self.methods[index], events, point, gradient, rate)
         state.counts[index], state.sums[index], state.number = 0, 0.0, state.number + 1
         following = state.walks[state.number % len(self.methods)]
@@ -167,16 +163,11 @@ class PrivateDescent(SteeringEstimator[Rounds], LinearModel):
     def _rate(self, n: int) -> float:
         """Time runs in units of the noise. It starts late enough that the noise, which grows with
         the iterate, cannot feed itself."""
-        noise = (
-            1
-            + self.mechanism.variance
-            / self.size
-            * (self.encoder.bound(np.zeros(self.size)) / self.curvature) ** 2
-        )
+        reach = self.encoder.bound(np.zeros(self.size)) / self.curvature
+        noise = 1 + self.mechanism.variance / self.size * reach**2
         elapsed = min(n, self.problem.half_life / math.log(2)) / noise
         return GAIN / noise * math.pow((5 * GAIN * self.size**2) ** (1 / DECAY) + elapsed, -DECAY)
 
     def _length(self, n: int) -> int:
-        return max(
-            SHORTEST_ROUND, int(min(max(64, 2 * math.sqrt(n)), 1 / (self.size * self._rate(n))))
-        )
+        wanted, stable = max(64, 2 * math.sqrt(n)), 1 / (self.size * self._rate(n))
+        return max(SHORTEST_ROUND, int(min(wanted, stable)))

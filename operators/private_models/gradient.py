@@ -49,7 +49,8 @@ class Gradient(Transform):
             range(len(rows.names) + 1, len(rows.names) + 2), GRID, GRID, "optimizer"
         )
         numeric = loss.target == "number"
-        self.level, self.unit = (rows.middles[-1], rows.reaches[-1]) if numeric else (0.0, 1.0)
+        self.level = float(rows.middles[-1]) if numeric else 0.0
+        self.unit = float(rows.reaches[-1]) if numeric else 1.0
 
     def describe(self) -> str:
         return "the loss's gradient at the optimizer's iterate, scaled into a box"

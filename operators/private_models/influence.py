@@ -117,7 +117,8 @@ class PilotOrBit(Mechanism):
         reports = np.zeros((len(values), self.size + 1), np.int64)
         reports[:, 1:] = self._directions[draws.integers(np.array([len(self._directions)]))[:, 0]]
         along = np.einsum("ij,ij->i", self.directions(reports), values)[:, None]
-        reports[:, :1] = 1 + self.bit.privatize(1.0 * draws.happens((1 + along) / 2), draws)
+        rounded = draws.happens((1 + along) / 2).astype(np.float64)
+        reports[:, :1] = 1 + self.bit.privatize(rounded, draws)
         reports[piloting, 0] = 0
         reports[piloting, 1:] = self.pilot.privatize(values[piloting], draws.of(piloting))
         return reports
@@ -131,4 +132,4 @@ class PilotOrBit(Mechanism):
         return self.pilot.debias(reports[reports[:, 0] == 0, 1:])
 
     def directions(self, reports: Ints) -> Floats:
-        return (reports[:, 1:] - ZERO) * GRID_STEP
+        return (reports[:, 1:] - ZERO).astype(np.float64) * GRID_STEP

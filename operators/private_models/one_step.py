@@ -102,7 +102,7 @@ class OneStep(SteeringEstimator[Measurements]):
     def plan(self, states: Sequence[Measurements]) -> Plan:
         total = self._total(states)
         if not total.counts[0]:
-            return (ZERO,) * self.functionals.size
+            return (ZERO,) * (len(self.functionals) * self.size)
         influences = self._influences(self._match(*self._pooled(total)))
         # Scaled so that w . T lies within [-1, 1] on every public row.
         reaches = abs(influences @ self.covariates.T).max(axis=1, keepdims=True)

@@ -78,11 +78,11 @@ class Walker:
         move = point - walk.theta - events * rate * metric * gradient
         z = walk.theta + kept * (walk.z - walk.theta) + move
         walk.bank, walk.rate = kept * walk.bank, rate
-        banked = np.flatnonzero(region.curved[region.size :]) if method == "rda" else ()
+        banked = np.flatnonzero(region.curved[region.size :]).tolist() if method == "rda" else []
         for row in banked:
             normal = self._normal(walk, row)
             inward = -(normal @ move) / (normal @ (metric * normal) or 1.0)
-            paid = min(max(inward, 0.0), walk.bank[row])
+            paid = float(np.clip(inward, 0.0, walk.bank[row]))
             z, walk.bank[row] = z + paid * metric * normal, walk.bank[row] - paid
         last = Solution(walk.theta, walk.multipliers, True)
         theta, walk.multipliers, _ = nearest(region, z, metric, region.extent, last)
@@ -105,7 +105,8 @@ class Walker:
             return Answer(walks[0].theta, np.zeros_like(walks[0].face))
         faces = np.array([self._face(walk, method) for walk in walks])
         face = np.argmax([counts @ (faces == side) for side in range(ZERO + 1)], axis=0)
-        mean = sum(w.span_totals.sum(axis=0) for w in walks) / sum(w.spans.sum() for w in walks)
+        totals = np.vstack([walk.span_totals for walk in walks]).sum(axis=0)
+        mean = totals / sum(walk.spans.sum() for walk in walks)
         depths, resting = walks[int(np.argmax(counts))].multipliers, face * (method != "sgd")
         theta = retract(self.region, mean, self.metric, depths, resting)
         if theta is None:  # The votes combine into a face that is empty.

@@ -189,7 +189,7 @@ class Solver:
         resolved = bend > 1e-10 * abs(here.gradient) @ abs(centred(here.point, here.origin))
         if not resolved or fall > 0.7 * bend:  # A step that is about right keeps its face.
             return there
-        share = max(fall / bend, 0.0)
+        share = max(float(fall / bend), 0.0)
         return replace(
             there,
             point=here.point + share * (there.point - here.point),

@@ -50,7 +50,7 @@ class Sparse(Sketch):
             self.random.integers(len(self.sums), size=count), return_inverse=True
         )
         dealer = scipy.sparse.csr_array((weights * self.signs(count), (rows, np.arange(count))))
-        self.sums[buckets] += dealer @ block
+        self.sums[buckets] += np.asarray(dealer @ block)
 
 
 class Hadamard(Sketch):

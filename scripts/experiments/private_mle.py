@@ -96,10 +96,10 @@ def measure(
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--runs", type=int, default=600)
-    runs = parser.parse_args().runs
-
-    covered = []
+    parser.add_argument("--runs", type=int, default=400)
+    parser.add_argument("--family", choices=CASES, action="append", help="By default, all.")
+    arguments, covered = parser.parse_args(), []
+    runs, families = arguments.runs, arguments.family or CASES
 
     def cells(family: str, epsilon: float) -> Iterator[str]:
         for arrival in ARRIVALS:
@@ -107,7 +107,7 @@ def main() -> None:
             covered.append(coverage.value)
             yield f"{efficiency.value:.2f} ± {efficiency.stderr:.2f} ({stated.value:.2f})"
 
-    rows = ([f"`{f}`", e, *cells(f, e)] for f in CASES for e in (0.5, 1, 4))
+    rows = ([f"`{f}`", e, *cells(f, e)] for f in families for e in (0.5, 1, 4))
     print_table(["Family", "Epsilon", *ARRIVALS], rows)
     print(f"value ± 1.96 stderr covers {min(covered):.3f} to {max(covered):.3f}")
 

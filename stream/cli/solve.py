@@ -38,10 +38,7 @@ def solve(
         typer.Option(metavar="M", min=1, help="Its rows. By default, from the constraints."),
     ] = None,
     tolerance: Annotated[
-        float,
-        typer.Option(
-            metavar="X", min=1e-12, max=0.1, help="Stop once a pass changes the fit by less."
-        ),
+        float, typer.Option(metavar="X", help="Stop once a pass changes the fit by less.")
     ] = 1e-9,
     seed: Annotated[int, typer.Option(metavar="N", min=0, help="Seed the sketches.")] = 0,
 ) -> None:
@@ -66,13 +63,6 @@ class _Progress(Watcher):
         self.show(1000 * source.bytes_read // (source.total_bytes or 1), self.events)
 
     def stepped(self, operator: str, method: str, number: int, step: Step) -> None:
-        size = f" of {step.sketch_size:,} rows" if step.sketch_size else ""
-        log.info(
-            "%s: pass %d by %s%s changed the fit by %.1e",
-            operator,
-            number,
-            method,
-            size,
-            step.change,
-        )
+        method += f" of {step.sketch_size:,} rows" if step.sketch_size else ""
+        log.info("%s: pass %d by %s changed the fit by %.1e", operator, number, method, step.change)
         self.events = 0

@@ -74,7 +74,8 @@ def test_partitions_merge_to_about_the_answer_of_one_stream(name):
         feed(run, start, stop, partition=partition)
     for merged, single in zip(run.results().results, whole(name).results, strict=True):
         assert merged.n == single.n
-        margin = 5 * values(single, "stderr").max()
+        errors = values(single, "stderr")
+        margin = 5 * np.nanmax(errors) if np.isfinite(errors).any() else 0.5
         np.testing.assert_allclose(values(merged), values(single), atol=margin)
 
 

@@ -8,7 +8,8 @@ import numpy as np
 from kafka import KafkaAdminClient, KafkaConsumer, KafkaProducer, TopicPartition
 
 from hushstream.stream.client import Client
-from support import TELEMETRY, get, metric, results_after, service
+from operator_examples import EXAMPLES
+from support import TELEMETRY, get, hushstream, metric, results_after, service
 
 
 def every_record(broker):
@@ -62,3 +63,14 @@ def test_clients_that_follow_the_plan_give_the_answer_and_no_raw_value(broker, t
     assert [report.keys() for report in reports] == [{"hushstream", "reports", "seeded"}] * 5000
     stored = b"".join(repr((r.key, r.value, r.headers)).encode() for r in records)
     assert not any(raw in stored for raw in (b"CANARY", b"8675309", b"android"))
+
+
+def test_clients_gradients_need_a_topic_of_one_partition(topic):
+    pipeline = topic.pipeline()
+    header = pipeline.read_text().partition("[kafka]")
+    pipeline.write_text(
+        header[0] + EXAMPLES["gradient"] + header[1] + header[2].partition("[op")[0]
+    )
+    done = hushstream("serve", pipeline, "--privatized", "--listen", "127.0.0.1:0")
+    assert done.returncode == 1
+    assert "needs a topic of one partition" in done.stderr

@@ -9,6 +9,7 @@ import reference_client
 import report_vectors
 from hushstream.operators.privacy.mechanisms import MECHANISMS
 from hushstream.stream import Run, parse_pipeline
+from operator_examples import SAVED
 from support import ROOT
 
 PUBLISHED = list(map(json.loads, (ROOT / "docs" / "report_vectors.jsonl").read_text().splitlines()))
@@ -17,15 +18,16 @@ PUBLISHED = list(map(json.loads, (ROOT / "docs" / "report_vectors.jsonl").read_t
 def test_the_real_code_gives_the_published_reports_for_every_mechanism():
     made = json.loads(json.dumps(list(report_vectors.vectors())))
     assert [vector["examples"] for vector in made] == [vector["examples"] for vector in PUBLISHED]
-    assert {vector["privatizer"]["mechanism"] for vector in PUBLISHED} == set(MECHANISMS)
+    assert {vector["privatizer"]["mechanism"] for vector in PUBLISHED} == {
+        *MECHANISMS,
+        "pilot_or_bit",
+    }
 
 
 @pytest.mark.parametrize("vector", PUBLISHED, ids=lambda vector: vector["privatizer"]["mechanism"])
 def test_a_client_written_from_the_docs_gives_them_too_and_they_count(vector):
-    operators, run = (
-        tomllib.loads(vector["pipeline"])["operators"],
-        Run(parse_pipeline(vector["pipeline"])),
-    )
+    operators = tomllib.loads(vector["pipeline"])["operators"]
+    run = Run(parse_pipeline(vector["pipeline"], SAVED))
     for example in vector["examples"]:
         given = example["event"], example["centres"], example["words"]
         report = reference_client.report(operators, vector["privatizer"], *given)

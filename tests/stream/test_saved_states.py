@@ -13,14 +13,14 @@ from hushstream.operators.catalog import OPERATORS
 from hushstream.stream import Run, parse_pipeline
 from hushstream.stream.snapshots import FORMAT_VERSION
 from operator_examples import EVENTS, EXAMPLES, feed
-from support import ROOT, assert_same
+from operator_examples import SAVED as FOLDER
+from support import assert_same
 
 SLICED = f"""
     input = {{ group_by = ["bit"], total = true, time = "c", window = "5s" }}
     {EXAMPLES["quantile"]}
     operators.fit = {{ type = "optimizer", loss = "squared", target = "y", features = ["b"] }}
 """
-FOLDER = ROOT / "tests" / "saved"
 SAVED = {
     f"{path.parent.name}/{path.name}": msgspec.msgpack.decode(gzip.decompress(path.read_bytes()))
     for path in sorted(FOLDER.glob("snapshot-*/*.gz"))
@@ -41,7 +41,7 @@ def test_every_operator_has_a_saved_state():
 @pytest.mark.parametrize("name", SAVED)
 def test_a_saved_state_gives_its_results_and_goes_on(name):
     saved = SAVED[name]
-    run = Run.restore(parse_pipeline(saved["pipeline"]), saved["snapshot"])
+    run = Run.restore(parse_pipeline(saved["pipeline"], FOLDER), saved["snapshot"])
     assert_same(essence(run.results().to_json()), essence(saved["results"]), 1e-6)
     before = sum(result.n for result in run.results().results)
     for partition in (0, 1):
@@ -53,9 +53,8 @@ if __name__ == "__main__":
     for name, text in (EXAMPLES | {"sliced": SLICED}).items():
         path = FOLDER / f"snapshot-{FORMAT_VERSION}" / f"{name}.gz"
         if not path.exists():
-            run = feed(
-                feed(Run(parse_pipeline(text := f'name = "test"\n{text}'))), stop=10, partition=1
-            )  # One still warms up.
+            run = feed(Run(parse_pipeline(text := f'name = "test"\n{text}', FOLDER)))
+            feed(run, stop=10, partition=1)  # This one still warms up.
             saved = {"pipeline": text, "snapshot": run.save()}
             saved["results"] = run.results().to_json()
             path.parent.mkdir(exist_ok=True)

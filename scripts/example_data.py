@@ -3,6 +3,7 @@
 
 import argparse
 import gzip
+import math
 import random
 import sys
 from collections.abc import Iterator
@@ -38,6 +39,16 @@ def telemetry() -> Iterator[str]:
         yield f"{crashed},{platform},{rating},{latency:.1f},{hour:.2f},{taps}\n"
 
 
+def churn(events: int = 400_000) -> Iterator[str]:
+    """Simulated customers. Their log odds of leaving are -1 - 0.04 tenure + 0.3 tickets."""
+    draw = random.Random(events)
+    yield "tenure,tickets,spend,left\n"
+    for _ in range(events):
+        tenure, tickets, spend = draw.randint(0, 48), draw.randint(0, 6), draw.randint(0, 100)
+        left = draw.random() < 1 / (1 + math.exp(1 + 0.04 * tenure - 0.3 * tickets))
+        yield f"{tenure},{tickets},{spend},{left:d}\n"
+
+
 def from_river(file: str) -> Iterator[str]:
     river = find_spec("river")
     if river is None or river.origin is None:
@@ -49,6 +60,7 @@ def from_river(file: str) -> Iterator[str]:
 EXAMPLES = {
     "clinic": clinic,
     "telemetry": telemetry,
+    "churn": churn,
     "portfolio": partial(from_river, "sp500.csv.gz"),
     "pollsters": partial(from_river, "trump_approval.csv.gz"),
 }

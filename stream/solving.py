@@ -32,7 +32,7 @@ from .results import Privacy, Result, Results
 log = logging.getLogger("hushstream")
 
 # Of one value in one pass, in multiplications within a matrix product.
-PARQUET_COST, TEXT_COST = 300, 5000
+PARQUET_COST, TEXT_COST = 400, 5000
 
 
 class Watcher:

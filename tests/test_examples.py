@@ -2,7 +2,7 @@
 
 import pytest
 
-from example_data import EXAMPLES, RAND_ROWS
+from example_data import EXAMPLES, RAND_ROWS, churn
 from hushstream.stream import load_pipeline, replay
 from support import ROOT, values
 
@@ -35,3 +35,11 @@ def test_the_regression(tmp_path):
     verdicts = [statuses[name].verdict for name in ("disea >= 0", "hlthg >= 0", "lpi <= 0")]
     assert verdicts == ["slack", "undecided", "binding"]
     assert result.estimates["disea"].value == pytest.approx(0.124, abs=0.0005)
+
+
+def test_the_private_models_find_the_effect_of_a_ticket(tmp_path):
+    (data := tmp_path / "churn.csv").write_text("".join(churn(100_000)))
+    for name, effect in (("target", "tickets"), ("gradient", "tickets"), ("effect", "functional")):
+        pipeline = load_pipeline(ROOT / "deploy" / "pipelines" / f"churn_{name}.toml")
+        found = replay(pipeline, data, insecure_seed=0).results[0]
+        assert found.estimates[effect].value == pytest.approx(0.3, abs=0.08)

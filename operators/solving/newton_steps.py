@@ -29,7 +29,6 @@ from .sketches import SKETCHES
 Method = Literal["newton", "iterative_sketch", "hessian_sketch", "classical_sketch"]
 
 MOST_PASSES = 100
-MOST_MATRIX_VALUES = 2**28
 MOST_FEATURES_WITH_INTERVALS = 1000
 NARROW = 200  # Up to this many features, the QP solver is the quicker.
 LEAST_ROWS_PER_WIDTH, REGROWN_BELOW = 1.5, 5
@@ -62,10 +61,8 @@ class Solver:
         self.problem, self.read, self.options = problem, read, options
         self.exact, self.random = options.method == "newton", np.random.default_rng(options.seed)
         self.errors = self.exact and problem.size <= MOST_FEATURES_WITH_INTERVALS
-        self.passes, self.rows = (
-            0,
-            options.sketch_size or sizes.rows_for(sizes.first_width(problem.region)),
-        )
+        self.rows = options.sketch_size or sizes.rows_for(sizes.first_width(problem.region))
+        self.passes = 0
 
     def steps(self) -> Iterator[Step]:
         """One for each pass. The last is the answer."""
@@ -76,10 +73,8 @@ class Solver:
         if first is None:
             return
         origin = problem.origin_of(first[0])
-        here, damping = (
-            self._look(origin, problem.start(origin), None),
-            float(not problem.loss.quadratic),
-        )
+        here = self._look(origin, problem.start(origin), None)
+        damping = float(not problem.loss.quadratic)
         while True:
             step, rows = self._step(here, damping), self.rows
             small = step.change <= self.options.tolerance
@@ -93,11 +88,8 @@ class Solver:
                 return self._refuse_runaway(here)
             if self.passes >= MOST_PASSES or (self.exact and not step.solution.converged):
                 self._refuse_runaway(here)
-                advice = (
-                    "a looser --tolerance"
-                    if self.exact
-                    else "a larger --sketch-size, or --method newton"
-                )
+                larger = "a larger --sketch-size, or --method newton"
+                advice = "a looser --tolerance" if self.exact else larger
                 raise Unsolved(f"no convergence after {self.passes} passes; try {advice}")
             if not iterating:
                 here = self._look(origin, here.point, here)
@@ -108,7 +100,7 @@ class Solver:
 
     def _look(self, origin: Floats, point: Floats, last: Look | None) -> Look:
         size, options = self.problem.size, self.options
-        if size * (size if self.exact else self.rows) > MOST_MATRIX_VALUES:
+        if size * (size if self.exact else self.rows) > sizes.MOST_MATRIX_VALUES:
             what = "the Hessian" if self.exact else f"a sketch of {self.rows:,} rows"
             raise Unsolved(
                 f"{what} would take over 2 GB; an l1 ball or a simplex, with a sketch, needs less"
@@ -135,11 +127,7 @@ class Solver:
         problem, region, theta = self.problem, self.problem.region, here.point[:-1]
         assert here.hessian
         # A sketch's inverse is too large, on average by this much.
-        understated = (
-            1
-            if self.exact or self.options.method != "iterative_sketch"
-            else 1 + 2 / sizes.ROWS_PER_WIDTH
-        )
+        understated = 1 + 2 / sizes.ROWS_PER_WIDTH * (self.options.method == "iterative_sketch")
         extra = (problem.ridge + damping * here.squares) / understated
         hessian = here.hessian._replace(extra=extra)
         gradient = (here.gradient[:-1] - here.response * here.gradient[-1]) / understated

@@ -12,7 +12,9 @@ from ..optimizers.rows import FREE
 ROWS_PER_WIDTH = 10  # The error then falls about threefold in each pass.
 LEAST_ROWS = 256
 FIRST_GUESS = 32  # Of the coefficients that are not 0, where a constraint makes most of them 0.
-SKETCHED_PASSES, CURVED_PASSES = 20, 7
+MOST_MATRIX_VALUES = 2**28
+SKETCHED_PASSES, CURVED_PASSES = 14, 7
+SEARCH_COST = 700  # Of a step's search, for each entry of the sketch, in multiplications.
 
 
 def width(region: Region, theta: Floats) -> float:
@@ -38,8 +40,12 @@ def rows_for(needed: float) -> int:
 
 def sketching_pays(problem: Problem, events: float, reading_cost: float) -> bool:
     size, rows = problem.size, rows_for(first_width(problem.region))
+    if size**2 > MOST_MATRIX_VALUES:
+        return True
     reading = events * size * reading_cost
-    sketched = SKETCHED_PASSES * (reading + min(rows, size) * rows * size / 2)
+    sketched = SKETCHED_PASSES * (
+        reading + rows * size * (SEARCH_COST if rows < size else size / 2)
+    )
     gram = events * size**2 / 2
     exact = gram + 2 * reading if problem.loss.quadratic else CURVED_PASSES * (gram + reading)
     return sketched < exact

@@ -62,7 +62,8 @@ class Card {
     const headings = ["", this.lead.method ?? "estimate", "95% interval", ...others.map((result) => result.method)];
     fillTable(box, headings, this.about.names, (name, i) => {
       const values = methods.map((result) => figure(result.estimates[name].value, this.estimates[i]));
-      return [this.label(name), values[0], interval(this.estimates[i]), ...values.slice(1)];
+      const range = this.state === "no intervals" ? "only newton has one" : interval(this.estimates[i]);
+      return [this.label(name), values[0], range, ...values.slice(1)];
     });
   }
 }
@@ -111,7 +112,7 @@ class VectorCard extends Card {
     const controls = el("div.controls", this.filter, button("Previous", -CHARTS_AT_ONCE), button("Next", CHARTS_AT_ONCE), this.range);
     controls.hidden = this.about.names.length <= CHARTS_AT_ONCE;
     this.tables = el("div.tables", section(`Estimates (${count(this.about.names.length)})`, "", this.table));
-    const remark = "The band is the 95% interval.";
+    const remark = "A band is the 95% interval.";
     this.overTime = section("Estimates over time", remark, this.legend, controls, el("div.multiples", ...this.slots));
     this.element.append(this.tables, this.overTime);
   }

@@ -15,11 +15,14 @@ const tile = (name, figure, remark, tone = "") => el("div.tile", name, el(`stron
 
 function showTiles({ results, unused, pulses, lag }, cards, live) {
   const pace = rates(pulses, 1).at(-1);
+  const judged = cards.filter((card) => card.state !== "no intervals").length;
   const settled = cards.filter((card) => STATES[card.state] === "good").length;
   const drifting = cards.filter((card) => card.state === "drifting").length;
   byId("tiles").replaceChildren(
     tile("Events", count(results.events), live && pace != null ? `${count(pace)} a second` : "in all"),
-    tile("Settled", `${settled} of ${cards.length}`, drifting ? `${drifting} drifting` : "estimators are steady", settled === cards.length ? "good" : "warn"),
+    judged
+      ? tile("Settled", `${settled} of ${judged}`, drifting ? `${drifting} drifting` : "estimators are steady", settled === judged ? "good" : "warn")
+      : tile("Settled", "–", "no intervals to judge by"),
     ...constraintsTile(cards.flatMap((card) => card.lead?.constraints ?? [])),
     privacyTile(results.privacy),
     tile("Not used", count(unused), unused ? `${digits((100 * unused) / results.events, 2)}% rejected or skipped` : "no rejects or skips", unused ? "warn" : ""),

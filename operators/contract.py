@@ -164,6 +164,10 @@ class Estimator(Operator, Generic[State]):
     def start(self) -> State:
         """The state before any event."""
 
+    def gather(self, columns: Sequence[Column]) -> Sequence[Column]:
+        """Its inputs' columns, as `update` and `summarise` take them."""
+        return columns
+
     @abstractmethod
     def update(self, state: State, columns: Sequence[Column]) -> None:
         """Learn, in place, from the events that it can use."""
@@ -226,6 +230,8 @@ class SteeringEstimator(Estimator[State]):
 
 def folded(sums: Floats) -> Floats:
     """Added up in turn into no more than MOST_SIGNALS, to bound the summary of a wide block."""
+    if len(sums) <= MOST_SIGNALS:
+        return sums
     return np.asarray(np.bincount(np.arange(len(sums)) % MOST_SIGNALS, sums), np.float64)
 
 

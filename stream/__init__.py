@@ -1,12 +1,20 @@
-"""Moves events through operators. These names are the Python interface to pipelines."""
+"""Moves events through operators. These names are the Python interface to pipelines.
+
+Each is imported when it is first used, so that the command line and the client start quickly.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
 
 from .errors import HushstreamError, InputError, PipelineError, SnapshotError
-from .pipeline import Pipeline, load_pipeline, parse_pipeline
-from .predicting import predict
-from .replaying import replay
-from .results import Results
-from .run import Run
-from .solving import solve
+
+if TYPE_CHECKING:
+    from .pipeline import Pipeline, load_pipeline, parse_pipeline
+    from .predicting import predict
+    from .replaying import replay
+    from .results import Results
+    from .run import Run
+    from .solving import solve
 
 __all__ = [
     "HushstreamError",
@@ -22,3 +30,23 @@ __all__ = [
     "replay",
     "solve",
 ]
+_MODULES = {
+    "Pipeline": "pipeline",
+    "Results": "results",
+    "Run": "run",
+    "load_pipeline": "pipeline",
+    "parse_pipeline": "pipeline",
+    "predict": "predicting",
+    "replay": "replaying",
+    "solve": "solving",
+}
+
+
+def __getattr__(name: str) -> object:
+    if name not in _MODULES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f".{_MODULES[name]}", __name__), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

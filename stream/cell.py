@@ -52,8 +52,9 @@ class Cell:
         for name, state in self.states.items():
             estimator = pipeline.estimators[name]
             inputs = [private[s] if s in private else evaluate(s, events) for s in estimator.inputs]
+            gathered = estimator.gather(inputs)
             if not (steered and name in pipeline.steering):  # Steering has updated those.
-                estimator.update(state, inputs)
-            self.rings[name].add(estimator, inputs)
+                estimator.update(state, gathered)
+            self.rings[name].add(estimator, gathered)
         self.events, self.saved = self.events + size, None
         return reports

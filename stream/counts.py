@@ -5,7 +5,7 @@ from collections.abc import Container
 import numpy as np
 from msgspec import Struct, field
 
-from hushstream.operators.arrays import Bools
+from hushstream.operators.arrays import Bools, has_nan
 from hushstream.operators.contract import Field
 
 from .decoding.batch import FAULTS, Batch
@@ -33,7 +33,7 @@ class Counts(Struct):
             _add(self.rejected, rejection.reason.value, 1)
         by_name: dict[str, Bools] = {}
         for source, values in wanted.columns.items():
-            if source.default is None and source in needed:
+            if source.default is None and source in needed and has_nan(values):
                 by_name[source.name] = by_name.get(source.name, False) | missing(values)
         for name, rows in by_name.items():
             if count := int(np.count_nonzero(rows)):

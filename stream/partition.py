@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping
+from itertools import accumulate
 
 import numpy as np
 from msgspec import Struct
@@ -61,7 +62,7 @@ class Partition:
         for piece in wanted.pieces(self.pipeline.events_at_once):
             parts = self._by_window(piece, slicing.windows) if slicing.windows else [(None, piece)]
             for window, events in parts:
-                reports = self._learn(window, events)
+                reports = self._learn(window, events, forward is not None)
                 if forward:
                     forward(reports, events.columns)
 
@@ -124,15 +125,25 @@ class Partition:
     def _may_open(self, group: Group, window: int) -> bool:
         return window not in self.crowded and group not in self.cells.get(window, ())
 
-    def _learn(self, window: int | None, batch: Batch) -> Mapping[str, Column]:
+    def _learn(self, window: int | None, batch: Batch, forwarding: bool) -> Mapping[str, Column]:
         def learn(group: Group, events: Batch) -> Mapping[str, Column]:
             return self.cell(group, window).learn(events.size, events.columns, _sent(events))
 
         if not self.pipeline.slicing.groups.fields:
             return learn((), batch)
         rows = self._by_group(window, batch)
-        reports = gathered([(own, learn(group, batch.take(own))) for group, own in rows.items()])
-        if self.pipeline.slicing.groups.total:  # From the same reports, so it costs no epsilon.
+        # One gather for each column, after which each group is a slice.
+        ordered, ends = (
+            batch.take(np.concatenate([*rows.values()])),
+            accumulate(map(len, rows.values())),
+        )
+        parts = [
+            (own, learn(group, ordered.take(slice(end - len(own), end))))
+            for (group, own), end in zip(rows.items(), ends, strict=True)
+        ]
+        total = self.pipeline.slicing.groups.total
+        reports = gathered(parts) if total or forwarding else {}
+        if total:  # From the same reports, so it costs no epsilon.
             self.cell((), window).learn(batch.size, batch.columns, reports)
         return reports
 

@@ -16,19 +16,27 @@ from .results import Results
 from .run import Run
 
 TICK_SECONDS = 0.1
+GROUPED_BATCH_SIZE = 300_000
 
 
 def replay(
     pipeline: Pipeline,
     *files: str | PathLike[str],
-    batch_size: int = DEFAULT_BATCH_SIZE,
+    batch_size: int | None = None,
     privatized: bool = False,
     insecure_seed: int | None = None,
 ) -> Results:
     """Run the pipeline over files, one after another as one stream: of events, or of reports."""
     run = Run(pipeline, insecure_seed=insecure_seed)
-    pump(FileSource(pipeline, files, privatized=privatized).batches(batch_size), run)
+    source = FileSource(pipeline, files, privatized=privatized)
+    pump(source.batches(batch_size or usual_batch_size(pipeline, source)), run)
     return run.results()
+
+
+def usual_batch_size(pipeline: Pipeline, source: FileSource) -> int:
+    """Each group has a cost for each batch. A pipe may be slow, and so keeps to small ones."""
+    grouped = pipeline.slicing.groups.fields and source.total_bytes
+    return GROUPED_BATCH_SIZE if grouped else DEFAULT_BATCH_SIZE
 
 
 class Order(NamedTuple):

@@ -158,7 +158,8 @@ class _Rows:
         def read() -> Iterator[tuple[Floats, Floats]]:
             for batch in self._batches():
                 columns = [evaluate(source, batch.columns) for source in optimizer.inputs]
-                yield optimizer.matrix(columns), optimizer.targets(columns)
+                features, targets = optimizer.gather(columns)
+                yield features.values, targets.values
 
         return read
 

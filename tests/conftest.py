@@ -7,6 +7,7 @@ from hypothesis import HealthCheck, settings
 import example_data
 import local_kafka
 import secure_broker
+from experiments.fleet import CLIENTS
 from topics import Topic
 
 settings.register_profile(
@@ -59,10 +60,15 @@ def broker(tmp_path_factory, secure):
         yield running.address
 
 
+@pytest.fixture(params=CLIENTS)
+def client(request):
+    return request.param
+
+
 @pytest.fixture
-def topic(broker, tmp_path):
+def topic(broker, client, tmp_path):
     """A new topic of two partitions."""
-    return Topic(broker, tmp_path)
+    return Topic(broker, client, tmp_path)
 
 
 @pytest.fixture(scope="session")

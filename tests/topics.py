@@ -25,13 +25,15 @@ def replayed(path, messages_by_partition):
 
 
 class Topic:
-    def __init__(self, broker, folder):
+    def __init__(self, broker, client, folder):
+        self.client = client
         self.broker, self.folder, self.name = broker, folder, f"t{uuid.uuid4().hex[:8]}"
         self.group, self.state = f"hushstream.{self.name}", f"hushstream.{self.name}.state"
         create_topic(broker, self.name, 2)
 
     def pipeline(self, keys="", text="", commit_seconds=0.1):
         keys = f"commit_seconds = {commit_seconds}\nsession_timeout_seconds = 6\n{keys}"
+        keys = f'client = "{self.client}"\n{keys}'
         return clinic_pipeline(self.folder / "pipeline.toml", self.broker, self.name, keys, text)
 
     def admin(self):

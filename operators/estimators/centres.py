@@ -9,7 +9,7 @@ import numpy as np
 import scipy
 from msgspec import Struct
 
-from ..arrays import Floats, Ints
+from ..arrays import Floats, Ints, has_nan
 from ..contract import Column, Field, Plan, SteeringEstimator, Wiring
 from ..errors import SettingError
 from ..findings import Estimate, Finding
@@ -84,27 +84,19 @@ class CentreEstimator(SteeringEstimator[Epochs]):
         return state.plan, state.remaining
 
     def update(self, state: Epochs, columns: Sequence[Column]) -> None:
-        reports, centres = columns[0]
-        assert centres is not None
-        usable = ~np.isnan(reports[:, 0])
-        bits, centres = reports[usable, 0], centres[usable]
+        bits, centres = _usable(columns[0])
         state.remaining = max(0, state.remaining - len(bits))
         while len(bits):
             fitting = _fitting(state.table, centres)
-            distinct, rows = np.unique(centres[:fitting], return_inverse=True)
-            counts = [np.bincount(rows), np.bincount(rows, bits[:fitting]).astype(np.int64)]
-            state.table = _add_tables([state.table, np.column_stack([distinct, *counts])])
+            state.table = _with_rows(state.table, _tabulated(bits[:fitting], centres[:fitting]))
             if len(state.table) == MOST_CENTRES:
                 state.table = fullest(state.table, KEPT_CENTRES)
             bits, centres = bits[fitting:], centres[fitting:]
 
     def summarise(self, columns: Sequence[Column]) -> Floats:
-        reports, centres = columns[0]
-        assert centres is not None
-        usable = ~np.isnan(reports[:, 0])
-        distinct, counts = np.unique(centres[usable], return_counts=True)
-        expected = self.mechanism.report_chance(self.expected_bits(distinct)) @ counts
-        return np.array([counts.sum(), reports[usable].sum() - expected])
+        centres, reports, ones = _tabulated(*_usable(columns[0])).T
+        expected = self.mechanism.report_chance(self.expected_bits(centres)) @ reports
+        return np.array([reports.sum(), ones.sum() - expected])
 
     def settling(self, events: int) -> float:
         return max(events / 4, SEARCH_EPOCHS * self.shortest_epoch)
@@ -148,6 +140,28 @@ def _contradictory(table: Ints) -> bool:
     return bool(misfit > scipy.special.chdtri(len(table), FALSE_CONTRADICTION))
 
 
+def _usable(column: Column) -> tuple[Floats, Ints]:
+    bits, centres = column.values[:, 0], column.centres
+    assert centres is not None
+    usable = ~np.isnan(bits) if has_nan(bits) else slice(None)
+    return bits[usable], centres[usable]
+
+
+def _tabulated(bits: Floats, centres: Ints) -> Ints:
+    if len(centres) and (centres == centres[0]).all():  # As in most of an epoch's batches.
+        return np.array([[centres[0], len(bits), int(bits.sum())]])
+    distinct, rows = np.unique(centres, return_inverse=True)
+    return np.column_stack([distinct, np.bincount(rows), np.bincount(rows, bits).astype(np.int64)])
+
+
+def _with_rows(table: Ints, rows: Ints) -> Ints:
+    places = np.searchsorted(table[:, 0], rows[:, 0])
+    if places[-1] < len(table) and (table[places, 0] == rows[:, 0]).all():
+        table[places, 1:] += rows[:, 1:]
+        return table
+    return _add_tables([table, rows])
+
+
 def _fitting(table: Ints, centres: Ints) -> int:
     """How many reports it takes to fill the table, so that it is pruned at an exact event."""
     room = MOST_CENTRES - len(table)
@@ -165,6 +179,8 @@ def _evidence(states: Sequence[Epochs]) -> Ints:
 
 def _add_tables(tables: Sequence[Ints]) -> Ints:
     rows = np.concatenate([np.zeros((0, 3), np.int64), *tables])
+    if len(tables) < 2:
+        return rows
     centres, position = np.unique(rows[:, 0], return_inverse=True)
     counts = np.zeros((len(centres), 2), np.int64)
     np.add.at(counts, position, rows[:, 1:])

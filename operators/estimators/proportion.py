@@ -55,8 +55,9 @@ class Proportion(Estimator[Tally]):
 
     def update(self, state: Tally, columns: Sequence[Column]) -> None:
         reports = columns[0].values
-        state.reports += len(reports) - int(np.count_nonzero(np.isnan(reports)))
-        state.ones += int(np.count_nonzero(reports == 1))
+        if math.isnan(ones := reports.sum()):
+            ones = (reports := reports[~np.isnan(reports)]).sum()
+        state.reports, state.ones = state.reports + len(reports), state.ones + int(ones)
 
     def summarise(self, columns: Sequence[Column]) -> Floats:
         self.update(block := Tally(), columns)

@@ -13,6 +13,7 @@ from .solver import Solution, minimise
 
 CANCELLED = 1e-13  # A variance this small beside its raw moment is rounding.
 FORGOTTEN = 1e-150
+NARROW = 22
 
 
 class Expansion(Struct):
@@ -64,29 +65,35 @@ class Expansion(Struct):
             sums[idle] = 0
 
     def design(self, features: Floats) -> Floats:
-        x = np.ones((len(features), len(self.point)))
-        np.subtract(features, self.origin, out=x[:, :-1])
+        """Narrow ones are laid out by column, so that NumPy's inner loops are long."""
+        size = len(self.point)
+        x = np.empty((len(features), size), order="F" if size <= NARROW else "C")
+        x[:, -1] = 1.0
+        np.subtract(
+            features.T, self.origin[:, None], out=x.T[:-1], order="C" if size <= NARROW else "F"
+        )
         return x
 
     def add(
-        self, problem: Problem, features: Floats, targets: Floats, inflation: Floats | float = 1.0
+        self, problem: Problem, features: Floats, targets: Floats, inflation: Floats | None = None
     ) -> None:
         """Expand these events at `point`. `inflation` scales their scores, not the gradient."""
         loss, x = problem.loss, self.design(features)
         predictions = x @ centred(self.point, self.origin)
         slopes, curvatures = loss.derivatives(predictions, targets, loss.parameter)
         self.n += len(x)
-        self.gradient += slopes @ x
+        self.gradient += (gradient := slopes @ x)
         if loss.quadratic:
-            self.hessian += curvatures[0] * (x.T @ x)
+            self.hessian += curvatures[0] * _gram(x)
         else:
             weighted = x * np.sqrt(curvatures)[:, None]
-            self.hessian += weighted.T @ weighted
+            self.hessian += _gram(weighted)
             self.reach = np.maximum(self.reach, np.abs(x).max(axis=0))
-        slopes = slopes * inflation
-        self.scores += slopes @ x
+        if inflation is not None:
+            slopes = slopes * inflation
+        self.scores += gradient if inflation is None else slopes @ x
         x *= slopes[:, None]
-        self.score_squares += x.T @ x
+        self.score_squares += _gram(x)
 
     def moved(self, point: Floats, origin: Floats | None = None) -> Expansion:
         """The same quadratic, described from another point and origin."""
@@ -159,3 +166,8 @@ def merged(expansions: Sequence[Expansion]) -> Expansion:
         total.score_squares += part.score_squares
         total.reach = np.maximum(total.reach, part.reach)
     return total
+
+
+def _gram(x: Floats) -> Floats:
+    """For narrow matrices, BLAS's general product is twice as quick as its symmetric one."""
+    return np.asarray(x.T @ (x.copy("K") if x.shape[1] <= NARROW else x))

@@ -91,7 +91,7 @@ class FirstOrder:
             state, point, np.array([bends.sum(), slopes @ slopes]) / n, n if fit else 0
         )
         for track in () if fit else state.tracks.values():
-            self.stepper.advance(track, features, targets)
+            self.stepper.advance(track, features, targets, point)
         self.checkpoint(state, n)
         for card in state.cards.values():
             card.changes = 0
@@ -109,13 +109,15 @@ class FirstOrder:
 
     def learn(self, state: FirstOrderState, features: Floats, targets: Floats, n: int) -> None:
         """`n` events came before these."""
-        changes = {
-            name: self.stepper.advance(track, features, targets)
+        # Methods that average the same track publish the same point.
+        points = {self.roles[method].mean: card.published for method, card in state.cards.items()}
+        steps = {
+            name: self.stepper.advance(track, features, targets, points.get(name, track.theta))
             for name, track in state.tracks.items()
         }
         for method, card in state.cards.items():
-            card.predict(self.problem, features, targets)
-            times, last = changes[self.roles[method].face]
+            card.score(self.problem, steps[self.roles[method].mean].predictions, targets)
+            times, last, _ = steps[self.roles[method].face]
             if times:
                 card.changes, card.changed_at = card.changes + times, n + last + 1
         state.moments.add(features)
@@ -131,8 +133,10 @@ class FirstOrder:
             restage(self.problem, state.moments, track)
             if name == "manifold":
                 track.deepest = self._surface_depths(state.tracks["dual"], state.moments.n)
+        alike = {roles: method for method, roles in self.roles.items()}
+        points = {roles: self.answer([state], method).point for roles, method in alike.items()}
         for method, card in state.cards.items():
-            card.published = self.answer([state], method).point
+            card.published = points[self.roles[method]]
             if not np.array_equal(before[method], self._face(state, method)):
                 card.changes, card.changed_at = card.changes + 1, n
 

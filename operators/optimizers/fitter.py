@@ -22,7 +22,7 @@ CHECKPOINT_GROWTH = 2**0.25
 STAGES = 4  # In a half-life.
 LARGEST_VALUE = 1e30  # Sums hold fourth powers, which must stay finite.
 LARGEST_JUMP = 1e12  # Beyond this many times its warm-up size, a feature wipes out the sums.
-CACHED_VALUES = 2**16  # All methods see this many values before the next are loaded.
+CACHED_VALUES = 2**19  # All methods see this many values before the next are loaded.
 
 
 class Fit(Struct):
@@ -121,12 +121,13 @@ class Fitter:
         # One memory layout means one compiled kernel.
         features, targets = (np.require(a, np.float64, ["C", "W"]) for a in (features, targets))
         least_target = max(self.problem.loss.least_target, -LARGEST_VALUE)
-        usable = (least_target <= targets) & (targets <= LARGEST_VALUE)
         # One cheap pass clears the usual batch: NaN or a huge value spoils the sum of squares.
         with np.errstate(over="ignore", invalid="ignore"):
-            if usable.all() and np.vdot(features, features) <= state.ceilings.min() ** 2:
+            in_range = least_target <= targets.min() and targets.max() <= LARGEST_VALUE
+            if in_range and np.vdot(features, features) <= state.ceilings.min() ** 2:
                 return features, targets
         sizes = np.abs(features)
+        usable = (least_target <= targets) & (targets <= LARGEST_VALUE)
         usable &= (sizes <= LARGEST_VALUE).all(axis=1)
         jumped = usable & (sizes > state.ceilings).any(axis=1)
         state.jumps += int(jumped.sum())

@@ -1,232 +1,274 @@
 """The compiled per-event loop of the first-order methods.
 
 numba's disk cache notices changes only to the file that defines a function, and cannot key on
-closures. So nothing from another file is compiled in here: the loss arrives as a function pointer,
-cached beside its own source, and the constraints arrive as arrays. One compilation then serves
-every loss, constraint and method.
+closures. So the loss arrives as the address of a function that is cached beside its own source, and
+the constraints arrive as arrays. One compilation then serves every loss, constraint and method.
 """
 
-from collections.abc import Callable
-from functools import cache
-from typing import Any, NamedTuple, TypeVar, cast
+from typing import Any
 
-import numba
 import numpy as np
 
 from ..arrays import Bools, Floats, Ints
+from .compiling import compiled, inlined
+from .lanes import LANES, anywhere, call_at, clip, copysign, fetch, packs, spread, total, where
 
 FREE, LOWER, UPPER, ZERO = range(4)  # As in rows.py, repeated for the cache's sake.
+
+# The vectors in a kernel's table. `project` needs only the first five.
+Z, METRIC, LEAST, MOST, THETA, CORNERED, RIDGE, MEAN, DRIFT, OWED, TOTAL, PUBLISHED, EARLIER = (
+    range(13)
+)
+# Those of one row of the region. The rows' tables follow one another.
+LINEAR, ABSOLUTE, QUADRATIC, MEMBERS = range(4)
+# Those of the moments.
+ORIGIN, WEIGHTS, FIRST, SECOND, WITH_NORM = range(5)
 
 # An event's step may close at most this share of its own residual at once. The rest of the step is
 # owed, and paid out over later events, since dropping it would bias the fit against large events.
 FIT_AT_ONCE = 0.25
 FIT_IN_ALL = 4.0  # Owing more than this many residuals would start an oscillation.
 
-Function = TypeVar("Function", bound=Callable[..., Any])
-
-
-def compiled(function: Function) -> Function:
-    # Sums may be reordered, to use vector instructions. Infinite bounds must keep their meaning.
-    options = {"fastmath": {"reassoc", "contract", "nsz"}, "error_model": "numpy"}
-    return cast(Function, numba.njit(cache=True, nogil=True, **options)(function))
-
-
-@cache
-def pointer_to(derivatives: Callable[..., Any]) -> Any:
-    signature = "UniTuple(float64, 2)(float64, float64, float64)"
-    return numba.cfunc(signature, cache=True, error_model="numpy")(derivatives)
-
-
-class Rows(NamedTuple):
-    """A separable region: the terms of each row, and the extent of each slot."""
-
-    linear: Floats
-    absolute: Floats
-    quadratic: Floats
-    cornered: Bools
-    least: Floats
-    most: Floats
-
 
 @compiled
-def add_moments(
-    features: Floats, origin: Floats, weights: Floats, most: float, sums: Floats
-) -> None:
-    """Add x, x^2, and x^2 times the event's weighted squared norm, whose terms are at `most`."""
-    for event in range(len(features)):
-        norm = 0.0
-        for i in range(len(origin)):
-            x = features[event, i] - origin[i]
-            norm += min(weights[i] * (x * x), most)
-        for i in range(len(origin)):
-            x = features[event, i] - origin[i]
-            sums[0, i] += x
-            sums[1, i] += x * x
-            sums[2, i] += x * x * norm
+def add_moments(features: Floats, moments: Floats, most: float, norms: Floats) -> None:
+    """Add x, x^2, and x^2 times the event's weighted squared norm, whose terms are at `most`.
+    `norms` is room for as many events as should be taken together."""
+    for start in range(0, len(features), len(norms)):
+        events = range(start, min(start + len(norms), len(features)))
+        for event in events:
+            norm = spread(0)
+            for i in range(len(moments)):
+                v = packs(moments, i)
+                x = fetch(features, event, i) - v[ORIGIN]
+                norm += clip(v[WEIGHTS] * (x * x), -np.inf, most)
+            norms[event - start] = total(norm)
+        for i in range(len(moments)):
+            v = packs(moments, i)
+            origin, first, second, with_norm = v[ORIGIN], v[FIRST], v[SECOND], v[WITH_NORM]
+            for event in events:
+                x = fetch(features, event, i) - origin
+                first, second = first + x, second + x * x
+                with_norm += x * x * norms[event - start]
+            v[FIRST], v[SECOND], v[WITH_NORM] = first, second, with_norm
 
 
-@compiled
-def project(z: Floats, metric: Floats, rows: Rows, multipliers: Floats, theta: Floats) -> None:
-    """theta = the feasible point of least sum((theta - z)^2 / metric), by Newton's method on each
-    row's multiplier m, starting from the one given:
+@inlined
+def _meet_row(
+    vectors: Floats, terms: Floats, k: int, floor: float, ceiling: float, curved: bool, m: float
+) -> float:
+    """Move theta onto row k, and return that row's multiplier, by Halley's method from m:
 
-        theta_i = clip(shrink(z_i - m p_i linear_i, m p_i absolute_i) / (1 + m p_i quadratic_i))
+    theta_i = clip(shrink(z_i - m p_i linear_i, m p_i absolute_i) / (1 + m p_i quadratic_i))
     """
-    linear, absolute, quadratic, _, least, most = rows
-    size = linear.shape[1]
-    for i in range(size):
-        theta[i] = min(max(z[i], least[i]), most[i])
+    below, above, stride = -np.inf, np.inf, 1.0
+    for _ in range(200):
+        values = sizes = slopes = bends = steepest = spread(0)
+        folds = values != 0
+        for i in range(len(vectors)):
+            v, t = packs(vectors, i), packs(terms, k * len(vectors) + i)
+            a, b, p = t[LINEAR], t[ABSOLUTE], v[METRIC]
+            shifted = v[Z] - m * (p * a)
+            excess = abs(shifted) - m * (p * b)
+            free = copysign(clip(excess, 0, np.inf), shifted)
+            normal = a + copysign(b, shifted)
+            if curved:
+                c = t[QUADRATIC]
+                softness = 1 / (1 + m * (p * c))
+                free, folds = free * softness, folds | (softness <= 0)
+                x = clip(free, v[LEAST], v[MOST])
+                term, normal = (a + 0.5 * c * x) * x + b * abs(x), normal + c * x
+                steep = p * normal * normal
+                slope = where((x == free) & (excess >= 0), steep * softness, 0)
+                bends += slope * softness * (p * c)
+            else:
+                x = clip(free, v[LEAST], v[MOST])
+                term, steep = a * x + b * abs(x), p * normal * normal
+                slope = where((x == free) & (excess >= 0), steep, 0)
+            v[THETA] = where(t[MEMBERS] != 0, x, v[THETA])
+            values, sizes = values + term, sizes + abs(term)
+            slopes, steepest = slopes + slope, steepest + steep
+        value, folded = total(values), anywhere(folds)
+        target = ceiling if m > 0 else floor if m < 0 else min(max(value, floor), ceiling)
+        surplus = np.inf if folded else value - target
+        if abs(surplus) <= 1e-12 * total(sizes):
+            break
+        if surplus > 0:
+            below = m
+        else:
+            above = m
+        falling = total(slopes)
+        if falling > 0:
+            inverse = 1 / falling
+            step = surplus * inverse
+            if curved:
+                step *= min(max(1 + 1.5 * total(bends) * inverse * step, 0.5), 2.0)
+        else:
+            stride *= 4
+            step = stride * surplus / total(steepest)
+        following = m + step
+        if (floor != ceiling or folded) and following * m < 0 and below < 0 < above:
+            following = 0.0
+        if not below < following < above:
+            following = 0.5 * (below + above)
+            if not below < following < above:
+                break
+        m = following
+    return m
+
+
+@compiled
+def project(
+    vectors: Floats, terms: Floats, levels: Floats, curved: Bools, multipliers: Floats
+) -> None:
+    """theta = the feasible point of least sum((theta - z)^2 / metric). `levels` has each row's
+    floor and ceiling, and the search starts from the given `multipliers`."""
+    for i in range(len(vectors)):
+        v = packs(vectors, i)
+        v[THETA] = clip(v[Z], v[LEAST], v[MOST])
     for k in range(len(multipliers)):
-        floor, ceiling, m = least[size + k], most[size + k], multipliers[k]
-        below, above, stride = -np.inf, np.inf, 1.0
-        for _ in range(200):
-            value = magnitude = slope = steepest = 0.0
-            folded = False
-            for i in range(size):
-                a, b, c, p = linear[k, i], absolute[k, i], quadratic[k, i], metric[i]
-                shifted = z[i] - m * p * a
-                softness = 1.0 / (1.0 + m * p * c)
-                excess = abs(shifted) - m * p * b
-                free = np.copysign(max(excess, 0.0), shifted) * softness
-                x = min(max(free, least[i]), most[i])
-                theta[i] = x if (a != 0) | (b != 0) | (c != 0) else theta[i]
-                term = (a + 0.5 * c * x) * x + b * abs(x)
-                normal = a + np.copysign(b, shifted) + c * x
-                value += term
-                magnitude += abs(term)
-                steepest += p * normal * normal
-                slope += p * normal * normal * softness if (x == free) & (excess >= 0) else 0.0
-                folded |= softness <= 0
-            target = ceiling if m > 0 else floor if m < 0 else min(max(value, floor), ceiling)
-            surplus = np.inf if folded else value - target
-            if abs(surplus) <= 1e-12 * magnitude:
-                break
-            if surplus > 0:
-                below = m
-            else:
-                above = m
-            if slope > 0:
-                following = m + surplus / slope
-            else:
-                stride *= 4
-                following = m + stride * surplus / steepest
-            if (floor != ceiling or folded) and following * m < 0 and below < 0 < above:
-                following = 0.0
-            if not below < following < above:
-                following = 0.5 * (below + above)
-            if not below < following < above:
-                break
-            m = following
-        multipliers[k] = m
+        floor, ceiling = levels[0, k], levels[1, k]
+        multipliers[k] = _meet_row(vectors, terms, k, floor, ceiling, curved[k], multipliers[k])
 
 
 @compiled
 def advance(
-    derivatives: Callable[[float, float, float], tuple[float, float]],
+    derivatives: int,
     parameter: float,
     features: Floats,
     targets: Floats,
-    mean: Floats,
-    metric: Floats,
-    ridge: float,
-    drift: Floats,
     rate: float,
     curvature: float,
-    rows: Rows,
-    lazy: bool,
-    deepest: Floats,
     repayment: float,
-    owed: Floats,
-    z: Floats,
-    theta: Floats,
+    lazy: bool,
+    penalised: bool,
+    vectors: Floats,
+    terms: Floats,
+    levels: Floats,
+    curved: Bools,
     multipliers: Floats,
-    total: Floats,
+    deepest: Floats,
     tallies: Floats,
     face: Ints,
     steady: Bools,
     held: Bools,
+    predictions: Floats,
 ) -> tuple[int, int]:
     """One step for each event: z <- z - rate * metric * gradient, and theta <- project(z).
 
-    Unless `lazy`, z is then put back on theta, which is projected SGD. Otherwise it may sink behind
-    each row as far as the multiplier `deepest`. The last entry of z and theta is the prediction
-    at `mean`.
+    Unless `lazy`, the step starts from theta, which is projected SGD. Otherwise z may sink behind
+    each row as far as the multiplier `deepest`. After the features comes the intercept's lane,
+    whose x is 1. With no `derivatives`, the loss is the squared one. Unless `penalised`, RIDGE and
+    DRIFT are 0. `predictions` gets those of PUBLISHED, without its intercept.
+
     Returns how often the reported face changed, and the last event at which it did.
     """
-    size = len(mean)
-    least, most, quadratic = rows.least, rows.most, rows.quadratic
-    cornered, coupled = rows.cornered, len(multipliers) > 0
-    changes, last_change = 0, -1
+    rows, pressed = len(multipliers), False
+    changes, last_change, bends, squared_slopes = 0, -1, tallies[0], tallies[1]
+    unpaid = 1.0  # The share of OWED that is still owed.
     for event in range(len(targets)):
-        prediction, norm = theta[size], metric[size]
-        for i in range(size):
-            x = features[event, i] - mean[i]
-            prediction += theta[i] * x
-            norm += metric[i] * x * x
-        slope, bend = derivatives(prediction, targets[event], parameter)
-        tallies[0] += bend
-        tallies[1] += slope * slope
-        self_fit = 1 / (max(bend, curvature) * norm)
-        step = min(rate, FIT_AT_ONCE * self_fit)
+        own = norms = scored = spread(0)
+        for i in range(len(vectors)):
+            v, raw = packs(vectors, i), fetch(features, event, i)
+            x = raw - v[MEAN]
+            own, norms = own + v[THETA] * x, norms + v[METRIC] * x * x
+            scored += v[PUBLISHED] * raw
+        prediction, norm, predictions[event] = total(own), total(norms), total(scored)
+        slope, bend = prediction - targets[event], 1.0
+        if derivatives:
+            slope, bend = call_at(derivatives, prediction, targets[event], parameter)
+        bends, squared_slopes = bends + bend, squared_slopes + slope * slope
 
-        if step < rate:
-            deferred = (min(rate, FIT_IN_ALL * self_fit) - step) / rate
-            owed[size] += deferred * (slope + drift[size])
-            for i in range(size):
-                owed[i] += deferred * (
-                    slope * (features[event, i] - mean[i]) + ridge * theta[i] + drift[i]
-                )
-        z[size] -= metric[size] * (step * (slope + drift[size]) + rate * repayment * owed[size])
-        owed[size] -= repayment * owed[size]
-        theta[size] = z[size]
-        for i in range(size):
-            gradient = slope * (features[event, i] - mean[i]) + ridge * theta[i] + drift[i]
-            z[i] -= metric[i] * (step * gradient + rate * repayment * owed[i])
-            owed[i] -= repayment * owed[i]
-            theta[i] = min(max(z[i], least[i]), most[i])
-        pressed = False
-        if coupled:
-            project(z, metric, rows, multipliers, theta)
-            for k in range(len(multipliers)):
-                pressed |= multipliers[k] > 0
-                if multipliers[k] > deepest[k]:
-                    for i in range(size):
-                        z[i] -= (
-                            (multipliers[k] - deepest[k]) * metric[i] * quadratic[k, i] * theta[i]
-                        )
-                    multipliers[k] = deepest[k]
+        step, repaying, stiffness = rate, repayment * unpaid, max(bend, curvature) * norm
+        if rate * stiffness > FIT_AT_ONCE:
+            step = FIT_AT_ONCE / stiffness
+            deferred = (min(rate, FIT_IN_ALL / stiffness) - step) / rate
+            for i in range(len(vectors)):
+                v = packs(vectors, i)
+                pull = slope * (fetch(features, event, i) - v[MEAN]) + v[RIDGE] * v[THETA]
+                v[OWED] = unpaid * v[OWED] + deferred * (pull + v[DRIFT])
+            unpaid, repaying = 1.0, repayment * rate / step
+        unpaid -= repayment * unpaid
 
-        moved = False
-        for i in range(size):
-            total[i] += theta[i]
-            z[i] = z[i] if lazy else theta[i]
-            moved |= _side(theta[i], least[i], most[i], cornered[i] & pressed) != face[i]
-        total[size] += theta[size]
-        for k in range(len(multipliers)):
-            moved |= _row_side(multipliers[k], least[size + k], most[size + k]) != face[size + k]
-        if not moved:
-            continue
-
-        released = False
-        for slot in range(len(face)):
-            if slot < size:
-                side = _side(theta[slot], least[slot], most[slot], cornered[slot] & pressed)
+        changed = spread(0) != 0
+        for i in range(len(vectors)):
+            v = packs(vectors, i)
+            earlier, pace, rest = v[THETA], step * v[METRIC], repaying * v[OWED]
+            if penalised:
+                rest += v[RIDGE] * earlier + v[DRIFT]
+            x = fetch(features, event, i) - v[MEAN]
+            # The slope comes last, as each event waits for it.
+            v[Z] = z = ((v[Z] if lazy else earlier) - pace * rest) - slope * (pace * x)
+            v[THETA] = theta = clip(z, v[LEAST], v[MOST])
+            if rows:
+                v[EARLIER] = earlier
             else:
-                side = _row_side(multipliers[slot - size], least[slot], most[slot])
-            if side != face[slot]:
-                released |= (held[slot] and face[slot] != FREE) or not lazy
-                face[slot], steady[slot], held[slot] = side, False, False
-        if released:
-            changes, last_change = changes + 1, event
+                changed |= _crossed(v, earlier, theta)
+                v[TOTAL] += theta
+
+        moved, was_pressed, pressed = False, pressed, False
+        for k in range(rows):
+            floor, ceiling = levels[0, k], levels[1, k]
+            m = _meet_row(vectors, terms, k, floor, ceiling, curved[k], multipliers[k])
+            for i in range(len(vectors) if m > deepest[k] else 0):
+                v, t = packs(vectors, i), packs(terms, k * len(vectors) + i)
+                v[Z] -= (m - deepest[k]) * v[METRIC] * t[QUADRATIC] * v[THETA]
+            m = min(m, deepest[k])
+            moved |= _row_side(m, floor, ceiling) != _row_side(multipliers[k], floor, ceiling)
+            multipliers[k], pressed = m, pressed or m > 0
+        for i in range(len(vectors) if rows else 0):
+            v = packs(vectors, i)
+            earlier, theta = v[EARLIER], v[THETA]
+            at_corner = ((earlier == 0) & was_pressed) ^ ((theta == 0) & pressed)
+            changed |= _crossed(v, earlier, theta) | (at_corner & (v[CORNERED] != 0))
+            v[TOTAL] += theta
+
+        moved |= anywhere(changed)
+        if event == 0 or (moved and lazy):  # SGD moves too often to look at each slot.
+            moved = _take_face(vectors, multipliers, levels, pressed, lazy, face, steady, held)
+        changes, last_change = changes + moved, event if moved else last_change
+    _take_face(vectors, multipliers, levels, pressed, lazy, face, steady, held)
+    for i in range(len(vectors)):
+        packs(vectors, i)[OWED] *= unpaid
+    tallies[0], tallies[1] = bends, squared_slopes
     return changes, last_change
 
 
-@compiled
-def _side(value: float, least: float, most: float, cornered: bool) -> int:
-    corner = ZERO if cornered & (value == 0) else FREE
-    return LOWER if value <= least else UPPER if value >= most else corner
+@inlined
+def _crossed(v: Any, earlier: Any, theta: Any) -> Any:
+    """The lanes that came onto a bound, or off one."""
+    least, most = v[LEAST], v[MOST]
+    return ((earlier <= least) ^ (theta <= least)) | ((earlier >= most) ^ (theta >= most))
 
 
 @compiled
+def _take_face(
+    vectors: Floats,
+    multipliers: Floats,
+    levels: Floats,
+    pressed: bool,
+    lazy: bool,
+    face: Ints,
+    steady: Bools,
+    held: Bools,
+) -> bool:
+    """Whether the reported face changed. A lazy track's does when it lets go of what it held."""
+    changed, size = False, len(face) - len(multipliers)
+    for slot in range(len(face)):
+        if slot < size:
+            lane = vectors[slot // LANES, slot % LANES :: LANES]
+            corner = ZERO if pressed and lane[CORNERED] and lane[THETA] == 0 else FREE
+            theta = lane[THETA]
+            side = LOWER if theta <= lane[LEAST] else UPPER if theta >= lane[MOST] else corner
+        else:
+            k = slot - size
+            side = _row_side(multipliers[k], levels[0, k], levels[1, k])
+        if side != face[slot]:
+            changed |= not lazy or (held[slot] and face[slot] != FREE)
+            face[slot], steady[slot], held[slot] = side, False, False
+    return changed
+
+
+@inlined
 def _row_side(multiplier: float, floor: float, ceiling: float) -> int:
     return UPPER if multiplier > 0 or floor == ceiling else LOWER if multiplier < 0 else FREE

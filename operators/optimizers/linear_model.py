@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ..arrays import Floats
+from ..arrays import Floats, side_by_side
 from ..contract import Column, Field, Transform
 from ..findings import Finding
 from .problem import Problem
@@ -29,5 +29,4 @@ class LinearModel:
         return self.problem.responses(point, self.matrix(columns))
 
     def matrix(self, columns: Sequence[Column]) -> Floats:
-        parts = [column.values for column in columns[: len(self.features)]]
-        return parts[0] if len(parts) == 1 and parts[0].ndim == 2 else np.column_stack(parts)
+        return side_by_side([column.values for column in columns[: len(self.features)]])

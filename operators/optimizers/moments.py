@@ -8,6 +8,7 @@ from msgspec import Struct
 from ..arrays import Floats
 
 UNSEEN = 1e-200  # A variance below this is that of a constant column.
+EVENTS_TOGETHER = 16
 
 
 class Moments(Struct):
@@ -30,9 +31,13 @@ class Moments(Struct):
         return moments
 
     def add(self, features: Floats) -> None:
-        from .kernels import add_moments  # Imports numba, which checking a pipeline can spare.
+        from . import kernels, lanes  # Imports numba, which checking a pipeline can spare.
 
-        add_moments(features, self.origin, self.weights, float(self.weighed_at), self.sums)
+        vectors = lanes.padded(kernels.WITH_NORM + 1, size := len(self.origin))
+        vectors[kernels.ORIGIN, :size], vectors[kernels.WEIGHTS, :size] = self.origin, self.weights
+        table = lanes.to_table(vectors)
+        kernels.add_moments(features, table, float(self.weighed_at), np.empty(EVENTS_TOGETHER))
+        self.sums += lanes.from_table(table)[kernels.FIRST :, :size]
         self.n += len(features)
 
     def fade(self, factor: float) -> None:

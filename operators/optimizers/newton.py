@@ -15,6 +15,8 @@ from .problem import Problem, centred
 from .scorecard import Scorecard
 from .solver import Solution
 
+BLOCK_VALUES, LEAST_BLOCK = 40_000, 1024  # A block's several passes then stay in the cache.
+
 
 class Newton(Struct):
     expansion: Expansion
@@ -28,8 +30,11 @@ def begin(problem: Problem, warm_up: Expansion) -> Newton:
 
 
 def learn(problem: Problem, state: Newton, features: Floats, targets: Floats) -> None:
-    state.card.predict(problem, features, targets)
-    state.expansion.add(problem, features, targets)
+    step = max(LEAST_BLOCK, BLOCK_VALUES // problem.size)
+    for start in range(0, len(targets), step):
+        x, y = features[start : start + step], targets[start : start + step]
+        state.card.score(problem, problem.predictions(state.card.published, x), y)
+        state.expansion.add(problem, x, y)
 
 
 def checkpoint(problem: Problem, state: Newton, n: int) -> None:

@@ -57,16 +57,19 @@ class Optimizer(Estimator[Fit], LinearModel):
     def start(self) -> Fit:
         return self.fitter.start()
 
+    def gather(self, columns: Sequence[Column]) -> Sequence[Column]:
+        return Column(self.matrix(columns)), Column(self._targets(columns))
+
     def update(self, state: Fit, columns: Sequence[Column]) -> None:
-        self.fitter.update(state, self.matrix(columns), self.targets(columns))
+        self.fitter.update(state, columns[0].values, columns[1].values)
 
     def summarise(self, columns: Sequence[Column]) -> Floats:
-        x, y = self.matrix(columns), self.targets(columns)
+        (x, _), (y, _) = columns
         with np.errstate(over="ignore", invalid="ignore"):
             if not np.vdot(x, x) + y @ y <= LARGEST_VALUE**2:
                 usable = (abs(x) <= LARGEST_VALUE).all(axis=1) & (abs(y) <= LARGEST_VALUE)
                 x, y = x[usable], y[usable]
-        return np.hstack([len(y), folded(np.ones(len(y)) @ x), y.sum(), folded(y @ x)])
+        return np.concatenate([[len(y)], folded(np.ones(len(y)) @ x), [y.sum()], folded(y @ x)])
 
     def signals(self, means: Floats) -> Floats:
         """The target's mean and its covariance with each feature, or else the features' means."""
@@ -87,7 +90,7 @@ class Optimizer(Estimator[Fit], LinearModel):
     def compile(self) -> None:
         self.fitter.first_order.compile()
 
-    def targets(self, columns: Sequence[Column]) -> Floats:
+    def _targets(self, columns: Sequence[Column]) -> Floats:
         if self.privatizer:
             return self.privatizer.unbiased(columns[-1].values)
         targeted = len(columns) > len(self.features)

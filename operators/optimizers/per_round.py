@@ -13,18 +13,18 @@ from .problem import Problem
 from .projection import nearest
 from .rows import FREE
 from .solver import Solution
-from .track import Changes, Track
+from .track import Steps, Track
 
 
 class RoundStepper:
     def __init__(self, problem: Problem) -> None:
         self.problem = problem
 
-    def advance(self, track: Track, features: Floats, targets: Floats) -> Changes:
+    def advance(self, track: Track, features: Floats, targets: Floats, published: Floats) -> Steps:
         loss, size = self.problem.loss, self.problem.size
         length = _round_length(track)
         x = np.column_stack([features - track.mean, np.ones(len(targets))])
-        changes, start = Changes(0, -1), 0
+        changes, last_change, start = 0, -1, 0
         while start < len(targets):
             stop = min(len(targets), start + length - track.steps % length)
             rows = x[start:stop]
@@ -39,9 +39,9 @@ class RoundStepper:
             track.total += len(rows) * track.theta
             track.steps += len(rows)
             if track.steps % length == 0 and self._step(track, length):
-                changes = Changes(changes.times + 1, stop - 1)
+                changes, last_change = changes + 1, stop - 1
             start = stop
-        return changes
+        return Steps(changes, last_change, self.problem.predictions(published, features))
 
     def finish_stage(self, track: Track) -> None:
         if track.round_sums.size:

@@ -43,10 +43,11 @@ class Problem:
             predictions = self.predictions(point, features)
             return np.where(np.isfinite(predictions), self.loss.response(predictions), np.nan)
 
-    def total_loss(self, point: Floats, features: Floats, targets: Floats) -> float:
-        """The loss summed over events, without the ridge."""
-        losses = self.loss.value(self.predictions(point, features), targets)
-        return float(losses.sum() + len(targets) * self.loss.tilt * point[-1])
+    def total_loss(self, point: Floats, predictions: Floats, targets: Floats) -> float:
+        """Of the point's predictions, summed over events, without the ridge."""
+        return (
+            self.loss.total(predictions, targets) + len(targets) * self.loss.tilt * point[-1].item()
+        )
 
     def drift(self, origin: Floats) -> Floats:
         """The gradient of the loss's tilt, in coordinates centred on `origin`."""

@@ -11,18 +11,15 @@ from .solver import Solution, minimise
 def nearest(
     region: Region, z: Floats, metric: Floats, extent: Extent, last: Solution | None = None
 ) -> Solution:
-    """The point within the extent of least sum((theta - z)^2 / metric). A `last` one that was near
-    saves work. z and the metric may end with an intercept, which is left out."""
+    """The point within the extent of least sum((theta - z)^2 / metric). z and the metric may end
+    with an intercept, which is left out. A `last` one that was near saves work. Without it, z must
+    be feasible unless the region is separable."""
     z, weights = z[: region.size], metric[: region.size]
     multipliers = last.multipliers.copy() if last else np.zeros(len(region.rows))
     if region.separable:
-        from . import kernels  # Imports numba, which checking a pipeline can spare.
+        from .per_event import project  # Imports numba, which checking a pipeline can spare.
 
-        rows = kernels.Rows(
-            region.linear, region.absolute, region.quadratic, region.cornered, *extent
-        )
-        kernels.project(z, weights, rows, multipliers, theta := np.empty(region.size))
-        return Solution(theta, multipliers, True)
+        return Solution(project(region, z, weights, extent, multipliers), multipliers, True)
     # A coordinate that does not step is in no row, so any weight leaves it where it is.
     stiffness = 1 / np.where(weights > 0, weights, metric.max() or 1.0)
     start = last.theta[: region.size] if last else z

@@ -76,9 +76,8 @@ class Region:
     def face_of(self, theta: Floats) -> Ints:
         rows = np.array([row.side(theta) for row in self.rows], np.int64)
         cornered = self.cornered & (theta == 0) & self.absolute[rows != FREE].any(axis=0)
-        sides = np.select(
-            [theta <= self.lower, theta >= self.upper, cornered], [LOWER, UPPER, ZERO]
-        )
+        inner = np.where(theta >= self.upper, UPPER, np.where(cornered, ZERO, FREE))
+        sides = np.where(theta <= self.lower, LOWER, inner)
         return np.concatenate([sides, rows]).astype(np.int64)
 
     def values(self, theta: Floats) -> Floats:
@@ -95,7 +94,7 @@ class Region:
     def pinned(self, face: Ints) -> Extent:
         """The extent of one face: its constraints become equalities."""
         least, most = self.extent
-        level = np.select([face == LOWER, face == UPPER], [least, most], 0.0)
+        level = np.where(face == LOWER, least, np.where(face == UPPER, most, 0.0))
         return Extent(np.where(face == FREE, least, level), np.where(face == FREE, most, level))
 
     def _tighten(self, bounds: Sequence[Bound], features: Sequence[str]) -> list[Limit]:

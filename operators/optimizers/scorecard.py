@@ -18,8 +18,8 @@ class Scorecard(Struct):
     loss: float = 0.0
     predicted: int = 0
 
-    def predict(self, problem: Problem, features: Floats, targets: Floats) -> None:
-        self.loss += problem.total_loss(self.published, features, targets)
+    def score(self, problem: Problem, predictions: Floats, targets: Floats) -> None:
+        self.loss += problem.total_loss(self.published, predictions, targets)
         self.predicted += len(targets)
 
 

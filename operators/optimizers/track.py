@@ -57,14 +57,19 @@ class Track(Struct):
         return np.where(self.held, self.face, FREE)
 
 
-class Changes(NamedTuple):
-    """How often the reported active set changed in a batch, and at which of its events last."""
+class Steps(NamedTuple):
+    """What happened over a batch."""
 
-    times: int
-    last: int
+    changes: int
+    """Of the reported active set."""
+    last_change: int
+    predictions: Floats
+    """Of the published point."""
 
 
 class Stepper(Protocol):
-    def advance(self, track: Track, features: Floats, targets: Floats) -> Changes: ...
+    def advance(
+        self, track: Track, features: Floats, targets: Floats, published: Floats
+    ) -> Steps: ...
 
     def finish_stage(self, track: Track) -> None: ...

@@ -24,7 +24,7 @@ def fit(problem: Problem, features: Floats, targets: Floats) -> Expansion:
     """The events, expanded at their own constrained fit."""
     origin = problem.origin_of(features)
 
-    def expanded(point: Floats, inflation: Floats | float = 1.0) -> Expansion:
+    def expanded(point: Floats, inflation: Floats | None = None) -> Expansion:
         expansion = Expansion.empty(origin, point)
         expansion.add(problem, features, targets, inflation)
         return expansion
@@ -38,7 +38,8 @@ def fit(problem: Problem, features: Floats, targets: Floats) -> Expansion:
         def cost(point: Floats) -> float:
             ridge = problem.ridge * len(targets) * point[:-1] @ point[:-1]
             penalty = ridge + prior @ centred(point, origin) ** 2
-            return problem.total_loss(point, features, targets) + float(penalty) / 2
+            predictions = problem.predictions(point, features)
+            return problem.total_loss(point, predictions, targets) + float(penalty) / 2
 
         # Levenberg and Marquardt's method: damp Newton's step until it lowers the cost.
         damping, least_cost = 1.0, cost(expansion.point)

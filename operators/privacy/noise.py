@@ -6,6 +6,7 @@ import hashlib
 import os
 import secrets
 from collections.abc import Callable
+from functools import cache
 from itertools import count
 
 import numpy as np
@@ -40,7 +41,7 @@ class Draws:
 
     def integers(self, counts: Ints) -> Ints:
         """One of 0 to count - 1 for each count, evenly to within count / 2^64."""
-        return (self._words(len(counts)) % counts.astype(np.uint64)).astype(np.int64)
+        return (self._words(len(counts)) % counts.astype(np.uint64)).view(np.int64)
 
     def pick(self, thresholds: Words, rows: Ints | None = None) -> Ints:
         """How many thresholds of the event's row, or of the only one, its word reaches."""
@@ -77,8 +78,12 @@ class Noise:
             block, offset = divmod(first_ordinal * width, WORDS_PER_BLOCK)
             counter = next(lanes).to_bytes(2) + width.to_bytes(4) + block.to_bytes(10)
             encryptor = Cipher(key, modes.CTR(counter)).encryptor()
-            keystream = encryptor.update(bytes(8 * (offset + events * width)))
-            return np.frombuffer(keystream, dtype="<u8")[offset:].reshape(events, width)
+            length = 8 * (offset + events * width)
+            keystream = np.empty(
+                length + 8 * WORDS_PER_BLOCK, np.uint8
+            )  # It asks for a block more.
+            encryptor.update_into(_zeros(length.bit_length())[:length], keystream.data)
+            return keystream[8 * offset : length].view("<u8").reshape(events, width)
 
         return Draws(words)
 
@@ -91,3 +96,9 @@ class Noise:
 
     def __reduce__(self) -> tuple[type[Noise], tuple[int | None, str]]:
         return Noise, (self._seed, self._stream)
+
+
+@cache
+def _zeros(bits: int) -> memoryview:
+    """The keystream is the encryption of these. New ones would cost as much as encrypting them."""
+    return memoryview(bytes(2**bits))

@@ -9,7 +9,7 @@ import msgspec
 import numpy as np
 from msgspec import Meta
 
-from ..arrays import Floats, Ints
+from ..arrays import Floats, Ints, has_nan, side_by_side
 from ..contract import Column, Context, Field, Settings, Transform, Wiring
 from ..errors import SettingError, not_one_of, refuse_repeats
 from .domains import (
@@ -157,12 +157,14 @@ class Privatizer(Transform):
         return f"{self.mechanism.name}: {self.mechanism.describe()}"
 
     def apply(self, columns: Sequence[Column], context: Context) -> Column:
-        values = np.column_stack([column.values for column in columns])
-        missing = np.isnan(values).any(axis=1, keepdims=True)
-        values = np.where(missing, 0, values)
+        values = side_by_side([column.values for column in columns])
+        if incomplete := has_nan(values):
+            missing = np.isnan(values).any(axis=1, keepdims=True)
+            values = np.where(missing, 0, values)
         mechanism = self.mechanism.under(context.plan)
-        reports = mechanism.privatize(self.domain.standardise(values), context.draws)
-        return Column(np.where(missing, np.nan, reports), columns[0].centres)
+        sent = mechanism.privatize(self.domain.standardise(values), context.draws)
+        reports = np.where(missing, np.nan, sent) if incomplete else sent.astype(np.float64)
+        return Column(reports, columns[0].centres)
 
     def unbiased(self, reports: Floats) -> Floats:
         """For reports of one yes/no or number: a number whose mean is that value, or NaN."""

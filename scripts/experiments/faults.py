@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import itertools
 import random
 import signal
 import statistics
@@ -20,7 +21,15 @@ from kafka import KafkaProducer
 
 from local_kafka import QUICK, Broker, free_port
 
-from .fleet import Service, clinic_events, clinic_pipeline, create_topic, largest_gap, wait_for
+from .fleet import (
+    CLIENTS,
+    Service,
+    clinic_events,
+    clinic_pipeline,
+    create_topic,
+    largest_gap,
+    wait_for,
+)
 
 PARTITIONS, WORKERS, EVENTS_PER_SECOND = 6, 3, 1000
 FAULTS = ("kill", "pause", "join", "leave", "restart_broker", "kill")
@@ -47,8 +56,13 @@ class Trial:
         self.broker = stack.enter_context(Broker(folder, free_port(), QUICK if session < 6 else ""))
         create_topic(self.broker.address, "events", PARTITIONS)
         self.keys = f"session_timeout_seconds = {session}"
-        self.pipeline = clinic_pipeline(folder / "p.toml", self.broker.address, "events", self.keys)
-        self.workers = [self.start(self.pipeline) for _ in range(WORKERS)]
+        place = self.broker.address, "events"
+        self.pipelines = itertools.cycle(
+            clinic_pipeline(folder / f"{name}.toml", *place, f'{self.keys}\nclient = "{name}"')
+            for name in CLIENTS
+        )
+        self.workers: list[Service] = []
+        self._refill()
 
     def start(self, pipeline: Path) -> Service:
         return self.stack.enter_context(closing(Service(pipeline, *SEEDED)))
@@ -93,7 +107,7 @@ class Trial:
         self.workers.append(victim)
 
     def join(self) -> None:
-        self.workers.append(self.start(self.pipeline))
+        self.workers.append(self.start(next(self.pipelines)))
 
     def restart_broker(self) -> None:
         for worker in self.workers:  # One that cannot connect at its start gives up.

@@ -21,6 +21,7 @@ from local_kafka import free_port
 
 T = TypeVar("T")
 
+CLIENTS = ["kafka-python", "confluent-kafka"]
 COMMAND = str(Path(sys.executable).with_name("hushstream"))
 CLINIC = Path(__file__).parents[2] / "deploy" / "pipelines" / "clinic.toml"
 HTTP = urllib.request.build_opener(urllib.request.ProxyHandler({}))

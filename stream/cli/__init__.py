@@ -4,21 +4,24 @@ import io
 import logging
 import sys
 import traceback
-from importlib.metadata import version
+from importlib import import_module
 from typing import Annotated
 
 import typer
 
 from ..errors import HushstreamError
-from .check import check
-from .demo import demo
-from .predict import predict
-from .privatize import privatize
-from .produce import produce
-from .record import record
-from .replay import replay
-from .serve import serve
-from .solve import solve
+
+COMMANDS = {
+    "demo": "Watch a private question and a constrained fit settle, on real health data.",
+    "check": "Validate a pipeline file, and say what it costs and what to expect.",
+    "replay": "Run a pipeline over files, one after another as one stream.",
+    "serve": "Run a pipeline over a Kafka topic, and serve its results. Copies share the work.",
+    "produce": "Send files to the pipeline's Kafka topic, one JSON object for each row.",
+    "record": "Save the pipeline's Kafka topic, up to its end, as a file that replay reads.",
+    "privatize": "Turn raw events into JSON Lines of private reports, as clients would.",
+    "solve": "Find the optimizers' batch solution, in several passes over files.",
+    "predict": "Print a prediction for each row, from an optimizer's results.",
+}
 
 app = typer.Typer(
     add_completion=False,
@@ -26,12 +29,12 @@ app = typer.Typer(
     pretty_exceptions_enable=False,  # They would print local variables, which hold events.
     rich_markup_mode=None,
 )
-for command in (demo, check, replay, serve, produce, record, privatize, solve, predict):
-    app.command()(command)
 
 
 def _show_version(asked: bool) -> None:
     if asked:
+        from importlib.metadata import version
+
         print(f"hushstream {version('hushstream')}")
         raise typer.Exit
 
@@ -45,6 +48,14 @@ def _about(
     """Private measurement and constrained fitting on streams of events."""
 
 
+def _add_commands(arguments: list[str]) -> None:
+    """Each is the function of its name in the module of its name. Importing them all is slow."""
+    for name, summary in COMMANDS.items():
+        named = name in arguments[:2]
+        command = getattr(import_module(f".{name}", __package__), name) if named else lambda: None
+        app.command(name, help=summary)(command)
+
+
 def main() -> None:
     log = logging.getLogger("hushstream")
     log.addHandler(logging.StreamHandler())
@@ -52,6 +63,7 @@ def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8")
     try:
+        _add_commands(sys.argv[1:])
         app(prog_name="hushstream")
     except HushstreamError as error:
         log.error("error: %s", error)

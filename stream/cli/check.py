@@ -39,7 +39,6 @@ def check(
         bool, typer.Option("--json", help="Print what a client in another language needs.")
     ] = False,
 ) -> None:
-    """Validate a pipeline file, and say what it costs and what to expect."""
     pipeline = load_pipeline(pipeline_path)
     if as_json:
         print(json.dumps(specification(pipeline), indent=2))

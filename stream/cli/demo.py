@@ -32,7 +32,6 @@ def demo(
     listen: Listen = DEFAULT_ADDRESS,
     events_per_second: EventsPerSecond = LIVE_PACE,
 ) -> None:
-    """Watch a private question and a constrained fit settle, on real health data."""
     story = Demo()
     if as_json:
         log.info("%s", story.source)

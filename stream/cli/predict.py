@@ -37,7 +37,6 @@ def predict(
     ] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON Lines, not CSV.")] = False,
 ) -> None:
-    """Print a prediction for each row, from an optimizer's results."""
     pipeline = load_pipeline(pipeline_path)
     predictor = Predictor(pipeline, load_document(model, Results.from_json), operator, method)
     names, table = list(predictor.optimizers), csv.writer(sys.stdout, lineterminator="\n")

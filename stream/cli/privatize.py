@@ -39,7 +39,6 @@ def privatize(
     ] = None,
     insecure_seed: InsecureSeed = None,
 ) -> None:
-    """Turn raw events into JSON Lines of private reports, as clients would."""
     pipeline = load_pipeline(pipeline_path)
     writer = EnvelopeWriter(pipeline, expose or (), insecure_seed is not None)
     source, reporter = (

@@ -27,7 +27,6 @@ def produce(
     ] = None,
     events_per_second: EventsPerSecond = None,
 ) -> None:
-    """Send files to the pipeline's Kafka topic, one JSON object for each row."""
     from ..kafka import producer  # Imports the Kafka client.
 
     pipeline = load_pipeline(pipeline_path)

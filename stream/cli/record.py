@@ -51,7 +51,6 @@ def record(
     brokers: Brokers = None,
     privatized: Privatized = False,
 ) -> None:
-    """Save the pipeline's Kafka topic, up to its present end, as a file that replay reads."""
     from ..kafka.ranges import read_ranges  # Imports the Kafka client.
 
     pipeline = load_pipeline(pipeline_path)
@@ -63,10 +62,11 @@ def record(
 
     def entries() -> Iterator[Entry]:
         with progress_bar(sum(map(len, ranges.values()))) as show:
-            for count, (number, message) in enumerate(read_ranges(kafka, ranges)):
+            messages = read_ranges(kafka, ranges)
+            for count, (number, offset, timestamp, value) in enumerate(messages):
                 if count % 1000 == 0:
                     show(count, count)
-                yield Entry.of(number, message.offset, message.timestamp, keep(message.value))
+                yield Entry.of(number, offset, timestamp, keep(value))
 
     with (
         replacing(out) as file,

@@ -12,7 +12,7 @@ from typing import Annotated
 import typer
 
 from ..checkpoints import Checkpoint
-from ..decoding.batch import DEFAULT_BATCH_SIZE, Batch
+from ..decoding.batch import Batch
 from ..errors import HushstreamError
 from ..files import FileSource
 from ..loop import Observer, pump
@@ -21,7 +21,7 @@ from ..monitoring.http import listening
 from ..monitoring.rejects import RejectLog
 from ..page import Page
 from ..pipeline import load_pipeline
-from ..replaying import Order, batch_size_at, paced
+from ..replaying import Order, batch_size_at, paced, usual_batch_size
 from ..run import Run
 from .options import (
     EventsPerSecond,
@@ -63,8 +63,9 @@ def replay(
         typer.Option(metavar="FILE", help="Write where each rejected row was, and why."),
     ] = None,
     batch_size: Annotated[
-        int, typer.Option(metavar="N", min=1, help="Events read at a time. It changes no result.")
-    ] = DEFAULT_BATCH_SIZE,
+        int | None,
+        typer.Option(metavar="N", min=1, help="Events read at a time. It changes no result."),
+    ] = None,
     checkpoint: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Save the state here, and resume from it.")
     ] = None,
@@ -73,7 +74,6 @@ def replay(
     privatized: Privatized = False,
     insecure_seed: InsecureSeed = None,
 ) -> None:
-    """Run a pipeline over files, one after another as one stream."""
     pipeline = load_pipeline(pipeline_path)
     source = FileSource(pipeline, files, privatized=privatized)
     run, order = Run(pipeline, insecure_seed=insecure_seed), Order(shuffle, resample, seed)
@@ -97,6 +97,7 @@ def replay(
         )
         progress = _Progress(lambda events: show(events if resample else source.bytes_read, events))
         observers: list[Observer] = [reject_log, progress]
+        batch_size = batch_size or usual_batch_size(pipeline, source)
         batches = order.batches(source, batch_size_at(events_per_second, batch_size))
         if saver:
             batches, progress.events = saver.unread(batches, reject_log.write), saver.resumed_at

@@ -45,7 +45,6 @@ def serve(
     ] = False,
     insecure_seed: InsecureSeed = None,
 ) -> None:
-    """Run a pipeline over a Kafka topic, and serve its results. Start more copies to scale."""
     pipeline, stop = load_pipeline(pipeline_path), stop_on_signal()
     kafka, place = kafka_section(pipeline, brokers), address(listen or DEFAULT_ADDRESS)
     job = Job(pipeline, kafka, privatized, insecure_seed, tuple(reset or ()), accept_loss)

@@ -42,7 +42,6 @@ def solve(
     ] = 1e-9,
     seed: Annotated[int, typer.Option(metavar="N", min=0, help="Seed the sketches.")] = 0,
 ) -> None:
-    """Find the optimizers' batch solution, in several passes over files."""
     pipeline = load_pipeline(pipeline_path, wide=True)
     options = Options(
         "newton" if method == "auto" else method, sketch, sketch_size, tolerance, seed

@@ -2,10 +2,13 @@
 
 import json
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from functools import partial
+from contextlib import suppress
+from itertools import islice
+from operator import attrgetter, itemgetter
 from typing import Any, TypeVar
 
 import msgspec
+import numpy as np
 from msgspec import UNSET
 
 from hushstream.operators.arrays import Floats
@@ -19,6 +22,7 @@ T = TypeVar("T")
 Messages = Iterable[tuple[int, bytes | Reason | None]]
 """Pairs of a position and a message, or the reason for which it was rejected earlier."""
 
+BLOCK = 1000  # Messages whose values are Python objects at once.
 AVRO_FRAMING = 0  # Schema Registry's serialisers begin each message with this byte.
 
 
@@ -28,28 +32,51 @@ class MessageDecoder:
         self.width = sum(field.length or 1 for field in fields)
         self.absent = {field.name for field in fields}
         """The fields that no message so far has had."""
-        self._decode = _values_decoder(self.keys)
-        self._from_table = partial(_values, keys=self.keys)
+        slots = {f"slot{index}": key for index, key in enumerate(self.keys)}
+        self._getters = {key: attrgetter(slot) for slot, key in slots.items()}
+        layout = [(slot, Any, UNSET) for slot in slots]
+        self._decode: Callable[[str], Any]
+        try:  # This builds the values of no other keys.
+            self._event = msgspec.defstruct("Event", layout, rename=slots, gc=False)
+            self._decode = msgspec.json.Decoder(self._event).decode
+        except ValueError:  # msgspec takes no key with a quote, a backslash or a control character.
+            self._event, table = msgspec.defstruct("Event", layout), msgspec.json.Decoder(dict)
+            self._decode = lambda text: self._from_table(table.decode(text))
 
-    def decode(
-        self,
-        messages: Messages,
-        source: str,
-        unit: str,
-        partition: int = 0,
-    ) -> Batch:
-        rows, rejections, gaps = sift(messages, self._row, source, unit)
-        by_key = dict(zip(self.keys, zip(*rows, strict=True), strict=False))
-        columns = {}
+    def decode(self, messages: Messages, source: str, unit: str, partition: int = 0) -> Batch:
+        blocks, rejections, gaps, size, rest = [], list[Rejection](), list[int](), 0, iter(messages)
+        while block := list(islice(rest, BLOCK)):
+            rows, rejected, places = self._rows(block, source, unit)
+            rejections += rejected
+            gaps += [size + place for place in places]
+            blocks.append(self._columns(rows))
+            size += len(rows)
+        columns = map(np.concatenate, zip(*blocks or [self._columns([])], strict=True))
+        return Batch(
+            size, dict(zip(self.fields, columns, strict=True)), rejections, partition, gaps
+        )
+
+    def _rows(
+        self, block: list[tuple[int, Any]], source: str, unit: str
+    ) -> tuple[list[Any], list[Rejection], list[int]]:
+        """A block with nothing wrong in it is decoded without a step of Python for each message."""
+        payloads = list(map(itemgetter(1), block))
+        with suppress(ValueError, TypeError, RecursionError):
+            if max(map(len, payloads)) <= LONGEST_MESSAGE:
+                return list(map(self._decode, map(bytes.decode, payloads))), [], []
+        return sift(block, lambda sent: parse(sent, self._decode, self._from_table), source, unit)
+
+    def _columns(self, rows: list[Any]) -> list[Floats]:
+        by_key, columns = {key: list(map(get, rows)) for key, get in self._getters.items()}, []
         for field in self.fields:
-            values = _values_of(field.name, by_key) if rows else ()
+            values = _values_of(field.name, by_key)
             if field.name in self.absent and any(value is not UNSET for value in values):
                 self.absent.remove(field.name)
-            columns[field] = read_values(field, values)
-        return Batch(len(rows), columns, rejections, partition, gaps)
+            columns.append(read_values(field, values))
+        return columns
 
-    def _row(self, message: bytes | None) -> tuple[Any, ...] | Reason:
-        return parse(message, self._decode, self._from_table)
+    def _from_table(self, table: dict[str, Any]) -> Any:
+        return self._event(*(table.get(key, UNSET) for key in self.keys))
 
 
 def read_event(fields: Sequence[Field], event: Mapping[str, Any]) -> dict[Field, Floats]:
@@ -112,23 +139,7 @@ def _keys(fields: Sequence[Field]) -> list[str]:
     return list(dict.fromkeys([*names, *(name.partition(".")[0] for name in names)]))
 
 
-def _values_decoder(keys: Sequence[str]) -> Callable[[str], tuple[Any, ...]]:
-    """A function from JSON text to the values of `keys`, which builds no others."""
-    slots = {f"slot{index}": key for index, key in enumerate(keys)}
-    try:
-        event = msgspec.defstruct("Event", [(slot, Any, UNSET) for slot in slots], rename=slots)
-    except ValueError:  # msgspec takes no key that has a quote, a backslash or a control character.
-        decode_table = msgspec.json.Decoder(dict).decode
-        return lambda text: _values(decode_table(text), keys)
-    decode, astuple = msgspec.json.Decoder(event).decode, msgspec.structs.astuple
-    return lambda text: astuple(decode(text))
-
-
-def _values(event: dict[str, Any], keys: Sequence[str]) -> tuple[Any, ...]:
-    return tuple(event.get(key, UNSET) for key in keys)
-
-
-def _values_of(name: str, by_key: dict[str, tuple[Any, ...]]) -> Sequence[Any]:
+def _values_of(name: str, by_key: Mapping[str, Sequence[Any]]) -> Sequence[Any]:
     """A dotted name reaches into nested objects where no field has that literal name."""
     head, *path = name.split(".")
     if not path:

@@ -79,7 +79,7 @@ def read_values(field: Field, values: Sequence[Any]) -> Floats:
     plain = types <= {float, int} or (types == {str} and "_" not in "".join(values))
     if field.kind == "number" and plain:
         try:
-            return read_array(field, np.array(values, np.float64))
+            return read_array(field, np.fromiter(values, np.float64, len(values)))
         except (ValueError, OverflowError):
             pass
     read = _reader(field)
@@ -92,7 +92,12 @@ def read_values(field: Field, values: Sequence[Any]) -> Floats:
 
 def read_array(field: Field, values: NDArray[Any]) -> Floats:
     numeric = values.shape[1:] == ((field.length,) if field.length else ())
-    if numeric and field.kind == "number" and values.dtype.kind in "iuf":
+    if numeric and values.dtype.kind in {"number": "iu", "yes_no": "b"}.get(field.kind, ""):
+        return values.astype(np.float64)
+    if numeric and field.kind in ("category", "label") and values.dtype.kind in "biu":
+        distinct, positions = _distinct(values)
+        return read_values(field, distinct)[positions]
+    if numeric and field.kind == "number" and values.dtype.kind == "f":
         usable = np.isfinite(values)
     elif numeric and field.kind == "yes_no" and values.dtype.kind in "biuf":
         usable = (values == 0) | (values == 1)
@@ -119,6 +124,18 @@ def read_columns(fields: Iterable[Field], columns: Mapping[str, Any]) -> dict[Fi
     if len({len(column) for column in read.values()}) > 1:
         raise InputError("the columns differ in length")
     return read
+
+
+def _distinct(values: NDArray[Any]) -> tuple[list[Any], NDArray[Any]]:
+    """Small codes are their own positions, which spares a sort."""
+    if (
+        values.dtype != bool
+        and values.min(initial=0) >= 0
+        and values.max(initial=0) < len(values) / 8
+    ):
+        return list(range(int(values.max()) + 1)), values
+    distinct, positions = np.unique(values, return_inverse=True)
+    return distinct.tolist(), positions
 
 
 def _read_vectors(field: Field, length: int, values: Sequence[Any]) -> Floats:

@@ -15,14 +15,11 @@ class JsonLines:
         self, stream: IO[bytes], name: str, decoder: MessageDecoder | EnvelopeDecoder
     ) -> None:
         self.name, self.decoder = name, decoder
-        self._read = Lines(stream, name)
-        self.lines = (
-            (number, line.rstrip(b"\r\n")) for number, line in self._read if not line.isspace()
-        )
+        self.lines = Lines(stream, name)
 
     def batches(self, size: int) -> Iterator[Batch]:
         first_line, parsed = b"", 0
-        for lines in in_chunks(self.lines, size, self.decoder.width, self._read):
+        for lines in in_chunks(self.lines.take, size, self.decoder.width, self.lines):
             batch = self.decoder.decode(lines, self.name, "line")
             first_line, parsed = first_line or lines[0][1], parsed + batch.size
             yield batch
@@ -30,7 +27,8 @@ class JsonLines:
             require_fields(self.name, self.decoder, first_line)
 
     def messages(self) -> Iterator[bytes | Rejection]:
-        return (sendable(line, self.name, number) for number, line in self.lines)
+        while lines := self.lines.take(1):
+            yield from (sendable(line, self.name, number) for number, line in lines)
 
 
 def require_fields(name: str, decoder: MessageDecoder | EnvelopeDecoder, example: bytes) -> None:

@@ -1,7 +1,8 @@
 """What the readers of all formats share."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from itertools import islice
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
+from itertools import chain, islice, repeat, takewhile
 from typing import IO, Any, AnyStr, Generic, Protocol, TypeVar
 
 from hushstream.operators.contract import Field
@@ -13,9 +14,8 @@ from ..errors import InputError
 T = TypeVar("T")
 
 MOST_BATCH_VALUES, MOST_BATCH_BYTES = 2**22, 2**24
-LONGEST_GAP = (
-    101 * LONGEST_MESSAGE
-)  # Bytes with no event in them. A blank line counts for 100 more.
+# Bytes with no event in them. A blank line counts for 100 more.
+LONGEST_GAP = 101 * LONGEST_MESSAGE
 
 
 class Reader(Protocol):
@@ -29,41 +29,62 @@ class Lines(Generic[AnyStr]):
     """Numbered. One that is too long comes cut short, though still too long, and is never held."""
 
     def __init__(self, stream: IO[AnyStr], name: str, longest: int = LONGEST_MESSAGE) -> None:
-        self.length_read = 0
-        self._lines: Iterator[tuple[int, AnyStr]] = self._read(stream, name, longest + 3)
+        self.length_read = self._number = self._blanks = 0
+        self._name, self._limit = name, longest + 3
+        self._pieces: Iterator[AnyStr] = takewhile(len, map(stream.readline, repeat(self._limit)))
+        self._lines: Iterator[tuple[int, AnyStr]] = self._checked(self._pieces)
 
     def __iter__(self) -> Iterator[tuple[int, AnyStr]]:
         return self._lines
 
-    def _read(self, stream: IO[AnyStr], name: str, limit: int) -> Iterator[tuple[int, AnyStr]]:
-        number = blanks = 0
-        while line := stream.readline(limit):
-            number, self.length_read = number + 1, self.length_read + len(line)
-            blanks = blanks + 100 + len(line) if line.isspace() else 0
-            if blanks > LONGEST_GAP:
-                raise InputError(f"{name}: up to line {number}, over a million lines are blank")
+    def take(self: "Lines[bytes]", count: int) -> list[tuple[int, bytes]]:
+        """Up to `count` that are not blank, without their endings. Empty only at the end."""
+        while pieces := list(islice(self._pieces, count)):
+            length = sum(map(len, pieces))
+            if length < self._limit and not any(map(bytes.isspace, pieces)):
+                first, self._number = self._number + 1, self._number + len(pieces)
+                self.length_read, self._blanks = self.length_read + length, 0
+                return list(enumerate(map(bytes.rstrip, pieces, repeat(b"\r\n")), first))
+            lines = self._checked(iter(pieces))
+            if kept := [(n, line.rstrip(b"\r\n")) for n, line in lines if not line.isspace()]:
+                return kept
+        return []
+
+    def _checked(self, pieces: Iterator[AnyStr]) -> Iterator[tuple[int, AnyStr]]:
+        for line in pieces:
+            number = self._number = self._number + 1
+            self.length_read += len(line)
+            self._blanks = self._blanks + 100 + len(line) if line.isspace() else 0
+            if self._blanks > LONGEST_GAP:
+                problem = f"up to line {number}, over a million lines are blank"
+                raise InputError(f"{self._name}: {problem}")
             yield number, line
             skipped = 0
-            while len(line) == limit and line[-1:] not in ("\n", b"\n"):
-                line, skipped = stream.readline(limit), skipped + limit
+            while len(line) == self._limit and line[-1:] not in ("\n", b"\n"):
+                line, skipped = next(chain(pieces, self._pieces), line[:0]), skipped + self._limit
                 if skipped > LONGEST_GAP:
-                    raise InputError(
-                        f"{name}: line {number} does not end; the limit is 1 MB a line"
-                    )
+                    problem = f"line {number} does not end; the limit is 1 MB a line"
+                    raise InputError(f"{self._name}: {problem}")
 
 
-def in_chunks(items: Iterable[T], size: int, width: int, lines: Lines[Any]) -> Iterator[list[T]]:
-    """Wide events and long lines come in shorter chunks, to bound memory."""
-    iterator, size = iter(items), max(1, min(size, MOST_BATCH_VALUES // width))
+def in_chunks(
+    items: Iterable[T] | Callable[[int], list[T]], size: int, width: int, lines: Lines[Any]
+) -> Iterator[list[T]]:
+    """From items, or a function that takes some. Wide events and long lines come in shorter
+    chunks, to bound memory."""
+    take = items if callable(items) else partial(_taken, iter(items))
+    size = max(1, min(size, MOST_BATCH_VALUES // width))
     while True:
         chunk, full_at = list[T](), lines.length_read + MOST_BATCH_BYTES
-        while lines.length_read < full_at and (
-            more := list(islice(iterator, min(16, size - len(chunk))))
-        ):
+        while lines.length_read < full_at and (more := take(min(32, size - len(chunk)))):
             chunk += more
         if not chunk:
             return
         yield chunk
+
+
+def _taken(items: Iterator[T], count: int) -> list[T]:
+    return list(islice(items, count))
 
 
 def missing_columns(name: str, missing: Iterable[str], columns: Sequence[str]) -> InputError:

@@ -13,7 +13,7 @@ from kafka.cluster import get_ip_port_afi
 from ..background import in_background
 from ..errors import HushstreamError
 from ..pipeline.sections import KafkaSection
-from .security import security_settings, tls_context
+from .security import password, protocol, tls_context
 
 T = TypeVar("T")
 
@@ -25,13 +25,39 @@ class Outage(HushstreamError):
     """Kafka failed in a way that may pass."""
 
 
+class ClientError(Exception):
+    """The kind of a failure, from a client other than kafka-python."""
+
+    def __init__(self, kind: str, denied: bool) -> None:
+        self.kind, self.denied = kind, denied
+
+
+def group_timeouts(kafka: KafkaSection) -> dict[str, int]:
+    session_ms = round(1000 * kafka.session_timeout_seconds)
+    return {
+        "session_timeout_ms": session_ms,
+        "heartbeat_interval_ms": min(1000, session_ms // 4),
+        "max_poll_interval_ms": max(300_000, 2 * session_ms),
+        "metadata_max_age_ms": 5000,  # So that added partitions are noticed.
+    }
+
+
+def reading(topic: str, group: str | None = None) -> str:
+    return f"read the topic {topic!r}" + (f" as the group {group!r}" if group else "")
+
+
 def client_settings(kafka: KafkaSection) -> dict[str, Any]:
+    """For kafka-python, which asks the questions about topics whichever client reads them."""
     return {
         "bootstrap_servers": _brokers(kafka),
         "bootstrap_timeout_ms": 1000 * PATIENCE_SECONDS,
         "reconnect_backoff_max_ms": 1000,
         "client_id": "hushstream",
-        **security_settings(kafka),
+        "security_protocol": protocol(kafka),
+        "ssl_context": tls_context(kafka) if kafka.tls else None,
+        "sasl_mechanism": kafka.sasl,
+        "sasl_plain_username": kafka.username,
+        "sasl_plain_password": password(kafka),
     }
 
 
@@ -53,11 +79,13 @@ def talking(kafka: KafkaSection, task: str) -> Iterator[None]:
     except REFUSED_LOGIN:
         problem = f"{place} refused the {kafka.sasl} login of {kafka.username!r}"
         raise HushstreamError(f"{problem}; check the password, and [kafka] sasl") from None
-    except (errors.KafkaError, OSError) as error:
-        if denied := _denial(error):
-            problem = f"{place} denied the right to {task} ({type(denied).__name__})"
+    except (errors.KafkaError, ClientError, OSError) as error:
+        denial = _denial(error)
+        kind = error.kind if isinstance(error, ClientError) else type(denial or error).__name__
+        if denial:
+            problem = f"{place} denied the right to {task} ({kind})"
             raise HushstreamError(f"{problem}; see the ACLs in docs/kafka.md") from None
-        raise Outage(f"{place} failed to {task}: {type(error).__name__}") from None
+        raise Outage(f"{place} failed to {task}: {kind}") from None
 
 
 def within(seconds: float, call: Callable[[], T]) -> T:
@@ -86,7 +114,7 @@ def _raising_refused_logins() -> Iterator[None]:
 
 def _denial(error: BaseException | None) -> BaseException | None:
     """A producer wraps the error that spoiled its transaction in others."""
-    if error is None or isinstance(error, errors.AuthorizationError):
+    if error is None or isinstance(error, errors.AuthorizationError) or getattr(error, "denied", 0):
         return error
     wrapped = (part for part in error.args if isinstance(part, BaseException))
     return _denial(next(wrapped, error.__cause__))

@@ -3,19 +3,23 @@
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import closing
+from typing import Any
 
 from ..errors import HushstreamError
 from ..pipeline.sections import KafkaSection
-from .consumer import Message, PositionLost, Reader
+from .interface import PositionLost, client
 
 GIVE_UP_SECONDS = 30
 
 
-def read_ranges(kafka: KafkaSection, ranges: Mapping[int, range]) -> Iterator[tuple[int, Message]]:
-    """Offsets have gaps, so the end of a range is known by the position and not by a message."""
+def read_ranges(kafka: KafkaSection, ranges: Mapping[int, range]) -> Iterator[tuple[Any, ...]]:
+    """Each message's partition, offset, timestamp and value.
+
+    Offsets have gaps, so the end of a range is known by the position and not by a message.
+    """
     positions = {number: wanted.start for number, wanted in ranges.items() if wanted}
-    with closing(Reader(kafka, kafka.topic)) as reader:
-        reader.assign(positions)
+    with closing(client(kafka).reader(kafka, kafka.topic)) as reader:
+        reader.start_at(positions)
         progressed = time.monotonic()
         while positions:
             try:
@@ -23,7 +27,8 @@ def read_ranges(kafka: KafkaSection, ranges: Mapping[int, range]) -> Iterator[tu
             except PositionLost:
                 raise HushstreamError("messages were deleted before they could be read") from None
             for number, messages in polled.items():
-                yield from ((number, m) for m in messages if m.offset in ranges[number])
+                parts = messages.parts("offset", "timestamp", "value")
+                yield from ((number, *part) for part in parts if part[0] in ranges[number])
             moved = {number: max(at, reader.position(number)) for number, at in positions.items()}
             if moved != positions:
                 progressed = time.monotonic()

@@ -3,7 +3,6 @@
 import os
 import ssl
 from pathlib import Path
-from typing import Any
 
 from ..errors import problem_at
 from ..pipeline.sections import KafkaSection
@@ -11,15 +10,8 @@ from ..pipeline.sections import KafkaSection
 PASSWORD_VARIABLE = "HUSHSTREAM_KAFKA_PASSWORD"
 
 
-def security_settings(kafka: KafkaSection) -> dict[str, Any]:
-    protocol = ("SASL_" if kafka.sasl else "") + ("SSL" if kafka.tls else "PLAINTEXT")
-    return {
-        "security_protocol": protocol,
-        "ssl_context": tls_context(kafka) if kafka.tls else None,
-        "sasl_mechanism": kafka.sasl,
-        "sasl_plain_username": kafka.username,
-        "sasl_plain_password": _password(kafka) if kafka.sasl else None,
-    }
+def protocol(kafka: KafkaSection) -> str:
+    return ("SASL_" if kafka.sasl else "") + ("SSL" if kafka.tls else "PLAINTEXT")
 
 
 def tls_context(kafka: KafkaSection) -> ssl.SSLContext:
@@ -37,15 +29,17 @@ def tls_context(kafka: KafkaSection) -> ssl.SSLContext:
     return context
 
 
-def _password(kafka: KafkaSection) -> str:
+def password(kafka: KafkaSection) -> str | None:
+    if not kafka.sasl:
+        return None
     if kafka.password_file:
         try:
             return Path(kafka.password_file).read_text(encoding="utf-8-sig").rstrip("\r\n")
         except (OSError, UnicodeError) as error:
             reason = getattr(error, "strerror", "it is not UTF-8")
             raise problem_at("kafka.password_file", reason) from None
-    if password := os.environ.get(kafka.password_env or PASSWORD_VARIABLE):
-        return password
+    if secret := os.environ.get(kafka.password_env or PASSWORD_VARIABLE):
+        return secret
     # The variable goes unnamed, in case the password itself was put in its place.
     if kafka.password_env:
         raise problem_at("kafka.password_env", "the environment variable that it names is not set")

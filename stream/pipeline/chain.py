@@ -30,7 +30,7 @@ from .boundary import draw_boundary, raw_fields, upstream
 from .sections import InputSection, KafkaSection
 from .wiring import ChainWiring
 
-VALUES_AT_ONCE = 2**20
+VALUES_AT_ONCE, EVENTS_AT_ONCE = 2**19, 2**16  # So that a step's arrays stay in the cache.
 
 
 class Pipeline:
@@ -78,7 +78,8 @@ class Pipeline:
         self.exposed_fields = tuple(dict.fromkeys([*raw, *self.slicing.fields]))
         self.needed_fields = {field for name in self.estimators for field in self.needs(name)}
         widest = max((transform.width for transform in self.transforms.values()), default=1)
-        self.events_at_once = VALUES_AT_ONCE // widest
+        self.events_at_once = min(EVENTS_AT_ONCE, VALUES_AT_ONCE // widest)
+        self.events_at_once *= 8 if self.slicing.groups.fields else 1  # They are shared out.
         self._refuse_loose_ends()
         self.boundary = draw_boundary(
             self.operators, self.slicing.fields, input_section.unprotected

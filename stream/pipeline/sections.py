@@ -33,6 +33,7 @@ NEEDS = [
 class KafkaSection(Struct, frozen=True):
     topic: Topic
     brokers: Name = "localhost:9092"
+    client: Literal["kafka-python", "confluent-kafka"] = "kafka-python"
     group: Name | None = None
     state_topic: Topic | None = None
     results_topic: Topic | None = None

@@ -8,15 +8,13 @@ from __future__ import annotations
 
 import logging
 import time
-from collections.abc import Sequence
 
 from ..decoding.batch import Batch
 from ..decoding.envelopes import EnvelopeDecoder
 from ..decoding.messages import MessageDecoder
 from ..errors import HushstreamError
 from ..kafka.cluster import Cluster, TopicInfo
-from ..kafka.consumer import Assignment, Message
-from ..kafka.transactions import Record
+from ..kafka.interface import Assignment, Messages, Record
 from ..partition import Partition, Position
 from ..snapshots import Records, save_partition
 from .committed import Committed
@@ -62,15 +60,13 @@ class Claim:
     def offsets(self) -> dict[int, int]:
         return {number: position.offset for number, position in self._positions.items()}
 
-    def feed(self, number: int, messages: Sequence[Message]) -> Batch:
+    def feed(self, number: int, messages: Messages) -> Batch:
         source = f"{self._positions[number].topic}/{number}"
-        batch = self._decoder.decode(
-            [(m.offset, m.value) for m in messages], source, "offset", number
-        )
+        batch = self._decoder.decode(messages.parts("offset", "value"), source, "offset", number)
         if self._stamps:
-            batch = batch.stamped({message.offset: message.timestamp for message in messages})
+            batch = batch.stamped(dict(messages.parts("offset", "timestamp")))
         self._partitions[number].feed(batch, self.outputs.collect(batch))
-        self.advance(number, messages[-1].offset + 1)
+        self.advance(number, messages.next_offset)
         return batch
 
     def advance(self, number: int, offset: int) -> None:

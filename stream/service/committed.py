@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from ..errors import SnapshotError
-from ..kafka.consumer import Message, Reader
+from ..kafka.interface import client
 from ..partition import Partition
 from ..run import Run
 from ..snapshots import Records, load_partition, read_key
@@ -22,17 +22,14 @@ class Committed:
         """The partitions whose snapshots are newer than `run` last gave."""
         self._arriving: dict[int, dict[bytes, bytes]] = {}
         self._run = Run(job.pipeline, insecure_seed=job.seed)
-        topic = str(job.kafka.state_topic)
-        self._reader = Reader(
-            job.kafka, topic, auto_offset_reset="earliest", max_partition_fetch_bytes=2**24
-        )
-        self._reader.assign({0: 0})
+        self._reader = client(job.kafka).reader(job.kafka, str(job.kafka.state_topic), True)
+        self._reader.start_at({0: 0})
 
     def read(self, seconds: float = 0.0) -> None:
         while messages := self._reader.poll(seconds).get(0):
             with self._naming_the_topic():
-                for message in messages:
-                    self._take(message)
+                for name, value in messages.parts("key", "value"):
+                    self._take(name, value)
             seconds = 0
         self.position = max(self.position, self._reader.position(0))
 
@@ -56,14 +53,13 @@ class Committed:
     def close(self) -> None:
         self._reader.close()
 
-    def _take(self, message: Message) -> None:
-        key = read_key(message.key)
-        assert message.key
+    def _take(self, name: bytes, value: bytes | None) -> None:
+        key = read_key(name)
         records = self._arriving.setdefault(key.partition, {})
-        if message.value is None:
-            records.pop(message.key, None)
+        if value is None:
+            records.pop(name, None)
         else:
-            records[message.key] = message.value
+            records[name] = value
         if key.operator is None:
             self.snapshots[key.partition] = dict(records)
             self.changed.add(key.partition)

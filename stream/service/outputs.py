@@ -10,7 +10,7 @@ from hushstream.operators.contract import Column
 
 from ..client.envelopes import EnvelopeWriter
 from ..decoding.batch import TIMESTAMP, Batch
-from ..kafka.transactions import Record
+from ..kafka.interface import Record
 from ..partition import Forward
 from ..reporting import Columns
 from ..results import Results

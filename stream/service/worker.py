@@ -9,7 +9,7 @@ from contextlib import ExitStack, closing, suppress
 from ..errors import HushstreamError
 from ..kafka.cluster import Cluster
 from ..kafka.connection import Outage, within
-from ..kafka.consumer import Assignment, Member, PositionLost
+from ..kafka.interface import Assignment, PositionLost, client
 from ..kafka.transactions import Transactions
 from ..monitoring.board import Board
 from ..monitoring.rejects import RejectLog
@@ -33,6 +33,7 @@ class Worker:
         self.claim: Claim | None = None
         self._assignment: Assignment | None = None
         self._rejects, self._due = RejectLog(), 0.0
+        member = client(job.kafka).member
         with ExitStack() as stack:
             self._cluster = stack.enter_context(closing(Cluster(job.kafka)))
             self._topics = prepare_topics(self._cluster, job)
@@ -40,7 +41,7 @@ class Worker:
             self._catch_up()
             self._transactions = Transactions(job.kafka, identity)
             stack.callback(lambda: self._transactions.close())
-            self._member = stack.enter_context(closing(Member(job.kafka)))
+            self._member = stack.enter_context(closing(member(job.kafka)))
             self._clients = stack.pop_all()
 
     def step(self) -> None:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Mapping
+from typing import Any
 
 import numpy as np
 
@@ -44,12 +45,15 @@ class Groups:
 
     def split(self, columns: Mapping[Field, Floats]) -> Iterator[tuple[Group, Ints]]:
         """Each group's rows, in order of first appearance."""
-        labels = zip(*(_labels(field, columns[field]) for field in self.fields), strict=True)
-        numbers: dict[Group, int] = {}
-        codes = np.array([numbers.setdefault(group, len(numbers)) for group in labels])
+        first, *others = (_labels(field, columns[field]) for field in self.fields)
+        labels: list[Any] = list(zip(first, *others, strict=True)) if others else first
+        numbers = {label: number for number, label in enumerate(dict.fromkeys(labels))}
+        small = np.min_scalar_type(len(numbers))  # Which NumPy sorts in linear time.
+        codes = np.fromiter(map(numbers.__getitem__, labels), small, len(labels))
         order = np.argsort(codes, kind="stable")
         ends = np.cumsum(np.bincount(codes)).tolist()
-        for group, start, stop in zip(numbers, [0, *ends], ends, strict=False):
+        for label, start, stop in zip(numbers, [0, *ends], ends, strict=False):
+            group = label if others else (label,)
             yield self.overflow if "" in group else group, order[start:stop]
 
     def named(self, group: Group) -> dict[str, str]:

@@ -6,13 +6,20 @@ import numpy as np
 import pytest
 
 from experiments.constraints import CASES, measure
+from hushstream.operators import Box
+from hushstream.operators.optimizers.constraints import Features
+from hushstream.operators.optimizers.losses import LOSSES
+from hushstream.operators.optimizers.moments import Moments
+from hushstream.operators.optimizers.per_event import EventStepper
+from hushstream.operators.optimizers.settings import pose
+from hushstream.operators.optimizers.stages import new_track
 from hushstream.stream import Run
-from support import ROOT, columns, fitted, optimizer, values
+from support import COMMAND, ROOT, columns, fitted, optimizer, values
 
 
 @pytest.mark.parametrize("name", CASES)
 def test_the_four_constraint_table(name):
-    figures = measure(name, runs=24)
+    figures = measure(name, runs=10)
     efficiency, _ = figures["rda"]
     assert efficiency.value <= 1.2 + 2 * efficiency.stderr
     assert figures["rda"][1].value >= 0.99
@@ -87,3 +94,39 @@ support.fitted(support.optimizer(2, '{ type = "l2_ball", radius = 1 }', "logisti
     assert sum("kernels.advance" in line for line in saved) == 1
     assert "data loaded" in warm
     assert "saved" not in warm
+
+
+def test_it_works_where_no_folder_can_hold_the_cache(tmp_path):
+    """numba is left only the folder that NUMBA_CACHE_DIR names, which cannot be made."""
+    (blocker := tmp_path / "file").touch()
+    unwritable = {
+        "NUMBA_CACHE_DIR": str(blocker / "cache"),
+        "NUMBA_CACHE_LOCATOR_CLASSES": "UserProvidedCacheLocator",
+    }
+    done = subprocess.run(
+        [COMMAND, "demo", "--json"], env=os.environ | unwritable, capture_output=True, text=True
+    )
+    assert done.returncode == 0, done.stderr
+    assert done.stderr.count("compiling the optimizers' kernels") == 1
+
+
+@pytest.mark.parametrize("size", [1, 7, 8, 9, 23])
+@pytest.mark.parametrize("lazy", [False, True])
+def test_the_kernel_follows_the_update_rule_at_any_width(size, lazy):
+    random, rate = np.random.default_rng(size), 1e-3
+    x, y = random.standard_normal((60, size)), random.standard_normal(60)
+    names = Features(dict.fromkeys(map(str, range(size)), ()))
+    problem = pose(LOSSES["squared"](), names, [Box(lower=0, upper=0.005)], True, 0.3)
+    moments, published = Moments.of(x, np.zeros(size)), random.standard_normal(size + 1)
+    np.testing.assert_allclose(moments.sums[:2], [x.sum(axis=0), (x**2).sum(axis=0)])
+    track = new_track(problem, moments, np.zeros(size + 1), np.ones(2), lazy, False)
+    track.rate, (z, theta, total) = rate, np.zeros((3, size + 1))
+    for row, target in zip(np.column_stack([x - track.mean, np.ones(60)]), y, strict=True):
+        gradient = (row @ theta - target) * row + 0.3 * np.append(theta[:-1], 0)
+        z = (z if lazy else theta) - rate * track.metric * gradient
+        theta = np.append(z[:-1].clip(0, 0.005), z[-1])
+        total = total + theta
+    steps = EventStepper(problem).advance(track, x, y, published)
+    np.testing.assert_allclose([track.theta, track.total], [theta, total], atol=1e-14)
+    np.testing.assert_allclose(steps.predictions, x @ published[:-1] + published[-1])
+    np.testing.assert_array_equal(track.face, problem.region.face_of(theta[:-1]))

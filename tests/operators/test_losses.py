@@ -37,7 +37,7 @@ def test_the_compiled_kernel_steps_as_numpy_does(loss):
         moments = Moments.of(np.array([[-1.0], [1.0]]), np.zeros(1))
         track = new_track(problem, moments, np.array([0.0, prediction]), np.ones(2), True, False)
         track.metric, track.rate = np.ones(2), rate
-        EventStepper(problem).advance(track, np.ones((1, 1)), np.array([target]))
+        EventStepper(problem).advance(track, np.ones((1, 1)), np.array([target]), track.theta)
         slope, _ = loss.derivatives(np.array([prediction]), np.array([target]), loss.parameter)
         assert track.theta[0] == pytest.approx(-rate * slope[0], rel=1e-9)
 

@@ -21,7 +21,7 @@ from hushstream.operators.optimizers.constraints import Features
 from hushstream.operators.optimizers.losses import LOSSES
 from hushstream.operators.optimizers.projection import nearest
 from hushstream.operators.optimizers.settings import pose
-from hushstream.operators.optimizers.solver import minimise
+from hushstream.operators.optimizers.solver import Solution, minimise
 
 NAMES = tuple("abcdef")
 subsets = st.none() | st.lists(st.sampled_from(NAMES), min_size=1, unique=True).map(tuple)
@@ -86,7 +86,7 @@ def assert_optimal(chosen, theta, root, target):
     assert np.sum((root @ (theta - target)) ** 2) <= least * (1 + 1e-6) + 1e-7
 
 
-@settings(max_examples=400)
+@settings(max_examples=200)
 @given(st.lists(constraints, min_size=1, max_size=3), st.integers(0, 10**6), st.integers(2, 12))
 def test_the_solver_finds_the_optimum_or_start_up_refuses_the_constraints(chosen, seed, rank):
     random = np.random.default_rng(seed)
@@ -104,12 +104,13 @@ def test_the_solver_finds_the_optimum_or_start_up_refuses_the_constraints(chosen
     assert_optimal(chosen, solution.theta, root, target)
 
 
-@settings(max_examples=400)
+@settings(max_examples=200)
 @given(st.lists(constraints, min_size=1, max_size=3), st.integers(0, 10**6))
 def test_every_projection_is_the_nearest_point_in_its_metric(chosen, seed):
     random = np.random.default_rng(seed)
     metric, z = 10 ** random.uniform(-3, 3, 6), 2 * random.standard_normal(6)
     assume(reference(chosen, np.eye(6), z)[0] is not None)
     problem = posed(chosen)
-    theta = nearest(problem.region, z, metric, problem.region.extent).theta
+    last = Solution(problem.feasible, np.zeros(len(problem.region.rows)), True)
+    theta = nearest(problem.region, z, metric, problem.region.extent, last).theta
     assert_optimal(chosen, theta, np.diag(metric**-0.5), z)

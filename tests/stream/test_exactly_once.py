@@ -7,12 +7,12 @@ from contextlib import ExitStack, closing
 
 import msgspec
 import pytest
-from kafka import KafkaProducer, TopicPartition
+from kafka import TopicPartition
 from kafka.admin import MemberToRemove
-from kafka.errors import KafkaTimeoutError
 
 from experiments.fleet import create_topic, wait_for
 from hushstream.stream import HushstreamError, Run, load_pipeline
+from hushstream.stream.kafka.interface import client
 from hushstream.stream.monitoring.board import Board
 from hushstream.stream.service.job import Job
 from hushstream.stream.service.worker import Worker
@@ -63,7 +63,7 @@ def committed_then_stopped(start, topic, count=300):
     worker.close()
 
 
-STEPS = ["begin_transaction", "send", "flush", "send_offsets_to_transaction", "commit_transaction"]
+STEPS = ["begin", "send", "confirm", "send_offsets", "commit"]
 
 
 def test_a_commit_that_fails_before_or_after_any_step_counts_each_event_once(
@@ -71,19 +71,20 @@ def test_a_commit_that_fails_before_or_after_any_step_counts_each_event_once(
 ):
     path = topic.pipeline(f'reports_topic = "{topic.name}.reports"', commit_seconds=NEVER)
     worker, sent = start(path), 0
+    writer = client(worker.job.kafka).writer
     for step, done in [(step, done) for step in STEPS for done in (False, True)]:
-        real, failures = getattr(KafkaProducer, step), []
+        real, failures = getattr(writer, step), []
 
         def fail_once(*arguments, real=real, done=done, failures=failures):
             if failures:
                 return real(*arguments)
             failures.append(done and real(*arguments))
-            raise KafkaTimeoutError
+            raise TimeoutError
 
         topic.send(events(50, sent))
         read_to(sent := sent + 50, worker)
         with monkeypatch.context() as patch:
-            patch.setattr(KafkaProducer, step, fail_once)
+            patch.setattr(writer, step, fail_once)
             worker.commit()
         assert failures
         step_until(lambda: worker.claim, worker)
@@ -98,27 +99,26 @@ def test_an_evicted_worker_that_wakes_and_heartbeats_cannot_commit(start, topic)
     topic.send(events(300))
     read_to(300, zombie := start(topic.pipeline(commit_seconds=NEVER)))
     with topic.admin() as admin:
-        member = MemberToRemove(member_id=zombie.claim.assignment.membership.member_id)
-        admin.remove_group_members(topic.group, [member])
+        (member,) = admin.describe_groups([topic.group])[topic.group]["members"]
+        admin.remove_group_members(topic.group, [MemberToRemove(member_id=member["member_id"])])
     topic.send(events(200, 300))
     reach(500, heir := start(path := topic.pipeline()))
-    # With this generation, the broker would check nothing.
-    wait_for(lambda: zombie._member._consumer.group_metadata().generation_id == -1, "a heartbeat")
+    if topic.client == "kafka-python":  # With this generation, the broker would check nothing.
+        own = zombie._member._consumer.group_metadata
+        wait_for(lambda: own().generation_id == -1, "a heartbeat")
     zombie.commit()
     assert zombie.claim is None
     heir.close()
     assert_counted_once(reach(0, start(path)), path, 500)
 
 
-@pytest.mark.parametrize("outcome", ["commit_transaction", "abort_transaction"])
+@pytest.mark.parametrize("outcome", ["commit", "abort"])
 def test_a_new_owner_waits_for_the_open_transaction_of_the_last(start, topic, monkeypatch, outcome):
     topic.send(events(300))
     read_to(300, last := start(topic.pipeline(commit_seconds=NEVER)))
     heir, left_open = start(path := topic.pipeline(commit_seconds=NEVER)), []
     with monkeypatch.context() as patch:
-        patch.setattr(
-            KafkaProducer, "commit_transaction", lambda producer: left_open.append(producer)
-        )
+        patch.setattr(client(last.job.kafka).writer, "commit", lambda own: left_open.append(own))
         last.commit()
     last._member.close()
     step_until(lambda: heir._assignment, heir)
@@ -127,7 +127,7 @@ def test_a_new_owner_waits_for_the_open_transaction_of_the_last(start, topic, mo
     assert heir.claim is None
     getattr(left_open[0], outcome)()
     step_until(lambda: heir.claim, heir)
-    assert heir.claim.offsets[0] == (300 if outcome == "commit_transaction" else 0)
+    assert heir.claim.offsets[0] == (300 if outcome == "commit" else 0)
     read_to(300, heir)
     heir.commit()
     assert_counted_once(reach(300, heir), path, 300)

@@ -19,7 +19,7 @@ def test_three_workers_count_each_event_once_through_every_kind_of_fault(tmp_pat
     assert max(outcome.stops) < 5
 
 
-def test_an_outage_shows_and_does_not_hold_up_sigterm(tmp_path):
+def test_an_outage_shows_and_does_not_hold_up_sigterm(tmp_path, client):
     def readiness():
         try:
             return get(f"{worker.url}/readyz")
@@ -28,7 +28,9 @@ def test_an_outage_shows_and_does_not_hold_up_sigterm(tmp_path):
 
     with local_kafka.Broker(tmp_path, local_kafka.free_port()) as broker:
         create_topic(broker.address, "events", 1)
-        pipeline = clinic_pipeline(tmp_path / "p.toml", broker.address, "events")
+        pipeline = clinic_pipeline(
+            tmp_path / "p.toml", broker.address, "events", f'client = "{client}"'
+        )
         with closing(Service(pipeline)) as worker:
             wait_for(lambda: worker.results().get("partitions"), "a commit")
             assert readiness() == "ok\n"

@@ -125,7 +125,9 @@ def test_an_absent_broker_is_one_line():
 
 @pytest.mark.usefixtures("broker")  # For its skip. This test needs a broker that it may stop.
 @pytest.mark.filterwarnings("error::pytest.PytestUnraisableExceptionWarning")
-def test_produce_gives_up_when_the_broker_goes_and_says_what_was_sent(tmp_path, monkeypatch):
+def test_produce_gives_up_when_the_broker_goes_and_says_what_was_sent(
+    tmp_path, monkeypatch, client
+):
     monkeypatch.setattr(producer, "GIVE_UP_SECONDS", 3)
     monkeypatch.setattr(producer, "MOST_UNCONFIRMED", 10)
     with local_kafka.Broker(tmp_path, local_kafka.free_port()) as doomed:
@@ -137,5 +139,5 @@ def test_produce_gives_up_when_the_broker_goes_and_says_what_was_sent(tmp_path, 
             yield from events(1)
 
         with pytest.raises(HushstreamError, match="at least the first 10 events were sent"):
-            producer.produce(KafkaSection("events", doomed.address), messages(), 1)
+            producer.produce(KafkaSection("events", doomed.address, client), messages(), 1)
     gc.collect()

@@ -86,7 +86,7 @@ def test_the_right_password_is_accepted_and_a_wrong_one_refused(
     ("withheld", "message"),
     [
         (0, "denied the right to describe the topic"),
-        (1, "(GroupAuthorizationFailedError)"),
+        (1, "as the group"),
         (2, "denied the right to use the transactional id"),
         (4, "denied the right to commit to"),
     ],

@@ -55,6 +55,9 @@ class Loss(ABC):
         """The prediction on the target's scale."""
         return u
 
+    def total(self, u: Floats, y: Floats) -> float:
+        return float(self.value(u, y).sum())
+
     @abstractmethod
     def value(self, u: Floats, y: Floats) -> Floats: ...
 

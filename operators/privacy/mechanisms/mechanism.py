@@ -124,9 +124,12 @@ def floyd(candidates: Ints, among: int) -> Ints:
     events, count = candidates.shape
     if count == 1:
         return candidates
-    taken, starts = np.zeros(events * (among + 1), np.bool_), np.arange(events) * (among + 1)
-    chosen = np.ascontiguousarray(candidates.T)
-    for limit, column in enumerate(chosen, among - count):
-        column[taken[starts + column]] = limit
-        taken[starts + column] = True
-    return chosen.T
+    by_value = np.zeros((among + 1, events), np.bool_)
+    taken, places = by_value.ravel(), np.multiply(candidates.T, np.int64(events), order="C")
+    places += np.arange(events)
+    clashes = np.empty(places.shape, np.bool_)
+    for limit, (place, clash) in enumerate(zip(places, clashes, strict=True), among - count):
+        by_value[limit] = taken.take(place, out=clash, mode="clip")
+        taken[place] = True
+    limits = np.arange(among - count, among, dtype=candidates.dtype)
+    return np.asarray(candidates + np.ascontiguousarray(clashes.T) * (limits - candidates))

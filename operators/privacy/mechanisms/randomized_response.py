@@ -39,7 +39,7 @@ class RandomizedResponse(Mechanism):
         return {"flip": self.flip_threshold}
 
     def privatize(self, values: Floats, draws: Draws) -> Ints:
-        return np.asarray((values == 1) ^ draws.below(self.flip_threshold), np.int64)
+        return np.asarray(((values == 1) ^ draws.below(self.flip_threshold)).view(np.int8))
 
     def debias(self, reports: Ints | Floats) -> Floats:
         """Also takes the share of ones among reports."""

@@ -42,13 +42,16 @@ class Subset(Mechanism):
         return {"miss": self.miss_threshold}
 
     def privatize(self, values: Floats, draws: Draws) -> Ints:
-        truth, others = values.astype(np.int64), self.size - 1
+        truth, others = values.astype(np.int16), self.size - 1
         misses = draws.below(self.miss_threshold)[:, 0]
-        candidates = draws.integers(np.arange(others - self.members, others) + 1)
+        candidates = draws.integers(np.arange(others - self.members, others) + 1).astype(np.int16)
         candidates[~misses, 0] = others  # Without its first step, Floyd's sample has one fewer.
         chosen = floyd(candidates, others)
-        chosen = np.where(chosen == others, truth, chosen + (chosen >= truth))
-        return np.sort(chosen, axis=1)  # The order of choice would give the truth away.
+        hits = ~misses
+        chosen += chosen >= truth
+        chosen[hits, 0] = truth[hits, 0]
+        chosen.sort(axis=1)  # The order of choice would give the truth away.
+        return np.asarray(chosen)
 
     def could_send(self, reports: Ints) -> Bools:
         return super().could_send(reports) & np.asarray((np.diff(reports) > 0).all(axis=1))

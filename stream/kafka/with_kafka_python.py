@@ -1,48 +1,50 @@
-"""Reads committed messages: of chosen partitions, or of those that a group assigns."""
+"""The interface, on kafka-python."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from concurrent.futures import Future, wait
 from contextlib import AbstractContextManager
-from typing import Any, NamedTuple, Protocol
+from operator import attrgetter
+from typing import Any
 
-from kafka import ConsumerRebalanceListener, KafkaConsumer, TopicPartition, errors
+from kafka import (
+    ConsumerRebalanceListener,
+    KafkaConsumer,
+    KafkaProducer,
+    OffsetAndMetadata,
+    TopicPartition,
+    errors,
+)
 
 from ..background import in_background
 from ..decoding.batch import DEFAULT_BATCH_SIZE
 from ..pipeline.sections import KafkaSection
-from .connection import client_settings, connecting, talking
+from .connection import client_settings, connecting, group_timeouts, reading, talking
+from .interface import (
+    LARGEST_RESPONSE,
+    STARTING_SECONDS,
+    Assignment,
+    Messages,
+    PositionLost,
+    Record,
+)
 
-LARGEST_RESPONSE = 2**29
-
-
-class Message(Protocol):
-    offset: int
-    timestamp: int
-    key: bytes | None
-    value: bytes | None
-
-
-class Assignment(NamedTuple):
-    partitions: tuple[int, ...]
-    membership: Any
-    """The group's metadata when they were assigned. Later, the client may reset its own to
-    generation -1, with which the broker would accept an evicted worker's commit."""
-
-
-class PositionLost(Exception):
-    """A partition is no longer assigned, or no longer holds the offset that was next."""
+GETTERS = {name: attrgetter(name) for name in ("offset", "timestamp", "key", "value")}
 
 
 class Reader:
-    def __init__(self, kafka: KafkaSection, topic: str, **settings: Any) -> None:
-        self.kafka, self.topic = kafka, topic
-        settings = client_settings(kafka) | {"auto_offset_reset": "none"} | settings
+    def __init__(
+        self, kafka: KafkaSection, topic: str, compacted: bool = False, **settings: Any
+    ) -> None:
+        self.kafka, self.topic, self._task = kafka, topic, reading(topic)
+        settings |= client_settings(kafka)
         with connecting(kafka):
             self._consumer = KafkaConsumer(
                 **settings,
                 allow_auto_create_topics=False,
+                auto_offset_reset="earliest" if compacted else "none",
+                max_partition_fetch_bytes=2**24 if compacted else 2**20,
                 enable_auto_commit=False,
                 metrics_enabled=False,
                 isolation_level="read_committed",
@@ -51,11 +53,9 @@ class Reader:
                 receive_message_max_bytes=LARGEST_RESPONSE,
             )
 
-    def assign(self, offsets: Mapping[int, int]) -> None:
-        self._consumer.assign(self._named(offsets))
-        self.start_at(offsets)
-
     def start_at(self, offsets: Mapping[int, int]) -> None:
+        if not self._consumer.subscription():
+            self._consumer.assign(self._named(offsets))
         try:
             for partition in self._named(offsets):
                 self._consumer.seek(partition, offsets[partition.partition])
@@ -66,16 +66,15 @@ class Reader:
     def pause(self, partitions: Iterable[int]) -> None:
         self._consumer.pause(*self._consumer.assignment() & set(self._named(partitions)))
 
-    def poll(self, seconds: float) -> dict[int, Sequence[Message]]:
+    def poll(self, seconds: float) -> dict[int, Messages]:
         with self._talking():
             try:
                 polled = self._consumer.poll(1000 * seconds)
             except (errors.OffsetOutOfRangeError, errors.NoOffsetForPartitionError):
                 raise PositionLost from None
-        return {partition.partition: messages for partition, messages in polled.items()}
+        return {part.partition: Messages(records, GETTERS) for part, records in polled.items()}
 
     def position(self, partition: int) -> int:
-        """The next offset. It also passes the gaps that markers and compaction leave."""
         with self._talking():
             try:
                 return int(self._consumer.position(TopicPartition(self.topic, partition), 0) or 0)
@@ -86,27 +85,18 @@ class Reader:
         self._consumer.close(autocommit=False, timeout_ms=1000)
 
     def _talking(self) -> AbstractContextManager[None]:
-        return talking(self.kafka, f"read the topic {self.topic!r}")
+        return talking(self.kafka, self._task)
 
     def _named(self, partitions: Iterable[int]) -> list[TopicPartition]:
         return [TopicPartition(self.topic, number) for number in partitions]
 
 
 class Member(Reader):
-    """Every rebalance replaces `assignment`, and pauses its partitions until `start_at`."""
-
     def __init__(self, kafka: KafkaSection) -> None:
-        session_ms = round(1000 * kafka.session_timeout_seconds)
-        super().__init__(
-            kafka,
-            kafka.topic,
-            group_id=kafka.group,
-            session_timeout_ms=session_ms,
-            heartbeat_interval_ms=min(1000, session_ms // 4),
-            max_poll_interval_ms=max(300_000, 2 * session_ms),
-            request_timeout_ms=max(30_000, session_ms + 5000),
-            metadata_max_age_ms=5000,  # So that added partitions are noticed.
-        )
+        settings = group_timeouts(kafka)
+        settings["request_timeout_ms"] = max(30_000, settings["session_timeout_ms"] + 5000)
+        super().__init__(kafka, kafka.topic, False, group_id=kafka.group, **settings)
+        self._task = reading(kafka.topic, kafka.group)
         self.assignment: Assignment | None = None
         self._consumer.subscribe([kafka.topic], listener=_Listener(self))
         # kafka-python loses a join that ends between two polls, and then waits for ever. So each
@@ -115,7 +105,7 @@ class Member(Reader):
         self._join, coordinator.ensure_active_group = coordinator.ensure_active_group, self._begin
         self._joining: Future[bool] | None = None
 
-    def poll(self, seconds: float) -> dict[int, Sequence[Message]]:
+    def poll(self, seconds: float) -> dict[int, Messages]:
         with self._talking():
             joined = self._joined(seconds)
         return super().poll(seconds) if joined else {}
@@ -129,11 +119,6 @@ class Member(Reader):
             ended, self._joining = self._joining, None
             ended.result()
         return self._joining is None
-
-    def _talking(self) -> AbstractContextManager[None]:
-        return talking(
-            self.kafka, f"read the topic {self.topic!r} as the group {self.kafka.group!r}"
-        )
 
 
 class _Listener(ConsumerRebalanceListener):  # type: ignore[misc]
@@ -154,3 +139,60 @@ class _Listener(ConsumerRebalanceListener):  # type: ignore[misc]
         self.member.assignment = None
 
     on_partitions_lost = on_partitions_revoked
+
+
+class Writer:
+    def __init__(self, kafka: KafkaSection, identity: str | None = None) -> None:
+        self.topic, self._pending, settings = kafka.topic, list[Any](), client_settings(kafka)
+        with connecting(kafka):
+            self._producer = KafkaProducer(
+                **settings,
+                transactional_id=identity,
+                # A dead worker's open transaction holds up the next owner for this long.
+                transaction_timeout_ms=round(1000 * kafka.session_timeout_seconds),
+                max_request_size=LARGEST_RESPONSE,
+                max_block_ms=1000 * STARTING_SECONDS,
+                allow_auto_create_topics=False,
+                metrics_enabled=False,
+                batch_size=2**17,
+                linger_ms=50,
+                retry_backoff_ms=20,
+            )
+        try:
+            if identity:
+                self._producer.init_transactions()
+        except BaseException:
+            self.close()
+            raise
+
+    def begin(self) -> None:
+        self._producer.begin_transaction()
+
+    def send(self, record: Record) -> None:
+        topic, partition, key, value, timestamp = record
+        self._pending.append(self._producer.send(topic, value, key, None, partition, timestamp))
+
+    def confirm(self, seconds: float) -> None:
+        pending, self._pending = self._pending, []
+        self._producer.flush(seconds)
+        for future in pending:
+            future.get(seconds)
+
+    def send_offsets(self, offsets: Mapping[int, int], membership: Any) -> None:
+        named = {TopicPartition(self.topic, n): OffsetAndMetadata(at) for n, at in offsets.items()}
+        self._producer.send_offsets_to_transaction(named, membership)
+
+    def commit(self) -> None:
+        self._producer.commit_transaction()
+
+    def abort(self) -> None:
+        self._producer.abort_transaction()
+
+    def close(self) -> None:
+        try:
+            self._producer.close(timeout=0.5)
+        except errors.KafkaTimeoutError:
+            # It cannot close with messages unsent. It would try again when collected, and print a
+            # traceback, while its sender went on retrying.
+            self._producer._sender.force_close()
+            self._producer._closed = True

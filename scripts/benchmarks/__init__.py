@@ -1,0 +1,1 @@
+"""Measurements of speed and memory, which depend on the machine."""

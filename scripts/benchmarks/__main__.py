@@ -1,0 +1,31 @@
+"""Runs hushstream and its peers on the same data, on one thread, and prints medians and ratios."""
+
+import argparse
+import tempfile
+from pathlib import Path
+
+from . import fitting, limits, measuring, replaying, serving
+from .racing import Bench
+
+PARTS = {
+    "fitting": fitting.main,
+    "measuring": measuring.main,
+    "replaying": replaying.main,
+    "serving": serving.main,
+    "workers": serving.workers,
+    "latency": serving.latency,
+    "start-up": limits.start_up,
+    "scale": limits.scale,
+}
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser("scripts/benchmark", description=__doc__)
+    parser.add_argument("parts", nargs="*", metavar="PART", help=f"any of {', '.join(PARTS)}")
+    parser.add_argument("--repeats", type=int, default=5)
+    arguments = parser.parse_args()
+    for unknown in set(arguments.parts) - PARTS.keys():
+        parser.error(f"there is no part {unknown!r}")
+    for part in arguments.parts or PARTS:
+        print(f"\n## {part}\n")
+        with tempfile.TemporaryDirectory() as folder:
+            PARTS[part](Bench(Path(folder), arguments.repeats))

@@ -1,0 +1,39 @@
+"""The events that every contestant gets."""
+
+from collections.abc import Iterator
+
+import msgspec
+import numpy as np
+
+from experiments.fleet import CLINIC
+
+FEATURES = [f"x{index}" for index in range(10)]
+
+
+def regression(events: int, size: int, seed: int = 0) -> tuple[np.ndarray, np.ndarray]:
+    """Half of the true coefficients are negative, and the rest exceed any unit ball."""
+    random = np.random.default_rng(seed)
+    x = random.standard_normal((events, size))
+    return x, x @ np.linspace(-1, 1, size) + random.standard_normal(events)
+
+
+def chain(features: list[str] = FEATURES, top: str = "") -> str:
+    """The clinic example's operators, over these features."""
+    head, _, rest = CLINIC.read_text().partition("features = [")
+    operators = head[head.index("[operators.") :]
+    return f"{top}\n{operators}features = {features}{rest.partition(']')[2]}"
+
+
+def columns(events: int, size: int = 10, seed: int = 0) -> dict[str, np.ndarray]:
+    (x, y), random = regression(events, size, seed), np.random.default_rng(seed + 1)
+    return {
+        "hlthf": (random.random(events) < 0.1).astype(int),
+        "wait_minutes": random.exponential(20, events).round(2),
+        "mdvis": y.round(4),
+        **{f"x{index}": column.round(4) for index, column in enumerate(x.T)},
+    }
+
+
+def messages(table: dict[str, np.ndarray]) -> Iterator[bytes]:
+    rows = zip(*(column.tolist() for column in table.values()), strict=True)
+    return (msgspec.json.encode(dict(zip(table, row, strict=True))) for row in rows)

@@ -1,0 +1,80 @@
+"""Optimizers on arrays in memory."""
+
+from collections.abc import Iterator
+
+from hushstream.operators import OnlineOptimizer
+
+from .data import regression
+from .racing import Bench, Race, entry, print_races, timed
+
+EVENTS = {10: 5_000_000, 100: 2_000_000}
+NONNEGATIVE = {"type": "nonnegative"}
+OTHERS = [
+    ("rda", {"type": "simplex"}),
+    ("rda", {"type": "l1_ball", "radius": 1}),
+    ("dual_averaging", {"type": "l2_ball", "radius": 1}),
+    ("rda", {"type": "l2_ball", "radius": 1}),
+]
+GOALS = {"sgd": (1.2, 2.5), "dual_averaging": (1.2, 2.5), "rda": (0.8, 1.5)}
+
+
+def ours(size: int, method: str, constraint: dict, events: int = 0) -> Iterator[float]:
+    x, y = regression(events or EVENTS[size], size)
+
+    def run() -> None:
+        optimizer = OnlineOptimizer(size, "squared", [constraint], methods=[method])
+        optimizer.update(x, y)
+        assert optimizer.result().n == len(y)
+
+    return timed(len(y), run)
+
+
+def scikit_learn(size: int) -> Iterator[float]:
+    from sklearn.linear_model import SGDRegressor
+
+    x, y = regression(EVENTS[size], size)
+    return timed(len(y), lambda: SGDRegressor(average=True, shuffle=False).partial_fit(x, y))
+
+
+def river(size: int) -> Iterator[float]:
+    from river.linear_model import LinearRegression
+
+    x, y = regression(20_000, size)
+    rows = [
+        (dict(enumerate(row)), target) for row, target in zip(x.tolist(), y.tolist(), strict=True)
+    ]
+
+    def run() -> None:
+        model = LinearRegression()
+        for row, target in rows:
+            model.learn_one(row, target)
+
+    return timed(len(y), run)
+
+
+def gram_products(size: int) -> Iterator[float]:
+    x, _ = regression(EVENTS[size], size)
+    return timed(len(x), lambda: (x.T @ x, x.T @ x))
+
+
+def races(bench: Bench) -> Iterator[Race]:
+    for column, size in enumerate(EVENTS):
+        flat = [entry(ours, size, method, NONNEGATIVE) for method in GOALS]
+        peer, online, *rates = bench.medians(entry(scikit_learn, size), entry(river, size), *flat)
+        for (method, goals), rate in zip(GOALS.items(), rates, strict=True):
+            yield Race(f"`{method}`, {size} features", rate, "scikit-learn", peer, goals[column])
+        yield Race(f"`rda`, {size} features", rates[-1], "River", online, 30)
+
+        others = [entry(ours, size, *case) for case in OTHERS]
+        plain, *rates = bench.medians(flat[-1], *others)
+        for (method, constraint), rate in zip(OTHERS, rates, strict=True):
+            work = f"`{method}`, `{constraint['type']}`, {size} features"
+            yield Race(work, rate, "non-negative", plain, 1 / 3)
+
+        newton = entry(ours, size, "newton", NONNEGATIVE)
+        rate, peer = bench.medians(newton, entry(gram_products, size))
+        yield Race(f"`newton`, {size} features", rate, "two Gram products", peer, 0.6)
+
+
+def main(bench: Bench) -> None:
+    print_races(races(bench))

@@ -1,0 +1,180 @@
+"""`serve` on a real broker, which runs on this machine too."""
+
+import itertools
+import re
+import time
+import uuid
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager
+from pathlib import Path
+from threading import Thread
+from typing import Any
+
+import numpy as np
+
+from experiments.fleet import CLIENTS, HTTP, Service, clinic_pipeline, create_topic, wait_for
+from experiments.monte_carlo import print_table
+from local_kafka import Broker, free_port
+
+from . import data
+from .racing import Bench, Race, entry, pace, print_races
+from .replaying import river_model
+
+PARTITIONS, BACKLOG, SECONDS = 4, 6_000_000, 4
+PACE, TICK_SECONDS = 50_000, 0.01
+
+
+class Feeder:
+    def __init__(self, broker: str, **settings: Any) -> None:
+        from confluent_kafka import Producer
+
+        self.topic = f"events-{uuid.uuid4().hex[:8]}"
+        create_topic(broker, self.topic, PARTITIONS)
+        self.producer = Producer({"bootstrap.servers": broker, "log_level": 0, **settings})
+        self.messages = itertools.cycle(list(data.messages(data.columns(200_000))))
+
+    def send(self, count: int) -> None:
+        for partition in range(PARTITIONS):
+            for message in itertools.islice(self.messages, count // PARTITIONS):
+                self.producer.produce(self.topic, message, partition=partition)
+        self.producer.poll(0)
+
+    def fill(self, count: int) -> None:
+        for _ in range(count // 50_000):
+            self.send(50_000)
+            self.producer.flush()
+
+
+@contextmanager
+def services(folder: Path, broker: str, topic: str, client: str, count: int = 1) -> Iterator[list]:
+    """Of a new pipeline, once each is reading."""
+    name = uuid.uuid4().hex
+    keys = f'client = "{client}"\ngroup = "{name}"\nstate_topic = "{name}"'
+    path = clinic_pipeline(folder / f"{name}.toml", broker, topic, keys, data.chain())
+    with ExitStack() as stack:
+        started = [stack.enter_context(closing(Service(path))) for _ in range(count)]
+        share = f"reading partitions {', '.join(['.'] * (PARTITIONS // count))}\n\\Z"
+        wait_for(lambda: all(re.search(share, s.log.read_text()) for s in started), "partitions")
+        yield started
+
+
+def metric(service: Service, name: str) -> float:
+    with HTTP.open(f"{service.url}/metrics") as response:
+        return float(re.search(rf"^{name}\S* (.*)", response.read().decode(), re.M)[1])
+
+
+def ours(folder: Path, broker: str, topic: str, client: str) -> Iterator[float]:
+    """Between two commits, by their own times."""
+
+    def latest(service: Service) -> tuple[int, float]:
+        results = service.reach(100_000)
+        return results["events"], max(part["committed_at"] for part in results["partitions"])
+
+    while True:
+        with services(folder, broker, topic, client) as (service,):
+            first = latest(service)
+            time.sleep(SECONDS)
+            last = latest(service)
+        assert last[0] < BACKLOG, "the backlog ran out"
+        yield (last[0] - first[0]) / (last[1] - first[1])
+
+
+def bare_polling(broker: str, topic: str) -> Iterator[float]:
+    from kafka import KafkaConsumer, TopicPartition
+
+    settings = {"isolation_level": "read_committed", "max_poll_records": 10_000}
+    consumer = KafkaConsumer(bootstrap_servers=broker, metrics_enabled=False, **settings)
+    consumer.assign([TopicPartition(topic, number) for number in range(PARTITIONS)])
+    while True:
+        consumer.seek_to_beginning()
+        wait_for(lambda: consumer.poll(100), "messages")
+        count, started = 0, time.perf_counter()
+        while (seconds := time.perf_counter() - started) < SECONDS:
+            count += sum(map(len, consumer.poll(100).values()))
+        yield count / seconds
+
+
+def quix_streams(folder: Path, broker: str, topic: str) -> Iterator[float]:
+    """At least once, and without saving its model."""
+    from quixstreams import Application
+
+    def run(events: int = 100_000) -> float:
+        model, times = river_model(), []
+
+        def learn(event: dict[str, float]) -> None:
+            model.learn_one({name: event[name] for name in data.FEATURES}, event["mdvis"])
+            times.append(time.perf_counter())
+
+        keys = {"auto_offset_reset": "earliest", "state_dir": folder, "loglevel": "ERROR"}
+        app = Application(broker, consumer_group=uuid.uuid4().hex, **keys)
+        app.dataframe(app.topic(topic)).update(learn)
+        app.run(count=events, collect=False)
+        return len(times) / (times[-1] - times[0])
+
+    return iter(run, None)
+
+
+def main(bench: Bench) -> None:
+    with Broker(bench.folder, free_port()) as broker:
+        (feeder := Feeder(broker.address)).fill(BACKLOG)
+        place = broker.address, feeder.topic
+        python, bare, confluent, quix = bench.medians(
+            entry(ours, bench.folder, *place, CLIENTS[0]),
+            entry(bare_polling, *place),
+            entry(ours, bench.folder, *place, CLIENTS[1]),
+            entry(quix_streams, bench.folder, *place, needs="quixstreams==3.28.1"),
+        )
+    print_races(
+        [
+            Race("`serve`, kafka-python", python, "that client, idle", bare, 0.7),
+            Race("`serve`, confluent-kafka", confluent, "Quix Streams and River", quix, 4),
+        ]
+    )
+
+
+def workers(bench: Bench) -> None:
+    """A backlog appears all at once, when its transaction commits."""
+
+    def cost(broker: str, client: str, count: int) -> str:
+        events = 3_000_000 if client == "confluent-kafka" else 1_000_000
+        feeder = Feeder(broker, **{"transactional.id": "feeder"})
+        feeder.producer.init_transactions()
+        feeder.producer.begin_transaction()
+        feeder.fill(events)
+        with services(bench.folder, broker, feeder.topic, client, count) as started:
+            before = sum(metric(service, "process_cpu_seconds_total") for service in started)
+            feeder.producer.commit_transaction()
+            started[0].reach(events)
+            after = sum(metric(service, "process_cpu_seconds_total") for service in started)
+        return f"{1e6 * (after - before) / events:.1f}"
+
+    with Broker(bench.folder, free_port()) as broker:
+        rows = ([c, *(cost(broker.address, c, n) for n in (1, 2, 4))] for c in CLIENTS)
+        print_table(["CPU µs an event", "1 worker", "2", "4"], rows)
+
+
+def latency(bench: Bench) -> None:
+    """From sending the nth event until /metrics counts n."""
+
+    def delays(broker: str, client: str, seconds: int = 20) -> list[str]:
+        feeder, step, sent, seen = Feeder(broker), round(PACE * TICK_SECONDS), [], [(0.0, 0.0)]
+
+        def feed() -> None:
+            for due in time.monotonic() + np.arange(0, seconds, TICK_SECONDS):
+                time.sleep(max(0.0, due - time.monotonic()))
+                sent.append(due)
+                feeder.send(step)
+            feeder.producer.flush()
+
+        with services(bench.folder, broker, feeder.topic, client) as (service,):
+            (feeding := Thread(target=feed)).start()
+            while feeding.is_alive() or seen[-1][0] < step * len(sent):
+                time.sleep(0.05)
+                seen.append((metric(service, "hushstream_events_total"), time.monotonic()))
+        counts, times = np.transpose(seen)
+        waits = times[np.searchsorted(counts, step * np.arange(1, len(sent) + 1))] - sent
+        return [f"{wait:.2f}" for wait in np.percentile(waits, [50, 99])]
+
+    with Broker(bench.folder, free_port()) as broker:
+        rows = ([client, *delays(broker.address, client)] for client in CLIENTS)
+        print_table([f"Seconds, at {pace(PACE)} events/s", "Median", "99th percentile"], rows)

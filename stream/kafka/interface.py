@@ -1,0 +1,118 @@
+"""All that is asked of a Kafka client. Each `with_*` module has these three classes.
+
+Their failures are `Outage`s, or `HushstreamError`s where waiting would not help.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Protocol
+
+from ..errors import problem_at
+from ..pipeline.sections import KafkaSection
+
+LARGEST_RESPONSE = 2**29
+STARTING_SECONDS = 30  # A new cluster first has to make its topic of transactions.
+
+
+class Record(NamedTuple):
+    topic: str
+    partition: int
+    key: bytes | None
+    value: bytes | None
+    timestamp: int | None = None
+
+
+@dataclass(frozen=True)
+class Messages:
+    """Of one partition, in order. Each part is copied out only if it is asked for."""
+
+    raw: Sequence[Any]
+    getters: Mapping[str, Callable[[Any], Any]]
+
+    def parts(self, *names: str) -> Iterable[tuple[Any, ...]]:
+        """Any of `offset`, `timestamp`, `key` and `value`, for each message."""
+        return zip(*(map(self.getters[name], self.raw) for name in names), strict=True)
+
+    @property
+    def next_offset(self) -> int:
+        return int(self.getters["offset"](self.raw[-1])) + 1
+
+
+class Assignment(NamedTuple):
+    partitions: tuple[int, ...]
+    membership: Any
+    """The group's metadata when they were assigned. Later, the client may reset its own to
+    generation -1, with which the broker would accept an evicted worker's commit."""
+
+
+class PositionLost(Exception):
+    """A partition is no longer assigned, or no longer holds the offset that was next."""
+
+
+class Reader(Protocol):
+    """Of one topic's committed messages. A `compacted` one reads on past those that are gone."""
+
+    def __init__(self, kafka: KafkaSection, topic: str, compacted: bool = False) -> None: ...
+
+    def start_at(self, offsets: Mapping[int, int]) -> None:
+        """Read these partitions, from these offsets."""
+
+    def pause(self, partitions: Iterable[int]) -> None: ...
+
+    def poll(self, seconds: float) -> dict[int, Messages]: ...
+
+    def position(self, partition: int) -> int:
+        """The next offset. It also passes the gaps that markers and compaction leave."""
+
+    def close(self) -> None: ...
+
+
+class Member(Reader, Protocol):
+    """Every rebalance replaces `assignment`, and pauses its partitions until `start_at`."""
+
+    assignment: Assignment | None
+
+    def __init__(self, kafka: KafkaSection) -> None: ...
+
+
+class Writer(Protocol):
+    """With an `identity` it is transactional, and fences any earlier one that had the same."""
+
+    def __init__(self, kafka: KafkaSection, identity: str | None = None) -> None: ...
+
+    def begin(self) -> None: ...
+
+    def send(self, record: Record) -> None: ...
+
+    def confirm(self, seconds: float) -> None:
+        """Wait until the brokers have all that was sent."""
+
+    def send_offsets(self, offsets: Mapping[int, int], membership: Any) -> None: ...
+
+    def commit(self) -> None: ...
+
+    def abort(self) -> None: ...
+
+    def close(self) -> None: ...
+
+
+class Client(NamedTuple):
+    reader: type[Reader]
+    member: type[Member]
+    writer: type[Writer]
+
+
+def client(kafka: KafkaSection) -> Client:
+    if kafka.client == "kafka-python":
+        from . import with_kafka_python as python
+
+        return Client(python.Reader, python.Member, python.Writer)
+    try:
+        from . import with_confluent as confluent
+    except ImportError:
+        raise problem_at(
+            "kafka.client", "needs the extra: pip install 'hushstream[fast]'"
+        ) from None
+    return Client(confluent.Reader, confluent.Member, confluent.Writer)

@@ -1,0 +1,219 @@
+"""The interface, on confluent-kafka."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from itertools import groupby
+from typing import Any
+
+from confluent_kafka import Consumer, KafkaError, KafkaException, Message, Producer, TopicPartition
+
+from ..decoding.batch import DEFAULT_BATCH_SIZE
+from ..pipeline.sections import KafkaSection
+from .connection import ClientError, group_timeouts, reading, talking
+from .interface import (
+    LARGEST_RESPONSE,
+    STARTING_SECONDS,
+    Assignment,
+    Messages,
+    PositionLost,
+    Record,
+)
+from .security import password, protocol
+
+GETTERS: dict[str, Any] = {
+    "offset": Message.offset,
+    "timestamp": lambda message: message.timestamp()[1],
+    "key": Message.key,
+    "value": Message.value,
+}
+# The worker's own survey of its topics says what has become of one that is gone.
+PASSING = {
+    KafkaError.UNKNOWN_TOPIC_OR_PART,
+    KafkaError._UNKNOWN_TOPIC,
+    KafkaError._UNKNOWN_PARTITION,
+}
+
+
+class Reader:
+    def __init__(
+        self, kafka: KafkaSection, topic: str, compacted: bool = False, **settings: Any
+    ) -> None:
+        self.kafka, self.topic, self._task = kafka, topic, reading(topic)
+        # The client's own positions can outlive a seek, which would skip events.
+        self._positions: dict[int, int] = {}
+        settings = {
+            "group.id": kafka.group,  # It asks for one, even of a reader that never joins it.
+            "auto.offset.reset": "earliest" if compacted else "error",
+            "enable.auto.commit": False,
+            "enable.partition.eof": True,
+            "isolation.level": "read_committed",
+            "check.crcs": True,
+            "fetch.wait.max.ms": 200,
+            "fetch.queue.backoff.ms": 10,
+            "queued.min.messages": 5 * DEFAULT_BATCH_SIZE,
+            "receive.message.max.bytes": LARGEST_RESPONSE,
+            **settings,
+        }
+        with self._talking():
+            self._consumer = Consumer(_settings(kafka) | settings)
+
+    def start_at(self, offsets: Mapping[int, int]) -> None:
+        self._positions = dict(offsets)
+        with self._talking():
+            self._consumer.assign([TopicPartition(self.topic, *at) for at in offsets.items()])
+
+    def pause(self, partitions: Iterable[int]) -> None:
+        if paused := self._positions.keys() & set(partitions):
+            self.start_at({n: at for n, at in self._positions.items() if n not in paused})
+
+    def poll(self, seconds: float) -> dict[int, Messages]:
+        with self._talking():
+            polled = self._consumer.consume(DEFAULT_BATCH_SIZE, seconds)
+            if any(map(Message.error, polled)):
+                polled = [message for message in polled if self._is_event(message)]
+        runs: dict[Any, list[Message]] = {}
+        for number, run in groupby(polled, Message.partition):
+            runs.setdefault(number, []).extend(run)
+        found = {n: Messages(run, GETTERS) for n, run in runs.items() if n in self._positions}
+        for number, messages in found.items():
+            self._pass(number, messages.next_offset)
+        return found
+
+    def position(self, partition: int) -> int:
+        if partition not in self._positions:
+            raise PositionLost
+        return self._positions[partition]
+
+    def close(self) -> None:
+        self._consumer.close()
+
+    def _is_event(self, message: Any) -> bool:
+        if (error := message.error()) is None:
+            return True
+        if error.code() == KafkaError._PARTITION_EOF:
+            self._pass(message.partition(), message.offset())
+        elif error.code() == KafkaError._AUTO_OFFSET_RESET:
+            raise PositionLost
+        elif error.code() not in PASSING:
+            raise KafkaException(error)
+        return False
+
+    def _pass(self, partition: int, offset: int) -> None:
+        if partition in self._positions:
+            self._positions[partition] = max(self._positions[partition], offset)
+
+    @contextmanager
+    def _talking(self) -> Iterator[None]:
+        with talking(self.kafka, self._task), _translating():
+            yield
+
+
+class Member(Reader):
+    def __init__(self, kafka: KafkaSection) -> None:
+        settings = {key.replace("_", "."): value for key, value in group_timeouts(kafka).items()}
+        settings["topic.metadata.refresh.interval.ms"] = settings.pop("metadata.max.age.ms")
+        super().__init__(kafka, kafka.topic, False, **settings)
+        self._task = reading(kafka.topic, kafka.group)
+        self.assignment: Assignment | None = None
+        self._consumer.subscribe(
+            [kafka.topic], on_assign=self._assigned, on_revoke=self._lost, on_lost=self._lost
+        )
+
+    def _assigned(self, consumer: Consumer, assigned: list[TopicPartition]) -> None:
+        self.start_at({})
+        numbers = tuple(sorted(partition.partition for partition in assigned))
+        self.assignment = Assignment(numbers, consumer.consumer_group_metadata())
+
+    def _lost(self, *_: object) -> None:
+        self.assignment, self._positions = None, {}
+
+
+class Writer:
+    def __init__(self, kafka: KafkaSection, identity: str | None = None) -> None:
+        self.kafka, failures = kafka, list[KafkaError]()
+        self._failures, self._seconds = failures, kafka.session_timeout_seconds
+        settings = {
+            "enable.idempotence": True,
+            "on_delivery": lambda error, _: failures.append(error),
+            "delivery.report.only.error": True,
+            "message.max.bytes": LARGEST_RESPONSE,
+            "queue.buffering.max.messages": 0,
+            "batch.size": 2**17,
+            "linger.ms": 20,
+            "retry.backoff.ms": 20,
+        }
+        if identity:
+            timeout = round(1000 * self._seconds)
+            settings |= {"transactional.id": identity, "transaction.timeout.ms": timeout}
+        with _translating():
+            self._producer = Producer(_settings(kafka) | settings)
+            if identity:
+                self._producer.init_transactions(STARTING_SECONDS)
+
+    def begin(self) -> None:
+        with _translating():
+            self._producer.begin_transaction()
+
+    def send(self, record: Record) -> None:
+        topic, partition, key, value, timestamp = record
+        try:
+            self._producer.produce(topic, value, key, partition, timestamp=timestamp or 0)
+        except KafkaException as error:
+            raise _translated(self._failures[0] if self._failures else error.args[0]) from None
+
+    def confirm(self, seconds: float) -> None:
+        unsent = self._producer.flush(seconds)
+        if self._failures:
+            raise _translated(self._failures[0])
+        if unsent:
+            raise TimeoutError
+
+    def send_offsets(self, offsets: Mapping[int, int], membership: Any) -> None:
+        positions = [TopicPartition(self.kafka.topic, *at) for at in offsets.items()]
+        with _translating():
+            self._producer.send_offsets_to_transaction(positions, membership, self._seconds)
+
+    def commit(self) -> None:
+        with _translating():
+            self._producer.commit_transaction(self._seconds)
+
+    def abort(self) -> None:
+        with _translating():
+            self._producer.abort_transaction(self._seconds)
+
+    def close(self) -> None:
+        self._producer.purge()
+        self._producer.poll(0)
+
+
+def _settings(kafka: KafkaSection) -> dict[str, Any]:
+    settings = {
+        "bootstrap.servers": kafka.brokers.replace(" ", ""),
+        "client.id": "hushstream",
+        "allow.auto.create.topics": False,
+        "reconnect.backoff.max.ms": 1000,
+        "enable.metrics.push": False,
+        "log_level": 0,  # Failures are reported once, in this product's words.
+        "security.protocol": protocol(kafka),
+        "ssl.ca.location": kafka.ca_file,
+        "ssl.certificate.location": kafka.cert_file,
+        "ssl.key.location": kafka.key_file,
+        "sasl.mechanism": kafka.sasl,
+        "sasl.username": kafka.username,
+        "sasl.password": password(kafka),
+    }
+    return {key: value for key, value in settings.items() if value is not None}
+
+
+@contextmanager
+def _translating() -> Iterator[None]:
+    try:
+        yield
+    except KafkaException as error:
+        raise _translated(error.args[0]) from None
+
+
+def _translated(error: KafkaError) -> ClientError:
+    return ClientError(error.name(), denied=error.name().endswith("AUTHORIZATION_FAILED"))

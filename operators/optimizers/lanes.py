@@ -15,6 +15,7 @@ from typing import Any
 import numpy as np
 from llvmlite import ir
 from numba.core import cgutils, types
+from numba.core.types.containers import UniTuple
 from numba.extending import lower_builtin, models, register_model, type_callable
 
 from ..arrays import Floats
@@ -46,7 +47,7 @@ def from_table(table: Floats) -> Floats:
     return table.reshape(len(table), -1, LANES).swapaxes(0, 1).reshape(-1, len(table) * LANES)
 
 
-class Lanes(types.Type):  # type: ignore[misc]
+class Lanes(types.Type):
     """A pack, a mask with a bit for each lane, or a row of packs."""
 
 
@@ -174,7 +175,7 @@ def copysign(builder: Any, size: Any, sign: Any) -> Any:
     return _call("copysign", FLOATS, builder, size, sign)
 
 
-@_primitive(types.UniTuple(types.float64, 2), types.Integer, types.Float, types.Float, types.Float)
+@_primitive(UniTuple(types.float64, 2), types.Integer, types.Float, types.Float, types.Float)
 def call_at(builder: Any, address: Any, *numbers: Any) -> Any:
     """A compiled function from three numbers to two."""
     kind = ir.FunctionType(ir.ArrayType(DOUBLE, 2), [DOUBLE] * 3)

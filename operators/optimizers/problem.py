@@ -45,9 +45,8 @@ class Problem:
 
     def total_loss(self, point: Floats, predictions: Floats, targets: Floats) -> float:
         """Of the point's predictions, summed over events, without the ridge."""
-        return (
-            self.loss.total(predictions, targets) + len(targets) * self.loss.tilt * point[-1].item()
-        )
+        tilt = self.loss.tilt * float(point[-1])
+        return self.loss.total(predictions, targets) + len(targets) * tilt
 
     def drift(self, origin: Floats) -> Floats:
         """The gradient of the loss's tilt, in coordinates centred on `origin`."""

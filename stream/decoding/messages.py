@@ -3,13 +3,15 @@
 import json
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
+from functools import reduce
 from itertools import islice
-from operator import attrgetter, itemgetter
+from operator import iadd, itemgetter
 from typing import Any, TypeVar
 
 import msgspec
 import numpy as np
 from msgspec import UNSET
+from msgspec.structs import astuple
 
 from hushstream.operators.arrays import Floats
 from hushstream.operators.contract import Field
@@ -33,7 +35,6 @@ class MessageDecoder:
         self.absent = {field.name for field in fields}
         """The fields that no message so far has had."""
         slots = {f"slot{index}": key for index, key in enumerate(self.keys)}
-        self._getters = {key: attrgetter(slot) for slot, key in slots.items()}
         layout = [(slot, Any, UNSET) for slot in slots]
         self._decode: Callable[[str], Any]
         try:  # This builds the values of no other keys.
@@ -67,7 +68,8 @@ class MessageDecoder:
         return sift(block, lambda sent: parse(sent, self._decode, self._from_table), source, unit)
 
     def _columns(self, rows: list[Any]) -> list[Floats]:
-        by_key, columns = {key: list(map(get, rows)) for key, get in self._getters.items()}, []
+        flat, columns = reduce(iadd, map(astuple, rows), list[Any]()), []
+        by_key = {key: flat[index :: len(self.keys)] for index, key in enumerate(self.keys)}
         for field in self.fields:
             values = _values_of(field.name, by_key)
             if field.name in self.absent and any(value is not UNSET for value in values):

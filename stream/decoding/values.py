@@ -96,7 +96,7 @@ def read_array(field: Field, values: NDArray[Any]) -> Floats:
         return values.astype(np.float64)
     if numeric and field.kind in ("category", "label") and values.dtype.kind in "biu":
         distinct, positions = _distinct(values)
-        return read_values(field, distinct)[positions]
+        return np.take(read_values(field, distinct), positions, axis=0)
     if numeric and field.kind == "number" and values.dtype.kind == "f":
         usable = np.isfinite(values)
     elif numeric and field.kind == "yes_no" and values.dtype.kind in "biuf":

@@ -114,7 +114,9 @@ def _raising_refused_logins() -> Iterator[None]:
 
 def _denial(error: BaseException | None) -> BaseException | None:
     """A producer wraps the error that spoiled its transaction in others."""
-    if error is None or isinstance(error, errors.AuthorizationError) or getattr(error, "denied", 0):
+    if isinstance(error, ClientError):
+        return error if error.denied else None
+    if error is None or isinstance(error, errors.AuthorizationError):
         return error
     wrapped = (part for part in error.args if isinstance(part, BaseException))
     return _denial(next(wrapped, error.__cause__))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from itertools import groupby
@@ -34,6 +35,8 @@ PASSING = {
     KafkaError._UNKNOWN_TOPIC,
     KafkaError._UNKNOWN_PARTITION,
 }
+CLIENT_LOG = logging.getLogger("confluent_kafka")
+CLIENT_LOG.addHandler(logging.NullHandler())  # Failures are reported once, in this product's words.
 
 
 class Reader:
@@ -161,12 +164,12 @@ class Writer:
         try:
             self._producer.produce(topic, value, key, partition, timestamp=timestamp or 0)
         except KafkaException as error:
-            raise _translated(self._failures[0] if self._failures else error.args[0]) from None
+            raise self._cause(error.args[0]) from None
 
     def confirm(self, seconds: float) -> None:
         unsent = self._producer.flush(seconds)
         if self._failures:
-            raise _translated(self._failures[0])
+            raise self._cause(self._failures[0])
         if unsent:
             raise TimeoutError
 
@@ -187,6 +190,12 @@ class Writer:
         self._producer.purge()
         self._producer.poll(0)
 
+    def _cause(self, error: KafkaError) -> ClientError:
+        """A spoiled transaction only purges its records. It says why to whoever begins another."""
+        if error.code() in (KafkaError._PURGE_QUEUE, KafkaError._STATE):
+            self.begin()
+        return _translated(error)
+
 
 def _settings(kafka: KafkaSection) -> dict[str, Any]:
     settings = {
@@ -195,7 +204,8 @@ def _settings(kafka: KafkaSection) -> dict[str, Any]:
         "allow.auto.create.topics": False,
         "reconnect.backoff.max.ms": 1000,
         "enable.metrics.push": False,
-        "log_level": 0,  # Failures are reported once, in this product's words.
+        "log_level": 0,
+        "logger": CLIENT_LOG,
         "security.protocol": protocol(kafka),
         "ssl.ca.location": kafka.ca_file,
         "ssl.certificate.location": kafka.cert_file,

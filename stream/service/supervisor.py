@@ -22,8 +22,6 @@ class Supervisor:
     def __init__(self, job: Job, board: Board) -> None:
         self.job, self.board = job, board
         self._identity = f"{job.kafka.group}.{uuid.uuid4().hex}"
-        for estimator in job.pipeline.estimators.values():
-            estimator.compile()  # Before joining, as the group would have to wait for it.
         self._worker: Worker | None = Worker(job, board, self._identity)
 
     def run(self, stop: Event) -> None:

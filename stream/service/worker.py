@@ -37,6 +37,8 @@ class Worker:
         with ExitStack() as stack:
             self._cluster = stack.enter_context(closing(Cluster(job.kafka)))
             self._topics = prepare_topics(self._cluster, job)
+            for estimator in job.pipeline.estimators.values():
+                estimator.compile()  # Before joining, as the group would have to wait for it.
             self._committed = stack.enter_context(closing(Committed(job)))
             self._catch_up()
             self._transactions = Transactions(job.kafka, identity)

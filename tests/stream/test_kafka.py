@@ -2,6 +2,7 @@ import gc
 import json
 import signal
 import subprocess
+import sys
 
 import pytest
 
@@ -9,7 +10,7 @@ import local_kafka
 from example_data import WAIT_RATE
 from experiments.fleet import wait_for
 from hushstream.stream import HushstreamError
-from hushstream.stream.kafka import producer
+from hushstream.stream.kafka import interface, producer
 from hushstream.stream.pipeline.sections import KafkaSection
 from support import CLINIC, assert_same, get, hushstream, metric, results_after, service
 from topics import events, replayed
@@ -121,6 +122,14 @@ def test_an_absent_broker_is_one_line():
     assert done.stderr.startswith("error: cannot reach Kafka at 127.0.0.1:")
     assert "Connection refused" in done.stderr
     assert done.stderr.count("\n") == 1
+
+
+def test_the_fast_client_without_its_extra_says_what_to_install(monkeypatch):
+    monkeypatch.setitem(sys.modules, "confluent_kafka", None)
+    monkeypatch.delitem(sys.modules, "hushstream.stream.kafka.with_confluent", raising=False)
+    monkeypatch.delattr("hushstream.stream.kafka.with_confluent", raising=False)
+    with pytest.raises(HushstreamError, match=r"kafka.client: .*install 'hushstream\[fast\]'"):
+        interface.client(KafkaSection(topic="visits", client="confluent-kafka"))
 
 
 @pytest.mark.usefixtures("broker")  # For its skip. This test needs a broker that it may stop.

@@ -63,8 +63,10 @@ def refusal(arguments):
     assert time.monotonic() - started < 30
     assert done.returncode
     assert "CANARY" not in done.stderr
-    (line,) = [line for line in done.stderr.splitlines() if not line.startswith("reading ")]
-    return line
+    progress = "reading ", "compiling "
+    lines = [line for line in done.stderr.splitlines() if not line.startswith(progress)]
+    assert len(lines) == 1, done.stderr
+    return lines[0]
 
 
 @pytest.mark.parametrize(

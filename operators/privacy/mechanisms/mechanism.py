@@ -7,6 +7,7 @@ from abc import ABC, abstractmethod
 from typing import Any, ClassVar, Literal
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ...arrays import Bools, Floats, Ints, Words
 from ..noise import WORD_VALUES, Draws
@@ -116,7 +117,7 @@ def distinct_integers(count: int, among: int, draws: Draws) -> Ints:
     return floyd(draws.integers(np.arange(among - count, among) + 1), among)
 
 
-def floyd(candidates: Ints, among: int) -> Ints:
+def floyd(candidates: NDArray[np.signedinteger], among: int) -> Ints:
     """Each column keeps its candidate unless that is taken, and else takes its own upper limit.
 
     A candidate equal to `among` takes no part.

@@ -4,7 +4,7 @@ COPY pyproject.toml constraints.txt README.md /source/
 COPY operators /source/operators
 COPY stream /source/stream
 RUN python -m venv /opt/hushstream \
- && /opt/hushstream/bin/pip install --no-cache-dir --constraint /source/constraints.txt /source
+ && /opt/hushstream/bin/pip install --no-cache-dir --constraint /source/constraints.txt "/source[fast]"
 
 FROM python:3.11-slim
 COPY --from=build /opt/hushstream /opt/hushstream

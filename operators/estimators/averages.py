@@ -8,6 +8,8 @@ import numpy as np
 from msgspec import Struct
 
 from ..arrays import Floats
+from ..contract import Column, Estimator, folded
+from ..privacy.privatizer import Privatizer, usable_reports
 
 
 class Average(Struct):
@@ -38,3 +40,19 @@ class Average(Struct):
     def _products(self, deviations: Floats) -> Floats:
         pairs = self.squares.ndim == 2
         return deviations.T @ deviations if pairs else np.einsum("ij,ij->j", deviations, deviations)
+
+
+class Averager(Estimator[Average]):
+    """Averages a privatizer's debiased reports, in the mechanism's standard form."""
+
+    state_type = Average
+
+    def __init__(self, privatizer: Privatizer) -> None:
+        self.inputs, self.mechanism = (privatizer,), privatizer.mechanism
+
+    def update(self, state: Average, columns: Sequence[Column]) -> None:
+        state.add(self.mechanism.debias(usable_reports(columns[0].values)))
+
+    def summarise(self, columns: Sequence[Column]) -> Floats:
+        debiased = self.mechanism.debias(usable_reports(columns[0].values))
+        return np.append(len(debiased), folded(debiased.sum(axis=0)))

@@ -10,12 +10,12 @@ import numpy as np
 from msgspec import Meta
 
 from ..arrays import Floats
-from ..contract import Column, Estimator, Field, Precision, Settings, Wiring, folded
+from ..contract import Field, Precision, Settings, Wiring
 from ..errors import SettingError
 from ..findings import Estimate, Finding
-from ..privacy.privatizer import Privatizer, usable_reports
+from ..privacy.privatizer import Privatizer
 from ..privacy.series import Series
-from .averages import Average
+from .averages import Average, Averager
 from .distributions import distribution
 from .intervals import watched_width
 
@@ -31,11 +31,11 @@ class DensitySettings(Settings, frozen=True, tag="density"):
         raise SettingError("input", "must be a privatizer whose input is a series")
 
 
-class Density(Estimator[Average]):
-    state_type, shape = Average, "density"
+class Density(Averager):
+    shape = "density"
 
     def __init__(self, privatizer: Privatizer, series: Series, points: int) -> None:
-        self.inputs, self.mechanism = (privatizer,), privatizer.mechanism
+        super().__init__(privatizer)
         grid, span = (
             np.linspace(series.lowest, series.highest, points),
             series.highest - series.lowest,
@@ -58,13 +58,6 @@ class Density(Estimator[Average]):
 
     def start(self) -> Average:
         return Average.empty(self.mechanism.size, pairs=True)
-
-    def update(self, state: Average, columns: Sequence[Column]) -> None:
-        state.add(self.mechanism.debias(usable_reports(columns[0].values)))
-
-    def summarise(self, columns: Sequence[Column]) -> Floats:
-        debiased = self.mechanism.debias(usable_reports(columns[0].values))
-        return np.append(len(debiased), folded(debiased.sum(axis=0)))
 
     def read(self, states: Sequence[Average]) -> list[Finding]:
         total = self.start().merge(states)

@@ -7,13 +7,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ..arrays import Floats
-from ..contract import Column, Estimator, Field, Precision, Settings, Wiring, folded
+from ..contract import Field, Precision, Settings, Wiring
 from ..errors import SettingError
 from ..findings import Estimate, Finding
 from ..privacy.domains import Ranges
-from ..privacy.privatizer import Privatizer, usable_reports
-from .averages import Average
+from ..privacy.privatizer import Privatizer
+from .averages import Average, Averager
 from .intervals import watched_width
 
 
@@ -29,14 +28,10 @@ class MeanSettings(Settings, frozen=True, tag="mean"):
         )
 
 
-class Mean(Estimator[Average]):
-    """Its state is in the mechanism's standard form."""
-
-    state_type = Average
-
+class Mean(Averager):
     def __init__(self, privatizer: Privatizer, domain: Ranges) -> None:
-        self.inputs, self.mechanism, self.domain = (privatizer,), privatizer.mechanism, domain
-        self.half_widths = (domain.highest - domain.lowest) / 2
+        super().__init__(privatizer)
+        self.domain, self.half_widths = domain, (domain.highest - domain.lowest) / 2
 
     def describe(self) -> str:
         return "mean, debiased" if self.mechanism.size == 1 else "mean of each, debiased"
@@ -54,13 +49,6 @@ class Mean(Estimator[Average]):
 
     def start(self) -> Average:
         return Average.empty(self.mechanism.size)
-
-    def update(self, state: Average, columns: Sequence[Column]) -> None:
-        state.add(self.mechanism.debias(usable_reports(columns[0].values)))
-
-    def summarise(self, columns: Sequence[Column]) -> Floats:
-        debiased = self.mechanism.debias(usable_reports(columns[0].values))
-        return np.append(len(debiased), folded(debiased.sum(axis=0)))
 
     def read(self, states: Sequence[Average]) -> list[Finding]:
         total = self.start().merge(states)

@@ -104,7 +104,7 @@ def _run() -> float:
 
 def _install(requirement: str) -> bool:
     target = PEERS / requirement
-    pip = [sys.executable, "-m", "pip", "install", "--only-binary=:all:", "--target", str(target)]
+    pip = [sys.executable, "-m", "pip", "install", "--prefer-binary", "--target", str(target)]
     return (
         target.exists() or not subprocess.run([*pip, requirement], capture_output=True).returncode
     )

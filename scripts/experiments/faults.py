@@ -92,8 +92,8 @@ class Trial:
         self._refill()
 
     def leave(self) -> None:
-        started = time.time()
-        self.stops.append(self._victim().stop())
+        victim, started = self._victim(), time.time()
+        self.stops.append(victim.stop())
         self.settle()
         self.recoveries["leave"].append(time.time() - started)
         self._refill()

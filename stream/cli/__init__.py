@@ -1,5 +1,7 @@
 """The `hushstream` command."""
 
+import atexit
+import gc
 import io
 import logging
 import sys
@@ -57,6 +59,9 @@ def _add_commands(arguments: list[str]) -> None:
 
 
 def main() -> None:
+    # Imports, a batch's short-lived messages and the exit would each set off useless collections.
+    gc.set_threshold(50_000)
+    atexit.register(gc.freeze)
     log = logging.getLogger("hushstream")
     log.addHandler(logging.StreamHandler())
     log.setLevel(logging.INFO)

@@ -11,7 +11,6 @@ from typing import Annotated
 import typer
 
 from ..background import in_background
-from ..decoding.batch import DEFAULT_BATCH_SIZE
 from ..monitoring.board import Board
 from ..monitoring.http import listening
 from ..monitoring.shortfalls import shortfalls
@@ -66,9 +65,7 @@ def _serve(job: Job, place: tuple[str, int], stop: Event) -> None:
 
     board = Board(Run(job.pipeline, insecure_seed=job.seed))
     supervisor = Supervisor(job, board)
-    # A poll's short-lived records would otherwise set off collections of the whole heap.
-    gc.freeze()
-    gc.set_threshold(5 * DEFAULT_BATCH_SIZE)
+    gc.freeze()  # So that later collections pass over all that was imported.
     with closing(supervisor), listening(*place, board) as url:
         log.info("reading %r from %s; listening on %s", job.kafka.topic, job.kafka.brokers, url)
         if job.seed is not None:

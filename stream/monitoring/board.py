@@ -33,14 +33,17 @@ class Board:
             buckets=(0.001, 0.004, 0.016, 0.064, 0.25, 1, 4, 16),
             registry=None,
         )
+        self.seconds_to_publish = 0.0
         self.publish(run)
 
     def publish(self, run: Run) -> None:
         started = time.monotonic()
         results, self.plan = run.results(), run.plan()
         self.history.add(results)
+        earlier = self.seconds_to_publish
         self.results, self.seconds_to_publish = results, time.monotonic() - started
-        self._due = started + max(REFRESH_SECONDS, (1 + WORK_PER_REFRESH) * self.seconds_to_publish)
+        usual = min(earlier, self.seconds_to_publish)  # One slow time may be only an import.
+        self._due = started + max(REFRESH_SECONDS, (1 + WORK_PER_REFRESH) * usual)
 
     def due(self) -> bool:
         return time.monotonic() >= self._due

@@ -64,15 +64,15 @@ def metric(service: Service, name: str) -> float:
 
 
 def ours(folder: Path, broker: str, topic: str, client: str) -> Iterator[float]:
-    """Between two commits, by their own times."""
+    """Between two commits, by their own times. The first result, which imports much, is before."""
 
-    def latest(service: Service) -> tuple[int, float]:
-        results = service.reach(100_000)
+    def latest(service: Service, events: int = 1) -> tuple[int, float]:
+        results = service.reach(events)
         return results["events"], max(part["committed_at"] for part in results["partitions"])
 
     while True:
         with services(folder, broker, topic, client) as (service,):
-            first = latest(service)
+            first = latest(service, latest(service)[0] + 100_000)
             time.sleep(SECONDS)
             last = latest(service)
         assert last[0] < BACKLOG, "the backlog ran out"

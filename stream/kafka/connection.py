@@ -77,8 +77,7 @@ def talking(kafka: KafkaSection, task: str) -> Iterator[None]:
     try:
         yield
     except REFUSED_LOGIN:
-        problem = f"{place} refused the {kafka.sasl} login of {kafka.username!r}"
-        raise HushstreamError(f"{problem}; check the password, and [kafka] sasl") from None
+        raise HushstreamError(f"{place} {_refused_login(kafka)}") from None
     except (errors.KafkaError, ClientError, OSError) as error:
         denial = _denial(error)
         kind = error.kind if isinstance(error, ClientError) else type(denial or error).__name__
@@ -122,6 +121,11 @@ def _denial(error: BaseException | None) -> BaseException | None:
     return _denial(next(wrapped, error.__cause__))
 
 
+def _refused_login(kafka: KafkaSection) -> str:
+    advice = "check the password, and [kafka] tls and sasl"
+    return f"refused the {kafka.sasl} login of {kafka.username!r}; {advice}"
+
+
 def _brokers(kafka: KafkaSection) -> list[str]:
     return [broker.strip() for broker in kafka.brokers.split(",")]
 
@@ -141,4 +145,7 @@ def _diagnosis(kafka: KafkaSection) -> str:
         return "brokers must be HOST:PORT, separated by commas"
     except OSError as error:
         return f"{getattr(error, 'reason', None) or error.strerror or 'no answer'}; {advice}"
-    return "it accepts connections but gives no answer; check [kafka] tls and sasl"
+    silent = "it accepts connections but gives no answer"
+    if kafka.sasl:  # The client drops a refusal that arrives with the end of the connection.
+        return f"{silent}, or {_refused_login(kafka)}"
+    return f"{silent}; check [kafka] tls and sasl"

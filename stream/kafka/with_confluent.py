@@ -40,6 +40,8 @@ CLIENT_LOG.addHandler(logging.NullHandler())  # Failures are reported once, in t
 
 
 class Reader:
+    _ignored = PASSING | {KafkaError.GROUP_AUTHORIZATION_FAILED}  # It never joins its group.
+
     def __init__(
         self, kafka: KafkaSection, topic: str, compacted: bool = False, **settings: Any
     ) -> None:
@@ -99,7 +101,7 @@ class Reader:
             self._pass(message.partition(), message.offset())
         elif error.code() == KafkaError._AUTO_OFFSET_RESET:
             raise PositionLost
-        elif error.code() not in PASSING:
+        elif error.code() not in self._ignored:
             raise KafkaException(error)
         return False
 
@@ -114,6 +116,8 @@ class Reader:
 
 
 class Member(Reader):
+    _ignored = PASSING
+
     def __init__(self, kafka: KafkaSection) -> None:
         settings = {key.replace("_", "."): value for key, value in group_timeouts(kafka).items()}
         settings["topic.metadata.refresh.interval.ms"] = settings.pop("metadata.max.age.ms")

@@ -98,6 +98,15 @@ def test_a_missing_right_is_one_line(topic, arguments, withheld, message):
     assert message in refusal(arguments())
 
 
+def test_record_needs_only_the_right_to_read_the_topic(topic, arguments):
+    grant(topic, documented_rights(topic)[:1])
+    topic.send(events(10))
+    _, pipeline, *brokers = arguments()
+    done = hushstream("record", pipeline, topic.folder / "saved.jsonl", "--raw", *brokers)
+    assert done.returncode == 0, done.stderr
+    assert (topic.folder / "saved.jsonl").read_text().count('"offset"') == 10
+
+
 def test_an_untrusted_certificate_is_one_line(arguments):
     assert "its certificate is not trusted (self" in refusal(arguments(ca_file=""))
 

@@ -33,7 +33,7 @@ def test_rda_is_near_the_batch_fit_with_heavy_tails_and_strong_correlation():
 
 @pytest.mark.parametrize("loss", curved_losses.SIZES)
 def test_newton_is_efficient_for_curved_losses_on_one_partition_or_eight(loss):
-    single, _, merged, _ = curved_losses.measure(loss, runs=6)
+    single, _, merged, _ = curved_losses.measure(loss, runs=12)
     assert all(figure.value < 1.05 + 2 * figure.stderr for figure in (single, merged))
 
 
@@ -41,7 +41,7 @@ def test_newton_is_efficient_for_curved_losses_on_one_partition_or_eight(loss):
     "name", ["simplex", "l1 ball", "l2 ball, uneven noise", "just on five bounds"]
 )
 def test_intervals_cover_and_verdicts_rarely_err(name):
-    runs = 80
+    runs = 200
     outcomes, margin = intervals.measure(name, runs, 10_000, looks=8), binomial_margin(0.95, runs)
     assert abs(outcomes["once"].mean(axis=0) - 0.95).max() < margin
     assert outcomes["watched"].mean(axis=0).min() > 0.95 - margin

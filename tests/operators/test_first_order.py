@@ -19,7 +19,7 @@ from support import COMMAND, ROOT, columns, fitted, optimizer, values
 
 @pytest.mark.parametrize("name", CASES)
 def test_the_four_constraint_table(name):
-    figures = measure(name, runs=10)
+    figures = measure(name, runs=24)
     efficiency, _ = figures["rda"]
     assert efficiency.value <= 1.2 + 2 * efficiency.stderr
     assert figures["rda"][1].value >= 0.99

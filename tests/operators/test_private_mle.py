@@ -19,7 +19,7 @@ def test_every_family_has_an_experiment():
 
 @pytest.mark.parametrize("family", CASES)
 def test_it_reaches_the_least_variance_from_a_far_start(family):
-    runs = 50
+    runs = 200
     efficiency, one_look, stated = measure(family, 1.0, runs)
     assert stated.value < 1.05
     assert efficiency.value <= 1.15 + 2 * math.sqrt(2 / runs)  # The error of a mean of chi-squares.
@@ -29,7 +29,7 @@ def test_it_reaches_the_least_variance_from_a_far_start(family):
 @pytest.mark.parametrize("arrival", ["8 partitions", "half late"])
 @pytest.mark.parametrize("family", CASES)
 def test_partitions_and_late_reports_lose_little_information(family, arrival):
-    *_, stated_variance = measure(family, 1.0, 4, arrival)
+    *_, stated_variance = measure(family, 1.0, 10, arrival)
     assert 0.97 < stated_variance.value < 1.15
 
 

@@ -16,7 +16,7 @@ from hushstream.operators.river import ConstrainedClassifier, ConstrainedRegress
     [
         ConstrainedRegressor(),
         ConstrainedRegressor([Nonnegative()], method="rda"),
-        ConstrainedClassifier([{"type": "box", "lower": -5, "upper": 5}]),
+        ConstrainedClassifier([{"type": "l2_ball", "radius": 5}]),
     ],
     ids=["regressor", "rda", "classifier"],
 )

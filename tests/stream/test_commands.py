@@ -74,8 +74,8 @@ def test_shuffling_keeps_the_batch_fit_and_resampling_voids_privacy(clinic_csv):
     assert disea(shuffled, "newton") == pytest.approx(disea(ordered, "newton"), rel=1e-9)
     assert disea(shuffled, "rda") != pytest.approx(disea(ordered, "rda"), rel=1e-3)
     assert shuffled["privacy"]["holds"]
-    large, small = (run("--resample", 1000, "--seed", 2, "--batch-size", n) for n in (1000, 7))
-    assert (large["events"], large["privacy"]["holds"]) == (1000, False)
+    large, small = (run("--resample", 3000, "--seed", 2, "--batch-size", n) for n in (3000, 7))
+    assert (large["events"], large["privacy"]["holds"]) == (3000, False)
     assert disea(small, "rda") == pytest.approx(disea(large, "rda"), rel=1e-9)
 
 

@@ -1,4 +1,4 @@
-"""Names for the array types in use."""
+"""The array types in use, and helpers for columns."""
 
 from collections.abc import Sequence
 

@@ -79,9 +79,8 @@ class Noise:
             counter = next(lanes).to_bytes(2) + width.to_bytes(4) + block.to_bytes(10)
             encryptor = Cipher(key, modes.CTR(counter)).encryptor()
             length = 8 * (offset + events * width)
-            keystream = np.empty(
-                length + 8 * WORDS_PER_BLOCK, np.uint8
-            )  # It asks for a block more.
+            # The cipher asks for room for one more block.
+            keystream = np.empty(length + 8 * WORDS_PER_BLOCK, np.uint8)
             encryptor.update_into(_zeros(length.bit_length())[:length], keystream.data)
             return keystream[8 * offset : length].view("<u8").reshape(events, width)
 

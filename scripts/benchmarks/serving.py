@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from experiments.fleet import CLIENTS, HTTP, Service, clinic_pipeline, create_topic, wait_for
+from experiments.fleet import CLIENTS, Service, clinic_pipeline, create_topic, wait_for
 from experiments.monte_carlo import print_table
 from local_kafka import Broker, free_port
 
@@ -56,11 +56,6 @@ def services(folder: Path, broker: str, topic: str, client: str, count: int = 1)
         share = f"reading partitions {', '.join(['.'] * (PARTITIONS // count))}\n\\Z"
         wait_for(lambda: all(re.search(share, s.log.read_text()) for s in started), "partitions")
         yield started
-
-
-def metric(service: Service, name: str) -> float:
-    with HTTP.open(f"{service.url}/metrics") as response:
-        return float(re.search(rf"^{name}\S* (.*)", response.read().decode(), re.M)[1])
 
 
 def ours(folder: Path, broker: str, topic: str, client: str) -> Iterator[float]:
@@ -142,10 +137,10 @@ def workers(bench: Bench) -> None:
         feeder.producer.begin_transaction()
         feeder.fill(events)
         with services(bench.folder, broker, feeder.topic, client, count) as started:
-            before = sum(metric(service, "process_cpu_seconds_total") for service in started)
+            before = sum(service.metric("process_cpu_seconds_total") for service in started)
             feeder.producer.commit_transaction()
             started[0].reach(events)
-            after = sum(metric(service, "process_cpu_seconds_total") for service in started)
+            after = sum(service.metric("process_cpu_seconds_total") for service in started)
         return f"{1e6 * (after - before) / events:.1f}"
 
     with Broker(bench.folder, free_port()) as broker:
@@ -170,7 +165,7 @@ def latency(bench: Bench) -> None:
             (feeding := Thread(target=feed)).start()
             while feeding.is_alive() or seen[-1][0] < step * len(sent):
                 time.sleep(0.05)
-                seen.append((metric(service, "hushstream_events_total"), time.monotonic()))
+                seen.append((service.metric("hushstream_events_total"), time.monotonic()))
         counts, times = np.transpose(seen)
         waits = times[np.searchsorted(counts, step * np.arange(1, len(sent) + 1))] - sent
         return [f"{wait:.2f}" for wait in np.percentile(waits, [50, 99])]

@@ -5,6 +5,7 @@ from __future__ import annotations
 import csv
 import itertools
 import json
+import re
 import subprocess
 import sys
 import time
@@ -74,6 +75,10 @@ class Service:
                 return json.load(response)
         except OSError:
             return {}
+
+    def metric(self, name: str) -> float:
+        with HTTP.open(f"{self.url}/metrics") as response:
+            return float(re.search(rf"^{name}\S* (.*)", response.read().decode(), re.M)[1])
 
     def reach(self, events: int, seconds: float = 120) -> dict[str, Any]:
         wait_for(lambda: self.results().get("events", -1) >= events, f"{events} events", seconds)

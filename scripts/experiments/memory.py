@@ -2,7 +2,6 @@
 
 import argparse
 import itertools
-import re
 import tempfile
 import time
 from contextlib import closing
@@ -12,14 +11,8 @@ from hushstream.stream.kafka.producer import produce
 from hushstream.stream.pipeline.sections import KafkaSection
 from local_kafka import Broker, free_port
 
-from .fleet import HTTP, Service, clinic_events, clinic_pipeline
+from .fleet import Service, clinic_events, clinic_pipeline
 from .monte_carlo import print_table
-
-
-def resident_megabytes(service: Service) -> float:
-    with HTTP.open(f"{service.url}/metrics") as response:
-        found = re.search(r"^process_resident_memory_bytes (.*)", response.read().decode(), re.M)
-    return float(found[1]) / 1e6
 
 
 def main() -> None:
@@ -38,7 +31,8 @@ def main() -> None:
             def row(mark: int) -> list[str]:
                 counted = service.reach(mark, 3600)["events"]
                 pace = counted / (time.monotonic() - started)
-                return [f"{counted:,}", f"{resident_megabytes(service):.0f}", f"{pace:,.0f}"]
+                megabytes = service.metric("process_resident_memory_bytes") / 1e6
+                return [f"{counted:,}", f"{megabytes:.0f}", f"{pace:,.0f}"]
 
             marks = range(events // 10, events + 1, events // 10)
             print_table(["Events", "Resident MB", "Events a second"], map(row, marks))

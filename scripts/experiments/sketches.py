@@ -24,13 +24,16 @@ CASES: dict[str, list[Constraint]] = {
 }
 
 
-@cache
-def data(events: int, size: int) -> tuple[np.ndarray, np.ndarray]:
+def draw(random: np.random.Generator, events: int, size: int) -> tuple[np.ndarray, np.ndarray]:
     """Neighbouring features have correlation 0.4, and ten of them matter."""
-    random = np.random.default_rng(0)
     normals = random.standard_normal((events, size + 1))
     x = (normals[:, 1:] + 0.5 * normals[:, :-1]) / 1.25**0.5
     return x, x[:, :10] @ np.linspace(0.02, 0.2, 10) + 0.5 * random.standard_normal(events)
+
+
+@cache
+def data(events: int, size: int) -> tuple[np.ndarray, np.ndarray]:
+    return draw(np.random.default_rng(0), events, size)
 
 
 @cache

@@ -20,6 +20,7 @@ from hushstream.stream import parse_pipeline, solve
 
 from .figures import figure
 from .monte_carlo import print_table
+from .sketches import draw
 
 EVENTS = {100: 200_000, 1_000: 50_000, 4_000: 20_000, 16_000: 10_000}
 METHODS = ["newton", "iterative_sketch"]
@@ -27,16 +28,11 @@ L1_BALL = '{ type = "l1_ball", radius = 0.9 }'
 
 
 def write(path: Path, events: int, size: int) -> None:
-    """Neighbouring features have correlation 0.4, and ten of them matter."""
-    random, schema = (
-        np.random.default_rng(0),
-        pa.schema({"x": pa.list_(pa.float64()), "y": "f8", "yes": "bool"}),
-    )
+    random = np.random.default_rng(0)
+    schema = pa.schema({"x": pa.list_(pa.float64()), "y": "f8", "yes": "bool"})
     with pq.ParquetWriter(path, schema, compression="none", use_dictionary=False) as file:
         for _ in range(events // 1000):
-            normals = random.standard_normal((1000, size + 1))
-            x = (normals[:, 1:] + 0.5 * normals[:, :-1]) / 1.25**0.5
-            y = x[:, :10] @ np.linspace(0.02, 0.2, 10) + 0.5 * random.standard_normal(1000)
+            x, y = draw(random, 1000, size)
             file.write_table(
                 pa.table(
                     [pa.FixedSizeListArray.from_arrays(x.ravel(), size), y, y > 0], schema=schema

@@ -65,7 +65,7 @@ def _serve(job: Job, place: tuple[str, int], stop: Event) -> None:
 
     board = Board(Run(job.pipeline, insecure_seed=job.seed))
     supervisor = Supervisor(job, board)
-    gc.freeze()  # So that later collections pass over all that was imported.
+    gc.freeze()  # So that later collections skip all that was imported.
     with closing(supervisor), listening(*place, board) as url:
         log.info("reading %r from %s; listening on %s", job.kafka.topic, job.kafka.brokers, url)
         if job.seed is not None:

@@ -22,7 +22,8 @@ class Committed:
         """The partitions whose snapshots are newer than `run` last gave."""
         self._arriving: dict[int, dict[bytes, bytes]] = {}
         self._run = Run(job.pipeline, insecure_seed=job.seed)
-        self._reader = client(job.kafka).reader(job.kafka, str(job.kafka.state_topic), True)
+        topic = str(job.kafka.state_topic)
+        self._reader = client(job.kafka).reader(job.kafka, topic, compacted=True)
         self._reader.start_at({0: 0})
 
     def read(self, seconds: float = 0.0) -> None:

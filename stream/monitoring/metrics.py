@@ -2,13 +2,15 @@
 
 from abc import abstractmethod
 from collections.abc import Iterator
+from datetime import datetime
 from typing import get_args
 
 from msgspec import UNSET
 from prometheus_client import Metric
 from prometheus_client.registry import Collector
 
-from hushstream.operators.findings import LONGEST_LIST, SkipCause
+from hushstream.operators.estimators.differences import Difference
+from hushstream.operators.findings import LONGEST_LIST, Estimate, SkipCause
 
 from ..decoding.batch import FAULTS, Reason
 from ..engine.results import Result, Results
@@ -24,6 +26,12 @@ HELP = {
     "unpublished_total": "Reports that were too large for their topic.",
     "repeats_total": "Envelopes whose id had come before.",
     "unknown_reports_total": "Reports from privatizers that the pipeline lacks.",
+    "estimator_info": "Always 1. An estimator's type, its shape, and the method to rely on.",
+    "status": "Always 1. Its label says whether the answer can be trusted.",
+    "warning": "1 for each warning that the result has, and absent for the others.",
+    "used_events": "Events that the result rests on.",
+    "last_change_event": "About the event at which the stream last changed.",
+    "last_change_timestamp_seconds": "About when the stream last changed.",
     "drift": "1 while the stream is seen to have changed.",
     "dependent": "1 while events are seen to depend on each other.",
     "difference": "The group's estimate less its baseline's.",
@@ -42,6 +50,9 @@ HELP = {
     "estimate_lower": "Lower end of the 95% interval, which is safe to watch.",
     "estimate_upper": "Upper end of the 95% interval, which is safe to watch.",
     "estimate_stderr": "Standard error of the estimate.",
+    "spline_effect": "A spline's effect at a knot, less that at its first.",
+    "spline_effect_lower": "Lower end of the effect's 95% interval.",
+    "spline_effect_upper": "Upper end of the effect's 95% interval.",
     "loss": "Mean loss of predictions made before learning.",
     "distance_to_newton": "Largest gap from newton's estimate, in its standard errors.",
     "constraint_active": "1 while the method rests on the constraint.",
@@ -120,6 +131,7 @@ class ResultsCollector(_Samples):
             for cause in get_args(SkipCause):
                 labels = {"operator": operator, "cause": cause}
                 yield "skipped_by_cause", labels, causes.get(cause, 0)
+        yield from _estimator_samples(self.status.pipeline, results)
         windows = list(dict.fromkeys(result.window for result in results.results if result.window))
         for result in results.results:
             if not windows or result.window in windows[-2:]:
@@ -141,26 +153,34 @@ def _skips(pipeline: Pipeline, results: Results) -> dict[str, int]:
     }
 
 
+def _estimator_samples(pipeline: Pipeline, results: Results) -> Iterator[Sample]:
+    methods = dict.fromkeys((result.operator, result.method) for result in results.results)
+    for operator, estimator in pipeline.estimators.items():
+        kind = str(pipeline.settings[operator].__struct_config__.tag)
+        labels = {"operator": operator, "type": kind, "shape": estimator.shape or "numbers"}
+        if own := [method for name, method in methods if name == operator and method]:
+            labels["method"] = "newton" if "newton" in own else own[0]
+        yield "estimator_info", labels, 1
+
+
 def _result_samples(result: Result) -> Iterator[Sample]:
     window = result.window and ("closed" if result.window.closed else "open")
     named = {"method": result.method, "group": result.group_label, "window": window}
     labels = {"operator": result.operator} | {key: text for key, text in named.items() if text}
-    for warning in "drift", "dependent", *("outlier", "unsettled") * bool(result.convergence):
-        yield warning, labels, warning in result.warnings
-    yield "design_effect", labels, result.design_effect
+    yield from _trust_samples(result, labels)
     yield "detection_limit", labels, result.detection_limit or None
     yield "nonzero_weights", labels, None if result.nonzero is UNSET else result.nonzero
     for parameter, estimate in result.abridged(LONGEST_LIST):
         of_parameter = labels | {"parameter": parameter}
-        yield "estimate", of_parameter, estimate.value
-        yield "estimate_lower", of_parameter, estimate.lower
-        yield "estimate_upper", of_parameter, estimate.upper
+        yield from _with_interval("estimate", of_parameter, estimate)
         yield "estimate_stderr", of_parameter, estimate.stderr
         if difference := (result.differences or {}).get(parameter):
-            yield "difference", of_parameter, difference.value
-            yield "difference_lower", of_parameter, difference.lower
-            yield "difference_upper", of_parameter, difference.upper
+            yield from _with_interval("difference", of_parameter, difference)
             yield "difference_verdict", of_parameter, VERDICTS[difference.verdict]
+    for spline, curve in (result.curves or {}).items():
+        for knot, effect in zip(curve.knots, curve.effects, strict=True):
+            of_knot = labels | {"spline": spline, "knot": str(knot).removesuffix(".0")}
+            yield from _with_interval("spline_effect", of_knot, effect)
     for constraint in result.constraints or ():
         of_constraint = labels | {"constraint": constraint.name}
         yield "constraint_active", of_constraint, constraint.active
@@ -171,3 +191,27 @@ def _result_samples(result: Result) -> Iterator[Sample]:
         yield "distance_to_newton", labels, convergence.distance
         yield "active_set_changes_total", labels, convergence.active_set_changes
         yield "active_set_stable_events", labels, convergence.stable_events
+
+
+def _trust_samples(result: Result, labels: dict[str, str]) -> Iterator[Sample]:
+    if result.status:
+        yield "status", labels | {"status": result.status}, 1
+    yield "used_events", labels, result.n
+    yield "design_effect", labels, result.design_effect
+    for warning in dict.fromkeys(result.warnings):
+        yield "warning", labels | {"warning": warning}, 1
+    for warning in "drift", "dependent", *("outlier", "unsettled") * bool(result.convergence):
+        yield warning, labels, warning in result.warnings
+    for change in result.changes[-1:]:
+        yield "last_change_event", labels, change.event
+        if change.time:
+            seconds = datetime.fromisoformat(change.time).timestamp()
+            yield "last_change_timestamp_seconds", labels, seconds
+
+
+def _with_interval(
+    name: str, labels: dict[str, str], found: Estimate | Difference
+) -> Iterator[Sample]:
+    yield name, labels, found.value
+    yield f"{name}_lower", labels, found.lower
+    yield f"{name}_upper", labels, found.upper

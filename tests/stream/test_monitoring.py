@@ -2,6 +2,7 @@ import json
 import socket
 import subprocess
 import urllib.error
+from functools import partial
 
 import numpy as np
 import pytest
@@ -63,6 +64,30 @@ def test_metrics_hold_the_numbers_of_the_results(url):
         assert [metric(scrape, n, **labels)[0] for n in names] == list(
             result["convergence"].values()
         )
+
+
+def test_metrics_say_what_an_estimator_is_and_whether_to_trust_it(run, url):
+    scrape = get(f"{url}/metrics")
+    about = {"operator": "fit", "type": "optimizer", "shape": "numbers", "method": "newton"}
+    assert metric(scrape, "estimator_info") == metric(scrape, "estimator_info", **about) == [1]
+    for result in run.results().results:
+        own = partial(metric, scrape, method=result.method)
+        assert own("status") == own("status", status=result.status) == [1]
+        assert own("used_events") == [result.n]
+        assert own("warning") == [1] * len(result.warnings)
+        assert own("last_change_event") == []
+
+
+def test_a_change_with_no_time_has_an_event_and_a_warning():
+    share = 'operators.share = { type = "proportion", input = "bit" }'
+    run = Run(parse_pipeline(f'name = "step"\n{share}'))
+    run.update({"bit": np.arange(4000) >= 3000})
+    with listening("127.0.0.1", 0, LiveStatus(run)) as url:
+        scrape = get(f"{url}/metrics")
+    assert metric(scrape, "status", status="drifting") == [1]
+    assert metric(scrape, "warning", warning="drift") == [1]
+    assert metric(scrape, "last_change_event") == [run.results().of("share").changes[-1].event]
+    assert metric(scrape, "last_change_timestamp_seconds") == []
 
 
 def test_promtool_accepts_awkward_names(url, promtool):

@@ -6,17 +6,26 @@ import subprocess
 import urllib.parse
 from contextlib import ExitStack, closing
 from pathlib import Path
+from typing import get_args
 
+import numpy as np
 import pytest
 
-from experiments.fleet import Service, wait_for
+from experiments.fleet import CLIENTS, Service, wait_for
+from hushstream.operators.contract import ResultShape
+from hushstream.operators.status import Status
+from hushstream.stream import Run, load_pipeline
+from hushstream.stream.monitoring.status import LiveStatus
+from hushstream.stream.web.server import listening
 from local_kafka import free_port
 from support import ROOT, get
-from topics import events
+from topics import Topic, events
 
 DEPLOY = ROOT / "deploy"
 DASHBOARD = json.loads((DEPLOY / "grafana" / "dashboards" / "hushstream.json").read_text())
-OF_EACH_WORKER = {"Workers ready", "Time in the chain"}
+PANELS = [own for panel in DASHBOARD["panels"] for own in panel.get("panels", [panel])]
+OF_EACH_WORKER = {"Workers ready", "Time in the chain", "Oldest commit"}
+START = 1_900_000_800  # On the hour.
 
 
 def run(*command):
@@ -45,62 +54,210 @@ def test_compose_accepts_the_file_and_its_mounts_exist():
     assert all((DEPLOY / mount).is_dir() for mount in mounts)
 
 
-@pytest.fixture
-def scraped(topic, promtool, tmp_path):
-    """Two workers with 2,010 events, and a way to query a Prometheus that scrapes them."""
+def every_shape(folder):
+    """Three hours of events, of which two are kept. `late` turns true halfway through each."""
+    (folder / "pages.txt").write_text("".join(f"page{n}\n" for n in range(300)))
+    path = shutil.copy(Path(__file__).with_name("every_shape.toml"), folder)
+    run, draw, n = Run(load_pipeline(Path(path)), insecure_seed=1), np.random.default_rng(0), 18_000
+    seconds, temp = np.arange(n) * 3 * 3600 / n, draw.uniform(-10, 20, n)
+    arm, ad, paid = draw.choice(["A", "B"], n), draw.integers(0, 50, n), draw.random(n) < 0.5
+    run.update(
+        {
+            "kind": draw.choice(["visit", "robot"], n, p=[0.9, 0.1]),
+            "arm": arm,
+            "at": START + seconds,
+            "bought": draw.random(n) < np.where(arm == "A", 0.1, 0.3),
+            "late": seconds % 3600 > 1800,
+            "page": [f"page{number}" for number in draw.zipf(1.5, n) % 300],
+            "search": draw.choice(["maps", "news"], n, p=[0.6, 0.4]),
+            "paid": paid,
+            "left": draw.random(n) < np.where(paid, 0.1, 0.4),
+            "wait": draw.exponential(6, n),
+            "hour": draw.normal(12, 4, n) % 24,
+            "temp": temp,
+            "sold": abs(temp) + draw.normal(size=n),
+            "ad": ad,
+            "clicked": draw.random(n) < np.where(ad == 3, 0.8, 0.1),
+        }
+    )
+    return run
+
+
+class Prometheus:
+    def __init__(self, address):
+        self.address = address
+
+    def series(self, expression):
+        query = urllib.parse.quote(expression)
+        try:
+            reply = get(f"http://{self.address}/api/v1/query?query={query}")
+        except OSError as error:
+            if getattr(error, "code", 503) != 503:  # Anything but a server that is still starting.
+                raise
+            return []
+        return [
+            (own["metric"], float(own["value"][1])) for own in json.loads(reply)["data"]["result"]
+        ]
+
+    def queries(self, pipeline, **chosen):
+        """Each panel's title and query, with variables filled in and repeated as Grafana would."""
+        variables = {"pipeline": pipeline, "__rate_interval": "1m", "__range": "1m"}
+
+        def filled(text, **more):
+            return re.sub(r"\$([a-z_]+)", lambda name: (variables | more)[name[1]], text)
+
+        options = {}
+        for variable in DASHBOARD["templating"]["list"][2:]:
+            name = variable["name"]
+            if found := re.fullmatch(r"label_values\((.*), (\w+)\)", variable["query"]):
+                series = self.series(filled(found[1]))
+                options[name] = sorted({labels.get(found[2], "") for labels, _ in series} - {""})
+            variables[name] = chosen.get(
+                name, variable.get("allValue", variable["current"]["value"])
+            )
+        for panel in PANELS:
+            repeat = panel.get("repeat")
+            for own in [{repeat: value} for value in options[repeat]] if repeat else [{}]:
+                for target in panel["targets"]:
+                    yield (
+                        panel,
+                        filled(panel["title"], **own),
+                        target,
+                        filled(target["expr"], **own),
+                    )
+
+    def shown(self, pipeline, **chosen):
+        """By title, the series of each panel's first query."""
+        return {
+            title: self.series(expression)
+            for _, title, target, expression in self.queries(pipeline, **chosen)
+            if target["refId"] == "A"
+        }
+
+
+@pytest.fixture(scope="module")
+def scraped(broker, tmp_path_factory):
+    """A Prometheus that scrapes two workers of the clinic, and two copies of every shape."""
+    if not shutil.which("prometheus"):
+        pytest.skip("needs Prometheus (prometheus)")
+    topic = Topic(broker, CLIENTS[0], folder := tmp_path_factory.mktemp("scraped"))
     for partition in (0, 1):
         topic.send([*events(1000, 1000 * partition), *[b"{}"] * 3, *[b"?"] * 2], partition)
     with ExitStack() as stack:
         workers = [stack.enter_context(closing(Service(topic.pipeline()))) for _ in range(2)]
+        status = LiveStatus(every_shape(folder))
+        copies = [stack.enter_context(listening("127.0.0.1", 0, status)) for _ in range(2)]
         for worker in workers:
             worker.reach(2010)
-        targets = [worker.url.removeprefix("http://") for worker in workers]
-        job = {"job_name": "hushstream", "static_configs": [{"targets": targets}]}
+        pairs = zip([worker.url for worker in workers], copies, strict=True)
+        targets = [
+            {"targets": [url.removeprefix("http://") for url in pair], "labels": {"copy": str(n)}}
+            for n, pair in enumerate(pairs)
+        ]
         settings = {
-            "global": {"scrape_interval": "500ms", "evaluation_interval": "500ms"},
+            "global": {"scrape_interval": "1s", "evaluation_interval": "1s"},
             "rule_files": [str(DEPLOY / "prometheus" / "alerts.yml")],
-            "scrape_configs": [job],
+            "scrape_configs": [{"job_name": "hushstream", "static_configs": targets}],
         }
-        (config := tmp_path / "prometheus.yml").write_text(json.dumps(settings))
+        (config := folder / "prometheus.yml").write_text(json.dumps(settings))
         address = f"127.0.0.1:{free_port()}"
         options = f"--config.file={config}", f"--web.listen-address={address}"
-        server = subprocess.Popen(["prometheus", *options, f"--storage.tsdb.path={tmp_path}/data"])
+        server = subprocess.Popen(["prometheus", *options, f"--storage.tsdb.path={folder}/data"])
         stack.enter_context(server)
         stack.callback(server.kill)
+        series = (prometheus := Prometheus(address)).series
+        wait_for(lambda: len(series("count_over_time(hushstream_ready[1m]) > 2")) == 4, "scrapes")
+        wait_for(lambda: series("rate(hushstream_batch_duration_seconds_sum[1m])"), "batches")
+        yield prometheus, topic.name, status.results
 
-        def query(expression):
-            variables = {"$pipeline": topic.name, "$operator": ".*", "$parameter": ".*"}
-            for name, value in (variables | {"$__rate_interval": "1m"}).items():
-                expression = expression.replace(name, value)
-            try:
-                reply = get(f"http://{address}/api/v1/query?query={urllib.parse.quote(expression)}")
-            except OSError:
-                return {}
-            found = json.loads(reply)["data"]["result"]
-            return {str(series["metric"]): float(series["value"][1]) for series in found}
 
-        wait_for(lambda: len(query("count_over_time(hushstream_ready[1m]) > 3")) == 2, "scrapes")
-        both_busy = "rate(hushstream_batch_duration_seconds_sum[1m])"
-        wait_for(lambda: query(both_busy), "a worker's batches")
-        yield query, targets
+def by_labels(series):
+    return {str(labels): value for labels, value in series}
+
+
+def cells(series):
+    return {(labels["row"], labels["column"]): value for labels, value in series}
 
 
 def test_every_query_of_the_dashboard_has_data_and_counts_nothing_twice(scraped):
-    query, (one_worker, _) = scraped
-    shown = {}
-    for panel in DASHBOARD["panels"]:
-        for target in panel["targets"]:
-            both = shown[panel["title"]] = query(target["expr"])
-            assert both, target["expr"]
-            assert all(map(math.isfinite, both.values()))
-            if panel["title"] not in OF_EACH_WORKER | {"Oldest commit"}:
-                alone = target["expr"].replace("{pipeline", f'{{instance="{one_worker}", pipeline')
-                assert both == query(alone), target["expr"]
-    totals = [shown[title]["{}"] for title in ("Events", "Epsilon per event", "Workers ready")]
-    assert totals == [2010, 2, 2]
-    assert 0 <= shown["Oldest commit"]["{}"] < 30
-    for variable in DASHBOARD["templating"]["list"][1:]:
-        selector, label = re.fullmatch(r"label_values\((.*), (\w+)\)", variable["query"]).groups()
-        assert all(f"'{label}'" in labels for labels in query(selector) or [""])
-    assert set(query("operator:hushstream_unused:total").values()) == {10}
-    assert not query('ALERTS{alertstate="firing"}')
+    prometheus, clinic, _ = scraped
+    empty = {(panel["title"], target["refId"]) for panel in PANELS for target in panel["targets"]}
+    choices = {clinic: [{}], "shapes": [{}, {"operator": "conversion", "window": "closed"}]}
+    for pipeline, chosen in [(name, own) for name, listed in choices.items() for own in listed]:
+        for panel, title, target, expression in prometheus.queries(pipeline, **chosen):
+            if both := by_labels(prometheus.series(expression)):
+                empty.discard((panel["title"], target["refId"]))
+            assert all(map(math.isfinite, both.values())), title
+            if title not in OF_EACH_WORKER:
+                alone = expression.replace('pipeline="', 'copy="0", pipeline="')
+                assert both == by_labels(prometheus.series(alone)), title
+    assert not empty
+    shown = prometheus.shown(clinic)
+    totals = [shown[title] for title in ("Events", "Epsilon per event", "Workers ready")]
+    assert totals == [[({}, 2010)], [({}, 2)], [({}, 2)]]
+    assert 0 <= shown["Oldest commit"][0][1] < 30
+    unused = prometheus.series(f'operator:hushstream_unused:total{{pipeline="{clinic}"}}')
+    assert {value for _, value in unused} == {10}
+    assert not prometheus.series(f'ALERTS{{alertstate="firing", pipeline="{clinic}"}}')
+
+
+def test_each_estimator_has_one_picture_with_the_numbers_of_its_result(scraped):
+    prometheus, _, results = scraped
+    shown = prometheus.shown("shapes", group="B")
+    pictures = {
+        "Over time": ["conversion", "moved", "sales"],
+        "Shares": ["pages", "searches"],
+        "Curve": ["hours", "waits"],
+        "Crosstab": ["leaving"],
+        "Spline": ["warmth"],
+        "Weights": ["click"],
+    }
+    titles = [f"{kind}: {name}" for kind, names in pictures.items() for name in names]
+    assert [title for title in shown if ": " in title and shown[title]] == titles
+
+    def of(operator):
+        return results.of(operator, group={"arm": "B"})
+
+    def drawn(title, x, column):
+        return {own[x]: value for own, value in shown[title] if own["column"] == column}
+
+    assert len(drawn("Shares: pages", "row", "estimate")) == 100
+    assert drawn("Shares: searches", "row", "estimate") == {
+        "(detection limit) · B": of("searches").detection_limit,
+        **{f"{term} · B": of("searches").estimates[term].value for term in ("maps", "news")},
+    }
+    rate = of("leaving").estimates["left=yes | paid=no"]
+    assert (
+        drawn("Crosstab: leaving", "row", "estimate_upper")["paid=no → left=yes · B"] == rate.upper
+    )
+    waits = of("waits").estimates
+    assert drawn("Curve: waits", "x", "B · lower") == {
+        edge: waits[f"<= {edge}"].lower for edge in ("2", "5", "10", "30")
+    }
+    assert cells(shown["Estimates"])["waits · p90 · B", "estimate"] == waits["p90"].value
+    effects = [effect.value for effect in of("sales").curves["warmth"].effects]
+    knots = dict(zip(["-10", "0", "7.5", "20"], effects, strict=True))
+    assert drawn("Spline: warmth", "knot", "sales · B · effect") == knots
+    differences = cells(shown["Differences from the baseline"])
+    assert differences["conversion · proportion · B", "difference_verdict"] == 1
+
+
+def test_the_dashboard_shows_the_status_that_the_service_gave(scraped):
+    prometheus, _, results = scraped
+    shown = cells(prometheus.shown("shapes")["Status"])
+    (panel,) = (panel for panel in PANELS if panel["title"] == "Status over time")
+    words = panel["fieldConfig"]["defaults"]["mappings"][0]["options"]
+    assert {own["text"].replace(" ", "_") for own in words.values()} == set(get_args(Status))
+    for operator in results.usage():
+        code = shown[f"{operator} · A", "status"]
+        status = results.of(operator, group={"arm": "A"}).status
+        assert words[f"{code:g}"]["text"] == status.replace("_", " ")
+    changed = shown["moved", "last_change_timestamp_seconds"] / 1000
+    assert changed == pytest.approx(START + 2.5 * 3600, abs=600)
+
+
+def test_every_shape_has_a_panel():
+    repeated = {panel.get("repeat") for panel in PANELS}
+    queries = [own["query"] for own in DASHBOARD["templating"]["list"] if own["name"] in repeated]
+    shapes = "|".join(re.findall(r'shape=~"(.*?)"', " ".join(queries))).split("|")
+    assert sorted(shapes) == sorted(["numbers", *get_args(ResultShape)])

@@ -20,7 +20,8 @@ from .arrays import Floats, Ints, has_nan
 from .clusters import Clusters
 from .domains import Domain
 from .draws import Draws
-from .findings import Finding, SkipCause
+from .findings import Estimate, Finding, SkipCause, are_narrow_together
+from .status import WIDE_SHARE
 from .tokens import TOKEN_WIDTH
 
 MOST_SIGNALS = 16
@@ -224,6 +225,21 @@ class Estimator(Operator, Generic[State]):
     ) -> list[Finding]:
         """The same, with intervals that allow for what the summaries show of dependence."""
         return self.read(states)
+
+    def judge(self, finding: Finding) -> Finding:
+        """With its status."""
+        return finding.judged(self.is_narrow(finding.estimates))
+
+    def is_narrow(self, estimates: Mapping[str, Estimate]) -> bool | None:
+        """Whether the intervals are narrow enough to be an answer. None if it gives none.
+
+        By default the estimates are shares, and are measured against the largest.
+        """
+        return are_narrow_together(estimates.values(), WIDE_SHARE)
+
+    def meanings(self, fields: str) -> dict[str, str]:
+        """By name, what those estimates are that do not explain themselves."""
+        return {}
 
     @abstractmethod
     def summarise(self, columns: Sequence[Column]) -> Floats:

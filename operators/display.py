@@ -18,7 +18,8 @@ WARNINGS = {
     "at_range_edge": "an estimate is at, or past, an end of its range",
     "approximate": "one pass of a sketch is several standard errors from the best fit",
     "stale_plan": "most reports follow an old plan, so this cannot improve; fetch /plan more often",
-    "drift": "the stream has changed, so this blends past and present; the interval means little",
+    "drift": "the stream has changed, so this blends past and present and its interval means "
+    "little; use [input] window or a half_life, or --shuffle a sorted file",
     "dependent": "events depend on each other, so the intervals are widened (see design_effect)",
     "outlier": "a few events have extreme values; if they are errors, set [input] valid",
     "far_from_newton": "methods differ by over 3 standard errors; rely on newton",
@@ -36,11 +37,22 @@ WARNINGS = {
     "small_delta": "hardly any residual is within delta; set delta to about the size of the noise",
     "not_converged": "the solver did not converge, so this is the last estimate that it found",
 }
+STATUSES = {
+    "withheld": "the group is under [input] min_group_size",
+    "waiting": "it has used no event yet",
+    "drifting": "the stream has changed, so no one answer holds for all of it",
+    "doubtful": "a warning casts doubt on it",
+    "no_intervals": "this method gives no intervals, so nothing says how sure it is",
+    "too_wide": "the intervals are still too wide for this to be an answer",
+    "tracking": "the intervals are narrow, and it follows the recent events",
+    "settled": "the intervals are narrow, and no warning casts doubt on them",
+}
 SKIP_CAUSES = {
     "missing": "a value was missing or unreadable",
     "out_of_range": "a value was outside [input] valid",
     "wild": "a value was far too large",
     "negative_count": "a count was negative",
+    "negative_weight": "a weight was negative",
     "other_settings": "the report was made under other settings",
     "invalid": "the report was invalid",
     "stale_plan": "the report followed a plan that was too old",

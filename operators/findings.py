@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import heapq
 import math
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import TYPE_CHECKING, Literal
 
 from msgspec import UNSET, Struct, UnsetType
 from msgspec.structs import replace
 
 from .display import WARNINGS, Row, data_frame, figure, html_paragraphs, html_table
+from .status import FEWEST_EVENTS, RELATIVE_WIDTH, Status, with_warnings
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -56,6 +57,15 @@ class Estimate(Struct, frozen=True):
     def of(cls, value: float, stderr: float, lower: float, upper: float) -> Estimate:
         return cls(known(value), known(stderr), known(lower), known(upper))
 
+    @property
+    def width(self) -> float:
+        return math.inf if self.lower is None or self.upper is None else self.upper - self.lower
+
+    def is_narrow(self, always: float = 0.0, never: float = math.inf) -> bool:
+        """Beside its value; but a width up to `always` is, and one over `never` is not."""
+        allowed = min(max(RELATIVE_WIDTH * abs(self.value or 0), always), never)
+        return self.width <= allowed and math.isfinite(self.width)
+
     def interval_text(self) -> str:
         if self.lower is None:
             return "-" if self.upper is None else f"up to {figure(self.upper, self.stderr)}"
@@ -64,6 +74,13 @@ class Estimate(Struct, frozen=True):
         if self.lower == self.upper and not self.stderr:
             return "on its bound"
         return f"{figure(self.lower, self.stderr)} to {figure(self.upper, self.stderr)}"
+
+
+def are_narrow_together(estimates: Collection[Estimate], never: float = math.inf) -> bool:
+    """As the parts of one picture: beside the largest of them."""
+    largest = max((abs(estimate.value or 0) for estimate in estimates), default=0.0)
+    widest = max((estimate.width for estimate in estimates), default=math.inf)
+    return widest <= min(RELATIVE_WIDTH * largest, never)
 
 
 class ConstraintStatus(Struct, frozen=True):
@@ -87,6 +104,17 @@ class Curve(Struct, frozen=True):
 
     knots: tuple[float, ...]
     effects: tuple[Estimate, ...]
+
+
+class Change(Struct, frozen=True):
+    """About where a stream changed: after this many of its events, and at this time in ISO 8601."""
+
+    event: int
+    time: str | None = None
+
+    def describe(self) -> str:
+        when = f" ({self.time[:16].replace('T', ' ')})" if self.time else ""
+        return f"near event {self.event:,}{when}"
 
 
 class Outlier(Struct, frozen=True):
@@ -129,7 +157,10 @@ class Finding(Struct, frozen=True, kw_only=True):
     method: str | None = None
     n: int
     anytime: bool = True
+    status: Status | None = None
+    """None only in a document of a release that had none."""
     warnings: tuple[str, ...] = ()
+    changes: tuple[Change, ...] = ()
     design_effect: float = 1.0
     """How many times the variance exceeds that of independent events, at most over estimates."""
     outliers: tuple[Outlier, ...] = ()
@@ -147,8 +178,24 @@ class Finding(Struct, frozen=True, kw_only=True):
     """All of those, for `predict`."""
 
     def warned(self, code: str, applies: bool) -> Finding:
-        is_new = applies and code not in self.warnings
-        return replace(self, warnings=(*self.warnings, code)) if is_new else self
+        if not applies or code in self.warnings:
+            return self
+        status = self.status and with_warnings(self.status, [code])
+        return replace(self, warnings=(*self.warnings, code), status=status)
+
+    def changed(self, changes: Sequence[Change]) -> Finding:
+        return replace(self, changes=tuple(changes)).warned("drift", True) if changes else self
+
+    def judged(self, is_narrow: bool | None) -> Finding:
+        """With its status, given whether its intervals are narrow, or None if it never has any."""
+        status: Status = "settled" if self.anytime else "tracking"
+        if not self.n:
+            status = "waiting"
+        elif is_narrow is None:
+            status = "no_intervals"
+        elif not is_narrow or self.n < FEWEST_EVENTS:
+            status = "too_wide"
+        return replace(self, status=with_warnings(status, self.warnings))
 
     def abridged(self, most: int) -> list[tuple[str, Estimate]]:
         """The estimates or, of a long list of categories, only the `most` largest."""
@@ -196,6 +243,7 @@ def findings_as_html(findings: Sequence[Finding]) -> str:
             "estimate": figure(estimate.value, estimate.stderr),
             "95% interval": estimate.interval_text(),
             "events": f"{found.n:,}",
+            "status": (found.status or "").replace("_", " "),
             "warnings": " ".join(found.warnings),
         }
         for found in findings
@@ -221,6 +269,8 @@ def notes_on(findings: Sequence[Finding]) -> list[tuple[str, str]]:
     notes = {}
     for code in dict.fromkeys(code for found in findings for code in found.warnings):
         notes[code] = WARNINGS.get(code, code)
+        if code == "drift" and len(places := {f.changes for f in findings if f.changes}) == 1:
+            notes[code] += f"; it changed {', '.join(c.describe() for c in places.pop())}"
         if code == "far_from_newton":
             methods = dict.fromkeys(str(f.method) for f in findings if code in f.warnings)
             notes[code] += f" rather than {' or '.join(methods)}"

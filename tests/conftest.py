@@ -1,5 +1,6 @@
 import itertools
 import shutil
+import subprocess
 from contextlib import ExitStack
 from functools import partial
 
@@ -12,6 +13,7 @@ import local_kafka
 import secure_broker
 import workers
 from experiments.fleet import CLIENTS
+from support import ROOT
 from topics import Topic
 
 OTHER_PROGRAMS = {"broker", "chromium", "node", "promtool"}
@@ -97,13 +99,48 @@ def chromium():
 
 
 @pytest.fixture(scope="module")
-def browser(chromium):
+def playwright():
+    with sync_playwright() as driver:
+        yield driver
+
+
+@pytest.fixture(scope="module")
+def browser(playwright, chromium):
     quiet = ["--disable-background-networking", "--disable-component-update", "--disable-gpu"]
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=chromium, args=quiet)
+    return playwright.chromium.launch(executable_path=chromium, args=quiet)
 
 
-@pytest.fixture
+@pytest.fixture(scope="module")
+def firefox(playwright):
+    found = shutil.which("firefox-esr") or shutil.which("firefox")
+    found = found or pytest.skip("needs Firefox (firefox-esr)")
+    return playwright.firefox.launch(channel="moz-firefox", executable_path=found)
+
+
+@pytest.fixture(params=["browser", "firefox"])
+def any_browser(request, chromium):
+    return request.getfixturevalue(request.param)
+
+
+@pytest.fixture(scope="session")
+def axe(node):
+    """The script of axe-core, which checks a page's accessibility."""
+    folder = ROOT / ".cache" / "axe"
+    if not (script := folder / "node_modules" / "axe-core" / "axe.min.js").exists():
+        install = [
+            "npm",
+            "install",
+            "--no-save",
+            "--no-audit",
+            "--prefix",
+            folder,
+            "axe-core@4.14.1",
+        ]
+        subprocess.run(install, check=True)
+    return script.read_text()
+
+
+@pytest.fixture(scope="session")
 def node():
     return shutil.which("node") or pytest.skip("needs Node.js (nodejs)")
 

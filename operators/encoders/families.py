@@ -48,6 +48,9 @@ class Quantile(Family):
 class Model(Family):
     """Its bit is whether the score at the centre is positive."""
 
+    meaning: ClassVar[str]
+    """What the parameter says of a field."""
+
     @abstractmethod
     def chance(self, parameter: Floats, centre: Floats) -> Floats:
         """The chance of a one, under `parameter`."""
@@ -63,7 +66,7 @@ class Model(Family):
 
 @dataclass(frozen=True)
 class Location(Model):
-    parameter = "location"
+    parameter, meaning = "location", "the centre of {}"
     scale: float
 
     def bit(self, values: Floats, centres: Floats) -> Bools:
@@ -101,6 +104,7 @@ class Logistic(Location):
 @dataclass(frozen=True)
 class GaussianScale(Model):
     parameter, logarithmic = "scale", True
+    meaning = "the standard deviation of {}"
     location: float
 
     def bit(self, values: Floats, centres: Floats) -> Bools:
@@ -115,6 +119,7 @@ class GaussianScale(Model):
 
 
 class Exponential(Model):
+    meaning = "one over the mean of {}"
     parameter, logarithmic = "rate", True
 
     def bit(self, values: Floats, centres: Floats) -> Bools:
@@ -129,6 +134,7 @@ class Exponential(Model):
 
 
 class Poisson(Model):
+    meaning = "the mean of {}"
     parameter, logarithmic = "rate", True
     largest = 1e8  # Beyond it, the probabilities of single counts lose their digits.
 

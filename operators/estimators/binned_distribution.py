@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Annotated
 
 import numpy as np
@@ -18,6 +18,7 @@ from ..errors import refuse_repeats
 from ..findings import Estimate, Finding
 from ..privacy.mechanisms.subset import Subset
 from ..privacy.privatizer import Privatizer
+from ..status import WIDE_SHARE
 from .histogram import CategoryCounts, Histogram
 from .intervals import ALPHA, watched_width
 from .share_sums import ShareSums, privatized
@@ -55,6 +56,10 @@ class Distribution(Histogram):
         covariance = self.mechanism.covariance(np.full(len(self.names), 1 / len(self.names)))
         variance = np.diag(self._up_to @ covariance @ self._up_to.T).max()
         return Precision(math.sqrt(variance), "share up to an edge")
+
+    def is_narrow(self, estimates: Mapping[str, Estimate]) -> bool:
+        """The shares decide, as a quantile can be placed no better than between two edges."""
+        return all(e.width <= WIDE_SHARE for e in [*estimates.values()][len(self.quantiles) :])
 
     def read_clustered(
         self, states: Sequence[CategoryCounts], clusterings: Sequence[Clusters]

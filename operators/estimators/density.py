@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Annotated
 
 import numpy as np
@@ -14,7 +14,7 @@ from ..clusters import Clusters
 from ..contract import Field, Precision, Settings, Wiring
 from ..encoders.series import Series
 from ..errors import SettingError
-from ..findings import Estimate, Finding
+from ..findings import Estimate, Finding, are_narrow_together
 from ..privacy.privatizer import Privatizer
 from .averages import Average, Averager
 from .dependence import vector_clusters, widening
@@ -47,6 +47,9 @@ class Density(Averager):
         """Turns coefficients, in the mechanism's standard form, into heights at the points."""
         self.weights = np.full(points, span / (points - 1))
         self.weights[[0, -1]] /= 2
+
+    def is_narrow(self, estimates: Mapping[str, Estimate]) -> bool:
+        return are_narrow_together(estimates.values())
 
     def describe(self) -> str:
         return f"density at {len(self.names):,} points, debiased"

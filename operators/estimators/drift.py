@@ -1,21 +1,28 @@
-"""Notices that a stream has changed, from a bounded number of sums over its blocks."""
+"""Notices that a stream has changed, and where, from a bounded number of sums over its blocks."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from datetime import UTC, datetime, tzinfo
+from itertools import pairwise
+from statistics import median_low
+from typing import Any, NamedTuple
 
 import numpy as np
 from msgspec import Struct
 
-from ..arrays import Floats
+from ..arrays import Floats, Ints
 from ..clusters import Sums
 from ..contract import Column, Estimator
+from ..findings import Change
 
 FIRST_LENGTH, MOST_BLOCKS, LEAST_BLOCKS = 32, 64, 16
 ALLOWANCE = 0.25  # In standard errors of one block, as is the threshold.
 THRESHOLD, SLIDING_THRESHOLD = 15.0, 19.0  # Blocks that slide are tested far more often.
+MOST_CHANGES = 4
+FURTHER_CHANGE = 5.0  # In standard errors of the difference between the two sides.
+SAME_PLACE = 0.05  # Partitions' changes within this share of the stream are one.
 
 
 class BlockSums(Struct):
@@ -28,12 +35,16 @@ class BlockSums(Struct):
     blocks: Floats
     length: int = FIRST_LENGTH
     filled: int = 0
+    times: Floats | None = None
+    """Of each block's first event, in seconds since 1970, where events have a time."""
 
     @classmethod
     def empty(cls) -> BlockSums:
         return cls(np.zeros((0, 0)))
 
-    def add(self, estimator: Estimator[Any], columns: Sequence[Column]) -> int:
+    def add(
+        self, estimator: Estimator[Any], columns: Sequence[Column], times: Floats | None = None
+    ) -> int:
         """Returns how many of the events were usable."""
         start, size, usable = 0, len(columns[0].values), 0
         while start < size:
@@ -46,14 +57,30 @@ class BlockSums(Struct):
             if self.filled:
                 self.blocks[-1] += summary
             else:
+                if times is not None or self.times is not None:
+                    first = np.nan if times is None else times[start]
+                    self.times = np.append(self._all_times(), first)
                 self.blocks = np.vstack([self.blocks.reshape(-1, len(summary)), summary])
             self.filled, start = (self.filled + stop - start) % self.length, stop
             if not self.filled and len(self.blocks) == MOST_BLOCKS:
                 if self.length * MOST_BLOCKS >= estimator.memory:
-                    self.blocks = self.blocks[1:]
+                    self.blocks, kept = self.blocks[1:], slice(1, None)
                 else:
                     self.blocks, self.length = self.blocks[::2] + self.blocks[1::2], 2 * self.length
+                    kept = slice(None, None, 2)
+                self.times = None if self.times is None else self.times[kept]
         return usable
+
+    def time_at(self, block: int) -> float:
+        """The median with its neighbours', so that one wrong clock cannot set it."""
+        near = self._all_times()[max(block - 1, 0) : block + 2]
+        return float(median_low(near[~np.isnan(near)].tolist() or [math.nan]))
+
+    def events_from(self, block: int) -> int:
+        return (len(self.blocks) - block) * self.length - -self.filled % self.length
+
+    def _all_times(self) -> Floats:
+        return np.full(len(self.blocks), np.nan) if self.times is None else self.times
 
     def for_dependence(self, estimator: Estimator[Any]) -> Sums:
         """The blocks after those in which the estimator settled, if they have all of its sums."""
@@ -68,31 +95,85 @@ class BlockSums(Struct):
 
 
 def most_block_sums_bytes(estimator: Estimator[Any]) -> int:
-    return 8 * MOST_BLOCKS * estimator.summary_size
+    return 8 * MOST_BLOCKS * (estimator.summary_size + 1)
 
 
-def drifts(estimator: Estimator[Any], streams: Sequence[BlockSums]) -> bool:
-    """Whether River's Page-Hinkley test finds a change in any signal of any stream."""
-    signals = [signal for stream in streams for signal in _standardised(estimator, stream)]
+class Signals(NamedTuple):
+    """A row for each, in standard errors of one block, and the numbers of the blocks."""
+
+    values: Floats
+    blocks: Ints
+
+
+def changes(
+    estimator: Estimator[Any], streams: Sequence[tuple[BlockSums, int]], zone: tzinfo = UTC
+) -> list[Change]:
+    """Where River's Page-Hinkley test finds a change in any signal of any stream. Each stream
+    comes with its number of events, and a change is placed among all of theirs together."""
+    signals = [_standardised(estimator, sums) for sums, _ in streams]
     threshold = SLIDING_THRESHOLD if math.isfinite(estimator.memory) else THRESHOLD
-    threshold += estimator.drift_margin + math.log(len(signals) or 1) / (2 * ALLOWANCE)
-    return any(_changes(signal, threshold) for signal in signals)
+    threshold += estimator.drift_margin
+    threshold += math.log(sum(len(own.values) for own in signals) or 1) / (2 * ALLOWANCE)
+    places = []
+    for (sums, events), own in zip(streams, signals, strict=True):
+        if drifting := [signal for signal in own.values if _drifts(signal, threshold)]:
+            blocks = own.blocks[_splits(np.array(drifting))].tolist()
+            places += [(1 - sums.events_from(b) / events, sums.time_at(b)) for b in blocks]
+    events = sum(events for _, events in streams)
+    return [
+        Change(
+            round(share * events),
+            None if math.isnan(time) else datetime.fromtimestamp(time // 1, zone).isoformat(),
+        )
+        for share, time in _distinct(places, SAME_PLACE * (len(streams) > 1))
+    ]
 
 
-def _standardised(estimator: Estimator[Any], stream: BlockSums) -> Floats:
-    blocks = stream.blocks[stream.settled_at(estimator) : len(stream.blocks) - bool(stream.filled)]
-    if len(blocks) < LEAST_BLOCKS or len(blocks := blocks[blocks[:, 0] > 0]) < LEAST_BLOCKS:
-        return np.zeros((0, 0))
+def _splits(signals: Floats) -> list[int]:
+    """Binary segmentation: cut where the two sides differ most, and again while they clearly do."""
+    ends = [0, signals.shape[1]]
+    while len(ends) < MOST_CHANGES + 2:
+        gaps = np.zeros(signals.shape)
+        for start, stop in pairwise(ends):
+            part, before = signals[:, start:stop], np.arange(1, stop - start)
+            climbs = np.cumsum(part - part.mean(axis=1, keepdims=True), axis=1)[:, :-1]
+            gaps[:, start + 1 : stop] = climbs**2 / (before * (1 - before / (stop - start)))
+        best = int(gaps.sum(axis=0).argmax())
+        if len(ends) > 2 and gaps[:, best].max() < FURTHER_CHANGE**2:
+            break
+        ends = sorted([*ends, best])
+    # A change within a block cuts on both sides of it.
+    return [cut for earlier, cut in pairwise(ends[:-1]) if cut > earlier + 1 or not earlier]
+
+
+def _distinct(places: list[tuple[float, float]], apart: float) -> list[tuple[float, float]]:
+    """The middle one of each run of close places; of the longest runs, if there are many."""
+    runs: list[list[tuple[float, float]]] = []
+    for place in sorted(places):
+        if not runs or place[0] - runs[-1][0][0] > 2 * apart:
+            runs.append([])
+        runs[-1].append(place)
+    longest = sorted(runs, key=len, reverse=True)[:MOST_CHANGES]
+    return sorted(run[len(run) // 2] for run in longest)
+
+
+def _standardised(estimator: Estimator[Any], stream: BlockSums) -> Signals:
+    numbers = np.arange(stream.settled_at(estimator), len(stream.blocks) - bool(stream.filled))
+    if len(numbers) >= LEAST_BLOCKS:
+        numbers = numbers[stream.blocks[numbers, 0] > 0]
+    if len(numbers) < LEAST_BLOCKS:
+        return Signals(np.zeros((0, 0)), numbers)
+    blocks = stream.blocks[numbers]
     counts = blocks[:, :1]
     signals = estimator.signals(blocks[:, 1:] / counts)
     gaps = (signals - np.average(signals, 0, counts[:, 0])) * np.sqrt(counts / counts.mean())
     # Steps between neighbours measure the noise, and a lasting change hardly adds to them.
     noise = np.sqrt((np.diff(gaps, axis=0) ** 2).mean(axis=0) / 2) * (1 + 1 / math.sqrt(len(gaps)))
     varying = noise > 1e-9 * np.abs(signals).max(axis=0)
-    return np.asarray((gaps[:, varying] / noise[varying]).T)
+    return Signals((gaps[:, varying] / noise[varying]).T, numbers)
 
 
-def _changes(signal: Floats, threshold: float) -> bool:
+def _drifts(signal: Floats, threshold: float) -> bool:
     # Importing River takes a second, which a signal that stays far below the threshold is spared.
     climb = np.cumsum(signal - np.cumsum(signal) / np.arange(1, len(signal) + 1))
     allowed = ALLOWANCE * np.arange(len(signal))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -13,6 +13,7 @@ from ..domains import Ranges
 from ..errors import SettingError
 from ..findings import Estimate, Finding
 from ..privacy.privatizer import Privatizer
+from ..status import NARROW_SHARE, WIDE_SHARE
 from .averages import Average, Averager
 from .dependence import vector_widening
 from .intervals import watched_width
@@ -45,6 +46,15 @@ class Mean(Averager):
         variance = min(mechanism.variance / mechanism.size + own, mechanism.max_magnitude**2)
         measure = "mean" if np.ptp(self.half_widths) == 0 else "mean with the widest range"
         return Precision(widest * math.sqrt(variance), measure, 2 * widest)
+
+    def is_narrow(self, estimates: Mapping[str, Estimate]) -> bool:
+        return all(
+            estimate.is_narrow(NARROW_SHARE * span, WIDE_SHARE * span)
+            for estimate, span in zip(estimates.values(), 2 * self.half_widths, strict=True)
+        )
+
+    def meanings(self, fields: str) -> dict[str, str]:
+        return {self.domain.names[0]: "its mean"} if self.mechanism.size == 1 else {}
 
     def most_state_bytes(self) -> int:
         return 8 * (2 * self.mechanism.size + 1)

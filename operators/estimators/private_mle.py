@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Mapping
 
 import numpy as np
 
@@ -13,6 +14,7 @@ from ..encoders.score_binarizer import GRID_STEPS, ScoreBinarizer
 from ..errors import SettingError
 from ..findings import Estimate
 from ..privacy.privatizer import Privatizer
+from ..status import RELATIVE_WIDTH
 from .centres import CentreEstimator, privatized_binarizer, roundest
 from .likelihood import Likelihood, information
 
@@ -49,6 +51,16 @@ class PrivateMle(CentreEstimator):
         varies = math.isfinite(self.family.largest)
         near = f" near {self.family.from_working(middle):.2g}" if varies else ""
         return Precision(deviation, f"{name}{near}, relative")
+
+    def is_narrow(self, estimates: Mapping[str, Estimate]) -> bool:
+        (estimate,) = estimates.values()
+        if self.family.logarithmic:
+            return estimate.is_narrow()
+        scale = float(self.family.spread(np.zeros(())))  # A location has no natural zero.
+        return estimate.width <= RELATIVE_WIDTH * scale
+
+    def meanings(self, fields: str) -> dict[str, str]:
+        return {self.family.parameter: self.family.meaning.format(fields)}
 
     def design(self, table: Ints) -> tuple[Plan, int]:
         """Move to about the posterior median. Epochs stay short while searching, then grow."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 from msgspec import Struct
@@ -11,10 +11,12 @@ from msgspec import Struct
 from ..arrays import Floats
 from ..clusters import Clusters
 from ..contract import Column, Field, Precision, Settings, Transform, Wiring
+from ..encoders.threshold import Threshold
 from ..errors import SettingError
 from ..findings import Estimate, Finding
 from ..privacy.mechanisms.randomized_response import RandomizedResponse
 from ..privacy.privatizer import Privatizer
+from ..status import NARROW_SHARE, WIDE_SHARE
 from .dependence import ClusterRobust, widening
 from .intervals import share_intervals
 
@@ -50,6 +52,15 @@ class Proportion(ClusterRobust[Tally]):
 
     def precision(self) -> Precision:
         return Precision(1 / (2 * self.contrast), "share")
+
+    def is_narrow(self, estimates: Mapping[str, Estimate]) -> bool:
+        return estimates["proportion"].is_narrow(NARROW_SHARE, WIDE_SHARE)
+
+    def meanings(self, fields: str) -> dict[str, str]:
+        (source,) = self.inputs
+        (source,) = source.inputs if isinstance(source, Privatizer) else self.inputs
+        question = source.question if isinstance(source, Threshold) else "yes"
+        return {"proportion": f"the share of events in which {fields} is {question}"}
 
     def most_state_bytes(self) -> int:
         return 16

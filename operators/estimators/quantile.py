@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -15,6 +15,7 @@ from ..encoders.score_binarizer import GRID_STEPS, ScoreBinarizer
 from ..errors import SettingError
 from ..findings import Estimate, Finding
 from ..privacy.privatizer import Privatizer
+from ..status import NARROW_SHARE, WIDE_SHARE
 from .centres import CentreEstimator, Epochs, evidence, privatized_binarizer, roundest
 from .comparisons import Comparisons
 from .intervals import watched_width
@@ -66,6 +67,15 @@ class Quantile(CentreEstimator):
 
     def precision(self) -> Precision:
         return Precision(self.deviation, "share below the quantile")
+
+    def is_narrow(self, estimates: Mapping[str, Estimate]) -> bool:
+        """A range that spans 0 is the only measure of a quantile that may lie there."""
+        lowest, highest = self.binarizer.parameter_range
+        always = NARROW_SHARE * (highest - lowest) * (lowest < 0 < highest)
+        return estimates["quantile"].is_narrow(always, WIDE_SHARE * (highest - lowest))
+
+    def meanings(self, fields: str) -> dict[str, str]:
+        return {"quantile": f"{100 * self.q:g}% of the values of {fields} are at or below this"}
 
     def design(self, table: Ints) -> tuple[Plan, int]:
         comparisons, n = Comparisons(table, self.mechanism), int(table[:, 1].sum())

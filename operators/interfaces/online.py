@@ -18,7 +18,7 @@ from ..arrays import Floats, as_yes_no
 from ..clusters import bucket_of
 from ..contract import Column, Field
 from ..errors import SettingError, SnapshotError, not_one_of, refuse_repeats
-from ..estimators.drift import BlockSums, drifts
+from ..estimators.drift import BlockSums, changes
 from ..findings import Finding
 from ..optimizers.problem.constraints import AnyConstraint, Constraint, SmoothConstraint
 from ..optimizers.problem.losses import SmoothLoss
@@ -200,8 +200,8 @@ class OnlineOptimizer:
     def result(self, method: str | None = None) -> Finding:
         """Estimates with intervals, constraints and convergence: of the first method by default."""
         position = self._operator.methods.index(self._method(method))
-        drifting = drifts(self._operator, [stream.block_sums for stream in self._streams])
-        return self._operator.read(self._fits())[position].warned("drift", drifting)
+        streams = [(own.block_sums, own.rows) for own in self._streams]
+        return self._operator.read(self._fits())[position].changed(changes(self._operator, streams))
 
     def coefficients(self, method: str | None = None) -> Floats:
         """One for each feature, then the intercept if there is one. NaN before the first row."""

@@ -55,6 +55,11 @@ class Optimizer(Estimator[Fit], LinearModel):
             has_units,
         )
         self.adaptable_keys = ("constraints",) if "newton" in self.methods else ()
+        if precision := self.precision():
+            self.findings.target_spread = 2.0 if loss == "logistic" else precision.span / 2
+
+    def judge(self, finding: Finding) -> Finding:
+        return finding  # That takes the Hessian, so it is done as the fit is read.
 
     def describe(self) -> str:
         return self.summary(f"{self.loss} loss")

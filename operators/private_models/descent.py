@@ -65,6 +65,9 @@ class PrivateDescent(SteeringEstimator[Rounds], LinearModel):
         curvatures = self.curvature + problem.ridge * np.append(rows.reaches[:-1] ** -2.0, 0.0)
         self.stepper = PrivateStepper(problem, self.scales**2 / curvatures)
 
+    def judge(self, finding: Finding) -> Finding:
+        return finding  # That takes the Hessian, so it is done as the fit is read.
+
     def describe(self) -> str:
         return self.summary(f"{self.encoder.loss_name} loss, from private gradients,")
 

@@ -8,7 +8,7 @@ estimate. Its influence u = slope^-1 v is the direction in which the next bits a
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 from msgspec import Struct
@@ -32,6 +32,7 @@ from ..estimators.dependence import ClusterRobust, Widening, widening
 from ..estimators.intervals import watched_width
 from ..findings import Estimate, Finding
 from ..privacy.privatizer import Privatizer, usable_reports
+from ..status import NARROW_EFFECT
 from .influence import GRID_STEP, LONGEST_ENTRY, ZERO, Influence, PilotOrBit
 from .logistic_moments import Match, at, match
 
@@ -90,7 +91,7 @@ class OneStep(SteeringEstimator[Measurements], ClusterRobust[Measurements]):
         self.covariates = x
 
     def describe(self) -> str:
-        return "a function of a logistic model's coefficients, and the pilot's whole model"
+        return "chosen effects in a logistic model, and more roughly the whole model"
 
     def precision(self) -> Precision:
         """Where the features say nothing of the target. The more they do, the larger the error."""
@@ -101,6 +102,21 @@ class OneStep(SteeringEstimator[Measurements], ClusterRobust[Measurements]):
         worth = share / pilot**2 + (1 - share) * (self.mechanism.bit.contrast / reach) ** 2
         span = np.linalg.norm(self.functionals / self._spreads(), axis=1).max()
         return Precision(float(worth) ** -0.5, "functional, at best", float(span))
+
+    def is_narrow(self, estimates: Mapping[str, Estimate]) -> bool:
+        spans = np.linalg.norm(self.functionals / self._spreads(), axis=1)
+        named = zip(self.encoder.functionals, spans, strict=True)
+        return all(estimates[name].is_narrow(NARROW_EFFECT * span) for name, span in named)
+
+    def meanings(self, fields: str) -> dict[str, str]:
+        found = {}
+        for name, weights in self.encoder.functionals.items():
+            terms = zip(weights.tolist(), self.encoder.rows.names, strict=True)
+            text = " + ".join(
+                f"{w:g} * {feature}".removeprefix("1 * ") for w, feature in terms if w
+            )
+            found[name] = f"the effect on the log odds of {text.replace('+ -1 * ', '- ')}"
+        return found
 
     def most_state_bytes(self) -> int:
         return 8 * (self.size + 1) * (2 * self.size + 2 + len(self.functionals))

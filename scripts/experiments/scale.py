@@ -82,12 +82,10 @@ def dashboard(url: str) -> Loop:
     """It asks as the page does."""
 
     def loop(stop: threading.Event) -> None:
-        headers, query = {"Accept-Encoding": "gzip"}, ""
+        headers = {"Accept-Encoding": "gzip"}
         while not stop.wait(1):
-            with HTTP.open(f"{url}/history?{query}") as reply:
-                history = json.load(reply)
-            query = f"instance={history['instance']}&after={history['frames'][-1][0]}"
-            request = urllib.request.Request(f"{url}/results", headers=headers)
+            HTTP.open(f"{url}/pulse").close()
+            request = urllib.request.Request(f"{url}/view", headers=headers)
             with suppress(urllib.error.HTTPError), HTTP.open(request) as reply:  # Not modified.
                 headers["If-None-Match"] = reply.headers["ETag"]
                 reply.read()

@@ -2,9 +2,11 @@
 
 import shutil
 import subprocess
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
-from playwright.sync_api import sync_playwright
+from playwright.sync_api import Browser, sync_playwright
 
 from local_kafka import free_port
 
@@ -13,24 +15,21 @@ from .fleet import COMMAND
 PICTURE = Path(__file__).parents[2] / "docs" / "page.png"
 
 
+@contextmanager
+def chromium() -> Iterator[Browser]:
+    quiet = ["--disable-background-networking", "--disable-component-update", "--disable-gpu"]
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=shutil.which("chromium"), args=quiet)
+
+
 def main() -> None:
-    command = [
-        COMMAND,
-        "demo",
-        "--events-per-second",
-        "10000",
-        "--listen",
-        f"127.0.0.1:{free_port()}",
-    ]
-    with subprocess.Popen(command, stdout=subprocess.PIPE) as demo, sync_playwright() as playwright:
+    address = f"127.0.0.1:{free_port()}"
+    command = [COMMAND, "demo", "--events-per-second", "10000", "--listen", address]
+    with subprocess.Popen(command, stdout=subprocess.PIPE) as demo, chromium() as browser:
         try:
             demo.stdout.readline()
-            quiet = ["--disable-background-networking", "--disable-component-update"]
-            browser = playwright.chromium.launch(
-                executable_path=shutil.which("chromium"), args=quiet
-            )
-            page = browser.new_page(viewport={"width": 1320, "height": 1215})
-            page.goto(f"http://{command[-1]}")
+            page = browser.new_page(viewport={"width": 1320, "height": 1440})
+            page.goto(f"http://{address}")
             page.wait_for_selector("body[data-events]")
             while int(page.get_attribute("body", "data-events")) < 100_000:
                 page.wait_for_timeout(500)

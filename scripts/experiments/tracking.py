@@ -12,6 +12,7 @@ from hushstream.operators import OnlineOptimizer
 from hushstream.stream import Pipeline, Run, parse_pipeline
 
 from . import quantiles, watching
+from .chains import chain
 from .constraints import COVARIANCE
 from .monte_carlo import print_table, repeat
 
@@ -96,6 +97,16 @@ STEADY = [
 ]
 
 
+def misplacement(seed: int, events: int = 100_000) -> float:
+    """As a share of the stream: of a private rate's step from 0.1 to 0.3, at a random place. If
+    there are several changes it is the furthest one's, and if there is none it is 1."""
+    random, run = np.random.default_rng(seed), Run(chain("proportion", 1.0), insecure_seed=seed)
+    step = random.uniform(0.1, 0.9) * events
+    run.update({"x": random.random(events) < np.where(np.arange(events) < step, 0.1, 0.3)})
+    changes = run.results().of("fit").changes
+    return max((abs(change.event - step) / events for change in changes), default=1.0)
+
+
 def elec2(path: Path, half_life: float | None) -> list[str]:
     """The worst logistic loss over 50 rows, among the 1,000 before and after three columns move."""
     frame = pd.read_csv(path)
@@ -127,6 +138,8 @@ def main() -> None:
     print_table(
         headings, ([m, *(f"{x:.2f}" for x in row)] for m, row in zip(METHODS, changed, strict=True))
     )
+    errors = repeat(misplacement, 10 * arguments.runs, parallel=True)
+    print(f"Placed within 5%: {np.mean(errors <= 0.05):.3f}; median error {np.median(errors):.4f}")
     alarms = (
         repeat(partial(steady, name, 10**6, 60), arguments.runs, parallel=True) for name in STEADY
     )

@@ -17,6 +17,7 @@ from ..demo import RAND_ROWS, Demo
 from ..monitoring.status import LiveStatus, Publisher
 from ..offline.loop import Observer, feed_all
 from ..offline.replay import batch_size_at, paced
+from ..state.recorder import Recorder
 from ..web.server import listening
 from .options import DEFAULT_ADDRESS, EventsPerSecond, Listen, address, stop_on_signal
 
@@ -50,9 +51,9 @@ def demo(
     status, stop, pace = LiveStatus(example.run), stop_on_signal(), events_per_second or LIVE_PACE
     batches = paced(example.batches(None, batch_size_at(pace, DEFAULT_BATCH_SIZE)), pace)
     with listening(*address(listen or DEFAULT_ADDRESS), status, example.captions()) as url:
-        publisher = Publisher(status, example.run)
-        running = itertools.takewhile(lambda _: not stop.is_set(), publisher.marked(batches))
-        observers: list[Observer] = [status, publisher]
+        recorder = Recorder(example.run)
+        running = itertools.takewhile(lambda _: not stop.is_set(), recorder.marked(batches))
+        observers: list[Observer] = [status, recorder, Publisher(status, example.run)]
         if (console := Console()).is_terminal:
             with Live(console=console, get_renderable=lambda: example.view(status.results, url)):
                 feed_all(running, example.run, observers)

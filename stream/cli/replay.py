@@ -21,6 +21,7 @@ from ..offline.loop import Observer, feed_all
 from ..offline.replay import Order, batch_size_at, paced, usual_batch_size
 from ..pipeline import load_pipeline
 from ..state.checkpoints import Checkpoint
+from ..state.recorder import Recorder
 from ..state.run import Run
 from ..web.page import Page
 from .options import (
@@ -107,14 +108,16 @@ def replay(
             batches, progress.events = saver.unread(batches, reject_log.write), saver.resumed_at
         batches = paced(batches, events_per_second) if events_per_second else batches
 
+        if listen or html or saver:  # A later run may show what a checkpoint has.
+            observers.append(recorder := Recorder(run))
+            batches = recorder.marked(batches)
         status = LiveStatus(run) if listen or html else None
         if status and listen and saver:
             # After a crash, events get new noise. Showing both would spend epsilon twice.
             saver.on_save = partial(status.publish, run)
             observers.append(status)
         elif status:
-            observers += [status, publisher := Publisher(status, run)]
-            batches = publisher.marked(batches)
+            observers += [status, Publisher(status, run)]
         if status and listen:
             from ..web.server import listening  # Imports the HTTP server.
 
@@ -124,10 +127,10 @@ def replay(
             _feed_and_save(batches, run, observers, saver)
         else:
             feed_all(batches, run, observers)
+        if status:
+            status.finish(run)
     try:
         if status and html:
-            status.publish(run)
-            status.sample_pace(force=True)
             _save_page(html, Page(status).saved())
     finally:  # The results are wanted even if the page cannot be saved.
         report(pipeline, run.results(), print_out)

@@ -84,7 +84,7 @@ class Journal:
                     self._fail(getattr(error, "strerror", None) or str(error))
             if self._shown != self._count() and self.status.due():
                 self._shown = self._count()
-                self.status.publish(self._run)
+                self.status.publish(self._run, record=True)
         self.status.trouble = self.trouble
         self.status.sample_pace()
 

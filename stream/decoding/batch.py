@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from bisect import bisect_left
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from enum import IntEnum, StrEnum
@@ -123,6 +124,20 @@ class Batch:
         }
         size = len(range(self.size)[rows] if isinstance(rows, slice) else rows)
         return replace(self, size=size, columns=columns, rejections=(), gaps=(), reports=reports)
+
+    def split(self, size: int) -> tuple[Batch, Batch]:
+        """Its first events and the rest, each with the rejections that came among them."""
+        first, rest, cut = (
+            self.take(slice(size)),
+            self.take(slice(size, None)),
+            bisect_left(self.gaps, size),
+        )
+        return (
+            replace(first, rejections=self.rejections[:cut], gaps=self.gaps[:cut]),
+            replace(
+                rest, rejections=self.rejections[cut:], gaps=[g - size for g in self.gaps[cut:]]
+            ),
+        )
 
     def only(self, wanted: Bools) -> Batch:
         return self if wanted.all() else self.take(np.flatnonzero(wanted))

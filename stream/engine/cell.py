@@ -37,13 +37,15 @@ class Inputs(NamedTuple):
     columns: list[Column]
     buckets: Floats | None
     """Of the units, where the estimator leaves them to the cell."""
+    times: Floats | None = None
 
     @classmethod
     def join(cls, parts: Sequence[Inputs]) -> Inputs:
         """A copy of them all."""
         columns = [Column.join(own) for own in zip(*(p.columns for p in parts), strict=True)]
         buckets = [part.buckets for part in parts if part.buckets is not None]
-        return cls(columns, np.concatenate(buckets) if buckets else None)
+        times = [part.times for part in parts if part.times is not None]
+        return cls(columns, *(np.concatenate(own) if own else None for own in (buckets, times)))
 
 
 @dataclass
@@ -98,13 +100,14 @@ class Cell:
         private = {pipeline.operators[name]: column for name, column in reports.items()}
         events, out_of_range = pipeline.valid.applied(batch.columns)
         buckets = unit_buckets(pipeline.slicing.unit, batch.columns, self.events, batch.size)
+        times = batch.columns.get(clock.field) if (clock := pipeline.slicing.clock) else None
         for name in self.states:
             estimator = pipeline.estimators[name]
             inputs = [private[s] if s in private else evaluate(s, events) for s in estimator.inputs]
             if estimator.follows_events:
                 inputs += [Column(events[EVENT_NUMBER]), Column(buckets)]
             by_unit = pipeline.slicing.unit and not estimator.follows_events
-            gathered = Inputs([*estimator.gather(inputs)], buckets if by_unit else None)
+            gathered = Inputs([*estimator.gather(inputs)], buckets if by_unit else None, times)
             self._keep(name, gathered)
             has_learned = steered and name in pipeline.steering
             if batch.predictions and name in batch.predictions and not self._is_total:
@@ -122,7 +125,7 @@ class Cell:
             estimator.update(self.states[name], inputs.columns)
         if inputs.buckets is not None and self.pipeline.slicing.unit:
             self._add_to_buckets(name, inputs.columns, inputs.buckets)
-        return self.block_sums[name].add(estimator, inputs.columns)
+        return self.block_sums[name].add(estimator, inputs.columns, inputs.times)
 
     def _keep(self, name: str, inputs: Inputs) -> None:
         if unsaved := self.unsaved.get(name):

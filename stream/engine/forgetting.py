@@ -19,6 +19,7 @@ def forget_window(partition: Partition, window: int) -> int:
 def forget_group(partition: Partition, group: Group, only_in: int | None = None) -> int:
     """A total cannot give back one group's part, so it keeps that."""
     events = 0
+    partition.history.forget(lambda subject: subject.group == group)
     for window, cells in list(partition.cells.items()):
         if only_in in (None, window) and (cell := cells.pop(group, None)):
             partition.counts.expired += cell.events
@@ -31,6 +32,7 @@ def forget_group(partition: Partition, group: Group, only_in: int | None = None)
 
 
 def forget_estimator(partition: Partition, name: str) -> int:
+    partition.history.forget(lambda subject: subject.operator == name)
     if name not in partition.pipeline.estimators:
         return partition.discarded[name]
     events = 0

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from datetime import UTC
 from typing import NamedTuple
 
 import msgspec
 from msgspec.structs import replace
 
 from hushstream.operators.clusters import Clusters, Sums, along_the_stream, by_unit
-from hushstream.operators.estimators.drift import drifts
+from hushstream.operators.estimators.drift import changes
 from hushstream.operators.findings import Finding
 
 from ..pipeline import Pipeline
@@ -167,16 +168,19 @@ class Merger:
         for name, estimator in estimators.items():
             # Groups that asked at their own centres do not add up to their mixture.
             cells = merged.cells + ([] if name in self.pipeline.steering else merged.folded)
-            drifting = drifts(estimator, [cell.block_sums[name] for cell in cells])
             states = [cell.states[name] for cell in cells]
             found = estimator.read_clustered(states, self._clusterings(name, cells))
             if 0 < found[0].n < (self.pipeline.input.min_group_size or 0):
                 findings[name] = [
-                    empty.warned("small_groups", True) for empty in estimator.read([])
+                    replace(empty, status="withheld").warned("small_groups", True)
+                    for empty in estimator.read([])
                 ]
                 continue
+            zone = self.slicing.clock.zone if self.slicing.clock else UTC
+            places = changes(estimator, [(c.block_sums[name], c.events) for c in cells], zone)
             findings[name] = [
-                _with_partitions(finding, cells).warned("drift", drifting) for finding in found
+                estimator.judge(_with_partitions(finding, cells)).changed(places)
+                for finding in found
             ]
         return version, findings
 
@@ -248,7 +252,7 @@ class Merger:
 def _with_partitions(finding: Finding, cells: Sequence[Cell]) -> Finding:
     """An estimator knows a stream only by its place among the states that it read."""
     outliers = (replace(o, partition=cells[o.partition].partition) for o in finding.outliers)
-    return replace(finding, outliers=tuple(outliers))
+    return replace(finding, outliers=tuple(outliers)) if finding.outliers else finding
 
 
 def _total(counts: Iterable[Mapping[str, int]]) -> dict[str, int]:

@@ -21,6 +21,7 @@ from ..pipeline.slicing.groups import Group
 from ..pipeline.slicing.windows import Windows
 from .cell import Cell, Slice
 from .counts import Counts
+from .history import History
 from .overflow import Overflow
 from .randomizer import gathered
 from .recent_ids import RecentIds
@@ -60,6 +61,8 @@ class Partition:
         """The most differently noised versions of any one report that were written to Kafka."""
         self.discarded = Counter[str]()
         """By estimator, the events that it lost by a reset when this partition was loaded."""
+        self.history = History(pipeline)
+        """Of the whole stream, if this partition keeps it."""
 
     def feed(self, batch: Batch, forward: Forward | None = None) -> None:
         self.privacy_holds &= not batch.seeded

@@ -7,7 +7,7 @@ import io
 import json
 import re
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING
 
 import msgspec
@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 MOST_VERSIONS = 2
+RESAMPLED = "rows are resampled, so the intervals show the way to this file's answer, and no more"
 COLUMNS = (
     *("operator", "method", "group", "window_start", "window_end", "parameter"),
     *("value", "stderr", "lower", "upper", "projected"),
@@ -146,6 +147,7 @@ class Results(Struct, frozen=True, kw_only=True):
 
     pipeline: str
     events: int
+    resampled: bool = False
     rejected: int
     repeats: int = 0
     filtered: int = 0
@@ -161,8 +163,9 @@ class Results(Struct, frozen=True, kw_only=True):
 
     @property
     def unused(self) -> int:
-        """Events that were rejected, or skipped by the estimator that skipped most."""
-        return self.rejected + max((skipped for _, skipped in self.usage().values()), default=0)
+        """Events that count in no result of the estimator that uses fewest."""
+        skipped = max((skipped for _, skipped in self.usage().values()), default=0)
+        return self.rejected + self.filtered + self.expired + skipped
 
     def usage(self) -> dict[str, tuple[int, int]]:
         """For each estimator, `n` and `skipped` over all groups and windows."""
@@ -243,12 +246,34 @@ class Results(Struct, frozen=True, kw_only=True):
         lines = [f"{self.pipeline}: {self.events:,} events"]
         if epsilon := self.privacy.epsilon_per_event:
             lines.append(f"epsilon {epsilon:g} per event{self.privacy.caveat}")
+        lines += [RESAMPLED] * self.resampled
         return lines + [f"{self.filtered:,} filtered out"] * bool(self.filtered)
 
     def _repr_html_(self) -> str:
-        unused = self.unused + self.expired
+        unused = self.unused - self.filtered
         lines = self.summary_lines() + [f"{unused:,} rejected, skipped or expired"] * bool(unused)
         return html_paragraphs(lines) + findings_as_html(self.results)
+
+
+def lead_first(methods: Iterable[Result]) -> list[Result]:
+    """`newton` leads, as the other methods borrow its intervals."""
+    return sorted(methods, key=lambda result: result.method != "newton")
+
+
+def window_labels(windows: Iterable[Window]) -> dict[Window, str]:
+    """Each one's start, as briefly as tells them apart. An hour that repeats gets its offset."""
+    starts = {window: window.start[:19].replace("T", " ") for window in windows}
+    ends = [end for window in starts for end in (window.start[:19], window.end[:19])]
+    length = next(
+        n
+        for n, zeros in ((10, "T00:00:00"), (16, ":00"), (19, ""))
+        if all(e.endswith(zeros) for e in ends)
+    )
+    uses = Counter(starts.values())
+    return {
+        window: start[:length] + f" {window.start[19:]}" * (uses[start] > 1)
+        for window, start in starts.items()
+    }
 
 
 def _as_cell(value: object) -> object:

@@ -2,20 +2,18 @@
 
 import math
 import time
-from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import replace
+from collections.abc import Mapping
 
 from prometheus_client import Histogram
 from prometheus_client.registry import Collector
 
 from ..decoding.batch import Batch
+from ..engine.history import Series, Subject
 from ..state.run import Run
-from .history import History
+from .pace import Pace
 
 REFRESH_SECONDS = 0.25
 WORK_PER_REFRESH = 5  # Where results are slow to compute, the stream gets this many times as long.
-FIRST_MARK, MARK_GROWTH = 10, 1.08
-QUICK_SECONDS = 0.1
 
 
 class LiveStatus:
@@ -23,7 +21,8 @@ class LiveStatus:
 
     def __init__(self, run: Run, is_loaded: bool = True) -> None:
         self.pipeline = run.pipeline
-        self.history = History([n for n, e in run.pipeline.estimators.items() if e.shape])
+        self.pace, self.is_finished = Pace(), False
+        self.history: Mapping[Subject, Series] = {}
         self.lag: Mapping[int, int] = {}
         self.commit_times: Mapping[int, float] = {}
         self.trouble: str | None = None
@@ -54,23 +53,33 @@ class LiveStatus:
     def expect_commit(self, seconds: float) -> None:
         self._committed_at, self._commit_within = time.monotonic(), seconds
 
-    def publish(self, run: Run) -> None:
+    def publish(self, run: Run, record: bool = False) -> None:
+        """With `record`, the results also join the run's history."""
         started = time.monotonic()
         results, self.plan = run.results(), run.plan()
-        self.history.add(results)
-        earlier = self.seconds_to_publish
+        if record:
+            run.history().add(results)
+        self.history, earlier = run.history().series, self.seconds_to_publish
         self.results, self.unused, self.is_loaded = results, results.unused, True
         self.seconds_to_publish = time.monotonic() - started
         usual = min(earlier, self.seconds_to_publish)  # One slow time may be only an import.
         self._due = started + max(REFRESH_SECONDS, (1 + WORK_PER_REFRESH) * usual)
 
+    def finish(self, run: Run) -> None:
+        """The stream has ended, and these are its last results."""
+        self.publish(run)
+        self.sample_pace(force=True)
+        self.is_finished = True
+
     def due(self) -> bool:
         return time.monotonic() >= self._due
 
     def sample_pace(self, force: bool = False) -> None:
-        if self.is_loaded:
+        if self.unreadiness:
+            self.pace.interrupt()
+        elif force or self.pace.is_due():
             lag = sum(self.lag.values()) if self.lag else None
-            self.history.sample_pace(self.results.events, self.unused, lag, force)
+            self.pace.add(self.results.events, self.unused, lag)
 
     def observe(self, batch: Batch, seconds: float) -> None:
         if batch.size or batch.rejections:
@@ -79,39 +88,14 @@ class LiveStatus:
 
 
 class Publisher:
-    """Keeps a status up to date with a run, where nothing has to be committed first.
-
-    It also publishes at marks that grow by a share, so that a quick run leaves a history too.
-    """
+    """Keeps a status up to date with a run, where nothing has to be committed first."""
 
     def __init__(self, status: LiveStatus, run: Run) -> None:
-        self._board, self._run, self._stale = status, run, False
-        self._events = status.results.events
-        self._mark = max(FIRST_MARK, self._events + 1)
+        self._status, self._run, self._stale = status, run, False
         status.sample_pace()
 
-    def marked(self, batches: Iterable[Batch]) -> Iterator[Batch]:
-        """The same events, cut at the marks."""
-        for batch in batches:
-            start = 0
-            while batch.size - start > (room := self._mark - self._events):
-                yield batch.take(slice(start, start + room))
-                start += room
-            yield (
-                replace(batch.take(slice(start, None)), rejections=batch.rejections)
-                if start
-                else batch
-            )
-
     def observe(self, batch: Batch, seconds: float) -> None:
-        self._events += batch.size + len(batch.rejections)
         self._stale |= bool(batch.size or batch.rejections)
-        if self._stale and (self._events >= self._mark or self._board.due()):
-            self.publish()
-
-    def publish(self) -> None:
-        self._board.publish(self._run)
-        self._stale = False
-        if self._events >= self._mark:
-            quick = self._board.seconds_to_publish < QUICK_SECONDS
-            self._mark = math.ceil(self._events * (MARK_GROWTH if quick else 1.5))
+        if self._stale and self._status.due():
+            self._status.publish(self._run, record=True)
+            self._stale = False

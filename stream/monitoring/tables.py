@@ -10,11 +10,11 @@ from rich.console import Console, Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from hushstream.operators.display import MOST_ROWS, figure
+from hushstream.operators.display import MOST_ROWS, STATUSES, figure
 from hushstream.operators.estimators.differences import Difference
 from hushstream.operators.findings import Estimate, notes_on
 
-from ..engine.results import Result, Results
+from ..engine.results import Result, Results, Window, lead_first, window_labels
 
 FILE_WIDTH = 200
 
@@ -55,7 +55,7 @@ def results_view(results: Results) -> RenderableType:
 
 
 def estimates_table(methods: Sequence[Result]) -> Table:
-    first, others = _newton_first(methods)
+    first, *others = lead_first(methods)
     projects = any(estimate.projected is not UNSET for estimate in first.estimates.values())
     headings = ["projected"] if projects else [str(result.method) for result in others]
     grid = table("", first.method or "estimate", "95% interval", *headings)
@@ -92,11 +92,13 @@ def _operator_view(methods: Sequence[Result]) -> Iterator[RenderableType]:
         yield plain(f"note: a term with a share under about {limit:.2g} may be missed", "yellow")
     if (nonzero := methods[0].nonzero) is not UNSET:
         yield plain(f"{nonzero:,} weights are not 0")
-    for name, curve in (_newton_first(methods)[0].curves or {}).items():
+    for name, curve in (lead_first(methods)[0].curves or {}).items():
         grid = table(f"{name} at", f"effect beside {curve.knots[0]:g}", "95% interval")
         for knot, own in zip(curve.knots[1:], curve.effects[1:], strict=True):
             grid.add_row(f"{knot:g}", figure(own.value, own.stderr), own.interval_text())
         yield from ("", grid)
+    if lead_first(methods)[0].status == "too_wide":
+        yield plain(f"note: {STATUSES['too_wide']}", "yellow")
     for _, words in notes_on(methods):
         yield plain(f"note: {words}", "yellow")
     if methods[0].constraints:
@@ -107,7 +109,7 @@ def _operator_view(methods: Sequence[Result]) -> Iterator[RenderableType]:
 
 def _slices_view(results: Sequence[Result]) -> Iterator[RenderableType]:
     """A row for each estimate of each group and window, by the first method, newest last."""
-    method = _newton_first(results)[0].method
+    method = lead_first(results)[0].method
     shown = [result for result in results if result.method == method]
     rows = [(result, *named) for result in shown for named in result.abridged(MOST_ROWS)]
     keys = ["window"] * any(r.window for r in results) + ["group"] * any(r.group for r in results)
@@ -115,9 +117,16 @@ def _slices_view(results: Sequence[Result]) -> Iterator[RenderableType]:
     compares = ["difference", "its interval", "verdict"] * any(r.differences for r in shown)
     grid = table(*keys, "events", "", method or "estimate", "95% interval", *compares, *noted)
     grid.columns[0].no_wrap = keys[0] == "window"
+    labels = window_labels(result.window for result in shown if result.window)
+    starts: dict[Window | None, str] = {
+        w: f"{text}{'' if w.closed else ' (open)'}" for w, text in labels.items()
+    }
     previous = None
     for result, name, estimate in rows[-MOST_ROWS:]:
-        place = {"window": _start(result), "group": result.group_label or "(all)"}
+        place = {
+            "window": starts.get(result.window, "no time"),
+            "group": result.group_label or "(all)",
+        }
         about = [*(place[key] for key in keys), f"{result.n:,}", " ".join(result.warnings)]
         *heads, notes = [""] * len(about) if result is previous else about
         cells = *heads, name, figure(estimate.value, estimate.stderr), estimate.interval_text()
@@ -142,16 +151,8 @@ def _difference_cells(found: Difference | None) -> list[str]:
     return [figure(found.value, found.stderr), interval, found.verdict]
 
 
-def _start(result: Result) -> str:
-    if not result.window:
-        return "no time"
-    start = result.window.start[:19].replace("T", " ").removesuffix(":00")
-    start = start.removesuffix(" 00:00") if "T00:00:00" in result.window.end else start
-    return start if result.window.closed else f"{start} (open)"
-
-
 def _constraints_table(methods: Sequence[Result]) -> Table:
-    first, others = _newton_first(methods)
+    first, *others = lead_first(methods)
     ordered = [first, *others]
     grid = table("constraint", "verdict", "multiplier", *(str(result.method) for result in ordered))
     for statuses in zip(*(result.constraints or () for result in ordered), strict=True):
@@ -159,8 +160,3 @@ def _constraints_table(methods: Sequence[Result]) -> Table:
         marks = ["active" if status.active else "" for status in statuses]
         grid.add_row(plain(name), verdict, f"{multiplier:.3g}" if multiplier else "", *marks)
     return grid
-
-
-def _newton_first(methods: Sequence[Result]) -> tuple[Result, list[Result]]:
-    first, *others = sorted(methods, key=lambda result: result.method != "newton")
-    return first, others

@@ -20,6 +20,25 @@ FAULT_WORDS = {
     "other_settings": "was made under other settings",
     "invalid": "was no report that its mechanism could send",
 }
+REASON_WORDS = {
+    "tombstone": "the message had no value",
+    "too_long": "it was over 1 MB",
+    "bad_utf8": "it was not valid text",
+    "bad_json": "it was not valid JSON",
+    "too_deep": "it was nested too deeply",
+    "not_an_object": "it was not a JSON object",
+    "schema_registry": "it has a schema's id, and [kafka.schema_registry] is not set",
+    "unknown_schema": "its schema was not found or could not be used",
+    "bad_avro": "it did not fit its Avro schema",
+    "bad_protobuf": "it did not fit its Protobuf schema",
+    "ragged_row": "it had more or fewer cells than the header",
+    "bad_quoting": "a quote was left open or misplaced",
+    "not_a_report": "it was not a client's report",
+    "report_version": "the report has a newer format",
+}
+EXPIRED = (
+    "outside the windows kept, as too old or as far ahead of the rest; see [input] keep_windows"
+)
 MISREADINGS = ("similar_labels", "only_true", "times_in_1970")
 MOST_FIELDS_NAMED = 5
 
@@ -38,14 +57,28 @@ def describe_unused(pipeline: Pipeline, results: Results) -> Iterator[str]:
     warnings = {code for result in results.results for code in result.warnings}
     yield from (WARNINGS[code] for code in MISREADINGS if code in warnings)
     if results.expired and pipeline.slicing.windows:
-        yield (
-            f"{results.expired:,} events are outside the windows kept, as too old or as far ahead "
-            "of the rest; see [input] keep_windows"
-        )
+        yield f"{results.expired:,} events are {EXPIRED}"
     for operator, (n, skipped) in results.usage().items():
         if skipped:
             causes = _causes(pipeline, results, operator)
             yield f"{operator!r} skipped {skipped:,} of {n + skipped:,} events: {causes}"
+
+
+def unused_by_cause(pipeline: Pipeline, results: Results) -> list[tuple[str, int]]:
+    """Each cause in words, with its events. An event may be skipped by several estimators."""
+    changes = sum(results.changes_ignored.values())
+    causes = [(f"rejected: {REASON_WORDS[r]}", n) for r, n in results.rejected_by_reason.items()]
+    causes += [
+        ("filtered out by [input] where", results.filtered - changes),
+        ("change events that are no new rows", changes),
+        (f"expired: {EXPIRED}" if pipeline.slicing.windows else "forgotten", results.expired),
+    ]
+    causes += [
+        (f"skipped by {operator}: {_causes(pipeline, results, operator)}", skipped)
+        for operator, (_, skipped) in results.usage().items()
+        if skipped
+    ]
+    return [(words, count) for words, count in causes if count]
 
 
 def why_no_answer(pipeline: Pipeline, results: Results) -> str | None:

@@ -70,9 +70,10 @@ class Pipeline:
         kafka: KafkaSection | None,
         folder: Path,
         wide: bool = False,
+        description: str = "",
     ) -> None:
         self.name, self.settings, self.input, self.kafka = name, settings, input_section, kafka
-        self.folder = folder
+        self.folder, self.description = folder, description
         memoizes = any(getattr(keys, "memoize", False) for keys in settings.values())
         self.slicing = Slicing(input_section, memoizes)
         self._earlier: dict[str, dict[int, EarlierList]] = {}

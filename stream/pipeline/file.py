@@ -21,6 +21,7 @@ from .sections import InputSection, KafkaSection, Name
 class Document(Struct):
     name: Name
     operators: dict[str, Any]
+    description: str = ""
     input: InputSection = field(default_factory=InputSection)
     kafka: KafkaSection | None = None
 
@@ -76,7 +77,9 @@ def pipeline_from_tables(
     if document.input.separator in ('"', "\n", "\r", "\0"):
         raise problem_at("input.separator", "cannot be a quote or the end of a line")
     kafka = document.kafka and document.kafka.completed(document.name, Path(folder))
-    return Pipeline(document.name, settings, document.input, kafka, Path(folder), wide)
+    return Pipeline(
+        document.name, settings, document.input, kafka, Path(folder), wide, document.description
+    )
 
 
 def _settings(name: str, table: object) -> Settings:

@@ -15,12 +15,15 @@ from ..decoding.batch import Batch
 from ..decoding.envelopes import EnvelopeDecoder
 from ..decoding.messages import MessageDecoder
 from ..engine.partition import Partition, Position
+from ..engine.results import Results
 from ..errors import HushstreamError
 from ..kafka.cluster import Cluster, TopicInfo
 from ..kafka.interface import NO_TOPIC_ID, Assignment, Messages, Record, is_same_topic
+from ..state.recorder import Recorder
 from ..state.records import Allowance, Records
 from ..state.report_log import ReportLog
-from ..state.snapshots import load_partition, log_resets, save_partition
+from ..state.run import Run
+from ..state.snapshots import load_partition, log_resets, read_header, save_partition
 from .committed import Committed, naming_the_state_topic
 from .outputs import Outputs
 from .process import Process
@@ -73,6 +76,14 @@ class OwnedPartitions:
                 self._logs[number] = ReportLog(pipeline, number, topic.id, committed.logs[number])
         self._committed_offsets = self.offsets
         log_resets(self.partitions.values())
+        own = Run(pipeline)
+        own.partitions = self.partitions
+        self.recorder = Recorder(own)
+        others = ((n, committed.snapshot(n)) for n in range(len(ends)) if n not in self.partitions)
+        if 0 not in self.partitions or any(
+            r and read_header(r, n).counts.parsed for n, r in others
+        ):
+            self.recorder.stop()
 
     @property
     def offsets(self) -> dict[int, int]:
@@ -102,7 +113,20 @@ class OwnedPartitions:
         self.outputs.send_predictions(batch, messages)
         self._unsaved_events += batch.size
         self.advance(number, messages.next_offset)
+        if self.recorder.room <= len(messages.raw):
+            self._moved.add(0)
         return batch
+
+    def publish(self, results: Results) -> None:
+        """Those of all workers go to their topic and to the history. One writer keeps the order."""
+        if keeper := self.partitions.get(0):
+            self.outputs.publish(results)
+            if any(p.offset and p.partition not in self.partitions for p in results.partitions):
+                self.recorder.stop()  # Its own partitions are not the whole stream.
+            series = keeper.history.series
+            keeper.history.add(results)
+            if any(series.get(s) is not own for s, own in keeper.history.series.items()):
+                self._moved.add(0)
 
     def advance(self, number: int, offset: int) -> None:
         if offset > self._positions[number].offset:

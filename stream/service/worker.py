@@ -104,8 +104,8 @@ class Worker:
         if (owned := self.owned) is None:
             return
         was_full, has_moved = self._is_full(), owned.has_moved
-        if 0 in owned.offsets and self.status.is_loaded:  # One writer keeps the results in order.
-            owned.outputs.publish(self.status.results)
+        if self.status.is_loaded:
+            owned.publish(self.status.results)
         try:
             if not self._log_reports(owned):
                 return
@@ -143,7 +143,7 @@ class Worker:
             number, polled = self._unfed.popleft()
             before, cost = owned.unsaved_bytes, self._bytes_per_event
             room = 0 if cost is None else int((self.process.limit.bytes - before) / max(cost, 1))
-            messages, rest = polled.split(max(room, FEWEST_FED))
+            messages, rest = polled.split(int(min(max(room, FEWEST_FED), owned.recorder.room)))
             if rest.raw:
                 self._unfed.appendleft((number, rest))
             started = time.perf_counter()
@@ -151,7 +151,7 @@ class Worker:
             # Events that were filtered out say little of the next ones.
             latest = (owned.unsaved_bytes - before) / len(messages.raw)
             self._bytes_per_event = max(latest, 0.99 * (cost or 0))
-            for observer in (self.status, self._rejects):
+            for observer in (self.status, self._rejects, owned.recorder):
                 observer.observe(batch, time.perf_counter() - started)
         for number in () if self._unfed else owned.offsets:
             owned.advance(number, self._member.position(number))

@@ -130,7 +130,10 @@ class Checkpoint:
                 self._absorb(batch.take(slice(events)), is_passing=True)
                 if not self._events_to_pass[number]:
                     self._compare(number)
-            yield replace(batch.take(slice(events, None)), rejections=batch.rejections[rejections:])
+            gaps = [gap - events for gap in batch.gaps[rejections:]]
+            yield replace(
+                batch.take(slice(events, None)), rejections=batch.rejections[rejections:], gaps=gaps
+            )
         if self._to_pass():
             raise self._different("this input ends sooner")
 

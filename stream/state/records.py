@@ -36,7 +36,7 @@ class Key(Struct, array_like=True, frozen=True):
     """None for the header."""
     group: Group = ()
     window: int | None = None
-    kind: Literal["state", "increment", "overflow", "ids", "reports"] = "state"
+    kind: Literal["state", "increment", "overflow", "ids", "history", "reports"] = "state"
     index: int = 0
 
 
@@ -157,8 +157,8 @@ def _lengthen(
 
 
 def _joined(increments: list[Increment]) -> list[Inputs]:
-    """One batch for each run of them, as `unit` may have been set in between."""
-    runs = groupby((i.inputs for i in increments), lambda inputs: inputs.buckets is None)
+    """One batch for each run of them, as `unit` or `time` may have been set in between."""
+    runs = groupby((i.inputs for i in increments), lambda i: (i.buckets is None, i.times is None))
     return [Inputs.join([*run]) for _, run in runs]
 
 

@@ -5,9 +5,12 @@ from __future__ import annotations
 from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
+from msgspec.structs import replace
+
 from ..decoding.batch import Batch
 from ..decoding.envelopes import EnvelopeDecoder
 from ..decoding.values import read_columns
+from ..engine.history import History
 from ..engine.merging import Merger
 from ..engine.partition import Partition
 from ..engine.plans import write_plans
@@ -40,7 +43,7 @@ class Run:
         load_public_files(pipeline)
         self.pipeline = pipeline
         self.seed = insecure_seed
-        self._privacy_holds = insecure_seed is None
+        self._privacy_holds, self._resampled = insecure_seed is None, False
         self.partitions: dict[int, Partition] = {}
         self._merger = Merger(pipeline)
 
@@ -82,7 +85,7 @@ class Run:
 
     def void_privacy(self) -> None:
         """Record that events repeat, so that one person's answer is spent many times."""
-        self._privacy_holds = False
+        self._privacy_holds, self._resampled = False, True
 
     def plan(self) -> str:
         """What clients should follow, as JSON."""
@@ -90,7 +93,12 @@ class Run:
 
     def results(self) -> Results:
         holds = self._privacy_holds and all(p.privacy_holds for p in self.partitions.values())
-        return self._merger.results(self._in_order(), holds)
+        return replace(self._merger.results(self._in_order(), holds), resampled=self._resampled)
+
+    def history(self) -> History:
+        """That of the partition that keeps it, or will."""
+        histories = [partition.history for partition in self._in_order()]
+        return max(histories, key=lambda own: bool(own.series), default=History(self.pipeline))
 
     def _in_order(self) -> list[Partition]:
         return [self.partitions[number] for number in sorted(self.partitions)]

@@ -16,6 +16,7 @@ from hushstream.operators.sealing import checksum_of, seal, unseal
 
 from ..engine.cell import Cell, Slice
 from ..engine.counts import Counts
+from ..engine.history import History, Series, Subject
 from ..engine.overflow import Overflow
 from ..engine.partition import Partition, Position
 from ..engine.recent_ids import Chunk
@@ -77,6 +78,7 @@ def save_partition(partition: Partition, allowance: Allowance | None = None) -> 
         key = Key(partition.number, "", (), None, "ids", number)
         ids.saved[number] = ids.saved.get(number) or seal(Chunk(hashes))
         records[msgspec.json.encode(key)] = ids.saved[number]
+    records |= _save_history(partition.history, partition.number)
     header = Header(
         partition.counts,
         partition.privacy_holds,
@@ -115,6 +117,9 @@ def load_partition(
     for key, encoded in sorted(((read_key(e), e) for e in parts), key=lambda pair: pair[0].index):
         if key.kind == "overflow":
             overflowed[key.window] = unseal(parts[encoded], Overflow)
+        elif key.kind == "history":
+            subject = Subject(str(key.operator), key.group)
+            _load_series(partition.history, subject, parts[encoded], earlier)
         elif key.kind == "ids":
             sealed = partition.ids.saved[key.index] = parts[encoded]
             is_known = earlier and earlier.ids.saved.get(key.index) is sealed
@@ -173,6 +178,26 @@ def load_file(
         n: load_partition(records, pipeline, n, seed, reset) for n, records in grouped.items()
     }
     return loaded, file.input
+
+
+def _save_history(history: History, partition: int) -> dict[bytes, bytes]:
+    earlier, history.saved, records = history.saved, {}, {}
+    for subject, series in history.series.items():
+        old = earlier.get(subject)
+        history.saved[subject] = old if old and old[0] is series else (series, seal(series))
+        key = Key(partition, *subject, None, "history")
+        records[msgspec.json.encode(key)] = history.saved[subject][1]
+    return records
+
+
+def _load_series(
+    history: History, subject: Subject, sealed: bytes, earlier: Partition | None
+) -> None:
+    """One that was made under other settings is dropped."""
+    old = earlier.history.saved.get(subject) if earlier else None
+    series = old[0] if old and old[1] is sealed else unseal(sealed, Series)
+    if series.fingerprint == history.pipeline.fingerprints.get(subject.operator, ("",))[0]:
+        history.series[subject], history.saved[subject] = series, (series, sealed)
 
 
 def _digest(records: Records, summary: Callable[[bytes], bytes]) -> bytes:

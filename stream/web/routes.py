@@ -15,9 +15,9 @@ from starlette.routing import Route
 from ..engine.results import Results
 from ..monitoring.metrics import ResultsCollector, WorkerCollector
 from ..monitoring.status import LiveStatus
-from .bodies import Bodies, text
+from .bodies import Bodies, Body, text
 from .page import Page, page_script, plotly_script
-from .page.outline import Captions
+from .page.view import Choice
 from .predicting import Predictions
 from .selection import Selection
 
@@ -28,8 +28,8 @@ LOADING_SECONDS = 8  # For which a request waits for the saved state.
 Endpoint = Callable[[Request], Awaitable[Response]]
 
 
-def application(status: LiveStatus, captions: Captions) -> Starlette:
-    page, documents, plans, histories = Page(status, captions), Bodies(), Bodies(), Bodies()
+def application(page: Page) -> Starlette:
+    status, documents, plans, views = page.status, Bodies(), Bodies(), Bodies()
 
     def once_loaded(endpoint: Endpoint) -> Endpoint:
         """Until then, it could only show results that look as if all events were lost."""
@@ -59,13 +59,16 @@ def application(status: LiveStatus, captions: Captions) -> Starlette:
     async def plan(request: Request) -> Response:
         return (await plans.get(lambda: status.plan, None, str.encode)).response(request, JSON)
 
-    async def history(request: Request) -> Response:
+    async def pulse(request: Request) -> Response:
+        if reader := request.query_params.get("reader", "")[:40]:
+            page.note_reader(reader, "done" in request.query_params)
+        return Body.of(page.pulse()).response(request, JSON, "no-store")
+
+    async def view(request: Request) -> Response:
         query = request.query_params
-        after = int(digits) if (digits := query.get("after", "")[:20]).isdecimal() else 0
-        body = await histories.get(
-            object, None, lambda _: page.document(query.get("instance", ""), after)
-        )
-        return body.response(request, JSON, "no-store")
+        choice = None if "whole" in query else Choice(*map(query.get, Choice._fields))
+        body = await views.get(lambda: status.results, choice, lambda _: page.view(choice))
+        return body.response(request, JSON)
 
     async def health(_: Request) -> Response:
         return text("ok")
@@ -77,7 +80,8 @@ def application(status: LiveStatus, captions: Captions) -> Starlette:
         "/": fixed(page.live, HTML),
         "/page.js": fixed(page_script, SCRIPT),
         "/plotly.js": fixed(plotly_script, SCRIPT, "max-age=86400"),
-        "/history": once_loaded(history),
+        "/pulse": once_loaded(pulse),
+        "/view": once_loaded(view),
         "/metrics": _metrics(status),
         "/results": once_loaded(results),
         "/model": once_loaded(partial(results, whole=True)),

@@ -7,7 +7,7 @@ import os
 import socket
 import threading
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import contextmanager
 from typing import Any
 
 import uvicorn
@@ -16,6 +16,7 @@ from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from ..errors import HushstreamError
 from ..monitoring.status import LiveStatus
+from .page import Page
 from .page.outline import Captions
 from .routes import application
 
@@ -25,10 +26,14 @@ LONGEST_HEAD = 2**16
 MOST_PIPELINED = 16
 
 
+@contextmanager
 def listening(
     host: str, port: int, status: LiveStatus, captions: Captions | None = None
-) -> AbstractContextManager[str]:
-    return serving(host, port, application(status, captions or Captions()))
+) -> Iterator[str]:
+    with serving(host, port, application(page := Page(status, captions))) as url:
+        yield url
+        if status.is_finished:
+            page.wait_for_readers()
 
 
 @contextmanager

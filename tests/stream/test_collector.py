@@ -92,7 +92,7 @@ def test_bad_requests_are_refused_whole_and_nothing_of_a_request_is_kept(collect
     with suppress(ConnectionError):  # It may hang up before all is sent.
         assert door.request("POST", "/reports", iter([b" " * 2**16] * 17))[0] == 413
     assert door.post(good, Origin="https://other.example")[0] == 403
-    assert {door.request("GET", path)[0] for path in ("/", "/results", "/metrics", "/history")} == {
+    assert {door.request("GET", path)[0] for path in ("/", "/results", "/metrics", "/view")} == {
         404
     }
 

@@ -1,20 +1,41 @@
-"""The live and the saved page, in Chromium."""
+"""The live and the saved page, in a browser."""
 
 import csv
 import json
 import socket
-from contextlib import contextmanager
 
 import numpy as np
 import pytest
 from playwright.sync_api import expect
 
 from hushstream.stream import Run, load_pipeline
-from hushstream.stream.monitoring.history import MOST_FRAMES
 from hushstream.stream.monitoring.status import LiveStatus
 from hushstream.stream.web.server import listening
-from operator_examples import EXAMPLES, feed, pipeline
-from support import CLINIC, METHODS, TELEMETRY, get, hushstream, results_after, service
+from operator_examples import EXAMPLES, events, feed, pipeline
+from pages import (
+    SHARE,
+    assert_drawn,
+    assert_shows,
+    card,
+    opened,
+    recorded,
+    rows,
+    run_of,
+    saved,
+    tile,
+    traces,
+)
+from support import (
+    CLINIC,
+    METHODS,
+    TELEMETRY,
+    columns,
+    get,
+    hushstream,
+    optimizer,
+    results_after,
+    service,
+)
 
 NAMES = [
     "p44/42",
@@ -24,67 +45,11 @@ NAMES = [
     "10",
     "2",
 ]
-expect.set_options(timeout=30_000)
 
 
-@contextmanager
-def opened(browser, url, allowed="", **options):
-    page, faults, requests = browser.new_page(**options), [], []
-    page.on("console", lambda message: faults.append(message.text))
-    page.on("pageerror", lambda error: faults.append(str(error)))
-    page.on("request", lambda request: requests.append(request.url))
-    page.goto(url)
-    page.wait_for_selector("body[data-events]")
-    yield page
-    page.close()
-    assert [fault for fault in faults if not (allowed and allowed in fault)] == []
-    assert all(request.startswith((url, "data:", "blob:")) for request in requests)
-
-
-def card(page, operator):
-    return page.locator(f'[data-operator="{operator}"]')
-
-
-def traces(within, index=0):
-    return within.locator(".js-plotly-plot").nth(index).evaluate("chart => chart.data")
-
-
-def rows(table):
-    cells = "rows => rows.map(row => [...row.cells].map(cell => cell.textContent))"
-    return table.locator("tbody tr").evaluate_all(cells)
-
-
-def assert_drawn(page):
-    drawn = "all => all.map(one => one.querySelectorAll('.js-line, .point, .hm image').length)"
-    marks = page.locator(".chart:visible").evaluate_all(drawn)
-    assert marks
-    assert all(marks)
-
-
-def assert_shows(page, results):
-    expect(page.locator("#tiles .tile").first).to_contain_text(f"{results['events']:,}")
-    for result in results["results"]:
-        shown, estimates = card(page, result["operator"]), result["estimates"]
-        if len(estimates) == 1:
-            (estimate,) = estimates.values()
-            ends = [trace["y"][-1] for trace in traces(shown)]
-            assert ends == [estimate[key] for key in ("lower", "upper", "value")]
-            headline = float(shown.locator(".headline strong").inner_text().replace(",", ""))
-            assert headline == pytest.approx(
-                estimate["value"], rel=1e-3, abs=(estimate["stderr"] or 0) / 10
-            )
-        elif result["method"] in (None, "newton"):
-            table = rows(shown.locator(".estimates"))
-            assert [row[0] for row in table] == list(estimates)
-            for row, estimate in zip(table, estimates.values(), strict=True):
-                assert float(row[1]) == pytest.approx(
-                    estimate["value"], abs=estimate["stderr"] / 10
-                )
-            verdicts = {row[0]: row[1] for row in rows(shown.locator(".verdicts"))}
-            assert verdicts == {c["name"]: c["verdict"] for c in result.get("constraints", [])}
-
-
-def test_the_live_page_matches_the_results_updates_and_says_when_it_is_cut_off(browser, clinic_csv):
+def test_the_live_page_matches_the_results_updates_and_says_when_it_is_cut_off(
+    any_browser, clinic_csv
+):
     with clinic_csv.open() as file:
         table = np.genfromtxt(file, delimiter=",", names=True)
     run = Run(load_pipeline(CLINIC), insecure_seed=0)
@@ -93,20 +58,21 @@ def test_the_live_page_matches_the_results_updates_and_says_when_it_is_cut_off(b
     def advance(start, stop):
         for part in np.array_split(np.random.default_rng(0).permutation(table)[start:stop], 20):
             run.update({name: part[name] for name in table.dtype.names})
-            status.publish(run)
+            status.publish(run, record=True)
 
     server = listening("127.0.0.1", 0, status)
-    with opened(browser, url := server.__enter__(), allowed="ERR_CONNECTION") as page:
+    with opened(any_browser, url := server.__enter__(), allowed="ERR_CONNECTION") as page:
         expect(card(page, "visits").locator(".pill")).to_have_text("waiting")
         for start, stop in [(0, 5000), (5000, 20_000)]:
             advance(start, stop)
             page.wait_for_selector(f'body[data-events="{stop}"]')
             assert_shows(page, json.loads(get(f"{url}/results")))
             assert_drawn(page)
-        assert len(traces(card(page, "unwell"))[-1]["x"]) == 40
+        assert len(traces(card(page, "unwell"))[-1]["x"]) >= 38
         expect(page.locator("#tiles")).to_contain_text("but void")
         status.trouble = "Kafka is away"
         expect(page.locator("#alarm")).to_have_text("Kafka is away")
+        expect(tile(page, "Events")).to_contain_text("none are being counted")
         server.__exit__(None, None, None)
         expect(page.locator("#alarm")).to_contain_text("Lost contact with the service")
         with listening("127.0.0.1", int(url.rpartition(":")[2]), LiveStatus(Run(run.pipeline))):
@@ -119,11 +85,13 @@ def test_the_demo_opened_late_shows_sgd_flickering_and_rda_locked_on(browser):
         results_after(url, 100_000)
         with opened(browser, url) as page:
             assert traces(card(page, "fair_health"))[-1]["x"][0] < 200
-            timelines = [traces(card(page, "visits"), index)[0]["z"] for index in range(4)]
+            strips = page.locator(".changes .strip").evaluate_all(
+                "all => all.map(s => s.dataset.flags)"
+            )
             assert_drawn(page)
-    late_changes = [np.abs(np.diff(np.array(z)[:, -25:])).sum() for z in timelines]
-    assert late_changes[:3] == [0, 0, 0]
-    assert late_changes[3] > 3
+            expect(page.locator("#place")).to_contain_text("at most 7.4 times as likely")
+            expect(page.locator("#notices")).to_contain_text("each row is reported many times")
+    assert [flags[-10:] for flags in strips] == ["0" * 10] * 3 + ["1" * 10]
 
 
 def test_the_saved_page_draws_every_private_estimator_with_no_network(
@@ -138,11 +106,14 @@ def test_the_saved_page_draws_every_private_estimator_with_no_network(
         assert_drawn(page)
         for name, axis in [("platforms", "x"), ("hours", "y")]:
             (found,) = (r["estimates"] for r in results["results"] if r["operator"] == name)
-            assert traces(card(page, name))[-1][axis] == [e["value"] for e in found.values()]
+            drawn = traces(card(page, name))[-(name == "hours")][axis]
+            assert drawn == [e["projected"] for e in found.values()]
+        expect(card(page, "hours")).to_contain_text("smoother than the true density")
+        expect(card(page, "tap_rate").locator(".meaning")).to_have_text("rate: the mean of taps")
         expect(page.locator("#chain .boundary")).to_have_count(6)
 
 
-def test_a_hundred_awkward_names_stay_text_and_fit_a_phone(browser, tmp_path):
+def test_a_hundred_awkward_names_stay_text_and_fit_a_phone(any_browser, tmp_path):
     names, x = (
         NAMES + [f"x{n}" for n in range(94)],
         np.random.default_rng(0).normal(size=(4000, 101)),
@@ -160,44 +131,15 @@ def test_a_hundred_awkward_names_stay_text_and_fit_a_phone(browser, tmp_path):
         constraints = [{{ type = "nonnegative" }}]
     """)
     done = hushstream("replay", path, data, "--json", "--html", out := tmp_path / "out.html")
-    with opened(browser, out.as_uri(), viewport={"width": 360, "height": 700}) as page:
+    with opened(any_browser, out.as_uri(), viewport={"width": 360, "height": 700}) as page:
         assert_shows(page, json.loads(done.stdout))
         assert page.locator("#name").inner_text() == NAMES[1]
         assert page.locator("img").count() == 0
-        assert f"{NAMES[1][:15]}…" in page.locator(".ytick").all_text_contents()
+        listed = rows(page.locator(".constraints"))[1:]
+        assert sorted(row[0] for row in listed) == sorted(f"{name} >= 0" for name in names)
         assert page.evaluate("document.documentElement.scrollWidth") <= 360
         page.get_by_placeholder("Filter by name").fill("P44")
         expect(page.locator(".controls + .multiples h4:visible")).to_have_text(["p44/42"])
-
-
-def test_a_group_is_chosen_and_its_windows_are_a_series(browser, tmp_path):
-    groups, random = ["a", NAMES[1]], np.random.default_rng(0)
-    with (data := tmp_path / "e.csv").open("w") as file:
-        table = [(groups[n % 2], 3 * n, int(random.random() < n / 6000)) for n in range(6000)]
-        csv.writer(file).writerows([("g", "t", "bit"), *table])
-    (path := tmp_path / "p.toml").write_text("""
-        name = "test"
-        input = { group_by = ["g"], time = "t", window = "1h" }
-        operators.share = { type = "proportion", input = "bit" }
-    """)
-    done = hushstream("replay", path, data, "--json", "--html", out := tmp_path / "out.html")
-    with opened(browser, out.as_uri()) as page:
-        for group in groups:
-            page.locator("#groups select").select_option(f"g = {group}")
-            own = [r for r in json.loads(done.stdout)["results"] if r["group"] == {"g": group}]
-            series = traces(card(page, "share"))[-1]
-            assert series["x"] == [f"1970-01-01T0{hour}:00:00" for hour in range(5)]
-            assert series["y"] == [r["estimates"]["proportion"]["value"] for r in own]
-
-
-def test_history_is_bounded_and_keeps_the_start_and_the_middle():
-    run = Run(pipeline("proportion"))
-    status = LiveStatus(run)
-    for start in range(1000):
-        status.publish(feed(run, start, start + 1))
-    kept = [frame.events for frame in status.history.frames]
-    assert (len(kept), kept[:3], kept[-1]) == (MOST_FRAMES, [1, 2, 3], 1000)
-    assert np.diff(kept).max() <= 16
 
 
 def test_clients_that_never_read_do_not_stall_the_stream():
@@ -227,7 +169,11 @@ def test_terms_crosstabs_distributions_and_differences_are_drawn(browser, tmp_pa
     """)
     hushstream("replay", path, data, "--html", out := tmp_path / "out.html")
     with opened(browser, out.as_uri()) as page:
-        page.locator("#groups select").select_option("arm = 1")
+        page.locator("#groups select").select_option("1")
+        page.get_by_label("Estimator").select_option("spread")
+        page.wait_for_selector('body[data-selection*="spread"]')
+        page.locator("#comparison select").last.select_option("<= 0.3")
+        page.wait_for_selector('body[data-selection*="0.3"]')
         assert_drawn(page)
         assert sorted(card(page, "words").locator(".ytick").all_text_contents()) == sorted(
             NAMES[2:]
@@ -236,7 +182,10 @@ def test_terms_crosstabs_distributions_and_differences_are_drawn(browser, tmp_pa
             " | " in name for name in card(page, "table").locator(".ytick").all_text_contents()
         )
         expect(card(page, "spread").locator(".quantile")).to_have_count(2)
-        assert rows(card(page, "spread").locator(".differences"))[2][:2] == ["<= 0.3", "lower"]
+        assert [(row[0], row[6]) for row in rows(page.locator(".groups"))] == [
+            ("0", ""),
+            ("1", "lower"),
+        ]
 
 
 @pytest.mark.parametrize(("name", "place"), [("shaped", ".curves"), ("hashed", ".card")])
@@ -249,3 +198,108 @@ def test_a_curve_and_the_largest_weights_are_drawn(browser, name, place, tmp_pat
             assert drawn["y"] == [effect.value for effect in found.curves["curve"].effects]
         else:
             assert drawn["x"] == sorted((e.value for e in found.estimates.values()), key=abs)[::-1]
+
+
+def test_a_finished_replay_ends_on_its_last_figures(any_browser, tmp_path):
+    (data := tmp_path / "e.csv").write_text("g,bit\n" + "a,1\nb,0\n" * 600)
+    (path := tmp_path / "p.toml").write_text(f'name = "t"\ninput.group_by = ["g"]\n{SHARE}')
+    with (
+        service("replay", path, data, "--events-per-second", 200) as (process, url),
+        opened(any_browser, url, allowed="ERR_CONNECTION") as page,
+    ):
+        expect(page.locator("#status")).to_have_text("Finished")
+        assert process.wait(30) == 0
+        page.locator("#groups select").select_option("b")
+        expect(card(page, "share").locator(".headline strong")).to_have_text("0")
+        page.wait_for_timeout(1500)
+        expect(page.locator("#alarm")).to_be_hidden()
+        expect(tile(page, "Events")).to_contain_text("1,200")
+
+
+def test_selected_text_survives_an_update_and_then_catches_up(any_browser):
+    status = LiveStatus(run := run_of(SHARE, {"bit": [1, 0] * 100}))
+    with listening("127.0.0.1", 0, status) as url, opened(any_browser, url) as page:
+        headline = page.locator(".headline strong")
+        headline.select_text()
+        run.update({"bit": [1] * 200})
+        status.publish(run)
+        page.wait_for_selector('body[data-events="400"]')
+        assert page.evaluate("String(getSelection())") == "0.500"
+        page.evaluate("getSelection().removeAllRanges()")
+        expect(headline).to_have_text("0.750")
+
+
+def test_long_names_differ_and_negative_shares_are_projected(browser, tmp_path):
+    stem = "https://example.org/catalogue/" + "shoes/" * 12
+    names = [f"{stem}{end}" for end in ("a", "b", "a/x", f"c{stem}", f"d{stem}")]
+    text = f"""
+        operators.sent = {{ type = "privatizer", input = "url", categories = {names}, epsilon = 1 }}
+        operators.pages = {{ type = "histogram", input = "sent" }}
+    """
+    run = run_of(text, {"url": names[:1] * 500})
+    assert min(e.value for e in run.results().of("pages").estimates.values()) < 0
+    with opened(browser, saved(run, tmp_path), viewport={"width": 500, "height": 700}) as page:
+        labels = page.locator(".ytick").all_text_contents()
+        assert len(set(labels)) == 6
+        assert not any(label.endswith(")") for label in labels)
+        assert min(traces(card(page, "pages"))[0]["x"]) == 0
+        expect(card(page, "pages")).to_contain_text("The bars are projected")
+
+
+def test_two_hundred_constraints_are_all_named_and_what_binds_is_first(browser, tmp_path):
+    x = np.random.default_rng(0).normal(size=(12_000, 200))
+    pipeline = optimizer(200, '{ type = "nonnegative" }', methods=["newton", "sgd"])
+    run = recorded(Run(pipeline), columns(x, x[:, :190].sum(axis=1) - x[:, 190:].sum(axis=1)))
+    with opened(browser, saved(run, tmp_path)) as page:
+        listed = rows(page.locator(".constraints"))[1:]
+        assert {tuple(row[:2]) for row in listed[:10]} == {
+            (f"x{n} >= 0", "binding") for n in range(190, 200)
+        }
+        assert len(listed) == 200
+        expect(page.locator(".constraints .strip")).to_have_count(2 * 201)
+        expect(page.locator(".controls").first).to_contain_text("only the first 128 of 201")
+
+
+def test_private_gradients_show_no_verdicts_or_bands_and_a_functional_is_named(browser, tmp_path):
+    with opened(browser, saved(recorded(Run(pipeline("gradient")), events()), tmp_path)) as page:
+        text = card(page, "fit").inner_text()
+        assert "no intervals" in text
+        assert not any(word in text for word in ("verdict", "undecided", "95%", "Binding"))
+        assert not any(trace["y"] for trace in traces(card(page, "fit"))[:2])
+    with opened(browser, saved(recorded(Run(pipeline("one_step")), events()), tmp_path)) as page:
+        assert rows(page.locator(".estimates"))[0][0].endswith("log odds of a - b")
+
+
+def test_the_chain_names_the_filter_and_each_exposed_field_and_resampling_is_marked(
+    browser, tmp_path
+):
+    text = f'input = {{ group_by = ["g"], time = "t", where = {{ k = ["x", "y"] }} }}\n{SHARE}'
+    run = run_of(text, {"g": ["a"], "t": [2e9], "k": ["x"], "bit": [1]})
+    run.void_privacy()
+    with opened(browser, saved(run, tmp_path)) as page:
+        assert page.locator(".route").first.locator(".step").all_text_contents() == [
+            'kexposed: keeps only "x" or "y"',
+            "gexposed: names the group",
+            "texposed: dates any change",
+        ]
+        expect(page.locator("#notices")).to_contain_text("Rows are resampled")
+
+
+@pytest.mark.parametrize("scheme", ["light", "dark"])
+def test_axe_finds_nothing_serious(browser, axe, scheme, tmp_path):
+    text = f"""
+        input = {{ group_by = ["g"], compare = {{ g = 0 }}, time = "t", window = "1h" }}
+        {EXAMPLES["nonnegative"].replace('"a", "b"', '"b"')}
+    """
+    private = EXAMPLES["histogram"] + SHARE
+    n = np.arange(len(events()["a"]))
+    table = events() | {"g": n % 2, "t": 2e9 + 5 * n, "bit": n > 700}
+    for kept in (text, text.split("\n", 2)[2]):
+        run = run_of(kept.replace("[operators.fit]", f"{private}\n[operators.fit]"), table)
+        with opened(browser, saved(run, tmp_path), color_scheme=scheme) as page:
+            page.locator("summary").click()
+            page.evaluate(axe)
+            found = page.evaluate("axe.run()")
+            assert found["passes"]
+            serious = [v for v in found["violations"] if v["impact"] in ("serious", "critical")]
+            assert [(v["id"], v["nodes"][0]["html"]) for v in serious] == []

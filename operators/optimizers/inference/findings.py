@@ -1,5 +1,6 @@
 """Turns a method's point and active set into a finding, in the user's names."""
 
+import math
 from collections.abc import Sequence
 from itertools import repeat
 
@@ -9,6 +10,7 @@ from msgspec.structs import replace
 
 from ...arrays import Floats, Ints
 from ...findings import ConstraintStatus, Curve, Estimate, Finding, Outlier, Verdict, known
+from ...status import NARROW_EFFECT, WIDE_SHARE
 from ..problem.feasible_set import NamedConstraint
 from ..problem.problem import Curves, Problem
 from .outliers import Reference
@@ -23,16 +25,20 @@ class FindingBuilder:
     def __init__(self, problem: Problem, features: Sequence[str]) -> None:
         self.feasible_set, self.anytime = problem.feasible_set, not problem.forgets
         self.curves, shown = problem.curves, problem.size - len(problem.extras.columns)
+        self._shown = shown
         has_intercept = bool(problem.intercept and problem.loss.target)
         self.names = [*features[:shown], *["intercept"] * has_intercept]
         self.places = [*range(shown), *[problem.size] * has_intercept]
         """Of those names, in a point."""
         self.offset = UNSET if problem.extras.offset is None else features[problem.extras.offset]
+        self.has_target, self.target_spread = bool(problem.loss.target), math.inf
+        """A bound on it, where privacy noise hides it."""
 
     def nothing(self, method: str) -> Finding:
         return Finding(
             method=method,
             n=0,
+            status="waiting",
             anytime=self.anytime,
             estimates=dict.fromkeys(self.names, Estimate()),
             constraints=tuple(
@@ -85,7 +91,16 @@ class FindingBuilder:
                 "far_from_newton", distance > FAR
             )
             found = with_outliers(found, self._outliers(reference))
-        return found
+        return found.judged(self._is_narrow(found, inference) if inference else None)
+
+    def _is_narrow(self, found: Finding, inference: Inference) -> bool:
+        """Each coefficient is known well, or is known to matter little. The intercept follows."""
+        always = (
+            NARROW_EFFECT * min(inference.noise, self.target_spread) / inference.feature_spreads
+        )
+        allowed = always.tolist() if self.has_target else repeat(WIDE_SHARE)
+        features = [*found.estimates.values()][: self._shown]
+        return all(map(Estimate.is_narrow, features, allowed))
 
     def _outliers(self, reference: Reference) -> list[Outlier]:
         return [

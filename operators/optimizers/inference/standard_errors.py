@@ -24,6 +24,7 @@ from ..solvers.quadratic_program import Solution
 from .pooled_fit import PooledFit
 
 SINGULAR = 1e-10  # Of an eigenvalue of the scaled KKT matrix.
+TINY = 1e-100
 SPARE_EVENTS = 20  # Beyond twice the parameters, before the gradients' spread is believed.
 MOST_APPROXIMATION = 0.5  # In standard errors: how far the answer may be from the batch fit.
 
@@ -49,6 +50,10 @@ class Inference:
     warnings: tuple[str, ...]
     curves: Floats
     """The standard error of each spline's effect at each knot, and then its margin."""
+    feature_spreads: Floats
+    """Each feature's standard deviation, with the events weighted by their curvature."""
+    noise: float
+    """The standard deviation of what one event says of the prediction."""
 
 
 class _System:
@@ -213,6 +218,7 @@ def infer(fit: PooledFit, independent: bool) -> Inference:
         "not_converged": not solution.converged,
         "undetermined": np.isnan(stderr[: size + problem.intercept]).any(),
     }
+    hessian = expansion.hessian / (level := max(expansion.hessian[-1, -1], TINY))
     return Inference(
         stderr=stderr[: size + 1],
         unconstrained_stderr=unconstrained[: size + 1],
@@ -228,4 +234,6 @@ def infer(fit: PooledFit, independent: bool) -> Inference:
         warnings=tuple(code for code, applies in warnings.items() if applies)
         + problem.loss.warnings(expansion.hessian[-1, -1] / expansion.n / unit),
         curves=np.array([stderr, margin])[:, len(values) + 1 :],
+        feature_spreads=np.sqrt((np.diag(hessian) - hessian[-1] ** 2).clip(TINY))[:size],
+        noise=float(np.sqrt(max(system.spread[-1, -1], 0))) * expansion.n / level,
     )

@@ -12,10 +12,10 @@ from ...errors import problem_at
 from ..sections import InputSection
 from .filtering import Filter
 from .groups import Groups
-from .windows import Windows
+from .windows import Clock, Windows
 
-NEEDS = [(key, "window") for key in ("time", "timezone", "keep_windows")]
-NEEDS += [("time_format", "time"), ("total", "group_by"), ("max_groups", "group_by")]
+NEEDS = [("keep_windows", "window"), ("time_format", "time")]
+NEEDS += [("total", "group_by"), ("max_groups", "group_by")]
 NEEDS += [("min_group_size", "group_by"), ("compare", "group_by")]
 MEANING_KEYS: tuple[str, ...] = ("where", "group_by", "total", "time", "window", "timezone")
 MEANING_KEYS += ("ignore_case", "envelope")
@@ -28,7 +28,10 @@ class Slicing:
                 raise problem_at(f"input.{key}", f"needs `{needed}` too")
         self.filter, self.groups = Filter(section), Groups(section)
         self.windows = Windows(section) if section.window else None
-        timed = [self.windows.field] if self.windows and section.time else []
+        self.clock = self.windows or (Clock(section) if section.time else None)
+        if section.timezone and not self.clock:
+            raise problem_at("input.timezone", "needs `time` or `window` too")
+        timed = [self.clock.field] if self.clock and section.time else []
         # Memoized reports repeat each other, so they always come with a cohort.
         self.unit = Field(section.unit or "", "unit") if section.unit or memoizes else None
         self.fields: dict[Field, str] = (
@@ -45,6 +48,7 @@ class Slicing:
             key: msgspec.to_builtins(value)
             for key in MEANING_KEYS
             if (value := getattr(section, key))
+            and (self.windows or key not in ("time", "timezone"))
         }
         """The settings on which a saved state depends."""
         if isinstance(

@@ -23,7 +23,18 @@ OFFSET_STEP = 900  # Time zones differ, and change, by multiples of this many se
 MONDAY = date(1970, 1, 5).toordinal()
 
 
-class Windows:
+class Clock:
+    """Where an event's time is read from, and the zone in which it is shown."""
+
+    def __init__(self, section: InputSection) -> None:
+        self.zone = _zone(section.timezone or "UTC")
+        if section.time_format and (problem := _format_problem(section.time_format)):
+            raise problem_at("input.time_format", problem)
+        clock = section.time_format or "", self.zone.key
+        self.field = Field(section.time, "time", clock=clock) if section.time else TIMESTAMP
+
+
+class Windows(Clock):
     def __init__(self, section: InputSection) -> None:
         parsed = re.fullmatch(r" *([0-9]{1,9}) *([smhdw]) *", section.window or "")
         if not parsed or not 0 < int(parsed[1]) * SECONDS[parsed[2]] <= LONGEST:
@@ -32,33 +43,29 @@ class Windows:
             )
         self._seconds = int(parsed[1]) * SECONDS[parsed[2]]
         self._days = self._seconds // SECONDS["d"] if parsed[2] in "dw" else 0
-        self._zone = _zone(section.timezone or "UTC")
-        reference = datetime(2026, 1, 1, tzinfo=self._zone)
+        super().__init__(section)
+        reference = datetime(2026, 1, 1, tzinfo=self.zone)
         standard = (reference.utcoffset() or timedelta()) - (reference.dst() or timedelta())
         self._offset = standard.total_seconds()
         self.kept = section.keep_windows or USUALLY_KEPT
         self.most_held = self.kept + 2 * (self.kept + SPARE_WINDOWS)
-        if section.time_format and (problem := _format_problem(section.time_format)):
-            raise problem_at("input.time_format", problem)
-        clock = section.time_format or "", self._zone.key
-        self.field = Field(section.time, "time", clock=clock) if section.time else TIMESTAMP
 
     def numbers(self, seconds: Floats) -> Ints:
         if not self._days:
             return np.floor((seconds + self._offset) / self._seconds).astype(np.int64)
         steps, rows = np.unique(seconds // OFFSET_STEP, return_inverse=True)
         days = [
-            datetime.fromtimestamp(s * OFFSET_STEP, self._zone).toordinal() for s in steps.tolist()
+            datetime.fromtimestamp(s * OFFSET_STEP, self.zone).toordinal() for s in steps.tolist()
         ]
         return np.asarray((np.array(days, np.int64)[rows] - MONDAY) // self._days)
 
     def start(self, number: int) -> str:
         if self._days:
             day = date.fromordinal(MONDAY + number * self._days)
-            seconds = datetime.combine(day, time(), self._zone).timestamp()
+            seconds = datetime.combine(day, time(), self.zone).timestamp()
         else:
             seconds = number * self._seconds - self._offset
-        return datetime.fromtimestamp(seconds, self._zone).isoformat()
+        return datetime.fromtimestamp(seconds, self.zone).isoformat()
 
 
 def _format_problem(pattern: str) -> str | None:

@@ -1,7 +1,11 @@
-"""The page, live or saved. Both draw one document with the same scripts."""
+"""The page, live or saved. Both draw the same two documents with the same scripts.
+
+`pulse` is small, and says how the service is. `view` has the results that a selection needs.
+"""
 
 from __future__ import annotations
 
+import time
 import uuid
 from functools import cache
 from importlib.resources import files
@@ -13,49 +17,59 @@ import msgspec
 
 from ...monitoring.status import LiveStatus
 from .outline import Captions, outline
+from .pulse import pulse
+from .view import Choice, View
 
-SCRIPTS = ("text.js", "charts.js", "overview.js", "estimators.js", "main.js")
+SCRIPTS = ("text", "selection", "charts", "constraints", "cards", "comparison", "overview", "main")
+PARTING_SECONDS, MOST_READERS = 10.0, 100
 
 
 class Page:
     def __init__(self, status: LiveStatus, captions: Captions | None = None) -> None:
         self.status, self._instance = status, uuid.uuid4().hex
-        self._outline = outline(status.pipeline, status.results, captions or Captions())
+        self._outline = outline(status.pipeline, captions or Captions())
+        self._view: View | None = None
+        self._readers: dict[str, float] = {}
+        """When each open page last asked, until it has the last results."""
 
-    def document(self, instance: str = "", after: int = 0, whole: bool = False) -> bytes:
-        """A reader that has this process's frames up to `after` events is spared them. Unless it
-        is `whole`, the results are left to /results, which all readers share."""
-        status, known = self.status, instance == self._instance
-        results, frames = status.results, status.history.frames
-        kept = [frame for frame in frames if frame.events <= results.events]
-        return msgspec.json.encode(
-            {
-                "instance": self._instance,
-                "outline": None if known else self._outline,
-                "results": results.without_weights() if whole else None,
-                "unused": status.unused,
-                "frames": [[n, None if known and n <= after else points] for n, points in kept],
-                "pace_samples": status.history.pace_samples,
-                "lag": status.lag,
-                "trouble": status.unreadiness,
-            }
-        )
+    def pulse(self) -> bytes:
+        return msgspec.json.encode({"instance": self._instance, **pulse(self.status)})
+
+    def view(self, choice: Choice | None) -> bytes:
+        """With no choice, it has all that any selection needs."""
+        status = self.status
+        if not (view := self._view) or view.results is not status.results:
+            view = self._view = View(status.pipeline, status.results, status.history)
+        about = {"instance": self._instance, "outline": self._outline}
+        return msgspec.json.encode(about | view.document(choice))
+
+    def note_reader(self, reader: str, is_done: bool) -> None:
+        others = [pair for pair in self._readers.items() if pair[0] != reader][-MOST_READERS:]
+        self._readers = dict(others if is_done else [*others, (reader, time.monotonic())])
+
+    def wait_for_readers(self) -> None:
+        """So that a page that is open ends on the last results, and not on a lost connection."""
+        started = time.monotonic()
+        while (now := time.monotonic()) < started + PARTING_SECONDS:
+            if all(asked < now - PARTING_SECONDS for asked in self._readers.values()):
+                return
+            time.sleep(0.05)
 
     def live(self) -> bytes:
         return _html('<script src="plotly.js"></script><script src="page.js"></script>')
 
     def saved(self) -> bytes:
         # With no "<" in it, no name can end the element that holds it.
-        document = self.document(whole=True).decode().replace("<", "\\u003c")
+        both = (b"[%b,%b]" % (self.pulse(), self.view(None))).decode().replace("<", "\\u003c")
         return _html(
-            f'<script id="saved" type="application/json">{document}</script>'
+            f'<script id="saved" type="application/json">{both}</script>'
             f"<script>{plotly_script().decode()}</script><script>{page_script().decode()}</script>"
         )
 
 
 @cache
 def page_script() -> bytes:
-    return "\n".join(['"use strict";', *map(_asset, SCRIPTS)]).encode()
+    return "\n".join(['"use strict";', *(_asset(f"{name}.js") for name in SCRIPTS)]).encode()
 
 
 @cache

@@ -1,135 +1,132 @@
-// Takes the document, from the file itself or again and again from the service, and shows it.
+// Takes the two documents, from the file itself or again and again from the service, and shows them.
 
 const POLL_MS = 1000;
-const PATIENCE_MS = 5000;
-const page = { frames: new Map(), cards: [], live: !byId("saved") };
+const PATIENCE_MS = 20000;
+const BYTES_PER_MS = 120; // Large results are fetched less often, to keep to this.
+const page = { reader: String(Math.random()), due: 0 };
 
-function receive(doc) {
-  if (doc.outline) {
-    document.querySelectorAll(".js-plotly-plot").forEach((chart) => Plotly.purge(chart));
-    page.cards = doc.outline.estimators.map((about) => makeCard(about, doc.outline));
-    page.service = new ServiceCard();
-    byId("estimators").replaceChildren(...page.cards.map((card) => card.element));
-    byId("introduction").textContent = doc.outline.introduction;
-    byId("name").textContent = doc.results.pipeline;
-    document.title = `${doc.results.pipeline} · hushstream`;
-    showChain(doc.outline);
-  }
-  const keyed = (points) => new Map(points.map((point) => [JSON.stringify(point.of), point]));
-  page.frames = new Map(doc.frames.map(([events, points]) => [events, points ? keyed(points) : page.frames.get(events)]));
-  const counts = ({ results, frames }) => `${results.events} ${results.expired} ${frames.at(-1)?.[0]}`;
-  const changed = doc.outline || counts(doc) !== counts(page.doc);
-  page.doc = doc;
-  if (changed) showEstimators();
-  showOverview();
-  document.body.dataset.events = doc.results.events;
+function lay(outline) {
+  document.querySelectorAll(".js-plotly-plot").forEach((chart) => Plotly.purge(chart));
+  page.cards = outline.estimators.map((about) => makeCard(about, outline));
+  [page.comparison, page.service] = [new Comparison(outline), new ServiceCard()];
+  byId("estimators").replaceChildren(...part(page.cards, "element"));
+  byId("introduction").textContent = outline.introduction;
+  byId("name").textContent = outline.name;
+  document.title = `${outline.name} · hushstream`;
+  showChain(outline);
 }
 
-function showOverview() {
-  showTiles(page.doc, page.cards.filter((card) => !card.element.hidden), page.live);
-  page.service.show(page.doc);
+/** `asked` is the selection that the view was fetched for. */
+function receive(view, asked) {
+  if (view.instance !== page.view?.instance) lay(view.outline);
+  Object.assign(page, { view, asked });
+  showView();
 }
 
-function track(result, names) {
-  const { operator, method, group } = result;
-  const key = JSON.stringify([operator, method, group]);
-  const first = Math.min(100, page.doc.results.events / 30); // Before that, there is only noise.
-  const frames = [...page.frames].filter(([events, points]) => events >= first && points?.has(key));
-  if (!frames.length && result.n) return { ...windowTrack([result], names), x: [page.doc.results.events] };
-  const part = (name) => frames.map(([, points]) => points.get(key)[name] ?? null);
-  const parts = Object.fromEntries(["value", "lower", "upper", "distance", "active"].map((name) => [name, part(name)]));
-  return { method, x: frames.map(([events]) => events), ...parts };
-}
-
-const groupName = ({ group }) => Object.entries(group).map(([field, value]) => `${field} = ${value}`).join(", ") || "all";
-
-function listGroups(results) {
-  const select = byId("groups").lastElementChild;
-  const names = [...new Set(results.filter((result) => result.n).map(groupName))];
-  byId("groups").hidden = names.every((name) => name === "all");
-  if (JSON.stringify(names) !== JSON.stringify([...select.options].map((option) => option.value))) {
-    const chosen = select.value;
-    select.replaceChildren(...names.map((name) => new Option(short(name, 60), name, false, name === chosen)));
-  }
-  return select.value;
-}
-
-/** One method's results in successive windows, in the form of a history. */
-function windowTrack(results, names) {
-  const part = (key) => results.map((result) => names.map((name) => result.estimates[name][key]));
-  return {
-    method: results[0].method,
-    x: results.map((result) => result.window?.start.slice(0, 19)),
-    value: part("value"),
-    lower: part("lower"),
-    upper: part("upper"),
-    distance: results.map((result) => result.convergence?.distance),
-    active: results.map((result) => (result.constraints ?? []).map((c) => Number(c.active)).join("")),
-  };
-}
-
-function showEstimators() {
-  const group = listGroups(page.doc.results.results);
+function showView() {
+  const { view } = page;
+  const asked = view.whole ? chosen() : page.asked;
+  const selection = resolve(asked, view);
+  showChoices(view, selection, asked);
+  showNotices(view);
   for (const card of page.cards) {
-    const own = page.doc.results.results.filter((r) => r.operator === card.about.name && (!group || groupName(r) === group));
-    const windowed = own.filter((result) => result.window);
-    const order = [...new Set(own.map((result) => result.method))].sort((a, b) => (b === "newton") - (a === "newton"));
-    const series = order.map((method) => (windowed.length ? windowed : own).filter((result) => result.method === method));
-    const tracks = series.map((results) => (windowed.length ? windowTrack(results, card.about.names) : track(results[0], card.about.names)));
-    card.element.hidden = !own.length;
-    if (own.length) card.show(series.map((results) => results.at(-1)), tracks);
+    card.show(view.entries.filter((entry) => entry.operator === card.about.name && entry.group === selection.group), view, selection.window);
   }
+  page.comparison.show(view, selection);
+  showPulse();
+  if (asked.card && page.jump) page.cards.find((card) => card.about.name === asked.card)?.element.scrollIntoView();
+  if (asked.card) page.jump = false;
+  Object.assign(document.body.dataset, { events: view.events, selection: new URLSearchParams(asked) });
 }
 
-function showStatus(word, tone, alarm) {
-  Object.assign(byId("status"), { textContent: word, className: `pill ${tone}` });
-  Object.assign(byId("alarm"), { textContent: alarm ?? "", hidden: !alarm });
-  document.body.classList.toggle("lost", Boolean(alarm));
+function showChoices({ groups, group_by: fields, windows, outline, epsilon }, { group, window }, asked) {
+  const labels = distinctLabels(groups.length > 100 ? [] : part(groups, 1), 60);
+  fillSelect(byId("groups").lastElementChild, groups.map(([label, name], i) => [label, labels[i] ?? name]), group);
+  fillSelect(byId("windows").lastElementChild, windows.map((span) => [span.start, span.closed ? span.label : `${span.label} (open)`]).reverse(), window);
+  [byId("groups").hidden, byId("windows").hidden, byId("axis").hidden] = [!fields.length, !windows.length, windows.length > 0];
+  const span = windows.find((own) => own.start === window);
+  const isGone = (key, shown) => asked[key] != null && asked[key] !== shown;
+  const sentences = [
+    (isGone("group", group) || isGone("window", window)) && "The group or window in the link is not among the results.",
+    fields.length > 0 && `These are the answers for ${groupWords(fields, group, new Map(groups).get(group))}.`,
+    span && `${outline.windows}: this is the one from ${span.label}${span.closed ? "" : ", still open"}.`,
+    span?.closed && asked.window == null && "The next has barely begun.",
+    epsilon,
+  ];
+  fill(byId("place"), sentences.filter(Boolean).join(" "));
 }
 
-/** The results may be large, so they are sent only when they have changed. */
-async function fetchDocument(query) {
-  const get = (path, headers) => fetch(path, { headers, cache: "no-store", signal: AbortSignal.timeout(PATIENCE_MS) });
-  const history = await get(`history?${query}`);
-  if (!history.ok) return null;
-  const doc = await history.json();
-  const reply = await get("results", page.doc ? { "If-None-Match": page.doc.tag } : {});
-  if (!reply.ok && reply.status !== 304) return null;
-  return { ...doc, tag: reply.headers.get("ETag"), results: reply.ok ? await reply.json() : page.doc.results };
+function showPulse() {
+  const { pulse, view, isLost } = page;
+  const since = pulse ? ` These figures are from ${clock(pulse.seconds)}.` : "";
+  const [word, tone] = isLost ? ["Lost", "bad"] : pulse.state;
+  const alarm = isLost ? `Lost contact with the service.${since} Still trying.` : pulse.alarm;
+  Object.assign(byId("status"), { className: `pill ${tone}` });
+  morph(byId("status"), el("div", word));
+  morph(byId("alarm"), el("div", alarm ?? ""));
+  byId("alarm").hidden = !alarm;
+  document.body.classList.toggle("lost", Boolean(isLost));
+  if (!view) return;
+  showTiles(pulse, view, isLost);
+  page.service.show(pulse, view);
+}
+
+async function get(path, headers) {
+  const reply = await fetch(path, { headers, cache: "no-store", signal: AbortSignal.timeout(PATIENCE_MS) });
+  if (!reply.ok && reply.status !== 304) throw new Error(reply.statusText);
+  return reply;
+}
+
+/** Null if it has not changed, or is no longer what is asked for. */
+async function fetchView(query) {
+  const [hash, asked] = [location.hash, chosen()];
+  const reply = await get(`view?${query ?? new URLSearchParams(asked)}`, page.hash === hash && !query ? { "If-None-Match": page.tag } : {});
+  if (!reply.ok) return null;
+  const text = await reply.text();
+  if (!query && (hash !== location.hash || page.view?.whole)) return null;
+  Object.assign(page, { hash, tag: reply.headers.get("ETag"), due: performance.now() + text.length / BYTES_PER_MS });
+  return [JSON.parse(text), asked];
 }
 
 async function poll() {
   const started = performance.now();
-  const query = new URLSearchParams({ instance: page.doc?.instance ?? "", after: [...page.frames.keys()].at(-1) ?? 0 });
-  const doc = await fetchDocument(query).catch(() => null);
+  let fetched;
   try {
-    if (doc) {
-      page.heard = Date.now() / 1000;
-      if (doc.trouble) showStatus("Waiting for Kafka", "bad", doc.trouble);
-      else showStatus("Live", "good");
-      receive(doc);
-    } else {
-      const since = page.heard ? ` These figures are from ${clock(page.heard)}.` : "";
-      showStatus("Lost", "bad", `Lost contact with the service.${since} Still trying.`);
-    }
+    const pulse = await (await get(`pulse?reader=${page.reader}`)).json();
+    if (pulse.finished) fetched = await fetchView("whole");
+    else if (started >= page.due) fetched = await fetchView();
+    if (pulse.finished) get(`pulse?reader=${page.reader}&done`).catch(() => null);
+    Object.assign(page, { pulse, isLost: false });
+  } catch {
+    page.isLost = true;
+  }
+  const drawing = performance.now();
+  try {
+    if (fetched) receive(...fetched);
+    else showPulse();
   } finally {
     // On a slow device, drawing takes no more than a third of the time.
-    setTimeout(poll, doc ? Math.max(POLL_MS, 2 * (performance.now() - started)) : POLL_MS);
+    if (!page.pulse?.finished) setTimeout(poll, Math.max(POLL_MS, 2 * (performance.now() - drawing)));
   }
 }
 
-function redraw() {
-  if (!page.doc) return;
-  showEstimators();
-  showOverview();
-}
+const redraw = () => page.view && showView();
 
-byId("linear").onchange = byId("groups").onchange = redraw;
-matchMedia("(prefers-color-scheme: dark)").onchange = redraw;
-if (page.live) {
-  poll();
+onhashchange = async () => {
+  page.jump = true;
+  if (page.view?.whole) return showView();
+  const fetched = await fetchView().catch(() => null);
+  if (fetched && page.pulse) receive(...fetched);
+};
+document.onselectionchange = () => getSelection().isCollapsed && document.querySelector(".held") && redraw();
+byId("groups").onchange = ({ target }) => choose({ group: target.value });
+byId("windows").onchange = ({ target }) => choose({ window: target.value });
+byId("linear").onchange = matchMedia("(prefers-color-scheme: dark)").onchange = redraw;
+page.jump = true;
+if (byId("saved")) {
+  const [pulse, view] = JSON.parse(byId("saved").textContent);
+  page.pulse = { ...pulse, state: [`Saved ${new Date(1000 * pulse.seconds).toLocaleString()}`, "soft"] };
+  receive(view);
 } else {
-  const doc = JSON.parse(byId("saved").textContent);
-  showStatus(`Saved ${new Date(1000 * doc.pace_samples.at(-1)[0]).toLocaleString()}`, "soft");
-  receive(doc);
+  poll();
 }

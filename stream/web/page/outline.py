@@ -5,13 +5,17 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any
 
+import msgspec
 from msgspec import Struct
 
+from hushstream.operators.clusters import BUCKETS
 from hushstream.operators.contract import Field, Operator, Transform
-from hushstream.operators.display import WARNINGS
+from hushstream.operators.display import STATUSES
 
-from ...engine.results import Results
+from ...monitoring.privacy_statement import listed
 from ...pipeline import Pipeline
+from ...pipeline.sections import InputSection
+from .overview import TONES
 
 
 class Captions(Struct):
@@ -23,30 +27,46 @@ class Captions(Struct):
     meanings: dict[str, str] = {}
 
 
-def outline(pipeline: Pipeline, results: Results, captions: Captions) -> dict[str, Any]:
-    estimators = [
-        {
-            "name": name,
-            "type": pipeline.settings[name].__struct_config__.tag,
-            "does": estimator.describe(),
-            "shape": estimator.shape,
-            # JavaScript puts an object's keys in another order where they look like numbers.
-            "names": []
-            if estimator.shape in ("terms", "weights")
-            else list(results.of(name).estimates),
-            "heading": captions.headings.get(name),
-            "remark": captions.remarks.get(name),
-            "fields": list(dict.fromkeys(field.name for field in pipeline.fields_of(name))),
-            "steps": [_step(pipeline, step) for step in dict.fromkeys(_steps(estimator))],
-        }
-        for name, estimator in pipeline.estimators.items()
-    ]
+def outline(pipeline: Pipeline, captions: Captions) -> dict[str, Any]:
+    settings, windows = pipeline.input, pipeline.slicing.windows
     return {
-        "introduction": captions.introduction,
-        "meanings": list(captions.meanings.items()),
-        "warnings": WARNINGS,
+        "name": pipeline.name,
+        "introduction": captions.introduction or pipeline.description,
+        "statuses": {s: (s.replace("_", " "), tone, STATUSES[s]) for s, tone in TONES.items()},
         "sensitive": pipeline.boundary.sensitive,
-        "estimators": estimators,
+        "slicing": [*_uses(settings)],
+        "windows": windows and f"Windows of {settings.window}, in {windows.zone} time",
+        "baseline": ", ".join(f"{name} = {value}" for name, value in settings.compare.items()),
+        "estimators": [_estimator(pipeline, name, captions) for name in pipeline.estimators],
+    }
+
+
+def _uses(settings: InputSection) -> Iterator[tuple[str, str]]:
+    """The fields that every estimator depends on, and how."""
+    for name, given in settings.where.items():
+        values = map(msgspec.json.encode, given if isinstance(given, tuple) else [given])
+        yield name, f"keeps only {b' or '.join(values).decode()}"
+    yield from ((name, "names the group") for name in settings.group_by)
+    if settings.time:
+        yield settings.time, "sets the window" if settings.window else "dates any change"
+    if settings.unit:
+        yield settings.unit, f"tells whose event it is, as a hash into {BUCKETS} buckets"
+
+
+def _estimator(pipeline: Pipeline, name: str, captions: Captions) -> dict[str, Any]:
+    estimator = pipeline.estimators[name]
+    fields = list(dict.fromkeys(field.name for field in pipeline.fields_of(name)))
+    return {
+        "name": name,
+        "type": pipeline.settings[name].__struct_config__.tag,
+        "does": estimator.describe(),
+        "shape": estimator.shape,
+        "size": 0 if estimator.shape else len(estimator.read([])[0].estimates),
+        "heading": captions.headings.get(name),
+        "remark": captions.remarks.get(name),
+        "meanings": [*(estimator.meanings(listed(fields)) | captions.meanings).items()],
+        "fields": fields,
+        "steps": [_step(pipeline, step) for step in dict.fromkeys(_steps(estimator))],
     }
 
 

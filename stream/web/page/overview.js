@@ -1,57 +1,30 @@
-// The parts about the whole pipeline: the tiles, the chain and the service.
+// The parts about the whole pipeline: the tiles, the warnings, the service and the chain.
 
-const SECONDS_BEHIND = 10; // A lag of up to this much work is only commits in flight.
-const STALE_SECONDS = 60;
+const groupWords = (fields, label, name) => (label ? `${listed(fields)} = ${name}` : name);
+const GAP_SECONDS = 8; // Between samples of the pace.
 
-/** Of a sample's field, a second, over the few samples before each. */
-function rates(samples, field) {
-  return samples.map((sample, i) => {
-    const earlier = samples[Math.max(0, i - 3)];
-    return sample[0] > earlier[0] ? Math.max(0, sample[field] - earlier[field]) / (sample[0] - earlier[0]) : null;
-  });
+function showTiles(pulse, view, isLost) {
+  const unknown = ([name, figure]) => [name, name === "Events" ? figure : "not known", "no contact with the service", ""];
+  const [events, keepingUp] = [pulse.events, pulse.keeping_up].map((own) => (own && isLost ? unknown(own) : own));
+  const tile = ([name, figure, remark, tone]) => el("div.tile", el("span", name), el(`strong.${tone}`, figure), el("small", remark));
+  const tiles = [events, ...view.tiles, keepingUp].filter(Boolean).map(tile);
+  const box = byId("tiles");
+  if (box.children.length !== tiles.length) box.replaceChildren(...tiles);
+  else tiles.forEach((own, i) => fill(box.children[i], ...own.childNodes));
 }
 
-const tile = (name, figure, remark, tone = "") => el("div.tile", name, el(`strong.${tone}`, figure), el("small", remark));
-
-function showTiles({ results, unused, pace_samples: samples, lag }, cards, live) {
-  const pace = rates(samples, 1).at(-1);
-  const judged = cards.filter((card) => card.state !== "no intervals").length;
-  const settled = cards.filter((card) => STATES[card.state] === "good").length;
-  const drifting = cards.filter((card) => card.state === "drifting").length;
-  byId("tiles").replaceChildren(
-    tile("Events", count(results.events), live && pace != null ? `${count(pace)} a second` : "in all"),
-    judged
-      ? tile("Settled", `${settled} of ${judged}`, drifting ? `${drifting} drifting` : "estimators are steady", settled === judged ? "good" : "warn")
-      : tile("Settled", "–", "no intervals to judge by"),
-    ...constraintsTile(cards.flatMap((card) => card.lead?.constraints ?? [])),
-    privacyTile(results.privacy),
-    tile("Not used", count(unused), unused ? `${digits((100 * unused) / results.events, 2)}% rejected or skipped` : "no rejects or skips", unused ? "warn" : ""),
-    ...(Object.keys(lag).length ? [lagTile(results, Object.values(lag), pace, samples.at(-1)?.[0])] : []),
-  );
+function showNotices({ notices, groups, group_by: fields, windows }) {
+  const [names, labels] = [new Map(groups), new Map(windows.map((span) => [span.start, span.label]))];
+  const place = (operator) => ([group, window, detail]) => {
+    const words = [fields.length > 0 && groupWords(fields, group, names.get(group)), labels.get(window), detail].filter(Boolean).join(", ");
+    return link(words || "show", { group, window, card: operator });
+  };
+  const item = ([tone, text, operator, places, more]) =>
+    el(`li.${tone}`, el("span", operator != null && el("b", `${operator}: `), operator == null ? sentence(text) : `${text}.`, ...places.map(place(operator)), more > 0 && ` and ${count(more)} more`));
+  fill(byId("notices"), ...notices.map(item));
 }
 
-function constraintsTile(constraints) {
-  const judged = (verdict) => count(constraints.filter((c) => c.verdict === verdict).length);
-  const remark = `${judged("slack")} slack, ${judged("undecided")} undecided`;
-  return constraints.length ? [tile("Constraints binding", `${judged("binding")} of ${count(constraints.length)}`, remark)] : [];
-}
-
-function privacyTile({ epsilon_per_event: epsilon, holds, versions }) {
-  if (!epsilon) return tile("Privacy", "none", "nothing is privatized");
-  if (versions > 1) return tile("Privacy", `ε = ${digits(epsilon, 4)}`, `but some reports were written in ${versions} versions`, "warn");
-  const remark = holds ? "spent on each event" : "for each event, but void: rows repeat, or the noise is seeded";
-  return tile("Privacy", `ε = ${digits(epsilon, 4)}`, remark, holds ? "good" : "warn");
-}
-
-function lagTile(results, lags, pace, now) {
-  const lag = lags.reduce((a, b) => a + b);
-  const stale = results.partitions.filter((part) => now - part.committed_at > STALE_SECONDS);
-  if (stale.length) return tile("Keeping up", "stalled", `no commits on partition ${listed(stale.map((p) => p.partition))}`, "bad");
-  const behind = lag > Math.max(100, SECONDS_BEHIND * pace);
-  return tile("Keeping up", behind ? "behind" : "yes", `${plural(lag, "message")} to go`, behind ? "warn" : "good");
-}
-
-function showChain({ estimators, sensitive }) {
+function showChain({ estimators, sensitive, slicing }) {
   const step = (kind, name, remark) => el(`span.step.${kind}`, name, el("small", remark));
   const routes = estimators.map(({ name, type, fields, steps }) => {
     const hidden = fields.filter((field) => sensitive.includes(field));
@@ -67,42 +40,37 @@ function showChain({ estimators, sensitive }) {
     function show(s) {
       return s.epsilon ? step("boundary", `${s.name}, ε = ${s.epsilon}`, s.does) : step(isPrivate ? "raw" : "open", s.name, s.does);
     }
-    return el("div.route", ...parts.flatMap((part, i) => (i ? ["→", part] : [part])));
+    return el("div.route", ...parts.flatMap((own, i) => (i ? ["→", own] : [own])));
   });
+  const first = slicing.length > 0 && el("div.route", "For every estimator:", ...slicing.map(([field, use]) => step("open", field, `exposed: ${use}`)));
   const key = "Raw sensitive values (red) stop at a privatizer. Only its random reports (green) go on.";
-  byId("chain").replaceChildren(el("h2", "Chain"), el("p.soft", sensitive.length ? key : ""), ...routes);
+  fill(byId("chain"), el("h2", "Chain"), el("p.soft", sensitive.length ? key : ""), first, ...routes);
 }
 
 class ServiceCard {
   constructor() {
-    this.charts = ["Events a second", "Rejected or skipped, a second", "Lag, in messages"].map((name) => {
-      const chart = el("div.chart");
-      return { name, chart, box: el("div", el("h4", name), chart) };
+    const fields = { "Events a second": 4, "Not used, a second": 5, "Lag, in messages": 3 };
+    this.charts = Object.entries(fields).map(([name, field]) => {
+      const chart = chartBox(name);
+      return { name, field, chart, box: el("div", el("h4", name), chart) };
     });
-    [this.causes, this.partitions] = [el("div.scroll"), el("div.scroll")];
-    const multiples = el("div.multiples", ...this.charts.map((c) => c.box));
+    [this.causes, this.partitions] = [scrollBox("causes", "Events that were not used"), scrollBox("partitions", "Partitions")];
+    const multiples = el("div.multiples", ...part(this.charts, "box"));
     byId("service").replaceChildren(el("h2", "Stream"), multiples, el("div.pair", this.causes, this.partitions));
   }
 
-  show({ results, pace_samples: samples, lag }) {
-    const series = [rates(samples, 1), rates(samples, 2), samples.map((sample) => sample[3])];
+  show({ samples, partitions }, { events, causes }) {
+    const broken = samples.flatMap((sample, i) => (i && sample[0] - samples[i - 1][0] > GAP_SECONDS ? [[sample[0] - 1], sample] : [sample]));
+    const series = this.charts.map(({ field }) => broken.map((sample) => sample[field] ?? null));
     this.charts.forEach(({ box }, i) => (box.hidden = known(series[i]).length < 3));
-    this.charts.forEach(({ name, chart, box }, i) => box.hidden || paceChart(chart, samples.map((p) => p[0]), series[i], name));
-    const named = (counts, words) => Object.entries(counts).map(([name, n]) => [words(name), n]);
-    const causes = [
-      ["read", results.events],
-      ...[["filtered out", results.filtered], ["expired", results.expired]].filter(([, n]) => n),
-      ...named(results.rejected_by_reason, (reason) => `rejected: ${reason}`),
-      ...named(results.unusable_by_field, (field) => `no usable ${field}`),
-      ...Object.entries(results.unusable_reports).flatMap(([name, faults]) => named(faults, (fault) => `${name}: ${fault}`)),
-    ];
-    fillTable(this.causes, ["", "events"], causes, ([cause, n]) => [cause, count(n)]);
-    this.partitions.hidden = !results.partitions.length;
-    fillTable(this.partitions, ["partition", "offset", "lag", "committed at"], results.partitions, (part) => [
-      part.lost ? `${part.partition} (${count(part.lost)} lost)` : part.partition,
-      count(part.offset),
-      count(lag[part.partition] ?? 0),
-      clock(part.committed_at),
+    this.charts.forEach(({ name, chart, box }, i) => box.hidden || paceChart(chart, part(broken, 0), series[i], name));
+    fillTable(this.causes, ["What became of them", "events"], [["read", events], ...causes], ([cause, n]) => [cause, count(n)]);
+    this.partitions.hidden = !partitions.length;
+    fillTable(this.partitions, ["partition", "offset", "lag", "committed at"], partitions, ([number, offset, lost, lag, committed]) => [
+      lost ? `${number} (${count(lost)} lost)` : String(number),
+      count(offset),
+      lag == null ? "–" : count(lag),
+      clock(committed),
     ]);
   }
 }

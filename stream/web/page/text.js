@@ -33,12 +33,62 @@ function interval(estimate) {
   return `${figure(estimate.lower, estimate)} to ${figure(estimate.upper, estimate)}`;
 }
 
-const MOST_ROWS = 1000;
+const sentence = (text) => `${text[0].toUpperCase()}${text.slice(1)}.`;
 
-/** The box stays, so that it keeps its scroll position. */
+function withAttributes(element, attributes) {
+  for (const [name, value] of Object.entries(attributes)) element.setAttribute(name, value);
+  return element;
+}
+
+/** A box that scrolls has to be reachable by keyboard. */
+const scrollBox = (kind, label) => withAttributes(el(`div.scroll.${kind}`), { tabindex: 0, role: "group", "aria-label": label });
+
+/** Gives an element new children. It is held as it is while the reader has text in it selected. */
+function fill(element, ...children) {
+  const selection = getSelection();
+  const isHeld = !selection.isCollapsed && selection.getRangeAt(0).intersectsNode(element);
+  element.classList.toggle("held", isHeld);
+  if (!isHeld) morph(element, el("div", ...children));
+}
+
+/** Changes only what differs, so that focus stays where it is. */
+function morph(old, fresh) {
+  const [before, after] = [[...old.childNodes], [...fresh.childNodes]];
+  after.forEach((node, i) => {
+    if (!before[i]) old.append(node);
+    else if (before[i].isEqualNode(node)) return;
+    else if (before[i].cloneNode().isEqualNode(node.cloneNode())) morph(before[i], node);
+    else before[i].replaceWith(node);
+  });
+  before.slice(after.length).forEach((node) => node.remove());
+}
+
+const MOST_ROWS = 2000;
+
 function fillTable(box, headings, rows, cells) {
   const line = (tag, texts) => el("tr", ...texts.map((text) => el(tag, text)));
   const body = rows.slice(0, MOST_ROWS).map((row, index) => line("td", cells(row, index)));
   if (rows.length > MOST_ROWS) body.push(line("td", [`and ${count(rows.length - MOST_ROWS)} more`]));
-  box.replaceChildren(el("table", el("thead", line("th", headings)), el("tbody", ...body)));
+  fill(box, el("table", el("thead", line("th", headings)), el("tbody", ...body)));
+}
+
+/** Each option is a value and its text. */
+function fillSelect(select, options, chosen) {
+  morph(select, el("div", ...options.map(([value, text]) => new Option(text, value))));
+  select.value = chosen;
+}
+
+/** Shortens long names so that they still differ: each keeps the part where it leaves its closest. */
+function distinctLabels(names, most) {
+  const letters = names.map((name) => [...name]);
+  const labels = letters.map((own, i) => {
+    if (own.length <= most) return names[i];
+    const shared = (other, j) => (i === j ? 0 : own.findIndex((letter, at) => letter !== other[at]));
+    const [head, parts] = [Math.floor(most / 3), Math.max(0, ...letters.map(shared))];
+    if (parts < most - 4 && !names.some((name, j) => j !== i && name.startsWith(names[i]))) return `${own.slice(0, most - 1).join("")}…`;
+    const from = Math.min(parts < most - 4 ? Infinity : parts - head, own.length - (most - head - 2));
+    const to = from + most - head - 2;
+    return `${own.slice(0, head).join("")}…${own.slice(from, to).join("")}${to < own.length ? "…" : ""}`;
+  });
+  return labels.map((label, i) => (labels.indexOf(label) === i ? label : `${label} (${i + 1})`));
 }

@@ -1,0 +1,148 @@
+"""What the results have been as a stream grew: a bounded, thinned series for each group.
+
+One partition keeps it for the whole stream, so that it is saved and restored with the state.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from itertools import islice
+from typing import Any, NamedTuple
+
+import numpy as np
+from msgspec import Struct
+from numpy.typing import NDArray
+
+from hushstream.operators.arrays import Ints
+
+from ..pipeline import Pipeline
+from ..pipeline.slicing.groups import Group
+from .results import Result, Results, lead_first
+
+FIRST_EVENTS = 10
+GROWTH = 1.04  # From one point of a series to the next, at least.
+FEWEST_POINTS, MOST_POINTS, MOST_BYTES = 16, 160, 2**23
+MOST_NAMES, MOST_NAMES_IN_MANY, MANY_GROUPS = 128, 16, 32
+
+
+class Subject(NamedTuple):
+    operator: str
+    group: Group
+
+
+class Series(Struct, frozen=True):
+    """Each array has a row for each point. The methods are in the order of `lead_first`."""
+
+    fingerprint: str
+    n: Ints
+    values: NDArray[np.float32]
+    """By method and estimate."""
+    bounds: NDArray[np.float32]
+    """The first method's lower ends, and its upper ends."""
+    distances: NDArray[np.float32]
+    changes: Ints
+    """By method, how often its active set has changed; -1 while it warms up."""
+    active: NDArray[np.uint8]
+    """By method, packed bits with one for each constraint."""
+
+    @classmethod
+    def of(cls, fingerprint: str, methods: Sequence[Result], names: int) -> Series:
+        """Of one point."""
+        estimates = [[*islice(result.estimates.values(), names)] for result in methods]
+        active = [[status.active for status in result.constraints or ()] for result in methods]
+        with np.errstate(over="ignore"):
+            values, bounds, distances = (
+                np.array([numbers], np.float32)
+                for numbers in (
+                    [[estimate.value for estimate in own] for own in estimates],
+                    [[e.lower for e in estimates[0]], [e.upper for e in estimates[0]]],
+                    [r.convergence.distance if r.convergence else None for r in methods],
+                )
+            )
+        changes = np.array([[*map(_changes, methods)]])
+        packed = np.packbits(np.array([active], np.bool_), axis=-1)
+        return cls(
+            fingerprint, np.array([methods[0].n]), values, bounds, distances, changes, packed
+        )
+
+    def take(self, rows: Ints) -> Series:
+        return Series(self.fingerprint, *(array[rows] for array in self._arrays()))
+
+    def followed_by(self, point: Series) -> Series:
+        """Without its points from that one on, as events may have been taken back."""
+        kept = int(np.searchsorted(self.n, point.n[0]))
+        pairs = zip(self._arrays(), point._arrays(), strict=True)
+        return Series(self.fingerprint, *(np.concatenate([old[:kept], new]) for old, new in pairs))
+
+    def thinned(self, room: int) -> Series:
+        """Drops the points whose neighbours are closest, on a linear and a log axis together."""
+        most = room * len(self.n) // sum(array.nbytes for array in self._arrays())
+        if len(self.n) <= (most := min(max(most, FEWEST_POINTS), MOST_POINTS)):
+            return self
+        places = self.n / self.n[-1] + np.log(self.n) / np.log(self.n[-1] / self.n[0])
+        rows = np.arange(len(self.n))
+        while len(rows) > most:
+            rows = np.delete(rows, 1 + np.argmin(places[rows[2:]] - places[rows[:-2]]))
+        return self.take(rows)
+
+    def _arrays(self) -> tuple[NDArray[Any], ...]:
+        return self.n, self.values, self.bounds, self.distances, self.changes, self.active
+
+
+class History:
+    def __init__(self, pipeline: Pipeline) -> None:
+        self.pipeline = pipeline
+        self.series: dict[Subject, Series] = {}
+        """It is replaced whole, for other threads to read."""
+        self.saved: dict[Subject, tuple[Series, bytes]] = {}
+        """Those in the last snapshot, each with its record."""
+        self._events = 0
+
+    def add(self, results: Results) -> None:
+        """Results that count no more events than the last ones are old news."""
+        if results.events <= self._events or not has_history(self.pipeline):
+            return
+        subjects = {s: own for s, own in by_subject(self.pipeline, results) if own[0].n}
+        # Two points that differ by a few events would show those, however large the group.
+        step, series = self.pipeline.input.min_group_size or 0, {}
+        for subject, methods in subjects.items():
+            old, n = self.series.get(subject), methods[0].n
+            last = int(old.n[-1]) if old else 0
+            if n >= max(GROWTH * last, last + step, FIRST_EVENTS) or n < last:
+                new = up_to_now(self.pipeline, old, methods)
+                series[subject] = new.thinned(MOST_BYTES // len(subjects))
+            elif old:
+                series[subject] = old
+        self.series, self._events = series, results.events
+
+    def forget(self, goes: Callable[[Subject], bool]) -> None:
+        self.series = {subject: own for subject, own in self.series.items() if not goes(subject)}
+
+
+def has_history(pipeline: Pipeline) -> bool:
+    """Windows are a series already, and estimates that make one shape are not followed."""
+    return not (pipeline.slicing.windows or all(e.shape for e in pipeline.estimators.values()))
+
+
+def up_to_now(pipeline: Pipeline, series: Series | None, methods: Sequence[Result]) -> Series:
+    names = MOST_NAMES if pipeline.slicing.groups.usual_cells <= MANY_GROUPS else MOST_NAMES_IN_MANY
+    names = series.values.shape[2] if series else names
+    point = Series.of(pipeline.fingerprints[methods[0].operator][0], methods, names)
+    return series.followed_by(point) if series else point
+
+
+def by_subject(pipeline: Pipeline, results: Results) -> Iterator[tuple[Subject, list[Result]]]:
+    found: dict[Subject, list[Result]] = {}
+    for result in results.results:
+        if not pipeline.estimators[result.operator].shape:
+            subject = Subject(result.operator, tuple(result.group.values()))
+            found.setdefault(subject, []).append(result)
+    return ((subject, lead_first(methods)) for subject, methods in found.items())
+
+
+def _changes(result: Result) -> int:
+    """Until it has predicted, a fit is warming up. One that reads gradients never does either."""
+    if not (convergence := result.convergence):
+        return -1
+    runs = convergence.loss is not None or (result.epsilon and convergence.distance is None)
+    return convergence.active_set_changes if runs else -1

@@ -1,0 +1,158 @@
+"""The top of the page: what all the results come to, and every warning with its places."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from typing import Literal, NamedTuple
+
+from hushstream.operators.display import WARNINGS
+from hushstream.operators.status import STATUS_OF_WARNING, Status
+
+from ...engine.results import MOST_VERSIONS, RESAMPLED, Privacy, Result, Results
+from ...monitoring.unused_events import why_no_answer
+from ...pipeline import Pipeline
+
+Tone = Literal["bad", "warn", "soft", "good", ""]
+
+TONES: dict[Status, Tone] = {
+    "withheld": "soft",
+    "waiting": "soft",
+    "drifting": "bad",
+    "doubtful": "warn",
+    "no_intervals": "soft",
+    "too_wide": "warn",
+    "tracking": "good",
+    "settled": "good",
+}
+MOST_PLACES = 3
+MUCH_UNUSED = 0.5
+
+
+class Tile(NamedTuple):
+    name: str
+    figure: str
+    remark: str
+    tone: Tone = ""
+
+
+class Notice(NamedTuple):
+    """Each of its places is a group, a window, and what more is known there."""
+
+    tone: Tone
+    text: str
+    operator: str | None = None
+    places: Sequence[tuple[str, str | None, str]] = ()
+    more: int = 0
+
+
+def tone_of(warning: str) -> Tone:
+    return TONES[STATUS_OF_WARNING[warning]] if warning in STATUS_OF_WARNING else "soft"
+
+
+def tiles(results: Results, leads: Sequence[Result], unused: int) -> list[Tile]:
+    """`leads` has one result for each estimator, group and window."""
+    return [_answers(leads), _privacy(results), _unused(results, unused)]
+
+
+def notices(pipeline: Pipeline, results: Results, unused: int) -> list[Notice]:
+    found = [*_about_the_stream(pipeline, results, unused), *_warnings(results)]
+    return sorted(found, key=lambda notice: ("bad", "warn", "soft").index(notice.tone))
+
+
+def explain_epsilon(privacy: Privacy) -> str:
+    if not (epsilon := privacy.epsilon_per_event):
+        return ""
+    odds = f"{math.exp(epsilon):,.{int(epsilon < 3)}f}" if epsilon < 20 else "many millions of"
+    return (
+        f"ε measures privacy, and smaller is more private: at ε = {epsilon:g}, an event's reports "
+        f"are at most {odds} times as likely under one set of sensitive values as under any other."
+    )
+
+
+def _answers(leads: Sequence[Result]) -> Tile:
+    statuses = Counter(result.status for result in leads if result.n and result.status)
+    good = statuses.pop("settled", 0) + statuses.pop("tracking", 0)
+    if not good and statuses.keys() <= {"no_intervals"}:
+        return Tile("Settled", "none", "no intervals to judge by" if statuses else "no answers yet")
+    others = [status for status in TONES if status in statuses]
+    remark = ", ".join(f"{statuses[status]:,} {status.replace('_', ' ')}" for status in others)
+    tone: Tone = "bad" if "drifting" in statuses else "warn" if others else "good"
+    return Tile(
+        "Settled", f"{good:,} of {good + statuses.total():,}", remark or "every answer", tone
+    )
+
+
+def _privacy(results: Results) -> Tile:
+    privacy = results.privacy
+    if not privacy.epsilon_per_event:
+        return Tile("Privacy", "none", "nothing is privatized")
+    figure = f"ε = {privacy.epsilon_per_event:.4g}"
+    if not privacy.holds:
+        return Tile("Privacy", figure, "for each event, but void", "warn")
+    return Tile(
+        "Privacy", figure, f"for each event{privacy.caveat}", "warn" if privacy.caveat else "good"
+    )
+
+
+def _unused(results: Results, unused: int) -> Tile:
+    if not unused:
+        return Tile("Not used", "0", "every event counts")
+    parts = {
+        "rejected": results.rejected,
+        "filtered out": results.filtered,
+        "expired": results.expired,
+    }
+    parts["skipped"] = unused - sum(parts.values())
+    remark = ", ".join(f"{count:,} {cause}" for cause, count in parts.items() if count)
+    is_meant = unused == results.filtered < results.events
+    share = 100 * unused / results.events
+    percent = f"{share:.2g}" if share < 10 else f"{math.floor(share)}"
+    return Tile("Not used", f"{unused:,}", f"{percent}%: {remark}", "" if is_meant else "warn")
+
+
+def _about_the_stream(pipeline: Pipeline, results: Results, unused: int) -> Iterator[Notice]:
+    privacy, wanted = results.privacy, results.events - results.filtered
+    if results.events and (reason := why_no_answer(pipeline, results)):
+        yield Notice("warn", reason)
+    elif unused - results.filtered > MUCH_UNUSED * wanted:
+        yield Notice("warn", "most events are not used; the causes are at the foot of this page")
+    if lost := sum(part.lost for part in results.partitions):
+        yield Notice("warn", f"Kafka deleted {lost:,} messages before they were read")
+    if results.resampled:
+        yield Notice("soft", RESAMPLED)
+    if privacy.epsilon_per_event and not privacy.holds:
+        if privacy.versions > MOST_VERSIONS:
+            cause = f"some events were reported {privacy.versions} times, with new noise"
+        elif results.resampled:
+            cause = "each row is reported many times, and its noise would average out"
+        else:
+            cause = "the noise was seeded, or rows were resampled"
+        yield Notice(
+            "soft" if results.resampled else "warn",
+            f"privacy is void, so ε promises nothing here: {cause}",
+        )
+
+
+def _warnings(results: Results) -> Iterator[Notice]:
+    """The places of each begin with the newest window's largest group."""
+    warned: dict[tuple[str, str], dict[tuple[str, str | None], Result]] = {}
+    for result in results.results:
+        for code in result.warnings:
+            place = result.group_label, result.window.start if result.window else None
+            warned.setdefault((result.operator, code), {})[place] = result
+    for (operator, code), own in warned.items():
+        first = sorted(own, key=lambda place: (place[1] or "", own[place].n), reverse=True)[
+            :MOST_PLACES
+        ]
+        places = [(*place, _detail(own[place], code)) for place in first]
+        yield Notice(
+            tone_of(code), WARNINGS.get(code, code), operator, places, len(own) - len(first)
+        )
+
+
+def _detail(result: Result, code: str) -> str:
+    if code == "drift":
+        return ", ".join(change.describe() for change in result.changes)
+    return str(result.method) if code == "far_from_newton" else ""

@@ -1,0 +1,181 @@
+"""The results as the page takes them: one group in full, and beside it a little of the others."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from datetime import datetime
+from statistics import median
+from typing import Any, NamedTuple
+
+import msgspec
+import numpy as np
+from numpy.typing import NDArray
+
+from hushstream.operators.findings import Estimate, notes_on
+
+from ...engine.history import Series, Subject, has_history, up_to_now
+from ...engine.results import Result, Results, lead_first, window_labels
+from ...monitoring.unused_events import unused_by_cause
+from ...pipeline import Pipeline
+from .overview import explain_epsilon, notices, tiles, tone_of
+
+MOST_ESTIMATES = 1000  # Of a long list of categories.
+BARELY_BEGUN = 0.5  # Of a usual window's events.
+DETAILS = (
+    *("method", "skipped", "epsilon", "anytime", "design_effect", "changes"),
+    *("constraints", "convergence", "curves", "detection_limit", "nonzero"),
+)
+
+
+class Choice(NamedTuple):
+    """What the URL selects. Groups and windows are compared by `operator` and `estimate`."""
+
+    group: str | None = None
+    window: str | None = None
+    operator: str | None = None
+    estimate: str | None = None
+
+
+class Place(NamedTuple):
+    operator: str
+    group: str
+    window: str | None
+
+
+class View:
+    def __init__(
+        self, pipeline: Pipeline, results: Results, history: Mapping[Subject, Series]
+    ) -> None:
+        self.pipeline, self.results, self._history = pipeline, results, history
+        self._methods: dict[Place, list[Result]] = {}
+        labels: dict[tuple[str, ...], str] = {}
+        has_windows = any(result.window for result in results.results)
+        for result in lead_first(results.results):
+            if (group := tuple(result.group.values())) not in labels:
+                labels[group] = result.group_label
+            if result.window or not has_windows:  # Events with no time have no estimates to show.
+                start = result.window.start if result.window else None
+                place = Place(result.operator, labels[group], start)
+                self._methods.setdefault(place, []).append(result)
+        self._shared = self._overview()
+
+    def document(self, choice: Choice | None) -> dict[str, Any]:
+        if choice is None:
+            return self._shared | {"whole": True, "entries": [*map(self._entry, self._methods)]}
+        group, window, operator, estimate = self._resolved(choice)
+        entries = []
+        for place in self._methods:
+            is_shape = bool(self.pipeline.estimators[place.operator].shape)
+            if place.group == group and (place.window == window or not is_shape):
+                entries.append(self._entry(place))
+            elif place.operator == operator and (place.group == group or place.window == window):
+                entries.append(self._entry(place, only=estimate or ""))
+        return self._shared | {"whole": False, "entries": entries}
+
+    def _overview(self) -> dict[str, Any]:
+        pipeline, results, unused = self.pipeline, self.results, self.results.unused
+        leads = {place: methods[0] for place, methods in self._methods.items()}
+        sizes = {(p.group, p.window): lead.n + lead.skipped for p, lead in leads.items()}
+        by_group, by_window = Counter[str](), Counter[str | None]()
+        for (group, window), size in sizes.items():
+            by_group[group] += size
+            by_window[window] += size
+        spans = window_labels(dict.fromkeys(lead.window for lead in leads.values() if lead.window))
+        windows = sorted(spans, key=lambda span: datetime.fromisoformat(span.start))
+        names = {place.group: lead.group for place, lead in leads.items()}
+        group = max(by_group, key=lambda own: (not own, by_group[own]))
+        window = _usual_window([(span.start, by_window[span.start]) for span in windows])
+        firsts = {
+            p.operator: next(iter(lead.estimates)) for p, lead in leads.items() if lead.estimates
+        }
+        for name in firsts:
+            if (lead := leads.get(Place(name, group, window))) and lead.estimates:
+                firsts[name] = lead.abridged(1)[0][0]
+        return {
+            "events": results.events,
+            "tiles": tiles(results, [*leads.values()], unused),
+            "notices": notices(pipeline, results, unused),
+            "epsilon": explain_epsilon(results.privacy),
+            "causes": unused_by_cause(pipeline, results),
+            "groups": [
+                (label, ", ".join(own.values()) or "all events")
+                for label, own in sorted(names.items())
+            ],
+            "group_by": [field.name for field in pipeline.slicing.groups.fields],
+            "windows": [msgspec.structs.asdict(span) | {"label": spans[span]} for span in windows],
+            "usual": {"group": group, "window": window, "estimates": [*firsts.items()]},
+        }
+
+    def _resolved(self, choice: Choice) -> Choice:
+        """With the usual one in place of what is not chosen, or no longer there."""
+        shared, usual = self._shared, self._shared["usual"]
+        estimators = self.pipeline.estimators
+        operator = choice.operator if choice.operator in estimators else next(iter(estimators))
+        return Choice(
+            choice.group if choice.group in dict(shared["groups"]) else usual["group"],
+            choice.window
+            if choice.window in (w["start"] for w in shared["windows"])
+            else usual["window"],
+            operator,
+            dict(usual["estimates"]).get(operator, "")
+            if choice.estimate is None
+            else choice.estimate,
+        )
+
+    def _entry(self, place: Place, only: str | None = None) -> dict[str, Any]:
+        """With `only`, it has no more than a comparison by that estimate needs."""
+        lead, *_ = methods = self._methods[place]
+        entry = place._asdict() | {"n": lead.n, "status": lead.status, "warnings": lead.warnings}
+        if only is not None:
+            return entry | {"estimates": _rows(lead, [only] * (only in lead.estimates))}
+        names = [name for name, _ in lead.abridged(MOST_ESTIMATES)]
+        return entry | {
+            "estimates": _rows(lead, names),
+            "size": len(lead.estimates),
+            "methods": [_method(result, names if result is not lead else ()) for result in methods],
+            "notes": [(tone_of(code), words) for code, words in notes_on(methods)],
+            "history": self._series(methods),
+        }
+
+    def _series(self, methods: Sequence[Result]) -> dict[str, Any] | None:
+        lead = methods[0]
+        if self.pipeline.estimators[lead.operator].shape or not (
+            has_history(self.pipeline) and lead.n
+        ):
+            return None
+        saved = self._history.get(Subject(lead.operator, tuple(lead.group.values())))
+        series, constraints = up_to_now(self.pipeline, saved, methods), len(lead.constraints or ())
+        bits = np.unpackbits(series.active, axis=-1, count=constraints) + ord("0")
+        return {
+            "n": series.n.tolist(),
+            "values": _rounded(series.values.transpose(1, 2, 0)),
+            "bounds": _rounded(series.bounds.transpose(1, 2, 0)),
+            "distances": _rounded(series.distances.T),
+            "changes": series.changes.T.tolist(),
+            "active": [[row.tobytes().decode() for row in own] for own in bits.transpose(1, 2, 0)],
+        }
+
+
+def _usual_window(sizes: Sequence[tuple[str, int]]) -> str | None:
+    """The newest, unless it has barely begun."""
+    if len(sizes) > 1 and sizes[-1][1] < BARELY_BEGUN * median(size for _, size in sizes[:-1]):
+        return sizes[-2][0]
+    return sizes[-1][0] if sizes else None
+
+
+def _rows(result: Result, names: Sequence[str]) -> list[tuple[str, Estimate, object]]:
+    """A list, as JavaScript puts an object's keys in another order where they look like numbers."""
+    return [(name, result.estimates[name], (result.differences or {}).get(name)) for name in names]
+
+
+def _method(result: Result, names: Sequence[str]) -> dict[str, Any]:
+    details = {
+        key: value for key in DETAILS if (value := getattr(result, key)) is not msgspec.UNSET
+    }
+    return details | {"values": [result.estimates[name].value for name in names]}
+
+
+def _rounded(numbers: NDArray[np.float32]) -> Any:
+    """To the digits that a 32-bit float has."""
+    return numbers.astype(str).astype(np.float64).tolist()

@@ -1,0 +1,91 @@
+"""The history of the results belongs to the stream, and is saved with its state."""
+
+import json
+import re
+
+import numpy as np
+import pytest
+
+from hushstream.stream import Run, parse_pipeline
+from hushstream.stream.engine.forgetting import forget_estimator, forget_group
+from hushstream.stream.engine.history import FEWEST_POINTS, MOST_POINTS, Subject
+from hushstream.stream.monitoring.status import LiveStatus
+from hushstream.stream.web.page import Page
+from pages import SHARE, recorded, run_of
+from support import CLINIC, hushstream
+from topics import events
+from workers import reach, step_until
+
+GROUPED = 'input.group_by = ["g"]\n' + SHARE
+
+
+def histories(view):
+    return {(e["operator"], e["group"]): (e["status"], e["history"]) for e in view["entries"]}
+
+
+def shown(status):
+    return histories(json.loads(Page(status).view(None)))
+
+
+def test_each_point_is_what_the_results_were_then():
+    bits = np.random.default_rng(0).random(5000) < 0.3
+    ((_, history),) = shown(LiveStatus(run_of(SHARE, {"bit": bits}))).values()
+    n = np.array(history["n"])
+    assert (n[0], n[-1], len(n) > 20) == (30, 5000, True)
+    assert history["values"][0][0] == pytest.approx(np.cumsum(bits)[n - 1] / n)
+
+
+def test_it_is_bounded_and_keeps_the_start_and_the_middle():
+    run = run_of(SHARE, {"bit": [1]})
+    while (events := run.results().events) < 3_000_000:
+        run.update({"bit": np.ones(events // 20 + 1)})
+        run.history().add(run.results())
+    (series,) = run.history().series.values()
+    assert (len(series.n), series.n[0], series.n[-1]) == (MOST_POINTS, 10, events)
+    assert (series.n[1:] / series.n[:-1]).max() < 1.25
+    assert len(series.thinned(0).n) == FEWEST_POINTS
+
+
+def test_a_resumed_checkpoint_shows_the_same_curves(clinic_csv, tmp_path):
+    command, pages = ("replay", CLINIC, clinic_csv, "--checkpoint", tmp_path / "state"), []
+    assert hushstream(*command).returncode == 0
+    for _ in range(2):
+        hushstream(*command, "--html", out := tmp_path / "out.html")
+        pages.append(
+            histories(json.loads(re.search(r'json">(.*?)</script>', out.read_text())[1])[1])
+        )
+    assert pages[0] == pages[1]
+    changes = pages[0]["visits", ""][1]["changes"][3]
+    assert len(changes) > 15
+    assert changes[-1] > changes[-2] > 1000
+
+
+def test_a_backlog_leaves_a_curve_that_every_worker_has_and_a_restart_keeps(topic, start):
+    for partition in (0, 1):
+        topic.send(events(1500, 1500 * partition), partition)
+    first = start(path := topic.pipeline())
+    reach(3000, first)
+    step_until(lambda: first.status.history[Subject("unwell", ())].n[-1] > 2850, first)
+    before = shown(first.status)
+    assert before["unwell", ""][1]["n"][0] == 30
+    assert all(len(history["n"]) > 10 for _, history in before.values())
+    reach(3000, later := start(path))
+    assert shown(later.status) == before
+
+
+def test_what_is_forgotten_or_reset_leaves_the_history():
+    run = run_of(GROUPED, {"g": ["a", "b"] * 200, "bit": [1] * 400})
+    other = parse_pipeline(f'name = "test"\n{GROUPED}'.replace('"bit"', '"bit", default = true'))
+    assert not Run.restore(other, run.save(), reset=["share"]).history().series
+    forget_group(run.partitions[0], ("a",))
+    assert [*Run.restore(run.pipeline, run.save()).history().series] == [("share", ("b",))]
+    forget_estimator(run.partitions[0], "share")
+    assert not Run.restore(run.pipeline, run.save()).history().series
+
+
+def test_no_point_rests_on_fewer_events_than_a_group_may_show():
+    run = run_of(f"input.min_group_size = 50\n{GROUPED}", {"g": ["a"] * 10, "bit": [1] * 10})
+    recorded(run, {"g": ["a"] * 99 * 5 + ["rare"] * 20, "bit": [1] * 515})
+    ((subject, series),) = run.history().series.items()
+    assert subject.group == ("a",)
+    assert np.diff(series.n, prepend=0).min() >= 50

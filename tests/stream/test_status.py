@@ -1,0 +1,158 @@
+"""The verdicts: an answer's status, where its stream changed, and how the service is."""
+
+import json
+import time
+from datetime import datetime
+from typing import get_args
+
+import numpy as np
+import pytest
+
+from experiments import tracking
+from hushstream.operators import OnlineOptimizer
+from hushstream.operators.display import SKIP_CAUSES, STATUSES, WARNINGS
+from hushstream.operators.findings import SkipCause
+from hushstream.operators.status import STATUS_OF_WARNING, Status
+from hushstream.stream import Run, parse_pipeline
+from hushstream.stream.decoding.batch import Reason
+from hushstream.stream.monitoring.status import LiveStatus
+from hushstream.stream.monitoring.unused_events import REASON_WORDS
+from hushstream.stream.web.page import Page
+from operator_examples import EXAMPLES, feed, pipeline
+from pages import SHARE, run_of
+
+START = 1_800_000_000
+
+
+def view(run):
+    return json.loads(Page(LiveStatus(run)).view(None))
+
+
+def test_every_code_has_its_words():
+    assert (set(STATUSES), set(SKIP_CAUSES)) == (set(get_args(Status)), set(get_args(SkipCause)))
+    assert set(REASON_WORDS) == set(Reason)
+    assert STATUS_OF_WARNING.keys() <= WARNINGS.keys()
+
+
+@pytest.mark.parametrize("name", EXAMPLES)
+def test_no_estimator_is_settled_early(name):
+    run = Run(pipeline(name), insecure_seed=0)
+    assert {result.status for result in run.results().results} == {"waiting"}
+    assert {r.status for r in feed(run, stop=90).results().results} <= {
+        "too_wide",
+        "doubtful",
+        "no_intervals",
+    }
+
+
+def test_a_wide_interval_is_no_answer_until_it_narrows():
+    text = (
+        EXAMPLES["quantile"]
+        .replace("0.7", "0.95")
+        .replace("-5, 9", "0, 60000")
+        .replace("4.0", "2.0")
+    )
+    random, statuses = np.random.default_rng(0), []
+    run = Run(parse_pipeline(f'name = "t"\n{text}'), insecure_seed=0)
+    for n in (304, 50_000):
+        run.update({"a": random.lognormal(5, 0.6, n)})
+        statuses.append(run.results().of("location").status)
+    assert statuses == ["too_wide", "settled"]
+
+
+@pytest.mark.parametrize("unit", [1e-6, 1, 1e6])
+@pytest.mark.parametrize(("apart", "status"), [(1, "settled"), (0.003, "too_wide")])
+def test_a_fit_is_judged_in_its_own_units_and_is_not_settled_while_features_are_confounded(
+    unit, apart, status
+):
+    a, b, c, noise = np.random.default_rng(0).normal(size=(4, 5000))
+    optimizer = OnlineOptimizer(3, methods=["newton"])
+    optimizer.update(np.column_stack([a, a + apart * b, unit * c]), (a + noise) / unit)
+    assert optimizer.result().status == status
+
+
+def test_a_change_of_a_private_rate_is_placed_within_a_twentieth_of_the_stream():
+    assert sum(tracking.misplacement(seed) <= 0.05 for seed in range(40)) >= 36
+
+
+@pytest.mark.parametrize("partitions", [1, 4])
+def test_two_changes_are_dated_though_some_clocks_are_wrong(partitions):
+    random, n = np.random.default_rng(0), 80_000
+    bit = random.random(n) < np.repeat([0.1, 0.4, 0.4, 0.1], n // 4)
+    times = np.where(np.arange(n) // partitions == 20_480 // partitions, 4e9, START + np.arange(n))
+    run = Run(
+        parse_pipeline(f'name = "t"\ninput = {{ time = "t", timezone = "Asia/Tokyo" }}\n{SHARE}')
+    )
+    for own in range(partitions):
+        run.update({"bit": bit[own::partitions], "t": times[own::partitions]}, partition=own)
+    found = Run.restore(run.pipeline, run.save()).results().of("share")
+    assert (found.status, found.n) == ("drifting", n)
+    assert [change.event for change in found.changes] == pytest.approx([20_000, 60_000], abs=2100)
+    dates = [datetime.fromisoformat(change.time) for change in found.changes]
+    assert [date.timestamp() - START for date in dates] == pytest.approx([20_000, 60_000], abs=4200)
+    assert dates[0].isoformat().endswith("+09:00")
+
+
+def test_time_may_be_added_to_a_running_pipeline_and_an_event_needs_none():
+    early = run_of(SHARE, {"bit": [0, 0, 0, 1] * 1000})
+    run = Run.restore(parse_pipeline(f'name = "test"\ninput.time = "t"\n{SHARE}'), early.save())
+    run.update({"bit": [0, 0, 0, 1] * 1000 + [1] * 4000, "t": [None] * 10 + [START] * 7990})
+    found = run.results().of("share")
+    assert (found.n, [change.time for change in found.changes]) == (
+        12_000,
+        ["2027-01-15T08:00:00+00:00"],
+    )
+
+
+def test_under_a_half_life_a_change_is_counted_from_the_start_of_the_stream():
+    random, run = np.random.default_rng(0), Run(tracking.regression(500))
+    for theta, n in [(tracking.BEFORE, 20_000), (tracking.AFTER, 2000)]:
+        run.update(tracking.draw(random, n, theta))
+    (change,) = run.results().of("fit").changes
+    assert (change.event, change.time) == (pytest.approx(20_000, abs=300), None)
+
+
+@pytest.mark.parametrize(
+    ("keys", "unused", "remark", "cause"),
+    [
+        (
+            'time = "t", window = "1d", keep_windows = 1',
+            "945",
+            "94%: 940 expired, 5 skipped",
+            "keep_windows",
+        ),
+        ("where = { k = 7 }", "1,000", "100%: 1,000 filtered out", "[input] where"),
+        ("where = { k = 1 }", "505", "50%: 500 filtered out, 5 skipped", "'bit' was missing"),
+    ],
+)
+def test_events_that_are_not_used_are_all_counted_with_their_causes(keys, unused, remark, cause):
+    days, k = np.repeat([0, 1], [940, 60]), np.arange(1000) % 2
+    table = {"t": START + 86_400 * days, "k": k, "bit": [0, 0, 1, 1] * 247 + [0, 1] + [1, None] * 5}
+    shown = view(run_of(f"input = {{ {keys} }}\n{SHARE}", table))
+    assert shown["tiles"][-1] == ["Not used", unused, remark, "warn"]
+    assert any(cause in words for words, _ in shown["causes"])
+    assert bool(shown["notices"]) == (unused != "505")
+
+
+def test_an_outage_shows_no_pace_and_leaves_a_gap(monkeypatch):
+    now, run = [START], run_of(SHARE, {"bit": [1]})
+    monkeypatch.setattr(time, "time", lambda: now[0])
+    page = Page(status := LiveStatus(run))
+
+    def pulse_after(seconds, events=0):
+        now[0] += seconds
+        if events:
+            run.update({"bit": [1] * events})
+            status.publish(run)
+            status.sample_pace()
+        pulse = json.loads(page.pulse())
+        return pulse["events"][2], pulse["keeping_up"][1]
+
+    status.lag = {0: 0}
+    assert [pulse_after(2, 544) for _ in range(3)][-1] == ("272 a second", "yes")
+    assert pulse_after(9) == ("no progress for 9 s", "not known")
+    status.trouble = "Kafka is away"
+    assert pulse_after(60) == ("none are being counted", "no")
+    status.trouble = None
+    assert [pulse_after(2, 20)[0] for _ in range(2)] == ["so far", "10 a second"]
+    assert [sample.event_rate for sample in status.pace.samples] == [None, 272, 272, None, 10]

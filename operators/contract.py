@@ -235,6 +235,8 @@ class Estimator(Operator, Generic[State]):
 
         By default the estimates are shares, and are measured against the largest.
         """
+        if estimates and all(e.lower is None and e.upper is None for e in estimates.values()):
+            return None
         return are_narrow_together(estimates.values(), WIDE_SHARE)
 
     def meanings(self, fields: str) -> dict[str, str]:

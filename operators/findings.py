@@ -113,7 +113,7 @@ class Change(Struct, frozen=True):
     time: str | None = None
 
     def describe(self) -> str:
-        when = f" ({self.time[:16].replace('T', ' ')})" if self.time else ""
+        when = f" ({self.time[:16].replace('T', ' ').removesuffix(' 00:00')})" if self.time else ""
         return f"near event {self.event:,}{when}"
 
 

@@ -28,7 +28,7 @@ def main() -> None:
     with subprocess.Popen(command, stdout=subprocess.PIPE) as demo, chromium() as browser:
         try:
             demo.stdout.readline()
-            page = browser.new_page(viewport={"width": 1320, "height": 1440})
+            page = browser.new_page(viewport={"width": 1320, "height": 1460})
             page.goto(f"http://{address}")
             page.wait_for_selector("body[data-events]")
             while int(page.get_attribute("body", "data-events")) < 100_000:

@@ -3,7 +3,6 @@
 import gc
 import logging
 import os
-import sys
 import time
 from contextlib import closing
 from threading import Event
@@ -35,7 +34,6 @@ from .options import (
 log = logging.getLogger("hushstream")
 
 PARTING_SECONDS = 4
-SWITCH_SECONDS = 0.001  # A commit waits for the interpreter often, while results are computed.
 
 
 def serve(
@@ -52,7 +50,6 @@ def serve(
     pipeline, stop = load_pipeline(pipeline_path), stop_on_signal()
     kafka, place = kafka_section(pipeline, brokers), address(listen or DEFAULT_ADDRESS)
     job = Job(pipeline, kafka, privatized, insecure_seed, tuple(reset or ()), accept_loss)
-    sys.setswitchinterval(SWITCH_SECONDS)
     # Kafka's calls can block for long, so this thread stays free to keep the deadline.
     ended = in_background(lambda: _serve(job, place, stop))
     while not (ended.done() or stop.is_set()):

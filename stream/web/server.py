@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import os
 import socket
+import sys
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -24,12 +25,14 @@ PATIENCE_SECONDS = 10.0
 MOST_CONNECTIONS = 500
 LONGEST_HEAD = 2**16
 MOST_PIPELINED = 16
+SWITCH_SECONDS = 0.001  # Requests and commits often wait for the interpreter, behind the results.
 
 
 @contextmanager
 def listening(
     host: str, port: int, status: LiveStatus, captions: Captions | None = None
 ) -> Iterator[str]:
+    sys.setswitchinterval(SWITCH_SECONDS)
     with serving(host, port, application(page := Page(status, captions))) as url:
         yield url
         if status.is_finished:

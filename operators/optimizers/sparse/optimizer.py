@@ -78,9 +78,6 @@ class SparseOptimizer(Estimator[SparseFit], Model):
         self._layout = hashlib.sha256(json.dumps(layout).encode()).digest()[:8]
         """Of what gives the slots their meaning, lest other features take these weights."""
 
-    def is_narrow(self, estimates: Mapping[str, Estimate]) -> None:
-        return None
-
     def describe(self) -> str:
         return f"{self.loss} loss on up to {self._slots - 1:,} weights, by dual_averaging"
 

@@ -56,7 +56,7 @@ class Page:
             time.sleep(0.05)
 
     def live(self) -> bytes:
-        return _html('<script src="plotly.js"></script><script src="page.js"></script>')
+        return _html('<script src="page.js"></script><script src="plotly.js" defer></script>')
 
     def saved(self) -> bytes:
         # With no "<" in it, no name can end the element that holds it.

@@ -124,7 +124,7 @@ class ShapeCard extends Card {
     const rows = names.map((_, row) => row).slice(shape === "crosstab" ? names.length / 2 : 0);
     const [{ detection_limit: limit, nonzero, convergence }] = entry.methods;
     const remarks = [
-      shape === "crosstab" && "The share of each answer, among those with the answers after the bar.",
+      shape === "crosstab" && "The share of each answer, among those with the answers after the | sign.",
       rows.length > MOST_BARS && shape !== "weights" && `The ${MOST_BARS} largest of ${count(shape === "crosstab" ? rows.length : entry.size)}.`,
       shape === "weights" && `The largest of ${count(nonzero)} weights that are not 0. The loss is ${digits(convergence.loss, 4)}.`,
       estimates.some((e) => e.value < 0 && e.projected != null) && "Noise can put a share's estimate (dot) below 0. The bars are projected: the nearest shares that are valid together.",

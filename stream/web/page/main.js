@@ -3,6 +3,8 @@
 const POLL_MS = 1000;
 const PATIENCE_MS = 20000;
 const BYTES_PER_MS = 120; // Large results are fetched less often, to keep to this.
+// Plotly is large, so the first results are fetched while it loads.
+const scriptsLoaded = new Promise((resolve) => document.addEventListener("DOMContentLoaded", resolve));
 const page = { reader: String(Math.random()), due: 0 };
 
 function lay(outline) {
@@ -25,9 +27,11 @@ function receive(view, asked) {
 
 function showView() {
   const { view } = page;
-  const asked = view.whole ? chosen() : page.asked;
+  const asked = view.whole ? { ...page.first, ...chosen() } : page.asked;
   const selection = resolve(asked, view);
-  showChoices(view, selection, asked);
+  // The largest group may change, which must not change what is shown.
+  if (view.usual.group) page.first ??= { group: view.usual.group };
+  showChoices(view, selection, chosen());
   showNotices(view);
   for (const card of page.cards) {
     card.show(view.entries.filter((entry) => entry.operator === card.about.name && entry.group === selection.group), view, selection.window);
@@ -79,7 +83,7 @@ async function get(path, headers) {
 
 /** Null if it has not changed, or is no longer what is asked for. */
 async function fetchView(query) {
-  const [hash, asked] = [location.hash, chosen()];
+  const [hash, asked] = [location.hash, { ...page.first, ...chosen() }];
   const reply = await get(`view?${query ?? new URLSearchParams(asked)}`, page.hash === hash && !query ? { "If-None-Match": page.tag } : {});
   if (!reply.ok) return null;
   const text = await reply.text();
@@ -100,6 +104,7 @@ async function poll() {
   } catch {
     page.isLost = true;
   }
+  await scriptsLoaded;
   const drawing = performance.now();
   try {
     if (fetched) receive(...fetched);

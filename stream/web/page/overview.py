@@ -66,8 +66,9 @@ def explain_epsilon(privacy: Privacy) -> str:
         return ""
     odds = f"{math.exp(epsilon):,.{int(epsilon < 3)}f}" if epsilon < 20 else "many millions of"
     return (
-        f"ε measures privacy, and smaller is more private: at ε = {epsilon:g}, an event's reports "
-        f"are at most {odds} times as likely under one set of sensitive values as under any other."
+        f"ε measures privacy, and smaller is more private: at ε\u00a0=\u00a0{epsilon:g}, an "
+        f"event's reports are at most {odds} times as likely under one set of sensitive values "
+        "as under any other."
     )
 
 

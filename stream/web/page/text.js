@@ -1,7 +1,8 @@
 // Numbers as text, and text as elements. A name is only ever put in a text node.
 
 const byId = (id) => document.getElementById(id);
-const count = (n) => Math.round(n).toLocaleString("en-US");
+const FORMATS = Array.from({ length: 8 }, (_, n) => new Intl.NumberFormat("en-US", { minimumFractionDigits: n, maximumFractionDigits: n }));
+const count = (n) => FORMATS[0].format(n);
 const plural = (n, noun) => `${count(n)} ${noun}${n === 1 ? "" : "s"}`;
 const digits = (x, n) => (x == null ? "–" : String(Number(x.toPrecision(n))));
 const clock = (seconds) => new Date(1000 * seconds).toLocaleTimeString();
@@ -23,7 +24,7 @@ function figure(value, estimate) {
   const size = Math.floor(Math.log10(Math.abs(value)));
   const decimals = Math.max(1 - Math.floor(Math.log10(estimate.stderr)), -size, 0);
   if (decimals > 7 || size >= 9) return value.toPrecision(Math.min(decimals + size + 1, 6));
-  return value.toLocaleString("en-US", { minimumFractionDigits: decimals, maximumFractionDigits: decimals });
+  return FORMATS[decimals].format(value);
 }
 
 function interval(estimate) {

@@ -27,6 +27,7 @@ WARNINGS = {
     "too_many_groups": "some groups had no room, and are counted here; see [input] max_groups",
     "small_groups": "groups under [input] min_group_size are pooled, and withheld if still too few",
     "no_baseline": "the group that [input] compare names has no events here",
+    "doubtful_baseline": "the baseline drifts or is in doubt, and so are the differences from it",
     "similar_labels": "groups differ only in letter case; [input] ignore_case = true joins them",
     "only_true": "a yes/no was only ever true or absent; if absent means no, set default = false",
     "times_in_1970": "small numbers were read as seconds of 1970; set [input] time_format",

@@ -5,7 +5,7 @@ from __future__ import annotations
 import heapq
 import math
 from collections.abc import Collection, Sequence
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Literal, Self
 
 from msgspec import UNSET, Struct, UnsetType
 from msgspec.structs import replace
@@ -177,7 +177,7 @@ class Finding(Struct, frozen=True, kw_only=True):
     packed_weights: bytes | UnsetType = UNSET
     """All of those, for `predict`."""
 
-    def warned(self, code: str, applies: bool) -> Finding:
+    def warned(self, code: str, applies: bool) -> Self:
         if not applies or code in self.warnings:
             return self
         status = self.status and with_warnings(self.status, [code])

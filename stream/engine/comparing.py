@@ -22,6 +22,7 @@ def compared(results: Sequence[Result], groups: Groups) -> Iterator[Result]:
         if not base:
             yield result
         elif baseline := by_place.get((place, base)):
-            yield replace(result, differences=differences(result, baseline, counts[place]))
+            found = replace(result, differences=differences(result, baseline, counts[place]))
+            yield found.warned("doubtful_baseline", baseline.status in ("drifting", "doubtful"))
         else:
             yield replace(result, differences={}, warnings=(*result.warnings, "no_baseline"))

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from msgspec import Struct
+from msgspec.structs import astuple
 from numpy.typing import NDArray
 
 from hushstream.operators.arrays import Ints
@@ -35,6 +36,9 @@ class Series(Struct, frozen=True):
 
     fingerprint: str
     n: Ints
+    events: Ints
+    """Of its group, with those that were skipped."""
+    stream_events: Ints
     values: NDArray[np.float32]
     """By method and estimate."""
     bounds: NDArray[np.float32]
@@ -46,7 +50,7 @@ class Series(Struct, frozen=True):
     """By method, packed bits with one for each constraint."""
 
     @classmethod
-    def of(cls, fingerprint: str, methods: Sequence[Result], names: int) -> Series:
+    def of(cls, fingerprint: str, methods: Sequence[Result], names: int, events: int) -> Series:
         """Of one point."""
         estimates = [[*islice(result.estimates.values(), names)] for result in methods]
         active = [[status.active for status in result.constraints or ()] for result in methods]
@@ -61,9 +65,8 @@ class Series(Struct, frozen=True):
             )
         changes = np.array([[*map(_changes, methods)]])
         packed = np.packbits(np.array([active], np.bool_), axis=-1)
-        return cls(
-            fingerprint, np.array([methods[0].n]), values, bounds, distances, changes, packed
-        )
+        n, own, read = np.array([[methods[0].n], [methods[0].n + methods[0].skipped], [events]])
+        return cls(fingerprint, n, own, read, values, bounds, distances, changes, packed)
 
     def take(self, rows: Ints) -> Series:
         return Series(self.fingerprint, *(array[rows] for array in self._arrays()))
@@ -73,6 +76,14 @@ class Series(Struct, frozen=True):
         kept = int(np.searchsorted(self.n, point.n[0]))
         pairs = zip(self._arrays(), point._arrays(), strict=True)
         return Series(self.fingerprint, *(np.concatenate([old[:kept], new]) for old, new in pairs))
+
+    def spaced(self, step: int) -> Series:
+        """The last point, and earlier ones that are this many events from each other and from 0."""
+        rows = [len(self.n) - 1]
+        for row in reversed(range(rows[0])):
+            if step <= self.n[row] <= self.n[rows[-1]] - step:
+                rows.append(row)
+        return self.take(np.array(rows[::-1]))
 
     def thinned(self, room: int) -> Series:
         """Drops the points whose neighbours are closest, on a linear and a log axis together."""
@@ -86,7 +97,7 @@ class Series(Struct, frozen=True):
         return self.take(rows)
 
     def _arrays(self) -> tuple[NDArray[Any], ...]:
-        return self.n, self.values, self.bounds, self.distances, self.changes, self.active
+        return astuple(self)[1:]
 
 
 class History:
@@ -96,24 +107,23 @@ class History:
         """It is replaced whole, for other threads to read."""
         self.saved: dict[Subject, tuple[Series, bytes]] = {}
         """Those in the last snapshot, each with its record."""
-        self._events = 0
 
     def add(self, results: Results) -> None:
         """Results that count no more events than the last ones are old news."""
-        if results.events <= self._events or not has_history(self.pipeline):
+        latest = max((own.stream_events[-1] for own in self.series.values()), default=0)
+        if results.events <= latest or not has_history(self.pipeline):
             return
         subjects = {s: own for s, own in by_subject(self.pipeline, results) if own[0].n}
-        # Two points that differ by a few events would show those, however large the group.
         step, series = self.pipeline.input.min_group_size or 0, {}
         for subject, methods in subjects.items():
             old, n = self.series.get(subject), methods[0].n
             last = int(old.n[-1]) if old else 0
             if n >= max(GROWTH * last, last + step, FIRST_EVENTS) or n < last:
-                new = up_to_now(self.pipeline, old, methods)
+                new = up_to_now(self.pipeline, old, methods, results.events)
                 series[subject] = new.thinned(MOST_BYTES // len(subjects))
             elif old:
                 series[subject] = old
-        self.series, self._events = series, results.events
+        self.series = series
 
     def forget(self, goes: Callable[[Subject], bool]) -> None:
         self.series = {subject: own for subject, own in self.series.items() if not goes(subject)}
@@ -124,11 +134,15 @@ def has_history(pipeline: Pipeline) -> bool:
     return not (pipeline.slicing.windows or all(e.shape for e in pipeline.estimators.values()))
 
 
-def up_to_now(pipeline: Pipeline, series: Series | None, methods: Sequence[Result]) -> Series:
+def up_to_now(
+    pipeline: Pipeline, series: Series | None, methods: Sequence[Result], events: int
+) -> Series:
     names = MOST_NAMES if pipeline.slicing.groups.usual_cells <= MANY_GROUPS else MOST_NAMES_IN_MANY
     names = series.values.shape[2] if series else names
-    point = Series.of(pipeline.fingerprints[methods[0].operator][0], methods, names)
-    return series.followed_by(point) if series else point
+    point = Series.of(pipeline.fingerprints[methods[0].operator][0], methods, names, events)
+    series = series.followed_by(point) if series else point
+    # Two points that differ by a few events would show those, however large the group.
+    return series.spaced(step) if (step := pipeline.input.min_group_size) else series
 
 
 def by_subject(pipeline: Pipeline, results: Results) -> Iterator[tuple[Subject, list[Result]]]:

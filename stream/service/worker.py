@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import logging
 import time
-from collections import deque
 from contextlib import ExitStack, closing, suppress
 
 from ..errors import HushstreamError
 from ..kafka.clients import client
 from ..kafka.cluster import Cluster
 from ..kafka.connection import within
-from ..kafka.interface import Assignment, Messages, Outage, PositionLost, is_same_topic
+from ..kafka.interface import Assignment, Outage, PositionLost, is_same_topic
 from ..kafka.transactions import Transactions
 from ..monitoring.rejects import RejectLog
 from ..state.snapshots import read_header
@@ -19,6 +18,7 @@ from .committed import Committed, naming_the_state_topic
 from .owned_partitions import IDLE_COMMIT_SECONDS, OwnedPartitions
 from .process import Process
 from .topics import prepare_topics
+from .unfed import Unfed
 
 log = logging.getLogger("hushstream")
 
@@ -35,7 +35,7 @@ class Worker:
         self.is_sound = False
         """Whether it has committed since it connected, and since its last failure."""
         self._assignment: Assignment | None = None
-        self._unfed: deque[tuple[int, Messages]] = deque()
+        self._unfed = Unfed()
         self._rejects, self._due, self._has_failed = RejectLog(), 0.0, False
         self._ends: dict[int, int] = {}
         self._bytes_per_event: float | None = None
@@ -73,8 +73,8 @@ class Worker:
 
     def consume(self) -> None:
         """Take up a new assignment, or else the next messages."""
-        if not self._unfed:
-            self._unfed.extend(self._member.poll(POLL_SECONDS).items())
+        if self._next_partition() is None:
+            self._unfed.add(self._member.poll(POLL_SECONDS))
         if (assignment := self._member.assignment) is not self._assignment:
             self._assignment = assignment
             self._drop_owned()
@@ -85,12 +85,12 @@ class Worker:
             owned = OwnedPartitions(
                 self.process, assignment, self._topics, self._cluster, self._committed
             )
-            self._unfed.clear()
+            self._unfed = Unfed()
             self._member.start_at(owned.offsets)
             self.owned = owned
             log.info("reading partitions %s", ", ".join(map(str, owned.offsets)) or "none: a spare")
         else:
-            self._unfed.clear()
+            self._unfed = Unfed()
 
     def follow(self) -> None:
         """Read what the workers have committed."""
@@ -139,13 +139,12 @@ class Worker:
 
     def _feed(self, owned: OwnedPartitions) -> None:
         """As many of the polled messages as the transaction has room for."""
-        while self._unfed and not self._is_full():
-            number, polled = self._unfed.popleft()
+        due = time.monotonic() + self.job.kafka.commit_seconds
+        while (number := self._next_partition()) is not None and not self._is_full():
             before, cost = owned.unsaved_bytes, self._bytes_per_event
             room = 0 if cost is None else int((self.process.limit.bytes - before) / max(cost, 1))
-            messages, rest = polled.split(int(min(max(room, FEWEST_FED), owned.recorder.room)))
-            if rest.raw:
-                self._unfed.appendleft((number, rest))
+            most = min(max(room, FEWEST_FED), owned.recorder.step(len(owned.partitions)))
+            messages = self._unfed.take(number, int(most))
             started = time.perf_counter()
             batch = owned.feed(number, messages)
             # Events that were filtered out say little of the next ones.
@@ -153,8 +152,18 @@ class Worker:
             self._bytes_per_event = max(latest, 0.99 * (cost or 0))
             for observer in (self.status, self._rejects, owned.recorder):
                 observer.observe(batch, time.perf_counter() - started)
+            if time.monotonic() > due:
+                break
         for number in () if self._unfed else owned.offsets:
             owned.advance(number, self._member.position(number))
+
+    def _next_partition(self) -> int | None:
+        owned, progress = self.owned, {}
+        if owned and owned.recorder.is_recording:
+            for number, offset in owned.offsets.items():
+                left = max(0, self._ends.get(number, 0) - offset)
+                progress[number] = owned.partitions[number].counts.parsed, left
+        return self._unfed.next_partition(progress)
 
     def _is_full(self) -> bool:
         return bool(self.owned and self.owned.unsaved_bytes >= self.process.limit.bytes)
@@ -192,7 +201,7 @@ class Worker:
 
     def _drop_owned(self) -> None:
         self.owned = None
-        self._unfed.clear()
+        self._unfed = Unfed()
         if self._assignment:
             self._member.pause(self._assignment.partitions)
             # An earlier owner's open transaction may yet commit, and hides all that follows it.

@@ -26,6 +26,14 @@ class Recorder:
         """Events until the next mark."""
         return self._mark - self._events
 
+    @property
+    def is_recording(self) -> bool:
+        return self._mark < math.inf
+
+    def step(self, partitions: int) -> float:
+        """The most events to take from one of these, for each to have a turn before the mark."""
+        return min(self.room, max(FIRST_MARK, self._mark / 10) / partitions + 1)
+
     def stop(self) -> None:
         self._mark = math.inf
 

@@ -30,7 +30,7 @@ def shown(status):
 def test_each_point_is_what_the_results_were_then():
     bits = np.random.default_rng(0).random(5000) < 0.3
     ((_, history),) = shown(LiveStatus(run_of(SHARE, {"bit": bits}))).values()
-    n = np.array(history["n"])
+    n = np.array(history["events"])
     assert (n[0], n[-1], len(n) > 20) == (30, 5000, True)
     assert history["values"][0][0] == pytest.approx(np.cumsum(bits)[n - 1] / n)
 
@@ -67,8 +67,8 @@ def test_a_backlog_leaves_a_curve_that_every_worker_has_and_a_restart_keeps(topi
     reach(3000, first)
     step_until(lambda: first.status.history[Subject("unwell", ())].n[-1] > 2850, first)
     before = shown(first.status)
-    assert before["unwell", ""][1]["n"][0] == 30
-    assert all(len(history["n"]) > 10 for _, history in before.values())
+    assert before["unwell", ""][1]["events"][0] == 30
+    assert all(len(history["events"]) > 10 for _, history in before.values())
     reach(3000, later := start(path))
     assert shown(later.status) == before
 
@@ -86,6 +86,27 @@ def test_what_is_forgotten_or_reset_leaves_the_history():
 def test_no_point_rests_on_fewer_events_than_a_group_may_show():
     run = run_of(f"input.min_group_size = 50\n{GROUPED}", {"g": ["a"] * 10, "bit": [1] * 10})
     recorded(run, {"g": ["a"] * 99 * 5 + ["rare"] * 20, "bit": [1] * 515})
-    ((subject, series),) = run.history().series.items()
-    assert subject.group == ("a",)
-    assert np.diff(series.n, prepend=0).min() >= 50
+    assert [*run.history().series] == [("share", ("a",))]
+    run.update({"g": ["a"], "bit": [0]})
+    stricter = parse_pipeline(f'name = "test"\ninput.min_group_size = 200\n{GROUPED}')
+    for own, step in (run, 50), (Run.restore(stricter, run.save()), 200):
+        points = shown(LiveStatus(own))["share", "a"][1]["events"]
+        assert (points[-1], len(points) > 1) == (506, True)
+        assert np.diff(points, prepend=0).min() >= step
+
+
+def test_results_that_lag_behind_a_restored_history_do_not_cut_it():
+    early = (run := run_of(SHARE, {"bit": [1] * 100})).results()
+    restored = Run.restore(run.pipeline, recorded(run, {"bit": [1] * 5000}).save()).history()
+    restored.add(early)
+    assert restored.series["share", ()].n[-1] > 3000
+
+
+def test_a_backlog_on_two_partitions_is_followed_in_the_order_of_time(topic, start):
+    for partition in (0, 1):
+        topic.send([b'{"bit":0}'] * 6000 + [b'{"bit":1}'] * 6000, partition)
+    text = '[operators.share]\ntype = "proportion"\ninput = "bit"'
+    reach(24_000, worker := start(topic.pipeline(text=text)))
+    ((_, history),) = shown(worker.status).values()
+    n = np.array(history["events"])
+    assert history["values"][0][0] == pytest.approx(np.maximum(0, 1 - 12_000 / n), abs=0.03)

@@ -156,3 +156,26 @@ def test_an_outage_shows_no_pace_and_leaves_a_gap(monkeypatch):
     status.trouble = None
     assert [pulse_after(2, 20)[0] for _ in range(2)] == ["so far", "10 a second"]
     assert [sample.event_rate for sample in status.pace.samples] == [None, 272, 272, None, 10]
+
+
+def test_a_difference_from_a_drifting_baseline_is_in_doubt():
+    text = f'input = {{ group_by = ["g"], compare = {{ g = "A" }} }}\n{SHARE}'
+    chances = np.repeat([0.1, 0.25, 0.2], [85_000, 15_000, 50_000])
+    bit = np.random.default_rng(0).random(len(chances)) < chances
+    run = run_of(text, {"g": np.where(chances == 0.2, "B", "A"), "bit": bit})
+    found = run.results().of("share", group={"g": "B"})
+    assert (found.status, found.warnings) == ("doubtful", ("doubtful_baseline",))
+
+
+def test_the_page_opens_on_a_full_window_and_a_group_that_is_in_it():
+    text = f'input = {{ group_by = ["g"], time = "t", window = "1h" }}\n{SHARE}'
+    hours = np.repeat(np.arange(5), [300, 300, 300, 20, 20])
+    table = {"t": START + 3600 * hours, "g": np.where(hours == 2, "b", "a"), "bit": hours > 0}
+    usual = view(run_of(text, table))["usual"]
+    assert (usual["group"], usual["window"]) == ("b", "2027-01-15T10:00:00+00:00")
+
+
+def test_an_estimator_that_can_use_no_event_is_not_counted_as_settled():
+    text = f"{SHARE}\n{SHARE.replace('share', 'other').replace('bit', 'gone')}"
+    run = run_of(text, {"bit": [0, 1] * 2500, "gone": [None] * 5000})
+    assert view(run)["tiles"][0] == ["Settled", "1 of 2", "1 waiting", "warn"]

@@ -12,10 +12,9 @@ function statusPill(status, outline) {
 }
 
 /** An entry's history, as the charts take it. */
-function eventTrack({ history, methods, n }) {
-  const used = n / (n + methods[0].skipped);
-  const changes = methods[0].changes.map(({ event, time }) => ({ x: event * used, text: `changed ${time?.slice(0, 16).replace("T", " ") ?? ""}` }));
-  return { ...history, x: history.n, methods: part(methods, "method"), marked: changes };
+function eventTrack({ history, methods }) {
+  const changes = methods[0].changes.map(({ event, time }) => ({ x: event, text: `changed ${time?.slice(0, 16).replace("T", " ") ?? ""}` }));
+  return { ...history, x: history.events, methods: part(methods, "method"), marked: changes };
 }
 
 /** One group's entries in successive windows, in the same form. A window that it lacks is a gap. */
@@ -56,12 +55,12 @@ class Card {
   show(entries, { windows }, start) {
     const entry = entries.find((own) => own.window === start);
     const status = entry?.status ?? "waiting";
-    fill(this.pill, statusPill(status, this.outline));
+    fill(this.pill, entry && statusPill(status, this.outline));
     const [lead] = entry?.methods ?? [{}];
-    const costs = [lead.anytime === false && "intervals are for one look", plural(entry?.n ?? 0, "event"), lead.skipped && `${count(lead.skipped)} skipped`, lead.design_effect > 1 && `design effect ${digits(lead.design_effect, 2)}`, lead.epsilon && `ε\u00a0=\u00a0${lead.epsilon}`];
+    const costs = [lead.anytime === false && "intervals are for one look", entry && plural(entry.n, "event"), lead.skipped && `${count(lead.skipped)} skipped`, lead.design_effect > 1 && `design effect ${digits(lead.design_effect, 2)}`, lead.epsilon && `ε\u00a0=\u00a0${lead.epsilon}`];
     fill(this.basis, [this.about.does, ...costs.filter(Boolean)].join(" · "));
     const [, tone, meaning] = this.outline.statuses[status];
-    const absent = !entry && !entries.length && ["soft", "each group is asked its own questions here, so there is no total; choose a group"];
+    const absent = !entry && ["soft", entries.length ? "this group has no events in this window" : "each group is asked its own questions here, so there is no total; choose a group"];
     const own = ["too_wide", "no_intervals", "withheld"].includes(status) && [tone, meaning];
     fill(this.notes, ...[absent, own, ...(entry?.notes ?? [])].filter(Boolean).map(([kind, words]) => el(`p.${kind}`, sentence(words))));
     this.body.hidden = !entry?.n;

@@ -30,11 +30,11 @@ function draw(element, traces, xaxis, yaxis, more = {}) {
 
 function eventAxis(x) {
   const span = x.at(-1) / x[0];
-  if (byId("linear").checked || !(span > 4)) return { title: "events used", type: "linear", nticks: 5, range: [0, 1.03 * (x.at(-1) || 1)] };
+  if (byId("linear").checked || !(span > 4)) return { title: "events", type: "linear", nticks: 5, range: [0, 1.03 * (x.at(-1) || 1)] };
   const steps = span > 100 ? [1] : [1, 3];
   const tickvals = Array.from({ length: 16 }, (_, power) => steps.map((step) => step * 10 ** power)).flat();
   const compact = (n) => n.toLocaleString("en-US", { notation: "compact" });
-  return { title: "events used", type: "log", tickvals, ticktext: tickvals.map(compact) };
+  return { title: "events", type: "log", tickvals, ticktext: tickvals.map(compact) };
 }
 
 /** In seconds, and labelled by the pipeline's own clock, so that an hour that repeats is two places. */

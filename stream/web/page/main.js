@@ -54,7 +54,7 @@ function showChoices({ groups, group_by: fields, windows, outline, epsilon }, { 
     (isGone("group", group) || isGone("window", window)) && "The group or window in the link is not among the results.",
     fields.length > 0 && `These are the answers for ${groupWords(fields, group, new Map(groups).get(group))}.`,
     span && `${outline.windows}: this is the one from ${span.label}${span.closed ? "" : ", still open"}.`,
-    span?.closed && asked.window == null && "The next has barely begun.",
+    span?.closed && asked.window == null && "The next has barely begun, or has few events.",
     epsilon,
   ];
   fill(byId("place"), sentences.filter(Boolean).join(" "));

@@ -73,7 +73,9 @@ def explain_epsilon(privacy: Privacy) -> str:
 
 
 def _answers(leads: Sequence[Result]) -> Tile:
-    statuses = Counter(result.status for result in leads if result.n and result.status)
+    statuses = Counter(
+        result.status for result in leads if result.n + result.skipped and result.status
+    )
     good = statuses.pop("settled", 0) + statuses.pop("tracking", 0)
     if not good and statuses.keys() <= {"no_intervals"}:
         return Tile("Settled", "none", "no intervals to judge by" if statuses else "no answers yet")

@@ -77,15 +77,14 @@ class View:
         pipeline, results, unused = self.pipeline, self.results, self.results.unused
         leads = {place: methods[0] for place, methods in self._methods.items()}
         sizes = {(p.group, p.window): lead.n + lead.skipped for p, lead in leads.items()}
-        by_group, by_window = Counter[str](), Counter[str | None]()
-        for (group, window), size in sizes.items():
-            by_group[group] += size
+        by_window = Counter[str | None]()
+        for (_, window), size in sizes.items():
             by_window[window] += size
         spans = window_labels(dict.fromkeys(lead.window for lead in leads.values() if lead.window))
         windows = sorted(spans, key=lambda span: datetime.fromisoformat(span.start))
         names = {place.group: lead.group for place, lead in leads.items()}
-        group = max(by_group, key=lambda own: (not own, by_group[own]))
         window = _usual_window([(span.start, by_window[span.start]) for span in windows])
+        group = max((g for g, w in sizes if w == window), key=lambda g: (not g, sizes[g, window]))
         firsts = {
             p.operator: next(iter(lead.estimates)) for p, lead in leads.items() if lead.estimates
         }
@@ -99,7 +98,7 @@ class View:
             "epsilon": explain_epsilon(results.privacy),
             "causes": unused_by_cause(pipeline, results),
             "groups": [
-                (label, ", ".join(own.values()) or "all events")
+                (label, ", ".join(own.values()) or "(all events)")
                 for label, own in sorted(names.items())
             ],
             "group_by": [field.name for field in pipeline.slicing.groups.fields],
@@ -145,10 +144,11 @@ class View:
         ):
             return None
         saved = self._history.get(Subject(lead.operator, tuple(lead.group.values())))
-        series, constraints = up_to_now(self.pipeline, saved, methods), len(lead.constraints or ())
+        series = up_to_now(self.pipeline, saved, methods, self.results.events)
+        constraints = len(lead.constraints or ())
         bits = np.unpackbits(series.active, axis=-1, count=constraints) + ord("0")
         return {
-            "n": series.n.tolist(),
+            "events": series.events.tolist(),
             "values": _rounded(series.values.transpose(1, 2, 0)),
             "bounds": _rounded(series.bounds.transpose(1, 2, 0)),
             "distances": _rounded(series.distances.T),
@@ -158,10 +158,9 @@ class View:
 
 
 def _usual_window(sizes: Sequence[tuple[str, int]]) -> str | None:
-    """The newest, unless it has barely begun."""
-    if len(sizes) > 1 and sizes[-1][1] < BARELY_BEGUN * median(size for _, size in sizes[:-1]):
-        return sizes[-2][0]
-    return sizes[-1][0] if sizes else None
+    """The newest that has more than barely begun."""
+    usual = median([size for _, size in sizes[:-1]] or [0])
+    return next((start for start, size in reversed(sizes) if size >= BARELY_BEGUN * usual), None)
 
 
 def _rows(result: Result, names: Sequence[str]) -> list[tuple[str, Estimate, object]]:

@@ -123,10 +123,7 @@ class OwnedPartitions:
             self.outputs.publish(results)
             if any(p.offset and p.partition not in self.partitions for p in results.partitions):
                 self.recorder.stop()  # Its own partitions are not the whole stream.
-            series = keeper.history.series
             keeper.history.add(results)
-            if any(series.get(s) is not own for s, own in keeper.history.series.items()):
-                self._moved.add(0)
 
     def advance(self, number: int, offset: int) -> None:
         if offset > self._positions[number].offset:

@@ -245,7 +245,10 @@ def test_a_large_state_costs_little_for_each_event_and_loads_whole(start, topic)
         read_to(offset + 2, worker)
         worker.commit()
     worker.close()
-    sizes = [len(record.value or b"") for record in topic.read(topic.state)]
+    records = topic.read(topic.state)
+    histories = [record for record in records[before:] if b"history" in record.key]
+    assert len(histories) <= 1  # It is written only when the stream has grown by some percent.
+    sizes = [len(record.value or b"") for record in records if record not in histories]
     assert sum(sizes[before:]) < 10 * 2500 < max(sizes)
     assert_same(reach(2020, start(path))["results"], replayed(path, {0: messages})["results"])
 

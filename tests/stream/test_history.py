@@ -8,13 +8,13 @@ import pytest
 
 from hushstream.stream import Run, parse_pipeline
 from hushstream.stream.engine.forgetting import forget_estimator, forget_group
-from hushstream.stream.engine.history import FEWEST_POINTS, MOST_POINTS, Subject
+from hushstream.stream.engine.history import FEWEST_POINTS, MOST_POINTS
 from hushstream.stream.monitoring.status import LiveStatus
 from hushstream.stream.web.page import Page
 from pages import SHARE, recorded, run_of
 from support import CLINIC, hushstream
 from topics import events
-from workers import reach, step_until
+from workers import reach
 
 GROUPED = 'input.group_by = ["g"]\n' + SHARE
 
@@ -65,7 +65,6 @@ def test_a_backlog_leaves_a_curve_that_every_worker_has_and_a_restart_keeps(topi
         topic.send(events(1500, 1500 * partition), partition)
     first = start(path := topic.pipeline())
     reach(3000, first)
-    step_until(lambda: first.status.history[Subject("unwell", ())].n[-1] > 2850, first)
     before = shown(first.status)
     assert before["unwell", ""][1]["events"][0] == 30
     assert all(len(history["events"]) > 10 for _, history in before.values())

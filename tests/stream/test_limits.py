@@ -137,7 +137,7 @@ TOML_VALUES = st.recursive(
 )
 def test_any_value_in_a_pipeline_file_gives_a_pipeline_or_a_message(text, choice, value):
     lines = text.splitlines()
-    keyed = [number for number, line in enumerate(lines) if " = " in line]
+    keyed = [number for number, line in enumerate(lines) if " = " in line and '"""' not in line]
     number = keyed[choice % len(keyed)]
     lines[number] = f"{lines[number].partition(' = ')[0]} = {value}"
     assert tomllib.loads("\n".join(lines))

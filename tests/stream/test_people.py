@@ -93,7 +93,7 @@ def test_a_small_group_is_shown_nowhere(strays):
     run.update(columns | {"g": labels, "bit": [label != "large" for label in labels]})
     assert_adds_up(results := run.results())
     with listening("127.0.0.1", 0, LiveStatus(run)) as url:
-        shown = [get(f"{url}/{route}") for route in ("metrics", "results", "plan", "history")]
+        shown = [get(f"{url}/{route}") for route in ("metrics", "results", "plan", "view?whole")]
     assert "CANARY" not in "".join(shown)
     pooled = [results.of("plain", group=group) for group in ({"g": "other"}, {})]
     assert all("small_groups" in result.warnings for result in pooled[: 1 + (strays == 1)])

@@ -316,7 +316,7 @@ def test_kafkas_timestamps_make_the_windows_live_and_in_a_recording(topic, tmp_p
         ('group_by = ["flip"]', "'flip' is an operator"),
         ('group_by = { g = ["other"] }', "belong to the overflow group"),
         ('window = "1 hour"', 'must be like "30s"'),
-        ('time = "t"', "needs `window` too"),
+        ('timezone = "UTC"', "needs `time` or `window` too"),
         ('window = "1d"\ntimezone = "Europe/Pariss"', "did you mean 'Europe/Paris'"),
         ('window = "1d"\ntime = "t"\ntime_format = "DD/MM/YYYY"', "a pattern with the whole date"),
     ],

@@ -21,6 +21,8 @@ from .dependence import ClusterRobust, unlisted_widening, vector_summary
 from .distributions import distribution
 from .intervals import share_intervals
 
+SIGNAL_BITS = np.min_scalar_type(2**MOST_SIGNALS - 1)  # The narrowest type is the quickest.
+
 
 class ReportCounts(Struct):
     counts: NDArray[Any]
@@ -44,7 +46,7 @@ def total_counts(states: Sequence[ReportCounts]) -> Floats:
 
 def hashed_summary(reports: NDArray[Any]) -> Floats:
     """Sums of bits of the reports' hashes, from which drift and dependence are judged."""
-    hashes = split_mix(reports.astype(np.uint64) + np.uint64(1)).view(np.int64)
+    hashes = split_mix(reports.astype(np.uint64) + np.uint64(1)).astype(SIGNAL_BITS)
     bits = [np.count_nonzero(hashes & (1 << bit)) for bit in range(MOST_SIGNALS)]
     return vector_summary(len(reports), np.array(bits, np.float64))
 

@@ -11,6 +11,7 @@ from hushstream.stream import Run
 from .racing import Bench, Race, entry, print_races, timed
 
 CATEGORIES = 256
+MECHANISMS = ("subset", "projective")
 FLIP = 1 / (1 + math.e)
 
 
@@ -19,11 +20,11 @@ def answers(events: int, kinds: int) -> np.ndarray:
     return drawn.astype(bool) if kinds == 2 else drawn
 
 
-def ours(kinds: int, epsilon: float = 1.0) -> Iterator[float]:
+def ours(kinds: int, epsilon: float = 1.0, mechanism: str = "subset") -> Iterator[float]:
     if kinds == 2:
         x, pipeline = answers(20_000_000, 2), chain("proportion", 1)
     else:
-        listed = f"categories = {list(range(kinds))}"
+        listed = f"categories = {list(range(kinds))}\nmechanism = {mechanism!r}"
         x, pipeline = answers(1_000_000, kinds), chain("histogram", epsilon, privatizer=listed)
 
     def run() -> None:
@@ -62,9 +63,12 @@ def races(bench: Bench) -> Iterator[Race]:
     yield Race("yes/no and `proportion`", rate, "NumPy, insecure", insecure)
     for epsilon in (1.0, 2.0, 4.0):
         unary = entry(unary_encoding, epsilon, needs="multi-freq-ldpy==0.2.5")
-        rate, peer = bench.medians(entry(ours, CATEGORIES, epsilon), unary)
-        work = f"`histogram` of {CATEGORIES}, ε = {epsilon:g}"
-        yield Race(work, rate, "multi-freq-ldpy, insecure", peer)
+        *rates, peer = bench.medians(
+            *(entry(ours, CATEGORIES, epsilon, mechanism) for mechanism in MECHANISMS), unary
+        )
+        for mechanism, rate in zip(MECHANISMS, rates, strict=True):
+            work = f"`histogram` of {CATEGORIES}, `{mechanism}`, ε = {epsilon:g}"
+            yield Race(work, rate, "multi-freq-ldpy, insecure", peer)
 
 
 def main(bench: Bench) -> None:

@@ -90,7 +90,8 @@ class Projective(Mechanism):
     def _dot(self, directions: Ints, points: Ints) -> Ints:
         q, numbers = self.prime, _direction_numbers(self.prime, self.dimension)[directions]
         places = (q**place for place in range(self.dimension))
-        return np.asarray(sum((numbers // p % q) * (points // p % q) for p in places) % q)
+        # Modulo q, a quotient is its last digit, so one slow remainder serves for all the places.
+        return np.asarray(sum((numbers // p) * (points // p) for p in places) % q)
 
 
 @cache

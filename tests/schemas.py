@@ -74,4 +74,4 @@ def proto_schema(file):
 
 def decode(schema, fields, messages, envelope=None):
     decoder = MessageDecoder(fields, envelope, {1: schema}.get)
-    return decoder.decode(enumerate(messages), "topic/0", "offset")
+    return decoder.decode(messages, range(len(messages)), "topic/0", "offset")

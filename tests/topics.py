@@ -20,7 +20,9 @@ def replayed(path, messages_by_partition):
     """The results of these messages under the seed 1, with no broker."""
     run = Run(pipeline := load_pipeline(path), insecure_seed=1)
     for number, messages in messages_by_partition.items():
-        run.feed(MessageDecoder(pipeline.fields).decode(enumerate(messages), "", "", number))
+        run.feed(
+            MessageDecoder(pipeline.fields).decode(messages, range(len(messages)), "", "", number)
+        )
     return json.loads(run.results().to_json())
 
 

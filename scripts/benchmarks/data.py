@@ -1,13 +1,17 @@
 """The events that every contestant gets."""
 
+import io
 from collections.abc import Iterator
+from typing import Any
 
+import fastavro
 import msgspec
 import numpy as np
 
 from experiments.fleet import CLINIC
 
 FEATURES = [f"x{index}" for index in range(10)]
+AVRO_TYPES = {"f": "double", "i": "long", "b": "boolean"}
 
 
 def regression(events: int, size: int, seed: int = 0) -> tuple[np.ndarray, np.ndarray]:
@@ -35,5 +39,22 @@ def columns(events: int, size: int = 10, seed: int = 0) -> dict[str, np.ndarray]
 
 
 def messages(table: dict[str, np.ndarray]) -> Iterator[bytes]:
+    return map(msgspec.json.encode, _events(table))
+
+
+def avro_messages(table: dict[str, np.ndarray]) -> Iterator[bytes]:
+    """Framed for a registry in which their schema has the id 1."""
+    schema = fastavro.parse_schema(avro_schema(table))
+    for event in _events(table):
+        fastavro.schemaless_writer(body := io.BytesIO(), schema, event)
+        yield (1).to_bytes(5) + body.getvalue()
+
+
+def _events(table: dict[str, np.ndarray]) -> Iterator[dict[str, Any]]:
     rows = zip(*(column.tolist() for column in table.values()), strict=True)
-    return (msgspec.json.encode(dict(zip(table, row, strict=True))) for row in rows)
+    return (dict(zip(table, row, strict=True)) for row in rows)
+
+
+def avro_schema(table: dict[str, np.ndarray]) -> dict[str, Any]:
+    fields = [{"name": name, "type": AVRO_TYPES[own.dtype.kind]} for name, own in table.items()]
+    return {"type": "record", "name": "Event", "fields": fields}

@@ -17,15 +17,14 @@ from hushstream.stream.offline.replay import usual_batch_size
 from . import data
 from .racing import Bench, Race, entry, print_races, timed
 
-EVENTS, TEXT_EVENTS = 3_000_000, 1_000_000
-AVRO_TYPES = {"f": "double", "i": "long", "b": "boolean"}
+EVENTS, TEXT_EVENTS, REPEATS = 3_000_000, 1_000_000, 5
 
 
-def ours(path: Path, events: int) -> Iterator[float]:
+def ours(path: Path, events: int, jobs: int = 1) -> Iterator[float]:
     pipeline = parse_pipeline(data.chain(top='name = "benchmark"'))
 
     def run() -> None:
-        assert replay(pipeline, path).events == events
+        assert replay(pipeline, path, jobs=jobs).events == events
 
     return timed(events, run)
 
@@ -90,10 +89,12 @@ def races(bench: Bench) -> Iterator[Race]:
         whole, divided = bench.medians(entry(running, *file), grouped)
         yield Race(f"`replay`, {name}, 100 groups", divided, "no groups", whole)
 
-    fields = [{"name": name, "type": AVRO_TYPES[own.dtype.kind]} for name, own in head.items()]
+    (long := bench.folder / "long.jsonl").write_bytes(b"\n".join([lines.read_bytes()] * REPEATS))
+    two, one = bench.medians(*(entry(ours, long, REPEATS * TEXT_EVENTS, jobs) for jobs in (2, 1)))
+    yield Race("`replay`, JSON Lines, `--jobs 2`", two, "`--jobs 1`", one)
+
     with (avro := bench.folder / "events.avro").open("wb") as file:
-        schema = {"type": "record", "name": "Event", "fields": fields}
-        fastavro.writer(file, schema, pa.table(head).to_pylist())
+        fastavro.writer(file, data.avro_schema(head), pa.table(head).to_pylist())
     binary, text = bench.medians(*(entry(ours, file, TEXT_EVENTS) for file in (avro, lines)))
     yield Race("`replay`, Avro", binary, "JSON Lines", text)
 

@@ -5,9 +5,10 @@ import json
 import re
 import time
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from http.client import HTTPConnection
+from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 from threading import Thread
 from typing import Any
@@ -22,19 +23,19 @@ from . import data
 from .racing import Bench, Race, entry, pace, print_races
 from .replaying import river_model
 
-PARTITIONS, BACKLOG, SECONDS = 4, 6_000_000, 4
+PARTITIONS, BACKLOG, SECONDS = 4, 8_000_000, 4
 PACE, TICK_SECONDS = 50_000, 0.01
 PREDICTING_PACE = 10_000
 
 
 class Feeder:
-    def __init__(self, broker: str, **settings: Any) -> None:
+    def __init__(self, broker: str, encode: Callable = data.messages, **settings: Any) -> None:
         from confluent_kafka import Producer
 
         self.topic = f"events-{uuid.uuid4().hex[:8]}"
         create_topic(broker, self.topic, PARTITIONS)
         self.producer = Producer({"bootstrap.servers": broker, "log_level": 0, **settings})
-        self.messages = itertools.cycle(list(data.messages(data.columns(200_000))))
+        self.messages = itertools.cycle(list(encode(data.columns(200_000))))
 
     def send(self, count: int) -> None:
         for partition in range(PARTITIONS):
@@ -49,10 +50,12 @@ class Feeder:
 
 
 @contextmanager
-def services(folder: Path, broker: str, topic: str, client: str, count: int = 1) -> Iterator[list]:
+def services(
+    folder: Path, broker: str, topic: str, client: str, count: int = 1, keys: str = ""
+) -> Iterator[list]:
     """Of a new pipeline, once each is reading."""
     name = uuid.uuid4().hex
-    keys = f'client = "{client}"\ngroup = "{name}"\nstate_topic = "{name}"'
+    keys = f'client = "{client}"\ngroup = "{name}"\nstate_topic = "{name}"\n{keys}'
     path = clinic_pipeline(folder / f"{name}.toml", broker, topic, keys, data.chain())
     with ExitStack() as stack:
         started = [stack.enter_context(closing(Service(path))) for _ in range(count)]
@@ -61,7 +64,7 @@ def services(folder: Path, broker: str, topic: str, client: str, count: int = 1)
         yield started
 
 
-def ours(folder: Path, broker: str, topic: str, client: str) -> Iterator[float]:
+def ours(folder: Path, broker: str, topic: str, client: str, keys: str = "") -> Iterator[float]:
     """Between two commits, by their own times. The first result, which imports much, is before."""
 
     def latest(service: Service, events: int = 1) -> tuple[int, float]:
@@ -69,7 +72,7 @@ def ours(folder: Path, broker: str, topic: str, client: str) -> Iterator[float]:
         return results["events"], max(part["committed_at"] for part in results["partitions"])
 
     while True:
-        with services(folder, broker, topic, client) as (service,):
+        with services(folder, broker, topic, client, keys=keys) as (service,):
             first = latest(service, latest(service)[0] + 100_000)
             time.sleep(SECONDS)
             last = latest(service)
@@ -89,6 +92,20 @@ def bare_polling(broker: str, topic: str) -> Iterator[float]:
         count, started = 0, time.perf_counter()
         while (seconds := time.perf_counter() - started) < SECONDS:
             count += sum(map(len, consumer.poll(100).values()))
+        yield count / seconds
+
+
+def bare_consuming(broker: str, topic: str, events: int = 2_000_000) -> Iterator[float]:
+    from confluent_kafka import Consumer, TopicPartition
+
+    settings = {"group.id": "idle", "check.crcs": True, "fetch.queue.backoff.ms": 10}
+    while True:
+        with closing(Consumer({"bootstrap.servers": broker, **settings})) as consumer:
+            consumer.assign([TopicPartition(topic, number, 0) for number in range(PARTITIONS)])
+            consumer.consume(1)
+            started = time.perf_counter()
+            count = sum(len(consumer.consume(10_000)) for _ in range(events // 10_000))
+            seconds = time.perf_counter() - started
         yield count / seconds
 
 
@@ -112,20 +129,42 @@ def quix_streams(folder: Path, broker: str, topic: str) -> Iterator[float]:
     return iter(run, None)
 
 
+@contextmanager
+def registry() -> Iterator[str]:
+    """Yields the keys for a stand-in that has one schema."""
+    answer = json.dumps({"schema": json.dumps(data.avro_schema(data.columns(1)))}).encode()
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_GET(self) -> None:
+            self.send_response_only(200)
+            self.end_headers()
+            self.wfile.write(answer)
+
+    with HTTPServer(("127.0.0.1", 0), Handler) as server:
+        Thread(target=server.serve_forever, daemon=True).start()
+        yield f'schema_registry.url = "http://127.0.0.1:{server.server_port}"'
+        server.shutdown()
+
+
 def main(bench: Bench) -> None:
-    with Broker(bench.folder, free_port()) as broker:
+    with Broker(bench.folder, free_port()) as broker, registry() as keys:
         (feeder := Feeder(broker.address)).fill(BACKLOG)
+        (binary := Feeder(broker.address, data.avro_messages)).fill(BACKLOG)
         place = broker.address, feeder.topic
-        python, bare, confluent, quix = bench.medians(
+        python, bare, confluent, avro, idle, quix = bench.medians(
             entry(ours, bench.folder, *place, CLIENTS[0]),
             entry(bare_polling, *place),
             entry(ours, bench.folder, *place, CLIENTS[1]),
+            entry(ours, bench.folder, broker.address, binary.topic, CLIENTS[1], keys),
+            entry(bare_consuming, *place),
             entry(quix_streams, bench.folder, *place, needs="quixstreams==3.28.1"),
         )
     print_races(
         [
             Race("`serve`, kafka-python", python, "that client, idle", bare),
+            Race("`serve`, confluent-kafka", confluent, "that client, idle", idle),
             Race("`serve`, confluent-kafka", confluent, "Quix Streams and River", quix),
+            Race("`serve`, confluent-kafka, Avro", avro, "Quix Streams and River, on JSON", quix),
         ]
     )
 

@@ -40,6 +40,8 @@ from .progress import progress_bar
 
 log = logging.getLogger("hushstream")
 
+USUAL_JOBS = min(os.cpu_count() or 1, 3)  # More would outpace the operators.
+
 
 def replay(
     pipeline_path: PipelinePath,
@@ -68,6 +70,12 @@ def replay(
         int | None,
         typer.Option(metavar="N", min=1, help="Events read at a time. It changes no result."),
     ] = None,
+    jobs: Annotated[
+        int,
+        typer.Option(
+            metavar="N", min=1, max=64, help="Processes that decode large JSON Lines files."
+        ),
+    ] = USUAL_JOBS,
     checkpoint: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Save the state here, and resume from it.")
     ] = None,
@@ -78,7 +86,7 @@ def replay(
 ) -> None:
     print_out = printer(as_json, as_csv)
     pipeline = load_pipeline(pipeline_path)
-    source = FileSource(pipeline, files, privatized=privatized)
+    source = FileSource(pipeline, files, privatized=privatized, jobs=jobs)
     run, order = Run(pipeline, insecure_seed=insecure_seed), Order(shuffle, resample, seed)
     _refuse_overwriting(
         [*source.files, str(pipeline_path)], rejects=rejects, checkpoint=checkpoint, html=html

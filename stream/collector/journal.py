@@ -20,7 +20,7 @@ from ..errors import HushstreamError, SnapshotError
 from ..files.atomic import replacing, sync_folder
 from ..monitoring.status import LiveStatus
 from ..state.run import Run
-from ..state.snapshots import load_file, log_resets, save_file
+from ..state.snapshots import load_path, log_resets, save_file
 
 log = logging.getLogger("hushstream")
 
@@ -39,18 +39,13 @@ class Journal:
     def __init__(self, path: Path, run: Run, reset: Collection[str]) -> None:
         self.trouble: str | None = None
         self._path, self._run, self._lock = path, run, Lock()
-        self._decoder, self._encode = (
-            EnvelopeDecoder(run.pipeline),
-            msgspec.json.Encoder().encode_lines,
-        )
+        self._decoder = EnvelopeDecoder(run.pipeline)
+        self._encode = msgspec.json.Encoder().encode_lines
         self._name = path.with_name(f"{path.name}.journal")
         self._file = open(self._name, "a+b", buffering=0, opener=_private)  # noqa: SIM115
         _lock_file(self._file.fileno(), path)
         if path.exists():
-            try:
-                run.partitions, read = load_file(path.read_bytes(), run.pipeline, None, reset)
-            except SnapshotError as error:
-                raise SnapshotError(f"{path}: {error}") from None
+            run.partitions, read = load_path(path, run.pipeline, None, reset)
             if read is not None:
                 raise SnapshotError(
                     f"{path}: this is a checkpoint of `replay`; choose another file"
@@ -108,7 +103,7 @@ class Journal:
             whole = (line for line in lines if line.endswith(b"\n"))
             unread = islice(whole, self._count() - opening.after, None)
             while chunk := list(islice(unread, DEFAULT_BATCH_SIZE)):
-                self._feed(self._decoder.decode(enumerate(chunk), self._name.name, "line"))
+                self._feed(self._decoder.decode(chunk, range(len(chunk)), self._name.name, "line"))
 
     def _feed(self, batch: Batch) -> None:
         self._run.feed(batch.stamped(dict.fromkeys(range(-batch.size, 0), -1)))
@@ -143,8 +138,7 @@ class Journal:
         self.trouble = trouble
 
     def _count(self) -> int:
-        counts = (partition.counts for partition in self._run.partitions.values())
-        return sum(own.parsed + sum(own.rejected.values()) for own in counts)
+        return sum(partition.counts.read for partition in self._run.partitions.values())
 
 
 def _private(name: str, flags: int) -> int:

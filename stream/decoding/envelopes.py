@@ -17,7 +17,7 @@ from hushstream.operators.clusters import BUCKETS
 from ..pipeline import Pipeline
 from .batch import REPORT_ID, UNKNOWN_REPORTS, Batch, Fault, Reason, Rejection, Reports
 from .json_format import parse
-from .messages import Messages
+from .messages import Messages, Positions
 from .values import BUCKET, read_unit, read_values
 
 REPORT_VERSION = 1
@@ -55,20 +55,26 @@ class EnvelopeDecoder:
         self.pipeline = pipeline
         self.width = 1 + sum(field.length or 1 for field in pipeline.exposed_fields)
         self.width += sum(len(p.mechanism.alphabet) for p in pipeline.privatizers.values())
+        self.absent = set[str]()
+        """Stays empty: a report that is missing is counted as such."""
         self._decode = msgspec.json.Decoder(Envelope).decode
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return EnvelopeDecoder, (self.pipeline,)
 
     def decode(
         self,
         messages: Messages,
+        positions: Positions,
         source: str,
         unit: str,
         partition: int = 0,
     ) -> Batch:
         envelopes, rejections, gaps = list[Envelope](), [], []
-        for position, message in messages:
+        for position, message in zip(positions, messages, strict=True):
             envelope = message if isinstance(message, Reason) else self._envelope(message)
             if isinstance(envelope, Reason):
-                rejections.append(Rejection(source, unit, position, envelope))
+                rejections.append(Rejection(source, unit, int(position), envelope))
                 gaps.append(len(envelopes))
             else:
                 envelopes.append(envelope)

@@ -1,6 +1,7 @@
 """JSON objects, decoded one at a time so that a bad one cannot shift the others."""
 
 import json
+import struct
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from functools import reduce
@@ -8,6 +9,7 @@ from operator import iadd
 from typing import Any, TypeVar
 
 import msgspec
+import numpy as np
 from msgspec import UNSET
 from msgspec.structs import astuple
 
@@ -17,7 +19,7 @@ from hushstream.operators.contract import Field
 from .batch import LONGEST_MESSAGE, Reason
 from .connect import with_payload
 from .formats import Decoded, Path, Paths, ReadValues, field_paths
-from .values import read_values
+from .values import read_array, read_values
 
 T = TypeVar("T")
 
@@ -58,8 +60,15 @@ class JsonFormat:
             values = _values_at(paths, by_key)
             if field.name not in self.found and any(value is not UNSET for value in values):
                 self.found.add(field.name)
-            columns[field] = self._read(field, values)
+            columns[field] = self._column(field, values)
         return Decoded(columns, rejected)
+
+    def _column(self, field: Field, values: Sequence[Any]) -> Floats:
+        """Packing copies numbers out in one call, and refuses whatever else JSON can hold."""
+        if field.kind in ("number", "yes_no") and not field.row_length:
+            with suppress(struct.error):
+                return read_array(field, np.frombuffer(struct.pack(f"{len(values)}d", *values)))
+        return self._read(field, values)
 
     def _rows(self, messages: Sequence[bytes]) -> tuple[list[Any], dict[int, Reason]]:
         """Where nothing is wrong, there is no step of Python for each message."""

@@ -1,14 +1,14 @@
 """Hands each message to the decoder of its format, and puts the events back in order."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from functools import lru_cache
-from itertools import islice
 from operator import itemgetter
 from typing import Any
 
 import numpy as np
 
+from hushstream.operators.arrays import Ints
 from hushstream.operators.contract import Field
 
 from ..errors import InputError
@@ -27,8 +27,10 @@ from .formats import (
 from .json_format import JsonFormat
 from .values import read_values
 
-Messages = Iterable[tuple[int, bytes | Reason | None]]
-"""Pairs of a position and a message, or the reason for which it was rejected earlier."""
+Messages = Sequence[bytes | Reason | None]
+"""Each is a message, or the reason for which it was rejected earlier."""
+Positions = Sequence[int] | Ints
+"""The line or offset of each message."""
 
 BLOCK = 1000  # Messages whose values are Python objects at once.
 MOST_SCHEMAS = 1000  # That are kept ready.
@@ -45,6 +47,7 @@ class MessageDecoder:
         schemas: Schemas | None = None,
         read: ReadValues = read_values,
     ) -> None:
+        self._arguments = fields, envelope, schemas, read
         self.fields, self.schemas, self.envelope = with_change(fields, envelope), schemas, envelope
         self.width = sum(field.length or 1 for field in fields)
         self.absent = {field.name for field in fields}
@@ -53,18 +56,22 @@ class MessageDecoder:
         self._json = JsonFormat(self._paths, read)
         self._format_of = lru_cache(MOST_SCHEMAS)(self._new_format)
 
-    def decode(self, messages: Messages, source: str, unit: str, partition: int = 0) -> Batch:
-        blocks, rejections, gaps, count, rest = [], list[Rejection](), [], 0, iter(messages)
-        while block := list(islice(rest, BLOCK)):
-            columns, rejected = self._decode_block(list(map(itemgetter(1), block)))
-            for place in sorted(rejected):
-                gaps.append(count + place - len(rejections))
-                rejections.append(Rejection(source, unit, block[place][0], rejected[place]))
+    def __reduce__(self) -> tuple[Any, ...]:
+        return MessageDecoder, self._arguments
+
+    def decode(
+        self, messages: Messages, positions: Positions, source: str, unit: str, partition: int = 0
+    ) -> Batch:
+        blocks, rejections, gaps = [], list[Rejection](), []
+        for start in range(0, len(messages), BLOCK):
+            columns, rejected = self._decode_block(list(messages[start : start + BLOCK]))
+            for place, reason in sorted(rejected.items()):
+                gaps.append(start + place - len(rejections))
+                rejections.append(Rejection(source, unit, int(positions[start + place]), reason))
             blocks.append(columns)
-            count += len(block)
         blocks = blocks or [self._json.decode([]).columns]
         joined = {field: np.concatenate([own[field] for own in blocks]) for field in self.fields}
-        return Batch(count - len(rejections), joined, rejections, partition, gaps)
+        return Batch(len(messages) - len(rejections), joined, rejections, partition, gaps)
 
     def _decode_block(self, messages: list[Any]) -> Decoded:
         if self._are_alike(messages) and not isinstance(own := self._format(messages[0]), Reason):

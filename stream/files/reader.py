@@ -1,10 +1,11 @@
 """What the readers of all formats share."""
 
+import io
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence, Sized
 from functools import partial
 from itertools import chain, islice, repeat, takewhile
-from typing import IO, Any, AnyStr, Generic, Protocol, TypeVar
+from typing import IO, Any, AnyStr, Generic, Protocol, TypeVar, cast
 
 from hushstream.operators.contract import Field
 from hushstream.operators.errors import suggestion
@@ -33,6 +34,7 @@ class Lines(Generic[AnyStr]):
 
     def __init__(self, stream: IO[AnyStr], name: str, longest: int = LONGEST_MESSAGE) -> None:
         self.length_read = self._number = self._blanks = 0
+        self._stream: IO[AnyStr] = stream
         self._name, self._limit = name, longest + 3
         raw = getattr(getattr(stream, "buffer", stream), "raw", None)
         self.pipe = raw if isinstance(raw, Pipe) else None
@@ -50,18 +52,18 @@ class Lines(Generic[AnyStr]):
             return min(buffered, most)
         return int(self.pipe.wait(seconds))
 
-    def take(self: "Lines[bytes]", count: int) -> list[tuple[int, bytes]]:
-        """Up to `count` that are not blank, without their endings. Empty only at the end."""
-        while pieces := list(islice(self._pieces, count)):
-            length = sum(map(len, pieces))
-            if length < self._limit and not any(map(bytes.isspace, pieces)):
-                first, self._number = self._number + 1, self._number + len(pieces)
-                self.length_read, self._blanks = self.length_read + length, 0
-                return list(enumerate(map(bytes.rstrip, pieces, repeat(b"\r\n")), first))
-            lines = self._checked(iter(pieces))
-            if kept := [(n, line.rstrip(b"\r\n")) for n, line in lines if not line.isspace()]:
-                return kept
-        return []
+    def take(self: "Lines[bytes]", most: int) -> list[bytes]:
+        """The lines that are buffered, or else the next one. Empty only at the end."""
+        stream = cast(io.BufferedReader, self._stream)
+        buffered = stream.peek(0)
+        lines = list(islice(io.BytesIO(buffered[: buffered.rfind(b"\n") + 1]), most))
+        if not lines or any(map(bytes.isspace, lines)):
+            checked = self._checked(islice(self._pieces, len(lines) or 1))
+            # The ending of a long line does not count towards the limit.
+            return [line if line.isspace() else line.rstrip(b"\r\n") for _, line in checked]
+        self._number, self._blanks = self._number + len(lines), 0
+        self.length_read += len(stream.read(sum(map(len, lines))))
+        return lines
 
     def _checked(self, pieces: Iterator[AnyStr]) -> Iterator[tuple[int, AnyStr]]:
         for line in pieces:
@@ -98,7 +100,7 @@ def in_chunks(
         chunk, full_at = list[T](), lines.length_read + MOST_BATCH_BYTES
         due = time.monotonic() + PIPE_SECONDS
         while lines.length_read < full_at and len(chunk) < size and not has_ended:
-            count = lines.ready(min(32, size - len(chunk)), max(due - time.monotonic(), 0))
+            count = lines.ready(size - len(chunk), max(due - time.monotonic(), 0))
             if not (count := count or int(any(read_ahead))):
                 break
             chunk += (more := take(count))
@@ -108,7 +110,7 @@ def in_chunks(
 
 
 def _taken(items: Iterator[T], count: int) -> list[T]:
-    return list(islice(items, count))
+    return list(islice(items, min(count, 32)))  # Few, as each may be a megabyte.
 
 
 def missing_columns(name: str, missing: Iterable[str], columns: Sequence[str]) -> InputError:

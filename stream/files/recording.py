@@ -108,12 +108,14 @@ class Recording:
             for entry in entries:
                 by_partition[entry.partition].append(entry)
             for number, own in by_partition.items():
-                messages = [(entry.offset, entry.content) for entry in own]
-                batch = self.decoder.decode(messages, f"{self.topic}/{number}", "offset", number)
+                messages, offsets = [e.content for e in own], [e.offset for e in own]
+                source = f"{self.topic}/{number}"
+                batch = self.decoder.decode(messages, offsets, source, "offset", number)
                 if batch.size and not example:
                     rejected = {rejection.position for rejection in batch.rejections}
+                    pairs = zip(offsets, messages, strict=True)
                     example = next(
-                        m for at, m in messages if isinstance(m, bytes) and at not in rejected
+                        m for at, m in pairs if isinstance(m, bytes) and at not in rejected
                     )
                 if len(times := {entry.offset: entry.timestamp for entry in own}) < len(own):
                     raise InputError(f"{self.name}: lines were added to this recording")

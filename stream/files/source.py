@@ -38,7 +38,8 @@ from .recording import SIGNATURE, Recording
 T = TypeVar("T")
 
 STANDARD_INPUT = "-"
-PIPE_BUFFER = 2**16
+BUFFER_BYTES = 2**16
+LEAST_PARALLEL_BYTES = 10**8  # A smaller file is read before more processes could pay off.
 JSON_SUFFIXES = {".json", ".jsonl", ".ndjson"}
 ARRAY = re.compile(rb"(\xef\xbb\xbf)?\s*\[\s*[]{]")
 TABLE_SUFFIXES = {".csv", ".tsv"}
@@ -52,12 +53,14 @@ class FileSource:
         fields: Sequence[Field] = (),
         *,
         privatized: bool = False,
+        jobs: int = 1,
     ) -> None:
         """With only a pipeline's settings for input, it needs the `fields`."""
         self.privatized, self.fields, self._envelopes = privatized, fields, None
         if isinstance(pipeline, Pipeline):
             self.fields = fields or pipeline.fields
             self._envelopes = EnvelopeDecoder(pipeline) if privatized else None
+        self._jobs = jobs
         self.settings = pipeline.input if isinstance(pipeline, Pipeline) else pipeline
         self.files = [own for file in files for own in _expanded(fspath(file))]
         # A missing file is better named now than after the others have been read.
@@ -94,9 +97,13 @@ class FileSource:
             try:
                 with ExitStack() as stack:
                     piped = file == STANDARD_INPUT
-                    raw = sys.stdin.buffer if piped else stack.enter_context(Path(file).open("rb"))
+                    raw = (
+                        sys.stdin.buffer
+                        if piped
+                        else stack.enter_context(Path(file).open("rb", BUFFER_BYTES))
+                    )
                     if not raw.seekable():
-                        raw = io.BufferedReader(Pipe(raw.fileno()), PIPE_BUFFER)
+                        raw = io.BufferedReader(Pipe(raw.fileno()), BUFFER_BYTES)
                     reader = self._reader(cast(io.BufferedReader, raw), name)
                     for item in items(reader):
                         if self.total_bytes:
@@ -142,7 +149,8 @@ class FileSource:
                     f"{name}: this is one JSON document; write one object on each line"
                 )
             decoder = self._envelopes or MessageDecoder(fields, envelope, read=dates.read)
-            return JsonLines(stream, name, decoder, is_array)
+            is_large = self.sizes[self.files_opened - 1] >= LEAST_PARALLEL_BYTES
+            return JsonLines(stream, name, decoder, is_array, self._jobs if is_large else 1)
         if self.privatized:
             found = "this is not JSON Lines" if start else "the file is empty"
             raise InputError(f"{name}: {found}, and --privatized takes reports from `privatize`")

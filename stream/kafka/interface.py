@@ -54,6 +54,9 @@ class Messages:
     def split(self, count: int) -> tuple[Messages, Messages]:
         return Messages(self.raw[:count], self.getters), Messages(self.raw[count:], self.getters)
 
+    def values(self) -> list[bytes | None]:
+        return list(map(self.getters["value"], self.raw))
+
     def offsets(self) -> Ints:
         first, count = self.getters["offset"](self.raw[0]), len(self.raw)
         if self.next_offset - first == count:

@@ -25,8 +25,11 @@ def replay(
     batch_size: int | None = None,
     privatized: bool = False,
     insecure_seed: int | None = None,
+    jobs: int = 1,
 ) -> Results:
     """Run the pipeline over files, one after another as one stream: of events, or of reports.
+
+    `jobs` processes decode each JSON Lines file of 100 MB or more. It changes no result.
 
     >>> from hushstream.stream import parse_pipeline
     >>> from hushstream.stream.demo import RAND_ROWS
@@ -42,7 +45,7 @@ def replay(
     0.142
     """
     run = Run(pipeline, insecure_seed=insecure_seed)
-    source = FileSource(pipeline, files, privatized=privatized)
+    source = FileSource(pipeline, files, privatized=privatized, jobs=jobs)
     feed_all(source.batches(batch_size or usual_batch_size(pipeline, source)), run)
     return run.results()
 

@@ -101,12 +101,12 @@ class OwnedPartitions:
 
     def feed(self, number: int, messages: Messages) -> Batch:
         position = self._positions[number]
-        source = f"{position.topic}/{number}"
-        batch = self._decoder.decode(messages.parts("offset", "value"), source, "offset", number)
+        source, offsets = f"{position.topic}/{number}", messages.offsets()
+        batch = self._decoder.decode(messages.values(), offsets, source, "offset", number)
         if self._stamps:
             batch = batch.stamped(dict(messages.parts("offset", "timestamp")))
         if number in self._logs:
-            batch = batch.recalling(self._logs[number].recall, messages.offsets())
+            batch = batch.recalling(self._logs[number].recall, offsets)
         if self._predicting:
             batch = batch.predicting(self._predicting)
         self.partitions[number].feed(batch, self.outputs.collect(batch, position))

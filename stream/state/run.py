@@ -72,8 +72,9 @@ class Run:
     def receive(self, reports: Iterable[str | bytes], *, partition: int = 0) -> None:
         """Take the envelopes that clients made."""
         reports = [reports] if isinstance(reports, str | bytes) else reports
-        messages = (r.encode(errors="surrogatepass") if isinstance(r, str) else r for r in reports)
-        self.feed(EnvelopeDecoder(self.pipeline).decode(enumerate(messages), "", "", partition))
+        messages = [r.encode(errors="surrogatepass") if isinstance(r, str) else r for r in reports]
+        decoder = EnvelopeDecoder(self.pipeline)
+        self.feed(decoder.decode(messages, range(len(messages)), "", "", partition))
 
     def feed(self, batch: Batch) -> None:
         """Take events that a source has decoded."""

@@ -43,7 +43,7 @@ class Predictions:
         except InputError as error:
             return text(str(error), 503 if isinstance(error, NotFitted) else 400)
         messages, is_array = _events(bytes(body))
-        batch = decoder.decode(enumerate(messages, 1), "request", "row")
+        batch = decoder.decode(messages, range(1, len(messages) + 1), "request", "row")
         for rejection in batch.rejections:
             return text(f"row {rejection.position}: {rejection.reason}", 400)
         rows = predictor.rows(batch) if messages else []

@@ -22,7 +22,7 @@ json_values = st.recursive(
 
 
 def decode(fields, *messages):
-    return MessageDecoder(fields).decode(enumerate(messages), "topic/0", "offset")
+    return MessageDecoder(fields).decode(messages, range(len(messages)), "topic/0", "offset")
 
 
 @pytest.mark.parametrize(

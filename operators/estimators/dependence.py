@@ -44,9 +44,9 @@ class Widening(NamedTuple):
 
 def widening(clusterings: Sequence[Clusters], variances: Floats) -> Widening:
     """Each column is of one estimate, and `variances` are those of one event."""
-    chance = min((chance_if_independent(c, variances) for c in clusterings), default=1.0)
-    dependent = [c for c in clusterings if chance_if_independent(c, variances) < SIGN]
-    return widening_by(dependent, variances)._replace(clear=chance < CLEAR)
+    chances = [chance_if_independent(clusters, variances) for clusters in clusterings]
+    dependent = [c for c, chance in zip(clusterings, chances, strict=True) if chance < SIGN]
+    return widening_by(dependent, variances)._replace(clear=min(chances, default=1.0) < CLEAR)
 
 
 def widening_by(clusterings: Sequence[Clusters], variances: Floats) -> Widening:

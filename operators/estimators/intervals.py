@@ -21,13 +21,15 @@ def share_intervals(ones: Floats, n: Floats) -> tuple[Floats, Floats]:
     The ratio of the two is a martingale, so by Ville's inequality the true chance is ever left
     out with probability at most ALPHA. Dependent events enter as fewer, in fractions.
     """
-    return _lower_ends(ones, n), 1 - _lower_ends(n - ones, n)
+    zeros = n - ones
+    ends = _lower_ends(np.concatenate([ones, zeros]), np.concatenate([zeros, ones]))
+    return ends[: len(ones)], 1 - ends[len(ones) :]
 
 
-def _lower_ends(ones: Floats, n: Floats) -> Floats:
+def _lower_ends(ones: Floats, zeros: Floats) -> Floats:
     """By Newton's method in ln r, where the log-likelihood is concave, so it rises to the end."""
     ends, some = np.zeros(len(ones)), ones > 0
-    ones, zeros = ones[some], (n - ones)[some]
+    ones, zeros = ones[some], zeros[some]
     level = scipy.special.betaln(1 + ones, 1 + zeros) + math.log(ALPHA)
     logs = level / ones
     for _ in range(100):

@@ -15,15 +15,16 @@ from hushstream.operators.privacy.mechanisms.mechanism import least_guessing_err
 
 from ..client.manifest import manifest
 from ..files.public import load_public_files
+from ..monitoring.epsilon_needed import least_epsilon
 from ..monitoring.privacy_statement import listed, privacy_statement
 from ..monitoring.state_size import describe_state_size, state_size_advice
 from ..monitoring.tables import plain, table
 from ..pipeline import Pipeline, load_pipeline
-from ..pipeline.epsilon_needed import least_epsilon
 from .options import PipelinePath
 
 EVENT_COUNTS = (1_000, 10_000, 100_000, 1_000_000)
 USUAL_PRECISION = 0.01  # Of an estimate's span.
+NO_PRECISION = "No estimate's precision is known in advance."
 
 
 def _sensible(value: float | None) -> float | None:
@@ -134,10 +135,10 @@ def _epsilon_needed(
             grid.add_row(
                 plain(name), f"±{error:.3g}", *(f"{e:g}" if e else "too few people" for e in found)
             )
-    yield from ("", grid) if grid.rows else ("", "No estimate's precision is known in advance.")
+    yield from ("", grid if grid.rows else NO_PRECISION)
 
 
-def _comparison(pipeline: Pipeline, wanted: float | None) -> Table:
+def _comparison(pipeline: Pipeline, wanted: float | None) -> RenderableType:
     groups = pipeline.slicing.groups
     others = max(1, math.prod(len(field.categories) for field in groups.fields) - 1)
     grid = table(f"to tell {others + 1} groups apart 9 times in 10", "by", "events in each")
@@ -147,7 +148,7 @@ def _comparison(pipeline: Pipeline, wanted: float | None) -> Table:
             comparisons = others * max(1, len(estimator.read([])[0].estimates))
             events = events_to_tell(precision.deviation, difference, comparisons)
             grid.add_row(plain(name), f"{difference:.3g}", _rough(max(events, 1)))
-    return grid
+    return grid if grid.rows else NO_PRECISION
 
 
 def _rough(number: float) -> str:

@@ -69,3 +69,8 @@ def test_a_baseline_that_can_be_no_group_is_refused(groups):
 def test_check_counts_the_events_for_a_difference():
     said = hushstream("check", ROOT / "deploy/pipelines/checkout.toml", "--difference", 0.02).stdout
     assert 100_000 < int(said.split()[-1].replace(",", "")) <= 150_000
+
+
+def test_check_says_so_where_the_events_for_a_difference_are_not_known():
+    said = hushstream("check", ROOT / "deploy/pipelines/visits.toml", "--difference", 0.1).stdout
+    assert said.endswith("No estimate's precision is known in advance.\n")

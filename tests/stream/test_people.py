@@ -166,3 +166,9 @@ def test_inputs_that_were_saved_under_the_shorter_list_are_read_by_it():
     assert [found[str(n)].value for n in range(50)] == pytest.approx(
         [expected[str(n)].value for n in range(50)]
     )
+
+
+def test_the_epsilon_that_people_need_is_found_for_a_model_with_public_covariates():
+    said = hushstream("check", TELEMETRY.with_name("churn_effect.toml"), "--people", 10**7).stdout
+    once, watching = re.search(r"10,000,000 people.*?±\S+ +(\S+) +(\S+)", said, re.S).groups()
+    assert 0 < float(once) < float(watching) < 20

@@ -6,8 +6,8 @@ from msgspec.structs import replace
 
 from hushstream.operators.estimators.intervals import events_needed
 
-from .boundary import upstream
-from .chain import Pipeline
+from ..files.public import load_public_files
+from ..pipeline import Pipeline
 
 EPSILONS = [n / 100 for n in range(1, 100)] + [n / 10 for n in range(10, 201)]
 
@@ -16,8 +16,8 @@ def least_epsilon(
     pipeline: Pipeline, name: str, error: float, people: int, watched: bool
 ) -> float | None:
     """To two digits, rounded up. None if even the largest will not do."""
-    privatizers = {pipeline.names.get(own) for own in upstream(pipeline.estimators[name])}  # type: ignore[arg-type]
-    privatizers &= pipeline.privatizers.keys()
+    inputs = pipeline.estimators[name].inputs
+    privatizers = {own for own, privatizer in pipeline.privatizers.items() if privatizer in inputs}
 
     def suffices(epsilon: float) -> bool:
         settings = {
@@ -25,6 +25,7 @@ def least_epsilon(
             for own, keys in pipeline.settings.items()
         }
         tried = Pipeline(pipeline.name, settings, pipeline.input, None, pipeline.folder)
+        load_public_files(tried)
         precision = tried.estimators[name].precision()
         return bool(precision and events_needed(precision.deviation, error, watched) <= people)
 

@@ -4,7 +4,6 @@ import gc
 import logging
 import os
 import re
-import sys
 from contextlib import ExitStack, closing
 from functools import partial
 from pathlib import Path
@@ -22,13 +21,21 @@ from ..pipeline import load_pipeline
 from ..service.job import Job
 from ..state.run import Run
 from ..web.server import listening, serving
-from .options import Brokers, PipelinePath, Reset, address, kafka_section, stop_on_signal
+from .options import (
+    Brokers,
+    Partitions,
+    PipelinePath,
+    Reset,
+    address,
+    kafka_section,
+    stop_on_signal,
+)
 
 log = logging.getLogger("hushstream")
 
 TOKEN_VARIABLE = "HUSHSTREAM_COLLECT_TOKEN"
 MOST_CONNECTIONS = 5000
-TEND_SECONDS, SWITCH_SECONDS = 0.1, 0.001
+TEND_SECONDS = 0.1
 
 
 def _origins(given: list[str] | None) -> list[str]:
@@ -58,21 +65,17 @@ def collect(
         float | None,
         typer.Option(metavar="N", min=0.001, help="Reports a second from one address [100]."),
     ] = None,
-    partitions: Annotated[
-        int | None,
-        typer.Option(metavar="N", min=1, help="Create the topic, if missing, with N partitions."),
-    ] = None,
+    partitions: Partitions = None,
     brokers: Brokers = None,
     reset: Reset = None,
 ) -> None:
     pipeline, stop = load_pipeline(pipeline_path), stop_on_signal()
-    public, private = address(listen), address(admin) if admin else None
+    public, private = address(listen), address(admin, "--admin") if admin else None
     policy = Policy(allow_origin or (), os.environ.get(TOKEN_VARIABLE), rate)
     if not (checkpoint or pipeline.kafka):
         raise typer.BadParameter(
             "is needed, as the pipeline has no [kafka]", param_hint="--checkpoint"
         )
-    sys.setswitchinterval(SWITCH_SECONDS)
     with ExitStack() as stack:
         run, following = Run(pipeline), None
         if checkpoint:

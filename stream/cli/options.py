@@ -36,6 +36,10 @@ Brokers = Annotated[
 Listen = Annotated[
     str | None, typer.Option(metavar="HOST:PORT", help="Serve the live page and the metrics here.")
 ]
+Partitions = Annotated[
+    int | None,
+    typer.Option(metavar="N", min=1, help="Create the topic, if missing, with N partitions."),
+]
 Privatized = Annotated[
     bool, typer.Option("--privatized", help="Take clients' reports, instead of raw events.")
 ]
@@ -51,12 +55,10 @@ EventsPerSecond = Annotated[
 ]
 
 
-def address(listen: str) -> tuple[str, int]:
+def address(listen: str, option: str = "--listen") -> tuple[str, int]:
     host, _, port = listen.rpartition(":")
     if not (host and port.isdecimal() and int(port) < 2**16):
-        raise typer.BadParameter(
-            f"must be HOST:PORT, like {DEFAULT_ADDRESS}", param_hint="--listen"
-        )
+        raise typer.BadParameter(f"must be HOST:PORT, like {DEFAULT_ADDRESS}", param_hint=option)
     return host.strip("[]"), int(port)
 
 

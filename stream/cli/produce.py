@@ -3,15 +3,12 @@
 import logging
 import time
 from collections.abc import Iterator
-from typing import Annotated
-
-import typer
 
 from ..decoding.batch import Rejection
 from ..files import FileSource
 from ..monitoring.rejects import RejectLog
 from ..pipeline import load_pipeline
-from .options import Brokers, EventsPerSecond, Files, PipelinePath, kafka_section
+from .options import Brokers, EventsPerSecond, Files, Partitions, PipelinePath, kafka_section
 from .progress import progress_bar
 
 log = logging.getLogger("hushstream")
@@ -21,20 +18,14 @@ def produce(
     pipeline_path: PipelinePath,
     files: Files,
     brokers: Brokers = None,
-    partitions: Annotated[
-        int | None,
-        typer.Option(metavar="N", min=1, help="Create the topic, if missing, with N partitions."),
-    ] = None,
+    partitions: Partitions = None,
     events_per_second: EventsPerSecond = None,
 ) -> None:
     from ..kafka import producer  # Imports the Kafka client.
 
     pipeline = load_pipeline(pipeline_path)
-    kafka, source, rejects = (
-        kafka_section(pipeline, brokers),
-        FileSource(pipeline, files),
-        RejectLog(),
-    )
+    kafka = kafka_section(pipeline, brokers)
+    source, rejects = FileSource(pipeline, files), RejectLog()
 
     def messages() -> Iterator[bytes]:
         started = time.monotonic()

@@ -96,7 +96,7 @@ def why_no_answer(pipeline: Pipeline, results: Results) -> str | None:
 def _causes(pipeline: Pipeline, results: Results, operator: str) -> str:
     """Unusable inputs by their field or privatizer, and then the other causes."""
     unusable = results.unusable_by_field
-    fields = [field for field in pipeline.needs(operator) if field.name in unusable]
+    fields = [f for f in pipeline.needs(operator) if f.name in unusable and f.default is None]
     causes = [
         f"{field.name!r} was missing or not {_expected(field)} in {unusable[field.name]:,}"
         for field in sorted(fields, key=lambda field: -unusable[field.name])[:MOST_FIELDS_NAMED]

@@ -32,7 +32,6 @@ SWITCH_SECONDS = 0.001  # Requests and commits often wait for the interpreter, b
 def listening(
     host: str, port: int, status: LiveStatus, captions: Captions | None = None
 ) -> Iterator[str]:
-    sys.setswitchinterval(SWITCH_SECONDS)
     with serving(host, port, application(page := Page(status, captions))) as url:
         yield url
         if status.is_finished:
@@ -44,6 +43,7 @@ def serving(
     host: str, port: int, app: ASGIApp, connections: int = MOST_CONNECTIONS
 ) -> Iterator[str]:
     """Serve while the block runs. Yields the URL, which tells the port where 0 was asked for."""
+    sys.setswitchinterval(SWITCH_SECONDS)
     config = uvicorn.Config(
         app,
         http=_ImpatientProtocol,

@@ -214,3 +214,18 @@ def test_the_demo_streams_until_interrupted():
         assert metric(get(f"{url}/metrics"), "privacy_holds") == [0]
         process.send_signal(signal.SIGINT)
         assert process.wait(10) == 0
+
+
+def test_a_skip_is_not_blamed_on_a_field_that_only_another_operator_needs(tmp_path):
+    (pipeline := tmp_path / "p.toml").write_text("""
+        name = "p"
+        operators.ids = { type = "hashed", inputs = ["a"], bits = 8 }
+        operators.fit = { type = "optimizer", features = ["ids"], target = "y", loss = "squared" }
+        operators.share = { type = "proportion", input = "a" }
+    """)
+    done = hushstream("replay", pipeline, "-", stdin='{"a":"u","y":1}\n{"a":1,"y":2}\n{"a":1}\n')
+    assert "'fit' skipped 1 of 3 events: 'y' was missing or not a number in 1\n" in done.stderr
+
+
+def test_a_wrong_address_is_blamed_on_its_own_option():
+    assert "--admin: must be HOST:PORT" in hushstream("collect", CLINIC, "--admin", "9464").stderr

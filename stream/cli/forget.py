@@ -11,7 +11,7 @@ import typer
 
 from hushstream.operators.contract import Field
 
-from ..decoding.values import read_values
+from ..decoding.values import read_values, usual_spelling
 from ..engine.forgetting import Forget, forget_estimator, forget_group, forget_window
 from ..engine.partition import Partition
 from ..errors import HushstreamError
@@ -75,8 +75,8 @@ def _chosen(
 
 
 def _group(pipeline: Pipeline, pairs: list[str]) -> Group:
-    names = [field.name for field in pipeline.slicing.groups.fields]
-    if not names:
+    fields = pipeline.slicing.groups.fields
+    if not (names := [field.name for field in fields]):
         raise typer.BadParameter("the pipeline has no group_by", param_hint="--group")
     values = [
         p.removeprefix(f"{n}=").strip() for n in names for p in pairs if p.startswith(f"{n}=")
@@ -84,7 +84,10 @@ def _group(pipeline: Pipeline, pairs: list[str]) -> Group:
     if not len(values) == len(names) == len(pairs):
         wanted = " ".join(f"--group {name}=VALUE" for name in names)
         raise typer.BadParameter(f"write it as {wanted}", param_hint="--group")
-    return tuple(values)
+    return tuple(
+        usual_spelling(value, True) if field.kind == "label" and field.ignore_case else value
+        for field, value in zip(fields, values, strict=True)
+    )
 
 
 def _window(pipeline: Pipeline, time: str) -> int:

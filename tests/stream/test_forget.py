@@ -88,3 +88,13 @@ def test_a_service_forgets_on_every_partition_once_it_is_stopped(start, topic):
     topic.send([ROWS[0].encode()])
     reach(31, worker := start(path))
     assert counts(worker.status.results) == {"a 00": 1, "b 00": 4, "b 01": 6}
+
+
+def test_under_ignore_case_a_group_may_be_named_in_any_case(tmp_path):
+    (pipeline := tmp_path / "p.toml").write_text(
+        f'name = "p"\n{SLICED}\nignore_case = true{OPERATORS}'
+    )
+    checkpoint = "--checkpoint", tmp_path / "saved"
+    hushstream("replay", pipeline, "-", *checkpoint, stdin="\n".join(ROWS))
+    done = hushstream("forget", pipeline, "--group", "g=A", *checkpoint)
+    assert done.stderr == "forgot 10 events\n"

@@ -8,9 +8,10 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 from msgspec import Struct
 
-from ..arrays import Floats
+from ..arrays import Floats, as_yes_no
 from ..clusters import Clusters
 from ..contract import Column, Field, Precision, Settings, Transform, Wiring
+from ..domains import Choice
 from ..encoders.threshold import Threshold
 from ..errors import SettingError
 from ..findings import Estimate, Finding
@@ -29,6 +30,9 @@ class ProportionSettings(Settings, frozen=True, tag="proportion"):
         default = None if self.default is None else float(self.default)
         source = wiring.source("input", Field(self.input, "yes_no", default=default))
         if not isinstance(source, Privatizer):
+            domain = source.domain if isinstance(source, Transform) else None
+            if isinstance(domain, Choice) and len(domain.names) > 2:
+                raise SettingError("input", f"{self.input!r} is no yes/no; use a `threshold`")
             return Proportion(source, None)
         if isinstance(source.mechanism, RandomizedResponse):
             return Proportion(source, source.mechanism)
@@ -46,6 +50,9 @@ class Proportion(ClusterRobust[Tally]):
     def __init__(self, source: Field | Transform, mechanism: RandomizedResponse | None) -> None:
         self.inputs, self.mechanism = (source,), mechanism
         self.contrast = self.mechanism.contrast if self.mechanism else 1.0
+        self._takes_any_number = isinstance(source, Transform) and source.domain is None
+        if self._takes_any_number:
+            self.other_skip_cause = "missing"
 
     def describe(self) -> str:
         return "share of yes, debiased" if self.mechanism else "share of yes"
@@ -67,6 +74,10 @@ class Proportion(ClusterRobust[Tally]):
 
     def start(self) -> Tally:
         return Tally()
+
+    def gather(self, columns: Sequence[Column]) -> Sequence[Column]:
+        """A product is a yes/no by the same rule as a field."""
+        return [Column(as_yes_no(columns[0].values))] if self._takes_any_number else columns
 
     def update(self, state: Tally, columns: Sequence[Column]) -> None:
         reports = columns[0].values

@@ -3,7 +3,7 @@ import pytest
 from scipy import integrate, stats
 
 from hushstream.operators.estimators.intervals import share_intervals, watched_width
-from hushstream.stream import Run, parse_pipeline
+from hushstream.stream import PipelineError, Run, parse_pipeline
 from support import binomial_margin
 
 PRIVATE = parse_pipeline("""
@@ -84,3 +84,26 @@ def test_thresholds_ask_their_question(keys, answers, share, skipped):
     run.update({"answer": answers})
     assert estimate(run).value == pytest.approx(share)
     assert run.results().of("share").skipped == skipped
+
+
+def share_of(encoder):
+    return parse_pipeline(f"""
+        name = "test"
+        operators.code = {{ {encoder} }}
+        operators.share = {{ type = "proportion", input = "code" }}
+    """)
+
+
+@pytest.mark.parametrize(
+    "encoder", ['type = "bins", input = "x", edges = [1, 2]', 'type = "cross", inputs = ["x", "y"]']
+)
+def test_more_than_two_categories_are_no_yes_no(encoder):
+    with pytest.raises(PipelineError, match=r"share\.input: 'code' is no yes/no"):
+        share_of(encoder)
+
+
+def test_a_product_counts_only_where_it_is_a_yes_no():
+    run = Run(share_of('type = "product", inputs = ["x", "y"]'))
+    run.update({"x": [1, 0, 5, None], "y": [1, 1, 2, 1]})
+    assert estimate(run).value == 0.5
+    assert run.results().skip_causes("share") == {"missing": 2}

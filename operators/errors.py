@@ -43,6 +43,10 @@ class SettingError(ValueError):
         self.key = key
         self.problem = problem
 
+    def __reduce__(self) -> tuple[object, ...]:
+        """So that it can come back from another process, as in a parallel grid search."""
+        return type(self), (self.key, self.problem)
+
 
 def nearest(name: str, known: Iterable[str]) -> str | None:
     """The known name that `name` may be a misspelling of."""

@@ -1,6 +1,7 @@
 """The mechanisms and private estimators on arrays."""
 
 import math
+import pickle
 
 import numpy as np
 import pytest
@@ -78,3 +79,10 @@ def test_unusable_values_and_impossible_reports_are_skipped():
 def test_mistakes_are_named(call, error, message):
     with pytest.raises(error, match=message):
         call()
+
+
+def test_a_wrong_setting_can_be_reported_from_another_process():
+    with pytest.raises(SettingError) as raised:
+        Privatizer(epsilon=-1)
+    received = pickle.loads(pickle.dumps(raised.value))
+    assert (received.key, str(received)) == ("epsilon", str(raised.value))

@@ -34,6 +34,11 @@ class Counts(Struct):
     unknown_reports: int = 0
     """From privatizers that the pipeline lacks."""
 
+    @property
+    def read(self) -> int:
+        """The messages or rows, with those that were rejected or repeated."""
+        return self.parsed + sum(self.rejected.values())
+
     def add_repeats(self, count: int) -> None:
         self.parsed += count
         self.repeats += count

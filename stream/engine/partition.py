@@ -70,7 +70,7 @@ class Partition:
         if batch.size and slicing.windows and slicing.windows.field not in batch.columns:
             raise InputError("these events have no Kafka timestamps; set [input] time")
         if any(estimator.follows_events for estimator in self.pipeline.estimators.values()):
-            batch = batch.numbered(self.counts.parsed + sum(self.counts.rejected.values()))
+            batch = batch.numbered(self.counts.read)
         if (
             REPORT_ID in batch.columns
             and (again := self.ids.repeats(batch.columns[REPORT_ID])).any()

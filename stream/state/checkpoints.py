@@ -31,7 +31,7 @@ from ..files.source import STANDARD_INPUT
 from ..pipeline import Pipeline
 from ..pipeline.boundary import upstream
 from .run import Run
-from .snapshots import load_file, log_resets, save_file
+from .snapshots import load_path, log_resets, save_file
 
 T = TypeVar("T")
 
@@ -74,10 +74,7 @@ def amend(
 ) -> T:
     """Change the state in a checkpoint or a snapshot's file, and keep what it says was read."""
     load_public_files(pipeline)
-    try:
-        partitions, read = load_file(path.read_bytes(), pipeline, None, reset)
-    except SnapshotError as error:
-        raise SnapshotError(f"{path}: {error}") from None
+    partitions, read = load_path(path, pipeline, None, reset)
     outcome = change(partitions.values())
     with replacing(path) as file:
         file.write(save_file(partitions.values(), read))
@@ -157,13 +154,11 @@ class Checkpoint:
 
     def _load(self, reset: Collection[str]) -> InputRead:
         run = self._run
+        run.partitions, read = load_path(self.path, run.pipeline, run.seed, reset)
         try:
-            run.partitions, read = load_file(self.path.read_bytes(), run.pipeline, run.seed, reset)
             earlier = msgspec.convert(read, InputRead)
         except msgspec.ValidationError:
             raise SnapshotError(f"{self.path}: this snapshot is no checkpoint") from None
-        except SnapshotError as error:
-            raise SnapshotError(f"{self.path}: {error}") from None
         if earlier.order != self._order:
             raise self._different("the rows come in another order")
         for index, (name, changed) in enumerate(earlier.files):

@@ -15,8 +15,7 @@ GROWTH_BY_SECONDS = ((0.03, 1.1), (0.3, 1.3), (2.0, 2.0))  # Slower results are 
 class Recorder:
     def __init__(self, run: Run) -> None:
         self._run, self._seconds = run, 0.0
-        counts = [partition.counts for partition in run.partitions.values()]
-        self._events = sum(own.parsed + sum(own.rejected.values()) for own in counts)
+        self._events = sum(partition.counts.read for partition in run.partitions.values())
         self._mark = max(FIRST_MARK, self._next_mark(0.0))
         if not has_history(run.pipeline):
             self.stop()

@@ -6,6 +6,7 @@ import hashlib
 import logging
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable
+from pathlib import Path
 from typing import Any
 from unicodedata import normalize
 
@@ -178,6 +179,16 @@ def load_file(
         n: load_partition(records, pipeline, n, seed, reset) for n, records in grouped.items()
     }
     return loaded, file.input
+
+
+def load_path(
+    path: Path, pipeline: Pipeline, seed: int | None, reset: Collection[str]
+) -> tuple[dict[int, Partition], Any]:
+    """The same from disk, with errors that name the file."""
+    try:
+        return load_file(path.read_bytes(), pipeline, seed, reset)
+    except SnapshotError as error:
+        raise SnapshotError(f"{path}: {error}") from None
 
 
 def _save_history(history: History, partition: int) -> dict[bytes, bytes]:

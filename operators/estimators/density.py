@@ -38,10 +38,8 @@ class Density(Averager):
 
     def __init__(self, privatizer: Privatizer, series: Series, points: int) -> None:
         super().__init__(privatizer)
-        grid, span = (
-            np.linspace(series.lowest, series.highest, points),
-            series.highest - series.lowest,
-        )
+        grid = np.linspace(series.lowest, series.highest, points)
+        span = series.highest - series.lowest
         self.names, self.flat = _labels(grid), 1 / span
         self.basis = math.sqrt(2) * series.basis(grid) / span
         """Turns coefficients, in the mechanism's standard form, into heights at the points."""

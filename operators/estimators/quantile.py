@@ -27,9 +27,8 @@ STEERING_ALLOWANCE = 1.1  # The fit takes its centres as given, so it understate
 CURVE_ALLOWANCE = 1.5  # The curve's own interval is stretched so, as the curve may not quite fit.
 DOUBT = 0.1  # The chance that is allowed for an outer crossing to lie further out.
 CURVE_EPOCHS = 500  # In shortest epochs. Before that, the search may not be over.
-LEAST_ROOM = (
-    10.0  # Standard errors of rank between q and 0 or 1. With less, no curve can be fitted.
-)
+# Standard errors of rank between q and 0 or 1. With less, no curve can be fitted.
+LEAST_ROOM = 10.0
 TAIL = 0.25  # Nearer the middle, the fit's own test of its slope is enough.
 LADDER, LADDER_JUMP = 15, 0.1  # Clients ask at this many more centres, across such a gap in F.
 STALE_EPOCHS, STALE_CENTRES = 100, 6 * 3 + LADDER

@@ -22,9 +22,8 @@ from .intervals import ALPHA, watched_width
 from .long_histogram import ReportCounts, hashed_summary, total_counts
 from .prefix_search import Candidates, search
 
-FOUND_FROM = (
-    6.0  # Standard errors of the rows for whole texts. A term this common is usually found.
-)
+# Standard errors of the rows for whole texts. A term this common is usually found.
+FOUND_FROM = 6.0
 LEAST_ERRORS = 3.0  # A candidate with fewer than this many standard errors needs no second look.
 
 
@@ -55,12 +54,8 @@ class TopTerms(ClusterRobust[ReportCounts]):
     adaptable_keys = ("k",)
 
     def __init__(self, privatizer: Privatizer, mechanism: Prefixes, k: int) -> None:
-        self.inputs, self.mechanism, self.oracle, self.k = (
-            (privatizer,),
-            mechanism,
-            mechanism.oracle,
-            k,
-        )
+        self.inputs, self.k = (privatizer,), k
+        self.mechanism, self.oracle = mechanism, mechanism.oracle
         chance = self.oracle.other_chance
         self._noise = chance * (1 - chance) / self.oracle.contrast**2
         self._whole_share = float(np.mean(mechanism.lengths == mechanism.size))

@@ -93,9 +93,8 @@ class PrivateDescent(SteeringEstimator[Rounds], LinearModel):
         return self.epoch(max(states, key=lambda state: state.n, default=self.start()))[0]
 
     def epoch(self, state: Rounds) -> tuple[Plan, int]:
-        return self.encoder.plan(
-            state.number, self._in_plan_units(state.published[-1])
-        ), state.remaining
+        iterate = self._in_plan_units(state.published[-1])
+        return self.encoder.plan(state.number, iterate), state.remaining
 
     def successor(self, state: Rounds) -> Rounds:
         """It knows the same rounds, as clients do not all learn of a new window at once."""
@@ -140,10 +139,8 @@ class PrivateDescent(SteeringEstimator[Rounds], LinearModel):
             found = self.findings.finding(
                 method, n, uncentred(point, self.origin), active_set, None, []
             )
-            changes, stable = (
-                sum(i.changes for i in iterates),
-                min(i.n - i.changed_at for i in iterates),
-            )
+            changes = sum(i.changes for i in iterates)
+            stable = min(i.n - i.changed_at for i in iterates)
             found = replace(found, convergence=Convergence(None, None, changes, stable))
             findings.append(found.warned("stale_plan", stale))
         return findings

@@ -20,9 +20,8 @@ from ..optimizers.problem.rows import FREE
 from ..optimizers.solvers.projection import retract_average
 from ..optimizers.streaming.averaging import AVERAGED_HALF_LIVES, Answer, majority
 
-SETTLED_SHARE = (
-    0.16  # A constraint is reported once it was active for this last part of the events.
-)
+# A constraint is reported once it was active for this last part of the events.
+SETTLED_SHARE = 0.16
 BLOCK_GROWTH = 2**0.5
 FORGOTTEN_SHARE = 1 / 12
 

@@ -200,9 +200,8 @@ class OneStep(SteeringEstimator[Measurements], ClusterRobust[Measurements]):
         influences = np.linalg.solve(fit.slope, functions.T).T
         variances = ((influences @ noise) * influences).sum(axis=1)
         posterior = np.linalg.inv(fit.slope @ np.linalg.solve(noise, fit.slope) + self._prior())
-        determined = ((functions @ posterior) * functions).sum(axis=1) > (
-            1 - MOST_SHRINKAGE
-        ) * variances
+        shrunk = ((functions @ posterior) * functions).sum(axis=1)
+        determined = shrunk > (1 - MOST_SHRINKAGE) * variances
         # The public file is itself a sample, and its error does not fall with the stream's.
         sampling = (influences @ self.covariates.T * fit.terms).var(axis=1) / len(fit.terms)
         held_back = influences @ (mean - fit.mean)  # The one step that the prior prevents.

@@ -44,10 +44,8 @@ def privatize(
 ) -> None:
     pipeline = load_pipeline(pipeline_path)
     writer = EnvelopeWriter(pipeline, expose or (), insecure_seed is not None)
-    source, randomizer = (
-        FileSource(pipeline, files, writer.fields),
-        Randomizer(pipeline, 0, insecure_seed),
-    )
+    source = FileSource(pipeline, files, writer.fields)
+    randomizer = Randomizer(pipeline, 0, insecure_seed)
     if plan is None:
         make_reports = partial(randomizer.by_group, _steering(pipeline, randomizer))
     else:

@@ -64,10 +64,8 @@ class EnvelopeWriter:
         settings, values = self.pipeline.report_settings[name], column.values
         rows = np.nan_to_num(values).astype(np.int64).tolist()
         centres = [None] * len(rows) if column.centres is None else column.centres.tolist()
-        follows, earlier = (
-            self.pipeline.privatizers[name].follows,
-            self.pipeline.earlier_lists(name),
-        )
+        follows = self.pipeline.privatizers[name].follows
+        earlier = self.pipeline.earlier_lists(name)
 
         def report(row: list[int], centre: int | None) -> Report:
             if centre and not follows:  # It is the length of an earlier list of categories.

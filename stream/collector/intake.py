@@ -77,10 +77,8 @@ class Intake:
 
     async def take(self, body: bytes, is_local: bool) -> int:
         self.check_room()
-        now, lines = (
-            time.time(),
-            {n: line for n, line in enumerate(body.split(b"\n"), 1) if line.strip()},
-        )
+        now = time.time()
+        lines = {n: line for n, line in enumerate(body.split(b"\n"), 1) if line.strip()}
         if not lines:
             raise Refusal(400, "the body must have an envelope on each line")
         envelopes = [self._envelope(line, number, now, is_local) for number, line in lines.items()]

@@ -52,10 +52,8 @@ class Merger:
             for window in windows
             for group, merged in self._groups(partitions, window).items()
         }
-        parsed, filtered = (
-            sum(c.parsed - c.repeats for c in counts),
-            sum(c.filtered for c in counts),
-        )
+        parsed = sum(c.parsed - c.repeats for c in counts)
+        filtered = sum(c.filtered for c in counts)
         expired = sum(c.expired for c in counts)
         expired += sum(p.events_in(w) for p in partitions for w in p.cells.keys() - set(windows))
         placed = sum(p.events_in(window) for p in partitions for window in windows)

@@ -13,9 +13,8 @@ from hushstream.operators.arrays import Ints
 from ..pipeline.slicing.groups import Group
 
 FEWEST_EVENTS = 8
-MARGIN = (
-    2  # A group must be this many times as large as one that has a place, so equals never swap.
-)
+# A group must be this many times as large as one that has a place, so equals never swap.
+MARGIN = 2
 FEWEST_COUNTERS, MOST_COUNTERS = 256, 4096
 
 

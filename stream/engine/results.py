@@ -30,13 +30,10 @@ COLUMNS = (
     *("value", "stderr", "lower", "upper", "projected"),
     *("n", "skipped", "epsilon", "anytime", "design_effect", "warnings"),
 )
-DIFFERENCE_COLUMNS: tuple[str, ...] = (
-    "difference",
-    "difference_stderr",
-    "difference_lower",
-    "difference_upper",
+DIFFERENCE_COLUMNS = (
+    *("difference", "difference_stderr", "difference_lower", "difference_upper"),
+    "verdict",
 )
-DIFFERENCE_COLUMNS += ("verdict",)
 # Text that a spreadsheet would run. A signed number is safe.
 FORMULA = re.compile(r"[=@\t\r]|[-+](?![0-9]+(\.[0-9]*)?(e[-+]?[0-9]+)?\Z)")
 

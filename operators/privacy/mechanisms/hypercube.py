@@ -40,11 +40,9 @@ class Hypercube(Mechanism):
         # The far corners' chances are too small for any threshold. The blanket covers them evenly.
         self.blanket = blanket_threshold(epsilon, favoured[most])
         self.differences = cumulative_thresholds(shares[: most + 1] / favoured[most])
-        self.alphabet, self.variance, self.max_magnitude = (
-            (2,) * size,
-            size / self.gain**2,
-            1 / self.gain,
-        )
+        self.alphabet = (2,) * size
+        self.variance = size / self.gain**2
+        self.max_magnitude = 1 / self.gain
         self.average_level = favoured_average_level(epsilon, favoured[most])
 
     def describe(self) -> str:

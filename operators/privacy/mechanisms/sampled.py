@@ -24,10 +24,8 @@ class Sampled(Mechanism):
         self.each = self._each(k)
         (self.symbols,) = self.each.alphabet
         self.alphabet, self.variance = (size * self.symbols,) * k, self._variance(k)
-        self.max_magnitude, self.average_level = (
-            self.each.max_magnitude * size / k,
-            k * self.each.average_level,
-        )
+        self.max_magnitude = self.each.max_magnitude * size / k
+        self.average_level = k * self.each.average_level
 
     @abstractmethod
     def _each(self, k: int) -> SquareWave: ...

@@ -51,9 +51,8 @@ class Slicing:
             and (self.windows or key not in ("time", "timezone"))
         }
         """The settings on which a saved state depends."""
-        if isinstance(
-            section.group_by, dict
-        ):  # A fingerprint sorts tables, but order matters here.
+        # A fingerprint sorts tables, but order matters here.
+        if isinstance(section.group_by, dict):
             self.meaning["group_order"] = list(section.group_by)
 
     @property

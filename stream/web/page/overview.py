@@ -146,9 +146,8 @@ def _warnings(results: Results) -> Iterator[Notice]:
             place = result.group_label, result.window.start if result.window else None
             warned.setdefault((result.operator, code), {})[place] = result
     for (operator, code), own in warned.items():
-        first = sorted(own, key=lambda place: (place[1] or "", own[place].n), reverse=True)[
-            :MOST_PLACES
-        ]
+        ranked = sorted(own, key=lambda place: (place[1] or "", own[place].n), reverse=True)
+        first = ranked[:MOST_PLACES]
         places = [(*place, _detail(own[place], code)) for place in first]
         yield Notice(
             tone_of(code), WARNINGS.get(code, code), operator, places, len(own) - len(first)

@@ -1,6 +1,7 @@
 """JSON objects, decoded one at a time so that a bad one cannot shift the others."""
 
 import json
+import math
 import struct
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
@@ -64,19 +65,29 @@ class JsonFormat:
         return Decoded(columns, rejected)
 
     def _column(self, field: Field, values: Sequence[Any]) -> Floats:
-        """Packing copies numbers out in one call, and refuses whatever else JSON can hold."""
         if field.kind in ("number", "yes_no") and not field.row_length:
             with suppress(struct.error):
-                return read_array(field, np.frombuffer(struct.pack(f"{len(values)}d", *values)))
+                return read_array(field, _packed(values))
+            with suppress(struct.error):
+                filled = [
+                    math.nan if value is None or value is UNSET else value for value in values
+                ]
+                return read_array(field, _packed(filled))
         return self._read(field, values)
 
     def _rows(self, messages: Sequence[bytes]) -> tuple[list[Any], dict[int, Reason]]:
-        """Where nothing is wrong, there is no step of Python for each message."""
-        with suppress(ValueError, RecursionError):
-            return list(map(self._decode, map(bytes.decode, messages))), {}
-        rows = [parse(message, self._decode, self._from_table) for message in messages]
-        rejected = {place: row for place, row in enumerate(rows) if isinstance(row, Reason)}
-        return [row for row in rows if not isinstance(row, Reason)], rejected
+        """Only a message with a fault takes a step of Python."""
+        rows, rejected = list[Any](), dict[int, Reason]()
+        parsed = map(self._decode, map(bytes.decode, messages))
+        while True:
+            with suppress(ValueError, RecursionError):
+                rows.extend(parsed)  # It keeps those that came before the fault.
+                return rows, rejected
+            place = len(rows) + len(rejected)
+            if isinstance(table := parse_leniently(messages[place]), Reason):
+                rejected[place] = table
+            else:
+                rows.append(self._from_table(table))
 
     def _by_key(self, rows: list[Any]) -> dict[str, list[Any]]:
         flat = reduce(iadd, map(astuple, rows), list[Any]())
@@ -126,6 +137,11 @@ def parse_leniently(message: bytes) -> dict[str, Any] | Reason:
     except ValueError:
         return Reason.BAD_JSON
     return event if isinstance(event, dict) else Reason.NOT_AN_OBJECT
+
+
+def _packed(values: Sequence[Any]) -> Floats:
+    """This copies numbers out in one call, and refuses whatever else JSON can hold."""
+    return np.frombuffer(struct.pack(f"{len(values)}d", *values))
 
 
 def _values_at(paths: Sequence[Path], by_key: Mapping[str, Sequence[Any]]) -> Sequence[Any]:

@@ -3,7 +3,6 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from functools import lru_cache
-from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -32,7 +31,7 @@ Messages = Sequence[bytes | Reason | None]
 Positions = Sequence[int] | Ints
 """The line or offset of each message."""
 
-BLOCK = 1000  # Messages whose values are Python objects at once.
+BLOCK = 5000  # Messages whose values are Python objects at once.
 MOST_SCHEMAS = 1000  # That are kept ready.
 DEBEZIUM_TOMBSTONE = b'{"op":"tombstone"}'  # One follows each delete, and is no fault.
 
@@ -98,9 +97,15 @@ class MessageDecoder:
 
     def _are_alike(self, messages: list[Any]) -> bool:
         """They usually are, which spares a step of Python for each."""
-        if set(map(type, messages)) != {bytes} or max(map(len, messages)) > LONGEST_MESSAGE:
+        try:
+            length = len(b"".join(messages))
+        except TypeError:
             return False
-        return not self.schemas or len(set(map(itemgetter(slice(HEADER_BYTES)), messages))) == 1
+        if length > LONGEST_MESSAGE and max(map(len, messages)) > LONGEST_MESSAGE:
+            return False
+        return not self.schemas or bool(
+            min(messages)[:HEADER_BYTES] == max(messages)[:HEADER_BYTES]
+        )
 
     def _decode_as(self, own: Format, messages: list[bytes]) -> Decoded:
         decoded = own.decode(messages)

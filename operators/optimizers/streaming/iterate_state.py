@@ -73,6 +73,8 @@ class IterateState(Struct, rename=STORED_NAMES):
     late_starts: Floats = field(default_factory=lambda: np.zeros((0, 3)))
     """For each feature that was constant when some of those blocks began: its index, that
     constant, and the steps in the blocks since it moved."""
+    recent_sums: Floats = field(default_factory=lambda: np.zeros((0, 0)))
+    """The faded sum of earlier `round_sums`, where RDA's second iterate takes a full metric."""
 
     @property
     def iterate(self) -> Iterate:

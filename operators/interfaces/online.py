@@ -24,7 +24,6 @@ from ..optimizers.problem.constraints import AnyConstraint, Constraint, SmoothCo
 from ..optimizers.problem.losses import SmoothLoss
 from ..optimizers.settings import USUAL_METHODS, Method, OptimizerSettings
 from ..optimizers.sources import Sources
-from ..optimizers.streaming.fitter import CACHED_VALUES
 from ..optimizers.streaming.state import Fit
 from ..optimizers.streaming.widening import widen, widened_summaries
 from ..schema import convert, plain
@@ -167,7 +166,7 @@ class OnlineOptimizer:
             buckets = np.array([bucket_of(str(unit)) for unit in units], np.float64)
             if len(buckets) != len(matrix):
                 raise ValueError(f"expected {len(matrix)} units, one for each row")
-        own, step = self._streams[0], max(256, CACHED_VALUES // len(self.features))
+        own, step = self._streams[0], self._operator.fitter.events_at_once
         own.id = own.id or uuid.uuid4().hex
         for start in range(0, len(matrix), step):
             x, y, of_units = (part[start : start + step] for part in (matrix, column, buckets))

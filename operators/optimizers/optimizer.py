@@ -40,20 +40,13 @@ class Optimizer(Estimator[Fit], LinearModel):
         has_units: bool,
     ) -> None:
         self.inputs, self.loss, self.reader, self.fitter = inputs, loss, reader, reader.fitter
-        self.problem, self.findings, self.methods = (
-            reader.problem,
-            reader.findings,
-            self.fitter.methods,
-        )
+        self.problem, self.findings = reader.problem, reader.findings
+        self.methods, self.memory = self.fitter.methods, self.problem.memory
         self.privatizer = inputs[-1] if isinstance(inputs[-1], Privatizer) else None
         is_weighted = self.problem.extras.weight is not None
         self.features = inputs[: len(inputs) - is_weighted - bool(self.problem.loss.target)]
         self.other_skip_cause = "negative_weight" if is_weighted else "unrecorded"
-        self.memory, self.valid_ranges, self._has_units = (
-            self.problem.memory,
-            valid_ranges,
-            has_units,
-        )
+        self.valid_ranges, self._has_units = valid_ranges, has_units
         self.adaptable_keys = ("constraints",) if "newton" in self.methods else ()
         if precision := self.precision():
             self.findings.target_spread = 2.0 if loss == "logistic" else precision.span / 2
@@ -76,9 +69,9 @@ class Optimizer(Estimator[Fit], LinearModel):
         return Precision(4 * math.hypot(noise, 0.5) if self.loss == "logistic" else noise, measure)
 
     def most_state_bytes(self) -> int:
-        feasible_set = self.fitter.problem.feasible_set
+        feasible_set = self.problem.feasible_set
         size = feasible_set.size + 1
-        matrices = 2 * ("newton" in self.fitter.methods) + 4 * (not feasible_set.separable)
+        matrices = 2 * ("newton" in self.methods) + 4 * (not feasible_set.separable)
         running = matrices * size**2 + 96 * (size + len(feasible_set.rows))
         rows = screening.capacity(size)
         if "newton" in self.methods:
@@ -131,7 +124,7 @@ class Optimizer(Estimator[Fit], LinearModel):
     def signals(self, means: Floats) -> Floats:
         """The target's mean and its covariance with each feature, or else the features' means."""
         x, y, products = np.split(means, [means.shape[1] // 2, means.shape[1] // 2 + 1], axis=1)
-        if not self.fitter.problem.loss.target:
+        if not self.problem.loss.target:
             return x
         covariances = products - x * y
         return np.hstack(
@@ -147,6 +140,10 @@ class Optimizer(Estimator[Fit], LinearModel):
     def compile(self) -> None:
         self.fitter.first_order.compile()
         feature_sums(np.zeros((LONG_BLOCK, 1)), np.zeros(LONG_BLOCK))
+        if "newton" in self.methods:
+            from .streaming.compiled_terms import CompiledTerms  # Imports numba.
+
+            CompiledTerms.compile()
 
     def _targets(self, columns: Sequence[Column]) -> Floats:
         if self.privatizer:

@@ -1,12 +1,13 @@
 """The compiled twins of NumPy code that is too slow to run for every event.
 
-    advance      methods/sgd.py, methods/dual_averaging.py and methods/rda.py
-    project      solvers/quadratic_program.py, where the feasible set is separable
-    add_moments  the three sums that tables.moments states
-    add_columns  streaming/columns.py
+    advance        methods/sgd.py, methods/dual_averaging.py and methods/rda.py
+    project        solvers/quadratic_program.py, where the feasible set is separable
+    add_moments    the three sums that tables.moments states
+    add_columns    streaming/columns.py
+    design, add_gram and squared_norms    their namesakes in methods/expansion.py
 
-tests/operators/test_kernels.py holds each to its twin. Read the twins first: these do the same
-arithmetic, on packs of eight floats (simd.py).
+test_kernels.py and test_long_blocks.py in tests/operators hold each to its twin. Read the twins
+first: these do the same arithmetic, on packs of eight floats (simd.py).
 
 numba's disk cache notices changes only to the file that defines a function, and cannot key on
 closures. So the kernels share this file, the loss arrives as the address of a function that is
@@ -20,7 +21,19 @@ import numpy as np
 
 from ...arrays import Bools, Floats, Ints
 from .compiling import compiled, inlined
-from .simd import LANES, any_lane, broadcast, call_at, clip, copysign, load, packs, sum_lanes, where
+from .simd import (
+    LANES,
+    any_lane,
+    broadcast,
+    call_at,
+    clip,
+    copysign,
+    load,
+    packs,
+    prefetch,
+    sum_lanes,
+    where,
+)
 
 FREE, LOWER, UPPER, ZERO = range(4)  # As in problem/rows.py, repeated for the cache's sake.
 SGD, DUAL_AVERAGING, RIEMANNIAN = range(3)
@@ -28,13 +41,16 @@ SGD, DUAL_AVERAGING, RIEMANNIAN = range(3)
 # The vectors in an iterate's table. `project` needs only the first five.
 Z, METRIC, LEAST, MOST, THETA = range(5)
 HAS_KINK, RIDGE, MEAN, LINEAR_GRADIENT = range(5, 9)
-CLIPPING_ERROR, THETA_SUM, PUBLISHED, EARLIER, MOVE, ACROSS = range(9, VECTORS := 15)
+CLIPPING_ERROR, THETA_SUM, PUBLISHED, SIDE, EARLIER, MOVE, ACROSS = range(9, VECTORS := 16)
 # Those of one row of the feasible set. The rows' tables follow one another.
 LINEAR, ABSOLUTE, QUADRATIC, MEMBERS = range(4)
-# Those of the moments.
+# The padded vectors of the moments.
 ORIGIN, WEIGHTS, FIRST, SECOND, WITH_NORM = range(5)
 # Those of the columns' summary.
 LOWEST, HIGHEST, SUM, WITH_TARGET = range(4)
+
+BYTES_AHEAD = 2**14
+CACHED_PACKS = 32  # Of each of a narrow design's columns, which then fit the fastest cache.
 
 # Gradient clipping with error feedback. A step may close at most this share of its event's own
 # residual. Later steps take up the rest, as dropping it would bias the fit against large events.
@@ -93,36 +109,86 @@ class ActiveSet(NamedTuple):
 def add_moments(features: Floats, moments: Floats, most: float, norms: Floats) -> None:
     """Add x, x^2, and x^2 times the event's weighted squared norm, whose terms are at `most`.
     `norms` is room for as many events as should be taken together."""
+    origin, weights = packs(moments, ORIGIN), packs(moments, WEIGHTS)
+    sums = packs(moments, FIRST), packs(moments, SECOND), packs(moments, WITH_NORM)
     for start in range(0, len(features), len(norms)):
         events = range(start, min(start + len(norms), len(features)))
         for event in events:
             norm = broadcast(0)
-            for i in range(len(moments)):
-                v = packs(moments, i)
-                x = load(features, event, i) - v[ORIGIN]
-                norm += clip(v[WEIGHTS] * (x * x), -np.inf, most)
+            for i in range(moments.shape[1] // LANES):
+                x = load(features, event, i) - origin[i]
+                norm += clip(weights[i] * (x * x), -np.inf, most)
             norms[event - start] = sum_lanes(norm)
-        for i in range(len(moments)):
-            v = packs(moments, i)
-            origin, first, second, with_norm = v[ORIGIN], v[FIRST], v[SECOND], v[WITH_NORM]
+        for i in range(moments.shape[1] // LANES):
+            shift, first, second, with_norm = origin[i], sums[0][i], sums[1][i], sums[2][i]
             for event in events:
-                x = load(features, event, i) - origin
+                x = load(features, event, i) - shift
                 first, second = first + x, second + x * x
                 with_norm += x * x * norms[event - start]
-            v[FIRST], v[SECOND], v[WITH_NORM] = first, second, with_norm
+            sums[0][i], sums[1][i], sums[2][i] = first, second, with_norm
 
 
 @compiled
 def add_columns(features: Floats, targets: Floats, summary: Floats, together: int) -> None:
+    lows, highs = packs(summary, LOWEST), packs(summary, HIGHEST)
+    totals, products = packs(summary, SUM), packs(summary, WITH_TARGET)
     for start in range(0, len(features), together):
-        for i in range(len(summary)):
-            v = packs(summary, i)
-            lowest, highest, total, with_target = v[LOWEST], v[HIGHEST], v[SUM], v[WITH_TARGET]
+        # This is the first pass over new events, in an order that the processor cannot foresee.
+        ahead = np.int64(features.ctypes.data) + start * features.strides[0] + BYTES_AHEAD
+        for i in range(summary.shape[1] // LANES):
+            lowest, highest, total, product = lows[i], highs[i], totals[i], products[i]
             for event in range(start, min(start + together, len(features))):
-                x = load(features, event, i)
+                prefetch(ahead)
+                x, ahead = load(features, event, i), ahead + LANES * features.itemsize
                 lowest, highest = clip(lowest, -np.inf, x), clip(highest, x, np.inf)
-                total, with_target = total + x, with_target + x * targets[event]
-            v[LOWEST], v[HIGHEST], v[SUM], v[WITH_TARGET] = lowest, highest, total, with_target
+                total, product = total + x, product + x * targets[event]
+            lows[i], highs[i], totals[i], products[i] = lowest, highest, total, product
+
+
+@compiled
+def design(features: Floats, origin: Floats, columns: Floats) -> None:
+    for start in range(0, len(features), CACHED_PACKS * LANES):
+        rows = features[start : start + CACHED_PACKS * LANES]
+        for j in range(len(origin)):
+            column, shift = columns[j, start:], origin[j]
+            for event in range(len(rows)):
+                column[event] = rows[event, j] - shift
+
+
+@compiled
+def add_gram(columns: Floats, weights: Floats, gram: Floats) -> None:
+    """Two rows by two columns at a time, so `gram` has an even size. `weights` has one row."""
+    count, last = -(-columns.shape[1] // LANES), len(columns) - 1
+    for start in range(0, count, CACHED_PACKS):
+        for j in range(0, len(gram), 2):
+            for k in range(0, j + 1, 2):
+                ac = ad = bc = bd = broadcast(0)
+                for i in range(start, min(start + CACHED_PACKS, count)):
+                    a, b = load(columns, j, i), load(columns, min(j + 1, last), i)
+                    c, d = load(columns, k, i), load(columns, min(k + 1, last), i)
+                    a, b = a * load(weights, 0, i), b * load(weights, 0, i)
+                    ac, ad, bc, bd = ac + a * c, ad + a * d, bc + b * c, bd + b * d
+                gram[j, k] += sum_lanes(ac)
+                gram[j, k + 1] += sum_lanes(ad)
+                gram[j + 1, k] += sum_lanes(bc)
+                gram[j + 1, k + 1] += sum_lanes(bd)
+    for j in range(len(gram)):
+        for k in range(j):
+            gram[k, j] = gram[j, k]
+
+
+@compiled
+def squared_norms(columns: Floats, matrix: Floats, norms: Floats) -> None:
+    """The `matrix` has its columns in fours, and `norms` is one padded vector."""
+    for i in range(norms.shape[1] // LANES):
+        total = broadcast(0)
+        for four in range(matrix.shape[1] // 4):
+            a = b = c = d = broadcast(0)
+            for j in range(len(columns)):
+                x, row = load(columns, j, i), matrix[j, 4 * four :]
+                a, b, c, d = a + x * row[0], b + x * row[1], c + x * row[2], d + x * row[3]
+            total += (a * a + b * b) + (c * c + d * d)
+        packs(norms, 0)[i] = total
 
 
 @inlined
@@ -156,7 +222,8 @@ def _project_on_row(vectors: Floats, rows: Rows, k: int, m: float) -> float:
                 x = clip(free, v[LEAST], v[MOST])
                 term, steep = a * x + b * abs(x), p * normal * normal
                 slope = where((x == free) & (excess >= 0), steep, 0)
-            v[THETA] = where(t[MEMBERS] != 0, x, v[THETA])
+            # One `where` would become a masked store, which is slow on AMD processors.
+            v[THETA] = where(t[MEMBERS] != 0, x, 0) + where(t[MEMBERS] == 0, v[THETA], 0)
             values, sizes = values + term, sizes + abs(term)
             slopes, steepest = slopes + slope, steepest + steep
         value, is_nonconvex = sum_lanes(values), any_lane(nonconvex)
@@ -235,7 +302,7 @@ def advance(
     rule, learning_rate, usual_curvature, feedback_rate = schedule
     features, targets, predictions = events
     vectors, multipliers, sums = iterate
-    row_count, lazy, on_row = len(multipliers), rule == DUAL_AVERAGING, False
+    row_count, lazy = len(multipliers), rule == DUAL_AVERAGING
     changes, last_change, curvatures, squared_slopes = 0, -1, sums[0], sums[1]
     error_scale = 1.0  # Of CLIPPING_ERROR. It spares a pass over that vector for each event.
     for event in range(len(targets)):
@@ -272,7 +339,6 @@ def advance(
         error_scale -= feedback_rate * error_scale
 
         # 3. z <- (z or theta) - a D g, and theta <- z within the coefficients' bounds.
-        changed = broadcast(0) != 0
         for i in range(len(vectors)):
             v = packs(vectors, i)
             earlier, step, rest = v[THETA], rate * v[METRIC], feedback * v[CLIPPING_ERROR]
@@ -282,17 +348,12 @@ def advance(
             start = earlier if rule == SGD else v[Z]
             # The slope comes last, as each event waits for it.
             v[Z] = z = (start - step * rest) - slope * (step * x)
-            v[THETA] = theta = clip(z, v[LEAST], v[MOST])
-            if row_count:
-                v[EARLIER] = earlier
-                if rule == RIEMANNIAN:
-                    v[MOVE] = z - start
-            else:
-                changed |= _crossed(v, earlier, theta)
-                v[THETA_SUM] += theta
+            v[THETA] = clip(z, v[LEAST], v[MOST])
+            if rule == RIEMANNIAN:
+                v[EARLIER], v[MOVE] = earlier, z - start
 
         # 4. Project on each row. After a step along the tangent, that is RDA's retraction.
-        moved, was_on_row, on_row = False, on_row, False
+        moved = on_row = False
         for k in range(row_count):
             on_manifold = rule == RIEMANNIAN and rows.lower[k] == rows.upper[k]
             if on_manifold:
@@ -305,47 +366,40 @@ def advance(
                 m = 0.0
             moved |= _row_side(rows, k, m) != _row_side(rows, k, multipliers[k])
             multipliers[k], on_row = m, on_row or m > 0
-        for i in range(len(vectors) if row_count else 0):
-            v = packs(vectors, i)
-            earlier, theta = v[EARLIER], v[THETA]
-            at_kink = ((earlier == 0) & was_on_row) ^ ((theta == 0) & on_row)
-            changed |= _crossed(v, earlier, theta) | (at_kink & (v[HAS_KINK] != 0))
-            v[THETA_SUM] += theta
 
-        # 5. Count a change of the active set. SGD's is too frequent to look at each entry.
+        # 5. Add theta to the sum, and see on which side of its bounds each coefficient rests.
+        changed = broadcast(0)
+        for i in range(len(vectors)):
+            v = packs(vectors, i)
+            theta = v[THETA]
+            side = where(theta <= v[LEAST], LOWER, where(theta >= v[MOST], UPPER, FREE))
+            if on_row:
+                side = where((theta == 0) & (v[HAS_KINK] != 0), ZERO, side)
+            changed += abs(side - v[SIDE])
+            v[THETA_SUM], v[SIDE] = v[THETA_SUM] + theta, side
+
+        # 6. Count a change of the active set. SGD's is too frequent to look at each entry.
         if rule != RIEMANNIAN:
-            moved |= any_lane(changed)
+            moved |= any_lane(changed != 0)
             if event == 0 or (moved and lazy):
-                moved = _update_active_set(rows, iterate, active_set, on_row, lazy)
+                moved = _update_active_set(rows, iterate, active_set, lazy)
             changes, last_change = changes + moved, event if moved else last_change
-    if rule != RIEMANNIAN:
-        _update_active_set(rows, iterate, active_set, on_row, lazy)
+    if rule != RIEMANNIAN and len(targets):
+        _update_active_set(rows, iterate, active_set, lazy)
     for i in range(len(vectors)):
         packs(vectors, i)[CLIPPING_ERROR] *= error_scale
     sums[0], sums[1] = curvatures, squared_slopes
     return changes, last_change
 
 
-@inlined
-def _crossed(v: Any, earlier: Any, theta: Any) -> Any:
-    """The lanes that came onto a bound, or off one."""
-    least, most = v[LEAST], v[MOST]
-    return ((earlier <= least) ^ (theta <= least)) | ((earlier >= most) ^ (theta >= most))
-
-
 @compiled
-def _update_active_set(
-    rows: Rows, iterate: Iterate, active_set: ActiveSet, on_row: bool, lazy: bool
-) -> bool:
+def _update_active_set(rows: Rows, iterate: Iterate, active_set: ActiveSet, lazy: bool) -> bool:
     """Whether the reported one changed. Dual averaging's does when it leaves a settled side."""
     sides, unchanged, settled = active_set
     changed, size = False, len(sides) - len(iterate.multipliers)
     for slot in range(len(sides)):
         if slot < size:
-            lane = iterate.vectors[slot // LANES, slot % LANES :: LANES]
-            theta = lane[THETA]
-            inside = ZERO if on_row and lane[HAS_KINK] and theta == 0 else FREE
-            side = LOWER if theta <= lane[LEAST] else UPPER if theta >= lane[MOST] else inside
+            side = int(iterate.vectors[slot // LANES, SIDE * LANES + slot % LANES])
         else:
             side = _row_side(rows, slot - size, iterate.multipliers[slot - size])
         if side != sides[slot]:

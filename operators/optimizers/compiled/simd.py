@@ -34,13 +34,19 @@ def padded(count: int, size: int) -> Floats:
     return np.zeros((count, -(-size // LANES) * LANES))
 
 
-def to_table(vectors: Floats) -> Floats:
-    """Row i holds every vector's ith pack, each on a cache line, so one pointer serves all."""
-    count, rows, room = len(vectors), vectors.shape[1] // LANES, np.empty(vectors.size + LANES)
+def empty_aligned(count: int, size: int) -> Floats:
+    """Vectors in whole packs, each on a cache line, for the data that a kernel reads most."""
+    room = np.empty(count * (length := -(-size // LANES) * LANES) + LANES)
     start = -room.__array_interface__["data"][0] // room.itemsize % LANES
-    table = room[start : start + vectors.size].reshape(rows, count, LANES)
-    table[:] = vectors.reshape(count, rows, LANES).swapaxes(0, 1)
-    return table.reshape(rows, count * LANES)
+    return room[start : start + count * length].reshape(count, length)
+
+
+def to_table(vectors: Floats) -> Floats:
+    """Row i holds every vector's ith pack, so one pointer serves all."""
+    count, rows = len(vectors), vectors.shape[1] // LANES
+    table = empty_aligned(rows, count * LANES)
+    table.reshape(rows, count, LANES)[:] = vectors.reshape(count, rows, LANES).swapaxes(0, 1)
+    return table
 
 
 def from_table(table: Floats) -> Floats:
@@ -114,19 +120,21 @@ def _call(name: str, result: Any, builder: Any, *values: Any, **options: Any) ->
 
 
 def _start_of(builder: Any, matrix: Any, number: Any) -> Any:
-    width = builder.extract_value(matrix.shape, 1)
-    return builder.bitcast(builder.gep(matrix.data, [builder.mul(number, width)]), SHAPES[ROW])
+    offset = builder.mul(number, builder.extract_value(matrix.strides, 0))
+    return builder.bitcast(
+        builder.gep(builder.bitcast(matrix.data, cgutils.voidptr_t), [offset]), SHAPES[ROW]
+    )
 
 
 @_primitive(ROW, types.Array, types.Integer)
 def packs(builder: Any, matrix: Any, number: Any) -> Any:
-    """One row of a table, to be indexed by vector."""
+    """One row of a table, to be indexed by vector; or one padded vector, by its packs."""
     return _start_of(builder, matrix, number)
 
 
 @_primitive(PACK, types.Array, types.Integer, types.Integer)
 def load(builder: Any, matrix: Any, number: Any, i: Any) -> Any:
-    """The ith pack of a row of any C-ordered matrix, with zeros past its end."""
+    """The ith pack of a matrix's row, which must be contiguous, with zeros past its end."""
     place = builder.gep(_start_of(builder, matrix, number), [i])
     left = builder.sub(builder.extract_value(matrix.shape, 1), builder.mul(i, i.type(LANES)))
     with builder.if_else(builder.icmp_signed(">=", left, i.type(LANES))) as (inside, at_end):
@@ -141,6 +149,17 @@ def load(builder: Any, matrix: Any, number: Any, i: Any) -> Any:
     pack.add_incoming(*whole)
     pack.add_incoming(*part)
     return pack
+
+
+@_primitive(types.void, types.Integer)
+def prefetch(builder: Any, address: Any) -> Any:
+    """Start to bring an address into the cache. An invalid one does no harm."""
+    pointer = builder.inttoptr(address, cgutils.voidptr_t)
+    kind = ir.FunctionType(ir.VoidType(), [pointer.type, INDEX, INDEX, INDEX])
+    function = builder.module.declare_intrinsic("llvm.prefetch", [pointer.type], kind)
+    to_read, to_keep, as_data = INDEX(0), INDEX(3), INDEX(1)
+    builder.call(function, [pointer, to_read, to_keep, as_data])
+    return cgutils.voidptr_t(None)
 
 
 @_primitive(PACK, PACK)
@@ -190,8 +209,12 @@ def _comparison(symbol: str, builder: Any, left: Any, right: Any) -> Any:
     return builder.fcmp_ordered(symbol, left, right)
 
 
+def _fetch(builder: Any, row: Any, i: Any) -> Any:
+    return builder.load(builder.gep(row, [i]), align=8)
+
+
 def _store(builder: Any, row: Any, i: Any, pack: Any) -> Any:
-    builder.store(pack, builder.gep(row, [i]))
+    builder.store(pack, builder.gep(row, [i]), align=8)
     return cgutils.voidptr_t(None)
 
 
@@ -205,5 +228,5 @@ _define(operator.ior, MASK, (MASK, MASK), ir.IRBuilder.or_)
 _define(operator.or_, MASK, (MASK, MASK), ir.IRBuilder.or_)
 _define(operator.xor, MASK, (MASK, MASK), ir.IRBuilder.xor)
 _define(abs, PACK, (PACK,), partial(_call, "fabs", FLOATS))
-_define(operator.getitem, PACK, (ROW, types.Integer), lambda b, row, i: b.load(b.gep(row, [i])))
+_define(operator.getitem, PACK, (ROW, types.Integer), _fetch)
 _define(operator.setitem, types.void, (ROW, types.Integer, PACK), _store)

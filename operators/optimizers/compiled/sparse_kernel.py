@@ -3,15 +3,12 @@
 import math
 from typing import Any, NamedTuple
 
-import numba
 import numpy as np
-from llvmlite import ir
-from numba.extending import intrinsic
 from numpy.typing import NDArray
 
 from ...arrays import Floats, Ints, Words
 from .compiling import compiled, inlined
-from .simd import call_at
+from .simd import call_at, prefetch
 
 # Repeated for the sake of numba's cache.
 RUNNERS, ROOT, SCALE = 3, 3, 4
@@ -38,19 +35,6 @@ class Outputs(NamedTuple):
     learned: NDArray[np.bool_]
     sizes: Floats
     """For each entry of the rows, the size of its weight afterwards."""
-
-
-@intrinsic  # type: ignore[untyped-decorator]
-def _prefetch(_: Any, address: Any) -> Any:
-    """The table is far larger than the cache, and the next events' slots are known."""
-
-    def generate(_: Any, builder: Any, __: Any, arguments: Any) -> None:
-        pointer, flag = ir.IntType(8).as_pointer(), ir.IntType(32)
-        kind = ir.FunctionType(ir.VoidType(), [pointer, flag, flag, flag])
-        function = builder.module.declare_intrinsic("llvm.prefetch", [pointer], kind)
-        builder.call(function, [builder.inttoptr(arguments[0], pointer), flag(1), flag(3), flag(1)])
-
-    return numba.void(address), generate
 
 
 @inlined
@@ -98,9 +82,10 @@ def learn(
             )
             thetas[at - first, 0], thetas[at - first, 1], thetas[at - first, 2] = own
             u = u[0] + own[0] * x, u[1] + own[1] * x, u[2] + own[2] * x
+            # The table is far larger than the cache, and the next events' slots are known.
             ahead = np.int64(table.ctypes.data) + slots[min(at + AHEAD, len(slots) - 1)] * ROW_BYTES
-            _prefetch(ahead)
-            _prefetch(ahead + ROW_BYTES - 1)
+            prefetch(ahead)
+            prefetch(ahead + ROW_BYTES - 1)
             is_wild |= (abs(x) > LARGEST) | (judges & (scale > 0) & (LARGEST_JUMP * scale < abs(x)))
         predictions[0, event], predictions[1, event], predictions[2, event] = u
         if math.isnan(y + u[0] + weights[event]):

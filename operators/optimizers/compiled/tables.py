@@ -7,7 +7,7 @@ import numpy as np
 from ...arrays import Floats
 from ..problem.feasible_set import Bounds, FeasibleSet
 from . import kernels as k
-from .simd import from_table, padded, to_table
+from .simd import empty_aligned, from_table, padded, to_table
 
 EVENTS_TOGETHER = 16
 
@@ -46,16 +46,45 @@ def project(
 
 def moments(features: Floats, origin: Floats, weights: Floats, most: float) -> Floats:
     """With x = features - origin: the sums of x, of x^2, and of x^2 sum(min(weights x^2, most))."""
-    vectors = padded(k.WITH_NORM + 1, size := len(origin))
+    vectors = empty_aligned(k.WITH_NORM + 1, size := len(origin))
+    vectors[:] = 0.0
     vectors[k.ORIGIN, :size], vectors[k.WEIGHTS, :size] = origin, weights
-    k.add_moments(features, table := to_table(vectors), most, np.empty(EVENTS_TOGETHER))
-    return from_table(table)[k.FIRST :, :size]
+    k.add_moments(features, vectors, most, np.empty(EVENTS_TOGETHER))
+    return vectors[k.FIRST :, :size]
 
 
 def column_summary(features: Floats, targets: Floats) -> Floats:
     """Each column's lowest and highest value, its sum, and its product with the targets."""
     vectors = padded(k.WITH_TARGET + 1, size := features.shape[1])
     vectors[k.LOWEST], vectors[k.HIGHEST] = np.inf, -np.inf
-    x, y = (np.require(own, np.float64, ["C", "W"]) for own in (features, targets))
-    k.add_columns(x, y, table := to_table(vectors), EVENTS_TOGETHER)
-    return from_table(table)[:, :size]
+    k.add_columns(features, targets, vectors, EVENTS_TOGETHER)
+    return vectors[:, :size]
+
+
+def design(features: Floats, origin: Floats) -> Floats:
+    """(features - origin, 1), laid out by column."""
+    columns = empty_aligned(len(origin) + 1, len(features))
+    columns[-1] = 1.0
+    k.design(features, origin.copy(), columns)
+    return columns.T[: len(features)]
+
+
+def gram(x: Floats, weights: Floats) -> Floats:
+    """x' diag(weights) x."""
+    size = x.shape[1]
+    even = np.zeros((size + size % 2, size + size % 2))
+    k.add_gram(_reversed_columns(x), np.ascontiguousarray(weights)[None], even)
+    return even[size - 1 :: -1, size - 1 :: -1]
+
+
+def squared_norms(x: Floats, matrix: Floats) -> Floats:
+    """Of the rows of x @ matrix."""
+    fours = np.zeros((len(matrix), -(-matrix.shape[1] // 4) * 4))
+    fours[::-1, : matrix.shape[1]] = matrix
+    k.squared_norms(_reversed_columns(x), fours, norms := empty_aligned(1, len(x)))
+    return norms[0, : len(x)]
+
+
+def _reversed_columns(x: Floats) -> Floats:
+    """Each is contiguous. Reversed, a whole design has the same layout to numba as some rows."""
+    return (x if x.strides[0] == x.itemsize else np.asfortranarray(x)).T[::-1]

@@ -39,13 +39,22 @@ class Terms(NamedTuple):
     def rows(self, which: slice | Ints | Bools) -> Terms:
         weights = None if self.weights is None else self.weights[which]
         x, predictions, slopes, curvatures, _ = self
-        return Terms(x[which], predictions[which], slopes[which], curvatures[which], weights)
+        return type(self)(x[which], predictions[which], slopes[which], curvatures[which], weights)
 
     def gradient(self) -> Floats:
         return np.asarray(self.weighted(self.slopes) @ self.x)
 
     def hessian(self) -> Floats:
-        return gram(self.x, self.weighted(self.curvatures))
+        return self.gram(self.curvatures)
+
+    def gram(self, values: Floats) -> Floats:
+        """The weighted sum of value * x x'."""
+        return gram(self.x, self.weighted(values))
+
+    def squared_norms(self, matrix: Floats) -> Floats:
+        """Of each x times the matrix."""
+        products = matrix.T @ self.x.T
+        return np.asarray(np.einsum("ij,ij->j", products, products))
 
     def rounding_errors(self, problem: Problem) -> Floats:
         """Their sum and their summed squares. They cancel, unless many targets tie near the fit."""
@@ -149,7 +158,7 @@ class Expansion(Struct, rename={"largest": "reach", "squared_moves": "wander"}):
         self.hessian += totals.hessian
         scores = terms.slopes if inflation is None else terms.slopes * inflation
         self.scores += totals.gradient if inflation is None else terms.weighted(scores) @ terms.x
-        self.score_squares += gram(terms.x, terms.weighted(scores * scores))
+        self.score_squares += terms.gram(scores * scores)
 
     def moved(self, point: Floats, origin: Floats | None = None) -> Expansion:
         """The same quadratic, described from another point and origin."""

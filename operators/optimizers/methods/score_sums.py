@@ -80,7 +80,8 @@ class ScoreSums(Struct):
 
     def move(self, step: Floats, hessian: Floats) -> None:
         """`hessian` is that of all the clusters."""
-        self.rows[:, GRADIENT : GRADIENT + self.size] = self._gradients(step, hessian)
+        if len(self.rows):
+            self.rows[:, GRADIENT : GRADIENT + self.size] = self._gradients(step, hessian)
 
     def fade(self, factor: float) -> None:
         self.rows[:, WEIGHT:] *= factor
@@ -107,11 +108,11 @@ class ScoreSums(Struct):
         self.rows = np.hstack([np.insert(head, [GRADIENT + place] * extra, 0, axis=1), curvatures])
 
     def _gradients(self, step: Floats, hessian: Floats) -> Floats:
-        _, gradients, means = np.split(self.rows, [GRADIENT, GRADIENT + self.size], axis=1)
+        gradients = self.rows[:, GRADIENT : GRADIENT + self.size]
         if self.size <= WIDEST:
             return np.asarray(gradients + self._hessians() @ step)
         # Each cluster has its own mean of x, and is taken to spread about it as all do.
-        totals = means[:, -1]
+        means, totals = self.rows[:, GRADIENT + self.size :], self.rows[:, -1]
         between = means * np.divide(means @ step, totals, out=0 * totals, where=totals > 0)[:, None]
         within = hessian @ step / (hessian[-1, -1] or 1.0) - between.sum(0) / (totals.sum() or 1.0)
         return np.asarray(gradients + between + np.outer(totals, within))

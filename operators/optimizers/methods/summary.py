@@ -105,8 +105,7 @@ class Summary(Struct, kw_only=True):
 
     def add(self, problem: Problem, events: Events) -> None:
         """It settles just when the held events overflow, however they are batched."""
-        sums, most = self.expansion, int(OVERFLOW * self._capacity(problem).held)
-        terms = sums.terms(problem, sums.design(events.features), events.targets)
+        terms, most = self._terms(problem, events), int(OVERFLOW * self._capacity(problem).held)
         influences = self._influences(terms)
         new, rest = np.flatnonzero(influences > self.held_above), None
         if len(new) >= (room := max(1, most - len(self.held))):
@@ -205,12 +204,14 @@ class Summary(Struct, kw_only=True):
     def _capacity(self, problem: Problem) -> Capacity:
         return Capacity.of(problem) if self.moves else Capacity(HELD_FOR_OUTLIERS, 0)
 
+    def _terms(self, problem: Problem, events: Events) -> Terms:
+        return self.expansion.terms(problem, self.expansion.design(events.features), events.targets)
+
     def _influences(self, terms: Terms) -> Floats:
-        whitened = self.whitening.T @ terms.x.T
         # The floor is for an event that the present fit is sure of, which a later one may not be.
         residuals = terms.slopes * terms.slopes * (0.25 / self.dispersion)
         residuals += terms.curvatures + 0.1 * self.mean_curvature
-        return np.asarray(np.einsum("ij,ij->j", whitened, whitened) * residuals)
+        return terms.squared_norms(self.whitening) * residuals
 
     def _score(self, problem: Problem, events: Events, predictions: Floats) -> None:
         """For a subclass, which is spared predicting at the present point again."""
@@ -263,7 +264,7 @@ def whitener(problem: Problem, hessian: Floats) -> Floats:
 
 
 def leverages(terms: Terms, whitening: Floats) -> Floats:
-    return terms.weighted(terms.curvatures * ((terms.x @ whitening) ** 2).sum(axis=1))
+    return terms.weighted(terms.curvatures * terms.squared_norms(whitening))
 
 
 def leave_one_out(terms: Terms, whitening: Floats) -> Floats:

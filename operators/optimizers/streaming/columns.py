@@ -7,6 +7,12 @@ from ...arrays import Floats
 LONG_BLOCK = 2**15  # Values. A stream that has only shorter ones is spared loading numba.
 
 
+def usual_layout(array: Floats) -> Floats:
+    """numba compiles a kernel again for each layout that it meets."""
+    is_usual = array.flags.carray and array.dtype == np.float64
+    return array if is_usual else np.array(array, np.float64, order="C")
+
+
 def ranges(features: Floats, targets: Floats) -> Floats:
     """The lowest and the highest value, or NaN."""
     if features.size < LONG_BLOCK:
@@ -25,4 +31,4 @@ def sums(features: Floats, targets: Floats) -> Floats:
 def _compiled(features: Floats, targets: Floats) -> Floats:
     from ..compiled import tables
 
-    return tables.column_summary(features, targets)
+    return tables.column_summary(usual_layout(features), usual_layout(targets))

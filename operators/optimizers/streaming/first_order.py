@@ -22,7 +22,6 @@ from msgspec.structs import replace
 from ...arrays import Bools, Floats, Ints
 from ..inference.progress import Progress
 from ..methods import rda
-from ..methods.expansion import Expansion
 from ..problem.problem import Problem, centred
 from ..solvers.projection import retract_average
 from .averaging import Answer, add_stage, average, leave_out_of_sums, majority
@@ -30,6 +29,7 @@ from .iterate_state import AGE, IterateState, Rule, Stepper
 from .moments import UNSEEN, Moments
 from .per_round import RoundStepper, take_step
 from .stages import SHORTEST_STAGE, begin_stage, fade, new_iterate, prior_gradient
+from .warm_up import Start
 
 RESCALE_GROWTH = 4  # Step sizes are set again each time that a new feature is this much older.
 
@@ -69,10 +69,10 @@ class FirstOrder:
 
         return EventStepper(self.problem)
 
-    def begin(self, features: Floats, targets: Floats, fit: Expansion | None) -> FirstOrderState:
+    def begin(self, features: Floats, targets: Floats, fit: Start | None) -> FirstOrderState:
         """Start from the warm-up events' exact fit or, lacking one, by stepping through them."""
         problem, n = self.problem, len(targets)
-        moments = Moments.of(features, targets, problem.origin_of(features))
+        moments = Moments.of(features, targets, fit.origin if fit else problem.origin_of(features))
         point = fit.point if fit else problem.start(moments.origin)
         predictions = problem.predictions(point, features)
         slopes, curvatures = problem.derivatives(predictions, targets, features)

@@ -17,6 +17,7 @@ from ...arrays import Bools, Floats
 from ..problem.events import Events, empty_table, values_in
 from ..problem.problem import Problem
 from . import warm_up
+from .columns import usual_layout
 from .first_order import FirstOrder
 from .screening import HIGHEST, LOWEST, Screen
 from .second_order import NewtonState
@@ -36,6 +37,7 @@ class Fitter:
     ) -> None:
         self.problem, self.methods, self.valid = problem, methods, valid
         self.trusted: Bools = np.isfinite(valid[0]) & np.isfinite(valid[1])
+        self.events_at_once = max(256, CACHED_VALUES // problem.size)
         first_order = [method for method in methods if method != "newton"]
         self.first_order = FirstOrder(problem, first_order, equal_weights)
 
@@ -46,12 +48,11 @@ class Fitter:
     def update(self, state: Fit, events: Events, predictions: Floats | None = None) -> list[int]:
         """Learn from the events whose values are usable. Returns the rows that were set aside.
         After the warm-up, any `predictions` are filled with those that `loss` is scored by."""
-        start, chunk, wild = 0, max(256, CACHED_VALUES // self.problem.size), list[int]()
-        least_target = self.problem.loss.least_target
+        start, wild, least_target = 0, list[int](), self.problem.loss.least_target
         while start < events.size:
-            piece = events.rows(slice(start, start + min(chunk, state.stage_end - state.n)))
-            # One memory layout means one compiled kernel.
-            features, targets = (np.require(a, np.float64, ["C", "W"]) for a in piece[:2])
+            stop = start + min(self.events_at_once, state.stage_end - state.n)
+            piece = events.rows(slice(start, stop))
+            features, targets = map(usual_layout, piece[:2])
             piece = piece._replace(features=features, targets=targets)
             if state.warming_up:
                 self._warm_up(state, piece.rows(state.screen.usable(piece, least_target)))

@@ -86,7 +86,7 @@ class Reader:
         streams: list[Summary] = [fit.newton for fit in fits if fit.newton]
         if not fits[-1].stage_end and len(fits) > 1 and not any(s.events for s in streams[:-1]):
             # States of format 1 read as they did, with the warm-up expanded at its own fit.
-            fit = warm_up.fit(self.problem, *Events.of(streams[-1].held)[:2])
+            fit = warm_up.expanded_at_fit(self.problem, *Events.of(streams[-1].held)[:2])
             fit.fade(float(streams[-1].held[0, WEIGHT]))
             streams[-1] = Summary(expansion=fit)
             streams[-1].prepare()

@@ -122,16 +122,16 @@ class Screen(Struct):
         self.latest_event = max(self.latest_event, float(events.numbers[-1]))
 
         def columns(wanted: Bools) -> Floats:
-            return np.column_stack(
-                [events.features[:, wanted[:-1]], *[events.targets] * int(wanted[-1])]
-            )
+            """Each in a row."""
+            features = events.features.T[wanted[:-1]]
+            return np.vstack([features, events.targets]) if wanted[-1] else features
 
         for side, beyond, find in (LOWEST, np.less, np.argmin), (HIGHEST, np.greater, np.argmax):
             if (new := beyond(ranges[side], self.extremes[side])).any():
                 self.extremes[side, new] = ranges[side, new]
-                self.extreme_events[side, new] = events.numbers[find(columns(new), axis=0)]
+                self.extreme_events[side, new] = events.numbers[find(columns(new), axis=1)]
         if (young := (self.nonzero < LEAST_NONZERO) & ranges.any(axis=0)).any():
-            counts = self.nonzero[young] + np.count_nonzero(columns(young), axis=0)
+            counts = self.nonzero[young] + np.count_nonzero(columns(young), axis=1)
             self.nonzero[young] = np.minimum(counts, LEAST_NONZERO)
 
     def wild(self, values: Floats, trusted: Bools) -> Bools:
@@ -182,9 +182,8 @@ class Screen(Struct):
     def _familiar(self) -> tuple[Floats, Floats]:
         lowest, highest = self.extremes
         reach = NOVEL * np.maximum(highest - lowest, 0)
-        return np.maximum(lowest - reach, -LARGEST_VALUE), np.minimum(
-            highest + reach, LARGEST_VALUE
-        )
+        below = np.maximum(lowest - reach, -LARGEST_VALUE)
+        return below, np.minimum(highest + reach, LARGEST_VALUE)
 
 
 def capacity(columns: int) -> int:

@@ -7,10 +7,12 @@ import numpy as np
 from ...arrays import Floats, Ints
 from ..inference.progress import Progress
 from ..methods import newton
-from ..methods.expansion import Expansion
+from ..methods.expansion import NARROW, Expansion, Terms
 from ..methods.summary import Summary, exact
 from ..problem.events import TARGET, WEIGHT, Events
 from ..problem.problem import Problem
+from .columns import LONG_BLOCK
+from .warm_up import Start
 
 
 class NewtonState(Summary, kw_only=True, rename={"active_set": "face", "progress": "card"}):
@@ -19,7 +21,7 @@ class NewtonState(Summary, kw_only=True, rename={"active_set": "face", "progress
     bandwidth: float = 0.0
 
     @classmethod
-    def begin(cls, problem: Problem, warm_up: Floats, fit: Expansion) -> "NewtonState":
+    def begin(cls, problem: Problem, warm_up: Floats, fit: Start) -> "NewtonState":
         """From the table of the warm-up's events, and a fit of them."""
         state = cls(
             expansion=Expansion.empty(fit.origin, fit.point),
@@ -37,6 +39,13 @@ class NewtonState(Summary, kw_only=True, rename={"active_set": "face", "progress
             events.features[:, column] = self.bandwidth
         for block in events.blocks():
             self.add(problem, block)
+
+    def _terms(self, problem: Problem, events: Events) -> Terms:
+        if events.features.size < LONG_BLOCK or problem.size >= NARROW:
+            return super()._terms(problem, events)
+        from .compiled_terms import CompiledTerms  # Imports numba, which short blocks can spare.
+
+        return CompiledTerms.of(problem, self.expansion, events)
 
     def _score(self, problem: Problem, events: Events, predictions: Floats) -> None:
         if (self.progress.published != self.expansion.point).any():

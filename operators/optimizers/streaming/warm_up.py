@@ -1,5 +1,7 @@
 """The exact fit of a stream's first events, from which every method starts."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from ...arrays import Floats
@@ -7,6 +9,11 @@ from ..methods.expansion import Expansion
 from ..problem.problem import Problem, centred
 
 MOST_ITERATIONS = 100
+
+
+class Start(NamedTuple):
+    origin: Floats
+    point: Floats
 
 
 def warm_up_length(problem: Problem) -> int:
@@ -20,8 +27,8 @@ def starts_exactly(problem: Problem) -> bool:
     return problem.size <= 200
 
 
-def fit(problem: Problem, features: Floats, targets: Floats) -> Expansion:
-    """The events, expanded at their own constrained fit. Any bandwidth is set, in place."""
+def fit(problem: Problem, features: Floats, targets: Floats) -> Start:
+    """The events' own constrained fit. Any bandwidth is set, in place."""
     if (column := problem.extras.bandwidth) is None:
         return _fit(problem, features, targets)
     residuals = np.median(targets) - targets
@@ -32,43 +39,47 @@ def fit(problem: Problem, features: Floats, targets: Floats) -> Expansion:
     return found
 
 
-def _fit(problem: Problem, features: Floats, targets: Floats) -> Expansion:
+def expanded_at_fit(problem: Problem, features: Floats, targets: Floats) -> Expansion:
+    """With the scores that the events would have, had the fit not seen them."""
+    expansion = Expansion.empty(*fit(problem, features, targets))
+    expansion.add(problem, features, targets, _leave_one_out(problem, expansion, features, targets))
+    return expansion
+
+
+def _fit(problem: Problem, features: Floats, targets: Floats) -> Start:
     origin = problem.origin_of(features)
 
-    def expanded(point: Floats, inflation: Floats | None = None) -> Expansion:
+    def expanded(point: Floats) -> Expansion:
         expansion = Expansion.empty(origin, point)
-        expansion.add(problem, features, targets, inflation)
+        expansion.add(problem, features, targets)
         return expansion
 
     expansion = expanded(problem.start(origin))
     if problem.loss.quadratic:
-        expansion = expanded(expansion.minimiser(problem)[0])
-    else:
-        prior = problem.loss.prior * problem.variance_inflation**2 * expansion.largest**2
-        prior *= problem.least_weight(features)
+        return Start(origin, expansion.minimiser(problem)[0])
+    prior = problem.loss.prior * problem.variance_inflation**2 * expansion.largest**2
+    prior *= problem.least_weight(features)
 
-        def cost(point: Floats) -> float:
-            ridge = problem.ridge * len(targets) * point[:-1] @ point[:-1]
-            penalty = ridge + prior @ centred(point, origin) ** 2
-            penalty += 2 * len(targets) * problem.l1_weights @ abs(point[:-1])
-            predictions = problem.predictions(point, features)
-            return problem.total_loss(point, predictions, targets, features) + float(penalty) / 2
+    def cost(point: Floats) -> float:
+        ridge = problem.ridge * len(targets) * point[:-1] @ point[:-1]
+        penalty = ridge + prior @ centred(point, origin) ** 2
+        penalty += 2 * len(targets) * problem.l1_weights @ abs(point[:-1])
+        predictions = problem.predictions(point, features)
+        return problem.total_loss(point, predictions, targets, features) + float(penalty) / 2
 
-        # Levenberg and Marquardt's method: damp Newton's step until it lowers the cost.
-        damping, least_cost = 1.0, cost(expansion.point)
-        for _ in range(MOST_ITERATIONS):
-            diagonal = prior + damping * expansion.largest**2
-            point, _ = expansion.minimiser(
-                problem, diagonal, prior * centred(expansion.point, origin)
-            )
-            gain = least_cost - cost(point)
-            if abs(gain) <= 1e-10 * abs(least_cost):
-                break
-            if gain > 0:
-                expansion, least_cost, damping = expanded(point), least_cost - gain, damping / 8
-            else:
-                damping *= 8
-    return expanded(expansion.point, _leave_one_out(problem, expansion, features, targets))
+    # Levenberg and Marquardt's method: damp Newton's step until it lowers the cost.
+    damping, least_cost = 1.0, cost(expansion.point)
+    for _ in range(MOST_ITERATIONS):
+        diagonal = prior + damping * expansion.largest**2
+        point, _ = expansion.minimiser(problem, diagonal, prior * centred(expansion.point, origin))
+        gain = least_cost - cost(point)
+        if abs(gain) <= 1e-10 * abs(least_cost):
+            break
+        if gain > 0:
+            expansion, least_cost, damping = expanded(point), least_cost - gain, damping / 8
+        else:
+            damping *= 8
+    return Start(origin, expansion.point)
 
 
 def _leave_one_out(

@@ -35,6 +35,12 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         tags.input_tags.sparse = True
         return tags
 
+    def fit(self, X: Any, y: Any) -> Self:
+        """Forget any earlier rows, and learn these in one pass."""
+        self.__dict__.pop("optimizer_", None)
+        self.partial_fit(X, y)
+        return self
+
     def result(self) -> Finding:
         """Estimates with intervals, and the constraints' verdicts. A sparse fit has none."""
         check_is_fitted(self)
@@ -115,11 +121,6 @@ class ConstrainedRegressor(RegressorMixin, _Estimator):  # type: ignore[misc]
         self.fit_intercept, self.ridge, self.l1 = fit_intercept, ridge, l1
         self.delta, self.q, self.half_life = delta, q, half_life
 
-    def fit(self, X: Any, y: Any) -> Self:
-        """Forget any earlier rows, and learn these in one pass."""
-        self.__dict__.pop("optimizer_", None)
-        return self.partial_fit(X, y)
-
     def partial_fit(self, X: Any, y: Any) -> Self:
         is_new = not hasattr(self, "optimizer_")
         X, y = self._validated(X, y, is_new, y_numeric=True)
@@ -160,11 +161,6 @@ class ConstrainedClassifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
         tags = super().__sklearn_tags__()
         tags.classifier_tags.multi_class = False
         return tags
-
-    def fit(self, X: Any, y: Any) -> Self:
-        """Forget any earlier rows, and learn these in one pass."""
-        self.__dict__.pop("optimizer_", None)
-        return self.partial_fit(X, y)
 
     def partial_fit(self, X: Any, y: Any, classes: Any = None) -> Self:
         """The first call needs `classes`, unless its rows have both."""

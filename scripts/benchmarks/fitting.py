@@ -1,8 +1,8 @@
-"""Optimizers on arrays in memory."""
+"""Optimizers on arrays in memory, and the cost of a new group."""
 
 from collections.abc import Iterator
 
-from .data import regression
+from .data import chain, columns, regression
 from .racing import Bench, Race, commit_requirement, entry, print_races, timed
 
 EVENTS = {10: 5_000_000, 100: 2_000_000}
@@ -13,6 +13,7 @@ OTHERS = [
     ("dual_averaging", {"type": "l2_ball", "radius": 1}),
     ("rda", {"type": "l2_ball", "radius": 1}),
 ]
+FIRST_EVENTS, NEW_GROUPS = 1000, 20
 FIRST_ORDER = ("sgd", "dual_averaging", "rda")
 
 
@@ -61,6 +62,21 @@ def gram_products(size: int) -> Iterator[float]:
     return timed(len(x), lambda: (x.T @ x, x.T @ x))
 
 
+def clinic_group(is_new: bool) -> Iterator[float]:
+    """The clinic chain takes a group's first events, or as many after 100 times more."""
+    from hushstream.stream import Run, parse_pipeline  # Late, as above.
+
+    pipeline, events = parse_pipeline(chain(top='name = "benchmark"')), columns(FIRST_EVENTS)
+    running = Run(pipeline)
+    running.update(columns(100 * FIRST_EVENTS, seed=2))
+
+    def run() -> None:
+        for _ in range(NEW_GROUPS):
+            (Run(pipeline) if is_new else running).update(events)
+
+    return timed(NEW_GROUPS * FIRST_EVENTS, run)
+
+
 def races(bench: Bench) -> Iterator[Race]:
     for size in EVENTS:
         flat = [entry(ours, size, method, NONNEGATIVE) for method in FIRST_ORDER]
@@ -78,6 +94,9 @@ def races(bench: Bench) -> Iterator[Race]:
         newton = entry(ours, size, "newton", NONNEGATIVE)
         rate, peer = bench.medians(newton, entry(gram_products, size))
         yield Race(f"`newton`, {size} features", rate, "two Gram products", peer)
+
+    new, running = bench.medians(entry(clinic_group, True), entry(clinic_group, False))
+    yield Race(f"a group's first {FIRST_EVENTS:,} events", new, "its later ones", running)
 
 
 def main(bench: Bench) -> None:

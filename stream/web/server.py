@@ -62,7 +62,7 @@ def serving(
         listener = socket.create_server((host, port), family=family, backlog=config.backlog)
     except OSError as error:
         reason = os.strerror(error.errno) if error.errno and error.errno > 0 else error.strerror
-        problem = f"cannot listen on {host}:{port}: {reason}; choose another with --listen"
+        problem = f"cannot listen on {host}:{port}: {reason}; choose another address"
         raise HushstreamError(problem) from None
     server = uvicorn.Server(config)
     url = f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}"

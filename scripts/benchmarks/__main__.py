@@ -19,6 +19,7 @@ PARTS = {
     "collecting": collecting.main,
     "start-up": limits.start_up,
     "scale": limits.scale,
+    "solving": limits.solving,
 }
 
 if __name__ == "__main__":

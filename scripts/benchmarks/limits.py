@@ -1,4 +1,4 @@
-"""Start-up times, and how time and memory grow."""
+"""Start-up times, the time to a result, and how time and memory grow."""
 
 import compileall
 import os
@@ -14,6 +14,7 @@ import pyarrow.parquet as pq
 import hushstream
 from experiments.fleet import CLINIC, COMMAND
 from experiments.monte_carlo import print_table
+from hushstream.operators import L1Ball, OnlineOptimizer
 
 from . import data, fitting
 from .racing import Bench, entry
@@ -65,3 +66,23 @@ def scale(bench: Bench) -> None:
     rates = bench.medians(*(entry(fitting.ours, d, *problem, 300_000_000 // d) for d in sizes))
     costs = (f"{1e9 / (rate * size):.1f}" for rate, size in zip(rates, sizes, strict=True))
     print_table(["Features", *(f"{size:,}" for size in sizes)], [["ns a value", *costs]])
+
+
+def solving(bench: Bench) -> None:
+    """`newton` on an l1 ball of 1,000 features. The shorter stream is still warming up."""
+
+    def seconds(events: int, radius: float) -> str:
+        optimizer = OnlineOptimizer(1000, constraints=[L1Ball(radius=radius)], methods=["newton"])
+        x, y = data.regression(events + bench.repeats, 1000)
+        optimizer.update(x[:events], y[:events])
+        runs = []
+        for row in range(events, len(y)):
+            optimizer.update(x[row : row + 1], y[row : row + 1])  # So that no result is reused.
+            started = time.process_time()
+            optimizer.result()
+            runs.append(time.process_time() - started)
+        return f"{statistics.median(runs):.2f}"
+
+    radii = (10, 100, 400)  # The true coefficients have an l1 norm of 500.
+    rows = ([f"{n:,}", *(seconds(n, radius) for radius in radii)] for n in (1000, 5000))
+    print_table(["Events", *(f"Seconds to a result, radius {r}" for r in radii)], rows)

@@ -20,7 +20,7 @@ import numpy as np
 
 from ...arrays import Floats
 from ..problem.problem import Problem, centred, uncentred
-from ..solvers.projected_gradient import minimise_wide
+from ..solvers.projected_gradient import is_wide, minimise_wide
 from ..solvers.quadratic_program import Solution, minimise
 from . import sketch_sizes
 from .passes import Blocks, Evaluation, evaluate, usable
@@ -30,7 +30,6 @@ Method = Literal["newton", "iterative_sketch", "hessian_sketch", "classical_sket
 
 MOST_PASSES = 100
 MOST_FEATURES_WITH_INTERVALS = 1000
-NARROW = 200  # Up to this many features, the QP solver is the quicker.
 LEAST_ROWS_PER_WIDTH, REGROWN_BELOW = 1.5, 5
 FIRST_BANDWIDTHS, NARROWING, ROUGH = 16, 5, 1e-2
 
@@ -173,7 +172,7 @@ class Solver:
         hessian = here.hessian._replace(extra=extra)
         gradient = (here.gradient[:-1] - here.response * here.gradient[-1]) / understated
         gradient[here.hessian.diagonal() + problem.ridge + damping == 0] = 0.0
-        if feasible_set.separable and feasible_set.size > NARROW and not problem.l1:
+        if is_wide(feasible_set) and not problem.l1:
             solution = minimise_wide(feasible_set, hessian, gradient, theta)
         else:
             matrix, l1 = hessian.block(np.arange(feasible_set.size)), problem.l1_weights

@@ -9,9 +9,12 @@ Where clusters of events show dependence, their spread takes the place of S.
 
 from __future__ import annotations
 
+from contextlib import suppress
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
+import scipy
 
 from ...arrays import Bools, Floats, Ints, unit_scales
 from ...clusters import Clusters
@@ -25,6 +28,7 @@ from .pooled_fit import PooledFit
 
 SINGULAR = 1e-10  # Of an eigenvalue of the scaled KKT matrix.
 TINY = 1e-100
+LEAST_SPARSE_ROWS, SPARSE_SHARE = 200, 0.02  # Where a sparse product is the quicker.
 SPARE_EVENTS = 20  # Beyond twice the parameters, before the gradients' spread is believed.
 MOST_APPROXIMATION = 0.5  # In standard errors: how far the answer may be from the batch fit.
 
@@ -56,6 +60,28 @@ class Inference:
     """The standard deviation of what one event says of the prediction."""
 
 
+class _Response(NamedTuple):
+    """How the point and the rows' multipliers follow the gradient; and the directions left open."""
+
+    point: Floats
+    row_multipliers: Floats
+    open_directions: Floats
+
+
+class _Errors(NamedTuple):
+    """Of some linear functions of the point or of the multipliers, with a row for each."""
+
+    responses: Floats
+    """How each follows the gradient."""
+    stderr: Floats
+    """For independent events."""
+    variances: Floats
+    """Of one event; 0 where that is unknown, or only rounding because a constraint holds it."""
+
+    def followed_by(self, other: _Errors, rows: Bools) -> _Errors:
+        return _Errors(*(np.concatenate([a, b[rows]]) for a, b in zip(self, other, strict=True)))
+
+
 class _System:
     """The optimality conditions at the estimate, in coordinates centred on the sums' origin."""
 
@@ -77,9 +103,15 @@ class _System:
         self.spread = expansion.score_squares / expansion.n - np.outer(mean, mean)
         self.scales = unit_scales(np.diag(self.hessian))
         self.dependent: list[Clusters] = []
+        self._responses: dict[bytes, _Response] = {}
 
-    def respond(self, active: Bools) -> tuple[Floats, Floats, Floats]:
-        """How the point and the multipliers follow the gradient; and the directions left open."""
+    def respond(self, active: Bools) -> _Response:
+        """With these slots' constraints as equalities."""
+        if (key := active.tobytes()) not in self._responses:
+            self._responses[key] = self._solve(active)
+        return self._responses[key]
+
+    def _solve(self, active: Bools) -> _Response:
         size = self.problem.size
         free = np.flatnonzero(np.append(~active[:size], self.problem.intercept))
         rows = np.flatnonzero(active[size:])
@@ -89,57 +121,80 @@ class _System:
         )
         lengths = np.linalg.norm(normals / self.scales[free], axis=1)
         units = np.append(self.scales[free], np.where(lengths > 0, lengths, 1.0))
-        eigenvalues, vectors = np.linalg.eigh(kkt / np.outer(units, units))
-        vectors /= units[:, None]
-        seen = np.abs(eigenvalues) > SINGULAR
-        inverse = (vectors[:, seen] / eigenvalues[seen]) @ vectors[: len(free), seen].T
+        inverse, null_space = _pseudoinverse(kkt / np.outer(units, units))
+        inverse = inverse[:, : len(free)] / -np.outer(units, units[: len(free)])
 
         point, row_multipliers = np.zeros((size + 1, size + 1)), np.zeros_like(self.normals)
-        point[np.ix_(free, free)] = -inverse[: len(free)]
-        row_multipliers[np.ix_(rows, free)] = -inverse[len(free) :]
-        bound_multipliers = -(
-            np.eye(size + 1) + self.hessian @ point + self.normals.T @ row_multipliers
-        )
-        open_directions = np.zeros((size + 1, int((~seen).sum())))
-        open_directions[free] = vectors[: len(free), ~seen]
-        return point, np.vstack([bound_multipliers[:size], row_multipliers]), open_directions
+        point[np.ix_(free, free)] = inverse[: len(free)]
+        row_multipliers[np.ix_(rows, free)] = inverse[len(free) :]
+        open_directions = np.zeros((size + 1, null_space.shape[1]))
+        open_directions[free] = (null_space / units[:, None])[: len(free)]
+        return _Response(point, row_multipliers, open_directions)
 
-    def deviations(self, responses: Floats, covariance: Floats | None = None) -> Floats:
-        covariance = self.spread if covariance is None else covariance
-        variances = ((responses @ covariance) * responses).sum(axis=1)
+    def slot_responses(self, active: Bools) -> Floats:
+        """How each slot's multiplier follows the gradient. That of a free slot stays at 0."""
+        point, of_rows, _ = self.respond(active)
+        pinned = np.flatnonzero(active[: self.problem.size])
+        of_bounds = np.zeros((self.problem.size, len(point)))
+        of_bounds[pinned] = -self.hessian[pinned] @ point - self.normals.T[pinned] @ of_rows
+        of_bounds[pinned, pinned] -= 1.0
+        return np.vstack([of_bounds, of_rows])
+
+    def deviations(self, responses: Floats, covariance: Floats) -> Floats:
+        variances = (_product(responses, covariance) * responses).sum(axis=1)
         deviations: Floats = np.sqrt(np.maximum(variances, 0) / self.effective_n)
         return deviations
 
-    def find_dependence(self, clusterings: list[Clusters], responses: Floats) -> bool:
+    def errors(self, responses: Floats) -> _Errors:
+        stderr = self.deviations(responses, self.spread)
+        variances = stderr**2 * self.effective_n
+        rounding = 1e-14 * (abs(responses) @ np.sqrt(np.diag(self.spread).clip(0))) ** 2
+        return _Errors(responses, stderr, np.where(variances > rounding, variances, 0.0))
+
+    def errors_of(self, functions: Floats, active: Bools, least_dispersion: float = 0.0) -> _Errors:
+        """Of linear functions of the point: NaN where they are left open."""
+        point, _, open_directions = self.respond(active)
+        responses, stderr, variances = self.errors(_product(functions, point))
+        sizes = np.linalg.norm(functions / self.scales, axis=1)
+        unknown = np.linalg.norm(functions @ open_directions, axis=1) > 1e-6 * sizes
+        if least_dispersion:
+            unknown |= stderr**2 < least_dispersion * self.deviations(responses, self.hessian) ** 2
+        responses[unknown], stderr[unknown], variances[unknown] = np.nan, np.nan, 0.0
+        return _Errors(responses, stderr, variances)
+
+    def find_dependence(self, clusterings: list[Clusters], errors: _Errors) -> bool:
         """Take up the clusterings that show a sign of it. Returns whether it is clear."""
-        variances = self._variances(responses)
+        responses, _, variances = errors
         chances = [chance_if_independent(c.mapped(responses), variances) for c in clusterings]
         self.dependent = [
             c for c, chance in zip(clusterings, chances, strict=True) if chance < SIGN
         ]
         return min(chances, default=1.0) < CLEAR
 
-    def widening(self, responses: Floats) -> Widening:
-        return widening_by(
-            [c.mapped(responses) for c in self.dependent], self._variances(responses)
-        )
+    def widening(self, errors: _Errors) -> Widening:
+        return widening_by([c.mapped(errors.responses) for c in self.dependent], errors.variances)
 
-    def responses(self, functions: Floats, active: Bools, least_dispersion: float = 0.0) -> Floats:
-        """How linear functions of the point follow the gradient: NaN where that is left open."""
-        point, _, open_directions = self.respond(active)
-        responses = functions @ point
-        sizes = np.linalg.norm(functions / self.scales, axis=1)
-        unknown = np.linalg.norm(functions @ open_directions, axis=1) > 1e-6 * sizes
-        if least_dispersion:
-            calm = least_dispersion * self.deviations(responses, self.hessian) ** 2
-            unknown |= self.deviations(responses) ** 2 < calm
-        return np.where(unknown[:, None], np.nan, responses)
 
-    def _variances(self, responses: Floats) -> Floats:
-        """Of one event; 0 where that is unknown, or only rounding because a constraint holds it."""
-        variances = self.deviations(responses) ** 2 * self.effective_n
-        rounding = 1e-14 * (abs(responses) @ np.sqrt(np.diag(self.spread).clip(0))) ** 2
-        return np.where(variances > rounding, variances, 0.0)
+def _pseudoinverse(matrix: Floats) -> tuple[Floats, Floats]:
+    """Of a symmetric matrix, and a basis of its null space."""
+    with suppress(np.linalg.LinAlgError), np.errstate(over="ignore"):
+        inverse = np.linalg.inv(matrix)
+        if np.linalg.norm(inverse) < 1 / SINGULAR:  # So no eigenvalue is small.
+            return inverse, inverse[:, :0]
+    eigenvalues, vectors = np.linalg.eigh(matrix)
+    seen = np.abs(eigenvalues) > SINGULAR
+    return (vectors[:, seen] / eigenvalues[seen]) @ vectors[:, seen].T, vectors[:, ~seen]
+
+
+def _product(left: Floats, right: Floats) -> Floats:
+    """left @ right, at less cost where `left` is mostly zeros, as active constraints make it."""
+    if not right.any():
+        return np.zeros((len(left), right.shape[1]))
+    if len(left) > LEAST_SPARSE_ROWS and np.count_nonzero(left) < SPARSE_SHARE * left.size:
+        return np.asarray(scipy.sparse.csr_array(left) @ right)
+    product, rows = np.zeros((len(left), right.shape[1])), left.any(axis=1)
+    product[rows] = left[rows] @ right
+    return product
 
 
 def infer(fit: PooledFit, independent: bool) -> Inference:
@@ -167,17 +222,18 @@ def infer(fit: PooledFit, independent: bool) -> Inference:
     combination[zeros, size:] = feasible_set.absolute.T[zeros]
     multipliers = combination @ system.multipliers
     multipliers[zeros] += problem.l1
-    of_point, of_slots, _ = system.respond(resting := active_set != FREE)
-    of_multipliers = combination @ of_slots
+    resting = active_set != FREE
+    of_multipliers = system.errors(_product(combination, system.slot_responses(resting)))
 
     coefficients = np.eye(size + 1)
     coefficients[-1, :-1] = -expansion.origin
-    tested = np.vstack([coefficients @ of_point, of_multipliers[resting]])
+    tested = system.errors(_product(coefficients, system.respond(resting).point))
+    tested = tested.followed_by(of_multipliers, resting)
     clear = system.find_dependence(fit.clusterings(independent), tested)
     # A duplicated column's multiplier and its error are both zero, up to rounding.
     rounding = 1e-7 * np.sqrt(np.diag(system.spread).clip(0))[:size]
     margin = np.append(rounding, np.zeros(len(feasible_set.rows)))
-    margin += factors(system.widening(of_multipliers)) * system.deviations(of_multipliers)
+    margin += factors(system.widening(of_multipliers)) * of_multipliers.stderr
     binding = feasible_set.fixed | (resting & (multipliers > margin))
 
     curves = problem.curves.functions if problem.curves else coefficients[:0]
@@ -187,16 +243,16 @@ def infer(fit: PooledFit, independent: bool) -> Inference:
     holding = np.delete(values * binding, problem.extras.columns)
     contained, unit = problem.ridge or problem.l1 or holding.any(), problem.least_weight(fit.held)
     least_dispersion = 0.0 if contained else problem.loss.least_dispersion * unit
-    responses = system.responses(functions, binding, least_dispersion)
-    wider, plain = system.widening(responses), system.deviations(responses)
-    stderr, margin = plain * wider.stderr, plain * factors(wider)
-    free = system.responses(coefficients, np.zeros_like(binding)) if binding.any() else responses
-    unconstrained = system.deviations(free) * system.widening(free).stderr
+    errors = system.errors_of(functions, binding, least_dispersion)
+    wider = system.widening(errors)
+    stderr, margin = errors.stderr * wider.stderr, errors.stderr * factors(wider)
+    free = system.errors_of(coefficients, np.zeros_like(binding)) if binding.any() else errors
+    unconstrained = free.stderr * system.widening(free).stderr
 
     # What the expansions may have cost: too much for an estimate, and it gets no interval.
     squared_error = fit.approximation_error() * (system.effective_n / expansion.n**2)
-    inexact = system.deviations(responses, squared_error) > MOST_APPROXIMATION * stderr
-    sure = multipliers - width * system.deviations(of_multipliers, squared_error) > 0
+    inexact = system.deviations(errors.responses, squared_error) > MOST_APPROXIMATION * stderr
+    sure = multipliers - width * system.deviations(of_multipliers.responses, squared_error) > 0
     binding = feasible_set.fixed | (binding & sure)
     lost = not fit.minimum.settled
     lost |= expansion.squared_moves / expansion.n > (problem.loss.trust_radius / 2) ** 2
@@ -224,9 +280,7 @@ def infer(fit: PooledFit, independent: bool) -> Inference:
         unconstrained_stderr=unconstrained[: size + 1],
         width=width,
         margin=margin[: size + 1],
-        widening=system.widening(np.vstack([responses, of_multipliers[resting]]))._replace(
-            clear=clear
-        ),
+        widening=system.widening(errors.followed_by(of_multipliers, resting))._replace(clear=clear),
         active_set=active_set,
         multipliers=np.where(feasible_set.fixed, multipliers, np.maximum(multipliers, 0.0)),
         binding=binding,

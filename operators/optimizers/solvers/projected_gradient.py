@@ -14,19 +14,29 @@ from ..problem.feasible_set import FeasibleSet
 from ..problem.rows import FREE
 from .hessian import Hessian
 from .projection import nearest_point
-from .quadratic_program import Solution
+from .sequential import Solution
 
+NARROW = 200  # Up to this many features, the QP solver is the quicker.
 MOST_ROUNDS, GRADIENT_STEPS = 100, 40
 PROXIMAL = 1e-11  # On a unit diagonal. It holds the point still where the quadratic is flat.
 SETTLED = 1e-11  # Of a projected gradient step, relative to the problem's size.
 
 
+def is_wide(feasible_set: FeasibleSet) -> bool:
+    """Whether this solver can take it, and is the quicker."""
+    return feasible_set.separable and feasible_set.size > NARROW
+
+
 def minimise_wide(
-    feasible_set: FeasibleSet, hessian: Hessian, gradient: Floats, start: Floats
+    feasible_set: FeasibleSet,
+    hessian: Hessian,
+    gradient: Floats,
+    start: Floats,
+    rounds: int = MOST_ROUNDS,
 ) -> Solution:
-    """As `quadratic_program.minimise`, but a search that fails still gives its best point."""
+    """As `minimise_sequentially`, but a search that fails still gives its best point."""
     search, theta = _Search(feasible_set, hessian, gradient, start), start
-    for _ in range(MOST_ROUNDS):
+    for _ in range(rounds):
         theta = search.on_active_set(search.descend(theta))
         stepped = search.descend(theta)
         size = max(abs(gradient / search.scales).max(), abs(theta * search.scales).max())

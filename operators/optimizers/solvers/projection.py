@@ -5,7 +5,7 @@ import numpy as np
 from ...arrays import Floats, Ints
 from ..problem.feasible_set import Bounds, FeasibleSet
 from ..problem.rows import FREE, ZERO
-from .quadratic_program import Solution, minimise
+from .sequential import Solution, minimise_sequentially
 
 
 def nearest_point(
@@ -28,7 +28,9 @@ def nearest_point(
     curvatures = 1 / np.where(weights > 0, weights, metric.max() or 1.0)
     start = last.theta[: feasible_set.size] if last else z
     gradient = curvatures * (start - z)
-    return minimise(feasible_set, np.diag(curvatures), gradient, start, bounds, multipliers)
+    return minimise_sequentially(
+        feasible_set, np.diag(curvatures), gradient, start, bounds, multipliers
+    )
 
 
 def retract_average(

@@ -72,6 +72,7 @@ class Optimizer(Estimator[Fit], LinearModel):
         feasible_set = self.problem.feasible_set
         size = feasible_set.size + 1
         matrices = 2 * ("newton" in self.methods) + 4 * (not feasible_set.separable)
+        matrices += bool(feasible_set.smooth_rows)  # The `recent_sums` of RDA's second iterate.
         running = matrices * size**2 + 96 * (size + len(feasible_set.rows))
         rows = screening.capacity(size)
         if "newton" in self.methods:

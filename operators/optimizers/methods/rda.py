@@ -16,6 +16,10 @@ y may also run into a constraint that is not yet part of M. Bouncing off it, as 
 the average. So the step really starts from y's z, which is y itself except that it stays beyond
 such a constraint.
 
+Where a constraint's Hessian is not diagonal, no diagonal D suits it: steps that are long enough for
+the flat directions bias the average through the steep ones. There, the inverse of the Lagrangian's
+Hessian takes the place of D.                                                        `full_step`
+
 While M is flat, x itself moves by -a P D g. So y = x there, and `rda` is `dual_averaging`.
 
 Source: Duchi and Ruan, "Asymptotic optimality in stochastic optimization", arXiv:1612.05612. This
@@ -32,6 +36,7 @@ import numpy as np
 from ...arrays import Bools, Floats, Ints, unit_scales
 from ..problem.feasible_set import FeasibleSet
 from ..problem.rows import FREE, QuadraticForm, SmoothRow
+from ..solvers.sequential import minimise_sequentially
 from .iterate import Iterate, project
 
 # Long steps along a curved manifold bias y's average, and short ones are slow to forget the start.
@@ -41,6 +46,8 @@ from .iterate import Iterate, project
 LOSS_WEIGHT, CONSTRAINT_WEIGHT = (60, 6), (4, 16)
 # Under a quadratic form with a full matrix they stay at 1, since its diagonal bound already
 # overstates it in most directions.
+PRIOR_EVENTS = 1  # For each parameter: what the diagonal metric counts for in a full one.
+ROUNDING = 1e-8  # Of a Hessian's diagonal: adding it keeps the Hessian positive definite.
 
 
 class Manifold(NamedTuple):
@@ -56,15 +63,22 @@ class Manifold(NamedTuple):
         free = np.append((lower < upper)[: self.feasible_set.size], True)
         return np.where(free, self.metric, 0.0)
 
+    def multipliers(self, y: Floats, gradient: Floats, metric: Floats) -> Floats:
+        """For each row, the multiple of its normal whose addition makes a step tangent. `metric` is
+        diagonal or full, and 0 where `free_metric` is."""
+        feasible_set = self.feasible_set
+        active = (feasible_set.fixed | (self.active_set != FREE))[feasible_set.size :]
+        normals = feasible_set.normals(y) * active[:, None]
+        moves = normals * metric if metric.ndim == 1 else normals @ metric
+        lengths = unit_scales((normals * moves).sum(axis=1))
+        products = moves @ normals.T / np.outer(lengths, lengths)
+        return np.asarray(np.linalg.lstsq(products, -(moves @ gradient) / lengths)[0] / lengths)
+
     def tangent(self, y: Floats, gradient: Floats) -> Floats:
         """P D g: the direction D g, less its part along the active constraints' normals."""
-        feasible_set, metric = self.feasible_set, self.free_metric()
-        active = (feasible_set.fixed | (self.active_set != FREE))[feasible_set.size :]
-        normals = feasible_set.normals(y)[active]
-        normals /= unit_scales(normals**2 @ metric)[:, None]
-        direction = metric * gradient
-        across = np.linalg.lstsq((normals * metric) @ normals.T, normals @ direction)[0]
-        return np.asarray(direction - metric * (across @ normals))
+        metric = self.free_metric()
+        across = self.multipliers(y, gradient, metric) @ self.feasible_set.normals(y)
+        return np.asarray(metric * (gradient + across))
 
     def retract(self, z: Floats, last: Iterate) -> Iterate:
         """R: the nearest point of M."""
@@ -108,11 +122,60 @@ def step(manifold: Manifold, y: Iterate, gradient: Floats, learning_rate: float)
     return manifold.retract(y.z - learning_rate * manifold.tangent(y.theta, gradient), y)
 
 
-def has_strayed(x_mean: Floats, y_mean: Floats, metric: Floats, variance: float) -> bool:
+def lagrangian_hessian(
+    manifold: Manifold, y: Floats, gradient: Floats, hessian: Floats, events: float
+) -> Floats:
+    """Its mean, from the objective's derivatives summed over recent `events`. The intercept, and
+    each coefficient that does not step, stands alone."""
+    feasible_set, metric = manifold.feasible_set, manifold.free_metric()
+    multipliers, total = manifold.multipliers(y, gradient, metric), hessian.copy()
+    for index in np.flatnonzero(_curved_rows(feasible_set, manifold.active_set)):
+        total[:-1, :-1] += max(multipliers[index], 0.0) * feasible_set.rows[index].hessian(y[:-1])
+    coupled, prior = np.append(metric[:-1] > 0, False), PRIOR_EVENTS * len(y)
+    total *= np.outer(coupled, coupled) | np.eye(len(y), dtype=np.bool_)
+    diagonal = 1 / np.where(manifold.metric > 0, manifold.metric, manifold.metric.max())
+    total += np.diag(prior * diagonal + ROUNDING * np.diag(total))
+    return np.asarray(total / (events + prior))
+
+
+def full_step(
+    manifold: Manifold, y: Iterate, gradient: Floats, learning_rate: float, hessian: Floats
+) -> Iterate:
+    """`step`, with the inverse of `hessian` for D. Yet z stays a point whose projection in the
+    diagonal metric is theta, so that all else can treat it as before."""
+    feasible_set, metric = manifold.feasible_set, manifold.metric
+    free = manifold.free_metric() > 0
+    scales = np.outer(*[unit_scales(np.diag(hessian))] * 2)
+    inverse = np.linalg.inv(hessian / scales) / scales * np.outer(free, free)
+    across = manifold.multipliers(y.theta, gradient, inverse) @ feasible_set.normals(y.theta)
+    pull = np.divide(y.z - y.theta, metric, out=np.zeros_like(metric), where=metric > 0)
+    pull -= learning_rate * free * (gradient + across)
+    bounds = feasible_set.pinned(manifold.active_set)
+    theta, multipliers, converged = minimise_sequentially(
+        feasible_set, hessian[:-1, :-1], -pull[:-1], y.theta[:-1], bounds, y.multipliers
+    )
+    if not converged:
+        return y
+    theta = np.append(theta, y.theta[-1] + inverse[-1, -1] * pull[-1])
+    pull -= hessian @ (theta - y.theta)
+    return manifold.take_up(Iterate(theta, theta + metric * pull, multipliers), metric)
+
+
+def has_strayed(
+    x_mean: Floats, y_mean: Floats, metric: Floats, variance: float, hessian: Floats
+) -> bool:
     """Whether y's average is further from x's than noise carries a single iterate, whose every
-    standardised coordinate has this `variance`."""
+    standardised coordinate has this `variance`.
+
+    Under a full metric, y rightly runs ahead of x where the loss is flat. So the gap is measured by
+    the loss's `hessian`, at any scale. It is empty where y takes no such metric.
+    """
     moving = metric > 0
-    return bool(((y_mean - x_mean)[moving] ** 2 / metric[moving]).sum() > variance * moving.sum())
+    gap = weighted = (y_mean - x_mean)[moving] / np.sqrt(metric[moving])
+    if len(hessian) == len(metric):
+        scales = unit_scales(np.diag(hessian))
+        weighted = (hessian / np.outer(scales, scales))[np.ix_(moving, moving)] @ gap
+    return bool(gap @ weighted > variance * moving.sum())
 
 
 def _curved_rows(feasible_set: FeasibleSet, active_set: Ints) -> Bools:

@@ -236,7 +236,8 @@ def _waking(state: FirstOrderState, iterate: IterateState) -> Bools:
 def _has_strayed(state: FirstOrderState) -> bool:
     x, y = state.iterates["dual"], state.iterates["manifold"]
     variance = x.learning_rate * x.noise / x.curvature / 2
-    return rda.has_strayed(x.theta_sum / x.steps, y.theta_sum / y.steps, x.metric, variance)
+    means = x.theta_sum / x.steps, y.theta_sum / y.steps
+    return rda.has_strayed(*means, x.metric, variance, y.recent_sums[1:])
 
 
 def _rule(name: str, iterate: IterateState) -> Rule:

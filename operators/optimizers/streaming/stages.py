@@ -107,6 +107,17 @@ def prior_gradient(problem: Problem, state: IterateState, factor: float) -> Floa
     return np.append(np.divide(moves, steps, out=np.zeros_like(steps), where=steps > 0), 0.0)
 
 
+def remembered_events(state: IterateState) -> float:
+    """As of the start of the stage."""
+    return FEEDBACK_SPEED / state.feedback_rate
+
+
+def gain(problem: Problem, state: IterateState) -> float:
+    """By how much `UNBIASED_GAIN` has raised the present learning rate."""
+    plain = _learning_rate(problem, remembered_events(state), bounces=True, anchored=False)
+    return state.learning_rate / plain
+
+
 def _metric(problem: Problem, state: IterateState, variances: Floats) -> Floats:
     """The inverse of the objective's diagonal curvature."""
     least = problem.feasible_set.least_curvature(math.sqrt(state.noise / state.curvature))

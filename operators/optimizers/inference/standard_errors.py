@@ -178,7 +178,7 @@ class _System:
 def _pseudoinverse(matrix: Floats) -> tuple[Floats, Floats]:
     """Of a symmetric matrix, and a basis of its null space."""
     with suppress(np.linalg.LinAlgError), np.errstate(over="ignore"):
-        inverse = np.linalg.inv(matrix)
+        inverse = np.asarray(np.linalg.inv(matrix), np.float64)
         if np.linalg.norm(inverse) < 1 / SINGULAR:  # So no eigenvalue is small.
             return inverse, inverse[:, :0]
     eigenvalues, vectors = np.linalg.eigh(matrix)

@@ -91,8 +91,8 @@ class FeasibleSet:
 
     def active_set_at(self, theta: Floats) -> Ints:
         rows = np.array([row.side(theta) for row in self.rows], np.int64)
-        is_pressed = self.absolute[rows != FREE].any(axis=0) | self._penalised
-        has_kink = self.has_kink & (theta == 0) & is_pressed
+        is_kinked = self.absolute[rows != FREE].any(axis=0) | self._penalised
+        has_kink = self.has_kink & (theta == 0) & is_kinked
         inner = np.where(theta >= self.upper, UPPER, np.where(has_kink, ZERO, FREE))
         sides = np.where(theta <= self.lower, LOWER, inner)
         return np.concatenate([sides, rows]).astype(np.int64)

@@ -10,13 +10,13 @@ from playwright.sync_api import sync_playwright
 
 import example_data
 import local_kafka
-import secure_broker
+import shared_broker
 import workers
 from experiments.fleet import CLIENTS
 from support import ROOT
 from topics import Topic
 
-OTHER_PROGRAMS = {"broker", "chromium", "node", "promtool"}
+OTHER_PROGRAMS = {"shared", "chromium", "node", "promtool"}
 
 settings.register_profile(
     "seeded",
@@ -31,11 +31,20 @@ settings.load_profile("seeded")
 def pytest_addoption(parser):
     parser.addoption("--no-skips", action="store_true", help="fail a test that would be skipped")
     parser.addoption("--quick", action="store_true", help="only tests that need no other program")
+    parser.addoption("--slow", action="store_true", help="also the slow tests and repeats")
 
 
 def pytest_collection_modifyitems(config, items):
+    left_out = set()
     if config.getoption("--quick"):
-        items[:] = [i for i in items if not OTHER_PROGRAMS & {*i.fixturenames}]
+        left_out |= {item for item in items if OTHER_PROGRAMS & {*item.fixturenames}}
+    if not config.getoption("--slow"):
+        first_cases = {item.function: item for item in reversed(items)}
+        repeats = set(items) - set(first_cases.values())
+        left_out |= {item for item in items if item.get_closest_marker("slow")}
+        left_out |= {item for item in repeats if item.get_closest_marker("slow_repeats")}
+    config.hook.pytest_deselected(items=list(left_out))
+    items[:] = [item for item in items if item not in left_out]
 
 
 @pytest.hookimpl(wrapper=True)
@@ -61,20 +70,25 @@ def telemetry_csv(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def secure(tmp_path_factory):
-    return secure_broker.Listener(tmp_path_factory.mktemp("tls"))
+def shared(tmp_path_factory, worker_id):
+    if advice := local_kafka.missing_tools():
+        pytest.skip(f"needs Apache Kafka: {advice}")
+    own = tmp_path_factory.getbasetemp()
+    with shared_broker.sharing(own if worker_id == "master" else own.parent) as found:
+        yield found
 
 
 @pytest.fixture(scope="session")
-def broker(tmp_path_factory, secure):
-    if advice := local_kafka.missing_tools():
-        pytest.skip(f"needs Apache Kafka: {advice}")
-    folder, properties = tmp_path_factory.mktemp("kafka"), local_kafka.QUICK + secure.properties
-    with local_kafka.Broker(folder, local_kafka.free_port(), properties) as running:
-        yield running.address
+def broker(shared):
+    return shared[0]
 
 
-@pytest.fixture(params=CLIENTS)
+@pytest.fixture(scope="session")
+def secure(shared):
+    return shared[1]
+
+
+@pytest.fixture(params=[CLIENTS[0], pytest.param(CLIENTS[1], marks=pytest.mark.slow)])
 def client(request):
     return request.param
 
@@ -117,7 +131,7 @@ def firefox(playwright):
     return playwright.firefox.launch(channel="moz-firefox", executable_path=found)
 
 
-@pytest.fixture(params=["browser", "firefox"])
+@pytest.fixture(params=["browser", pytest.param("firefox", marks=pytest.mark.slow)])
 def any_browser(request, chromium):
     return request.getfixturevalue(request.param)
 

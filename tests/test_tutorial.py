@@ -10,6 +10,7 @@ import pytest
 from run_tutorial import PAGE, TutorialError, follow
 
 
+@pytest.mark.slow
 def test_the_tutorial(broker, tmp_path, monkeypatch):
     if not shutil.which("curl"):
         pytest.skip("needs curl (curl)")

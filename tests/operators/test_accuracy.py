@@ -31,12 +31,14 @@ def test_rda_is_near_the_batch_fit_with_heavy_tails_and_strong_correlation():
     assert figure.value < 1.5 + 2 * figure.stderr
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("loss", curved_losses.SIZES)
 def test_newton_is_efficient_for_curved_losses_on_one_partition_or_eight(loss):
     single, _, merged, _ = curved_losses.measure(loss, runs=12)
     assert all(figure.value < 1.05 + 2 * figure.stderr for figure in (single, merged))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "name", ["simplex", "l1 ball", "l2 ball, uneven noise", "just on five bounds"]
 )

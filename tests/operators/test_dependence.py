@@ -19,6 +19,7 @@ def result(case, stream, keys="", events=20_000):
     return run.results().of("fit")
 
 
+@pytest.mark.slow_repeats
 @pytest.mark.parametrize("case", dependence.CASES)
 @pytest.mark.parametrize(("stream", "partitions"), [("AR(1)", 1), ("AR(1)", 3), ("units", 2)])
 def test_intervals_cover_under_dependence(case, stream, partitions):
@@ -28,6 +29,7 @@ def test_intervals_cover_under_dependence(case, stream, partitions):
     assert outcome.warned > 0.3  # A histogram's own noise hides most of it.
 
 
+@pytest.mark.slow_repeats
 @pytest.mark.parametrize("case", dependence.CASES)
 def test_independent_events_keep_their_intervals(case):
     outcome = dependence.measure(case, "independent", 1, RUNS, events=10_000, looks=1)
@@ -59,6 +61,7 @@ def test_a_regressions_errors_are_near_newey_wests_and_the_cluster_robust_ones()
         np.testing.assert_allclose(values(optimizer.result(), "stderr"), theirs, rtol=0.25)
 
 
+@pytest.mark.slow
 def test_repeat_senders_do_not_make_a_constraint_look_binding():
     random, verdicts = np.random.default_rng(0), {False: [], True: []}
     for _ in range(40):

@@ -36,6 +36,7 @@ def test_newton_under_a_half_life_is_the_exponentially_weighted_fit():
     assert idle.upper - idle.value == pytest.approx(1.96 * idle.stderr, rel=1e-3)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("constant", [0.0, 5.0])
 def test_a_column_that_rests_for_hundreds_of_half_lives_and_then_moves_spikes_nothing(constant):
     random, optimizer = np.random.default_rng(0), OnlineOptimizer(2, methods=METHODS, half_life=20)
@@ -47,6 +48,7 @@ def test_a_column_that_rests_for_hundreds_of_half_lives_and_then_moves_spikes_no
         np.testing.assert_allclose(optimizer.coefficients(method), [1, 2, 0], atol=0.1)
 
 
+@pytest.mark.slow_repeats
 @pytest.mark.parametrize("name", tracking.STEADY)
 def test_a_steady_stream_raises_no_alarm(name):
     assert sum(tracking.steady(name, 30_000, 12, seed) for seed in range(6)) == 0

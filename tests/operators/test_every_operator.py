@@ -37,11 +37,12 @@ def test_the_examples_cover_every_table():
 
 
 @every_example
-@pytest.mark.parametrize("size", [1, 7])
+@pytest.mark.parametrize("size", [pytest.param(1, marks=pytest.mark.slow), 7])
 def test_batching_never_shows(name, size):
     assert_same(feed(seeded(name), size=size).results(), whole(name))
 
 
+@pytest.mark.slow_repeats
 @every_example
 def test_a_run_restored_after_every_event_ends_the_same(name):
     run = seeded(name)
@@ -88,6 +89,7 @@ def test_with_no_event_every_estimate_is_null(name):
         assert np.isnan(values(result)).all()
 
 
+@pytest.mark.slow_repeats
 @every_example
 def test_state_stays_within_its_stated_bound(name):
     framing = 4096

@@ -10,6 +10,7 @@ from hushstream.stream import Run
 from support import COMMAND, ROOT, columns, fitted, optimizer, values
 
 
+@pytest.mark.slow_repeats
 @pytest.mark.parametrize("name", CASES)
 def test_the_four_constraint_table(name):
     figures = measure(name, runs=24)
@@ -71,6 +72,7 @@ def test_a_wide_problem_needs_no_newton_and_has_no_intervals():
     assert result.convergence.distance is None
 
 
+@pytest.mark.slow
 def test_a_second_process_compiles_nothing(tmp_path):
     script = """
 import numpy as np, support
@@ -91,6 +93,7 @@ support.fitted(support.optimizer(2, '{ type = "l2_ball", radius = 1 }', "logisti
     assert "saved" not in warm
 
 
+@pytest.mark.slow
 def test_it_works_where_no_folder_can_hold_the_cache(tmp_path):
     """numba is left only the folder that NUMBA_CACHE_DIR names, which cannot be made."""
     (blocker := tmp_path / "file").touch()

@@ -1,6 +1,5 @@
 """The optimizers on arrays, with every loss, and with the user's own functions."""
 
-import itertools
 from functools import partial
 
 import cvxpy as cp
@@ -94,7 +93,10 @@ def test_every_loss_has_events():
     assert EVENTS.keys() == LOSSES.keys() - {"quantile"}  # Only newton takes that one.
 
 
-@pytest.mark.parametrize(("loss", "name"), list(itertools.product(EVENTS, CONSTRAINTS)))
+@pytest.mark.parametrize(
+    "loss", [pytest.param(n, marks=[pytest.mark.slow] * (n != "squared")) for n in EVENTS]
+)
+@pytest.mark.parametrize("name", CONSTRAINTS)
 def test_every_method_finds_the_batch_fit_for_every_loss_and_constraint(loss, name):
     optimizer, best = (
         fit(loss, CONSTRAINTS[name], *EVENTS[loss]),
@@ -154,6 +156,7 @@ def test_a_users_loss_gives_what_the_built_in_one_does(curvature):
     assert own.result("rda").convergence.distance < 2
 
 
+@pytest.mark.slow_repeats
 @pytest.mark.parametrize(
     ("function", "gradient", "upper", "in_cvxpy_terms"),
     [

@@ -31,6 +31,7 @@ def prices(hours):
     return Table(["price", "other"], np.column_stack([price[48:], other]), 1.0 * above)
 
 
+@pytest.mark.slow_repeats
 @pytest.mark.parametrize("partitions", [1, 8])
 @pytest.mark.parametrize("signs", [False, True])
 @pytest.mark.parametrize(
@@ -62,6 +63,7 @@ def test_every_method_learns_a_feature_that_moves_late(constant_share, jumps):
         np.testing.assert_allclose(batched.coefficients(method), whole.coefficients(method), 1e-8)
 
 
+@pytest.mark.slow_repeats
 @pytest.mark.parametrize("half_life", [30, 100])
 def test_no_method_diverges_under_a_short_half_life(half_life):
     newton, *others = prequential.day_ahead(prices(6000), half_life, ("newton", "rda", "sgd"))

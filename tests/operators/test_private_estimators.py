@@ -15,6 +15,7 @@ from support import binomial_margin, values
 AVERAGES = [name for name in watching.CASES if "private_mle" not in name]
 
 
+@pytest.mark.slow_repeats
 @pytest.mark.parametrize("name", watching.CASES)
 def test_a_watched_interval_holds(name):
     runs = 60
@@ -22,6 +23,7 @@ def test_a_watched_interval_holds(name):
     assert held > 0.95 - binomial_margin(0.95, runs)
 
 
+@pytest.mark.slow_repeats
 @pytest.mark.parametrize("name", AVERAGES)
 def test_averages_are_unbiased_with_the_stated_error_and_within_the_promised_one(name):
     case, runs, n = watching.CASES[name], 150, 4000
@@ -35,6 +37,7 @@ def test_averages_are_unbiased_with_the_stated_error_and_within_the_promised_one
     assert stderrs.mean() < 1.05 * promised
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("data", "q"), [("normal", 0.5), ("lognormal", 0.9)])
 def test_a_quantile_is_within_three_times_the_least_variance(data, q):
     runs = 40
@@ -43,6 +46,7 @@ def test_a_quantile_is_within_three_times_the_least_variance(data, q):
     assert min(one_look.value, held.value) > 0.93 - binomial_margin(0.93, runs)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("q", [0.5, 0.9])
 def test_a_quantile_of_tied_visits_is_covered(q):
     runs = 30
@@ -72,6 +76,7 @@ def test_an_estimate_at_the_edge_of_its_range_says_so(pipeline, value, edge):
     assert [finding.warnings == ("at_range_edge",) for finding in found] == at_edge
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("smoothness", [1, 2])
 def test_the_densitys_error_falls_at_about_the_theoretical_rate(smoothness):
     slope = densities.slope(smoothness, 12, (3000, 300_000))

@@ -17,6 +17,7 @@ def test_every_family_has_an_experiment():
     assert CASES.keys() == FAMILIES.keys() - {"quantile"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("family", CASES)
 def test_it_reaches_the_least_variance_from_a_far_start(family):
     runs = 200
@@ -26,6 +27,7 @@ def test_it_reaches_the_least_variance_from_a_far_start(family):
     assert abs(one_look.value - 0.95) < binomial_margin(0.95, runs)
 
 
+@pytest.mark.slow_repeats
 @pytest.mark.parametrize("arrival", ["8 partitions", "half late"])
 @pytest.mark.parametrize("family", CASES)
 def test_partitions_and_late_reports_lose_little_information(family, arrival):

@@ -25,6 +25,7 @@ def changed(example, *replacements):
     return parse_pipeline(f'name = "test"\n{text}', SAVED)
 
 
+@pytest.mark.slow_repeats
 @pytest.mark.parametrize("loss", private_target.CASES)
 def test_intervals_include_the_noise_of_a_private_target(loss):
     covered, errors = private_target.measure(loss, runs=80, events=5000)
@@ -32,6 +33,7 @@ def test_intervals_include_the_noise_of_a_private_target(loss):
     assert (errors.mean(axis=0) < np.array([1.01, 1.6, 1.6, 8]) * errors[:, 0].mean()).all()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", private_gradients.CASES)
 def test_rda_on_private_gradients_is_near_the_bound_and_finds_the_active_set(name):
     errors, right = private_gradients.measure(name, "rda", runs=8, looks=np.array([200_000]))

@@ -9,6 +9,7 @@ from hushstream.operators import L1Ball, Nonnegative, Simplex
 from hushstream.operators.river import ConstrainedClassifier, ConstrainedRegressor
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "model",
     [

@@ -26,6 +26,7 @@ def replay(*arguments):
     return hushstream("replay", CLINIC, *arguments, "--json")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("order", [(), ("--shuffle", "--seed", 3)])
 def test_a_replay_that_is_killed_and_interrupted_ends_like_an_undisturbed_one(events, order):
     saved, rejects = events.with_name("saved"), events.with_name("rejects")
@@ -57,6 +58,7 @@ def edited(events, old, new, same_time):
     return events
 
 
+@pytest.mark.slow_repeats
 @pytest.mark.parametrize(
     ("other", "message"),
     [
@@ -105,6 +107,7 @@ def released(tmp_path):
     return *files, lambda: hushstream("replay", *files[:2], "--checkpoint", files[2])
 
 
+@pytest.mark.slow_repeats
 @pytest.mark.parametrize(
     ("field", "old", "new"),
     [

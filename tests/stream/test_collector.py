@@ -212,6 +212,7 @@ def test_a_full_disk_is_refused_and_loses_nothing_that_was_acknowledged(collect)
     assert door.results()["events"] == 301
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("broker")  # For its skip. This test needs a broker that it may stop.
 def test_with_kafka_it_counts_once_through_a_kill_and_an_outage(collect, tmp_path, client):
     def outage():

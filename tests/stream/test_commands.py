@@ -69,6 +69,7 @@ def test_replay_reads_standard_input_and_prints_a_table(clinic_csv):
     assert "void" not in done.stdout
 
 
+@pytest.mark.slow
 def test_shuffling_keeps_the_batch_fit_and_resampling_voids_privacy(clinic_csv):
     def run(*options):
         return json.loads(hushstream("replay", CLINIC, clinic_csv, "--json", *options).stdout)

@@ -168,8 +168,8 @@ def test_a_state_of_over_a_megabyte_is_committed(start, topic):
         '[operators.fit]\ntype = "optimizer"\nloss = "min_variance"\nfeatures = ["x"]\n'
         'methods = ["newton"]',
     )
-    topic.send([json.dumps({"x": [row] * 400}).encode() for row in range(400)])
-    assert reach(400, start(path))["results"][0]["n"] == 400
+    topic.send([json.dumps({"x": [row] * 400}).encode() for row in range(800)])
+    assert reach(800, start(path))["results"][0]["n"] == 800
     assert max(len(record.value or b"") for record in topic.read(topic.state)) > 2**20
 
 

@@ -11,6 +11,7 @@ from support import get
 pytestmark = pytest.mark.skipif(bool(local_kafka.missing_tools()), reason="needs Apache Kafka")
 
 
+@pytest.mark.slow
 def test_three_workers_count_each_event_once_through_every_kind_of_fault(tmp_path):
     outcome = faults.measure(tmp_path, count=5, session=3)
     assert outcome.faults.keys() == set(faults.FAULTS)
@@ -20,6 +21,7 @@ def test_three_workers_count_each_event_once_through_every_kind_of_fault(tmp_pat
     assert max(outcome.stops) < 5
 
 
+@pytest.mark.slow
 def test_an_outage_shows_and_does_not_hold_up_sigterm(tmp_path, client):
     def readiness():
         try:

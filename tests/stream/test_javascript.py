@@ -146,6 +146,7 @@ MANY_PEOPLE = """async ([url, people]) => {
 }"""
 
 
+@pytest.mark.slow_repeats
 @pytest.mark.parametrize("store", ["checkpoint", "kafka"])
 def test_the_example_page_reports_through_the_collector(browser, broker, tmp_path, store):
     options = (

@@ -136,6 +136,7 @@ def test_the_fast_client_without_its_extra_says_what_to_install(monkeypatch):
         clients.client(KafkaSection(topic="visits", client="confluent-kafka"))
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("broker")  # For its skip. This test needs a broker that it may stop.
 @pytest.mark.filterwarnings("error::pytest.PytestUnraisableExceptionWarning")
 def test_produce_gives_up_when_the_broker_goes_and_says_what_was_sent(

@@ -113,6 +113,7 @@ def test_the_saved_page_draws_every_private_estimator_with_no_network(
         expect(page.locator("#chain .boundary")).to_have_count(6)
 
 
+@pytest.mark.slow_repeats
 def test_a_hundred_awkward_names_stay_text_and_fit_a_phone(any_browser, tmp_path):
     names, x = (
         NAMES + [f"x{n}" for n in range(94)],
@@ -200,6 +201,7 @@ def test_a_curve_and_the_largest_weights_are_drawn(browser, name, place, tmp_pat
             assert drawn["x"] == sorted((e.value for e in found.estimates.values()), key=abs)[::-1]
 
 
+@pytest.mark.slow_repeats
 def test_a_finished_replay_ends_on_its_last_figures(any_browser, tmp_path):
     (data := tmp_path / "e.csv").write_text("g,bit\n" + "a,1\nb,0\n" * 600)
     (path := tmp_path / "p.toml").write_text(f'name = "t"\ninput.group_by = ["g"]\n{SHARE}')
@@ -285,6 +287,7 @@ def test_the_chain_names_the_filter_and_each_exposed_field_and_resampling_is_mar
         expect(page.locator("#notices")).to_contain_text("Rows are resampled")
 
 
+@pytest.mark.slow_repeats
 @pytest.mark.parametrize("scheme", ["light", "dark"])
 def test_axe_finds_nothing_serious(browser, axe, scheme, tmp_path):
     text = f"""

@@ -81,6 +81,7 @@ def refusal(arguments):
     return lines[0]
 
 
+@pytest.mark.slow_repeats
 @pytest.mark.parametrize(
     ("sasl", "keys"), [("PLAIN", ""), ("SCRAM-SHA-512", 'password_file = "secret"')]
 )
@@ -96,6 +97,7 @@ def test_the_right_password_is_accepted_and_a_wrong_one_refused(
     assert f"refused the {sasl} login of 'ada'; check the password" in refusal(arguments(sasl))
 
 
+@pytest.mark.slow_repeats
 @pytest.mark.parametrize(
     ("withheld", "message"),
     [

@@ -73,6 +73,7 @@ def test_the_route_gives_what_predict_gives(name):
         ]
 
 
+@pytest.mark.slow
 def test_through_kill_9_each_event_has_one_prediction_from_before_it_was_learned(topic):
     path, sent = topic.pipeline(f'predictions_topic = "{topic.name}.scored"', FIT), messages(30_000)
     topic.send([*sent[:1000], b"junk"])

@@ -206,6 +206,7 @@ def test_groups_change_places_alike_whatever_the_batches():
     assert results.of("share", group={"g": "g15"}).n > 200
 
 
+@pytest.mark.slow
 def test_a_million_distinct_values_leave_memory_and_the_series_flat():
     run, sizes = Run(made('group_by = ["g"]')), set()
     for start in range(0, 10**6, 10**5):

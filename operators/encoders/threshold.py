@@ -43,8 +43,10 @@ class ThresholdSettings(Settings, frozen=True, tag="threshold"):
             raise SettingError("default", f"must be of the same type as {comparison}")
 
         if isinstance(operand, str) or is_long_id(operand):
-            default = None if self.default is None else float(self.default != operand)
             names, level = (str(operand).strip(),), 0.0
+            spelling = str.casefold if wiring.ignore_case else str
+            differs = spelling(str(self.default).strip()) != spelling(names[0])
+            default = None if self.default is None else float(differs)
             field = Field(self.input, "category", names, default, ignore_case=wiring.ignore_case)
         else:
             default = None if self.default is None else float(self.default)

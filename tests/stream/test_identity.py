@@ -140,3 +140,15 @@ def test_a_float32_column_is_read_as_typed_in_bulk():
     where = f"where = {{ v = {typed.tolist()} }}"
     columns = {"v": typed.astype(np.float32), "ok": np.ones(len(typed))}
     assert results_of(made(where), columns).filtered == 0
+
+
+@pytest.mark.parametrize(("ignore_case", "share"), [("true", 0.5), ("false", 0.0)])
+def test_a_thresholds_default_is_compared_as_a_value_would_be(ignore_case, share):
+    pipeline = parse_pipeline(f"""
+        name = "test"
+        input.ignore_case = {ignore_case}
+        operators.pro = {{ type = "threshold", input = "plan", equals = "Pro", default = "pro" }}
+        operators.share = {{ type = "proportion", input = "pro" }}
+    """)
+    (run := Run(pipeline)).update({"plan": [None, "free"]})
+    assert run.results().of("share").estimates["proportion"].value == share

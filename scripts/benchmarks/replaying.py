@@ -17,7 +17,7 @@ from hushstream.stream.offline.replay import usual_batch_size
 from . import data
 from .racing import Bench, Race, entry, print_races, timed
 
-EVENTS, TEXT_EVENTS, REPEATS = 3_000_000, 1_000_000, 5
+EVENTS, TEXT_EVENTS, REPEATS = 3_000_000, 1_000_000, 10
 
 
 def ours(path: Path, events: int, jobs: int = 1) -> Iterator[float]:

@@ -2,29 +2,27 @@
 
 import io
 import json
+import os
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from itertools import chain
 from typing import IO, NamedTuple
 
-from ..decoding.batch import DEFAULT_BATCH_SIZE, Batch, Rejection
+from ..decoding.batch import DEFAULT_BATCH_SIZE, LONGEST_MESSAGE, Batch, Rejection
 from ..decoding.envelopes import EnvelopeDecoder
 from ..decoding.json_format import parse_leniently
 from ..decoding.messages import MessageDecoder
 from ..errors import InputError
 from .processes import map_in_processes
-from .reader import Lines, field_names, in_chunks, missing_columns, sendable
+from .reader import BUFFER_BYTES, Lines, field_names, in_chunks, missing_columns, sendable
 
 LARGEST_ARRAY = 10**8  # Bytes. It is read whole.
-
-
-class Chunk(NamedTuple):
-    first_number: int
-    lines: list[bytes]
+SHORTEST_SPAN = 2**20  # Bytes that a process decodes at a time.
 
 
 class JsonLines:
-    """The lines are decoded in this process, or in `jobs` others."""
+    """With `jobs` over 1, the stream must be a plain file, which that many processes share."""
 
     def __init__(
         self,
@@ -35,26 +33,19 @@ class JsonLines:
         jobs: int = 1,
     ) -> None:
         self.name, self.decoder, self._unit = name, decoder, "item" if is_array else "line"
-        self.lines, self._jobs = Lines(_as_lines(stream, name) if is_array else stream, name), jobs
+        self.lines = Lines(_as_lines(stream, name) if is_array else stream, name)
+        self._stream, self._jobs, self._first_line = stream, jobs, b""
 
     def batches(self, size: int) -> Iterator[Batch]:
-        decode = partial(_decode, self.decoder, self.name, self._unit)
-        chunks, first_line = self._chunks(size), b""
-        # The first event settles how times are read, so it comes before any other process.
-        for chunk in chunks:
-            first_line = first_line or next(filter(bytes.strip, chunk.lines), b"")
-            yield (batch := decode(chunk)[0])
-            if batch.size:
-                break
-        else:
-            return
-        jobs = self._jobs
-        for batch, absent in (
-            map_in_processes(decode, chunks, jobs) if jobs > 1 else map(decode, chunks)
-        ):
-            self.decoder.absent &= absent
+        parsed = 0
+        for batch in self.decoded(size):
             yield batch
-        require_fields(self.name, self.decoder, first_line)
+            # The first event settles how times are read, so it comes before any other process.
+            if batch.size and not parsed and self._jobs > 1:
+                yield from self._decoded_in_processes(size)
+            parsed += batch.size
+        if parsed:
+            require_fields(self.name, self.decoder, self._first_line)
 
     def messages(self) -> Iterator[bytes | Rejection]:
         lines = chain.from_iterable(iter(partial(self.lines.take, DEFAULT_BATCH_SIZE), []))
@@ -62,23 +53,55 @@ class JsonLines:
             if not line.isspace():
                 yield sendable(line.rstrip(b"\r\n"), self.name, number)
 
-    def _chunks(self, size: int) -> Iterator[Chunk]:
-        number = 1
+    def decoded(self, size: int) -> Iterator[Batch]:
         for lines in in_chunks(self.lines.take, size, self.decoder.width, self.lines):
-            yield Chunk(number, lines)
-            number += len(lines)
+            after = self.lines.count + 1
+            numbers: Sequence[int] = range(after - len(lines), after)
+            if any(map(bytes.isspace, lines)):
+                numbers = [n for n, line in zip(numbers, lines, strict=True) if not line.isspace()]
+                lines = [line for line in lines if not line.isspace()]
+            self._first_line = self._first_line or next(iter(lines), b"")
+            yield self.decoder.decode(lines, numbers, self.name, self._unit)
+
+    def _decoded_in_processes(self, size: int) -> Iterator[Batch]:
+        """As far as they get. This process reads on from there, and so raises any error."""
+        position, file = self._stream.tell(), self._stream.fileno()
+        spans = _spans(self._stream, max(SHORTEST_SPAN, position * 9 // 10))  # Just under a batch.
+        decode = partial(_decode_span, file, self.name, self.decoder, size)
+        for part in map_in_processes(decode, spans, self._jobs, file):
+            for batch in part.batches:
+                moved = [
+                    r._replace(position=self.lines.count + r.position) for r in batch.rejections
+                ]
+                yield replace(batch, rejections=moved)
+            self.decoder.absent &= part.absent
+            self.lines.count, position = self.lines.count + part.line_count, part.end
+        self._stream.seek(position)
 
 
-def _decode(
-    decoder: MessageDecoder | EnvelopeDecoder, name: str, unit: str, chunk: Chunk
-) -> tuple[Batch, set[str]]:
-    """With the fields that this decoder has yet to see."""
-    lines = chunk.lines
-    numbers: Sequence[int] = range(chunk.first_number, chunk.first_number + len(lines))
-    if any(map(bytes.isspace, lines)):
-        numbers = [n for n, line in zip(numbers, lines, strict=True) if not line.isspace()]
-        lines = [line for line in lines if not line.isspace()]
-    return decoder.decode(lines, numbers, name, unit), decoder.absent
+class DecodedSpan(NamedTuple):
+    batches: list[Batch]
+    line_count: int
+    end: int
+    absent: set[str]
+
+
+def _spans(stream: IO[bytes], length: int) -> Iterator[range]:
+    """The bytes of whole lines, until one of these would end in a line that is too long."""
+    while True:
+        start = stream.tell()
+        stream.seek(start + length)
+        if not stream.readline(LONGEST_MESSAGE).endswith(b"\n"):
+            return
+        yield range(start, stream.tell())
+
+
+def _decode_span(
+    file: int, name: str, decoder: MessageDecoder | EnvelopeDecoder, size: int, span: range
+) -> DecodedSpan:
+    text = io.BytesIO(os.pread(file, len(span), span.start))
+    reader = JsonLines(io.BufferedReader(text, BUFFER_BYTES), name, decoder)
+    return DecodedSpan(list(reader.decoded(size)), reader.lines.count, span.stop, decoder.absent)
 
 
 def require_fields(name: str, decoder: MessageDecoder | EnvelopeDecoder, example: bytes) -> None:

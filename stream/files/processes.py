@@ -4,9 +4,9 @@ import pickle
 import subprocess
 import sys
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import ExitStack, closing, suppress
 from queue import SimpleQueue
 from typing import IO, Any, TypeVar, cast
 
@@ -16,13 +16,15 @@ R = TypeVar("R")
 # `multiprocessing` would run the caller's script again, and leave processes behind after a kill.
 PROGRAM = f"import sys; sys.path[:] = sys.argv[1:]; from {__name__} import serve; serve()"
 AHEAD = 2  # Items for each process, so that none waits for the next.
+PIPE_BYTES = 2**20  # The most that Linux allows by default. Each refill is a switch of process.
 FAILURES = (OSError, EOFError, pickle.UnpicklingError)
 
 
-def map_in_processes(function: Callable[[T], R], items: Iterable[T], count: int) -> Iterator[R]:
-    """Like `map`. An item on which a process fails is done here, where its error can be raised."""
-    processes, idle = [_Process(function) for _ in range(count)], SimpleQueue[_Process]()
-    pending = deque[tuple[T, Future[R]]]()
+def map_in_processes(
+    function: Callable[[T], R], items: Iterable[T], count: int, *files: int
+) -> Iterator[R]:
+    """Like `map`, but it ends quietly at a failure. The processes share the open `files`."""
+    idle, pending = SimpleQueue[_Process](), deque[Future[R]]()
 
     def call(item: T) -> Any:
         process = idle.get()
@@ -31,29 +33,19 @@ def map_in_processes(function: Callable[[T], R], items: Iterable[T], count: int)
         finally:
             idle.put(process)
 
-    def oldest() -> R:
-        item, outcome = pending.popleft()
-        with suppress(*FAILURES):
-            return outcome.result()
-        return function(item)
-
-    with ThreadPoolExecutor(count) as threads:
-        try:
-            for process in processes:
-                idle.put(process)
-            for item in items:
-                pending.append((item, threads.submit(call, item)))
-                if len(pending) > AHEAD * count:
-                    yield oldest()
-            while pending:
-                yield oldest()
-        finally:
-            for process in processes:
-                process.end()
+    with ThreadPoolExecutor(count) as threads, ExitStack() as stack, suppress(*FAILURES):
+        for _ in range(count):
+            idle.put(stack.enter_context(closing(_Process(function, files))))
+        for item in items:
+            pending.append(threads.submit(call, item))
+            if len(pending) > AHEAD * count:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
 
 
 class _Process:
-    def __init__(self, function: Callable[[Any], Any]) -> None:
+    def __init__(self, function: Callable[[Any], Any], files: Sequence[int]) -> None:
         self._unsent = pickle.dumps(function)
         self._process = subprocess.Popen(
             [sys.executable, "-c", PROGRAM, *sys.path],
@@ -61,6 +53,8 @@ class _Process:
             stdout=subprocess.PIPE,
             stderr=subprocess.DEVNULL,  # A traceback may quote data.
             start_new_session=True,  # Ctrl-C is for the parent to handle.
+            pass_fds=files,
+            pipesize=PIPE_BYTES,
         )
 
     def call(self, item: Any) -> Any:
@@ -69,7 +63,7 @@ class _Process:
         requests.flush()
         return pickle.load(cast(IO[bytes], self._process.stdout))
 
-    def end(self) -> None:
+    def close(self) -> None:
         with suppress(OSError), self._process:
             self._process.kill()
 

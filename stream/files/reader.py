@@ -16,6 +16,7 @@ from .pipe import Pipe
 
 T = TypeVar("T")
 
+BUFFER_BYTES = 2**16
 PIPE_SECONDS = 0.1  # The longest that a batch waits for a slow pipe.
 MOST_BATCH_VALUES, MOST_BATCH_BYTES = 2**22, 2**24
 # Bytes with no event in them. A blank line counts for 100 more.
@@ -33,7 +34,7 @@ class Lines(Generic[AnyStr]):
     """Numbered. One that is too long comes cut short, though still too long, and is never held."""
 
     def __init__(self, stream: IO[AnyStr], name: str, longest: int = LONGEST_MESSAGE) -> None:
-        self.length_read = self._number = self._blanks = 0
+        self.length_read = self.count = self._blanks = 0
         self._stream: IO[AnyStr] = stream
         self._name, self._limit = name, longest + 3
         raw = getattr(getattr(stream, "buffer", stream), "raw", None)
@@ -48,7 +49,7 @@ class Lines(Generic[AnyStr]):
         """How many of these lines can be read without waiting for longer than this."""
         if self.pipe is None:
             return most
-        if (buffered := self.pipe.line_ends - self._number) > 0:
+        if (buffered := self.pipe.line_ends - self.count) > 0:
             return min(buffered, most)
         return int(self.pipe.wait(seconds))
 
@@ -61,13 +62,13 @@ class Lines(Generic[AnyStr]):
             checked = self._checked(islice(self._pieces, len(lines) or 1))
             # The ending of a long line does not count towards the limit.
             return [line if line.isspace() else line.rstrip(b"\r\n") for _, line in checked]
-        self._number, self._blanks = self._number + len(lines), 0
+        self.count, self._blanks = self.count + len(lines), 0
         self.length_read += len(stream.read(sum(map(len, lines))))
         return lines
 
     def _checked(self, pieces: Iterator[AnyStr]) -> Iterator[tuple[int, AnyStr]]:
         for line in pieces:
-            number = self._number = self._number + 1
+            number = self.count = self.count + 1
             self.length_read += len(line)
             self._blanks = self._blanks + 100 + len(line) if line.isspace() else 0
             if self._blanks > LONGEST_GAP:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import gzip
 import io
+import os
 import re
 import sys
 import zlib
@@ -32,13 +33,12 @@ from .delimited import Delimited
 from .folders import files_in, partition_values
 from .json_lines import JsonLines
 from .pipe import Pipe
-from .reader import Reader
+from .reader import BUFFER_BYTES, Reader
 from .recording import SIGNATURE, Recording
 
 T = TypeVar("T")
 
 STANDARD_INPUT = "-"
-BUFFER_BYTES = 2**16
 LEAST_PARALLEL_BYTES = 10**8  # A smaller file is read before more processes could pay off.
 JSON_SUFFIXES = {".json", ".jsonl", ".ndjson"}
 ARRAY = re.compile(rb"(\xef\xbb\xbf)?\s*\[\s*[]{]")
@@ -150,7 +150,8 @@ class FileSource:
                 )
             decoder = self._envelopes or MessageDecoder(fields, envelope, read=dates.read)
             is_large = self.sizes[self.files_opened - 1] >= LEAST_PARALLEL_BYTES
-            return JsonLines(stream, name, decoder, is_array, self._jobs if is_large else 1)
+            is_shared = is_large and opened is raw and not is_array and os.name == "posix"
+            return JsonLines(stream, name, decoder, is_array, self._jobs if is_shared else 1)
         if self.privatized:
             found = "this is not JSON Lines" if start else "the file is empty"
             raise InputError(f"{name}: {found}, and --privatized takes reports from `privatize`")

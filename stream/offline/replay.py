@@ -29,7 +29,7 @@ def replay(
 ) -> Results:
     """Run the pipeline over files, one after another as one stream: of events, or of reports.
 
-    `jobs` processes decode each JSON Lines file of 100 MB or more. It changes no result.
+    `jobs` processes decode each uncompressed JSON Lines file of 100 MB or more.
 
     >>> from hushstream.stream import parse_pipeline
     >>> from hushstream.stream.demo import RAND_ROWS

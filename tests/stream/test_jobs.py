@@ -3,12 +3,14 @@
 import json
 import operator
 import os
+import time
 
 import pytest
 
 from hushstream.stream import InputError, parse_pipeline, replay
 from hushstream.stream.client import Client
-from hushstream.stream.files import FileSource, source
+from hushstream.stream.decoding.messages import MessageDecoder
+from hushstream.stream.files import FileSource, json_lines, processes, source
 from hushstream.stream.files.processes import map_in_processes
 from support import assert_same
 
@@ -22,6 +24,7 @@ PIPELINE = """
 @pytest.fixture(autouse=True)
 def every_file_is_large(monkeypatch):
     monkeypatch.setattr(source, "LEAST_PARALLEL_BYTES", 1)
+    monkeypatch.setattr(json_lines, "SHORTEST_SPAN", 1)
 
 
 def written(tmp_path, lines):
@@ -68,13 +71,27 @@ def test_reports_are_decoded_alike(tmp_path):
     assert_same(json.loads(two.to_json()), json.loads(one.to_json()))
 
 
-def test_the_work_is_done_elsewhere_and_its_errors_are_raised_here():
+def test_the_processes_end_with_the_work_or_at_a_failure():
     ids = set(map_in_processes(operator.call, [os.getpid] * 20, 2))
     assert len(ids - {os.getpid()}) == len(ids) == 2
     for ended in ids:
         with pytest.raises(ProcessLookupError):
             os.kill(ended, 0)
-    numbers = map_in_processes(int, ["1", "2", "x", "4"], 2)
-    assert [next(numbers), next(numbers)] == [1, 2]
-    with pytest.raises(ValueError, match="'x'"):
-        next(numbers)
+    assert list(map_in_processes(int, ["1", "2", "x", "4"], 2)) == [1, 2]
+
+
+def test_most_lines_are_decoded_elsewhere_and_the_rest_here_after_a_failure(tmp_path, monkeypatch):
+    path = written(tmp_path, [event(number, day="2024-03-01") for number in range(2000)])
+    decode, sizes = MessageDecoder.decode, []
+    monkeypatch.setattr(MessageDecoder, "decode", lambda *a: sizes.append(len(a[1])) or decode(*a))
+    assert replay(parse_pipeline(PIPELINE), path, batch_size=100, jobs=2).events == 2000
+    assert sum(sizes) < 200
+    sizes.clear()
+    failing = processes.PROGRAM.replace("serve()", "import signal; signal.alarm(1); serve()")
+    monkeypatch.setattr(processes, "PROGRAM", failing)
+    events = 0
+    for batch in FileSource(parse_pipeline(PIPELINE), [path], jobs=2).batches(100):
+        time.sleep(1.5 * (events == 100))
+        events += batch.size
+    assert events == 2000
+    assert sum(sizes) > 1000

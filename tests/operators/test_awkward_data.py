@@ -37,7 +37,8 @@ def events(third, loss="squared"):
     return np.column_stack([x, THIRD_COLUMNS[third](x)]), y > 0 if loss == "logistic" else y
 
 
-@pytest.mark.parametrize("loss", ["squared", pytest.param("logistic", marks=pytest.mark.slow)])
+@pytest.mark.slow_repeats
+@pytest.mark.parametrize("loss", ["squared", "logistic"])
 @pytest.mark.parametrize("constraint", CONSTRAINTS)
 @pytest.mark.parametrize("third", THIRD_COLUMNS)
 def test_a_useless_column_does_no_harm(third, constraint, loss):

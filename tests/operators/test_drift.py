@@ -8,6 +8,7 @@ from operator_examples import EXAMPLES, pipeline
 from support import METHODS, binomial_margin
 
 
+@pytest.mark.slow
 def test_every_method_follows_a_change_of_the_active_set_and_drift_is_signalled():
     runs = 8
     error, right, covered, signalled = np.mean([tracking.one_change(s) for s in range(runs)], 0).T

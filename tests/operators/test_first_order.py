@@ -10,7 +10,7 @@ from hushstream.stream import Run
 from support import COMMAND, ROOT, columns, fitted, optimizer, values
 
 
-@pytest.mark.slow_repeats
+@pytest.mark.slow
 @pytest.mark.parametrize("name", CASES)
 def test_the_four_constraint_table(name):
     figures = measure(name, runs=24)

@@ -115,6 +115,7 @@ def test_every_method_finds_the_batch_fit_for_every_loss_and_constraint(loss, na
         assert max(np.max(limit.violation()) for limit in limits) < 1e-8
 
 
+@pytest.mark.slow_repeats
 @pytest.mark.parametrize("loss", ["squared", "huber", "logistic", "poisson"])
 @pytest.mark.parametrize("unit", [1e6, 1e-6])
 @pytest.mark.parametrize("kind", ["nonnegative", "linear", "quadratic"])

@@ -5,6 +5,7 @@ import json
 from contextlib import closing
 
 import numpy as np
+import pytest
 from kafka import KafkaAdminClient, KafkaConsumer, KafkaProducer, TopicPartition
 
 from hushstream.stream.client import Client
@@ -23,6 +24,7 @@ def every_record(broker):
                 yield from records
 
 
+@pytest.mark.slow
 def test_clients_that_follow_the_plan_give_the_answer_and_no_raw_value(broker, telemetry_csv):
     with telemetry_csv.open() as rows:
         events = [row | {"user": "CANARY"} for row in csv.DictReader(rows)][:5000]

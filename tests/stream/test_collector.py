@@ -183,6 +183,7 @@ def crash(door):
     door.start()
 
 
+@pytest.mark.slow
 def test_with_a_checkpoint_every_acknowledged_report_counts_once_through_kills(collect, tmp_path):
     def torn():
         door.close()

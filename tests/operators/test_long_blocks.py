@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from hushstream.operators import Nonnegative, OnlineOptimizer
-from hushstream.operators.optimizers.compiled import kernels, tables
+from hushstream.operators.optimizers.compiled import sums, tables
 from hushstream.operators.optimizers.methods.expansion import NARROW
 from hushstream.operators.optimizers.streaming.columns import LONG_BLOCK
 from hushstream.operators.optimizers.streaming.compiled_terms import CompiledTerms
@@ -40,7 +40,7 @@ def test_long_blocks_give_the_fit_of_short_ones_and_compile_nothing_more(size, l
         OnlineOptimizer(size, loss, [Nonnegative()], methods=["newton"], **keys) for _ in range(2)
     )
     CompiledTerms.compile()
-    used = kernels.design, kernels.add_gram, kernels.squared_norms
+    used = sums.design, sums.add_gram, sums.squared_norms
     compiled = [len(kernel.signatures) for kernel in used]
     whole.update(x, y, units=units)
     for start in range(0, events, step):

@@ -1,13 +1,10 @@
-"""The compiled twins of NumPy code that is too slow to run for every event.
+"""The compiled twins of the first-order steps, which NumPy is too slow to take for every event.
 
     advance        methods/sgd.py, methods/dual_averaging.py and methods/rda.py
     project        solvers/quadratic_program.py, where the feasible set is separable
-    add_moments    the three sums that tables.moments states
-    add_columns    streaming/columns.py
-    design, add_gram and squared_norms    their namesakes in methods/expansion.py
 
-test_kernels.py and test_long_blocks.py in tests/operators hold each to its twin. Read the twins
-first: these do the same arithmetic, on packs of eight floats (simd.py).
+tests/operators/test_kernels.py holds each to its twin. Read the twins first: these do the same
+arithmetic, on packs of eight floats (simd.py).
 
 numba's disk cache notices changes only to the file that defines a function, and cannot key on
 closures. So the kernels share this file, the loss arrives as the address of a function that is
@@ -30,7 +27,6 @@ from .simd import (
     copysign,
     load,
     packs,
-    prefetch,
     sum_lanes,
     where,
 )
@@ -44,13 +40,6 @@ HAS_KINK, RIDGE, MEAN, LINEAR_GRADIENT = range(5, 9)
 CLIPPING_ERROR, THETA_SUM, PUBLISHED, SIDE, EARLIER, MOVE, ACROSS = range(9, VECTORS := 16)
 # Those of one row of the feasible set. The rows' tables follow one another.
 LINEAR, ABSOLUTE, QUADRATIC, MEMBERS = range(4)
-# The padded vectors of the moments.
-ORIGIN, WEIGHTS, FIRST, SECOND, WITH_NORM = range(5)
-# Those of the columns' summary.
-LOWEST, HIGHEST, SUM, WITH_TARGET = range(4)
-
-BYTES_AHEAD = 2**14
-CACHED_PACKS = 32  # Of each of a narrow design's columns, which then fit the fastest cache.
 
 # Gradient clipping with error feedback. A step may close at most this share of its event's own
 # residual. Later steps take up the rest, as dropping it would bias the fit against large events.
@@ -103,92 +92,6 @@ class ActiveSet(NamedTuple):
     sides: Ints
     unchanged: Bools
     settled: Bools
-
-
-@compiled
-def add_moments(features: Floats, moments: Floats, most: float, norms: Floats) -> None:
-    """Add x, x^2, and x^2 times the event's weighted squared norm, whose terms are at `most`.
-    `norms` is room for as many events as should be taken together."""
-    origin, weights = packs(moments, ORIGIN), packs(moments, WEIGHTS)
-    sums = packs(moments, FIRST), packs(moments, SECOND), packs(moments, WITH_NORM)
-    for start in range(0, len(features), len(norms)):
-        events = range(start, min(start + len(norms), len(features)))
-        for event in events:
-            norm = broadcast(0)
-            for i in range(moments.shape[1] // LANES):
-                x = load(features, event, i) - origin[i]
-                norm += clip(weights[i] * (x * x), -np.inf, most)
-            norms[event - start] = sum_lanes(norm)
-        for i in range(moments.shape[1] // LANES):
-            shift, first, second, with_norm = origin[i], sums[0][i], sums[1][i], sums[2][i]
-            for event in events:
-                x = load(features, event, i) - shift
-                first, second = first + x, second + x * x
-                with_norm += x * x * norms[event - start]
-            sums[0][i], sums[1][i], sums[2][i] = first, second, with_norm
-
-
-@compiled
-def add_columns(features: Floats, targets: Floats, summary: Floats, together: int) -> None:
-    lows, highs = packs(summary, LOWEST), packs(summary, HIGHEST)
-    totals, products = packs(summary, SUM), packs(summary, WITH_TARGET)
-    for start in range(0, len(features), together):
-        # This is the first pass over new events, in an order that the processor cannot foresee.
-        ahead = np.int64(features.ctypes.data) + start * features.strides[0] + BYTES_AHEAD
-        for i in range(summary.shape[1] // LANES):
-            lowest, highest, total, product = lows[i], highs[i], totals[i], products[i]
-            for event in range(start, min(start + together, len(features))):
-                prefetch(ahead)
-                x, ahead = load(features, event, i), ahead + LANES * features.itemsize
-                lowest, highest = clip(lowest, -np.inf, x), clip(highest, x, np.inf)
-                total, product = total + x, product + x * targets[event]
-            lows[i], highs[i], totals[i], products[i] = lowest, highest, total, product
-
-
-@compiled
-def design(features: Floats, origin: Floats, columns: Floats) -> None:
-    for start in range(0, len(features), CACHED_PACKS * LANES):
-        rows = features[start : start + CACHED_PACKS * LANES]
-        for j in range(len(origin)):
-            column, shift = columns[j, start:], origin[j]
-            for event in range(len(rows)):
-                column[event] = rows[event, j] - shift
-
-
-@compiled
-def add_gram(columns: Floats, weights: Floats, gram: Floats) -> None:
-    """Two rows by two columns at a time, so `gram` has an even size. `weights` has one row."""
-    count, last = -(-columns.shape[1] // LANES), len(columns) - 1
-    for start in range(0, count, CACHED_PACKS):
-        for j in range(0, len(gram), 2):
-            for k in range(0, j + 1, 2):
-                ac = ad = bc = bd = broadcast(0)
-                for i in range(start, min(start + CACHED_PACKS, count)):
-                    a, b = load(columns, j, i), load(columns, min(j + 1, last), i)
-                    c, d = load(columns, k, i), load(columns, min(k + 1, last), i)
-                    a, b = a * load(weights, 0, i), b * load(weights, 0, i)
-                    ac, ad, bc, bd = ac + a * c, ad + a * d, bc + b * c, bd + b * d
-                gram[j, k] += sum_lanes(ac)
-                gram[j, k + 1] += sum_lanes(ad)
-                gram[j + 1, k] += sum_lanes(bc)
-                gram[j + 1, k + 1] += sum_lanes(bd)
-    for j in range(len(gram)):
-        for k in range(j):
-            gram[k, j] = gram[j, k]
-
-
-@compiled
-def squared_norms(columns: Floats, matrix: Floats, norms: Floats) -> None:
-    """The `matrix` has its columns in fours, and `norms` is one padded vector."""
-    for i in range(norms.shape[1] // LANES):
-        total = broadcast(0)
-        for four in range(matrix.shape[1] // 4):
-            a = b = c = d = broadcast(0)
-            for j in range(len(columns)):
-                x, row = load(columns, j, i), matrix[j, 4 * four :]
-                a, b, c, d = a + x * row[0], b + x * row[1], c + x * row[2], d + x * row[3]
-            total += (a * a + b * b) + (c * c + d * d)
-        packs(norms, 0)[i] = total
 
 
 @inlined

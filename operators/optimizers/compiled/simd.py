@@ -4,7 +4,7 @@ On ten or a hundred features, the checks and remainders of a loop that the compi
 cost more than its arithmetic. So kernels work on vectors padded to whole packs, and operators act
 on every lane. LLVM maps a pack onto whichever registers the CPU has.
 
-numba's cache does not watch this file, so a change of meaning here needs an edit in kernels.py.
+numba's cache does not watch this file, so a change of meaning here needs an edit in its users.
 """
 
 import operator
@@ -226,7 +226,6 @@ for _name, _symbol in {"le": "<=", "ge": ">=", "eq": "==", "ne": "!="}.items():
 _define(operator.and_, MASK, (MASK, MASK), ir.IRBuilder.and_)
 _define(operator.ior, MASK, (MASK, MASK), ir.IRBuilder.or_)
 _define(operator.or_, MASK, (MASK, MASK), ir.IRBuilder.or_)
-_define(operator.xor, MASK, (MASK, MASK), ir.IRBuilder.xor)
 _define(abs, PACK, (PACK,), partial(_call, "fabs", FLOATS))
 _define(operator.getitem, PACK, (ROW, types.Integer), _fetch)
 _define(operator.setitem, types.void, (ROW, types.Integer, PACK), _store)

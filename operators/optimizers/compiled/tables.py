@@ -7,6 +7,7 @@ import numpy as np
 from ...arrays import Floats
 from ..problem.feasible_set import Bounds, FeasibleSet
 from . import kernels as k
+from . import sums
 from .simd import empty_aligned, from_table, padded, to_table
 
 EVENTS_TOGETHER = 16
@@ -46,18 +47,18 @@ def project(
 
 def moments(features: Floats, origin: Floats, weights: Floats, most: float) -> Floats:
     """With x = features - origin: the sums of x, of x^2, and of x^2 sum(min(weights x^2, most))."""
-    vectors = empty_aligned(k.WITH_NORM + 1, size := len(origin))
+    vectors = empty_aligned(sums.WITH_NORM + 1, size := len(origin))
     vectors[:] = 0.0
-    vectors[k.ORIGIN, :size], vectors[k.WEIGHTS, :size] = origin, weights
-    k.add_moments(features, vectors, most, np.empty(EVENTS_TOGETHER))
-    return vectors[k.FIRST :, :size]
+    vectors[sums.ORIGIN, :size], vectors[sums.WEIGHTS, :size] = origin, weights
+    sums.add_moments(features, vectors, most, np.empty(EVENTS_TOGETHER))
+    return vectors[sums.FIRST :, :size]
 
 
 def column_summary(features: Floats, targets: Floats) -> Floats:
     """Each column's lowest and highest value, its sum, and its product with the targets."""
-    vectors = padded(k.WITH_TARGET + 1, size := features.shape[1])
-    vectors[k.LOWEST], vectors[k.HIGHEST] = np.inf, -np.inf
-    k.add_columns(features, targets, vectors, EVENTS_TOGETHER)
+    vectors = padded(sums.WITH_TARGET + 1, size := features.shape[1])
+    vectors[sums.LOWEST], vectors[sums.HIGHEST] = np.inf, -np.inf
+    sums.add_columns(features, targets, vectors, EVENTS_TOGETHER)
     return vectors[:, :size]
 
 
@@ -65,7 +66,7 @@ def design(features: Floats, origin: Floats) -> Floats:
     """(features - origin, 1), laid out by column."""
     columns = empty_aligned(len(origin) + 1, len(features))
     columns[-1] = 1.0
-    k.design(features, origin.copy(), columns)
+    sums.design(features, origin.copy(), columns)
     return columns.T[: len(features)]
 
 
@@ -73,7 +74,7 @@ def gram(x: Floats, weights: Floats) -> Floats:
     """x' diag(weights) x."""
     size = x.shape[1]
     even = np.zeros((size + size % 2, size + size % 2))
-    k.add_gram(_reversed_columns(x), np.ascontiguousarray(weights)[None], even)
+    sums.add_gram(_reversed_columns(x), np.ascontiguousarray(weights)[None], even)
     return even[size - 1 :: -1, size - 1 :: -1]
 
 
@@ -81,7 +82,7 @@ def squared_norms(x: Floats, matrix: Floats) -> Floats:
     """Of the rows of x @ matrix."""
     fours = np.zeros((len(matrix), -(-matrix.shape[1] // 4) * 4))
     fours[::-1, : matrix.shape[1]] = matrix
-    k.squared_norms(_reversed_columns(x), fours, norms := empty_aligned(1, len(x)))
+    sums.squared_norms(_reversed_columns(x), fours, norms := empty_aligned(1, len(x)))
     return norms[0, : len(x)]
 
 

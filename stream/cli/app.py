@@ -12,8 +12,6 @@ from typing import Annotated
 
 import typer
 
-from ..errors import HushstreamError
-
 COMMANDS = {
     "demo": "Watch two private estimates and a constrained fit settle, on real health data.",
     "check": "Validate a pipeline file, and say what it costs and what to expect.",
@@ -76,16 +74,23 @@ def run(after_imports: Callable[[], object]) -> None:
         app(prog_name="hushstream")
     except KeyboardInterrupt:
         sys.exit(130)
-    except HushstreamError as error:
-        log.error("error: %s", error)
-        sys.exit(error.exit_status)
-    except OSError as error:
-        log.error("error: %s%s", f"{error.filename}: " if error.filename else "", error.strerror)
-        sys.exit(1)
     except Exception as error:
+        sys.exit(_report(error, log))
+
+
+def _report(error: Exception, log: logging.Logger) -> int:
+    """Returns the exit status."""
+    from ..errors import HushstreamError  # It imports NumPy, which --help can spare.
+
+    if isinstance(error, HushstreamError):
+        log.error("error: %s", error)
+        return error.exit_status
+    if isinstance(error, OSError):
+        log.error("error: %s%s", f"{error.filename}: " if error.filename else "", error.strerror)
+    else:
         # A library's message may quote an event, so only the place and the kind are shown.
         frames = "".join(traceback.format_tb(error.__traceback__))
         log.error(
             "%s%s: this is a fault in hushstream; please report it", frames, type(error).__name__
         )
-        sys.exit(1)
+    return 1

@@ -135,6 +135,14 @@ def test_a_port_in_use_is_one_line():
     assert "Address already in use" in done.stderr
 
 
+def test_help_does_not_wait_for_numpy():
+    command = [sys.executable, "-X", "importtime", COMMAND, "--help"]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert "replay" in done.stdout
+    assert "typer" in done.stderr
+    assert "numpy" not in done.stderr
+
+
 def test_check_explains_the_cost_and_imports_nothing_heavy():
     done = subprocess.run(
         [sys.executable, "-X", "importtime", COMMAND, "check", CLINIC],

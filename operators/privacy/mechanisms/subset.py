@@ -50,8 +50,9 @@ class Subset(Mechanism):
         hits = ~misses
         chosen += chosen >= truth
         chosen[hits, 0] = truth[hits, 0]
-        chosen.sort(axis=1)  # The order of choice would give the truth away.
-        return np.asarray(chosen)
+        report = chosen.astype(np.int32)  # NumPy sorts 16 bits quickly on few processors.
+        report.sort(axis=1)  # The order of choice would give the truth away.
+        return np.asarray(report)
 
     def could_send(self, reports: Ints) -> Bools:
         return super().could_send(reports) & np.asarray((np.diff(reports) > 0).all(axis=1))

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 from abc import abstractmethod
 from collections.abc import Sequence
+from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
@@ -44,9 +45,14 @@ class Widening(NamedTuple):
 
 def widening(clusterings: Sequence[Clusters], variances: Floats) -> Widening:
     """Each column is of one estimate, and `variances` are those of one event."""
+    dependent, clear = dependent_among(clusterings, variances)
+    return widening_by(list(compress(clusterings, dependent)), variances)._replace(clear=clear)
+
+
+def dependent_among(clusterings: Sequence[Clusters], variances: Floats) -> tuple[list[bool], bool]:
+    """Whether each shows a sign of dependence, and whether any shows it clearly."""
     chances = [chance_if_independent(clusters, variances) for clusters in clusterings]
-    dependent = [c for c, chance in zip(clusterings, chances, strict=True) if chance < SIGN]
-    return widening_by(dependent, variances)._replace(clear=min(chances, default=1.0) < CLEAR)
+    return [chance < SIGN for chance in chances], min(chances, default=1.0) < CLEAR
 
 
 def widening_by(clusterings: Sequence[Clusters], variances: Floats) -> Widening:

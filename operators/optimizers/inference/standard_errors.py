@@ -11,6 +11,7 @@ from __future__ import annotations
 
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
@@ -18,7 +19,7 @@ import scipy
 
 from ...arrays import Bools, Floats, Ints, unit_scales
 from ...clusters import Clusters
-from ...estimators.dependence import CLEAR, SIGN, Widening, chance_if_independent, widening_by
+from ...estimators.dependence import Widening, dependent_among, widening_by
 from ...estimators.intervals import ONE_LOOK, watched_width
 from ..methods.expansion import Expansion
 from ..problem.problem import Problem
@@ -164,12 +165,10 @@ class _System:
 
     def find_dependence(self, clusterings: list[Clusters], errors: _Errors) -> bool:
         """Take up the clusterings that show a sign of it. Returns whether it is clear."""
-        responses, _, variances = errors
-        chances = [chance_if_independent(c.mapped(responses), variances) for c in clusterings]
-        self.dependent = [
-            c for c, chance in zip(clusterings, chances, strict=True) if chance < SIGN
-        ]
-        return min(chances, default=1.0) < CLEAR
+        mapped = [clusters.mapped(errors.responses) for clusters in clusterings]
+        dependent, clear = dependent_among(mapped, errors.variances)
+        self.dependent = list(compress(clusterings, dependent))
+        return clear
 
     def widening(self, errors: _Errors) -> Widening:
         return widening_by([c.mapped(errors.responses) for c in self.dependent], errors.variances)

@@ -11,12 +11,12 @@ import typer
 
 from hushstream.operators.contract import Field
 
-from ..decoding.values import read_values, usual_spelling
+from ..decoding.values import read_values
 from ..engine.forgetting import Forget, forget_estimator, forget_group, forget_window
 from ..engine.partition import Partition
 from ..errors import HushstreamError
 from ..pipeline import Pipeline, load_pipeline
-from ..pipeline.slicing.groups import Group
+from ..pipeline.slicing.groups import Group, label_for
 from ..service.job import Job
 from ..state.checkpoints import amend
 from .options import Brokers, PipelinePath, kafka_section
@@ -85,8 +85,7 @@ def _group(pipeline: Pipeline, pairs: list[str]) -> Group:
         wanted = " ".join(f"--group {name}=VALUE" for name in names)
         raise typer.BadParameter(f"write it as {wanted}", param_hint="--group")
     return tuple(
-        usual_spelling(value, True) if field.kind == "label" and field.ignore_case else value
-        for field, value in zip(fields, values, strict=True)
+        label_for(field, value) or value for field, value in zip(fields, values, strict=True)
     )
 
 

@@ -5,7 +5,6 @@ A value that cannot be used becomes NaN, never 0.
 
 import math
 import re
-import unicodedata
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from datetime import date
@@ -24,6 +23,7 @@ from hushstream.operators.contract import Field
 from hushstream.operators.errors import suggestion
 
 from ..errors import InputError
+from ..pipeline.spelling import usual_spelling
 from .times import read_time
 
 YES_NO = {"yes": 1.0, "y": 1.0, "true": 1.0, "t": 1.0, "no": 0.0, "n": 0.0, "false": 0.0, "f": 0.0}
@@ -31,7 +31,6 @@ TRUE_FALSE = {"true": 1.0, "false": 0.0}
 BUCKET = "bucket:{}"
 """How a unit is written, so that its id never travels."""
 WRITTEN_BUCKETS = {BUCKET.format(number): number for number in range(BUCKETS)}
-WHOLE_NUMBER = re.compile(r"(-?[0-9]+)\.0+")
 SURROGATE = re.compile("[\ud800-\udfff]")
 IDENTIFYING = ("category", "label", "unit", "token", "text")
 LONGEST_LABEL = 200
@@ -93,14 +92,6 @@ def read_unit(value: object) -> float:
     if not (text := read_text(value)):
         return math.nan
     return WRITTEN_BUCKETS[text] if text in WRITTEN_BUCKETS else bucket_of(usual_spelling(text))
-
-
-def usual_spelling(text: str, ignore_case: bool = False) -> str:
-    """Formats differ in how they write true, whole numbers and accents."""
-    if whole := WHOLE_NUMBER.fullmatch(text):
-        return whole[1]
-    is_folded = ignore_case or text.lower() in TRUE_FALSE
-    return unicodedata.normalize("NFC", text.casefold() if is_folded else text)
 
 
 def read_values(field: Field, values: Sequence[Any]) -> Floats:

@@ -5,9 +5,9 @@ from collections.abc import Iterable, Sequence
 
 from hushstream.operators.findings import Finding
 
-from ..decoding.values import usual_spelling
 from ..pipeline import Pipeline
 from ..pipeline.slicing.groups import Group
+from ..pipeline.spelling import usual_spelling
 from .counts import Counts
 from .results import Window
 

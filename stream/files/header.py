@@ -6,9 +6,10 @@ from itertools import islice, product
 from typing import NamedTuple
 
 from ..decoding.batch import LONGEST_MESSAGE
-from ..decoding.values import SURROGATE, usual_spelling
+from ..decoding.values import SURROGATE
 from ..errors import InputError
 from ..pipeline.sections import InputSection
+from ..pipeline.spelling import usual_spelling
 from .reader import missing_columns
 
 SEPARATORS = ",\t;|"

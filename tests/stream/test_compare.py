@@ -53,6 +53,21 @@ def test_a_difference_is_that_of_two_samples_within_each_country_and_window():
     assert sorted(x for name, _, x in samples if name == "difference_verdict") == [-1, 0, 0, 1]
 
 
+@pytest.mark.parametrize(
+    ("keys", "sent"),
+    [
+        ('group_by = ["arm"], compare = { arm = 1.0 }', 1),
+        ('group_by = ["arm"], compare = { arm = "True" }', True),
+        ('group_by = ["arm"], compare = { arm = "e\\u0301" }', "\u00e9"),
+        ("group_by = { arm = [1, 2] }, compare = { arm = 1.0 }", 1),
+        ('group_by = { arm = ["A", 2] }, compare = { arm = "a" }, ignore_case = true', "A"),
+    ],
+)
+def test_a_baseline_is_read_as_an_event_is(keys, sent):
+    (run := started(keys)).update({"arm": [sent, 2], "bit": [0, 1]})
+    assert run.results().of("share", group={"arm": "2"}).differences["proportion"].value == 1
+
+
 def test_a_missing_baseline_is_named():
     (run := started('group_by = ["arm"], compare = { arm = "A" }')).update(
         {"arm": ["a"], "bit": [1]}

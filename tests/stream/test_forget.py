@@ -98,3 +98,11 @@ def test_under_ignore_case_a_group_may_be_named_in_any_case(tmp_path):
     hushstream("replay", pipeline, "-", *checkpoint, stdin="\n".join(ROWS))
     done = hushstream("forget", pipeline, "--group", "g=A", *checkpoint)
     assert done.stderr == "forgot 10 events\n"
+
+
+def test_a_group_may_be_named_as_an_event_would_write_it(tmp_path):
+    (pipeline := tmp_path / "p.toml").write_text(f'name = "p"\n{SLICED}{OPERATORS}')
+    checkpoint = "--checkpoint", tmp_path / "saved"
+    hushstream("replay", pipeline, "-", *checkpoint, stdin='{"g": 7.0, "t": 0, "bit": 1}')
+    done = hushstream("forget", pipeline, "--group", "g=7.0", *checkpoint)
+    assert done.stderr == "forgot 1 events\n"

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Iterator, Mapping
 from typing import Any
-from unicodedata import normalize
 
 import numpy as np
 from msgspec.structs import replace
@@ -15,6 +14,7 @@ from hushstream.operators.errors import SettingError, refuse_repeats, suggestion
 
 from ...errors import problem_at
 from ..sections import InputSection
+from ..spelling import usual_spelling
 
 USUAL_LIMIT, FEWEST_SPARE = 1000, 16
 
@@ -76,15 +76,23 @@ class Groups:
                 raise problem_at(
                     "input.compare", f"{name!r} is not in group_by{suggestion(name, names)}"
                 )
-            listed, value = self.fields[names.index(name)].categories, _spelled(given)
-            if listed and value not in listed:
+            place, value = names.index(name), _spelled(given)
+            if not (label := label_for(self.fields[place], value)):
                 raise problem_at("input.compare", f"{value!r} is not among the values of {name!r}")
-            folded = value.casefold() if section.ignore_case else value
-            found[names.index(name)] = value if listed else normalize("NFC", folded)
+            found[place] = label
         return found
 
     def named(self, group: Group) -> dict[str, str]:
         return {field.name: value for field, value in zip(self.fields, group, strict=False)}
+
+
+def label_for(field: Field, text: str) -> str:
+    """That of the group which an event with this value joins. Blank if it is not declared."""
+    if text in field.categories:
+        return text
+    usual = usual_spelling(text, field.ignore_case)
+    declared = {usual_spelling(name, field.ignore_case): name for name in field.categories}
+    return declared.get(usual, "") if declared else usual
 
 
 def _spelled(value: object) -> str:

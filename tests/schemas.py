@@ -3,9 +3,9 @@
 import io
 import json
 from base64 import b64encode
-from importlib import import_module
 
 import fastavro
+import pytest
 from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 
 from hushstream.stream.decoding.formats import Schema
@@ -58,7 +58,8 @@ def proto_class(*files, name="Event"):
             added.add(own)
             module = own.removesuffix(".proto").replace("/", ".") + "_pb2"
             prefix = "confluent_kafka.schema_registry." * own.startswith("confluent")
-            file = import_module(prefix + module).DESCRIPTOR
+            # An older confluent-kafka lacks some.
+            file = pytest.importorskip(prefix + module).DESCRIPTOR
             add_imports(needed.name for needed in file.dependencies)
             pool.AddSerializedFile(file.serialized_pb)
 

@@ -24,6 +24,7 @@ WARNINGS = {
     "outlier": "a few events have extreme values; if they are errors, set [input] valid",
     "far_from_newton": "methods differ by over 3 standard errors; rely on newton",
     "partial": "some of this group's events may have gone to the overflow group",
+    "pooled": "it adds up groups without their events' order: drift or dependence may be missed",
     "too_many_groups": "some groups had no room, and are counted here; see [input] max_groups",
     "small_groups": "groups under [input] min_group_size are pooled, and withheld if still too few",
     "no_baseline": "the group that [input] compare names has no events here",

@@ -58,7 +58,8 @@ def forget(
         events = amend_committed(job, change)
     log.info("forgot %s events", f"{events:,}")
     if group and pipeline.slicing.groups.total:
-        log.warning("the total over all groups still counts them")
+        unless = ", unless too few to show" if pipeline.input.min_group_size else ""
+        log.warning("the total over all groups still counts them%s", unless)
 
 
 def _chosen(

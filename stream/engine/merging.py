@@ -4,15 +4,8 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from datetime import UTC
-from typing import NamedTuple
 
 import msgspec
-from msgspec.structs import replace
-
-from hushstream.operators.clusters import Clusters, Sums, along_the_stream, by_unit
-from hushstream.operators.estimators.drift import changes
-from hushstream.operators.findings import Finding
 
 from ..pipeline import Pipeline
 from ..pipeline.slicing.groups import Group
@@ -21,28 +14,15 @@ from .comparing import compared
 from .misreadings import Misreadings
 from .partition import Partition
 from .plans import Plans
+from .reading import Merged, Reader
 from .results import MOST_VERSIONS, Freshness, Privacy, Result, Results, Window
 from .retention import shown
 
-Findings = dict[str, list[Finding]]
-
-
-class Merged(NamedTuple):
-    cells: list[Cell]
-    folded: list[Cell]
-    """Of groups that found no room once all partitions were counted."""
-    events: int
-    warning: str | None = None
-    dropped: int = 0
-    """Of the events, those whose groups lost their place."""
-
 
 class Merger:
-    """Remembers its last findings, since most cells of most pipelines do not change."""
-
     def __init__(self, pipeline: Pipeline) -> None:
         self.pipeline, self.slicing = pipeline, pipeline.slicing
-        self._read: dict[Slice, tuple[list[int], Findings]] = {}
+        self._readers = {name: Reader(pipeline, name) for name in pipeline.estimators}
 
     def results(self, partitions: Sequence[Partition], holds: bool) -> Results:
         pipeline, counts = self.pipeline, [partition.counts for partition in partitions]
@@ -64,7 +44,6 @@ class Merger:
             )
             merged = slices.get(place, Merged([], [], 0))
             slices[place] = merged._replace(events=merged.events + unplaced)
-        self._read = {place: self._findings(place, merged) for place, merged in slices.items()}
         late = {name for c in counts for name in c.started_late}
         faults = {
             name: _total(c.unusable_reports.get(name, {}) for c in counts)
@@ -146,51 +125,8 @@ class Merger:
             warning = (
                 "too_many_groups" if overflowed or folded else "small_groups" if small else None
             )
-            if () in merged and events < fewest:  # Or they would be the total less the others.
-                shown = [cell for group in named[: groups.limit] for cell in cells[group]]
-                merged[()] = Merged(
-                    [], shown, sizes[()], "small_groups", sizes[()] - sum(c.events for c in shown)
-                )
             merged[groups.overflow] = Merged(own, folded + small, events, warning, dropped)
         return merged
-
-    def _findings(self, place: Slice, merged: Merged) -> tuple[list[int], Findings]:
-        # A group that lost its place and won it back has missed more.
-        version = [n for cell in merged.cells + merged.folded for n in (cell.events, cell.missed)]
-        if (last := self._read.get(place)) and last[0] == version:
-            return last
-        findings = {}
-        estimators = (
-            self.pipeline.estimators_in(place.group) if version else self.pipeline.estimators
-        )
-        for name, estimator in estimators.items():
-            # Groups that asked at their own centres do not add up to their mixture.
-            cells = merged.cells + ([] if name in self.pipeline.steering else merged.folded)
-            states = [cell.states[name] for cell in cells]
-            found = estimator.read_clustered(states, self._clusterings(name, cells))
-            if 0 < found[0].n < (self.pipeline.input.min_group_size or 0):
-                findings[name] = [
-                    replace(empty, status="withheld").warned("small_groups", True)
-                    for empty in estimator.read([])
-                ]
-                continue
-            zone = self.slicing.clock.zone if self.slicing.clock else UTC
-            places = changes(estimator, [(c.block_sums[name], c.events) for c in cells], zone)
-            findings[name] = [
-                estimator.judge(_with_partitions(finding, cells)).changed(places)
-                for finding in found
-            ]
-        return version, findings
-
-    def _clusterings(self, name: str, cells: Sequence[Cell]) -> list[Clusters]:
-        estimator = self.pipeline.estimators[name]
-        if estimator.follows_events:
-            return []
-        blocks = [cell.block_sums[name].for_dependence(estimator) for cell in cells]
-        buckets = [Sums.of_rows(c.bucket_sums[name]) for c in cells if name in c.bucket_sums]
-        return by_unit(buckets) + (
-            [] if self.pipeline.input.independent else along_the_stream(blocks)
-        )
 
     def _skips(self, name: str, merged: Merged, skipped: int, is_withheld: bool) -> dict[str, int]:
         """By cause. What no count explains has the one cause that is not counted."""
@@ -223,10 +159,10 @@ class Merger:
                 for n in windows
                 if n is not None
             }
-        for name in self.pipeline.estimators:
+        for name, reader in self._readers.items():
             epsilon = self.pipeline.epsilon_of(name)
-            for place, merged in slices.items():
-                for finding in self._read[place][1].get(name, ()):
+            for place, (merged, findings, withheld) in reader.read(slices).items():
+                for finding in findings:
                     skipped = merged.events - finding.n
                     warned = finding.warned(merged.warning or "", bool(merged.warning))
                     warned = misreadings.warned(name, warned, place.group, spans.get(place.window))
@@ -235,9 +171,7 @@ class Merger:
                         group=self.slicing.groups.named(place.group),
                         window=spans.get(place.window),
                         skipped=skipped,
-                        skipped_by_cause=self._skips(
-                            name, merged, skipped, "small_groups" in finding.warnings
-                        )
+                        skipped_by_cause=self._skips(name, merged, skipped, bool(withheld))
                         if skipped
                         else {},
                         epsilon=epsilon,
@@ -245,12 +179,6 @@ class Merger:
                             warned.warned("started_late", name in late and skipped > 0)
                         ),
                     )
-
-
-def _with_partitions(finding: Finding, cells: Sequence[Cell]) -> Finding:
-    """An estimator knows a stream only by its place among the states that it read."""
-    outliers = (replace(o, partition=cells[o.partition].partition) for o in finding.outliers)
-    return replace(finding, outliers=tuple(outliers)) if finding.outliers else finding
 
 
 def _total(counts: Iterable[Mapping[str, int]]) -> dict[str, int]:

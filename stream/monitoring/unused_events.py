@@ -37,7 +37,8 @@ REASON_WORDS = {
     "report_version": "the report has a newer format",
 }
 EXPIRED = (
-    "outside the windows kept, as too old or as far ahead of the rest; see [input] keep_windows"
+    "outside the windows kept, as too old or as far ahead of the rest (see [input] keep_windows), "
+    "or were dropped by `forget`"
 )
 MISREADINGS = ("similar_labels", "only_true", "times_in_1970")
 MOST_FIELDS_NAMED = 5

@@ -172,7 +172,7 @@ def test_a_group_that_some_partition_had_no_room_for_is_partial():
     run = Run(made('group_by = ["g"]\nmax_groups = 2'))
     run.update({"g": list("aabbc"), "bit": [1] * 5}, partition=0)
     run.update({"g": list("ccca"), "bit": [1] * 4}, partition=1)
-    expected = {"a": (3,), "c": (3, "partial"), "other": (3, "too_many_groups")}
+    expected = {"a": (3,), "c": (3, "partial"), "other": (3, "pooled", "too_many_groups")}
     assert counts_by_group(run) == expected
 
 

@@ -1,0 +1,133 @@
+"""Reads each estimator's findings from the cells of a group, and withholds those of too few."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from datetime import UTC
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from hushstream.operators.clusters import Clusters, Sums, along_the_stream, by_unit
+from hushstream.operators.estimators.drift import changes
+from hushstream.operators.findings import Finding
+
+from ..pipeline import Pipeline
+from .cell import Cell, Slice
+
+
+class Merged(NamedTuple):
+    cells: list[Cell]
+    folded: list[Cell]
+    """Of other groups, which found no room or were too small once all partitions were counted."""
+    events: int
+    warning: str | None = None
+    dropped: int = 0
+    """Of the events, those that no cell holds: their groups lost their place, or are hidden."""
+    ordered: Sequence[Cell] = ()
+    """Cells that had nearly the same events in the stream's order, where `folded` have lost it."""
+
+
+class Reading(NamedTuple):
+    """What one estimator makes of some cells."""
+
+    merged: Merged
+    findings: list[Finding]
+    withheld: int
+    """Events that it has used, and may not show."""
+
+
+Remembered = dict[tuple[Slice, bool], tuple[list[int], list[Finding], int]]
+
+
+class Reader:
+    """For one estimator. It remembers its last findings, since most cells do not change."""
+
+    def __init__(self, pipeline: Pipeline, name: str) -> None:
+        self.pipeline, self.name, self.estimator = pipeline, name, pipeline.estimators[name]
+        self._fewest = pipeline.input.min_group_size or 0
+        self._latest: Remembered = {}
+
+    def read(self, slices: Mapping[Slice, Merged]) -> dict[Slice, Reading]:
+        earlier, self._latest = self._latest, {}
+        has_total = self.name in self.pipeline.estimators_in(())
+        readings = {
+            place: self._reading(place, merged, earlier)
+            for place, merged in slices.items()
+            if place.group or has_total or not merged.cells
+        }
+        if self._fewest and has_total:
+            by_window: dict[int | None, list[Reading]] = {}
+            for place, reading in readings.items():
+                if place.group:
+                    by_window.setdefault(place.window, []).append(reading)
+            for window, parts in by_window.items():
+                total = readings.get(place := Slice((), window))
+                if total and self._would_reveal(total, parts):
+                    readings[place] = self._reading(place, _rebuilt(total.merged, parts), earlier)
+        return readings
+
+    def _would_reveal(self, total: Reading, parts: Sequence[Reading]) -> bool:
+        """A few events that no group shows would be the total less the groups."""
+        unseen = total.findings[0].n - sum(part.findings[0].n for part in parts)
+        hidden = max(unseen, sum(part.withheld for part in parts))
+        return not total.withheld and 0 < hidden < self._fewest
+
+    def _reading(self, place: Slice, merged: Merged, earlier: Remembered) -> Reading:
+        # A group that lost its place and won it back has missed more.
+        cells = (*merged.cells, *merged.folded, *merged.ordered)
+        version = [n for cell in cells for n in (cell.events, cell.missed)]
+        last = earlier.get(key := (place, bool(merged.ordered)))
+        self._latest[key] = (
+            last if last and last[0] == version else (version, *self._findings(merged))
+        )
+        return Reading(merged, *self._latest[key][1:])
+
+    def _findings(self, merged: Merged) -> tuple[list[Finding], int]:
+        """And how many events are withheld."""
+        name, estimator, clock = self.name, self.estimator, self.pipeline.slicing.clock
+        # Groups that asked at their own centres do not add up to their mixture.
+        cells = merged.cells + ([] if name in self.pipeline.steering else merged.folded)
+        ordered, states = merged.ordered or cells, [cell.states[name] for cell in cells]
+        found = estimator.read_clustered(states, self._clusterings(cells, ordered))
+        if 0 < found[0].n < self._fewest:
+            blanks = (replace(empty, status="withheld") for empty in estimator.read([]))
+            return [blank.warned("small_groups", True) for blank in blanks], found[0].n
+        blocks = [(cell.block_sums[name], cell.events) for cell in ordered]
+        places = changes(estimator, blocks, clock.zone if clock else UTC)
+        needs_order = math.isfinite(estimator.memory) or not self.pipeline.input.independent
+        lacks_order = _share_a_partition(cells if estimator.follows_events else ordered)
+        is_in_doubt = needs_order and lacks_order and found[0].n > 0
+        judged = (estimator.judge(_with_partitions(finding, cells)) for finding in found)
+        return [finding.changed(places).warned("pooled", is_in_doubt) for finding in judged], 0
+
+    def _clusterings(self, cells: Sequence[Cell], ordered: Sequence[Cell]) -> list[Clusters]:
+        name, estimator = self.name, self.estimator
+        if estimator.follows_events:
+            return []
+        blocks = [cell.block_sums[name].for_dependence(estimator) for cell in ordered]
+        buckets = [Sums.of_rows(c.bucket_sums[name]) for c in cells if name in c.bucket_sums]
+        return by_unit(buckets) + (
+            [] if self.pipeline.input.independent else along_the_stream(blocks)
+        )
+
+
+def _rebuilt(total: Merged, parts: Sequence[Reading]) -> Merged:
+    """From the groups that are shown."""
+    shown = [
+        c for part in parts if not part.withheld for c in part.merged.cells + part.merged.folded
+    ]
+    left_out = total.events - sum(cell.events for cell in shown)
+    return Merged([], shown, total.events, "small_groups", left_out, ordered=total.cells)
+
+
+def _share_a_partition(cells: Sequence[Cell]) -> bool:
+    """If so, nothing says in which order their events came."""
+    return len({cell.partition for cell in cells}) < len(cells)
+
+
+def _with_partitions(finding: Finding, cells: Sequence[Cell]) -> Finding:
+    """An estimator knows a stream only by its place among the states that it read."""
+    outliers = (replace(o, partition=cells[o.partition].partition) for o in finding.outliers)
+    return replace(finding, outliers=tuple(outliers)) if finding.outliers else finding

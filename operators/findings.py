@@ -169,6 +169,8 @@ class Finding(Struct, frozen=True, kw_only=True):
     convergence: Convergence | UnsetType = UNSET
     detection_limit: float | UnsetType | None = UNSET
     """Of `top_terms`: about the least share with which a word is found."""
+    link: str | UnsetType = UNSET
+    """The scale of a fit's coefficients: `identity`, `logit` or `log`."""
     offset: str | UnsetType = UNSET
     """The field that its predictions need beside the features."""
     curves: dict[str, Curve] | UnsetType = UNSET

@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 
 import numpy as np
+from msgspec import UNSET
 
 from ..arrays import Floats, side_by_side
 from ..contract import Column, Field, Transform
@@ -27,6 +28,12 @@ class Model(ABC):
     def predictor(self, finding: Finding) -> Predict: ...
 
 
+def link_mismatch(finding: Finding, link: str) -> str | None:
+    """The first release's results name no link."""
+    differs = finding.link not in (link, UNSET)
+    return "the model and the pipeline differ on the loss" if differs else None
+
+
 class LinearModel(Model):
     problem: Problem
     findings: FindingBuilder
@@ -40,7 +47,9 @@ class LinearModel(Model):
     def mismatch(self, finding: Finding) -> str | None:
         differing = sorted(finding.estimates.keys() ^ set(self.findings.names))
         differing += ["offset"] * (finding.offset != self.findings.offset)
-        return f"the model and the pipeline differ on {differing[0]!r}" if differing else None
+        if differing:
+            return f"the model and the pipeline differ on {differing[0]!r}"
+        return link_mismatch(finding, self.findings.link)
 
     def predictor(self, finding: Finding) -> Predict:
         point = np.append(self.problem.feasible, 0.0)

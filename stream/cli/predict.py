@@ -8,6 +8,9 @@ from typing import Annotated
 import msgspec
 import typer
 
+from hushstream.operators.display import WARNINGS
+from hushstream.operators.status import STATUS_OF_WARNING
+
 from ..decoding.batch import DEFAULT_BATCH_SIZE
 from ..engine.results import Results
 from ..errors import InputError
@@ -55,3 +58,6 @@ def predict(
         raise InputError("no row had a usable value for every feature")
     if blanks:
         log.warning("%s of %s rows lack a prediction", f"{blanks:,}", f"{rows:,}")
+    for name, warnings in predictor.warnings.items():
+        for code in sorted(warnings & STATUS_OF_WARNING.keys()):
+            log.warning("a fit of %r has the warning %s: %s", name, code, WARNINGS[code])

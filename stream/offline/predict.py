@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,15 +12,16 @@ from hushstream.operators.contract import Field
 from hushstream.operators.errors import not_one_of
 from hushstream.operators.findings import known
 from hushstream.operators.optimizers.linear_model import Model, Predict
+from hushstream.operators.status import FEWEST_EVENTS
 
 from ..decoding.batch import Batch
 from ..decoding.values import read_columns
-from ..engine.results import Results
+from ..engine.results import Result, Results
 from ..errors import InputError, PipelineError
 from ..pipeline import Pipeline
 from ..pipeline.boundary import fields_behind
 from ..pipeline.columns import evaluate
-from ..pipeline.slicing.groups import Group
+from ..pipeline.slicing.groups import Group, Groups
 
 
 def predict(
@@ -54,6 +55,11 @@ class NotFitted(InputError):
     """Too few events have come."""
 
 
+class Fit(NamedTuple):
+    predict: Predict
+    warnings: tuple[str, ...]
+
+
 class Predictor:
     """Uses every optimizer and its first method, unless others are named."""
 
@@ -67,7 +73,15 @@ class Predictor:
             raise PipelineError(str(not_one_of("operator", operator, optimizers)))
         self.optimizers = {n: o for n, o in optimizers.items() if operator in (None, n)}
         self.groups = pipeline.slicing.groups
-        self.results = {n: _fitted(model, n, o, method) for n, o in self.optimizers.items()}
+        self._fits = {
+            name: {
+                group: Fit(optimizer.predictor(entry), entry.warnings)
+                for group, entry in _fitted(model, name, optimizer, method, self.groups).items()
+            }
+            for name, optimizer in self.optimizers.items()
+        }
+        self.warnings: dict[str, set[str]] = {name: set() for name in self.optimizers}
+        """Of the fits that have predicted so far."""
         features = [f for optimizer in self.optimizers.values() for f in optimizer.features]
         self.fields = [*fields_behind(features), *self.groups.fields]
 
@@ -78,7 +92,6 @@ class Predictor:
         return [list(map(known, row)) for row in predicted.tolist()]
 
     def predict(self, decoded: Mapping[Field, Floats]) -> dict[str, Floats]:
-        """A group with no fit of its own takes that of the overflow, or else of the total."""
         size, predictions = len(decoded[self.fields[0]]), {}
         parts = (
             list(self.groups.split(decoded))
@@ -86,18 +99,19 @@ class Predictor:
             else [((), np.arange(size))]
         )
         for name, optimizer in self.optimizers.items():
-            features, fits = [evaluate(f, decoded) for f in optimizer.features], self.results[name]
+            features, fits = [evaluate(f, decoded) for f in optimizer.features], self._fits[name]
             predictions[name] = np.full(size, np.nan)
             for group, rows in parts:
-                if fit := fits.get(group) or fits.get(self.groups.overflow) or fits.get(()):
-                    predictions[name][rows] = fit([f.rows(rows) for f in features])
+                if fit := fits.get(group) or fits.get(()):
+                    predictions[name][rows] = fit.predict([f.rows(rows) for f in features])
+                    self.warnings[name].update(fit.warnings)
         return predictions
 
 
 def _fitted(
-    model: Results, name: str, optimizer: Model, method: str | None
-) -> dict[Group, Predict]:
-    """Each group's newest."""
+    model: Results, name: str, optimizer: Model, method: str | None, groups: Groups
+) -> dict[Group, Result]:
+    """Each group's fit. Under the key () is that for a group that has none."""
     try:
         result = model.of(name, method)
     except KeyError:
@@ -105,13 +119,26 @@ def _fitted(
         raise InputError(f"the model has no result for {name!r}{by}") from None
     if mismatch := optimizer.mismatch(result):
         raise InputError(f"{mismatch} in {name!r}")
-    fits = {
-        tuple(own.group.values()): own
-        for own in model.results
-        if (own.operator, own.method) == (name, result.method)
-        and own.n
-        and all(estimate.value is not None for estimate in own.estimates.values())
-    }
-    if not fits:
+    fields = [field.name for field in groups.fields]
+    entries = [r for r in model.results if (r.operator, r.method) == (name, result.method)]
+    if not fields and not all(entry.group for entry in entries):
+        entries = [entry for entry in entries if not entry.group]
+    if any(entry.group and entry.group.keys() != set(fields) for entry in entries):
+        raise InputError("the model and the pipeline differ on group_by")
+    windows: dict[Group, list[tuple[int, Result]]] = {}
+    for place, entry in enumerate(entries):
+        if entry.n and all(estimate.value is not None for estimate in entry.estimates.values()):
+            group = tuple(entry.group[field] for field in fields if entry.group)
+            windows.setdefault(group, []).append((place, entry))
+    if not windows:
         raise NotFitted(f"the model has no estimate for {name!r} yet")
-    return {group: optimizer.predictor(fit) for group, fit in fits.items()}
+    fits = {group: max(own[-2:], key=_rank) for group, own in windows.items()}
+    if general := [fits[group] for group in ((), groups.overflow) if group in fits]:
+        fits[()] = fits[groups.overflow] = max(general, key=_rank)
+    return {group: entry for group, (_, entry) in fits.items()}
+
+
+def _rank(placed: tuple[int, Result]) -> tuple[bool, int, int]:
+    """The later in the results, unless it has too few events, as in a window just begun."""
+    place, fit = placed
+    return "undetermined" not in fit.warnings, min(fit.n, FEWEST_EVENTS), place

@@ -80,3 +80,68 @@ def test_the_command_reads_a_live_model(run, pipeline_file):
     assert sizes == [pytest.approx(13), None, None, pytest.approx(1)]
     assert wrong.returncode == 1
     assert "not a results document" in wrong.stderr
+
+
+def grouped(keys, loss="squared"):
+    fit = f'{{ type = "optimizer", loss = "{loss}", target = "y", features = ["x"] }}'
+    return parse_pipeline(f'name = "test"\ninput = {{ {keys} }}\noperators.fit = {fit}')
+
+
+def model_of(pipeline, **columns):
+    """The target is the feature plus `level`."""
+    x = np.arange(len(columns["level"])) % 2
+    (run := Run(pipeline)).update(columns | {"x": x, "y": x + columns["level"]})
+    return Results.from_json(run.results().to_json())
+
+
+def test_groups_are_matched_by_their_fields_names():
+    model = model_of(
+        grouped('group_by = ["g", "h"], total = true'),
+        g=["a"] * 200 + ["b"] * 200,
+        h=["b"] * 200 + ["a"] * 200,
+        level=np.repeat([10, 20], 200),
+    )
+    row = {"g": ["a"], "h": ["b"], "x": [0]}
+    assert predict(grouped('group_by = ["h", "g"]'), model, row)["fit"] == pytest.approx([10])
+    assert predict(grouped(""), model, row)["fit"] == pytest.approx([15])
+    with pytest.raises(InputError, match="differ on group_by"):
+        predict(grouped('group_by = ["g"]'), model, row)
+
+
+def test_a_model_with_another_link_is_refused():
+    model = model_of(grouped("", "poisson"), level=np.ones(200))
+    with pytest.raises(InputError, match="differ on the loss"):
+        predict(grouped(""), model, {"x": [0]})
+    document = json.loads(model.to_json())
+    for result in document["results"]:
+        del result["link"]  # As in the first release.
+    older = Results.from_json(json.dumps(document))
+    assert predict(grouped("", "poisson"), older, {"x": [0]})["fit"] == pytest.approx([1], rel=0.01)
+
+
+@pytest.mark.parametrize(("latest", "level"), [(1, 10), (60, 10), (100, 20)])
+def test_a_window_predicts_once_it_has_enough_events(latest, level):
+    pipeline, sizes = grouped('time = "t", window = "1h"'), [120, latest]
+    model = model_of(
+        pipeline, t=1.8e9 + np.repeat([0, 3600], sizes), level=np.repeat([10, 20], sizes)
+    )
+    assert predict(pipeline, model, {"x": [0]})["fit"] == pytest.approx([level])
+
+
+@pytest.mark.parametrize(("labels", "level"), [([None, "a", "a"], 20), (["a", "a", None], 30)])
+def test_an_unknown_group_takes_the_overflow_only_if_it_is_as_new_as_the_total(labels, level):
+    pipeline = grouped('group_by = ["g"], total = true, time = "t", window = "1h"')
+    model = model_of(
+        pipeline,
+        g=np.repeat(labels, 200),
+        t=1.8e9 + np.repeat([0, 3600, 3600], 200),
+        level=np.repeat([100, 10, 30], 200),
+    )
+    assert predict(pipeline, model, {"g": ["new"], "x": [0]})["fit"] == pytest.approx([level])
+
+
+def test_the_command_passes_on_the_doubts_of_a_fit(pipeline_file, tmp_path):
+    (run := Run(PIPELINE)).update({"x": [1], "colour": ["red"], "y": [3], "big": [1]})
+    (model := tmp_path / "model.json").write_text(run.results().to_json())
+    done = hushstream("predict", pipeline_file, "-", "--model", model, stdin=ROWS)
+    assert "a fit of 'size' has the warning undetermined" in done.stderr

@@ -30,6 +30,7 @@ class FindingBuilder:
         self.names = [*features[:shown], *["intercept"] * has_intercept]
         self.places = [*range(shown), *[problem.size] * has_intercept]
         """Of those names, in a point."""
+        self.link = problem.loss.link
         self.offset = UNSET if problem.extras.offset is None else features[problem.extras.offset]
         self.has_target, self.target_spread = bool(problem.loss.target), math.inf
         """A bound on it, where privacy noise hides it."""
@@ -46,6 +47,7 @@ class FindingBuilder:
                 for constraint in self.feasible_set.named
             ),
             convergence=convergence([], np.nan),
+            link=self.link,
             offset=self.offset,
             curves=self.curves.named(repeat(Estimate())) if self.curves else UNSET,
         )
@@ -83,6 +85,7 @@ class FindingBuilder:
                 _status(constraint, active_set, inference) for constraint in self.feasible_set.named
             ),
             convergence=convergence(streams, distance),
+            link=self.link,
             offset=self.offset,
             curves=_curves(self.curves, point, reference) if self.curves else UNSET,
         )

@@ -15,7 +15,7 @@ from ...encoders.hashed import LONGEST_CROSS
 from ...findings import ConstraintStatus, Curve, Estimate, Finding, SkipCause
 from ...privacy.privatizer import Privatizer
 from ...tokens import NAME_FLOATS
-from ..linear_model import Model, Predict
+from ..linear_model import Model, Predict, link_mismatch
 from ..methods.sparse_dual_averaging import SCALE
 from ..sources import Sources
 from .model import INTERCEPT, SparseModel, SparseState, Weights
@@ -143,6 +143,7 @@ class SparseOptimizer(Estimator[SparseFit], Model):
             ),
             convergence=self.model.convergence(fits),
             curves=self._fitted_curves(named) if self._curves and fits else UNSET,
+            link=self.model.loss.link,
             nonzero=int(np.count_nonzero(weights.slots != INTERCEPT)),
             packed_weights=self._layout + weights.pack(),
         )
@@ -154,7 +155,7 @@ class SparseOptimizer(Estimator[SparseFit], Model):
         packed = finding.packed_weights
         if not packed.startswith(self._layout) or len(packed) % len(self._layout):
             return "the model and the pipeline differ on the features"
-        return None
+        return link_mismatch(finding, self.model.loss.link)
 
     def predictor(self, finding: Finding) -> Predict:
         packed = (finding.packed_weights or b"").removeprefix(self._layout)

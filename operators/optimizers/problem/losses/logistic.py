@@ -10,6 +10,7 @@ from .loss import Loss
 
 class Logistic(Loss):
     target = "yes_no"
+    link = "logit"
     trust_radius = 2.0
     prior = 0.02
     least_dispersion = 0.55  # A fit that is right has 1; separable classes give 0.39 or less.

@@ -23,6 +23,9 @@ class Loss(ABC):
     least_target: ClassVar[float] = -math.inf
     compilable: ClassVar[bool] = True
 
+    link: ClassVar[str] = "identity"
+    """The name of the inverse of `response`."""
+
     quadratic: ClassVar[bool] = False
     """Whether one quadratic expansion is the whole loss."""
 

@@ -15,6 +15,7 @@ LARGEST_LOG_RATIO = 8.0
 
 
 class Poisson(Loss):
+    link = "log"
     least_target = 0.0
     trust_radius = 2.0
     prior = 0.02

@@ -325,6 +325,10 @@ class Wiring(Protocol):
     def ignore_case(self) -> bool: ...
 
     @property
+    def min_group_size(self) -> int:
+        """The fewest events from which an estimate may be shown."""
+
+    @property
     def valid(self) -> Mapping[str, tuple[float, float]]:
         """By field, the range outside which a number is skipped."""
 

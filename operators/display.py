@@ -25,6 +25,8 @@ WARNINGS = {
     "far_from_newton": "methods differ by over 3 standard errors; rely on newton",
     "partial": "some of this group's events may have gone to the overflow group",
     "pooled": "it adds up groups without their events' order: drift or dependence may be missed",
+    "heterogeneous": "the partitions hold different kinds of events, which this cannot add up "
+    "rightly; key the topic by something else, or group by the key",
     "too_many_groups": "some groups had no room, and are counted here; see [input] max_groups",
     "small_groups": "groups under [input] min_group_size are pooled, and withheld if still too few",
     "no_baseline": "the group that [input] compare names has no events here",

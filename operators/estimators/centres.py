@@ -17,13 +17,16 @@ from ..errors import SettingError
 from ..findings import Estimate, Finding
 from ..privacy.mechanisms.randomized_response import RandomizedResponse
 from ..privacy.privatizer import Privatizer
-from .dependence import ClusterRobust, widening
+from .dependence import ClusterRobust, Widening, widening
+from .heterogeneity import differ, spanning
 
 MOST_CENTRES = 1024
 KEPT_CENTRES = 768  # Pruning leaves room, in which a new centre can fill before the next.
 PRIOR_CENTRES, PRIOR_EPOCHS = 16, 40  # Light enough to be outweighed if the value has moved.
 SEARCH_EPOCHS = 100  # About the longest that a search takes, in shortest epochs.
 FALSE_CONTRADICTION = 1e-4
+COMPARED_EPOCHS = 20  # In shortest epochs. A partition with less says little by itself.
+SHARED_PLAN = 0.75  # Partitions whose centres overlap this much were asked the same questions.
 
 
 class Epochs(Struct, rename={"prior_table": "guide"}):
@@ -113,21 +116,53 @@ class CentreEstimator(SteeringEstimator[Epochs], ClusterRobust[Epochs]):
         n, name = int(table[:, 1].sum()), self.binarizer.family.parameter
         if not n:
             return [Finding(n=0, estimates={name: Estimate()})]
-        estimate, share = self.estimate(table), table[:, 2].sum() / n
+        share = table[:, 2].sum() / n
         wider = widening([*map(_less_steering, clusterings)], np.array([share * (1 - share)]))
-        if (factor := float(wider.interval[0])) > 1:  # The bits are worth as much as fewer.
-            fewer = self.estimate(table / [1, factor**2, factor**2])
-            estimate = Estimate(
-                estimate.value,
-                estimate.stderr and estimate.stderr * float(wider.stderr[0]),
-                min(fewer.lower, estimate.lower),  # type: ignore[type-var]
-                max(fewer.upper, estimate.upper),  # type: ignore[type-var]
-            )
+        spanned = self._spanning_if_unlike([state.table for state in states], wider)
+        estimate = spanned or self._widened(table, wider)
         return [
             wider.marked(Finding(n=n, estimates={name: estimate}))
             .warned("at_range_edge", estimate.value in self.binarizer.parameter_range)
             .warned("drift", any(_contradictory(state.table) for state in states))
+            .warned("heterogeneous", spanned is not None)
         ]
+
+    def _widened(self, table: Ints, wider: Widening) -> Estimate:
+        estimate = self.estimate(table)
+        if (factor := float(wider.interval[0])) <= 1:
+            return estimate
+        fewer = self.estimate(table / [1, factor**2, factor**2])  # The bits are worth as much.
+        return Estimate(
+            estimate.value,
+            estimate.stderr and estimate.stderr * float(wider.stderr[0]),
+            min(fewer.lower, estimate.lower),  # type: ignore[type-var]
+            max(fewer.upper, estimate.upper),  # type: ignore[type-var]
+        )
+
+    def _spanning_if_unlike(self, tables: Sequence[Ints], wider: Widening) -> Estimate | None:
+        """Partitions that steer themselves ask only near their own answers. If those differ, no
+        report says where between them the answer of the whole lies."""
+        tables = [t for t in tables if t[:, 1].sum() >= COMPARED_EPOCHS * self.shortest_epoch]
+        if len(tables) < 2 or _least_overlap(tables) >= SHARED_PLAN:
+            return None
+        own = [self._widened(table, wider) for table in tables]
+        sizes = np.array([table[:, 1].sum() for table in tables], float)
+        rows = np.array([(e.value, e.stderr, e.lower, e.upper) for e in own], float)
+        values, stderrs, lowers, uppers = rows.T
+        tested = (sizes >= SEARCH_EPOCHS * self.shortest_epoch) & (stderrs > 0)
+        if lowers.max() > uppers.min() or differ(values[tested, None], stderrs[tested, None] ** 2):
+            return spanning(own, sizes)
+        return None
+
+
+def _least_overlap(tables: Sequence[Ints]) -> float:
+    """Of how one table's reports are shared among the centres, with how the others' are."""
+    whole, overlaps = _add_tables(tables), []
+    for centres, reports, _ in (table.T for table in tables):
+        others = whole[np.searchsorted(whole[:, 0], centres), 1] - reports
+        shares = reports / reports.sum(), others / (whole[:, 1].sum() - reports.sum())
+        overlaps.append(np.minimum(*shares).sum())
+    return float(min(overlaps))
 
 
 def _less_steering(clusters: Clusters) -> Clusters:

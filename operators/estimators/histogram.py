@@ -11,7 +11,7 @@ from msgspec import Struct
 
 from ..arrays import Floats, Ints
 from ..clusters import Clusters
-from ..contract import Column, Field, Precision, ResultShape, Settings, Wiring
+from ..contract import Column, Field, Precision, ResultShape, Settings, Wiring, folded
 from ..errors import SettingError
 from ..findings import Estimate, Finding
 from ..privacy.mechanisms.projective import Projective
@@ -20,6 +20,7 @@ from ..privacy.privatizer import Privatizer, usable_reports
 from .dependence import (
     MOST_COLUMNS,
     ClusterRobust,
+    vector_clusters,
     vector_summary,
     vector_summary_size,
     vector_widening,
@@ -35,7 +36,7 @@ class HistogramSettings(Settings, frozen=True, tag="histogram"):
     def build(self, wiring: Wiring) -> Histogram | LongHistogram:
         source = wiring.source("input", Field(self.input, "number"))
         if isinstance(source, Privatizer) and isinstance(source.mechanism, Subset):
-            return Histogram(source, source.mechanism)
+            return Histogram(source, source.mechanism, wiring.min_group_size)
         if isinstance(source, Privatizer) and isinstance(source.mechanism, Projective):
             return LongHistogram(source, source.mechanism)
         raise SettingError("input", "must be a privatizer that has `categories`")
@@ -55,9 +56,10 @@ class Histogram(ClusterRobust[CategoryCounts]):
     state_type = CategoryCounts
     shape: ResultShape = "histogram"
 
-    def __init__(self, privatizer: Privatizer, mechanism: Subset) -> None:
+    def __init__(self, privatizer: Privatizer, mechanism: Subset, fewest_reports: int = 1) -> None:
         self.inputs, self.mechanism, self.names = (privatizer,), mechanism, privatizer.domain.names
         self.summary_size = vector_summary_size(len(self.names))
+        self.fewest_reports = fewest_reports
 
     def describe(self) -> str:
         return f"shares of {len(self.names) - 1:,} categories and of other, debiased"
@@ -105,10 +107,12 @@ class Histogram(ClusterRobust[CategoryCounts]):
             return [Finding(n=0, estimates=dict.fromkeys(self.names, Estimate()))]
         counts = np.sum([state.counts for state in states], axis=0)
         listing, floor, contrast = self._listing(states)
-        known, listing = listing > 0, np.maximum(listing, 1)
+        known, listing = listing >= self.fewest_reports, np.maximum(listing, 1)
         # Privacy noise remains even where no report has named a category.
         chances = np.clip(counts / listing, floor, floor + contrast)
-        wider = vector_widening(clusterings, (variances := chances * (1 - chances)) * listing / n)
+        variances = chances * (1 - chances)
+        clusterings = [_as_of_all_reports(c, variances, listing, n) for c in clusterings]
+        wider = vector_widening(clusterings, variances * listing / n)
         stderrs, worth = np.sqrt(variances / listing) / contrast, wider.interval**-2
         values, lower, upper = (
             known * (share - floor) / contrast
@@ -135,3 +139,13 @@ class Histogram(ClusterRobust[CategoryCounts]):
             floor[:length] += (then.other_chance - floor[:length]) * count / listing[:length]
             contrast[:length] += (then.contrast - contrast[:length]) * count / listing[:length]
         return listing, floor, contrast
+
+
+def _as_of_all_reports(clusters: Clusters, variances: Floats, listing: Floats, n: int) -> Clusters:
+    """Blocks start again when a category is added, so more of their reports list it than of all."""
+    if listing.min() == n:
+        return clusters
+    (finest,) = vector_clusters([clusters], len(listing))
+    shares = listing / n, np.minimum(1, listing / clusters.events)
+    of_all, of_own = (folded(variances * share, MOST_COLUMNS) for share in shares)
+    return finest._replace(deviations=finest.deviations * np.sqrt(of_all / of_own))

@@ -7,6 +7,8 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 import msgspec
 
+from hushstream.operators.contract import Plan
+
 from ..pipeline import Pipeline
 from ..pipeline.slicing.groups import Group
 from .cell import Cell, Slice
@@ -45,12 +47,15 @@ class Merger:
             merged = slices.get(place, Merged([], [], 0))
             slices[place] = merged._replace(events=merged.events + unplaced)
         late = {name for c in counts for name in c.started_late}
+        unusable, clock = _total(c.unusable for c in counts), self.slicing.clock
+        timeless = unusable.get(clock.field.name, 0) if clock and self.slicing.windows else 0
         faults = {
             name: _total(c.unusable_reports.get(name, {}) for c in counts)
             for name in pipeline.privatizers
         }
         misreadings = Misreadings(pipeline, counts, (place.group for place in slices))
-        entries, groups = [*self._entries(slices, windows, late, misreadings)], self.slicing.groups
+        entries = [*self._entries(slices, windows, late, timeless, misreadings)]
+        groups = self.slicing.groups
         versions = max((partition.report_versions for partition in partitions), default=1)
         return Results(
             pipeline=pipeline.name,
@@ -62,7 +67,7 @@ class Merger:
             expired=expired,
             out_of_window=sum(p.retention.out_of_window for p in partitions),
             rejected_by_reason=rejected,
-            unusable_by_field=_total(c.unusable for c in counts),
+            unusable_by_field=unusable,
             unusable_reports={name: found for name, found in faults.items() if found},
             privacy=Privacy(
                 pipeline.epsilon_per_event,
@@ -81,19 +86,24 @@ class Merger:
 
     def plans(self, partitions: Sequence[Partition]) -> dict[Group, Plans]:
         """For the open window. Under the key () is the plan for a group that has none."""
-        steering, steered = self.pipeline.steering, self.pipeline.steered_by
-        groups: dict[Group, Merged] = {}
+        steered = self.pipeline.steered_by
+        by_window: dict[Group, list[list[Cell]]] = {}
         for window in self._windows(partitions)[-2:] if steered else ():
-            groups |= self._groups(partitions, window)
-        cells = {group: merged.cells for group, merged in groups.items()}
-        cells[()] = cells.get(self.slicing.groups.overflow, [])
+            for group, merged in self._groups(partitions, window).items():
+                by_window.setdefault(group, []).append(merged.cells)
+        by_window[()] = by_window.get(self.slicing.groups.overflow, [])
         return {
-            group: {
-                privatizer: steering[name].plan([cell.states[name] for cell in own])
-                for privatizer, name in steered.items()
-            }
-            for group, own in cells.items()
+            group: {privatizer: self._plan(name, own) for privatizer, name in steered.items()}
+            for group, own in by_window.items()
         }
+
+    def _plan(self, name: str, windows: Sequence[list[Cell]]) -> Plan:
+        """A plan lies near the estimate, so it uses the last window in which that may be shown."""
+        estimator, fewest = self.pipeline.steering[name], self.pipeline.input.min_group_size or 0
+        for cells in reversed(windows):
+            if sum(cell.events - cell.skips[name].total() for cell in cells) >= fewest:
+                return estimator.plan([cell.states[name] for cell in cells])
+        return estimator.plan([])
 
     def _windows(self, partitions: Sequence[Partition]) -> list[int | None]:
         windows = self.slicing.windows
@@ -128,7 +138,9 @@ class Merger:
             merged[groups.overflow] = Merged(own, folded + small, events, warning, dropped)
         return merged
 
-    def _skips(self, name: str, merged: Merged, skipped: int, is_withheld: bool) -> dict[str, int]:
+    def _skips(
+        self, name: str, merged: Merged, skipped: int, is_withheld: bool, timeless: int
+    ) -> dict[str, int]:
         """By cause. What no count explains has the one cause that is not counted."""
         estimator, causes = self.pipeline.estimators[name], Counter[str]()
         left_out = merged.folded if name in self.pipeline.steering else []
@@ -139,7 +151,8 @@ class Merger:
         causes[cause] += merged.dropped + sum(cell.events for cell in left_out)
         unplaced = merged.events - merged.dropped
         unplaced -= sum(cell.events for cell in merged.cells + merged.folded)
-        causes["no_time" if self.slicing.windows else "started_late"] += unplaced
+        causes["no_time"] += min(unplaced, timeless)
+        causes["started_late"] += max(0, unplaced - timeless)
         rest = "unrecorded" if "unrecorded" in causes else estimator.other_skip_cause
         rest = "small_group" if is_withheld else rest
         causes[rest] += skipped - causes.total()
@@ -150,6 +163,7 @@ class Merger:
         slices: Mapping[Slice, Merged],
         windows: list[int | None],
         late: set[str],
+        timeless: int,
         misreadings: Misreadings,
     ) -> Iterator[Result]:
         spans: dict[int | None, Window] = {}
@@ -166,14 +180,13 @@ class Merger:
                     skipped = merged.events - finding.n
                     warned = finding.warned(merged.warning or "", bool(merged.warning))
                     warned = misreadings.warned(name, warned, place.group, spans.get(place.window))
+                    causes = skipped and self._skips(name, merged, skipped, withheld > 0, timeless)
                     yield Result(
                         operator=name,
                         group=self.slicing.groups.named(place.group),
                         window=spans.get(place.window),
                         skipped=skipped,
-                        skipped_by_cause=self._skips(name, merged, skipped, bool(withheld))
-                        if skipped
-                        else {},
+                        skipped_by_cause=causes or {},
                         epsilon=epsilon,
                         **msgspec.structs.asdict(
                             warned.warned("started_late", name in late and skipped > 0)

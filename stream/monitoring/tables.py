@@ -124,7 +124,7 @@ def _slices_view(results: Sequence[Result]) -> Iterator[RenderableType]:
     previous = None
     for result, name, estimate in rows[-MOST_ROWS:]:
         place = {
-            "window": starts.get(result.window, "no time"),
+            "window": starts.get(result.window, "(none)"),
             "group": result.group_label or "(all)",
         }
         about = [*(place[key] for key in keys), f"{result.n:,}", " ".join(result.warnings)]

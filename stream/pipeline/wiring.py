@@ -42,6 +42,10 @@ class ChainWiring:
         return self.section.ignore_case
 
     @property
+    def min_group_size(self) -> int:
+        return self.section.min_group_size or 1
+
+    @property
     def valid(self) -> Mapping[str, tuple[float, float]]:
         return self.section.valid
 

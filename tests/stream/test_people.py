@@ -152,6 +152,51 @@ def test_added_categories_keep_history_and_old_clients_keep_counting():
         Run.restore(old, run.save())
 
 
+def with_a_category_added(before, after, keys="", seed=0):
+    run = Run(with_categories(3, keys), insecure_seed=seed)
+    run.update({"v": answers(before, seed), "g": ["a"] * before})
+    run = Run.restore(with_categories(4, keys), run.save(), insecure_seed=seed)
+    run.update({"v": answers(after, seed + 100), "g": ["a"] * after})
+    return run.results().of("shares")
+
+
+def test_an_added_category_is_not_taken_for_dependence():
+    found = [with_a_category_added(50_000, 5000, seed=seed) for seed in range(10)]
+    assert not any("dependent" in result.warnings for result in found)
+    assert np.median([result.design_effect for result in found]) == 1
+
+
+@pytest.mark.parametrize("later", [49, 50])
+def test_an_added_category_is_withheld_until_enough_reports_list_it(later):
+    keys = 'input = { group_by = ["g"], min_group_size = 50 }'
+    found = with_a_category_added(1000, later, keys).estimates
+    assert [found[name].value is None for name in ("0", "3", "other")] == [False, *[later < 50] * 2]
+
+
+@pytest.mark.parametrize("usable", [49, 50])
+def test_a_plan_does_not_show_an_estimate_that_is_withheld(usable):
+    pipeline = parse_pipeline("""
+        name = "p"
+        input = { group_by = ["g"], min_group_size = 50 }
+        [operators.bit]
+        type = "score_binarizer"
+        input = "v"
+        family = "quantile"
+        q = 0.5
+        parameter_range = [0, 99]
+        [operators]
+        report = { type = "privatizer", input = "bit", epsilon = 8 }
+        median = { type = "quantile", input = "report" }
+    """)
+    plans = set()
+    for value in 9, 71:
+        run = Run(pipeline, insecure_seed=0)
+        run.update({"v": [value] * usable + [None] * 10, "g": ["a"] * (usable + 10)})
+        assert (run.results().of("median").status == "withheld") == (usable < 50)
+        plans.add(run.plan())
+    assert len(plans) == (1 if usable < 50 else 2)
+
+
 def test_inputs_that_were_saved_under_the_shorter_list_are_read_by_it():
     (run := Run(with_categories(50), insecure_seed=0)).update({"v": answers(5000, 0)})
     for _ in range(2):

@@ -111,3 +111,16 @@ def test_newton_keeps_its_sums_when_only_the_constraints_change(loss, constraint
         assert (result.n, result.warnings) == (len(x), ())
         exact = (loss, result.method) == ("squared", "newton")
         np.testing.assert_allclose(values(result), values(expected), atol=1e-9 if exact else 0.03)
+
+
+def test_events_from_before_new_windows_are_told_from_those_with_no_time():
+    def windowed(length):
+        return parse_pipeline(f"""
+            name = "p"
+            input = {{ time = "t", window = "{length}" }}
+            operators.share = {{ type = "proportion", input = "y" }}
+        """)
+
+    (run := Run(windowed("1h"))).update({"t": ["2024-05-01T10:00"] * 7 + [None] * 2, "y": [1] * 9})
+    (found,) = Run.restore(windowed("1d"), run.save(), reset=["share"]).results().results
+    assert found.skipped_by_cause == {"no_time": 2, "started_late": 7}

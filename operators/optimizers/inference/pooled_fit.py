@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from ...arrays import Bools, Floats
 from ...clusters import Clusters, Sums, along_the_stream, by_unit
+from ...estimators.heterogeneity import means_differ
 from ..methods import newton
 from ..methods.expansion import Expansion, Terms, gram, merged
 from ..methods.score_sums import cluster_sums
@@ -98,6 +99,13 @@ class PooledFit:
         if independent:
             return units
         return units + along_the_stream([self._cluster_sums(index, False) for index in streams])
+
+    def streams_differ(self, variances: Floats) -> bool:
+        """In their mean gradients at the answer, given the variances of one event's."""
+        streams = range(len(self.streams))
+        return len(streams) > 1 and means_differ(
+            [self._cluster_sums(index, False) for index in streams], variances
+        )
 
     def _cluster_sums(self, index: int, of_units: bool) -> Sums:
         stream, own = self.streams[index], self.stream_of == index

@@ -270,6 +270,8 @@ def infer(fit: PooledFit, independent: bool) -> Inference:
     warnings = {
         "unsettled": lost or inexact.any(),
         "ties": has_ties,
+        # Each stream forgets at its own pace, so a quiet one weighs as much as a busy one.
+        "heterogeneous": problem.forgets and fit.streams_differ(np.diag(system.spread)),
         "not_converged": not solution.converged,
         "undetermined": np.isnan(stderr[: size + problem.intercept]).any(),
     }

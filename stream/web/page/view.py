@@ -54,7 +54,7 @@ class View:
         for result in lead_first(results.results):
             if (group := tuple(result.group.values())) not in labels:
                 labels[group] = result.group_label
-            if result.window or not has_windows:  # Events with no time have no estimates to show.
+            if result.window or not has_windows:  # Events in no window have no estimates to show.
                 start = result.window.start if result.window else None
                 place = Place(result.operator, labels[group], start)
                 self._methods.setdefault(place, []).append(result)

@@ -1,0 +1,49 @@
+"""Tests whether partitions hold different kinds of events, as they do in a topic keyed by a field.
+
+It matters where the partitions do not add up to their mixture: where each has chosen its own
+centres, or has forgotten at its own pace.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+import scipy
+
+from ..arrays import Floats
+from ..clusters import Sums, along_the_stream
+from ..findings import Estimate
+from ..status import FEWEST_EVENTS
+
+FALSE_ALARM = 1e-4
+
+
+def differ(values: Floats, variances: Floats) -> bool:
+    """Cochran's Q test, with a row for each partition and a column for each quantity."""
+    if len(values) < 2 or not (known := (variances > 0).all(axis=0)).any():
+        return False
+    values, precisions = values[:, known], 1 / variances[:, known]
+    q = (precisions * (values - np.average(values, axis=0, weights=precisions)) ** 2).sum(axis=0)
+    return bool(q.max() > scipy.special.chdtri(len(values) - 1, FALSE_ALARM / len(q)))
+
+
+def means_differ(streams: Sequence[Sums], least_variances: Floats) -> bool:
+    """From each partition's blocks. An event's variance is what they show, if that is more."""
+    means, variances = [], []
+    for blocks in streams:
+        weight, squares = blocks.weights.sum(), blocks.weights**2 / np.maximum(blocks.counts, 1)
+        if weight and (effective_n := weight**2 / squares.sum()) >= FEWEST_EVENTS:
+            (clusters,) = along_the_stream([blocks])
+            between = (clusters.deviations**2).sum(axis=0)
+            means.append(blocks.sums.sum(axis=0) / weight)
+            variances.append(np.maximum(between, least_variances) / effective_n)
+    return differ(np.array(means), np.array(variances))
+
+
+def spanning(estimates: Sequence[Estimate], weights: Floats) -> Estimate:
+    """For a quantity of the mixture that lies somewhere between those of the partitions."""
+    values, lowers, uppers = np.array([(e.value, e.lower, e.upper) for e in estimates], float).T
+    value = float(np.average(values, weights=weights))
+    spread = float(np.average((values - value) ** 2, weights=weights)) ** 0.5
+    return Estimate.of(value, spread, lowers.min(), uppers.max())

@@ -24,6 +24,8 @@ WARNINGS = {
     "outlier": "a few events have extreme values; if they are errors, set [input] valid",
     "far_from_newton": "methods differ by over 3 standard errors; rely on newton",
     "partial": "some of this group's events may have gone to the overflow group",
+    "incomplete": "time went back to this window after some of its events had expired; put the "
+    "files in one order of time, or raise [input] keep_windows",
     "pooled": "it adds up groups without their events' order: drift or dependence may be missed",
     "heterogeneous": "the partitions hold different kinds of events, which this cannot add up "
     "rightly; key the topic by something else, or group by the key",

@@ -17,7 +17,15 @@ Status = Literal[
 
 DOUBTS = (
     *("outlier", "unsettled", "not_converged", "stale_plan", "far_from_newton", "approximate"),
-    *("ties", "small_delta", "partial", "pooled", "heterogeneous", "doubtful_baseline"),
+    *(
+        "ties",
+        "small_delta",
+        "partial",
+        "incomplete",
+        "pooled",
+        "heterogeneous",
+        "doubtful_baseline",
+    ),
     *("similar_labels", "only_true", "times_in_1970"),
 )
 STATUS_OF_WARNING: dict[str, Status] = {

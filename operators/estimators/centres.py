@@ -8,6 +8,7 @@ from collections.abc import Sequence
 import numpy as np
 import scipy
 from msgspec import Struct
+from msgspec.structs import replace
 
 from ..arrays import Floats, Ints, has_nan
 from ..clusters import Clusters
@@ -25,7 +26,7 @@ KEPT_CENTRES = 768  # Pruning leaves room, in which a new centre can fill before
 PRIOR_CENTRES, PRIOR_EPOCHS = 16, 40  # Light enough to be outweighed if the value has moved.
 SEARCH_EPOCHS = 100  # About the longest that a search takes, in shortest epochs.
 FALSE_CONTRADICTION = 1e-4
-COMPARED_EPOCHS = 20  # In shortest epochs. A partition with less says little by itself.
+COMPARED_EPOCHS = 20  # In shortest epochs. Partitions with less are compared as one.
 SHARED_PLAN = 0.75  # Partitions whose centres overlap this much were asked the same questions.
 
 
@@ -118,13 +119,21 @@ class CentreEstimator(SteeringEstimator[Epochs], ClusterRobust[Epochs]):
             return [Finding(n=0, estimates={name: Estimate()})]
         share = table[:, 2].sum() / n
         wider = widening([*map(_less_steering, clusterings)], np.array([share * (1 - share)]))
-        spanned = self._spanning_if_unlike([state.table for state in states], wider)
-        estimate = spanned or self._widened(table, wider)
+        tables = [state.table for state in states if len(state.table)]
+        drifts = any(_contradictory([own]) for own in tables)
+        if are_unlike := self._are_unlike(tables, wider, drifts):
+            sizes = np.array([own[:, 1].sum() for own in tables], float)
+            estimate = spanning([self._widened(own, wider) for own in tables], sizes)
+        else:
+            estimate = self._widened(table, wider)
+        lowest, highest = self.binarizer.parameter_range
+        if estimate.value in (lowest, highest):  # No centre can tell how far beyond it lies.
+            estimate = replace(estimate, **{"lower" if estimate.value == lowest else "upper": None})
         return [
             wider.marked(Finding(n=n, estimates={name: estimate}))
-            .warned("at_range_edge", estimate.value in self.binarizer.parameter_range)
-            .warned("drift", any(_contradictory(state.table) for state in states))
-            .warned("heterogeneous", spanned is not None)
+            .warned("at_range_edge", estimate.value in (lowest, highest))
+            .warned("drift", drifts)
+            .warned("heterogeneous", are_unlike)
         ]
 
     def _widened(self, table: Ints, wider: Widening) -> Estimate:
@@ -139,30 +148,38 @@ class CentreEstimator(SteeringEstimator[Epochs], ClusterRobust[Epochs]):
             max(fewer.upper, estimate.upper),  # type: ignore[type-var]
         )
 
-    def _spanning_if_unlike(self, tables: Sequence[Ints], wider: Widening) -> Estimate | None:
+    def _are_unlike(self, tables: Sequence[Ints], wider: Widening, drifts: bool) -> bool:
         """Partitions that steer themselves ask only near their own answers. If those differ, no
         report says where between them the answer of the whole lies."""
-        tables = [t for t in tables if t[:, 1].sum() >= COMPARED_EPOCHS * self.shortest_epoch]
-        if len(tables) < 2 or _least_overlap(tables) >= SHARED_PLAN:
-            return None
+        if len(tables) < 2 or _follow_one_plan(tables):
+            return False
+        if not drifts and _contradictory(tables, float(wider.interval[0]) ** 2):
+            return True
+        fewest = COMPARED_EPOCHS * self.shortest_epoch
+        small = _add_tables([table for table in tables if table[:, 1].sum() < fewest])
+        tables = [table for table in (*tables, small) if table[:, 1].sum() >= fewest]
+        if len(tables) < 2:
+            return False
         own = [self._widened(table, wider) for table in tables]
-        sizes = np.array([table[:, 1].sum() for table in tables], float)
         rows = np.array([(e.value, e.stderr, e.lower, e.upper) for e in own], float)
         values, stderrs, lowers, uppers = rows.T
-        tested = (sizes >= SEARCH_EPOCHS * self.shortest_epoch) & (stderrs > 0)
-        if lowers.max() > uppers.min() or differ(values[tested, None], stderrs[tested, None] ** 2):
-            return spanning(own, sizes)
-        return None
+        has_searched = [t[:, 1].sum() >= SEARCH_EPOCHS * self.shortest_epoch for t in tables]
+        tested = (stderrs > 0) & has_searched
+        return bool(lowers.max() > uppers.min()) or differ(
+            values[tested, None], stderrs[tested, None] ** 2
+        )
 
 
-def _least_overlap(tables: Sequence[Ints]) -> float:
-    """Of how one table's reports are shared among the centres, with how the others' are."""
-    whole, overlaps = _add_tables(tables), []
+def _follow_one_plan(tables: Sequence[Ints]) -> bool:
+    """Whether each shares its reports among the centres about as the others do, but for so few
+    reports that they cannot move the answer by a standard error."""
+    whole, apart = _add_tables(tables), 0
+    n = whole[:, 1].sum()
     for centres, reports, _ in (table.T for table in tables):
         others = whole[np.searchsorted(whole[:, 0], centres), 1] - reports
-        shares = reports / reports.sum(), others / (whole[:, 1].sum() - reports.sum())
-        overlaps.append(np.minimum(*shares).sum())
-    return float(min(overlaps))
+        overlap = np.minimum(reports / reports.sum(), others / (n - reports.sum())).sum()
+        apart += reports.sum() * (overlap < SHARED_PLAN)
+    return bool(apart**2 <= n)
 
 
 def _less_steering(clusters: Clusters) -> Clusters:
@@ -187,20 +204,21 @@ def roundest(lowest: int, highest: int) -> int:
     return max(highest, lowest) >> shift << shift
 
 
-def _contradictory(table: Ints) -> bool:
+def _contradictory(tables: Sequence[Ints], design_effect: float = 1.0) -> bool:
     """Whether no one distribution explains the bits, whose chance is monotone in the centre.
 
     Centres that chase a steady trend get alike answers throughout, so block summaries miss it.
     """
-    if len(table) < 2:
+    if len(rows := np.concatenate(tables)) < 2:
         return False
-    reports, shares = table[:, 1], table[:, 2] / table[:, 1]
+    centres, reports, ones = _add_tables(tables).T
     fits = [
-        scipy.optimize.isotonic_regression(shares, weights=reports, increasing=rising).x
+        scipy.optimize.isotonic_regression(ones / reports, weights=reports, increasing=rising).x
         for rising in (True, False)
     ]
-    misfit = min(4 * reports @ (shares - fit) ** 2 for fit in fits)
-    return bool(misfit > scipy.special.chdtri(len(table), FALSE_CONTRADICTION))
+    places, shares = np.searchsorted(centres, rows[:, 0]), rows[:, 2] / rows[:, 1]
+    misfit = min(4 * rows[:, 1] @ (shares - fit[places]) ** 2 for fit in fits)
+    return bool(misfit > design_effect * scipy.special.chdtri(len(rows), FALSE_CONTRADICTION))
 
 
 def _usable(column: Column) -> tuple[Floats, Ints]:

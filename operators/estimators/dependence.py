@@ -49,6 +49,12 @@ def widening(clusterings: Sequence[Clusters], variances: Floats) -> Widening:
     return widening_by(list(compress(clusterings, dependent)), variances)._replace(clear=clear)
 
 
+def widening_without_spread(clusterings: Sequence[Clusters]) -> Widening:
+    """Where all the events agree, nothing shows that a unit's are worth more than one."""
+    size = np.array([max((clusters.unit_size for clusters in clusterings), default=1.0)])
+    return Widening(size, np.sqrt(size), np.sqrt(size), bool(size[0] > 2))
+
+
 def dependent_among(clusterings: Sequence[Clusters], variances: Floats) -> tuple[list[bool], bool]:
     """Whether each shows a sign of dependence, and whether any shows it clearly."""
     chances = [chance_if_independent(clusters, variances) for clusters in clusterings]

@@ -32,8 +32,8 @@ def means_differ(streams: Sequence[Sums], least_variances: Floats) -> bool:
     """From each partition's blocks. An event's variance is what they show, if that is more."""
     means, variances = [], []
     for blocks in streams:
-        weight, squares = blocks.weights.sum(), blocks.weights**2 / np.maximum(blocks.counts, 1)
-        if weight and (effective_n := weight**2 / squares.sum()) >= FEWEST_EVENTS:
+        if blocks.counts.sum() >= FEWEST_EVENTS and (weight := blocks.weights.sum()):
+            effective_n = weight**2 / (blocks.weights**2 / np.maximum(blocks.counts, 1)).sum()
             (clusters,) = along_the_stream([blocks])
             between = (clusters.deviations**2).sum(axis=0)
             means.append(blocks.sums.sum(axis=0) / weight)

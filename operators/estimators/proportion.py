@@ -18,7 +18,7 @@ from ..findings import Estimate, Finding
 from ..privacy.mechanisms.randomized_response import RandomizedResponse
 from ..privacy.privatizer import Privatizer
 from ..status import NARROW_SHARE, WIDE_SHARE
-from .dependence import ClusterRobust, widening
+from .dependence import ClusterRobust, widening, widening_without_spread
 from .intervals import share_intervals
 
 
@@ -98,6 +98,8 @@ class Proportion(ClusterRobust[Tally]):
             return [Finding(n=0, estimates={"proportion": Estimate()})]
         share = ones / n
         wider = widening(clusterings, np.array([share * (1 - share)]))
+        if ones in (0, n):
+            wider = widening_without_spread(clusterings)
         worth = wider.interval**-2
         shares = np.concatenate([[share], *share_intervals(worth * ones, worth * n)])
         value, lower, upper = self.mechanism.debias(shares).clip(0, 1) if self.mechanism else shares

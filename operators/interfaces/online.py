@@ -7,6 +7,7 @@ import uuid
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from copy import deepcopy
+from itertools import count
 from typing import Any, Literal, Never, Self
 
 import numpy as np
@@ -15,7 +16,7 @@ from msgspec.structs import replace
 from numpy.typing import ArrayLike
 
 from ..arrays import Floats, as_yes_no
-from ..clusters import bucket_of
+from ..clusters import BUCKETS, bucket_of
 from ..contract import Column, Field
 from ..errors import SettingError, SnapshotError, not_one_of, refuse_repeats
 from ..estimators.drift import BlockSums, changes
@@ -41,6 +42,7 @@ LossName = Literal[
 ]
 Constraints = Sequence[Constraint | Mapping[str, Any]]
 
+NO_UNIT = {"", "None", "nan", "<NA>"}
 OWN_FUNCTION = "smooth"  # Stands in a snapshot for a loss or a constraint that is the user's code.
 
 
@@ -155,7 +157,7 @@ class OnlineOptimizer:
         matrix = self._matrix(features)
         if (targets is None) != (self._loss.target is None):
             raise ValueError(f"this loss {'needs' if targets is None else 'takes no'} targets")
-        column = np.zeros(len(matrix)) if targets is None else np.asarray(targets, np.float64)
+        column = np.zeros(len(matrix)) if targets is None else _numbers(targets)
         if column.shape != (len(matrix),):
             raise ValueError(
                 f"expected {len(matrix)} targets, one for each row, not {column.shape}"
@@ -163,7 +165,7 @@ class OnlineOptimizer:
         column = np.array(as_yes_no(column) if self._loss.target == "yes_no" else column)
         buckets = np.broadcast_to(np.nan, len(matrix))
         if units is not None:
-            buckets = np.array([bucket_of(str(unit)) for unit in units], np.float64)
+            buckets = np.array([*map(_bucket, units, count(self._streams[0].rows))], np.float64)
             if len(buckets) != len(matrix):
                 raise ValueError(f"expected {len(matrix)} units, one for each row")
         own, step = self._streams[0], self._operator.fitter.events_at_once
@@ -315,14 +317,41 @@ class OnlineOptimizer:
 
     def _matrix(self, features: ArrayLike) -> Floats:
         # A data frame is matched by name where it has the names, and otherwise by position.
-        if set(self.features) <= set(getattr(features, "columns", ())):
+        if set(self.features) <= set(columns := getattr(features, "columns", ())):
             features = features[list(self.features)]  # type: ignore[index, call-overload]
+        elif len(columns) == len(self.features):
+            _refuse_misplaced(columns, self.features)
         if hasattr(features, "tocsr"):
             raise ValueError("for a sparse matrix, use hushstream.operators.sklearn")
-        matrix = np.asarray(features, np.float64)
+        matrix = _numbers(features)
         if matrix.ndim != 2 or matrix.shape[1] != len(self.features):
             raise ValueError(f"expected rows of {len(self.features)} features, not {matrix.shape}")
         return self._operator.matrix([Column(matrix)])
+
+
+def _numbers(given: Any) -> Floats:
+    """With NaN for what NumPy has masked, or pandas calls missing."""
+    if isinstance(given, np.ma.MaskedArray):
+        return np.where(np.ma.getmaskarray(given), np.nan, np.asarray(given, np.float64))
+    if hasattr(given, "isna"):
+        given = given.to_numpy(np.float64, na_value=np.nan)
+    return np.asarray(given, np.float64)
+
+
+def _bucket(unit: object, row: int) -> int:
+    """Rows that name no unit count as independent, and take turns."""
+    return row % BUCKETS if (text := str(unit)) in NO_UNIT else bucket_of(text)
+
+
+def _refuse_misplaced(columns: Iterable[object], features: Sequence[str]) -> None:
+    # Features that were only counted have no names of the user's.
+    names = {name.casefold() for i, name in enumerate(features) if name != f"x{i}"}
+    for column, feature in zip(map(str, columns), features, strict=True):
+        if (name := column.strip().casefold()) in names and name != feature.casefold():
+            raise ValueError(
+                f"the column {column!r} is in the place of {feature!r}; "
+                "name every column as its feature, or put them in the features' order"
+            )
 
 
 def checked(constraints: Constraints) -> list[Constraint]:

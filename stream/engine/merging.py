@@ -54,7 +54,12 @@ class Merger:
             for name in pipeline.privatizers
         }
         misreadings = Misreadings(pipeline, counts, (place.group for place in slices))
-        entries = [*self._entries(slices, windows, late, timeless, misreadings)]
+        spans = self._spans(windows)
+        lost = {spans[n] for n in spans if any(p.retention.has_dropped(n or 0) for p in partitions)}
+        entries = [
+            entry.warned("incomplete", entry.window in lost)
+            for entry in self._entries(slices, spans, late, timeless, misreadings)
+        ]
         groups = self.slicing.groups
         versions = max((partition.report_versions for partition in partitions), default=1)
         return Results(
@@ -109,6 +114,13 @@ class Merger:
         windows = self.slicing.windows
         return [*shown([p.retention for p in partitions], windows.kept)] if windows else [None]
 
+    def _spans(self, windows: Sequence[int | None]) -> dict[int | None, Window]:
+        return {
+            n: Window(calendar.start(n), calendar.start(n + 1), n != windows[-1])
+            for n in windows
+            if n is not None and (calendar := self.slicing.windows)
+        }
+
     def _groups(self, partitions: Sequence[Partition], window: int | None) -> dict[Group, Merged]:
         """The total first, and the overflow last."""
         groups, cells = self.slicing.groups, dict[Group, list[Cell]]()
@@ -161,18 +173,11 @@ class Merger:
     def _entries(
         self,
         slices: Mapping[Slice, Merged],
-        windows: list[int | None],
+        spans: Mapping[int | None, Window],
         late: set[str],
         timeless: int,
         misreadings: Misreadings,
     ) -> Iterator[Result]:
-        spans: dict[int | None, Window] = {}
-        if calendar := self.slicing.windows:
-            spans = {
-                n: Window(calendar.start(n), calendar.start(n + 1), n != windows[-1])
-                for n in windows
-                if n is not None
-            }
         for name, reader in self._readers.items():
             epsilon = self.pipeline.epsilon_of(name)
             for place, (merged, findings, withheld) in reader.read(slices).items():

@@ -7,7 +7,7 @@ bear them out. Those that the clock leaves behind are held for a while, in case 
 
 from __future__ import annotations
 
-from bisect import bisect_right
+from bisect import bisect_right, insort
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from itertools import pairwise
@@ -22,6 +22,7 @@ RECENT = 16  # Events that say where the traffic is now.
 SMALL_SHARE = 1 / 20
 MAJORITY = 4  # Events outvote those that they outnumber this many times.
 MANY_EVENTS = 1000
+MOST_DROPPED_RUNS = 64
 SMALL_PARTITIONS = 0.1  # Those with less than this share of the traffic do not set the time.
 
 
@@ -67,6 +68,8 @@ class Retention(Struct):
     """Events that came for a window before the clock."""
     out_of_window: int = 0
     """Events that came for a window too old or too new to be shown."""
+    dropped: list[tuple[int, int]] = field(default_factory=list)
+    """The first and last of each run of windows that went with more than stray events."""
 
     def admit(self, window: int, kept: int) -> list[int] | None:
         """Note one event. Returns the windows that go, or None if those held stay the same."""
@@ -99,6 +102,9 @@ class Retention(Struct):
             if is_full or (is_believable and (not in_order or self._is_current(window, clock))):
                 latest, events = window, 0
         return latest
+
+    def has_dropped(self, window: int) -> bool:
+        return any(first <= window <= last for first, last in self.dropped)
 
     def forget(self, window: int, kept: int) -> list[int]:
         """Returns the windows that go."""
@@ -171,12 +177,23 @@ class Retention(Struct):
                 unseen, key=lambda w: (w in self.recent, self.events[w], -abs(w - clock))
             )
             gone += ranked[: -(kept + SPARE_WINDOWS)]
+        stray = SMALL_SHARE * Pace.of(self.events, clock, kept).events if gone else 0
         for window in gone:
-            del self.events[window]
+            if self.events.pop(window) > stray and not self.has_dropped(window):
+                self._note_dropped(window)
         self.deadlines = {w: deadline for w, deadline in deadlines.items() if w in self.events}
         soonest = min(self.deadlines.values(), default=0)
         self.next_deadline = self.seen + MANY_EVENTS if 0 < soonest <= self.seen else soonest
         return gone
+
+    def _note_dropped(self, window: int) -> None:
+        """Runs that touch are joined, and so are the nearest two if there are too many."""
+        insort(runs := self.dropped, (window, window))
+        while gaps := [later[0] - earlier[1] for earlier, later in pairwise(runs)]:
+            if min(gaps) > 1 and len(runs) <= MOST_DROPPED_RUNS:
+                break
+            at = gaps.index(min(gaps))
+            runs[at : at + 2] = [(runs[at][0], runs[at + 1][1])]
 
 
 def shown(retentions: Sequence[Retention], kept: int) -> list[int]:

@@ -84,7 +84,10 @@ class Chain:
 
     def read_reports(self, reports: ArrayLike) -> Reports:
         """Nothing in them is trusted."""
-        table, follows = np.asarray(reports, np.float64), self.privatizer.follows
+        try:
+            table, follows = np.asarray(reports, np.float64), self.privatizer.follows
+        except (TypeError, ValueError):  # NumPy would quote what may be a raw value.
+            raise InputError("reports are rows of numbers; raw values go to `update`") from None
         if table.ndim != 2 or table.shape[1] != self._width:
             raise InputError(f"expected a report of {self._width} numbers in each row")
         whole = ((table == np.floor(table)) & (abs(table) <= 2**53)).all(axis=1)

@@ -6,6 +6,7 @@ import logging
 from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from datetime import UTC
 from os import PathLike
 from pathlib import Path
 from typing import Literal, get_args
@@ -15,7 +16,8 @@ import numpy as np
 
 from hushstream.operators.contract import Column
 from hushstream.operators.errors import not_one_of
-from hushstream.operators.findings import Finding, SkipCause
+from hushstream.operators.estimators.drift import BlockSums, changes
+from hushstream.operators.findings import Change, Finding, SkipCause
 from hushstream.operators.optimizers.batch.sketch_sizes import sketching_pays
 from hushstream.operators.optimizers.batch.sketches import SKETCHES
 from hushstream.operators.optimizers.batch.solver import (
@@ -96,6 +98,8 @@ def solve_watched(
 ) -> Results:
     if options.sketch_size is not None and options.sketch_size < 1:
         raise PipelineError("sketch_size: must be at least 1")
+    if options.seed < 0:
+        raise PipelineError("seed: must be at least 0")
     if not 1e-12 <= options.tolerance <= 0.1:
         raise PipelineError("tolerance: must be from 1e-12 to 0.1")
     optimizers, results = _solvable(pipeline), []
@@ -120,7 +124,7 @@ def solve_watched(
                 watcher.stepped(name, own.method, number, last)
         except Unsolved as error:
             raise HushstreamError(f"{name}: {error}") from None
-        found = _finding(optimizer, own.method, last)
+        found = _finding(optimizer, own.method, last).changed(rows.changes(name, optimizer))
         skipped = rows.counts.parsed - rows.counts.filtered - found.n
         results.append(
             Result(
@@ -188,10 +192,13 @@ class _Rows:
         self.filter, self.source, self.watcher = pipeline.slicing.filter, source, watcher
         self.pipeline, self.counts, self._counted = pipeline, Counts(), 0
         self._skips = Counter[SkipCause]()
+        self._block_sums: dict[str, tuple[BlockSums, int]] = {}
 
     def of(self, name: str, optimizer: Optimizer) -> Callable[[], Iterator[Events]]:
         def read() -> Iterator[Events]:
-            self._skips, earlier = Counter(), 0
+            self._skips, earlier, block_sums = Counter(), 0, BlockSums.empty()
+            tests_drift = name not in self._block_sums and not self.pipeline.input.independent
+            clock = self.pipeline.slicing.clock
             for batch in self._batches():
                 valid, out_of_range = self.pipeline.valid.applied(batch.columns)
                 buckets = unit_buckets(self.pipeline.slicing.unit, valid, earlier, batch.size)
@@ -211,9 +218,19 @@ class _Rows:
                     self._skips["negative_weight"] += int(
                         (events.features[usable, weight] < 0).sum()
                     )
+                if tests_drift:
+                    block_sums.add(optimizer, gathered, valid[clock.field] if clock else None)
                 yield events
+            if tests_drift:
+                self._block_sums[name] = block_sums, earlier
 
         return read
+
+    def changes(self, name: str, optimizer: Optimizer) -> list[Change]:
+        if name not in self._block_sums:
+            return []
+        clock = self.pipeline.slicing.clock
+        return changes(optimizer, [self._block_sums[name]], clock.zone if clock else UTC)
 
     def skips(self, skipped: int) -> dict[str, int]:
         """By cause, in the latest pass."""

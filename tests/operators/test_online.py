@@ -240,3 +240,32 @@ def test_a_data_frame_is_matched_by_name_and_bad_rows_are_counted():
 def test_a_wrong_call_says_why(call, message):
     with pytest.raises(ValueError, match=message):
         call()
+
+
+def test_masked_and_missing_values_are_skipped():
+    x = np.random.default_rng(0).standard_normal((300, 2))
+    y, row = x @ [1, 3], np.arange(300)
+    frame = pd.DataFrame(x, columns=["a", "b"], dtype="Float64")
+    frame.loc[row < 10, "a"] = pd.NA
+    optimizer = OnlineOptimizer(["a", "b"], methods=["newton"])
+    optimizer.update(frame, np.ma.masked_equal(np.where(row >= 280, -9, y), -9))
+    assert optimizer.skipped_by_cause == {"missing": 30}
+    assert optimizer.coefficients() == pytest.approx([1, 3, 0], abs=1e-9)
+
+
+def test_a_frame_is_not_matched_by_position_against_its_names():
+    def frame(*names):
+        return pd.DataFrame([[1, 2]], columns=names)
+
+    with pytest.raises(ValueError, match="'b' is in the place of 'a'"):
+        OnlineOptimizer(["a", "b"]).update(frame("b", "A"), [1])
+    for features, names in [(["a", "b"], "AB"), (["a", "b"], "uv"), (2, ["x1", "x2"])]:
+        (optimizer := OnlineOptimizer(features)).update(frame(*names), [1])
+        assert optimizer.n == 1
+
+
+@pytest.mark.parametrize("unit", [None, np.nan, "", pd.NA])
+def test_rows_that_name_no_unit_are_independent(unit):
+    x, y = np.random.default_rng(0).standard_normal((2, 2000))
+    (optimizer := OnlineOptimizer(1)).update(x[:, None], y, units=[unit] * 2000)
+    assert optimizer.result().design_effect < 1.5

@@ -141,3 +141,19 @@ def test_a_new_operator_may_read_a_field_that_has_no_checksum(released):
     added = '[operators.cheap]\ntype = "proportion"\ninput = "price"\n'
     pipeline.write_text(pipeline.read_text() + added)
     assert "'cheap' skipped 40 of 40 events: the operator had not yet been added" in resume().stderr
+
+
+def test_windows_of_another_time_format_are_not_resumed(tmp_path):
+    (rows := tmp_path / "rows.csv").write_text("t,v\n" + "03/04/2026,1\n" * 10)
+
+    def replayed(time_format):
+        (pipeline := tmp_path / "p.toml").write_text(f"""
+            name = "p"
+            input = {{ time = "t", window = "1d", time_format = "{time_format}" }}
+            operators.share = {{ type = "proportion", input = "v" }}
+        """)
+        return hushstream("replay", pipeline, rows, "--checkpoint", tmp_path / "saved")
+
+    assert "resuming" not in replayed("%m/%d/%Y").stderr
+    assert "resuming after 10 events" in replayed("%m/%d/%Y").stderr
+    assert "delete it to start again" in replayed("%d/%m/%Y").stderr

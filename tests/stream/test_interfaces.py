@@ -86,3 +86,19 @@ def test_a_wrong_setting_can_be_reported_from_another_process():
         Privatizer(epsilon=-1)
     received = pickle.loads(pickle.dumps(raised.value))
     assert (received.key, str(received)) == ("epsilon", str(raised.value))
+
+
+def test_raw_values_given_as_reports_stay_out_of_the_error():
+    with pytest.raises(InputError, match="raw values go to `update`") as raised:
+        PrivateHistogram(epsilon=1, categories=["hiv", "flu"]).receive(["hiv"])
+    assert "hiv" not in str(raised.value)
+    assert raised.value.__suppress_context__
+
+
+@pytest.mark.parametrize("mean", [-310, 310])
+def test_a_parameter_beyond_its_range_has_an_open_end(mean):
+    keys = {"epsilon": 1, "parameter_range": (-100, 100), "insecure_seed": 0}
+    for estimator in PrivateQuantile(q=0.5, **keys), PrivateMLE(family="gaussian", scale=5, **keys):
+        estimator.update(mean + UNIFORM)
+        (estimate,) = (found := estimator.result()).estimates.values()
+        assert (found.status, estimate.upper if mean > 0 else estimate.lower) == ("too_wide", None)

@@ -217,3 +217,14 @@ def test_the_epsilon_that_people_need_is_found_for_a_model_with_public_covariate
     said = hushstream("check", TELEMETRY.with_name("churn_effect.toml"), "--people", 10**7).stdout
     once, watching = re.search(r"10,000,000 people.*?±\S+ +(\S+) +(\S+)", said, re.S).groups()
     assert 0 < float(once) < float(watching) < 20
+
+
+@pytest.mark.parametrize(
+    ("people", "status"), [(1, "too_wide"), (5, "too_wide"), (1500, "settled")]
+)
+def test_answers_that_all_agree_are_worth_only_as_many_as_the_people(people, status):
+    top = 'name = "p"\ninput.unit = "u"\noperators.s = { type = "proportion", input = "v" }'
+    (run := Run(parse_pipeline(top))).update({"u": np.arange(1500) % people, "v": [0] * 1500})
+    found = run.results().of("s")
+    assert found.status == status
+    assert found.estimates["proportion"].upper > 1 - 0.05 ** (1 / people)

@@ -237,3 +237,32 @@ def test_the_command_refuses_standard_input():
     done = hushstream("solve", CLINIC, "-", stdin="mdvis\n1\n")
     assert done.returncode == 1
     assert "save standard input to a file" in done.stderr
+
+
+def test_a_constraint_on_other_features_does_not_hide_separation(saved):
+    x, y = data(3000, 4, "logistic")
+    x[:, 3] = np.arange(3000) % 20 == 0
+    rows, bounded = saved(x, np.maximum(y, x[:, 3])), text(4, loss="logistic")
+    box = '[{ type = "box", features = ["x[0]"], upper = 0.2 }]'
+    bounded = parse_pipeline(bounded.replace("constraints = []", f"constraints = {box}"))
+    with pytest.raises(HushstreamError, match="separates the outcomes"):
+        solve(bounded, rows)
+    found = replay(bounded, rows).of("fit")
+    assert (found.status, found.estimates["x[3]"].stderr) == ("too_wide", None)
+
+
+def test_a_change_within_the_file_is_placed_as_replay_places_it(saved):
+    x, y = data(20_000, 4)
+    rows = saved(x, y + (np.arange(20_000) > 5000))
+    found = solve(pipeline(4), rows).of("fit")
+    assert (found.status, found.changes) == (
+        "drifting",
+        replay(pipeline(4), rows).of("fit").changes,
+    )
+    unordered = parse_pipeline("input.independent = true" + text(4))
+    assert solve(unordered, rows).of("fit").status == "settled"
+
+
+def test_a_negative_seed_is_refused(saved):
+    with pytest.raises(HushstreamError, match="seed: must be at least 0"):
+        solve(pipeline(4), saved(*data(50, 4)), seed=-1)

@@ -41,6 +41,13 @@ def test_partitions_that_steer_to_different_answers_span_them(kind, shift):
     assert estimate.upper > max(np.median(whole), whole.mean())
 
 
+@pytest.mark.parametrize(("kind", "size"), [("quantile", 200), ("private_mle", 35)])
+def test_many_small_partitions_are_not_overlooked(kind, size):
+    random = np.random.default_rng(0)
+    found = centre_of(kind, [random.normal(0, 1, 30 * size), *random.normal(3, 1, (11, size))])
+    assert "heterogeneous" in found.warnings
+
+
 def test_tied_medians_that_differ_do_not_close_the_interval():
     random = np.random.default_rng(0)
     young, old = random.integers(-6, 1, 20_000), random.integers(-1, 6, 10_000)
@@ -80,8 +87,9 @@ def merged(slopes, means=(0, 0), **keys):
     return optimizers[0].result()
 
 
-def test_a_half_life_over_unlike_partitions_is_in_doubt():
-    found = merged([1, 2], half_life=300)
+@pytest.mark.parametrize("half_life", [30, 300])
+def test_a_half_life_over_unlike_partitions_is_in_doubt(half_life):
+    found = merged([1, 3], half_life=half_life)
     assert (found.status, "heterogeneous" in found.warnings) == ("doubtful", True)
 
 

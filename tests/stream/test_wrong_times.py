@@ -97,3 +97,29 @@ def test_a_sparse_stream_advances_with_each_event():
 @pytest.mark.parametrize("order", [np.flip, np.random.default_rng(0).permutation])
 def test_a_file_in_another_order_has_the_same_newest_windows(order, kept):
     assert counts(run_of(order(TRUE), kept=kept)) == last_hours(kept)
+
+
+def statuses(run):
+    return {(result.status, "incomplete" in result.warnings) for result in run.results().results}
+
+
+def test_a_window_that_time_goes_back_to_is_in_doubt_if_it_was_dropped():
+    first, second = np.repeat(np.arange(60), 300), np.repeat(np.arange(40), 300)
+    run = run_of(np.append(first, second), kept=3)
+    assert counts(run) == dict.fromkeys([37, 38, 39], 300)
+    assert statuses(run) == statuses(Run.restore(run.pipeline, run.save())) == {("doubtful", True)}
+    run.update({"t": 3600 * np.repeat(np.arange(40, 64), 300), "bit": np.ones(24 * 300)})
+    assert statuses(run) == {("settled", False)}
+
+
+@pytest.mark.parametrize("strays", STRAYS)
+def test_strays_that_were_dropped_put_no_window_in_doubt(strays):
+    run = run_of(np.concatenate([TRUE, STRAYS[strays], 24 + TRUE]), kept=3)
+    assert statuses(run) == {("settled", False)}
+
+
+def test_the_record_of_dropped_windows_is_bounded():
+    retention = run_of(np.repeat(2 * np.arange(500), 50), kept=1).partitions[0].retention
+    assert len(retention.dropped) == 64
+    assert all(map(retention.has_dropped, range(0, 900, 2)))
+    assert not retention.has_dropped(998)

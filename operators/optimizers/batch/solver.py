@@ -20,6 +20,7 @@ import numpy as np
 
 from ...arrays import Floats
 from ..problem.problem import Problem, centred, uncentred
+from ..problem.rows import FREE
 from ..solvers.projected_gradient import is_wide, minimise_wide
 from ..solvers.quadratic_program import Solution, minimise
 from . import sketch_sizes
@@ -254,9 +255,9 @@ class Solver:
             return
         pushed = abs(here.point[:-1]) * np.sqrt(here.squares) > 0.01
         flat = here.hessian.diagonal() < 1e-10 * here.squares
-        active_set = self.problem.feasible_set.active_set_at(here.point[:-1])
-        held = np.delete(active_set, self.problem.extras.columns).any()
-        if self._mean_curvature(here) < 1e-10 or ((flat & pushed).any() and not held):
+        feasible_set, theta = self.problem.feasible_set, here.point[:-1]
+        held = feasible_set.features_under(feasible_set.active_set_at(theta) != FREE, theta)
+        if self._mean_curvature(here) < 1e-10 or (flat & pushed & ~held).any():
             raise Unsolved(
                 "the fit grows without end, as some feature separates the outcomes; "
                 "add a ridge or a constraint"

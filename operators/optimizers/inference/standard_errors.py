@@ -152,13 +152,15 @@ class _System:
         rounding = 1e-14 * (abs(responses) @ np.sqrt(np.diag(self.spread).clip(0))) ** 2
         return _Errors(responses, stderr, np.where(variances > rounding, variances, 0.0))
 
-    def errors_of(self, functions: Floats, active: Bools, least_dispersion: float = 0.0) -> _Errors:
+    def errors_of(
+        self, functions: Floats, active: Bools, least_dispersion: Floats | float = 0.0
+    ) -> _Errors:
         """Of linear functions of the point: NaN where they are left open."""
         point, _, open_directions = self.respond(active)
         responses, stderr, variances = self.errors(_product(functions, point))
         sizes = np.linalg.norm(functions / self.scales, axis=1)
         unknown = np.linalg.norm(functions @ open_directions, axis=1) > 1e-6 * sizes
-        if least_dispersion:
+        if np.any(least_dispersion):
             unknown |= stderr**2 < least_dispersion * self.deviations(responses, self.hessian) ** 2
         responses[unknown], stderr[unknown], variances[unknown] = np.nan, np.nan, 0.0
         return _Errors(responses, stderr, variances)
@@ -239,9 +241,12 @@ def infer(fit: PooledFit, independent: bool) -> Inference:
     functions = np.vstack([coefficients, system.normals, curves])
     values = feasible_set.values(theta)
     # Only a constraint that rests away from zero, or a penalty, stops a fit from growing for ever.
-    holding = np.delete(values * binding, problem.extras.columns)
-    contained, unit = problem.ridge or problem.l1 or holding.any(), problem.least_weight(fit.held)
-    least_dispersion = 0.0 if contained else problem.loss.least_dispersion * unit
+    held = feasible_set.features_under(values * binding != 0, theta)
+    held[problem.extras.columns] = False
+    contained = np.append(held, np.full(len(functions) - size, held.any()))
+    contained |= bool(problem.ridge or problem.l1)
+    unit = problem.least_weight(fit.held)
+    least_dispersion = np.where(contained, 0.0, problem.loss.least_dispersion * unit)
     errors = system.errors_of(functions, binding, least_dispersion)
     wider = system.widening(errors)
     stderr, margin = errors.stderr * wider.stderr, errors.stderr * factors(wider)

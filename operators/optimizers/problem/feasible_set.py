@@ -10,11 +10,12 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
 
-from ...arrays import Floats, Ints
+from ...arrays import Bools, Floats, Ints
 from .rows import ACTIVE_TOLERANCE, FREE, LOWER, UPPER, ZERO, Bound, Row, SmoothRow
 
 NEGLIGIBLE_EFFECT = 1e-3
@@ -88,6 +89,13 @@ class FeasibleSet:
         extents = np.min([np.full(self.size, np.inf), *(row.extents for row in self.rows)], axis=0)
         floors: Floats = (NEGLIGIBLE_EFFECT * scale / extents) ** 2
         return floors
+
+    def features_under(self, slots: Bools, theta: Floats) -> Bools:
+        """Those that the constraints in these slots hold back at this point."""
+        features = slots[: self.size].copy()
+        for row in compress(self.rows, slots[self.size :]):
+            features |= row.gradient(theta, np.sign(theta)) != 0
+        return features
 
     def active_set_at(self, theta: Floats) -> Ints:
         rows = np.array([row.side(theta) for row in self.rows], np.int64)

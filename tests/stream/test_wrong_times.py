@@ -9,6 +9,7 @@ from hushstream.stream import Run, parse_pipeline
 from support import assert_adds_up
 
 FAR = 10**6
+START = 480_000  # In 2024, since times in 1970 put every window in doubt.
 TRUE = np.repeat(np.arange(24), 300)
 STRAYS = {
     "one": [FAR],
@@ -23,6 +24,10 @@ STRAYS = {
 }
 
 
+def events_at(hours):
+    return {"t": 3600 * (START + np.array(hours)), "bit": np.ones(len(hours))}
+
+
 def run_of(*partitions, kept=24):
     run = Run(
         parse_pipeline(f"""
@@ -32,7 +37,7 @@ def run_of(*partitions, kept=24):
     """)
     )
     for number, hours in enumerate(partitions):
-        run.update({"t": 3600 * np.array(hours), "bit": np.ones(len(hours))}, partition=number)
+        run.update(events_at(hours), partition=number)
     return run
 
 
@@ -40,7 +45,10 @@ def counts(run):
     """By hour. The last is the open one."""
     assert_adds_up(results := run.results())
     assert [result.window.closed for result in results.results][-2:] in ([True, False], [False])
-    return {datetime.fromisoformat(r.window.start).timestamp() / 3600: r.n for r in results.results}
+    return {
+        datetime.fromisoformat(r.window.start).timestamp() / 3600 - START: r.n
+        for r in results.results
+    }
 
 
 def last_hours(kept, n=300):
@@ -103,12 +111,18 @@ def statuses(run):
     return {(result.status, "incomplete" in result.warnings) for result in run.results().results}
 
 
+def test_a_short_step_back_leaves_the_newest_windows_shown_and_whole():
+    run = run_of(np.repeat([*range(60), *range(40)], 300), kept=3)
+    assert counts(run) == dict.fromkeys([57, 58, 59], 300)
+    assert statuses(run) == {("settled", False)}
+
+
 def test_a_window_that_time_goes_back_to_is_in_doubt_if_it_was_dropped():
-    first, second = np.repeat(np.arange(60), 300), np.repeat(np.arange(40), 300)
+    first, second = np.repeat(np.arange(100), 300), np.repeat(np.arange(40), 300)
     run = run_of(np.append(first, second), kept=3)
     assert counts(run) == dict.fromkeys([37, 38, 39], 300)
     assert statuses(run) == statuses(Run.restore(run.pipeline, run.save())) == {("doubtful", True)}
-    run.update({"t": 3600 * np.repeat(np.arange(40, 64), 300), "bit": np.ones(24 * 300)})
+    run.update(events_at(np.repeat(np.arange(40, 104), 300)))
     assert statuses(run) == {("settled", False)}
 
 
@@ -121,5 +135,5 @@ def test_strays_that_were_dropped_put_no_window_in_doubt(strays):
 def test_the_record_of_dropped_windows_is_bounded():
     retention = run_of(np.repeat(2 * np.arange(500), 50), kept=1).partitions[0].retention
     assert len(retention.dropped) == 64
-    assert all(map(retention.has_dropped, range(0, 900, 2)))
-    assert not retention.has_dropped(998)
+    assert all(map(retention.has_dropped, range(START, START + 900, 2)))
+    assert not retention.has_dropped(START + 998)

@@ -5,7 +5,7 @@ from functools import cache
 
 import numpy as np
 
-from hushstream.operators.findings import Finding
+from hushstream.operators.findings import Estimate, Finding
 from hushstream.stream import Pipeline, Run, parse_pipeline
 from hushstream.stream.decoding.batch import Batch, Reports
 from hushstream.stream.engine.plans import read_plans
@@ -81,6 +81,17 @@ def watched(pipeline: Pipeline, x: np.ndarray, seed: int, looks: int) -> Iterato
         run.update({"x": x[start:stop]})
         start = stop
         yield run.results().of("fit")
+
+
+def ends(estimate: Estimate) -> tuple[float, float]:
+    """Of its interval. An open end is infinite."""
+    lower, upper = estimate.lower, estimate.upper
+    return -np.inf if lower is None else lower, np.inf if upper is None else upper
+
+
+def holds(estimate: Estimate, truth: float) -> bool:
+    lower, upper = ends(estimate)
+    return lower <= truth <= upper
 
 
 ARRIVALS = {"one stream": one_stream, "8 partitions": partitioned, "half late": half_late}

@@ -1,7 +1,6 @@
 """How often the intervals of `crosstab` and `distribution` hold at every look, on the RAND rows."""
 
 import argparse
-import math
 from functools import cache, partial
 
 import numpy as np
@@ -9,6 +8,7 @@ import numpy as np
 from example_data import RAND_ROWS
 from hushstream.stream import Pipeline, Run, parse_pipeline
 
+from .chains import holds
 from .monte_carlo import print_table, repeat
 
 EDGES, QUANTILES = [0, 1, 2, 3, 5, 8, 12, 20, 30, 50], [0.5, 0.9, 0.99]
@@ -52,9 +52,7 @@ def one_run(epsilon: float, events: int, looks: int, seed: int) -> np.ndarray:
         run.update({name: rows()[name][drawn] for name in ("mdvis", "hlthp", "idp")})
         results = run.results()
         seen = ((results.of(own).estimates[name], truth) for (own, name), truth in wanted.items())
-        held.append(
-            [(e.lower or 0) <= x <= (math.inf if e.upper is None else e.upper) for e, x in seen]
-        )
+        held.append([holds(estimate, truth) for estimate, truth in seen])
     return np.all(held, axis=0)
 
 

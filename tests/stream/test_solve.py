@@ -266,3 +266,11 @@ def test_a_change_within_the_file_is_placed_as_replay_places_it(saved):
 def test_a_negative_seed_is_refused(saved):
     with pytest.raises(HushstreamError, match="seed: must be at least 0"):
         solve(pipeline(4), saved(*data(50, 4)), seed=-1)
+
+
+@pytest.mark.parametrize("tolerance", [0.1, 1e-4, 1e-12])
+def test_a_curved_loss_has_the_same_intervals_at_any_tolerance(saved, tolerance):
+    rows, logistic = saved(*data(3000, 4, "logistic")), parse_pipeline(text(4, loss="logistic"))
+    found = solve(logistic, rows, tolerance=tolerance).of("fit").estimates.values()
+    usual = solve(logistic, rows).of("fit").estimates.values()
+    assert [e.stderr for e in found] == pytest.approx([e.stderr for e in usual], rel=0.1)

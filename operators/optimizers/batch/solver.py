@@ -31,6 +31,7 @@ Method = Literal["newton", "iterative_sketch", "hessian_sketch", "classical_sket
 
 MOST_PASSES = 100
 MOST_FEATURES_WITH_INTERVALS = 1000
+NEAR_END = 1e-3  # The sums for intervals are costly, so a pass after a larger step leaves them out.
 LEAST_ROWS_PER_WIDTH, REGROWN_BELOW = 1.5, 5
 FIRST_BANDWIDTHS, NARROWING, ROUGH = 16, 5, 1e-2
 
@@ -108,9 +109,10 @@ class Solver:
             elif problem.loss.quadratic:
                 here = self._searched(here, self._evaluate(origin, step.point, here))
             else:
-                here, damping = self._judged(
-                    here, self._evaluate(origin, step.point, here), damping
-                )
+                # Near the answer, each change is about the square of the one before.
+                may_end = step.change < max(NEAR_END, math.sqrt(self.options.tolerance))
+                there = self._evaluate(origin, step.point, here, may_end)
+                here, damping = self._judged(here, there, damping)
 
     def _blocks(self) -> Blocks:
         for events in usable(self.problem, self.read()):
@@ -137,7 +139,9 @@ class Solver:
         self.bandwidth = max(wanted, self.bandwidth / NARROWING)
         return True
 
-    def _evaluate(self, origin: Floats, point: Floats, last: Evaluation | None) -> Evaluation:
+    def _evaluate(
+        self, origin: Floats, point: Floats, last: Evaluation | None, may_end: bool = True
+    ) -> Evaluation:
         size, options = self.problem.size, self.options
         if size * (size if self.exact else self.rows) > sketch_sizes.MOST_MATRIX_VALUES:
             what = "the Hessian" if self.exact else f"a sketch of {self.rows:,} rows"
@@ -151,7 +155,7 @@ class Solver:
             origin,
             point,
             gram=self.exact and not known,
-            errors=self.errors and last is not None,
+            errors=self.errors and last is not None and may_end,
             sketch=None
             if self.exact
             else partial(SKETCHES[options.sketch], self.rows, random=self.random),

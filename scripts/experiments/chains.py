@@ -80,7 +80,10 @@ def watched(pipeline: Pipeline, x: np.ndarray, seed: int, looks: int) -> Iterato
     for stop in np.unique(np.geomspace(10, len(x), looks).round().astype(int)):
         run.update({"x": x[start:stop]})
         start = stop
-        yield run.results().of("fit")
+        found = run.results().of("fit")
+        # An estimate with no interval at all must not count as one that holds.
+        assert all(np.isfinite(ends(estimate)).any() for estimate in found.estimates.values())
+        yield found
 
 
 def ends(estimate: Estimate) -> tuple[float, float]:

@@ -11,7 +11,7 @@ import numpy as np
 from hushstream.stream import Pipeline
 
 from . import private_mle
-from .chains import chain, ends, watched
+from .chains import chain, holds, watched
 from .monte_carlo import print_table, repeat
 
 SHARES = [0.6, 0.3, 0.09, 0.01, 0.0]
@@ -76,8 +76,12 @@ def one_run(name: str, epsilon: float, events: int, looks: int, seed: int) -> np
     case = CASES[name]
     x = case.draw(np.random.default_rng(seed), events)
     seen = watched(case.pipeline(epsilon), x, seed, looks)
-    both = np.array([[*map(ends, found.estimates.values())] for found in seen])
-    return ((both[..., 0] <= case.truth) & (case.truth <= both[..., 1])).all(axis=0)
+    truths = np.atleast_1d(case.truth)
+    held = [
+        [holds(*pair) for pair in zip(found.estimates.values(), truths, strict=True)]
+        for found in seen
+    ]
+    return np.all(held, axis=0)
 
 
 def measure(

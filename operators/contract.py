@@ -18,10 +18,10 @@ from msgspec import Struct
 
 from .arrays import Floats, Ints, has_nan
 from .clusters import Clusters
+from .codes import SkipCause
 from .domains import Domain
 from .draws import Draws
-from .findings import Estimate, Finding, SkipCause, are_narrow_together
-from .status import WIDE_SHARE
+from .findings import WIDE_SHARE, Estimate, Finding, are_narrow_together
 from .tokens import TOKEN_WIDTH
 
 MOST_SIGNALS = 16
@@ -197,7 +197,7 @@ class Estimator(Operator, Generic[State]):
     predicts = False
     """Whether it has `predict_and_update`."""
 
-    other_skip_cause: SkipCause = "unrecorded"
+    other_skip_cause: SkipCause = SkipCause.UNRECORDED
     """Why else it may leave out an event whose inputs are usable."""
 
     @abstractmethod

@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, Literal, Self
 from msgspec import UNSET, Struct, UnsetType
 from msgspec.structs import replace
 
-from .display import WARNINGS, Row, data_frame, figure, html_paragraphs, html_table
-from .status import FEWEST_EVENTS, RELATIVE_WIDTH, Status, with_warnings
+from .codes import Status, WarningCode
+from .display import Row, data_frame, figure, html_paragraphs, html_table
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -19,23 +19,13 @@ if TYPE_CHECKING:
 MOST_NAMED = 8  # Outliers, and events of each.
 LONGEST_LIST = 4097  # Estimates. A histogram of a list in the pipeline file has no more.
 
+# The rules of thumb by which an answer is narrow enough to be `settled`.
+FEWEST_EVENTS = 100
+RELATIVE_WIDTH = 2 / 3  # Of its value. A narrow interval's ends are within a factor of two.
+NARROW_SHARE, WIDE_SHARE = 0.02, 0.1  # Of a range: always narrow, and never.
+NARROW_EFFECT = 0.25  # Of a feature's standard deviation, in those of the target or in log odds.
+
 Verdict = Literal["binding", "slack", "undecided"]
-SkipCause = Literal[
-    "missing",
-    "out_of_range",
-    "wild",
-    "negative_count",
-    "negative_weight",
-    "other_settings",
-    "invalid",
-    "stale_plan",
-    "too_many_centres",
-    "no_time",
-    "no_room",
-    "small_group",
-    "started_late",
-    "unrecorded",
-]
 
 
 def known(number: float) -> float | None:
@@ -179,25 +169,29 @@ class Finding(Struct, frozen=True, kw_only=True):
     packed_weights: bytes | UnsetType = UNSET
     """All of those, for `predict`."""
 
-    def warned(self, code: str, applies: bool) -> Self:
-        if not applies or code in self.warnings:
+    def warned(self, warning: WarningCode, applies: bool = True) -> Self:
+        """With this warning if it `applies`, and with no better status than that allows."""
+        best = warning.status
+        if not applies or warning in self.warnings:
             return self
-        status = self.status and with_warnings(self.status, [code])
-        return replace(self, warnings=(*self.warnings, code), status=status)
+        status = self.status and _worst([self.status, best])
+        return replace(self, warnings=(*self.warnings, warning.value), status=status)
 
     def changed(self, changes: Sequence[Change]) -> Finding:
-        return replace(self, changes=tuple(changes)).warned("drift", True) if changes else self
+        """With the places where its stream changed, and the warning of drift if there are any."""
+        return replace(self, changes=tuple(changes)).warned(WarningCode.DRIFT) if changes else self
 
     def judged(self, is_narrow: bool | None) -> Finding:
         """With its status, given whether its intervals are narrow, or None if it never has any."""
-        status: Status = "settled" if self.anytime else "tracking"
+        status = Status.SETTLED if self.anytime else Status.TRACKING
         if not self.n:
-            status = "waiting"
+            status = Status.WAITING
         elif is_narrow is None:
-            status = "no_intervals"
+            status = Status.NO_INTERVALS
         elif not is_narrow or self.n < FEWEST_EVENTS:
-            status = "too_wide"
-        return replace(self, status=with_warnings(status, self.warnings))
+            status = Status.TOO_WIDE
+        implied = (WarningCode(code).status for code in self.warnings)
+        return replace(self, status=_worst([status, *implied]))
 
     def abridged(self, most: int) -> list[tuple[str, Estimate]]:
         """The estimates or, of a long list of categories, only the `most` largest."""
@@ -237,6 +231,10 @@ class Finding(Struct, frozen=True, kw_only=True):
         return findings_as_html([self])
 
 
+def _worst(statuses: Sequence[Status]) -> Status:
+    return min(statuses, key=[*Status].index)
+
+
 def findings_as_html(findings: Sequence[Finding]) -> str:
     estimates = [
         found.labels()
@@ -266,15 +264,16 @@ def findings_as_html(findings: Sequence[Finding]) -> str:
     return notes + html_table(estimates) + html_table(constraints)
 
 
-def notes_on(findings: Sequence[Finding]) -> list[tuple[str, str]]:
-    """Each warning's code with its meaning, and then the first few outliers."""
-    notes = {}
-    for code in dict.fromkeys(code for found in findings for code in found.warnings):
-        notes[code] = WARNINGS.get(code, code)
-        if code == "drift" and len(places := {f.changes for f in findings if f.changes}) == 1:
-            notes[code] += f"; it changed {', '.join(c.describe() for c in places.pop())}"
-        if code == "far_from_newton":
-            methods = dict.fromkeys(str(f.method) for f in findings if code in f.warnings)
-            notes[code] += f" rather than {' or '.join(methods)}"
-    outliers = dict.fromkeys(outlier for found in findings for outlier in found.outliers)
-    return [*notes.items(), *(("outlier", o.describe()) for o in list(outliers)[:MOST_NAMED])]
+def notes_on(findings: Sequence[Finding]) -> list[tuple[WarningCode, str]]:
+    """Each warning with its meaning, and then the first few outliers."""
+    codes = dict.fromkeys(code for found in findings for code in found.warnings)
+    # Results that a later release wrote may have warnings that this one does not know.
+    notes = {own: own.words for code in codes for own in WarningCode if own == code}
+    places = {found.changes for found in findings if found.changes}
+    if len(places) == 1:
+        notes[WarningCode.DRIFT] += f"; it changed {', '.join(c.describe() for c in places.pop())}"
+    if (far := WarningCode.FAR_FROM_NEWTON) in notes:
+        methods = dict.fromkeys(str(found.method) for found in findings if far in found.warnings)
+        notes[far] += f" rather than {' or '.join(methods)}"
+    outliers = [*dict.fromkeys(outlier for found in findings for outlier in found.outliers)]
+    return [*notes.items(), *((WarningCode.OUTLIER, o.describe()) for o in outliers[:MOST_NAMED])]

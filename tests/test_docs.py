@@ -4,7 +4,9 @@ import re
 
 import pytest
 
+from hushstream.operators.codes import SkipCause, Status, WarningCode
 from hushstream.stream import load_pipeline, parse_pipeline
+from hushstream.stream.decoding.batch import Reason
 from support import ROOT
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
@@ -46,3 +48,19 @@ def test_links_lead_to_files_and_headings(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", target.read_text(), re.M)
             assert anchor in [re.sub(r"[^\w -]", "", h.lower()).replace(" ", "-") for h in headings]
+
+
+def table(page, heading):
+    """By each code in its first column, a row's other cells."""
+    text = (ROOT / "docs" / page).read_text().partition(f"\n| {heading} |")[2].partition("\n\n")[0]
+    rows = [[cell.strip() for cell in line.split("|")[1:-1]] for line in text.splitlines()[2:]]
+    return {code: cells for codes, *cells in rows for code in re.findall(r"`(\w+)`", codes)}
+
+
+def test_the_tables_of_codes_list_just_those_that_exist():
+    assert [*table("results.md", "Status")] == [*Status]
+    assert table("input.md", "Cause").keys() == {*SkipCause}
+    assert table("input.md", "Reason").keys() == {*Reason}
+    listed = table("results.md", "Warning")
+    statuses = {code: status.strip("`") or "settled" for code, (status, _) in listed.items()}
+    assert statuses == {warning: warning.status for warning in WarningCode}

@@ -12,13 +12,13 @@ from msgspec import Meta
 
 from ..arrays import Floats
 from ..clusters import Clusters
+from ..codes import WarningCode
 from ..contract import Precision, Settings, Wiring
 from ..encoders.bins import Bins
 from ..errors import refuse_repeats
-from ..findings import Estimate, Finding
+from ..findings import WIDE_SHARE, Estimate, Finding
 from ..privacy.mechanisms.subset import Subset
 from ..privacy.privatizer import Privatizer
-from ..status import WIDE_SHARE
 from .histogram import CategoryCounts, Histogram
 from .intervals import ALPHA, watched_width
 from .share_sums import ShareSums, privatized
@@ -83,7 +83,9 @@ class Distribution(Histogram):
         is_outside = any(not rising[0] < q <= rising[-1] for q in self.quantiles)
         is_open = any(own.lower is None or own.upper is None for own in quantiles)
         return [
-            wider.marked(found).warned("at_range_edge", is_outside).warned("undetermined", is_open)
+            wider.marked(found)
+            .warned(WarningCode.AT_RANGE_EDGE, is_outside)
+            .warned(WarningCode.UNDETERMINED, is_open)
         ]
 
     def _quantile(self, q: float, rising: Floats, least: Floats, most: Floats) -> Estimate:

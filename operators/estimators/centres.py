@@ -12,6 +12,7 @@ from msgspec.structs import replace
 
 from ..arrays import Floats, Ints, has_nan
 from ..clusters import Clusters
+from ..codes import SkipCause, WarningCode
 from ..contract import Column, Field, Plan, SteeringEstimator, Wiring
 from ..encoders.score_binarizer import GRID_STEPS, ScoreBinarizer
 from ..errors import SettingError
@@ -50,7 +51,7 @@ def privatized_binarizer(wiring: Wiring, name: str) -> tuple[Privatizer, ScoreBi
 class CentreEstimator(SteeringEstimator[Epochs], ClusterRobust[Epochs]):
     """A report carries its centre, so it counts however late it is and on whichever partition."""
 
-    state_type, summary_size, other_skip_cause = Epochs, 3, "too_many_centres"
+    state_type, summary_size, other_skip_cause = Epochs, 3, SkipCause.TOO_MANY_CENTRES
     shortest_epoch: int
 
     def __init__(self, privatizer: Privatizer, binarizer: ScoreBinarizer) -> None:
@@ -131,9 +132,9 @@ class CentreEstimator(SteeringEstimator[Epochs], ClusterRobust[Epochs]):
             estimate = replace(estimate, **{"lower" if estimate.value == lowest else "upper": None})
         return [
             wider.marked(Finding(n=n, estimates={name: estimate}))
-            .warned("at_range_edge", estimate.value in (lowest, highest))
-            .warned("drift", drifts)
-            .warned("heterogeneous", are_unlike)
+            .warned(WarningCode.AT_RANGE_EDGE, estimate.value in (lowest, highest))
+            .warned(WarningCode.DRIFT, drifts)
+            .warned(WarningCode.HETEROGENEOUS, are_unlike)
         ]
 
     def _widened(self, table: Ints, wider: Widening) -> Estimate:

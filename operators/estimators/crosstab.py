@@ -9,6 +9,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from ..clusters import Clusters
+from ..codes import WarningCode
 from ..contract import Settings, Wiring
 from ..encoders.cross import Cross
 from ..findings import Estimate, Finding
@@ -50,7 +51,7 @@ class Crosstab(Histogram):
             rates = self._rates(ShareSums(self.mechanism, states, clusterings))
         estimates = joint.estimates | dict(zip(self.rate_names, rates, strict=True))
         is_open = bool(joint.n) and any(rate.stderr is None for rate in rates)
-        return [replace(joint, estimates=estimates).warned("undetermined", is_open)]
+        return [replace(joint, estimates=estimates).warned(WarningCode.UNDETERMINED, is_open)]
 
     def _rates(self, sums: ShareSums) -> list[Estimate]:
         """By Fieller's method: the rates r at which cell - r * row is within its margin of 0. That

@@ -18,6 +18,7 @@ from msgspec.structs import replace
 
 from ..arrays import Floats
 from ..clusters import Clusters
+from ..codes import WarningCode
 from ..contract import MOST_SIGNALS, Estimator, State, folded
 from ..findings import Finding
 
@@ -40,7 +41,7 @@ class Widening(NamedTuple):
     def marked(self, finding: Finding) -> Finding:
         effect = float(self.effects.max(initial=1.0))
         marked = replace(finding, design_effect=effect)
-        return marked.warned("dependent", self.clear and effect > NOTABLE_EFFECT)
+        return marked.warned(WarningCode.DEPENDENT, self.clear and effect > NOTABLE_EFFECT)
 
 
 def widening(clusterings: Sequence[Clusters], variances: Floats) -> Widening:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from ..arrays import Floats
+from ..codes import WarningCode
 from ..findings import Estimate, Finding
 
 
@@ -20,11 +21,8 @@ def distribution(
     """`weights` integrate the values to 1. An interval goes below 0 only to hold its value."""
     lower, upper = np.minimum(lower.clip(min=0), values), np.maximum(upper.clip(min=0), values)
     rows = np.column_stack([values, stderrs, lower, upper, project(values, weights)]) + 0.0
-    return Finding(
-        n=n,
-        warnings=("at_range_edge",) if values.min() <= 0 else (),
-        estimates={name: Estimate(*row) for name, row in zip(names, rows.tolist(), strict=True)},
-    )
+    estimates = {name: Estimate(*row) for name, row in zip(names, rows.tolist(), strict=True)}
+    return Finding(n=n, estimates=estimates).warned(WarningCode.AT_RANGE_EDGE, values.min() <= 0)
 
 
 def project(values: Floats, weights: Floats) -> Floats:

@@ -13,8 +13,7 @@ import scipy
 
 from ..arrays import Floats
 from ..clusters import Sums, along_the_stream
-from ..findings import Estimate
-from ..status import FEWEST_EVENTS
+from ..findings import FEWEST_EVENTS, Estimate
 
 FALSE_ALARM = 1e-4
 

@@ -11,6 +11,7 @@ from msgspec import Struct
 
 from ..arrays import Floats, Ints
 from ..clusters import Clusters
+from ..codes import WarningCode
 from ..contract import Column, Field, Precision, ResultShape, Settings, Wiring, folded
 from ..errors import SettingError
 from ..findings import Estimate, Finding
@@ -122,7 +123,7 @@ class Histogram(ClusterRobust[CategoryCounts]):
         found = distribution(n, self.names, weights, values, stderrs * wider.stderr, *ends)
         for name in (name for name, own in zip(self.names, known, strict=True) if not own):
             found.estimates[name] = Estimate(projected=found.estimates[name].projected)
-        return [wider.marked(found).warned("undetermined", not known.all())]
+        return [wider.marked(found).warned(WarningCode.UNDETERMINED, not known.all())]
 
     def _listing(self, states: Sequence[CategoryCounts]) -> tuple[Floats, Floats, Floats]:
         """For each category, the reports whose list had it. Then their mean chance of naming it if

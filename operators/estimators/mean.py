@@ -8,12 +8,12 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from ..clusters import Clusters
+from ..codes import WarningCode
 from ..contract import Field, Precision, Settings, Wiring
 from ..domains import Ranges
 from ..errors import SettingError
-from ..findings import Estimate, Finding
+from ..findings import NARROW_SHARE, WIDE_SHARE, Estimate, Finding
 from ..privacy.privatizer import Privatizer
-from ..status import NARROW_SHARE, WIDE_SHARE
 from .averages import Average, Averager
 from .dependence import vector_widening
 from .intervals import watched_width
@@ -80,4 +80,4 @@ class Mean(Averager):
         rows = zip(values, errors * wider.stderr * self.half_widths, lower, upper, strict=True)
         estimates = {n: Estimate.of(*row) for n, row in zip(self.domain.names, rows, strict=True)}
         found = Finding(n=total.n, estimates=estimates)
-        return [wider.marked(found.warned("at_range_edge", abs(total.mean).max() >= 1))]
+        return [wider.marked(found.warned(WarningCode.AT_RANGE_EDGE, abs(total.mean).max() >= 1))]

@@ -12,9 +12,8 @@ from ..contract import Plan, Precision, Settings, Wiring
 from ..encoders.families import Model
 from ..encoders.score_binarizer import GRID_STEPS, ScoreBinarizer
 from ..errors import SettingError
-from ..findings import Estimate
+from ..findings import RELATIVE_WIDTH, Estimate
 from ..privacy.privatizer import Privatizer
-from ..status import RELATIVE_WIDTH
 from .centres import CentreEstimator, privatized_binarizer, roundest
 from .likelihood import Likelihood, information
 

@@ -10,14 +10,14 @@ from msgspec import Struct
 
 from ..arrays import Floats, as_yes_no
 from ..clusters import Clusters
+from ..codes import SkipCause, WarningCode
 from ..contract import Column, Field, Precision, Settings, Transform, Wiring
 from ..domains import Choice
 from ..encoders.threshold import Threshold
 from ..errors import SettingError
-from ..findings import Estimate, Finding
+from ..findings import NARROW_SHARE, WIDE_SHARE, Estimate, Finding
 from ..privacy.mechanisms.randomized_response import RandomizedResponse
 from ..privacy.privatizer import Privatizer
-from ..status import NARROW_SHARE, WIDE_SHARE
 from .dependence import ClusterRobust, widening, widening_without_spread
 from .intervals import share_intervals
 
@@ -52,7 +52,7 @@ class Proportion(ClusterRobust[Tally]):
         self.contrast = self.mechanism.contrast if self.mechanism else 1.0
         self._takes_any_number = isinstance(source, Transform) and source.domain is None
         if self._takes_any_number:
-            self.other_skip_cause = "missing"
+            self.other_skip_cause = SkipCause.MISSING
 
     def describe(self) -> str:
         return "share of yes, debiased" if self.mechanism else "share of yes"
@@ -107,4 +107,4 @@ class Proportion(ClusterRobust[Tally]):
         variance = max(share * (1 - share) / self.contrast**2, (self.contrast**-2 - 1) / 4)
         estimate = Estimate.of(value, math.sqrt(variance / n) * wider.stderr[0], lower, upper)
         found = Finding(n=n, estimates={"proportion": estimate})
-        return [wider.marked(found.warned("at_range_edge", value in (0, 1)))]
+        return [wider.marked(found.warned(WarningCode.AT_RANGE_EDGE, value in (0, 1)))]

@@ -9,13 +9,13 @@ import numpy as np
 
 from ..arrays import Floats, Ints
 from ..clusters import Clusters
+from ..codes import WarningCode
 from ..contract import Plan, Precision, Settings, Wiring
 from ..encoders.families import Quantile as QuantileFamily
 from ..encoders.score_binarizer import GRID_STEPS, ScoreBinarizer
 from ..errors import SettingError
-from ..findings import Estimate, Finding
+from ..findings import NARROW_SHARE, WIDE_SHARE, Estimate, Finding
 from ..privacy.privatizer import Privatizer
-from ..status import NARROW_SHARE, WIDE_SHARE
 from .centres import CentreEstimator, Epochs, evidence, privatized_binarizer, roundest
 from .comparisons import Comparisons
 from .intervals import watched_width
@@ -135,13 +135,13 @@ class Quantile(CentreEstimator):
         (found,) = super().read_clustered(states, clusterings)
         estimate, ends = found.estimates["quantile"], self.binarizer.parameter_range
         is_open = found.n > 0 and (estimate.lower in ends or estimate.upper in ends)
-        is_open &= "at_range_edge" not in found.warnings
+        is_open &= WarningCode.AT_RANGE_EDGE not in found.warnings
         # Fresh plans soon leave their first centres behind, and close both ends of the interval.
         is_stale = is_open and estimate.stderr is None and len(evidence(states)) <= STALE_CENTRES
         found = found.warned(
-            "stale_plan", is_stale and found.n > STALE_EPOCHS * self.shortest_epoch
+            WarningCode.STALE_PLAN, is_stale and found.n > STALE_EPOCHS * self.shortest_epoch
         )
-        return [found.warned("undetermined", is_open)]
+        return [found.warned(WarningCode.UNDETERMINED, is_open)]
 
     def _has_room(self, n: int) -> bool:
         room = min(self.q, 1 - self.q)

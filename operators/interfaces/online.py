@@ -17,6 +17,7 @@ from numpy.typing import ArrayLike
 
 from ..arrays import Floats, as_yes_no
 from ..clusters import BUCKETS, bucket_of
+from ..codes import SkipCause
 from ..contract import Column, Field
 from ..errors import SettingError, SnapshotError, not_one_of, refuse_repeats
 from ..estimators.drift import BlockSums, changes
@@ -140,7 +141,9 @@ class OnlineOptimizer:
         causes = Counter[str]()
         for stream in self._streams:
             causes.update(self._operator.skips(stream.fit))
-            causes["missing"] += stream.rows - stream.fit.n - sum(stream.fit.screen.skips.values())
+            causes[SkipCause.MISSING] += (
+                stream.rows - stream.fit.n - sum(stream.fit.screen.skips.values())
+            )
         return dict(+causes)
 
     def update(

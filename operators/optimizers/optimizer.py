@@ -8,9 +8,10 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from ..arrays import Floats
+from ..codes import SkipCause
 from ..contract import Column, Estimator, Field, Precision, Transform, folded
 from ..domains import Ranges
-from ..findings import Finding, SkipCause
+from ..findings import Finding
 from ..privacy.privatizer import Privatizer
 from .linear_model import LinearModel
 from .methods.score_sums import MOST_CLUSTERS, row_length
@@ -45,7 +46,7 @@ class Optimizer(Estimator[Fit], LinearModel):
         self.privatizer = inputs[-1] if isinstance(inputs[-1], Privatizer) else None
         is_weighted = self.problem.extras.weight is not None
         self.features = inputs[: len(inputs) - is_weighted - bool(self.problem.loss.target)]
-        self.other_skip_cause = "negative_weight" if is_weighted else "unrecorded"
+        self.other_skip_cause = SkipCause.NEGATIVE_WEIGHT if is_weighted else SkipCause.UNRECORDED
         self.valid_ranges, self._has_units = valid_ranges, has_units
         self.adaptable_keys = ("constraints",) if "newton" in self.methods else ()
         if precision := self.precision():

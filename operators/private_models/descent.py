@@ -10,6 +10,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from ..arrays import Floats
+from ..codes import SkipCause, WarningCode
 from ..contract import Column, Plan, Precision, SteeringEstimator, folded
 from ..findings import Convergence, Finding
 from ..optimizers.inference.findings import FindingBuilder
@@ -43,7 +44,7 @@ class Rounds(Struct, rename={"iterates": "walks", "published": "asked"}):
 
 class PrivateDescent(SteeringEstimator[Rounds], LinearModel):
     state_type = Rounds
-    needs_one_stream, other_skip_cause = True, "stale_plan"
+    needs_one_stream, other_skip_cause = True, SkipCause.STALE_PLAN
 
     def __init__(
         self, privatizer: Privatizer, encoder: Gradient, problem: Problem, methods: Sequence[str]
@@ -142,7 +143,7 @@ class PrivateDescent(SteeringEstimator[Rounds], LinearModel):
             changes = sum(i.changes for i in iterates)
             stable = min(i.n - i.changed_at for i in iterates)
             found = replace(found, convergence=Convergence(None, None, changes, stable))
-            findings.append(found.warned("stale_plan", stale))
+            findings.append(found.warned(WarningCode.STALE_PLAN, stale))
         return findings
 
     def _in_plan_units(self, point: Floats) -> Floats:

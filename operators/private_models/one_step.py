@@ -15,6 +15,7 @@ from msgspec import Struct
 
 from ..arrays import Floats
 from ..clusters import Clusters
+from ..codes import WarningCode
 from ..contract import (
     MOST_SIGNALS,
     Column,
@@ -30,9 +31,8 @@ from ..contract import (
 from ..errors import SettingError
 from ..estimators.dependence import ClusterRobust, Widening, widening
 from ..estimators.intervals import watched_width
-from ..findings import Estimate, Finding
+from ..findings import NARROW_EFFECT, Estimate, Finding
 from ..privacy.privatizer import Privatizer, usable_reports
-from ..status import NARROW_EFFECT
 from .influence import GRID_STEP, LONGEST_ENTRY, ZERO, Influence, PilotOrBit
 from .logistic_moments import Match, at, match
 
@@ -180,7 +180,7 @@ class OneStep(SteeringEstimator[Measurements], ClusterRobust[Measurements]):
         estimates = self._estimates(self.functionals, *pooled, n, wider)
         estimates += self._estimates(self.coefficients, *self._pilot(total), total.counts[0], wider)
         found = wider.marked(Finding(n=n, estimates=dict(zip(names, estimates, strict=True))))
-        return [found.warned("undetermined", any(e.stderr is None for e in estimates))]
+        return [found.warned(WarningCode.UNDETERMINED, any(e.stderr is None for e in estimates))]
 
     def _widening(self, total: Measurements, clusterings: Sequence[Clusters]) -> Widening:
         """Of the residuals of each of the pilot's measurements, and of the bits."""

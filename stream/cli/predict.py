@@ -8,8 +8,7 @@ from typing import Annotated
 import msgspec
 import typer
 
-from hushstream.operators.display import WARNINGS
-from hushstream.operators.status import STATUS_OF_WARNING
+from hushstream.operators.codes import Status, WarningCode
 
 from ..decoding.batch import DEFAULT_BATCH_SIZE
 from ..engine.results import Results
@@ -59,5 +58,6 @@ def predict(
     if blanks:
         log.warning("%s of %s rows lack a prediction", f"{blanks:,}", f"{rows:,}")
     for name, warnings in predictor.warnings.items():
-        for code in sorted(warnings & STATUS_OF_WARNING.keys()):
-            log.warning("a fit of %r has the warning %s: %s", name, code, WARNINGS[code])
+        for code in sorted(WarningCode):
+            if code in warnings and code.status is not Status.SETTLED:
+                log.warning("a fit of %r has the warning %s: %s", name, code, code.words)

@@ -5,13 +5,14 @@ from __future__ import annotations
 from bisect import bisect_left
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from enum import IntEnum, StrEnum
+from enum import IntEnum
 from typing import NamedTuple
 
 import msgspec
 import numpy as np
 
 from hushstream.operators.arrays import Bools, Floats, Ints
+from hushstream.operators.codes import Code, SkipCause
 from hushstream.operators.contract import Column, Field
 
 from ..pipeline.slicing.windows import TIMESTAMP
@@ -30,23 +31,26 @@ Recall = Callable[[str, Floats, Column], Column]
 use, which for an event that was privatized before are the earlier ones."""
 
 
-class Reason(StrEnum):
+class Reason(Code):
     """Why a message or row was rejected. Parsers' own messages quote data, so only these show."""
 
-    TOMBSTONE = "tombstone"
-    TOO_LONG = "too_long"
-    BAD_UTF8 = "bad_utf8"
-    BAD_JSON = "bad_json"
-    TOO_DEEP = "too_deep"
-    NOT_AN_OBJECT = "not_an_object"
-    SCHEMA_REGISTRY = "schema_registry"
-    UNKNOWN_SCHEMA = "unknown_schema"
-    BAD_AVRO = "bad_avro"
-    BAD_PROTOBUF = "bad_protobuf"
-    RAGGED_ROW = "ragged_row"
-    BAD_QUOTING = "bad_quoting"
-    NOT_A_REPORT = "not_a_report"
-    REPORT_VERSION = "report_version"
+    TOMBSTONE = "tombstone", "the message had no value"
+    TOO_LONG = "too_long", "it was over 1 MB"
+    BAD_UTF8 = "bad_utf8", "it was not valid text"
+    BAD_JSON = "bad_json", "it was not valid JSON"
+    TOO_DEEP = "too_deep", "it was nested too deeply"
+    NOT_AN_OBJECT = "not_an_object", "it was not a JSON object"
+    SCHEMA_REGISTRY = (
+        "schema_registry",
+        "it has a schema's id, and [kafka.schema_registry] is not set",
+    )
+    UNKNOWN_SCHEMA = "unknown_schema", "its schema was not found or could not be used"
+    BAD_AVRO = "bad_avro", "it did not fit its Avro schema"
+    BAD_PROTOBUF = "bad_protobuf", "it did not fit its Protobuf schema"
+    RAGGED_ROW = "ragged_row", "it had more or fewer cells than the header"
+    BAD_QUOTING = "bad_quoting", "a quote was left open or misplaced"
+    NOT_A_REPORT = "not_a_report", "it was not a client's report"
+    REPORT_VERSION = "report_version", "the report has a newer format"
 
 
 class Fault(IntEnum):
@@ -56,8 +60,9 @@ class Fault(IntEnum):
     OTHER_SETTINGS = 2
     INVALID = 3
 
-
-FAULTS = tuple(fault.name.lower() for fault in Fault)
+    @property
+    def cause(self) -> SkipCause:
+        return SkipCause[self.name]
 
 
 class Reports(NamedTuple):

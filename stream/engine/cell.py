@@ -11,9 +11,9 @@ import numpy as np
 
 from hushstream.operators.arrays import Floats, grouped_rows
 from hushstream.operators.clusters import BUCKETS
+from hushstream.operators.codes import SkipCause
 from hushstream.operators.contract import Column
 from hushstream.operators.estimators.drift import BlockSums
-from hushstream.operators.findings import SkipCause
 
 from ..decoding.batch import EVENT_NUMBER, ROW, Batch
 from ..pipeline import Pipeline
@@ -88,7 +88,7 @@ class Cell:
     def reset(self, name: str) -> None:
         self.states[name] = self.pipeline.estimators[name].start()
         self.block_sums[name] = BlockSums.empty()
-        self.skips[name], self.changed = Counter({"started_late": self.events}), True
+        self.skips[name], self.changed = Counter({SkipCause.STARTED_LATE: self.events}), True
         for parts in self.bucket_sums, self.unsaved:
             parts.pop(name, None)
 

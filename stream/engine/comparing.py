@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from msgspec.structs import replace
 
+from hushstream.operators.codes import Status, WarningCode
 from hushstream.operators.estimators.differences import differences
 
 from ..pipeline.slicing.groups import Groups
@@ -23,6 +24,8 @@ def compared(results: Sequence[Result], groups: Groups) -> Iterator[Result]:
             yield result
         elif baseline := by_place.get((place, base)):
             found = replace(result, differences=differences(result, baseline, counts[place]))
-            yield found.warned("doubtful_baseline", baseline.status in ("drifting", "doubtful"))
+            yield found.warned(
+                WarningCode.DOUBTFUL_BASELINE, baseline.status in (Status.DRIFTING, Status.DOUBTFUL)
+            )
         else:
-            yield replace(result, differences={}, warnings=(*result.warnings, "no_baseline"))
+            yield replace(result, differences={}).warned(WarningCode.NO_BASELINE)

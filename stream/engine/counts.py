@@ -8,7 +8,7 @@ from msgspec import Struct, field
 from hushstream.operators.arrays import Bools, has_nan
 from hushstream.operators.contract import Field
 
-from ..decoding.batch import FAULTS, UNKNOWN_REPORTS, Batch
+from ..decoding.batch import UNKNOWN_REPORTS, Batch, Fault
 from ..pipeline.columns import missing
 from ..pipeline.slicing.filtering import CHANGE, CHANGES
 
@@ -63,9 +63,9 @@ class Counts(Struct):
             if count := int(np.count_nonzero(rows)):
                 _add(self.unusable, name, count)
         for privatizer, sent in (wanted.reports or {}).items():
-            for fault, count in zip(FAULTS, np.bincount(sent.faults)[1:].tolist(), strict=False):
+            for fault, count in zip(Fault, np.bincount(sent.faults)[1:].tolist(), strict=False):
                 if count:
-                    _add(self.unusable_reports.setdefault(privatizer, {}), fault, count)
+                    _add(self.unusable_reports.setdefault(privatizer, {}), str(fault.cause), count)
 
     def note_answers(self, batch: Batch, exposed: Iterable[Field]) -> None:
         for source in exposed if batch.size else ():

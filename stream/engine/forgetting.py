@@ -2,6 +2,8 @@
 
 from collections.abc import Callable
 
+from hushstream.operators.codes import SkipCause
+
 from ..pipeline.slicing.groups import Group
 from .partition import Partition
 
@@ -40,7 +42,7 @@ def forget_estimator(partition: Partition, name: str) -> int:
         for group, cell in cells.items():
             if name in cell.states:
                 if group or not partition.pipeline.slicing.groups.total:
-                    events += cell.events - cell.skips[name]["started_late"]
+                    events += cell.events - cell.skips[name][SkipCause.STARTED_LATE]
                 cell.reset(name)
     partition.counts.started_late = sorted({*partition.counts.started_late, name})
     return events + partition.discarded[name]

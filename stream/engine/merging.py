@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 import msgspec
 
+from hushstream.operators.codes import SkipCause, WarningCode
 from hushstream.operators.contract import Plan
 
 from ..pipeline import Pipeline
@@ -57,7 +58,7 @@ class Merger:
         spans = self._spans(windows)
         lost = {spans[n] for n in spans if any(p.retention.has_dropped(n or 0) for p in partitions)}
         entries = [
-            entry.warned("incomplete", entry.window in lost)
+            entry.warned(WarningCode.INCOMPLETE, entry.window in lost)
             for entry in self._entries(slices, spans, late, timeless, misreadings)
         ]
         groups = self.slicing.groups
@@ -139,13 +140,19 @@ class Merger:
         merged: dict[Group, Merged] = {(): Merged(cells[()], [], sizes[()])} if () in cells else {}
         for group in sorted(named[: groups.limit]):
             partial = missed[group] or any(group not in own for own in overflowed)
-            merged[group] = Merged(cells[group], [], sizes[group], "partial" if partial else None)
+            merged[group] = Merged(
+                cells[group], [], sizes[group], WarningCode.PARTIAL if partial else None
+            )
         folded = [cell for group in named[groups.limit :] for cell in cells[group]]
         dropped = sum(p.overflowed[window].dropped for p in partitions if window in p.overflowed)
         if groups.fields and ((own := cells.get(groups.overflow, [])) + folded + small or dropped):
             events = dropped + sum(cell.events for cell in own + folded + small)
             warning = (
-                "too_many_groups" if overflowed or folded else "small_groups" if small else None
+                WarningCode.TOO_MANY_GROUPS
+                if overflowed or folded
+                else WarningCode.SMALL_GROUPS
+                if small
+                else None
             )
             merged[groups.overflow] = Merged(own, folded + small, events, warning, dropped)
         return merged
@@ -154,21 +161,27 @@ class Merger:
         self, name: str, merged: Merged, skipped: int, is_withheld: bool, timeless: int
     ) -> dict[str, int]:
         """By cause. What no count explains has the one cause that is not counted."""
-        estimator, causes = self.pipeline.estimators[name], Counter[str]()
+        estimator, causes = self.pipeline.estimators[name], Counter[SkipCause]()
         left_out = merged.folded if name in self.pipeline.steering else []
         for cell in merged.cells + ([] if left_out else merged.folded):
             causes.update(cell.skips[name])
             causes.update(estimator.skips(cell.states[name]))
-        cause = "small_group" if merged.warning == "small_groups" else "no_room"
+        cause = (
+            SkipCause.SMALL_GROUP
+            if merged.warning == WarningCode.SMALL_GROUPS
+            else SkipCause.NO_ROOM
+        )
         causes[cause] += merged.dropped + sum(cell.events for cell in left_out)
         unplaced = merged.events - merged.dropped
         unplaced -= sum(cell.events for cell in merged.cells + merged.folded)
-        causes["no_time"] += min(unplaced, timeless)
-        causes["started_late"] += max(0, unplaced - timeless)
-        rest = "unrecorded" if "unrecorded" in causes else estimator.other_skip_cause
-        rest = "small_group" if is_withheld else rest
+        causes[SkipCause.NO_TIME] += min(unplaced, timeless)
+        causes[SkipCause.STARTED_LATE] += max(0, unplaced - timeless)
+        rest = (
+            SkipCause.UNRECORDED if SkipCause.UNRECORDED in causes else estimator.other_skip_cause
+        )
+        rest = SkipCause.SMALL_GROUP if is_withheld else rest
         causes[rest] += skipped - causes.total()
-        return dict(sorted((+causes).items()))
+        return {str(cause): count for cause, count in sorted((+causes).items())}
 
     def _entries(
         self,
@@ -183,7 +196,7 @@ class Merger:
             for place, (merged, findings, withheld) in reader.read(slices).items():
                 for finding in findings:
                     skipped = merged.events - finding.n
-                    warned = finding.warned(merged.warning or "", bool(merged.warning))
+                    warned = finding.warned(merged.warning) if merged.warning else finding
                     warned = misreadings.warned(name, warned, place.group, spans.get(place.window))
                     causes = skipped and self._skips(name, merged, skipped, withheld > 0, timeless)
                     yield Result(
@@ -194,7 +207,7 @@ class Merger:
                         skipped_by_cause=causes or {},
                         epsilon=epsilon,
                         **msgspec.structs.asdict(
-                            warned.warned("started_late", name in late and skipped > 0)
+                            warned.warned(WarningCode.STARTED_LATE, name in late and skipped > 0)
                         ),
                     )
 

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
+from hushstream.operators.codes import SkipCause, WarningCode
 from hushstream.operators.findings import Finding
 
 from ..pipeline import Pipeline
@@ -23,7 +24,9 @@ class Misreadings:
         self._spellings = Counter(self._folded.values())
         self._absent = sum((Counter(own.unusable) for own in counts), Counter[str]())
         for own in counts:
-            self._absent.update({n: f.get("missing", 0) for n, f in own.unusable_reports.items()})
+            self._absent.update(
+                {n: f.get(SkipCause.MISSING, 0) for n, f in own.unusable_reports.items()}
+            )
         trues = {
             name: [own.only_true.get(name, 0) for own in counts]
             for name, absent in self._absent.items()
@@ -35,9 +38,12 @@ class Misreadings:
         settings = self._pipeline.input
         in_1970 = window and window.start < "1971" and window.end >= "1970"
         return (
-            found.warned("similar_labels", self._spellings[self._folded[group]] > 1)
-            .warned("only_true", self._is_only_true(name, found))
-            .warned("times_in_1970", bool(in_1970 and settings.time and not settings.time_format))
+            found.warned(WarningCode.SIMILAR_LABELS, self._spellings[self._folded[group]] > 1)
+            .warned(WarningCode.ONLY_TRUE, self._is_only_true(name, found))
+            .warned(
+                WarningCode.TIMES_IN_1970,
+                bool(in_1970 and settings.time and not settings.time_format),
+            )
         )
 
     def _is_only_true(self, name: str, found: Finding) -> bool:

@@ -10,6 +10,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from hushstream.operators.clusters import Clusters, Sums, along_the_stream, by_unit
+from hushstream.operators.codes import Status, WarningCode
 from hushstream.operators.estimators.drift import changes
 from hushstream.operators.findings import Finding
 
@@ -22,7 +23,7 @@ class Merged(NamedTuple):
     folded: list[Cell]
     """Of other groups, which found no room or were too small once all partitions were counted."""
     events: int
-    warning: str | None = None
+    warning: WarningCode | None = None
     dropped: int = 0
     """Of the events, those that no cell holds: their groups lost their place, or are hidden."""
     ordered: Sequence[Cell] = ()
@@ -92,15 +93,17 @@ class Reader:
         ordered, states = merged.ordered or cells, [cell.states[name] for cell in cells]
         found = estimator.read_clustered(states, self._clusterings(cells, ordered))
         if 0 < found[0].n < self._fewest:
-            blanks = (replace(empty, status="withheld") for empty in estimator.read([]))
-            return [blank.warned("small_groups", True) for blank in blanks], found[0].n
+            blanks = (replace(empty, status=Status.WITHHELD) for empty in estimator.read([]))
+            return [blank.warned(WarningCode.SMALL_GROUPS) for blank in blanks], found[0].n
         blocks = [(cell.block_sums[name], cell.events) for cell in ordered]
         places = changes(estimator, blocks, clock.zone if clock else UTC)
         needs_order = math.isfinite(estimator.memory) or not self.pipeline.input.independent
         lacks_order = _share_a_partition(cells if estimator.follows_events else ordered)
         is_in_doubt = needs_order and lacks_order and found[0].n > 0
         judged = (estimator.judge(_with_partitions(finding, cells)) for finding in found)
-        return [finding.changed(places).warned("pooled", is_in_doubt) for finding in judged], 0
+        return [
+            finding.changed(places).warned(WarningCode.POOLED, is_in_doubt) for finding in judged
+        ], 0
 
     def _clusterings(self, cells: Sequence[Cell], ordered: Sequence[Cell]) -> list[Clusters]:
         name, estimator = self.name, self.estimator
@@ -119,7 +122,7 @@ def _rebuilt(total: Merged, parts: Sequence[Reading]) -> Merged:
         c for part in parts if not part.withheld for c in part.merged.cells + part.merged.folded
     ]
     left_out = total.events - sum(cell.events for cell in shown)
-    return Merged([], shown, total.events, "small_groups", left_out, ordered=total.cells)
+    return Merged([], shown, total.events, WarningCode.SMALL_GROUPS, left_out, ordered=total.cells)
 
 
 def _share_a_partition(cells: Sequence[Cell]) -> bool:

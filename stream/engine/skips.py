@@ -6,19 +6,13 @@ from collections.abc import Mapping
 import numpy as np
 
 from hushstream.operators.arrays import Bools
+from hushstream.operators.codes import SkipCause
 from hushstream.operators.contract import Field
-from hushstream.operators.findings import SkipCause
 
 from ..decoding.batch import Batch, Fault
 from ..pipeline import Pipeline
 from ..pipeline.boundary import fields_behind
 from ..pipeline.columns import missing
-
-FAULT_CAUSES: dict[Fault, SkipCause] = {
-    Fault.MISSING: "missing",
-    Fault.OTHER_SETTINGS: "other_settings",
-    Fault.INVALID: "invalid",
-}
 
 
 def unusable_inputs(
@@ -28,12 +22,12 @@ def unusable_inputs(
     faults: list[tuple[SkipCause, Bools]] = []
     for source in pipeline.estimators[name].inputs:
         if sent := (batch.reports or {}).get(pipeline.names.get(source, "")):  # type: ignore[arg-type]
-            faults += [(cause, sent.faults == fault) for fault, cause in FAULT_CAUSES.items()]
+            faults += [(fault.cause, sent.faults == fault) for fault in Fault]
             continue
         for field in (field for field in fields_behind([source]) if field.default is None):
-            faults.append(("missing", missing(batch.columns[field])))
+            faults.append((SkipCause.MISSING, missing(batch.columns[field])))
             if field in out_of_range:
-                faults.append(("out_of_range", out_of_range[field]))
+                faults.append((SkipCause.OUT_OF_RANGE, out_of_range[field]))
     counts, counted = Counter[SkipCause](), np.zeros(batch.size, np.bool_)
     for cause, rows in faults:
         counts[cause] += int(np.count_nonzero(rows & ~counted))

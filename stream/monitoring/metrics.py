@@ -3,16 +3,16 @@
 from abc import abstractmethod
 from collections.abc import Iterator
 from datetime import datetime
-from typing import get_args
 
 from msgspec import UNSET
 from prometheus_client import Metric
 from prometheus_client.registry import Collector
 
+from hushstream.operators.codes import SkipCause, WarningCode
 from hushstream.operators.estimators.differences import Difference
-from hushstream.operators.findings import LONGEST_LIST, Estimate, SkipCause
+from hushstream.operators.findings import LONGEST_LIST, Estimate
 
-from ..decoding.batch import FAULTS, Reason
+from ..decoding.batch import Fault, Reason
 from ..engine.results import Result, Results
 from ..pipeline import Pipeline
 from .status import LiveStatus
@@ -116,9 +116,9 @@ class ResultsCollector(_Samples):
         for privatizer, epsilon in self.status.pipeline.epsilons.items():
             yield "privacy_epsilon", {"operator": privatizer}, epsilon
             faults = results.unusable_reports.get(privatizer, {})
-            for fault in FAULTS:
-                labels = {"operator": privatizer, "reason": fault}
-                yield "unusable_reports_total", labels, faults.get(fault, 0)
+            for fault in Fault:
+                labels = {"operator": privatizer, "reason": fault.cause}
+                yield "unusable_reports_total", labels, faults.get(fault.cause, 0)
         yield "repeats_total", {}, results.repeats
         yield "unknown_reports_total", {}, results.privacy.unknown_reports
         yield "filtered_total", {}, results.filtered
@@ -128,7 +128,7 @@ class ResultsCollector(_Samples):
         for operator, skipped in _skips(self.status.pipeline, results).items():
             yield "skipped_total", {"operator": operator}, skipped
             causes = results.skip_causes(operator)
-            for cause in get_args(SkipCause):
+            for cause in SkipCause:
                 labels = {"operator": operator, "cause": cause}
                 yield "skipped_by_cause", labels, causes.get(cause, 0)
         yield from _estimator_samples(self.status.pipeline, results)
@@ -200,7 +200,8 @@ def _trust_samples(result: Result, labels: dict[str, str]) -> Iterator[Sample]:
     yield "design_effect", labels, result.design_effect
     for warning in dict.fromkeys(result.warnings):
         yield "warning", labels | {"warning": warning}, 1
-    for warning in "drift", "dependent", *("outlier", "unsettled") * bool(result.convergence):
+    of_fits = (WarningCode.OUTLIER, WarningCode.UNSETTLED) if result.convergence else ()
+    for warning in WarningCode.DRIFT, WarningCode.DEPENDENT, *of_fits:
         yield warning, labels, warning in result.warnings
     for change in result.changes[-1:]:
         yield "last_change_event", labels, change.event

@@ -10,7 +10,8 @@ from rich.console import Console, Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from hushstream.operators.display import MOST_ROWS, STATUSES, figure
+from hushstream.operators.codes import Status
+from hushstream.operators.display import MOST_ROWS, figure
 from hushstream.operators.estimators.differences import Difference
 from hushstream.operators.findings import Estimate, notes_on
 
@@ -97,8 +98,8 @@ def _operator_view(methods: Sequence[Result]) -> Iterator[RenderableType]:
         for knot, own in zip(curve.knots[1:], curve.effects[1:], strict=True):
             grid.add_row(f"{knot:g}", figure(own.value, own.stderr), own.interval_text())
         yield from ("", grid)
-    if lead_first(methods)[0].status == "too_wide":
-        yield plain(f"note: {STATUSES['too_wide']}", "yellow")
+    if lead_first(methods)[0].status == Status.TOO_WIDE:
+        yield plain(f"note: {Status.TOO_WIDE.words}", "yellow")
     for _, words in notes_on(methods):
         yield plain(f"note: {words}", "yellow")
     if methods[0].constraints:

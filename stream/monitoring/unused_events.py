@@ -2,9 +2,10 @@
 
 from collections.abc import Iterator
 
+from hushstream.operators.codes import SkipCause, WarningCode
 from hushstream.operators.contract import Field
-from hushstream.operators.display import SKIP_CAUSES, WARNINGS
 
+from ..decoding.batch import Reason
 from ..engine.results import Results
 from ..pipeline import Pipeline
 
@@ -16,31 +17,15 @@ EXPECTED = {
     "time": "a time that can be read in just one way (see [input] time_format)",
 }
 FAULT_WORDS = {
-    "missing": "was missing",
-    "other_settings": "was made under other settings",
-    "invalid": "was no report that its mechanism could send",
-}
-REASON_WORDS = {
-    "tombstone": "the message had no value",
-    "too_long": "it was over 1 MB",
-    "bad_utf8": "it was not valid text",
-    "bad_json": "it was not valid JSON",
-    "too_deep": "it was nested too deeply",
-    "not_an_object": "it was not a JSON object",
-    "schema_registry": "it has a schema's id, and [kafka.schema_registry] is not set",
-    "unknown_schema": "its schema was not found or could not be used",
-    "bad_avro": "it did not fit its Avro schema",
-    "bad_protobuf": "it did not fit its Protobuf schema",
-    "ragged_row": "it had more or fewer cells than the header",
-    "bad_quoting": "a quote was left open or misplaced",
-    "not_a_report": "it was not a client's report",
-    "report_version": "the report has a newer format",
+    SkipCause.MISSING: "was missing",
+    SkipCause.OTHER_SETTINGS: "was made under other settings",
+    SkipCause.INVALID: "was no report that its mechanism could send",
 }
 EXPIRED = (
     "outside the windows kept, as too old or as far ahead of the rest (see [input] keep_windows), "
     "or were dropped by `forget`"
 )
-MISREADINGS = ("similar_labels", "only_true", "times_in_1970")
+MISREADINGS = (WarningCode.SIMILAR_LABELS, WarningCode.ONLY_TRUE, WarningCode.TIMES_IN_1970)
 MOST_FIELDS_NAMED = 5
 
 
@@ -49,14 +34,16 @@ def describe_unused(pipeline: Pipeline, results: Results) -> Iterator[str]:
     if results.rejected:
         reasons = ", ".join(f"{n:,} {reason}" for reason, n in results.rejected_by_reason.items())
         yield f"rejected {results.rejected:,} of {results.events:,} events: {reasons}"
-    if "schema_registry" in results.rejected_by_reason and not (kafka and kafka.schema_registry):
+    if Reason.SCHEMA_REGISTRY in results.rejected_by_reason and not (
+        kafka and kafka.schema_registry
+    ):
         yield "to read messages that have a schema's id, set [kafka.schema_registry] url"
     if unknown := results.privacy.unknown_reports:
         yield f"{unknown:,} reports are from unknown privatizers, so clients spend more epsilon"
     if kinds := ", ".join(f"{n:,} {kind}" for kind, n in results.changes_ignored.items()):
         yield f"left out change events that are no new rows: {kinds}"
     warnings = {code for result in results.results for code in result.warnings}
-    yield from (WARNINGS[code] for code in MISREADINGS if code in warnings)
+    yield from (code.words for code in MISREADINGS if code in warnings)
     if results.expired and pipeline.slicing.windows:
         yield f"{results.expired:,} events are {EXPIRED}"
     for operator, (n, skipped) in results.usage().items():
@@ -68,7 +55,7 @@ def describe_unused(pipeline: Pipeline, results: Results) -> Iterator[str]:
 def unused_by_cause(pipeline: Pipeline, results: Results) -> list[tuple[str, int]]:
     """Each cause in words, with its events. An event may be skipped by several estimators."""
     changes = sum(results.changes_ignored.values())
-    causes = [(f"rejected: {REASON_WORDS[r]}", n) for r, n in results.rejected_by_reason.items()]
+    causes = [(f"rejected: {Reason(r).words}", n) for r, n in results.rejected_by_reason.items()]
     causes += [
         ("filtered out by [input] where", results.filtered - changes),
         ("change events that are no new rows", changes),
@@ -104,14 +91,14 @@ def _causes(pipeline: Pipeline, results: Results, operator: str) -> str:
     ]
     estimator = pipeline.estimators[operator]
     causes += [
-        f"{privatizer!r} {FAULT_WORDS[fault]} in {count:,}"
+        f"{privatizer!r} {FAULT_WORDS[SkipCause(fault)]} in {count:,}"
         for privatizer, faults in results.unusable_reports.items()
         if pipeline.privatizers[privatizer] in estimator.inputs
         for fault, count in faults.items()
     ]
-    named = (*FAULT_WORDS, "no_time", "unrecorded") if causes else ()
+    named = (*FAULT_WORDS, SkipCause.NO_TIME, SkipCause.UNRECORDED) if causes else ()
     causes += [
-        f"{SKIP_CAUSES[cause]} in {count:,}"
+        f"{SkipCause(cause).words} in {count:,}"
         for cause, count in results.skip_causes(operator).items()
         if cause not in named
     ]

@@ -8,11 +8,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from hushstream.operators.arrays import Floats
+from hushstream.operators.codes import WarningCode
 from hushstream.operators.contract import Field
 from hushstream.operators.errors import not_one_of
-from hushstream.operators.findings import known
+from hushstream.operators.findings import FEWEST_EVENTS, known
 from hushstream.operators.optimizers.linear_model import Model, Predict
-from hushstream.operators.status import FEWEST_EVENTS
 
 from ..decoding.batch import Batch
 from ..decoding.values import read_columns
@@ -141,4 +141,4 @@ def _fitted(
 def _rank(placed: tuple[int, Result]) -> tuple[bool, int, int]:
     """The later in the results, unless it has too few events, as in a window just begun."""
     place, fit = placed
-    return "undetermined" not in fit.warnings, min(fit.n, FEWEST_EVENTS), place
+    return WarningCode.UNDETERMINED not in fit.warnings, min(fit.n, FEWEST_EVENTS), place

@@ -14,10 +14,11 @@ from typing import Literal, get_args
 import msgspec
 import numpy as np
 
+from hushstream.operators.codes import SkipCause, WarningCode
 from hushstream.operators.contract import Column
 from hushstream.operators.errors import not_one_of
 from hushstream.operators.estimators.drift import BlockSums, changes
-from hushstream.operators.findings import Change, Finding, SkipCause
+from hushstream.operators.findings import Change, Finding
 from hushstream.operators.optimizers.batch.sketch_sizes import sketching_pays
 from hushstream.operators.optimizers.batch.sketches import SKETCHES
 from hushstream.operators.optimizers.batch.solver import (
@@ -182,7 +183,7 @@ def _finding(optimizer: Optimizer, method: Method, step: Step | None) -> Finding
     active_set = problem.feasible_set.active_set_at(point[:-1])
     found = optimizer.findings.finding(method, step.evaluation.n, point, active_set, reference, [])
     found = msgspec.structs.replace(found, convergence=msgspec.UNSET)
-    return found.warned("approximate", method in ("hessian_sketch", "classical_sketch"))
+    return found.warned(WarningCode.APPROXIMATE, method in ("hessian_sketch", "classical_sketch"))
 
 
 class _Rows:
@@ -209,13 +210,13 @@ class _Rows:
                 events, earlier = Events(*(c.values for c in gathered)), earlier + batch.size
                 self._skips += unusable_inputs(self.pipeline, name, batch, out_of_range)
                 negative = events.targets < optimizer.problem.loss.least_target
-                self._skips["negative_count"] += int(
+                self._skips[SkipCause.NEGATIVE_COUNT] += int(
                     np.isfinite(events.features[negative]).all(axis=1).sum()
                 )
                 if (weight := optimizer.problem.extras.weight) is not None:
                     usable = np.isfinite(optimizer.matrix(columns)).all(axis=1)
                     usable &= ~missing(columns[-1].values)
-                    self._skips["negative_weight"] += int(
+                    self._skips[SkipCause.NEGATIVE_WEIGHT] += int(
                         (events.features[usable, weight] < 0).sum()
                     )
                 if tests_drift:

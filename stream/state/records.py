@@ -13,10 +13,10 @@ import numpy as np
 from msgspec import Struct
 
 from hushstream.operators.arrays import Floats
+from hushstream.operators.codes import SkipCause
 from hushstream.operators.contract import Column
 from hushstream.operators.estimators.drift import BlockSums
 from hushstream.operators.estimators.histogram import Histogram
-from hushstream.operators.findings import SkipCause
 from hushstream.operators.sealing import decode_state, encode_state, seal, unseal
 
 from ..engine.cell import WHOLE, Cell, Inputs, Slice, UnsavedInputs
@@ -48,7 +48,7 @@ class SavedState(Struct, rename={"block_sums": "ring"}):
     events: int
     block_sums: BlockSums
     bucket_sums: Floats | None = None
-    skips: dict[SkipCause, int] = msgspec.field(default_factory=lambda: {"unrecorded": 0})
+    skips: dict[SkipCause, int] = msgspec.field(default_factory=lambda: {SkipCause.UNRECORDED: 0})
     missed: int = 0
 
     def fits(self, pipeline: Pipeline, name: str) -> bool:
@@ -112,7 +112,7 @@ def load_cell(
         last: SavedState | Increment = increments[-1] if increments else part
         cell.events, cell.missed = last.events, part.missed
         if name in outdated:
-            discarded[name] = last.events - last.skips.get("started_late", 0)
+            discarded[name] = last.events - last.skips.get(SkipCause.STARTED_LATE, 0)
         else:
             _restore(cell, name, part, increments)
             cell.skips[name] = Counter(last.skips)

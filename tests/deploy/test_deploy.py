@@ -12,8 +12,8 @@ import numpy as np
 import pytest
 
 from experiments.fleet import CLIENTS, Service, wait_for
+from hushstream.operators.codes import Status
 from hushstream.operators.contract import ResultShape
-from hushstream.operators.status import Status
 from hushstream.stream import Run, load_pipeline
 from hushstream.stream.monitoring.status import LiveStatus
 from hushstream.stream.web.server import listening
@@ -247,7 +247,7 @@ def test_the_dashboard_shows_the_status_that_the_service_gave(scraped):
     shown = cells(prometheus.shown("shapes")["Status"])
     (panel,) = (panel for panel in PANELS if panel["title"] == "Status over time")
     words = panel["fieldConfig"]["defaults"]["mappings"][0]["options"]
-    assert {own["text"].replace(" ", "_") for own in words.values()} == set(get_args(Status))
+    assert {own["text"].replace(" ", "_") for own in words.values()} == set(Status)
     for operator in results.usage():
         code = shown[f"{operator} · A", "status"]
         status = results.of(operator, group={"arm": "A"}).status

@@ -3,20 +3,16 @@
 import json
 import time
 from datetime import datetime
-from typing import get_args
 
 import numpy as np
 import pytest
 
 from experiments import tracking
 from hushstream.operators import OnlineOptimizer
-from hushstream.operators.display import SKIP_CAUSES, STATUSES, WARNINGS
-from hushstream.operators.findings import SkipCause
-from hushstream.operators.status import STATUS_OF_WARNING, Status
+from hushstream.operators.codes import WarningCode
+from hushstream.operators.findings import Finding
 from hushstream.stream import Run, parse_pipeline
-from hushstream.stream.decoding.batch import Reason
 from hushstream.stream.monitoring.status import LiveStatus
-from hushstream.stream.monitoring.unused_events import REASON_WORDS
 from hushstream.stream.web.page import Page
 from operator_examples import EXAMPLES, feed, pipeline
 from pages import SHARE, run_of
@@ -28,10 +24,18 @@ def view(run):
     return json.loads(Page(LiveStatus(run)).view(None))
 
 
-def test_every_code_has_its_words():
-    assert (set(STATUSES), set(SKIP_CAUSES)) == (set(get_args(Status)), set(get_args(SkipCause)))
-    assert set(REASON_WORDS) == set(Reason)
-    assert STATUS_OF_WARNING.keys() <= WARNINGS.keys()
+def test_a_misspelt_warning_is_refused():
+    settled = Finding(n=1000, estimates={}).judged(True)
+    assert settled.warned(WarningCode.UNSETTLED).status == "doubtful"
+    with pytest.raises(AttributeError):
+        settled.warned("unsetled", False)
+    with pytest.raises(ValueError, match="unsetled"):
+        Finding(n=1000, estimates={}, warnings=("unsetled",)).judged(True)
+
+
+def test_codes_are_plain_text_to_a_user():
+    found = Finding(n=1000, estimates={}).warned(WarningCode.DRIFT).judged(True)
+    assert repr([found.status, found.warnings]) == "['drifting', ('drift',)]"
 
 
 @pytest.mark.parametrize("name", EXAMPLES)

@@ -9,8 +9,18 @@ from msgspec import UNSET
 from msgspec.structs import replace
 
 from ...arrays import Floats, Ints
-from ...findings import ConstraintStatus, Curve, Estimate, Finding, Outlier, Verdict, known
-from ...status import NARROW_EFFECT, WIDE_SHARE
+from ...codes import Status, WarningCode
+from ...findings import (
+    NARROW_EFFECT,
+    WIDE_SHARE,
+    ConstraintStatus,
+    Curve,
+    Estimate,
+    Finding,
+    Outlier,
+    Verdict,
+    known,
+)
 from ..problem.feasible_set import NamedConstraint
 from ..problem.problem import Curves, Problem
 from .outliers import Reference
@@ -39,7 +49,7 @@ class FindingBuilder:
         return Finding(
             method=method,
             n=0,
-            status="waiting",
+            status=Status.WAITING,
             anytime=self.anytime,
             estimates=dict.fromkeys(self.names, Estimate()),
             constraints=tuple(
@@ -79,7 +89,7 @@ class FindingBuilder:
             method=method,
             n=n,
             anytime=self.anytime,
-            warnings=inference.warnings if inference else (),
+            warnings=tuple(map(str, inference.warnings)) if inference else (),
             estimates={name: Estimate.of(*row) for name, row in zip(self.names, rows, strict=True)},
             constraints=tuple(
                 _status(constraint, active_set, inference) for constraint in self.feasible_set.named
@@ -91,7 +101,7 @@ class FindingBuilder:
         )
         if reference:
             found = reference.inference.widening.marked(found).warned(
-                "far_from_newton", distance > FAR
+                WarningCode.FAR_FROM_NEWTON, distance > FAR
             )
             found = with_outliers(found, self._outliers(reference))
         return found.judged(self._is_narrow(found, inference) if inference else None)
@@ -131,7 +141,7 @@ class FindingBuilder:
 
 def with_outliers(finding: Finding, outliers: Sequence[Outlier]) -> Finding:
     listed = (*outliers, *finding.outliers)[:MOST_OUTLIERS]
-    return replace(finding, outliers=listed).warned("outlier", bool(listed))
+    return replace(finding, outliers=listed).warned(WarningCode.OUTLIER, bool(listed))
 
 
 def _curves(curves: Curves, point: Floats, reference: Reference | None) -> dict[str, Curve]:

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ...arrays import Floats, Ints
+from ...codes import WarningCode
 from ..methods.summary import leave_one_out, leverages
 from ..problem.events import NUMBER
 from .pooled_fit import PooledFit
@@ -52,7 +53,7 @@ def reference_of(fit: PooledFit, independent: bool) -> Reference:
         curves=np.maximum(found.curves, other.curves + curve_gaps),
         binding=found.binding & (agreed | spared),
         clear_of={side: c & (other.clear_of[side] | spared) for side, c in found.clear_of.items()},
-        warnings=tuple(dict.fromkeys([*found.warnings, *["undetermined"] * unknown])),
+        warnings=tuple(dict.fromkeys([*found.warnings, *[WarningCode.UNDETERMINED] * unknown])),
     )
     names = np.column_stack([fit.stream_of, fit.held[:, NUMBER]])
     return Reference(fit.point, both, {index: names[rows] for index, rows in carriers.items()})

@@ -19,6 +19,7 @@ import scipy
 
 from ...arrays import Bools, Floats, Ints, unit_scales
 from ...clusters import Clusters
+from ...codes import WarningCode
 from ...estimators.dependence import Widening, dependent_among, widening_by
 from ...estimators.intervals import ONE_LOOK, watched_width
 from ..methods.expansion import Expansion
@@ -52,7 +53,7 @@ class Inference:
     binding: Bools
     clear_of: dict[int, Bools]
     """For each side, the slots that are significantly away from it."""
-    warnings: tuple[str, ...]
+    warnings: tuple[WarningCode, ...]
     curves: Floats
     """The standard error of each spline's effect at each knot, and then its margin."""
     feature_spreads: Floats
@@ -273,12 +274,12 @@ def infer(fit: PooledFit, independent: bool) -> Inference:
         ZERO: abs(values),
     }
     warnings = {
-        "unsettled": lost or inexact.any(),
-        "ties": has_ties,
+        WarningCode.UNSETTLED: lost or inexact.any(),
+        WarningCode.TIES: has_ties,
         # Each stream forgets at its own pace, so a quiet one weighs as much as a busy one.
-        "heterogeneous": problem.forgets and fit.streams_differ(np.diag(system.spread)),
-        "not_converged": not solution.converged,
-        "undetermined": np.isnan(stderr[: size + problem.intercept]).any(),
+        WarningCode.HETEROGENEOUS: problem.forgets and fit.streams_differ(np.diag(system.spread)),
+        WarningCode.NOT_CONVERGED: not solution.converged,
+        WarningCode.UNDETERMINED: np.isnan(stderr[: size + problem.intercept]).any(),
     }
     hessian = expansion.hessian / (level := max(expansion.hessian[-1, -1], TINY))
     return Inference(

@@ -10,9 +10,10 @@ import numpy as np
 from msgspec import UNSET, Struct
 
 from ...arrays import Floats, Ints, Words, side_by_side
+from ...codes import SkipCause, WarningCode
 from ...contract import Column, Estimator
 from ...encoders.hashed import LONGEST_CROSS
-from ...findings import ConstraintStatus, Curve, Estimate, Finding, SkipCause
+from ...findings import ConstraintStatus, Curve, Estimate, Finding
 from ...privacy.privatizer import Privatizer
 from ...tokens import NAME_FLOATS
 from ..linear_model import Model, Predict, link_mismatch
@@ -56,7 +57,12 @@ class SparseFit(Struct):
 class SparseOptimizer(Estimator[SparseFit], Model):
     """Its inputs are the features, then any offset and weight, and the target."""
 
-    state_type, shape, predicts, other_skip_cause = SparseFit, "weights", True, "negative_weight"
+    state_type, shape, predicts, other_skip_cause = (
+        SparseFit,
+        "weights",
+        True,
+        SkipCause.NEGATIVE_WEIGHT,
+    )
 
     def __init__(self, sources: Sources, loss: str, model: SparseModel) -> None:
         self.inputs, self.loss, self.model = sources.inputs, loss, model
@@ -99,7 +105,7 @@ class SparseOptimizer(Estimator[SparseFit], Model):
         return self.model.loss.finite_response(self._learn(state, columns))
 
     def skips(self, state: SparseFit) -> Mapping[SkipCause, int]:
-        return {"wild": state.model.wild, "negative_count": state.negative_counts}
+        return {SkipCause.WILD: state.model.wild, SkipCause.NEGATIVE_COUNT: state.negative_counts}
 
     def summarise(self, columns: Sequence[Column]) -> Floats:
         total = self._targets(columns).copy()
@@ -147,7 +153,7 @@ class SparseOptimizer(Estimator[SparseFit], Model):
             nonzero=int(np.count_nonzero(weights.slots != INTERCEPT)),
             packed_weights=self._layout + weights.pack(),
         )
-        return [found.warned("outlier", any(state.has_outliers for state in states))]
+        return [found.warned(WarningCode.OUTLIER, any(state.has_outliers for state in states))]
 
     def mismatch(self, finding: Finding) -> str | None:
         if finding.packed_weights is UNSET:

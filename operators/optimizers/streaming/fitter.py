@@ -14,6 +14,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from ...arrays import Bools, Floats
+from ...codes import SkipCause
 from ..problem.events import Events, empty_table, values_in
 from ..problem.problem import Problem
 from . import warm_up
@@ -88,8 +89,8 @@ class Fitter:
         )
         state.warm_up = state.warm_up[~invalid(state.warm_up)]
         screen.set_aside = screen.set_aside[~aside]
-        screen.count("wild", -aside.sum())
-        screen.count("out_of_range", aside.sum() + len(removed))
+        screen.count(SkipCause.WILD, -aside.sum())
+        screen.count(SkipCause.OUT_OF_RANGE, aside.sum() + len(removed))
         state.n -= len(removed)
         if state.warming_up:
             return

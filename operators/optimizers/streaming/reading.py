@@ -9,7 +9,8 @@ import numpy as np
 from msgspec.structs import replace
 
 from ...arrays import Floats
-from ...findings import Finding, Outlier, SkipCause
+from ...codes import SkipCause
+from ...findings import Finding, Outlier
 from ..inference.findings import FindingBuilder, with_outliers
 from ..inference.outliers import reference_of
 from ..inference.pooled_fit import PooledFit

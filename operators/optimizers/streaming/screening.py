@@ -14,7 +14,7 @@ import numpy as np
 from msgspec import Struct, field
 
 from ...arrays import Bools, Floats
-from ...findings import SkipCause
+from ...codes import SkipCause
 from ..problem.events import NUMBER, POSITION, Events, empty_table, values_in
 from .columns import ranges as feature_ranges
 from .moments import Moments
@@ -63,8 +63,8 @@ class Screen(Struct):
         """Those whose values are all finite, and could be real in any stream."""
         sizes = np.maximum(abs(events.features).max(axis=1), abs(events.targets))
         negative = (events.targets < least_target) & (sizes <= LARGEST_VALUE)
-        self.count("wild", np.count_nonzero(np.isfinite(sizes) & (sizes > LARGEST_VALUE)))
-        self.count("negative_count", np.count_nonzero(negative))
+        self.count(SkipCause.WILD, np.count_nonzero(np.isfinite(sizes) & (sizes > LARGEST_VALUE)))
+        self.count(SkipCause.NEGATIVE_COUNT, np.count_nonzero(negative))
         return np.asarray((sizes <= LARGEST_VALUE) & ~negative)
 
     def admit(self, events: Events, trusted: Bools, least_target: float, n: int) -> Admitted:
@@ -111,7 +111,7 @@ class Screen(Struct):
         jumps = (ordered[1:] > LARGEST_JUMP * ordered[:-1]) & (below >= LEAST_NONZERO) & ~trusted
         jumps &= below >= (1 - WILD_SHARE) * np.count_nonzero(ordered, axis=0)
         wild = (sizes > np.where(jumps, ordered[:-1], np.inf).min(axis=0, initial=np.inf)).any(1)
-        self.count("wild", np.count_nonzero(wild))
+        self.count(SkipCause.WILD, np.count_nonzero(wild))
         self.set_aside = np.vstack([self.set_aside, table[wild]])[-capacity(sizes.shape[1]) :]
         return np.asarray(table[~wild])
 
@@ -142,7 +142,7 @@ class Screen(Struct):
         """The events that were set aside, and are wild no more."""
         wild = self.wild(values_in(self.set_aside), trusted).any(axis=1)
         released, self.set_aside = self.set_aside[~wild], self.set_aside[wild]
-        self.count("wild", -len(released))
+        self.count(SkipCause.WILD, -len(released))
         self.observe(Events.of(released))
         return released
 
@@ -166,7 +166,7 @@ class Screen(Struct):
         """Returns those that are released, if most of the latest events have been wild."""
         most = capacity(len(self.nonzero))
         self.set_aside = np.vstack([self.set_aside, row])[-most:]
-        self.count("wild", 1)
+        self.count(SkipCause.WILD, 1)
         if len(self.set_aside) < most or np.ptp(self.set_aside[:, POSITION]) > most:
             return row[:0]
         usual = np.median(abs(values_in(self.set_aside)), axis=0)

@@ -10,7 +10,6 @@ from msgspec import Struct
 
 from hushstream.operators.clusters import BUCKETS
 from hushstream.operators.contract import Field, Operator, Transform
-from hushstream.operators.display import STATUSES
 
 from ...monitoring.privacy_statement import listed
 from ...pipeline import Pipeline
@@ -32,7 +31,7 @@ def outline(pipeline: Pipeline, captions: Captions) -> dict[str, Any]:
     return {
         "name": pipeline.name,
         "introduction": captions.introduction or pipeline.description,
-        "statuses": {s: (s.replace("_", " "), tone, STATUSES[s]) for s, tone in TONES.items()},
+        "statuses": {s: (s.replace("_", " "), tone, s.words) for s, tone in TONES.items()},
         "sensitive": pipeline.boundary.sensitive,
         "slicing": [*_uses(settings)],
         "windows": windows and f"Windows of {settings.window}, in {windows.zone} time",

@@ -7,8 +7,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Literal, NamedTuple
 
-from hushstream.operators.display import WARNINGS
-from hushstream.operators.status import STATUS_OF_WARNING, Status
+from hushstream.operators.codes import Status, WarningCode
 
 from ...engine.results import MOST_VERSIONS, RESAMPLED, Privacy, Result, Results
 from ...monitoring.unused_events import why_no_answer
@@ -17,14 +16,14 @@ from ...pipeline import Pipeline
 Tone = Literal["bad", "warn", "soft", "good", ""]
 
 TONES: dict[Status, Tone] = {
-    "withheld": "soft",
-    "waiting": "soft",
-    "drifting": "bad",
-    "doubtful": "warn",
-    "no_intervals": "soft",
-    "too_wide": "warn",
-    "tracking": "good",
-    "settled": "good",
+    Status.WITHHELD: "soft",
+    Status.WAITING: "soft",
+    Status.DRIFTING: "bad",
+    Status.DOUBTFUL: "warn",
+    Status.NO_INTERVALS: "soft",
+    Status.TOO_WIDE: "warn",
+    Status.TRACKING: "good",
+    Status.SETTLED: "good",
 }
 MOST_PLACES = 3
 MUCH_UNUSED = 0.5
@@ -47,8 +46,8 @@ class Notice(NamedTuple):
     more: int = 0
 
 
-def tone_of(warning: str) -> Tone:
-    return TONES[STATUS_OF_WARNING[warning]] if warning in STATUS_OF_WARNING else "soft"
+def tone_of(warning: WarningCode) -> Tone:
+    return "soft" if warning.status is Status.SETTLED else TONES[warning.status]
 
 
 def tiles(results: Results, leads: Sequence[Result], unused: int) -> list[Tile]:
@@ -76,12 +75,12 @@ def _answers(leads: Sequence[Result]) -> Tile:
     statuses = Counter(
         result.status for result in leads if result.n + result.skipped and result.status
     )
-    good = statuses.pop("settled", 0) + statuses.pop("tracking", 0)
-    if not good and statuses.keys() <= {"no_intervals"}:
+    good = statuses.pop(Status.SETTLED, 0) + statuses.pop(Status.TRACKING, 0)
+    if not good and statuses.keys() <= {Status.NO_INTERVALS}:
         return Tile("Settled", "none", "no intervals to judge by" if statuses else "no answers yet")
     others = [status for status in TONES if status in statuses]
     remark = ", ".join(f"{statuses[status]:,} {status.replace('_', ' ')}" for status in others)
-    tone: Tone = "bad" if "drifting" in statuses else "warn" if others else "good"
+    tone: Tone = "bad" if Status.DRIFTING in statuses else "warn" if others else "good"
     return Tile(
         "Settled", f"{good:,} of {good + statuses.total():,}", remark or "every answer", tone
     )
@@ -140,21 +139,19 @@ def _about_the_stream(pipeline: Pipeline, results: Results, unused: int) -> Iter
 
 def _warnings(results: Results) -> Iterator[Notice]:
     """The places of each begin with the newest window's largest group."""
-    warned: dict[tuple[str, str], dict[tuple[str, str | None], Result]] = {}
+    warned: dict[tuple[str, WarningCode], dict[tuple[str, str | None], Result]] = {}
     for result in results.results:
-        for code in result.warnings:
+        for code in map(WarningCode, result.warnings):
             place = result.group_label, result.window.start if result.window else None
             warned.setdefault((result.operator, code), {})[place] = result
     for (operator, code), own in warned.items():
         ranked = sorted(own, key=lambda place: (place[1] or "", own[place].n), reverse=True)
         first = ranked[:MOST_PLACES]
         places = [(*place, _detail(own[place], code)) for place in first]
-        yield Notice(
-            tone_of(code), WARNINGS.get(code, code), operator, places, len(own) - len(first)
-        )
+        yield Notice(tone_of(code), code.words, operator, places, len(own) - len(first))
 
 
-def _detail(result: Result, code: str) -> str:
-    if code == "drift":
+def _detail(result: Result, code: WarningCode) -> str:
+    if code == WarningCode.DRIFT:
         return ", ".join(change.describe() for change in result.changes)
-    return str(result.method) if code == "far_from_newton" else ""
+    return str(result.method) if code == WarningCode.FAR_FROM_NEWTON else ""

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ....arrays import Floats
+from ....codes import WarningCode
 from .loss import Loss
 
 FEW_INLIERS = 0.05
@@ -21,8 +22,8 @@ class Huber(Loss):
     def step_curvature(self, mean_curvature: float) -> float:
         return max(mean_curvature, FEW_INLIERS / 5)
 
-    def warnings(self, mean_curvature: float) -> tuple[str, ...]:
-        return ("small_delta",) if mean_curvature < FEW_INLIERS else ()
+    def warnings(self, mean_curvature: float) -> tuple[WarningCode, ...]:
+        return (WarningCode.SMALL_DELTA,) if mean_curvature < FEW_INLIERS else ()
 
     def value(self, u: Floats, y: Floats) -> Floats:
         slope: Floats = np.clip(u - y, -self.delta, self.delta)

@@ -8,6 +8,7 @@ from typing import ClassVar
 import numpy as np
 
 from ....arrays import Floats
+from ....codes import WarningCode
 from ....contract import Kind
 
 
@@ -63,7 +64,7 @@ class Loss(ABC):
         """What first-order steps are divided by."""
         return mean_curvature
 
-    def warnings(self, mean_curvature: float) -> tuple[str, ...]:
+    def warnings(self, mean_curvature: float) -> tuple[WarningCode, ...]:
         return ()
 
     def response(self, u: Floats) -> Floats:

@@ -1,0 +1,167 @@
+"""The tables of statuses, warnings and skip causes. Results, metrics and the page all use these."""
+
+from enum import StrEnum
+from typing import Self
+
+
+class Code(StrEnum):
+    """A word that the results use, with the `words` that explain it to a person."""
+
+    words: str
+    __repr__ = str.__repr__  # To a user of the results, it is plain text.
+
+    def __new__(cls, code: str, words: str = "", *_: object) -> Self:
+        member = str.__new__(cls, code)
+        member._value_, member.words = code, words
+        return member
+
+
+class Status(Code):
+    """Whether an answer can be trusted, in one word. The first that applies is given."""
+
+    WITHHELD = "withheld", "the group is under [input] min_group_size"
+    WAITING = "waiting", "it has used no event yet"
+    DRIFTING = "drifting", "the stream has changed, so no one answer holds for all of it"
+    DOUBTFUL = "doubtful", "a warning casts doubt on it"
+    NO_INTERVALS = "no_intervals", "this method gives no intervals, so nothing says how sure it is"
+    TOO_WIDE = "too_wide", "the intervals are still too wide for this to be an answer"
+    TRACKING = "tracking", "the intervals are narrow, and it follows the recent events"
+    SETTLED = "settled", "the intervals are narrow, and no warning casts doubt on them"
+
+
+class WarningCode(Code):
+    """Something to know about a result, and the best `status` that the result can then have."""
+
+    DRIFT = (
+        "drift",
+        "the stream has changed, so this blends past and present and its interval means little; "
+        "use [input] window or a half_life, or --shuffle a sorted file",
+        Status.DRIFTING,
+    )
+    APPROXIMATE = (
+        "approximate",
+        "one pass of a sketch is several standard errors from the best fit",
+        Status.DOUBTFUL,
+    )
+    STALE_PLAN = (
+        "stale_plan",
+        "most reports follow an old plan, so this cannot improve; fetch /plan more often",
+        Status.DOUBTFUL,
+    )
+    OUTLIER = (
+        "outlier",
+        "a few events have extreme values; if they are errors, set [input] valid",
+        Status.DOUBTFUL,
+    )
+    FAR_FROM_NEWTON = (
+        "far_from_newton",
+        "methods differ by over 3 standard errors; rely on newton",
+        Status.DOUBTFUL,
+    )
+    PARTIAL = (
+        "partial",
+        "some of this group's events may have gone to the overflow group",
+        Status.DOUBTFUL,
+    )
+    INCOMPLETE = (
+        "incomplete",
+        "time went back to this window after some of its events had expired; put the files in one "
+        "order of time, or raise [input] keep_windows",
+        Status.DOUBTFUL,
+    )
+    POOLED = (
+        "pooled",
+        "it adds up groups without their events' order: drift or dependence may be missed",
+        Status.DOUBTFUL,
+    )
+    HETEROGENEOUS = (
+        "heterogeneous",
+        "the partitions hold different kinds of events, which this cannot add up rightly; key the "
+        "topic by something else, or group by the key",
+        Status.DOUBTFUL,
+    )
+    DOUBTFUL_BASELINE = (
+        "doubtful_baseline",
+        "the baseline drifts or is in doubt, and so are the differences from it",
+        Status.DOUBTFUL,
+    )
+    SIMILAR_LABELS = (
+        "similar_labels",
+        "groups differ only in letter case; [input] ignore_case = true joins them",
+        Status.DOUBTFUL,
+    )
+    ONLY_TRUE = (
+        "only_true",
+        "a yes/no was only ever true or absent; if absent means no, set default = false",
+        Status.DOUBTFUL,
+    )
+    TIMES_IN_1970 = (
+        "times_in_1970",
+        "small numbers were read as seconds of 1970; set [input] time_format",
+        Status.DOUBTFUL,
+    )
+    UNSETTLED = (
+        "unsettled",
+        "the fit has moved too far to be trusted; on a file, use solve or --shuffle",
+        Status.DOUBTFUL,
+    )
+    TIES = (
+        "ties",
+        "many targets equal the quantile, so the fit is only near it, and has no intervals",
+        Status.DOUBTFUL,
+    )
+    SMALL_DELTA = (
+        "small_delta",
+        "hardly any residual is within delta; set delta to about the size of the noise",
+        Status.DOUBTFUL,
+    )
+    NOT_CONVERGED = (
+        "not_converged",
+        "the solver did not converge, so this is the last estimate that it found",
+        Status.DOUBTFUL,
+    )
+    UNDETERMINED = (
+        "undetermined",
+        "the data so far leave some estimate open, on one side or on both",
+        Status.TOO_WIDE,
+    )
+    AT_RANGE_EDGE = "at_range_edge", "an estimate is at, or past, an end of its range"
+    DEPENDENT = (
+        "dependent",
+        "events depend on each other, so the intervals are widened (see design_effect)",
+    )
+    TOO_MANY_GROUPS = (
+        "too_many_groups",
+        "some groups had no room, and are counted here; see [input] max_groups",
+    )
+    SMALL_GROUPS = (
+        "small_groups",
+        "groups under [input] min_group_size are pooled, and withheld if still too few",
+    )
+    NO_BASELINE = "no_baseline", "the group that [input] compare names has no events here"
+    STARTED_LATE = (
+        "started_late",
+        "it was added or reset after the stream began, and skipped the earlier events",
+    )
+
+    def __init__(self, code: str, words: str = "", status: Status = Status.SETTLED) -> None:
+        self.status = status
+
+
+class SkipCause(Code):
+    """Why an estimator did not use an event."""
+
+    MISSING = "missing", "a value was missing or unreadable"
+    OUT_OF_RANGE = "out_of_range", "a value was outside [input] valid"
+    WILD = "wild", "a value was far too large"
+    NEGATIVE_COUNT = "negative_count", "a count was negative"
+    NEGATIVE_WEIGHT = "negative_weight", "a weight was negative"
+    OTHER_SETTINGS = "other_settings", "the report was made under other settings"
+    INVALID = "invalid", "the report was invalid"
+    STALE_PLAN = "stale_plan", "the report followed a plan that was too old"
+    TOO_MANY_CENTRES = "too_many_centres", "the report's centre was one too many to keep"
+    NO_TIME = "no_time", "the time was missing or unreadable"
+    NO_ROOM = "no_room", "the group had no room"
+    SMALL_GROUP = "small_group", "its group was under [input] min_group_size"
+    STARTED_LATE = "started_late", "the operator had not yet been added or reset"
+    UNRECORDED = "unrecorded", "an older release recorded no cause"

@@ -1,6 +1,6 @@
 """The array types in use, and helpers for columns."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -47,3 +47,24 @@ def grouped_rows(codes: NDArray[Any]) -> Iterator[tuple[int, Ints | slice]]:
         if count:
             rows, start = slice(start, start + count), start + count
             yield code, rows if order is None else order[rows]
+
+
+def tally(numbers: Ints) -> dict[int, int]:
+    """How often each number occurs, in order of size. It is quickest where all are the same."""
+    if len(numbers) and (numbers == numbers[0]).all():
+        return {int(numbers[0]): len(numbers)}
+    values, counts = np.unique(numbers, return_counts=True)
+    return dict(zip(values.tolist(), counts.tolist(), strict=True))
+
+
+def mapped_ints(function: Callable[[int], int], numbers: Ints) -> Ints:
+    """A slow function of numbers that repeat, or lie close together, called once for each value."""
+    if (
+        len(numbers)
+        and (highest := int(numbers.max())) - (lowest := int(numbers.min())) < len(numbers) / 64
+    ):
+        values, places = range(lowest, highest + 1), numbers - lowest  # It spares a sort.
+    else:
+        distinct, places = np.unique(numbers, return_inverse=True)
+        values = distinct.tolist()
+    return np.array([*map(function, values)], np.int64)[places]

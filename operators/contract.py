@@ -2,7 +2,7 @@
 
 Settings build an operator. A transform (an encoder or a privatizer) maps columns to a column and
 remembers nothing. An estimator keeps all that it remembers in a state of plain data, which the
-chain holds, saves and restores.
+chain holds, saves and restores. protocols.py has what more an estimator may opt in to.
 """
 
 from __future__ import annotations
@@ -10,6 +10,8 @@ from __future__ import annotations
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property
+from operator import itemgetter
 from pathlib import Path
 from typing import Generic, Literal, NamedTuple, Protocol, TypeVar
 
@@ -17,11 +19,10 @@ import numpy as np
 from msgspec import Struct
 
 from .arrays import Floats, Ints, has_nan
-from .clusters import Clusters
 from .codes import SkipCause
 from .domains import Domain
 from .draws import Draws
-from .findings import WIDE_SHARE, Estimate, Finding, are_narrow_together
+from .findings import Finding
 from .tokens import TOKEN_WIDTH
 
 MOST_SIGNALS = 16
@@ -107,6 +108,8 @@ class Context(NamedTuple):
 
 
 class Operator(ABC):
+    """One step of a pipeline, which reads event fields or the output of earlier steps."""
+
     inputs: tuple[Field | Transform, ...]
 
     @abstractmethod
@@ -115,6 +118,8 @@ class Operator(ABC):
 
 
 class Transform(Operator):
+    """An operator that maps each event to a value and remembers nothing, as an encoder does."""
+
     epsilon: float | None = None
     """Set by a privatizer, whose output may be shown."""
 
@@ -160,7 +165,7 @@ class PublicFile(NamedTuple):
 
 
 class Precision(NamedTuple):
-    """The standard error after n events is at most `deviation` / sqrt(n)."""
+    """An estimator's expected precision: a standard error of at most `deviation` / sqrt(n)."""
 
     deviation: float
     measure: str
@@ -169,137 +174,108 @@ class Precision(NamedTuple):
     """A natural size of that measure, such as its range."""
 
 
-class Estimator(Operator, Generic[State]):
-    state_type: type[State]
+class Spec(NamedTuple):
+    """What can be said of an estimator's answers before it has seen any event."""
 
     shape: ResultShape | None = None
     """What its estimates make together, if they are not to be read one by one."""
+    precision: Precision | None = None
+    meanings: Mapping[str, str] = {}
+    """By name, what those estimates are that do not explain themselves."""
+    skip_cause: SkipCause = SkipCause.UNRECORDED
+    """Why it may leave out an event whose inputs are usable."""
 
-    memory: float = math.inf
-    """How many events back a change still matters to it."""
 
-    drift_margin: float = 0.0
-    """Added to the threshold for drift, where the estimator's own steering moves the signals."""
+def first_signals(count: int) -> Callable[[Floats], Floats]:
+    """For a `DriftTest` that watches the means of the first few sums as they are."""
+    return itemgetter(np.s_[:, :count])
 
-    adaptable_keys: tuple[str, ...] = ()
-    """The settings that may change without voiding a saved state."""
 
-    summary_size = 2 * MOST_SIGNALS + 2
+class DriftTest(NamedTuple):
+    """How the sums that an estimator gives for each block of a stream are tested for drift."""
+
+    size: int = 2 * MOST_SIGNALS + 2
     """The most numbers that `summarise` returns."""
+    signals: Callable[[Floats], Floats] = first_signals(MOST_SIGNALS)
+    """What to watch, given each block's means of those sums."""
+    settling: float = 0
+    """How many of a stream's first events may differ from the rest without any drift."""
+    settling_share: float = 0
+    """The same as a share of the stream, where that is more."""
+    memory: float = math.inf
+    """How many events back a change still matters."""
 
-    follows_events = False
-    """Whether `gather` gets two more columns: each event's number in its partition, and the bucket
-    of its unit or NaN. Such an estimator allows for dependence by itself."""
 
-    valid_ranges: Mapping[str, tuple[float, float]] = {}
-    """Those of [input] valid to which `adapt` applies events that it still holds."""
+class Outcome(NamedTuple):
+    """What an estimator found out about some events as it learned from them."""
 
-    predicts = False
-    """Whether it has `predict_and_update`."""
+    set_aside: Sequence[int] = ()
+    """The rows that it did not believe. They are left out of the sums that show drift."""
+    predictions: Floats | None = None
+    """For each event, from before it was learned, or NaN."""
 
-    other_skip_cause: SkipCause = SkipCause.UNRECORDED
-    """Why else it may leave out an event whose inputs are usable."""
+    def believed(self, columns: Sequence[Column]) -> Sequence[Column]:
+        """The events' columns, in which those that were set aside have become unusable."""
+        if not self.set_aside:
+            return columns
+        values = columns[0].values.copy()
+        values[self.set_aside] = np.nan
+        return [columns[0]._replace(values=values), *columns[1:]]
+
+
+class Estimator(Operator, Generic[State]):
+    """An operator that learns from events, and gives findings. Its state is kept for it."""
+
+    state_type: type[State]
 
     @abstractmethod
     def start(self) -> State:
         """The state before any event."""
 
-    def gather(self, columns: Sequence[Column]) -> Sequence[Column]:
-        """Its inputs' columns, as `update` and `summarise` take them."""
-        return columns
-
     @abstractmethod
-    def update(self, state: State, columns: Sequence[Column]) -> None:
-        """Learn, in place, from the events that it can use."""
-
-    def predict_and_update(self, state: State, columns: Sequence[Column]) -> Floats:
-        """The same, and each event's prediction from before it was learned, or NaN."""
-        raise NotImplementedError
-
-    @abstractmethod
-    def read(self, states: Sequence[State]) -> list[Finding]:
-        """Merge the states of independent streams into one answer, changing none of them."""
-
-    def read_clustered(
-        self, states: Sequence[State], clusterings: Sequence[Clusters]
-    ) -> list[Finding]:
-        """The same, with intervals that allow for what the summaries show of dependence."""
-        return self.read(states)
-
-    def judge(self, finding: Finding) -> Finding:
-        """With its status."""
-        return finding.judged(self.is_narrow(finding.estimates))
-
-    def is_narrow(self, estimates: Mapping[str, Estimate]) -> bool | None:
-        """Whether the intervals are narrow enough to be an answer. None if it gives none.
-
-        By default the estimates are shares, and are measured against the largest.
-        """
-        if estimates and all(e.lower is None and e.upper is None for e in estimates.values()):
-            return None
-        return are_narrow_together(estimates.values(), WIDE_SHARE)
-
-    def meanings(self, fields: str) -> dict[str, str]:
-        """By name, what those estimates are that do not explain themselves."""
-        return {}
+    def update(self, state: State, columns: Sequence[Column]) -> Outcome | None:
+        """Learn, in place, from the events that it can use. The columns must not be changed."""
 
     @abstractmethod
     def summarise(self, columns: Sequence[Column]) -> Floats:
         """How many of a block's events it can use, and then a few sums that drift would move."""
 
-    def skips(self, state: State) -> Mapping[SkipCause, int]:
-        """The events with usable inputs that it has left out, as far as it counts them."""
-        return {}
+    @abstractmethod
+    def read(self, states: Sequence[State]) -> list[Finding]:
+        """Merge the states of independent streams into one answer, changing none of them.
 
-    def signals(self, means: Floats) -> Floats:
-        """What to watch for drift, from each block's means of those sums."""
-        return means[:, :MOST_SIGNALS]
-
-    def settling(self, events: int) -> float:
-        """How many of a stream's first events may differ from the rest without any drift."""
-        return 0
+        A finding that has no status is judged as shares are (`Finding.judged_as_shares`).
+        """
 
     @abstractmethod
     def most_state_bytes(self) -> int:
         """A bound on the arrays and numbers of one state."""
 
-    def precision(self) -> Precision | None:
-        """What to expect, where that is known before seeing any event."""
-        return None
+    @cached_property
+    def spec(self) -> Spec:
+        return Spec()
 
-    def adapt(self, state: State) -> None:
-        """Carry on, in place, from a state that was saved under other `adaptable_keys`."""
-
-    def upgrade(self, state: State) -> None:
-        """Add, in place, what a state that was saved in an older format lacks."""
-
-    def load(self, read: Callable[[PublicFile], list[Column]]) -> None:
-        """Read any file that it needs, before the first event. A client never does."""
-
-    def compile(self) -> None:
-        """Do now any slow work that the first events would otherwise wait for."""
+    @cached_property
+    def drift_test(self) -> DriftTest:
+        return DriftTest()
 
 
-class SteeringEstimator(Estimator[State]):
-    """An estimator that publishes a plan to the encoder that feeds it."""
+def upstream(sources: Sequence[Field | Transform]) -> list[Field | Transform]:
+    """These sources, and every transform and field that feeds them."""
+    found: list[Field | Transform] = []
+    for source in sources:
+        found += [source] if isinstance(source, Field) else [source, *upstream(source.inputs)]
+    return list(dict.fromkeys(found))
 
-    steers: Transform
-    drift_margin = 3.0
 
-    needs_one_stream = False
-    """Whether clients' reports mean something only to the state whose plan they followed."""
+def fields_behind(sources: Sequence[Field | Transform]) -> list[Field]:
+    """The event fields on which these sources depend."""
+    return [source for source in upstream(sources) if isinstance(source, Field)]
 
-    @abstractmethod
-    def plan(self, states: Sequence[State]) -> Plan:
-        """The best plan, given all of these streams."""
 
-    @abstractmethod
-    def successor(self, state: State) -> State:
-        """An empty state that begins its search where this one has got to."""
-
-    @abstractmethod
-    def epoch(self, state: State) -> tuple[Plan, int]:
-        """One stream's own plan, renewed if it has run out, and how many more reports it is for."""
+def subject_of(operator: Operator) -> str:
+    """The names of the event fields on which it depends, for a sentence about it."""
+    return ", ".join(dict.fromkeys(field.name for field in fields_behind(operator.inputs)))
 
 
 def folded(sums: Floats, most: int = MOST_SIGNALS) -> Floats:
@@ -310,6 +286,8 @@ def folded(sums: Floats, most: int = MOST_SIGNALS) -> Floats:
 
 
 class Wiring(Protocol):
+    """What an operator may ask of its pipeline while it is built: its inputs, and settings."""
+
     @property
     def wide(self) -> bool:
         """Whether optimizers are to be solved in passes, which lifts their limit on features."""

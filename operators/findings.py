@@ -148,7 +148,7 @@ class Finding(Struct, frozen=True, kw_only=True):
     n: int
     anytime: bool = True
     status: Status | None = None
-    """None only in a document of a release that had none."""
+    """None until it is `judged`."""
     warnings: tuple[str, ...] = ()
     changes: tuple[Change, ...] = ()
     design_effect: float = 1.0
@@ -192,6 +192,13 @@ class Finding(Struct, frozen=True, kw_only=True):
             status = Status.TOO_WIDE
         implied = (WarningCode(code).status for code in self.warnings)
         return replace(self, status=_worst([status, *implied]))
+
+    def judged_as_shares(self) -> Finding:
+        """With a status for estimates that are shares, which are measured against the largest."""
+        estimates = self.estimates.values()
+        if estimates and all(e.lower is None and e.upper is None for e in estimates):
+            return self.judged(None)
+        return self.judged(are_narrow_together(estimates, WIDE_SHARE))
 
     def abridged(self, most: int) -> list[tuple[str, Estimate]]:
         """The estimates or, of a long list of categories, only the `most` largest."""

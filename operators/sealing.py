@@ -14,22 +14,32 @@ T = TypeVar("T")
 
 LARGE_ARRAY = 2**18  # Bytes. One that is larger, and mostly 0, is compressed.
 FORMAT_VERSION = 2
-"""Each format only adds to the one before. So an older body decodes too, with defaults."""
+"""Each format only adds to the one before. So an older body decodes, and migrations.py then
+completes it."""
 
 
 class Seal(Struct):
+    """The outside of every stored value: its format's version, a checksum and the encoded body."""
+
     hushstream_snapshot: int
     sha256: bytes = b""
     body: bytes = b""
 
 
-class Checksum(Struct):
+class Label(Struct):
+    """A `Seal` without its body, which is quicker to decode."""
+
+    hushstream_snapshot: int
     sha256: bytes = b""
 
 
 def checksum_of(sealed: bytes) -> bytes:
     """The one that it states, which `unseal` checks."""
-    return decode_state(sealed, Checksum).sha256
+    return decode_state(sealed, Label).sha256
+
+
+def version_of(sealed: bytes) -> int:
+    return decode_state(sealed, Label).hushstream_snapshot
 
 
 def seal(body: Struct) -> bytes:

@@ -119,7 +119,7 @@ def example(pipeline: Pipeline, make: Maker, draw: random.Random) -> dict[str, A
     context = Context(Draws(words), tuple(centres))
     column = evaluate(privatizer, read_event(pipeline.fields, event), context)
     report = {
-        "settings": pipeline.report_settings["report"],
+        "settings": pipeline.fingerprints.reports["report"],
         "value": [*map(int, column.values[0])],
     }
     report |= {"centre": int(column.centres[0])} if column.centres is not None else {}

@@ -8,7 +8,7 @@ import numpy as np
 from msgspec import Struct
 
 from ..arrays import Floats
-from ..contract import Column
+from ..contract import Column, DriftTest
 from ..privacy.privatizer import Privatizer, usable_reports
 from .dependence import ClusterRobust, vector_summary, vector_summary_size
 
@@ -50,7 +50,7 @@ class Averager(ClusterRobust[Average]):
 
     def __init__(self, privatizer: Privatizer) -> None:
         self.inputs, self.mechanism = (privatizer,), privatizer.mechanism
-        self.summary_size = vector_summary_size(self.mechanism.size)
+        self.drift_test = DriftTest(vector_summary_size(self.mechanism.size))
 
     def update(self, state: Average, columns: Sequence[Column]) -> None:
         state.add(self.mechanism.debias(usable_reports(columns[0].values)))

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
+from functools import cached_property
 from typing import Annotated
 
 import numpy as np
@@ -13,12 +14,13 @@ from msgspec import Meta
 from ..arrays import Floats
 from ..clusters import Clusters
 from ..codes import WarningCode
-from ..contract import Precision, Settings, Wiring
+from ..contract import Precision, Settings, Spec, Wiring
 from ..encoders.bins import Bins
 from ..errors import refuse_repeats
 from ..findings import WIDE_SHARE, Estimate, Finding
 from ..privacy.mechanisms.subset import Subset
 from ..privacy.privatizer import Privatizer
+from ..protocols import Migrates
 from .histogram import CategoryCounts, Histogram
 from .intervals import ALPHA, watched_width
 from .share_sums import ShareSums, privatized
@@ -34,8 +36,10 @@ class DistributionSettings(Settings, frozen=True, tag="distribution"):
         return Distribution(*privatized(wiring, self.input, Bins, "bins"), self.quantiles)
 
 
-class Distribution(Histogram):
-    shape, adaptable_keys = "distribution", ("quantiles",)
+class Distribution(Histogram, Migrates[CategoryCounts]):
+    """Estimates quantiles, and the share up to each edge, from a private histogram of bins."""
+
+    adaptable_keys = ("quantiles",)
 
     def __init__(
         self, privatizer: Privatizer, mechanism: Subset, quantiles: Sequence[float]
@@ -52,14 +56,11 @@ class Distribution(Histogram):
     def describe(self) -> str:
         return f"quantiles, and the share up to each of {len(self.edges)} edges"
 
-    def precision(self) -> Precision:
+    @cached_property
+    def spec(self) -> Spec:
         covariance = self.mechanism.covariance(np.full(len(self.names), 1 / len(self.names)))
         variance = np.diag(self._up_to @ covariance @ self._up_to.T).max()
-        return Precision(math.sqrt(variance), "share up to an edge")
-
-    def is_narrow(self, estimates: Mapping[str, Estimate]) -> bool:
-        """The shares decide, as a quantile can be placed no better than between two edges."""
-        return all(e.width <= WIDE_SHARE for e in [*estimates.values()][len(self.quantiles) :])
+        return Spec("distribution", Precision(math.sqrt(variance), "share up to an edge"))
 
     def read_clustered(
         self, states: Sequence[CategoryCounts], clusterings: Sequence[Clusters]
@@ -82,11 +83,10 @@ class Distribution(Histogram):
         found = Finding(n=sums.n, estimates=dict(zip(self.estimate_names, estimates, strict=True)))
         is_outside = any(not rising[0] < q <= rising[-1] for q in self.quantiles)
         is_open = any(own.lower is None or own.upper is None for own in quantiles)
-        return [
-            wider.marked(found)
-            .warned(WarningCode.AT_RANGE_EDGE, is_outside)
-            .warned(WarningCode.UNDETERMINED, is_open)
-        ]
+        found = wider.marked(found).warned(WarningCode.AT_RANGE_EDGE, is_outside)
+        # The shares decide, as a quantile can be placed no better than between two edges.
+        is_narrow = bool((upper - lower <= WIDE_SHARE).all())
+        return [found.warned(WarningCode.UNDETERMINED, is_open).judged(is_narrow)]
 
     def _quantile(self, q: float, rising: Floats, least: Floats, most: Floats) -> Estimate:
         """Its value takes each bin to be evenly filled. Past the last edge, an end is unknown."""

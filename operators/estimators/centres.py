@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from abc import abstractmethod
 from collections.abc import Sequence
+from functools import cached_property
 
 import numpy as np
 import scipy
@@ -12,13 +13,14 @@ from msgspec.structs import replace
 
 from ..arrays import Floats, Ints, has_nan
 from ..clusters import Clusters
-from ..codes import SkipCause, WarningCode
-from ..contract import Column, Field, Plan, SteeringEstimator, Wiring
+from ..codes import WarningCode
+from ..contract import Column, DriftTest, Field, Plan, Wiring, first_signals
 from ..encoders.score_binarizer import GRID_STEPS, ScoreBinarizer
 from ..errors import SettingError
 from ..findings import Estimate, Finding
 from ..privacy.mechanisms.randomized_response import RandomizedResponse
 from ..privacy.privatizer import Privatizer
+from ..protocols import Steers
 from .dependence import ClusterRobust, Widening, widening
 from .heterogeneity import differ, spanning
 
@@ -48,10 +50,13 @@ def privatized_binarizer(wiring: Wiring, name: str) -> tuple[Privatizer, ScoreBi
     raise SettingError("input", "must be a privatizer whose input is a score_binarizer")
 
 
-class CentreEstimator(SteeringEstimator[Epochs], ClusterRobust[Epochs]):
-    """A report carries its centre, so it counts however late it is and on whichever partition."""
+class CentreEstimator(Steers[Epochs], ClusterRobust[Epochs]):
+    """The base of estimators that ask whether a value lies above a centre, which they move.
 
-    state_type, summary_size, other_skip_cause = Epochs, 3, SkipCause.TOO_MANY_CENTRES
+    A report carries its centre, so it counts however late it is and on whichever partition.
+    """
+
+    state_type = Epochs
     shortest_epoch: int
 
     def __init__(self, privatizer: Privatizer, binarizer: ScoreBinarizer) -> None:
@@ -65,6 +70,10 @@ class CentreEstimator(SteeringEstimator[Epochs], ClusterRobust[Epochs]):
 
     @abstractmethod
     def estimate(self, table: Ints | Floats) -> Estimate: ...
+
+    @abstractmethod
+    def is_narrow(self, estimate: Estimate) -> bool:
+        """Whether its interval is narrow enough to be an answer."""
 
     @abstractmethod
     def expected_bits(self, centres: Ints) -> Floats:
@@ -105,11 +114,9 @@ class CentreEstimator(SteeringEstimator[Epochs], ClusterRobust[Epochs]):
         expected = self.mechanism.report_chance(self.expected_bits(centres)) @ reports
         return np.array([reports.sum(), ones.sum() - expected, centres / GRID_STEPS @ reports])
 
-    def signals(self, means: Floats) -> Floats:
-        return means[:, :1]
-
-    def settling(self, events: int) -> float:
-        return max(events / 4, SEARCH_EPOCHS * self.shortest_epoch)
+    @cached_property
+    def drift_test(self) -> DriftTest:
+        return DriftTest(3, first_signals(1), SEARCH_EPOCHS * self.shortest_epoch, 1 / 4)
 
     def read_clustered(
         self, states: Sequence[Epochs], clusterings: Sequence[Clusters]
@@ -135,6 +142,7 @@ class CentreEstimator(SteeringEstimator[Epochs], ClusterRobust[Epochs]):
             .warned(WarningCode.AT_RANGE_EDGE, estimate.value in (lowest, highest))
             .warned(WarningCode.DRIFT, drifts)
             .warned(WarningCode.HETEROGENEOUS, are_unlike)
+            .judged(self.is_narrow(estimate))
         ]
 
     def _widened(self, table: Ints, wider: Widening) -> Estimate:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import cached_property
 from itertools import product
 
 import numpy as np
@@ -10,7 +11,7 @@ from msgspec.structs import replace
 
 from ..clusters import Clusters
 from ..codes import WarningCode
-from ..contract import Settings, Wiring
+from ..contract import Settings, Spec, Wiring
 from ..encoders.cross import Cross
 from ..findings import Estimate, Finding
 from ..privacy.mechanisms.subset import Subset
@@ -28,7 +29,7 @@ class CrosstabSettings(Settings, frozen=True, tag="crosstab"):
 
 
 class Crosstab(Histogram):
-    shape = "crosstab"
+    """Estimates the share of each combination of answers, and the last answer's rates."""
 
     def __init__(self, privatizer: Privatizer, mechanism: Subset) -> None:
         super().__init__(privatizer, mechanism)
@@ -41,6 +42,10 @@ class Crosstab(Histogram):
 
     def describe(self) -> str:
         return f"shares of {len(self.names)} combinations, and of the last answer given the others"
+
+    @cached_property
+    def spec(self) -> Spec:
+        return super().spec._replace(shape="crosstab")
 
     def read_clustered(
         self, states: Sequence[CategoryCounts], clusterings: Sequence[Clusters]

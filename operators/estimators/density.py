@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
+from functools import cached_property
 from typing import Annotated
 
 import numpy as np
@@ -11,7 +12,7 @@ from msgspec import Meta
 
 from ..arrays import Floats
 from ..clusters import Clusters
-from ..contract import Field, Precision, Settings, Wiring
+from ..contract import Field, Precision, Settings, Spec, Wiring
 from ..encoders.series import Series
 from ..errors import SettingError
 from ..findings import Estimate, Finding, are_narrow_together
@@ -34,7 +35,7 @@ class DensitySettings(Settings, frozen=True, tag="density"):
 
 
 class Density(Averager):
-    shape = "density"
+    """Estimates a density at even steps, from private terms of its cosine series."""
 
     def __init__(self, privatizer: Privatizer, series: Series, points: int) -> None:
         super().__init__(privatizer)
@@ -46,15 +47,13 @@ class Density(Averager):
         self.weights = np.full(points, span / (points - 1))
         self.weights[[0, -1]] /= 2
 
-    def is_narrow(self, estimates: Mapping[str, Estimate]) -> bool:
-        return are_narrow_together(estimates.values())
-
     def describe(self) -> str:
         return f"density at {len(self.names):,} points, debiased"
 
-    def precision(self) -> Precision:
+    @cached_property
+    def spec(self) -> Spec:
         deviation = self.flat * math.sqrt(2 * self.mechanism.variance + self.mechanism.size)
-        return Precision(deviation, "density, on average", 10 * self.flat)
+        return Spec("density", Precision(deviation, "density, on average", 10 * self.flat))
 
     def most_state_bytes(self) -> int:
         return 8 * (self.mechanism.size + 1) ** 2
@@ -76,9 +75,8 @@ class Density(Averager):
         wider = widening([terms.mapped(self.basis) for terms in of_terms], stderrs**2 * total.n)
         margins, stderrs = watched_width(total.n) * stderrs * wider.interval, stderrs * wider.stderr
         ends = values - margins, values + margins
-        return [
-            wider.marked(distribution(total.n, self.names, self.weights, values, stderrs, *ends))
-        ]
+        found = distribution(total.n, self.names, self.weights, values, stderrs, *ends)
+        return [wider.marked(found).judged(are_narrow_together(found.estimates.values()))]
 
 
 def _labels(grid: Floats) -> list[str]:

@@ -14,22 +14,24 @@ from msgspec import Struct
 
 from ..arrays import Floats, Ints
 from ..clusters import Sums
-from ..contract import Column, Estimator
+from ..contract import Column, DriftTest, Estimator
 from ..findings import Change
+from ..protocols import Steers
 
 FIRST_LENGTH, MOST_BLOCKS, LEAST_BLOCKS = 32, 64, 16
 ALLOWANCE = 0.25  # In standard errors of one block, as is the threshold.
 THRESHOLD, SLIDING_THRESHOLD = 15.0, 19.0  # Blocks that slide are tested far more often.
+STEERING_MARGIN = 3.0  # An estimator that steers moves its own signals.
 MOST_CHANGES = 4
 FURTHER_CHANGE = 5.0  # In standard errors of the difference between the two sides.
 SAME_PLACE = 0.05  # Partitions' changes within this share of the stream are one.
 
 
 class BlockSums(Struct):
-    """A row of sums for each block of `length` events. The last is still filling.
+    """A stream's sums in blocks of `length` events, for the tests of drift and dependence.
 
-    When it is full, neighbours merge, so that it spans the whole stream. For an estimator that
-    forgets, it forgets too, once it spans more than that one remembers.
+    The last block is still filling. When there are too many, neighbours merge, so that they span
+    the whole stream. For an estimator that forgets, the oldest go once it no longer remembers them.
     """
 
     blocks: Floats
@@ -51,9 +53,6 @@ class BlockSums(Struct):
             stop = min(size, start + self.length - self.filled)
             summary = estimator.summarise([column.rows(slice(start, stop)) for column in columns])
             usable += int(summary[0])
-            if len(self.blocks) and (added := len(summary) - self.blocks.shape[1]):
-                # Format 1 kept fewer sums.
-                self.blocks = np.pad(self.blocks, [(0, 0), (0, added)], constant_values=np.nan)
             if self.filled:
                 self.blocks[-1] += summary
             else:
@@ -63,7 +62,7 @@ class BlockSums(Struct):
                 self.blocks = np.vstack([self.blocks.reshape(-1, len(summary)), summary])
             self.filled, start = (self.filled + stop - start) % self.length, stop
             if not self.filled and len(self.blocks) == MOST_BLOCKS:
-                if self.length * MOST_BLOCKS >= estimator.memory:
+                if self.length * MOST_BLOCKS >= estimator.drift_test.memory:
                     self.blocks, kept = self.blocks[1:], slice(1, None)
                 else:
                     self.blocks, self.length = self.blocks[::2] + self.blocks[1::2], 2 * self.length
@@ -82,24 +81,22 @@ class BlockSums(Struct):
     def _all_times(self) -> Floats:
         return np.full(len(self.blocks), np.nan) if self.times is None else self.times
 
-    def for_dependence(self, estimator: Estimator[Any]) -> Sums:
+    def for_dependence(self, test: DriftTest) -> Sums:
         """The blocks after those in which the estimator settled, if they have all of its sums."""
-        blocks = self.blocks[self.settled_at(estimator) :]
-        if blocks.shape[1] != estimator.summary_size:
-            return Sums.of_rows(np.zeros((0, 1)))
+        blocks = self.blocks.reshape(-1, test.size)[self.settled_at(test) :]
         return Sums.of_rows(blocks[~np.isnan(blocks[:, -1])])
 
-    def settled_at(self, estimator: Estimator[Any]) -> int:
+    def settled_at(self, test: DriftTest) -> int:
         full = len(self.blocks) - bool(self.filled)
-        return math.ceil(estimator.settling(full * self.length) / self.length)
+        return math.ceil(max(test.settling / self.length, test.settling_share * full))
 
 
-def most_block_sums_bytes(estimator: Estimator[Any]) -> int:
-    return 8 * MOST_BLOCKS * (estimator.summary_size + 1)
+def most_block_sums_bytes(test: DriftTest) -> int:
+    return 8 * MOST_BLOCKS * (test.size + 1)
 
 
 class Signals(NamedTuple):
-    """A row for each, in standard errors of one block, and the numbers of the blocks."""
+    """The series that are watched for drift, in standard errors of one block, and their blocks."""
 
     values: Floats
     blocks: Ints
@@ -108,15 +105,16 @@ class Signals(NamedTuple):
 def changes(
     estimator: Estimator[Any], streams: Sequence[tuple[BlockSums, int]], zone: tzinfo = UTC
 ) -> list[Change]:
-    """Where River's Page-Hinkley test finds a change in any signal of any stream. Each stream
+    """Where the Page-Hinkley test finds a change in any signal of any stream. Each stream
     comes with its number of events, and a change is placed among all of theirs together."""
-    signals = [_standardised(estimator, sums) for sums, _ in streams]
-    threshold = SLIDING_THRESHOLD if math.isfinite(estimator.memory) else THRESHOLD
-    threshold += estimator.drift_margin
+    test = estimator.drift_test
+    signals = [_standardised(test, sums) for sums, _ in streams]
+    threshold = SLIDING_THRESHOLD if math.isfinite(test.memory) else THRESHOLD
+    threshold += STEERING_MARGIN * isinstance(estimator, Steers)
     threshold += math.log(sum(len(own.values) for own in signals) or 1) / (2 * ALLOWANCE)
     places = []
     for (sums, events), own in zip(streams, signals, strict=True):
-        if drifting := [signal for signal in own.values if _drifts(signal, threshold)]:
+        if drifting := [signal for signal in own.values if page_hinkley(signal) > threshold]:
             blocks = own.blocks[_splits(np.array(drifting))].tolist()
             places += [(1 - sums.events_from(b) / events, sums.time_at(b)) for b in blocks]
     events = sum(events for _, events in streams)
@@ -157,15 +155,15 @@ def _distinct(places: list[tuple[float, float]], apart: float) -> list[tuple[flo
     return sorted(run[len(run) // 2] for run in longest)
 
 
-def _standardised(estimator: Estimator[Any], stream: BlockSums) -> Signals:
-    numbers = np.arange(stream.settled_at(estimator), len(stream.blocks) - bool(stream.filled))
+def _standardised(test: DriftTest, stream: BlockSums) -> Signals:
+    numbers = np.arange(stream.settled_at(test), len(stream.blocks) - bool(stream.filled))
     if len(numbers) >= LEAST_BLOCKS:
         numbers = numbers[stream.blocks[numbers, 0] > 0]
     if len(numbers) < LEAST_BLOCKS:
         return Signals(np.zeros((0, 0)), numbers)
     blocks = stream.blocks[numbers]
     counts = blocks[:, :1]
-    signals = estimator.signals(blocks[:, 1:] / counts)
+    signals = test.signals(blocks[:, 1:] / counts)
     gaps = (signals - np.average(signals, 0, counts[:, 0])) * np.sqrt(counts / counts.mean())
     # Steps between neighbours measure the noise, and a lasting change hardly adds to them.
     noise = np.sqrt((np.diff(gaps, axis=0) ** 2).mean(axis=0) / 2) * (1 + 1 / math.sqrt(len(gaps)))
@@ -173,20 +171,9 @@ def _standardised(estimator: Estimator[Any], stream: BlockSums) -> Signals:
     return Signals((gaps[:, varying] / noise[varying]).T, numbers)
 
 
-def _drifts(signal: Floats, threshold: float) -> bool:
-    # Importing River takes a second, which a signal that stays far below the threshold is spared.
-    climb = np.cumsum(signal - np.cumsum(signal) / np.arange(1, len(signal) + 1))
-    allowed = ALLOWANCE * np.arange(len(signal))
-    if all(
-        (w - np.minimum.accumulate(w)).max() < 0.9 * threshold
-        for w in (climb - allowed, -climb - allowed)
-    ):
-        return False
-    from river.drift import PageHinkley
-
-    detector = PageHinkley(min_instances=1, delta=ALLOWANCE, threshold=threshold, alpha=1)
-    for value in signal.tolist():
-        detector.update(value)
-        if detector.drift_detected:
-            return True
-    return False
+def page_hinkley(signal: Floats) -> float:
+    """The furthest that a signal's summed deviations from its running mean have climbed or fallen
+    over any stretch, less ALLOWANCE for each step."""
+    deviations = signal - np.cumsum(signal) / np.arange(1, len(signal) + 1)
+    sums = np.cumsum([deviations - ALLOWANCE, -deviations - ALLOWANCE], axis=1)
+    return float((sums - np.minimum.accumulate(sums, axis=1)).max())

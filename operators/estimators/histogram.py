@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections import Counter
 from collections.abc import Sequence
+from functools import cached_property
 
 import numpy as np
 from msgspec import Struct
@@ -12,7 +13,16 @@ from msgspec import Struct
 from ..arrays import Floats, Ints
 from ..clusters import Clusters
 from ..codes import WarningCode
-from ..contract import Column, Field, Precision, ResultShape, Settings, Wiring, folded
+from ..contract import (
+    Column,
+    DriftTest,
+    Field,
+    Precision,
+    Settings,
+    Spec,
+    Wiring,
+    folded,
+)
 from ..errors import SettingError
 from ..findings import Estimate, Finding
 from ..privacy.mechanisms.projective import Projective
@@ -51,23 +61,27 @@ class CategoryCounts(Struct, omit_defaults=True):
 
 
 class Histogram(ClusterRobust[CategoryCounts]):
-    """A report under a shorter list has that list's length as its centre, and is padded with -1.
-    It says nothing of the later categories, nor of `other`, which then included them."""
+    """Estimates the share of each category, from reports of the subset mechanism.
+
+    A report under a shorter list has that list's length as its centre, and is padded with -1.
+    It says nothing of the later categories, nor of `other`, which then included them.
+    """
 
     state_type = CategoryCounts
-    shape: ResultShape = "histogram"
 
     def __init__(self, privatizer: Privatizer, mechanism: Subset, fewest_reports: int = 1) -> None:
         self.inputs, self.mechanism, self.names = (privatizer,), mechanism, privatizer.domain.names
-        self.summary_size = vector_summary_size(len(self.names))
+        self.drift_test = DriftTest(vector_summary_size(len(self.names)))
         self.fewest_reports = fewest_reports
 
     def describe(self) -> str:
         return f"shares of {len(self.names) - 1:,} categories and of other, debiased"
 
-    def precision(self) -> Precision:
+    @cached_property
+    def spec(self) -> Spec:
         worst = min(max(0.5, self.mechanism.other_chance), self.mechanism.true_chance)
-        return Precision(math.sqrt(worst * (1 - worst)) / self.mechanism.contrast, "each share")
+        deviation = math.sqrt(worst * (1 - worst)) / self.mechanism.contrast
+        return Spec("histogram", Precision(deviation, "each share"))
 
     def most_state_bytes(self) -> int:
         return 8 * (len(self.names) + 1) + 16 * min(len(self.names), 256)

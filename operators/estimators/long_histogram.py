@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,7 @@ from numpy.typing import NDArray
 
 from ..arrays import Floats
 from ..clusters import Clusters
-from ..contract import MOST_SIGNALS, Column, Precision
+from ..contract import MOST_SIGNALS, Column, DriftTest, Precision, Spec
 from ..findings import Estimate, Finding
 from ..privacy.mechanisms.codebook import split_mix
 from ..privacy.mechanisms.projective import Projective
@@ -52,7 +53,9 @@ def hashed_summary(reports: NDArray[Any]) -> Floats:
 
 
 class LongHistogram(ClusterRobust[ReportCounts]):
-    state_type, shape, summary_size = ReportCounts, "histogram", 1 + MOST_SIGNALS
+    """Estimates the share of each of very many categories, from projective geometry response."""
+
+    state_type, drift_test = ReportCounts, DriftTest(1 + MOST_SIGNALS)
 
     def __init__(self, privatizer: Privatizer, mechanism: Projective) -> None:
         self.inputs, self.mechanism, self.names = (privatizer,), mechanism, privatizer.domain.names
@@ -60,9 +63,11 @@ class LongHistogram(ClusterRobust[ReportCounts]):
     def describe(self) -> str:
         return f"shares of {len(self.names) - 1:,} categories and of other, debiased"
 
-    def precision(self) -> Precision:
+    @cached_property
+    def spec(self) -> Spec:
         rare = self.mechanism.other_chance
-        return Precision(math.sqrt(rare * (1 - rare)) / self.mechanism.contrast, "each small share")
+        deviation = math.sqrt(rare * (1 - rare)) / self.mechanism.contrast
+        return Spec("histogram", Precision(deviation, "each small share"))
 
     def most_state_bytes(self) -> int:
         return 4 * self.mechanism.alphabet[0]

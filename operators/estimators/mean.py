@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
+from functools import cached_property
 
 import numpy as np
 
 from ..clusters import Clusters
 from ..codes import WarningCode
-from ..contract import Field, Precision, Settings, Wiring
+from ..contract import Field, Precision, Settings, Spec, Wiring
 from ..domains import Ranges
 from ..errors import SettingError
 from ..findings import NARROW_SHARE, WIDE_SHARE, Estimate, Finding
@@ -32,6 +33,8 @@ class MeanSettings(Settings, frozen=True, tag="mean"):
 
 
 class Mean(Averager):
+    """Estimates the mean of a private number, or of each entry of a private vector."""
+
     def __init__(self, privatizer: Privatizer, domain: Ranges) -> None:
         super().__init__(privatizer)
         self.domain, self.half_widths = domain, (domain.highest - domain.lowest) / 2
@@ -39,22 +42,17 @@ class Mean(Averager):
     def describe(self) -> str:
         return "mean, debiased" if self.mechanism.size == 1 else "mean of each, debiased"
 
-    def precision(self) -> Precision:
+    @cached_property
+    def spec(self) -> Spec:
         mechanism, widest = self.mechanism, float(self.half_widths.max())
         # The values' own variance adds at most 1, or for a ball 1 over all coordinates.
         own = 1 / mechanism.size if mechanism.shape == "ball" else 1
         variance = min(mechanism.variance / mechanism.size + own, mechanism.max_magnitude**2)
         measure = "mean" if np.ptp(self.half_widths) == 0 else "mean with the widest range"
-        return Precision(widest * math.sqrt(variance), measure, 2 * widest)
-
-    def is_narrow(self, estimates: Mapping[str, Estimate]) -> bool:
-        return all(
-            estimate.is_narrow(NARROW_SHARE * span, WIDE_SHARE * span)
-            for estimate, span in zip(estimates.values(), 2 * self.half_widths, strict=True)
+        return Spec(
+            precision=Precision(widest * math.sqrt(variance), measure, 2 * widest),
+            meanings={self.domain.names[0]: "its mean"} if mechanism.size == 1 else {},
         )
-
-    def meanings(self, fields: str) -> dict[str, str]:
-        return {self.domain.names[0]: "its mean"} if self.mechanism.size == 1 else {}
 
     def most_state_bytes(self) -> int:
         return 8 * (2 * self.mechanism.size + 1)
@@ -80,4 +78,7 @@ class Mean(Averager):
         rows = zip(values, errors * wider.stderr * self.half_widths, lower, upper, strict=True)
         estimates = {n: Estimate.of(*row) for n, row in zip(self.domain.names, rows, strict=True)}
         found = Finding(n=total.n, estimates=estimates)
-        return [wider.marked(found.warned(WarningCode.AT_RANGE_EDGE, abs(total.mean).max() >= 1))]
+        found = wider.marked(found.warned(WarningCode.AT_RANGE_EDGE, abs(total.mean).max() >= 1))
+        spanned = zip(estimates.values(), 2 * self.half_widths, strict=True)
+        is_narrow = all(e.is_narrow(NARROW_SHARE * span, WIDE_SHARE * span) for e, span in spanned)
+        return [found.judged(is_narrow)]

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from functools import cached_property
 
 import numpy as np
 
 from ..arrays import Floats, Ints
-from ..contract import Plan, Precision, Settings, Wiring
+from ..codes import SkipCause
+from ..contract import Plan, Precision, Settings, Spec, Wiring, subject_of
 from ..encoders.families import Model
 from ..encoders.score_binarizer import GRID_STEPS, ScoreBinarizer
 from ..errors import SettingError
@@ -32,6 +33,8 @@ class PrivateMleSettings(Settings, frozen=True, tag="private_mle"):
 
 
 class PrivateMle(CentreEstimator):
+    """Estimates the parameter of a family of distributions, from one private bit an event."""
+
     def __init__(self, privatizer: Privatizer, binarizer: ScoreBinarizer, family: Model) -> None:
         super().__init__(privatizer, binarizer)
         self.family = family
@@ -42,7 +45,12 @@ class PrivateMle(CentreEstimator):
         lowest, highest = self.binarizer.parameter_range
         return f"maximum-likelihood {self.family.parameter} between {lowest:g} and {highest:g}"
 
-    def precision(self) -> Precision:
+    @cached_property
+    def spec(self) -> Spec:
+        meanings = {self.family.parameter: self.family.meaning.format(subject_of(self))}
+        return Spec(None, self._precision(), meanings, SkipCause.TOO_MANY_CENTRES)
+
+    def _precision(self) -> Precision:
         middle = (self.binarizer.lowest + self.binarizer.highest) / 2
         deviation, name = math.sqrt(self.least_variance(middle)), self.family.parameter
         if not self.family.logarithmic:
@@ -51,15 +59,11 @@ class PrivateMle(CentreEstimator):
         near = f" near {self.family.from_working(middle):.2g}" if varies else ""
         return Precision(deviation, f"{name}{near}, relative")
 
-    def is_narrow(self, estimates: Mapping[str, Estimate]) -> bool:
-        (estimate,) = estimates.values()
+    def is_narrow(self, estimate: Estimate) -> bool:
         if self.family.logarithmic:
             return estimate.is_narrow()
         scale = float(self.family.spread(np.zeros(())))  # A location has no natural zero.
         return estimate.width <= RELATIVE_WIDTH * scale
-
-    def meanings(self, fields: str) -> dict[str, str]:
-        return {self.family.parameter: self.family.meaning.format(fields)}
 
     def design(self, table: Ints) -> tuple[Plan, int]:
         """Move to about the posterior median. Epochs stay short while searching, then grow."""

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
+from functools import cached_property
 
 import numpy as np
 from msgspec import Struct
@@ -11,7 +12,17 @@ from msgspec import Struct
 from ..arrays import Floats, as_yes_no
 from ..clusters import Clusters
 from ..codes import SkipCause, WarningCode
-from ..contract import Column, Field, Precision, Settings, Transform, Wiring
+from ..contract import (
+    Column,
+    DriftTest,
+    Field,
+    Precision,
+    Settings,
+    Spec,
+    Transform,
+    Wiring,
+    subject_of,
+)
 from ..domains import Choice
 from ..encoders.threshold import Threshold
 from ..errors import SettingError
@@ -45,29 +56,29 @@ class Tally(Struct):
 
 
 class Proportion(ClusterRobust[Tally]):
-    state_type, summary_size = Tally, 2
+    """Estimates the share of yes, from plain answers or from randomized response."""
+
+    state_type, drift_test = Tally, DriftTest(2)
 
     def __init__(self, source: Field | Transform, mechanism: RandomizedResponse | None) -> None:
         self.inputs, self.mechanism = (source,), mechanism
         self.contrast = self.mechanism.contrast if self.mechanism else 1.0
         self._takes_any_number = isinstance(source, Transform) and source.domain is None
-        if self._takes_any_number:
-            self.other_skip_cause = SkipCause.MISSING
 
     def describe(self) -> str:
         return "share of yes, debiased" if self.mechanism else "share of yes"
 
-    def precision(self) -> Precision:
-        return Precision(1 / (2 * self.contrast), "share")
-
-    def is_narrow(self, estimates: Mapping[str, Estimate]) -> bool:
-        return estimates["proportion"].is_narrow(NARROW_SHARE, WIDE_SHARE)
-
-    def meanings(self, fields: str) -> dict[str, str]:
+    @cached_property
+    def spec(self) -> Spec:
         (source,) = self.inputs
         (source,) = source.inputs if isinstance(source, Privatizer) else self.inputs
         question = source.question if isinstance(source, Threshold) else "yes"
-        return {"proportion": f"the share of events in which {fields} is {question}"}
+        meaning = f"the share of events in which {subject_of(self)} is {question}"
+        return Spec(
+            precision=Precision(1 / (2 * self.contrast), "share"),
+            meanings={"proportion": meaning},
+            skip_cause=SkipCause.MISSING,
+        )
 
     def most_state_bytes(self) -> int:
         return 16
@@ -75,12 +86,9 @@ class Proportion(ClusterRobust[Tally]):
     def start(self) -> Tally:
         return Tally()
 
-    def gather(self, columns: Sequence[Column]) -> Sequence[Column]:
-        """A product is a yes/no by the same rule as a field."""
-        return [Column(as_yes_no(columns[0].values))] if self._takes_any_number else columns
-
     def update(self, state: Tally, columns: Sequence[Column]) -> None:
-        reports = columns[0].values
+        # A product is a yes/no by the same rule as a field.
+        reports = as_yes_no(columns[0].values) if self._takes_any_number else columns[0].values
         if math.isnan(ones := reports.sum()):
             ones = (reports := reports[~np.isnan(reports)]).sum()
         state.reports, state.ones = state.reports + len(reports), state.ones + int(ones)
@@ -107,4 +115,5 @@ class Proportion(ClusterRobust[Tally]):
         variance = max(share * (1 - share) / self.contrast**2, (self.contrast**-2 - 1) / 4)
         estimate = Estimate.of(value, math.sqrt(variance / n) * wider.stderr[0], lower, upper)
         found = Finding(n=n, estimates={"proportion": estimate})
-        return [wider.marked(found.warned(WarningCode.AT_RANGE_EDGE, value in (0, 1)))]
+        found = wider.marked(found.warned(WarningCode.AT_RANGE_EDGE, value in (0, 1)))
+        return [found.judged(estimate.is_narrow(NARROW_SHARE, WIDE_SHARE))]

@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
+from functools import cached_property
 
 import numpy as np
 
 from ..arrays import Floats, Ints
 from ..clusters import Clusters
-from ..codes import WarningCode
-from ..contract import Plan, Precision, Settings, Wiring
+from ..codes import SkipCause, WarningCode
+from ..contract import Plan, Precision, Settings, Spec, Wiring, subject_of
 from ..encoders.families import Quantile as QuantileFamily
 from ..encoders.score_binarizer import GRID_STEPS, ScoreBinarizer
 from ..errors import SettingError
@@ -46,7 +47,9 @@ class QuantileSettings(Settings, frozen=True, tag="quantile"):
 
 
 class Quantile(CentreEstimator):
-    """Asks at the quantile and on each side. The outer centres close the interval and give the
+    """Estimates a quantile of any distribution, from one private bit an event.
+
+    It asks at the quantile and on each side. The outer centres close the interval and give the
     slope, and a curve through all three gives the value.
 
     The interval needs to know what was bet on each report before it was made. So a centre is a
@@ -64,17 +67,17 @@ class Quantile(CentreEstimator):
         lowest, highest = self.binarizer.parameter_range
         return f"the {self.q:g} quantile, between {lowest:g} and {highest:g}"
 
-    def precision(self) -> Precision:
-        return Precision(self.deviation, "share below the quantile")
+    @cached_property
+    def spec(self) -> Spec:
+        meaning = f"{100 * self.q:g}% of the values of {subject_of(self)} are at or below this"
+        precision = Precision(self.deviation, "share below the quantile")
+        return Spec(None, precision, {"quantile": meaning}, SkipCause.TOO_MANY_CENTRES)
 
-    def is_narrow(self, estimates: Mapping[str, Estimate]) -> bool:
+    def is_narrow(self, estimate: Estimate) -> bool:
         """A range that spans 0 is the only measure of a quantile that may lie there."""
         lowest, highest = self.binarizer.parameter_range
         always = NARROW_SHARE * (highest - lowest) * (lowest < 0 < highest)
-        return estimates["quantile"].is_narrow(always, WIDE_SHARE * (highest - lowest))
-
-    def meanings(self, fields: str) -> dict[str, str]:
-        return {"quantile": f"{100 * self.q:g}% of the values of {fields} are at or below this"}
+        return estimate.is_narrow(always, WIDE_SHARE * (highest - lowest))
 
     def design(self, table: Ints) -> tuple[Plan, int]:
         comparisons, n = Comparisons(table, self.mechanism), int(table[:, 1].sum())

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from functools import cached_property
 from typing import Annotated, NamedTuple
 
 import numpy as np
@@ -12,11 +13,12 @@ from msgspec import Meta
 
 from ..arrays import Floats, Ints
 from ..clusters import Clusters
-from ..contract import MOST_SIGNALS, Column, Field, Precision, Settings, Wiring
+from ..contract import MOST_SIGNALS, Column, DriftTest, Field, Precision, Settings, Spec, Wiring
 from ..errors import SettingError
 from ..findings import Estimate, Finding
 from ..privacy.mechanisms.prefixes import Prefixes
 from ..privacy.privatizer import Privatizer, usable_reports
+from ..protocols import Migrates
 from .dependence import ClusterRobust, unlisted_widening
 from .intervals import ALPHA, watched_width
 from .long_histogram import ReportCounts, hashed_summary, total_counts
@@ -46,11 +48,14 @@ class Term(NamedTuple):
     text: str
 
 
-class TopTerms(ClusterRobust[ReportCounts]):
-    """A term is listed once its interval excludes 0. All the candidates share one chance of error,
-    by the weights that the search gave them, so the intervals allow for the choice."""
+class TopTerms(ClusterRobust[ReportCounts], Migrates[ReportCounts]):
+    """Finds the commonest texts and their shares, from private reports of their prefixes.
 
-    state_type, shape, summary_size = ReportCounts, "terms", 1 + MOST_SIGNALS
+    A term is listed once its interval excludes 0. All the candidates share one chance of error,
+    by the weights that the search gave them, so the intervals allow for the choice.
+    """
+
+    state_type, drift_test = ReportCounts, DriftTest(1 + MOST_SIGNALS)
     adaptable_keys = ("k",)
 
     def __init__(self, privatizer: Privatizer, mechanism: Prefixes, k: int) -> None:
@@ -59,13 +64,14 @@ class TopTerms(ClusterRobust[ReportCounts]):
         chance = self.oracle.other_chance
         self._noise = chance * (1 - chance) / self.oracle.contrast**2
         self._whole_share = float(np.mean(mechanism.lengths == mechanism.size))
+        self._deviation = FOUND_FROM / 1.96 * math.sqrt(self._noise / self._whole_share)
 
     def describe(self) -> str:
         return f"the {self.k} commonest terms"
 
-    def precision(self) -> Precision:
-        deviation = math.sqrt(self._noise / self._whole_share)
-        return Precision(FOUND_FROM / 1.96 * deviation, "share that a term needs to be found")
+    @cached_property
+    def spec(self) -> Spec:
+        return Spec("terms", Precision(self._deviation, "share that a term needs to be found"))
 
     def most_state_bytes(self) -> int:
         return 4 * math.prod(self.mechanism.alphabet)
@@ -111,7 +117,7 @@ class TopTerms(ClusterRobust[ReportCounts]):
         return half + math.sqrt(half**2 + scale * self._noise)
 
     def _terms(self, counts: Floats, n: int) -> Iterator[Term]:
-        if n < self.mechanism.rows or 2 * self.precision().deviation > 3 * math.sqrt(n):
+        if n < self.mechanism.rows or 2 * self._deviation > 3 * math.sqrt(n):
             return  # No term could be found yet.
         sizes, oracle = counts.sum(axis=1), self.oracle
         senders = (

@@ -22,6 +22,7 @@ from ..contract import Column, Field
 from ..errors import SettingError, SnapshotError, not_one_of, refuse_repeats
 from ..estimators.drift import BlockSums, changes
 from ..findings import Finding
+from ..migrations import upgrade_optimizer
 from ..optimizers.problem.constraints import AnyConstraint, Constraint, SmoothConstraint
 from ..optimizers.problem.losses import SmoothLoss
 from ..optimizers.settings import USUAL_METHODS, Method, OptimizerSettings
@@ -48,6 +49,8 @@ OWN_FUNCTION = "smooth"  # Stands in a snapshot for a loss or a constraint that 
 
 
 class Stream(Struct):
+    """The state of one run of rows: an optimizer's own, or one that was merged into it."""
+
     fit: Fit
     id: str = ""
     """Drawn with its first rows, so that a merge can tell which streams share some."""
@@ -56,11 +59,11 @@ class Stream(Struct):
 
 
 class SavedOptimizer(Struct):
+    """The body of what `OnlineOptimizer.save` returns."""
+
     optimizer: dict[str, Any]
     """The arguments that made it."""
     streams: list[Stream]
-    skipped: int = 0
-    """Only format 1 has it."""
 
 
 class OnlineOptimizer:
@@ -165,7 +168,7 @@ class OnlineOptimizer:
             raise ValueError(
                 f"expected {len(matrix)} targets, one for each row, not {column.shape}"
             )
-        column = np.array(as_yes_no(column) if self._loss.target == "yes_no" else column)
+        column = as_yes_no(column) if self._loss.target == "yes_no" else column
         buckets = np.broadcast_to(np.nan, len(matrix))
         if units is not None:
             buckets = np.array([*map(_bucket, units, count(self._streams[0].rows))], np.float64)
@@ -177,8 +180,8 @@ class OnlineOptimizer:
             x, y, of_units = (part[start : start + step] for part in (matrix, column, buckets))
             numbers = np.arange(own.rows + 1.0, own.rows + 1 + len(y))
             columns = [*map(Column, (x, y, numbers, of_units))]
-            self._operator.update(own.fit, columns)
-            own.block_sums.add(self._operator, columns[:2])
+            outcome = self._operator.update(own.fit, columns)
+            own.block_sums.add(self._operator, outcome.believed(columns[:2]))
             own.rows += len(y)
 
     def add_features(self, names: Sequence[str]) -> None:
@@ -274,10 +277,7 @@ class OnlineOptimizer:
         if key := _difference(saved.optimizer, restored._arguments()):
             raise SnapshotError(f"it was saved with other settings of `{key}`")
         restored._streams = saved.streams
-        for stream in saved.streams:
-            restored._operator.upgrade(stream.fit)
-            stream.rows = stream.rows or stream.fit.n
-        saved.streams[0].rows += saved.skipped
+        upgrade_optimizer(restored._operator, saved.streams, snapshot)
         return restored
 
     def _fits(self) -> list[Fit]:

@@ -1,31 +1,16 @@
-"""What the optimizers share, so that any of them can predict from its results."""
+"""Predictions from the findings of a linear model."""
 
-from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 from msgspec import UNSET
 
 from ..arrays import Floats, side_by_side
-from ..contract import Column, Field, Transform
+from ..contract import Column
 from ..findings import Finding
+from ..protocols import Predict, Predicts
 from .inference.findings import FindingBuilder
 from .problem.problem import Problem
-
-Predict = Callable[[Sequence[Column]], Floats]
-"""From the columns of a model's `features`. It gives NaN where one is unusable."""
-
-
-class Model(ABC):
-    features: tuple[Field | Transform, ...]
-    """With any offset."""
-
-    @abstractmethod
-    def mismatch(self, finding: Finding) -> str | None:
-        """Why it cannot predict from this finding, if it cannot."""
-
-    @abstractmethod
-    def predictor(self, finding: Finding) -> Predict: ...
 
 
 def link_mismatch(finding: Finding, link: str) -> str | None:
@@ -34,7 +19,9 @@ def link_mismatch(finding: Finding, link: str) -> str | None:
     return "the model and the pipeline differ on the loss" if differs else None
 
 
-class LinearModel(Model):
+class LinearModel(Predicts):
+    """The base of the dense optimizers, which predicts from the coefficients in a finding."""
+
     problem: Problem
     findings: FindingBuilder
     methods: Sequence[str]

@@ -4,15 +4,26 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
+from functools import cached_property
 
 import numpy as np
 
 from ..arrays import Floats
 from ..codes import SkipCause
-from ..contract import Column, Estimator, Field, Precision, Transform, folded
+from ..contract import (
+    Column,
+    DriftTest,
+    Field,
+    Outcome,
+    Precision,
+    Spec,
+    Transform,
+    folded,
+)
 from ..domains import Ranges
 from ..findings import Finding
 from ..privacy.privatizer import Privatizer
+from ..protocols import Compiles, CountsSkips, FollowsEvents, Migrates, ScoresEvents
 from .linear_model import LinearModel
 from .methods.score_sums import MOST_CLUSTERS, row_length
 from .methods.summary import OVERFLOW, SKETCH_COLUMNS, Capacity
@@ -20,45 +31,55 @@ from .problem.events import EXTRA_COLUMNS, Events
 from .streaming import screening
 from .streaming.columns import LONG_BLOCK
 from .streaming.columns import sums as feature_sums
-from .streaming.reading import Reader
-from .streaming.state import Fit, upgrade
+from .streaming.reading import FitReader
+from .streaming.state import Fit
 from .streaming.warm_up import warm_up_length
 
 CANCELLED = 1e-11  # A covariance this small beside its raw moment is rounding.
 
 
-class Optimizer(Estimator[Fit], LinearModel):
-    """Its inputs are the features, and then any offset, weight and target."""
+class Optimizer(
+    Migrates[Fit], CountsSkips[Fit], LinearModel, ScoresEvents, FollowsEvents, Compiles
+):
+    """Fits a constrained linear model to dense features, by one or more methods side by side.
 
-    state_type, follows_events, predicts = Fit, True, True
+    Its inputs are the features, and then any offset, weight and target.
+    """
+
+    state_type = Fit
 
     def __init__(
         self,
         inputs: tuple[Field | Transform, ...],
         loss: str,
-        reader: Reader,
+        reader: FitReader,
         valid_ranges: Mapping[str, tuple[float, float]],
         has_units: bool,
     ) -> None:
         self.inputs, self.loss, self.reader, self.fitter = inputs, loss, reader, reader.fitter
         self.problem, self.findings = reader.problem, reader.findings
-        self.methods, self.memory = self.fitter.methods, self.problem.memory
+        self.methods = self.fitter.methods
         self.privatizer = inputs[-1] if isinstance(inputs[-1], Privatizer) else None
-        is_weighted = self.problem.extras.weight is not None
-        self.features = inputs[: len(inputs) - is_weighted - bool(self.problem.loss.target)]
-        self.other_skip_cause = SkipCause.NEGATIVE_WEIGHT if is_weighted else SkipCause.UNRECORDED
+        self._is_weighted = self.problem.extras.weight is not None
+        self.features = inputs[: len(inputs) - self._is_weighted - bool(self.problem.loss.target)]
         self.valid_ranges, self._has_units = valid_ranges, has_units
         self.adaptable_keys = ("constraints",) if "newton" in self.methods else ()
-        if precision := self.precision():
+        if precision := self._precision():
             self.findings.target_spread = 2.0 if loss == "logistic" else precision.span / 2
-
-    def judge(self, finding: Finding) -> Finding:
-        return finding  # That takes the Hessian, so it is done as the fit is read.
 
     def describe(self) -> str:
         return self.summary(f"{self.loss} loss")
 
-    def precision(self) -> Precision | None:
+    @cached_property
+    def spec(self) -> Spec:
+        cause = SkipCause.NEGATIVE_WEIGHT if self._is_weighted else SkipCause.UNRECORDED
+        return Spec(precision=self._precision(), skip_cause=cause)
+
+    @cached_property
+    def drift_test(self) -> DriftTest:
+        return DriftTest(signals=self._signals, memory=self.problem.memory)
+
+    def _precision(self) -> Precision | None:
         """What a private target's noise alone costs, if the features are unrelated."""
         if not self.privatizer:
             return None
@@ -88,26 +109,14 @@ class Optimizer(Estimator[Fit], LinearModel):
     def start(self) -> Fit:
         return self.fitter.start()
 
-    def upgrade(self, state: Fit) -> None:
-        upgrade(state, self.problem.size)
-
-    def gather(self, columns: Sequence[Column]) -> Sequence[Column]:
-        """The targets are a copy, in which `update` blanks wild events, lest they hide drift."""
-        *inputs, numbers, buckets = columns
-        matrix, targets = self.matrix(inputs), self._targets(inputs)
+    def gather(self, columns: Sequence[Column], numbers: Floats, buckets: Floats) -> list[Column]:
+        matrix, targets = self.matrix(columns), self._targets(columns)
         if (weight := self.problem.extras.weight) is not None:
-            targets[matrix[:, weight] < 0] = np.nan
-        return Column(matrix), Column(targets), numbers, buckets
+            targets = np.where(matrix[:, weight] < 0, np.nan, targets)
+        return [*map(Column, (matrix, targets, numbers, buckets))]
 
-    def update(self, state: Fit, columns: Sequence[Column]) -> None:
-        events = Events(*(column.values for column in columns))
-        events.targets[self.fitter.update(state, events)] = np.nan
-
-    def predict_and_update(self, state: Fit, columns: Sequence[Column]) -> Floats:
-        events = Events(*(column.values for column in columns))
-        predictions = np.full(events.size, np.nan)
-        events.targets[self.fitter.update(state, events, predictions)] = np.nan
-        return predictions
+    def update(self, state: Fit, columns: Sequence[Column]) -> Outcome:
+        return self.fitter.update(state, Events(*(c.values for c in columns)), self.is_scoring)
 
     def skips(self, state: Fit) -> Mapping[SkipCause, int]:
         return self.reader.skips(state)
@@ -123,7 +132,7 @@ class Optimizer(Estimator[Fit], LinearModel):
                 sums = feature_sums(x, y)
         return np.concatenate([[len(y)], folded(sums[0]), [y.sum()], folded(sums[1])])
 
-    def signals(self, means: Floats) -> Floats:
+    def _signals(self, means: Floats) -> Floats:
         """The target's mean and its covariance with each feature, or else the features' means."""
         x, y, products = np.split(means, [means.shape[1] // 2, means.shape[1] // 2 + 1], axis=1)
         if not self.problem.loss.target:
@@ -150,5 +159,4 @@ class Optimizer(Estimator[Fit], LinearModel):
     def _targets(self, columns: Sequence[Column]) -> Floats:
         if self.privatizer:
             return self.privatizer.unbiased(columns[-1].values)
-        targeted = self.problem.loss.target
-        return columns[-1].values.copy() if targeted else np.zeros(len(columns[0].values))
+        return columns[-1].values if self.problem.loss.target else np.zeros(len(columns[0].values))

@@ -26,7 +26,7 @@ from .sources import Sources, fixing
 from .sparse.model import SparseModel
 from .sparse.optimizer import SparseOptimizer
 from .streaming.fitter import Fitter
-from .streaming.reading import Reader
+from .streaming.reading import FitReader
 from .streaming.screening import LARGEST_VALUE
 
 Method = Literal["newton", "rda", "dual_averaging", "sgd"]
@@ -93,7 +93,7 @@ class OptimizerSettings(Settings, frozen=True, tag="optimizer"):
         ]
         names, ends = zip(*columns, strict=True)
         fitter = Fitter(problem, self.dense_methods, self.equal_weights, np.array(ends).T)
-        reader = Reader(fitter, names, independent)
+        reader = FitReader(fitter, names, independent)
         return Optimizer(sources.inputs, self.loss, reader, valid, has_units)
 
     @property

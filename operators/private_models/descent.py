@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from functools import cached_property
 
 import numpy as np
 from msgspec import Struct
@@ -11,12 +12,13 @@ from msgspec.structs import replace
 
 from ..arrays import Floats
 from ..codes import SkipCause, WarningCode
-from ..contract import Column, Plan, Precision, SteeringEstimator, folded
+from ..contract import Column, DriftTest, Plan, Precision, Spec, folded
 from ..findings import Convergence, Finding
 from ..optimizers.inference.findings import FindingBuilder
 from ..optimizers.linear_model import LinearModel
 from ..optimizers.problem.problem import Problem, uncentred
 from ..privacy.privatizer import Privatizer, usable_reports
+from ..protocols import Steers
 from .gradient import Gradient
 from .iterates import PrivateIterate, PrivateStepper
 
@@ -42,9 +44,10 @@ class Rounds(Struct, rename={"iterates": "walks", "published": "asked"}):
     n: int = 0
 
 
-class PrivateDescent(SteeringEstimator[Rounds], LinearModel):
-    state_type = Rounds
-    needs_one_stream, other_skip_cause = True, SkipCause.STALE_PLAN
+class PrivateDescent(Steers[Rounds], LinearModel):
+    """Fits a linear model from private gradients, which clients take at a published point."""
+
+    state_type, needs_one_stream = Rounds, True
 
     def __init__(
         self, privatizer: Privatizer, encoder: Gradient, problem: Problem, methods: Sequence[str]
@@ -53,7 +56,11 @@ class PrivateDescent(SteeringEstimator[Rounds], LinearModel):
         self.encoder, self.problem, self.methods = encoder, problem, methods
         self.features = encoder.inputs[:-1]
         self.findings = FindingBuilder(problem, encoder.rows.features.names)
-        self.memory = 10 * len(methods) * problem.half_life
+        self.drift_test = DriftTest(
+            settling=1000 * self.mechanism.variance * len(methods),
+            settling_share=1 / 4,
+            memory=len(methods) * problem.memory,
+        )
         rows, self.size = encoder.rows, len(encoder.rows.names)
         self.origin = rows.middles[:-1]
         # A point is `offset + scales *` its entries in a plan.
@@ -66,19 +73,18 @@ class PrivateDescent(SteeringEstimator[Rounds], LinearModel):
         curvatures = self.curvature + problem.ridge * np.append(rows.reaches[:-1] ** -2.0, 0.0)
         self.stepper = PrivateStepper(problem, self.scales**2 / curvatures)
 
-    def judge(self, finding: Finding) -> Finding:
-        return finding  # That takes the Hessian, so it is done as the fit is read.
-
     def describe(self) -> str:
         return self.summary(f"{self.encoder.loss_name} loss, from private gradients,")
 
-    def precision(self) -> Precision:
-        """For a fit that reaches half of its range, on even and unrelated features."""
+    @cached_property
+    def spec(self) -> Spec:
+        """The precision is of a fit that spans half its range, on even and unrelated features."""
         half = np.append(0.5 / self.curvature, np.zeros(self.size - 1))
         noise = self.encoder.bound(half) * math.sqrt(self.mechanism.variance / self.size)
         deviation = noise / self.curvature / USUAL_VARIANCE * math.sqrt(len(self.methods))
         span = 2 * self.encoder.unit
-        return Precision(span * deviation, "effect across a feature's range, at best", span)
+        precision = Precision(span * deviation, "effect across a feature's range, at best", span)
+        return Spec(precision=precision, skip_cause=SkipCause.STALE_PLAN)
 
     def most_state_bytes(self) -> int:
         slots = self.problem.size + 1 + len(self.problem.feasible_set.rows)
@@ -124,9 +130,6 @@ class PrivateDescent(SteeringEstimator[Rounds], LinearModel):
     def summarise(self, columns: Sequence[Column]) -> Floats:
         debiased = self.mechanism.debias(usable_reports(columns[0].values))
         return np.append(len(debiased), folded(debiased.sum(axis=0)))
-
-    def settling(self, events: int) -> float:
-        return max(events / 4, 1000 * self.mechanism.variance * len(self.methods))
 
     def read(self, states: Sequence[Rounds]) -> list[Finding]:
         n, findings = sum(state.n for state in states), []

@@ -42,7 +42,7 @@ class PrivateIterate(Struct, rename=STORED_NAMES):
     theta: Floats
     multipliers: Floats
     curved_offsets: Floats
-    """Zeros, but an older snapshot may hold a part of z here, as a multiplier for each row."""
+    """Zeros, for which the stored format has a place."""
     learning_rate: float
     """Of the last step, for each event."""
     active_set: Ints
@@ -88,7 +88,7 @@ class PrivateStepper:
         feasible_set, before = self.feasible_set, self._reported_active_set(state, method)
         # Carrying z's gradients at the new rate weighs them equally, so that early mistakes fade.
         kept = learning_rate / state.learning_rate * 0.5 ** (events / self.problem.half_life)
-        last = Iterate(point, point + self._take_offset(state), state.multipliers)
+        last = Iterate(point, point + (state.z - state.theta), state.multipliers)
         last, round_rate = dual_averaging.discount(last, kept), events * learning_rate
         step = sgd.step if method == "sgd" else dual_averaging.step
         x = step(feasible_set, last, gradient, round_rate, self.metric)
@@ -120,11 +120,6 @@ class PrivateStepper:
         if theta is None:  # No point lies on all the constraints that won a vote.
             theta, active_set = mean[:-1], self.feasible_set.active_set_at(mean[:-1])
         return Answer(np.append(theta, mean[-1]), active_set)
-
-    def _take_offset(self, state: PrivateIterate) -> Floats:
-        stored, state.curved_offsets = state.curved_offsets, np.zeros_like(state.multipliers)
-        normals = self.feasible_set.normals(state.theta)
-        return np.asarray(state.z - state.theta + self.metric * (stored @ normals))
 
     def _reported_active_set(self, state: PrivateIterate, method: str) -> Ints:
         needed = SETTLED_SHARE * min(state.n, AVERAGED_HALF_LIVES * self.problem.half_life)

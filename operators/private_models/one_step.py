@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property
 
 import numpy as np
 from msgspec import Struct
@@ -19,13 +20,15 @@ from ..codes import WarningCode
 from ..contract import (
     MOST_SIGNALS,
     Column,
+    DriftTest,
     Field,
     Plan,
     Precision,
     PublicFile,
     Settings,
-    SteeringEstimator,
+    Spec,
     Wiring,
+    first_signals,
     folded,
 )
 from ..errors import SettingError
@@ -33,6 +36,7 @@ from ..estimators.dependence import ClusterRobust, Widening, widening
 from ..estimators.intervals import watched_width
 from ..findings import NARROW_EFFECT, Estimate, Finding
 from ..privacy.privatizer import Privatizer, usable_reports
+from ..protocols import ReadsFile, Steers
 from .influence import GRID_STEP, LONGEST_ENTRY, ZERO, Influence, PilotOrBit
 from .logistic_moments import Match, at, match
 
@@ -63,7 +67,9 @@ class Measurements(Struct):
     remaining: int = 0
 
 
-class OneStep(SteeringEstimator[Measurements], ClusterRobust[Measurements]):
+class OneStep(Steers[Measurements], ClusterRobust[Measurements], ReadsFile):
+    """Estimates chosen effects in a logistic model, from a private pilot and then single bits."""
+
     state_type = Measurements
 
     def __init__(self, privatizer: Privatizer, encoder: Influence) -> None:
@@ -72,7 +78,9 @@ class OneStep(SteeringEstimator[Measurements], ClusterRobust[Measurements]):
         self.encoder, self.size = encoder, self.mechanism.size
         self.coefficients = encoder.rows.to_user()
         self.functionals = np.array(list(encoder.functionals.values())) @ self.coefficients
-        self.summary_size = 1 + min(self.size, MOST_SIGNALS) + 2 * self.size + 2
+        watched = min(self.size, MOST_SIGNALS)
+        sums = 1 + watched + 2 * self.size + 2
+        self.drift_test = DriftTest(sums, first_signals(watched), FIRST_EPOCH)
         self.covariates: Floats = np.zeros((0, self.size))
 
     def load(self, read: Callable[[PublicFile], list[Column]]) -> None:
@@ -93,7 +101,11 @@ class OneStep(SteeringEstimator[Measurements], ClusterRobust[Measurements]):
     def describe(self) -> str:
         return "chosen effects in a logistic model, and more roughly the whole model"
 
-    def precision(self) -> Precision:
+    @cached_property
+    def spec(self) -> Spec:
+        return Spec(precision=self._precision(), meanings=self._meanings())
+
+    def _precision(self) -> Precision:
         """Where the features say nothing of the target. The more they do, the larger the error."""
         influences = self._influences(at(self.covariates, np.zeros(self.size)))
         reach = abs(self.covariates @ influences.T).max() * math.sqrt(len(influences))
@@ -103,12 +115,12 @@ class OneStep(SteeringEstimator[Measurements], ClusterRobust[Measurements]):
         span = np.linalg.norm(self.functionals / self._spreads(), axis=1).max()
         return Precision(float(worth) ** -0.5, "functional, at best", float(span))
 
-    def is_narrow(self, estimates: Mapping[str, Estimate]) -> bool:
+    def _is_narrow(self, estimates: Mapping[str, Estimate]) -> bool:
         spans = np.linalg.norm(self.functionals / self._spreads(), axis=1)
         named = zip(self.encoder.functionals, spans, strict=True)
         return all(estimates[name].is_narrow(NARROW_EFFECT * span) for name, span in named)
 
-    def meanings(self, fields: str) -> dict[str, str]:
+    def _meanings(self) -> dict[str, str]:
         found = {}
         for name, weights in self.encoder.functionals.items():
             terms = zip(weights.tolist(), self.encoder.rows.names, strict=True)
@@ -163,12 +175,6 @@ class OneStep(SteeringEstimator[Measurements], ClusterRobust[Measurements]):
         counts = [len(reports) - len(bits), signs]
         return np.concatenate([[len(reports)], folded(pilot), pilot, directions, counts])
 
-    def signals(self, means: Floats) -> Floats:
-        return means[:, : min(self.size, MOST_SIGNALS)]
-
-    def settling(self, events: int) -> float:
-        return FIRST_EPOCH
-
     def read_clustered(
         self, states: Sequence[Measurements], clusterings: Sequence[Clusters]
     ) -> list[Finding]:
@@ -180,7 +186,8 @@ class OneStep(SteeringEstimator[Measurements], ClusterRobust[Measurements]):
         estimates = self._estimates(self.functionals, *pooled, n, wider)
         estimates += self._estimates(self.coefficients, *self._pilot(total), total.counts[0], wider)
         found = wider.marked(Finding(n=n, estimates=dict(zip(names, estimates, strict=True))))
-        return [found.warned(WarningCode.UNDETERMINED, any(e.stderr is None for e in estimates))]
+        found = found.warned(WarningCode.UNDETERMINED, any(e.stderr is None for e in estimates))
+        return [found.judged(self._is_narrow(found.estimates))]
 
     def _widening(self, total: Measurements, clusterings: Sequence[Clusters]) -> Widening:
         """Of the residuals of each of the pilot's measurements, and of the bits."""

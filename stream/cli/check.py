@@ -110,7 +110,7 @@ def _precision(pipeline: Pipeline, wanted: float | None) -> Iterator[RenderableT
     errors = table("95% error, one look", "of the", *(f"n={events:,}" for events in EVENT_COUNTS))
     needs = table("events needed", "for", "looking once", "watching throughout")
     for name, estimator in pipeline.estimators.items():
-        if precision := estimator.precision():
+        if precision := estimator.spec.precision:
             deviation, error = precision.deviation, wanted or USUAL_PRECISION * precision.span
             after = (f"±{_rough(error_after(deviation, events))}" for events in EVENT_COUNTS)
             errors.add_row(plain(name), precision.measure, *after)
@@ -127,7 +127,7 @@ def _epsilon_needed(
         f"epsilon needed by {people:,} people", "for", "looking once", "watching throughout"
     )
     for name, estimator in pipeline.estimators.items():
-        if pipeline.epsilon_of(name) and (precision := estimator.precision()):
+        if pipeline.epsilon_of(name) and (precision := estimator.spec.precision):
             error = wanted or USUAL_PRECISION * precision.span
             found = (
                 least_epsilon(pipeline, name, error, people, watched) for watched in (False, True)
@@ -143,7 +143,7 @@ def _comparison(pipeline: Pipeline, wanted: float | None) -> RenderableType:
     others = max(1, math.prod(len(field.categories) for field in groups.fields) - 1)
     grid = table(f"to tell {others + 1} groups apart 9 times in 10", "by", "events in each")
     for name, estimator in pipeline.estimators.items():
-        if precision := estimator.precision():
+        if precision := estimator.spec.precision:
             difference = wanted or USUAL_PRECISION * precision.span
             comparisons = others * max(1, len(estimator.read([])[0].estimates))
             events = events_to_tell(precision.deviation, difference, comparisons)

@@ -1,7 +1,6 @@
 """`hushstream forget`"""
 
 import logging
-from collections.abc import Collection
 from functools import partial
 from pathlib import Path
 from typing import Annotated
@@ -12,13 +11,13 @@ import typer
 from hushstream.operators.contract import Field
 
 from ..decoding.values import read_values
-from ..engine.forgetting import Forget, forget_estimator, forget_group, forget_window
-from ..engine.partition import Partition
 from ..errors import HushstreamError
 from ..pipeline import Pipeline, load_pipeline
 from ..pipeline.slicing.groups import Group, label_for
 from ..service.job import Job
 from ..state.checkpoints import amend
+from ..state.forgetting import Forget, forget_estimator, forget_group, forget_window
+from ..state.run_state import RunState
 from .options import Brokers, PipelinePath, kafka_section
 
 log = logging.getLogger("hushstream")
@@ -44,8 +43,8 @@ def forget(
     pipeline = load_pipeline(pipeline_path)
     drop, reset = _chosen(pipeline, group, window, operator), (operator,) if operator else ()
 
-    def change(partitions: Collection[Partition]) -> int:
-        if not (events := sum(map(drop, partitions))):
+    def change(state: RunState) -> int:
+        if not (events := drop(state)):
             raise HushstreamError("the state has no such events, so nothing was changed")
         return events
 

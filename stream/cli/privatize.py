@@ -4,23 +4,25 @@ import logging
 import sys
 from collections import Counter
 from functools import partial
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
 from hushstream.operators.contract import Column
 
 from ..client.envelopes import EnvelopeWriter
-from ..decoding.batch import DEFAULT_BATCH_SIZE
+from ..decoding.batch import DEFAULT_BATCH_SIZE, Batch
+from ..engine.cell import Cell, Slice
+from ..engine.counts import Counts
 from ..engine.plans import Plans, read_plans
 from ..engine.randomizer import MakeReports, Randomizer
+from ..engine.stages import keep_new_rows
 from ..errors import InputError
 from ..files import FileSource
 from ..files.public import load_public_files
 from ..monitoring.rejects import RejectLog
 from ..pipeline import Pipeline, load_pipeline
 from ..pipeline.columns import Columns, missing
-from ..pipeline.slicing.filtering import CHANGE, are_new_rows
 from ..pipeline.slicing.groups import Group
 from .documents import load_document
 from .options import Files, InsecureSeed, PipelinePath
@@ -47,7 +49,7 @@ def privatize(
     source = FileSource(pipeline, files, writer.fields)
     randomizer = Randomizer(pipeline, 0, insecure_seed)
     if plan is None:
-        make_reports = partial(randomizer.by_group, _steering(pipeline, randomizer))
+        make_reports = partial(randomizer.by_group, _steering(pipeline, insecure_seed))
     else:
         make_reports = partial(randomizer.follow, _matching_plans(pipeline, plan))
     if withheld := [name for name in pipeline.boundary.exposed if name not in writer.exposed]:
@@ -57,8 +59,7 @@ def privatize(
     with progress_bar(None if sys.stdout.isatty() else source.total_bytes) as show:
         for batch in source.batches(DEFAULT_BATCH_SIZE):
             rejects.observe(batch, 0.0)
-            rows = batch.only(are_new_rows(batch.columns)) if CHANGE in batch.columns else batch
-            for piece in rows.pieces(pipeline.events_at_once):
+            for piece in keep_new_rows(batch, Counts()).pieces(pipeline.events_at_once):
                 reports = make_reports(piece.columns, events)
                 sys.stdout.buffer.writelines(
                     e + b"\n" for e in writer.write(reports, piece.columns)
@@ -70,16 +71,16 @@ def privatize(
     _summarise(events, rejects.count, lacking)
 
 
-def _steering(pipeline: Pipeline, randomizer: Randomizer) -> MakeReports:
+def _steering(pipeline: Pipeline, seed: int | None) -> MakeReports:
     """Each group follows its own reports, as far as the limit on groups allows."""
     load_public_files(pipeline)
-    states, limit = dict[Group, dict[str, Any]](), pipeline.slicing.groups.limit
+    cells, limit = dict[Group, Cell](), pipeline.slicing.groups.limit
 
-    def steer(group: Group, events: Columns, ordinal: int) -> dict[str, Column]:
-        group = group if group in states or len(states) < limit else ()
-        if group not in states:
-            states[group] = {name: e.start() for name, e in pipeline.steering.items()}
-        return randomizer.steer(states[group], events, ordinal)
+    def steer(group: Group, events: Columns, _: int) -> dict[str, Column]:
+        group = group if group in cells or len(cells) < limit else ()
+        if group not in cells:
+            cells[group] = Cell(pipeline, 0, Slice(group), seed, pipeline.steering)
+        return cells[group].learn(Batch.of(events)).reports
 
     return steer
 

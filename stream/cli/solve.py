@@ -1,7 +1,7 @@
 """`hushstream solve`"""
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Annotated, Literal
 
 import typer
@@ -55,15 +55,18 @@ def solve(
 
 class _Progress(Watcher):
     def __init__(self, show: Callable[[int, int], None]) -> None:
-        self.show, self.rejects, self.events = show, RejectLog(), 0
+        self.show, self.rejects, self.batches_seen = show, RejectLog(), 0
 
-    def reading(self, source: FileSource, batch: Batch, first_pass: bool) -> None:
-        if first_pass:
-            self.rejects.observe(batch, 0.0)
-        self.events += batch.size
-        self.show(1000 * source.bytes_read // (source.total_bytes or 1), self.events)
+    def batches(self, source: FileSource) -> Iterator[Batch]:
+        events = 0
+        for number, batch in enumerate(super().batches(source), 1):
+            if number > self.batches_seen:  # Each rejection is logged once.
+                self.rejects.observe(batch, 0.0)
+                self.batches_seen = number
+            events += batch.size
+            self.show(1000 * source.bytes_read // (source.total_bytes or 1), events)
+            yield batch
 
     def stepped(self, operator: str, method: str, number: int, step: Step) -> None:
         method += f" of {step.sketch_size:,} rows" if step.sketch_size else ""
         log.info("%s: pass %d by %s changed the fit by %.1e", operator, number, method, step.change)
-        self.events = 0

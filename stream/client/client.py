@@ -130,7 +130,7 @@ class Client:
         inputs = [evaluate(source, columns) for source in privatizer.inputs]
         answer = (
             name,
-            self.pipeline.report_settings[name],
+            self.pipeline.fingerprints.reports[name],
             (privatizer.standardised(inputs) + 0.0).tolist(),
         )
         digest = hmac.digest(secret.encode(), msgspec.json.encode(answer), "sha512")

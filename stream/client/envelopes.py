@@ -61,11 +61,11 @@ class EnvelopeWriter:
             )
 
     def _reports(self, name: str, column: Column) -> list[Report | None]:
-        settings, values = self.pipeline.report_settings[name], column.values
+        settings, values = self.pipeline.fingerprints.reports[name], column.values
         rows = np.nan_to_num(values).astype(np.int64).tolist()
         centres = [None] * len(rows) if column.centres is None else column.centres.tolist()
         follows = self.pipeline.privatizers[name].follows
-        earlier = self.pipeline.earlier_lists(name)
+        earlier = self.pipeline.fingerprints.earlier_lists(name)
 
         def report(row: list[int], centre: int | None) -> Report:
             if centre and not follows:  # It is the length of an earlier list of categories.

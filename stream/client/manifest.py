@@ -25,7 +25,7 @@ def manifest(pipeline: Pipeline) -> dict[str, Any]:
     plans = first_plans(pipeline)
     privatizers = {
         name: {
-            "settings": pipeline.report_settings[name],
+            "settings": pipeline.fingerprints.reports[name],
             "epsilon": privatizer.epsilon,
             "mechanism": privatizer.mechanism.name,
             "size": privatizer.mechanism.size,

@@ -45,12 +45,12 @@ class Journal:
         self._file = open(self._name, "a+b", buffering=0, opener=_private)  # noqa: SIM115
         _lock_file(self._file.fileno(), path)
         if path.exists():
-            run.partitions, read = load_path(path, run.pipeline, None, reset)
+            read = load_path(run, path, reset)
             if read is not None:
                 raise SnapshotError(
                     f"{path}: this is a checkpoint of `replay`; choose another file"
                 )
-            log_resets(run.partitions.values())
+            log_resets(run)
         self._recover()
         self._save()
         self.status, self._shown = LiveStatus(run), self._count()
@@ -106,14 +106,12 @@ class Journal:
                 self._feed(self._decoder.decode(chunk, range(len(chunk)), self._name.name, "line"))
 
     def _feed(self, batch: Batch) -> None:
-        self._run.feed(batch.stamped(dict.fromkeys(range(-batch.size, 0), -1)))
+        self._run.feed(batch.stamped([-1] * (batch.size + len(batch.rejections))))
 
     def _save(self) -> None:
         self._saved_at = time.monotonic()
         with replacing(self._path) as file:
-            self._largest = max(
-                LARGEST_JOURNAL, file.write(save_file(self._run.partitions.values()))
-            )
+            self._largest = max(LARGEST_JOURNAL, file.write(save_file(self._run)))
         self._file.truncate(0)
         self._size = 0
         self._append(self._encode([Opening(1, self._count())]))

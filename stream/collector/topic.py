@@ -10,7 +10,7 @@ from threading import Event
 
 import msgspec
 
-from ..decoding.batch import REPORT_ID, Batch
+from ..decoding.batch import Batch
 from ..decoding.envelopes import Envelope
 from ..errors import HushstreamError
 from ..kafka.clients import client
@@ -43,9 +43,11 @@ class TopicStore:
         if self.trouble:
             raise Outage(self.trouble)
         topic, writer, encode = self._kafka.topic, self._writer, msgspec.json.encode
+        ids = batch.report_ids
+        assert ids is not None
 
         def send() -> None:
-            for envelope, key in zip(envelopes, batch.columns[REPORT_ID].tolist(), strict=True):
+            for envelope, key in zip(envelopes, ids.tolist(), strict=True):
                 partition = (key or next(self._turns)) % self._partitions
                 writer.send(Record(topic, partition, None, encode(envelope)))
             writer.confirm(PATIENCE_SECONDS)

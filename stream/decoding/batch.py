@@ -3,32 +3,23 @@
 from __future__ import annotations
 
 from bisect import bisect_left
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, fields, replace
 from enum import IntEnum
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import msgspec
 import numpy as np
 
-from hushstream.operators.arrays import Bools, Floats, Ints
+from hushstream.operators.arrays import Bools, Floats, Ints, Words
 from hushstream.operators.codes import Code, SkipCause
-from hushstream.operators.contract import Column, Field
+from hushstream.operators.contract import Field
 
 from ..pipeline.slicing.windows import TIMESTAMP
 from .times import LATEST
 
 LONGEST_MESSAGE = 1_000_000  # Bytes in a message or a line.
 DEFAULT_BATCH_SIZE = 10_000
-EVENT_NUMBER = Field("", "number")  # No operator can read a field with no name.
-OFFSET = Field("", "number", default=-1.0)
-REPORT_ID = Field("", "number", default=-2.0)  # A 64-bit hash, or 0 for none.
-UNKNOWN_REPORTS = Field("", "number", default=-3.0)
-ROW = Field("", "number", default=-4.0)  # An event's place in `predictions`.
-
-Recall = Callable[[str, Floats, Column], Column]
-"""Takes a privatizer's name, and some events' offsets and new reports. It returns the reports to
-use, which for an event that was privatized before are the earlier ones."""
 
 
 class Reason(Code):
@@ -66,14 +57,21 @@ class Fault(IntEnum):
 
 
 class Reports(NamedTuple):
-    """What clients sent for one privatizer. An event with a fault has a row of NaN."""
+    """One privatizer's reports, as they were sent or logged. One with a fault is a row of NaN."""
 
     values: Floats
     centres: Ints
     faults: Ints
 
+    @classmethod
+    def missing(cls, events: int, width: int) -> Reports:
+        centres, faults = np.zeros(events, np.int64), np.full(events, Fault.MISSING)
+        return cls(np.full((events, width), np.nan), centres, faults)
+
 
 class Rejection(NamedTuple):
+    """Where a message or row that could not be parsed was, and why. It has no content."""
+
     source: str
     """A file, or a topic and partition."""
     unit: str
@@ -97,38 +95,42 @@ class Batch:
     partition: int = 0
     gaps: Sequence[int] = ()
     """For each rejection, how many of the parsed events came before it."""
-    reports: dict[str, Reports] | None = None
-    """By privatizer, where the events were privatized at the source."""
     seeded: bool = False
     """Whether a client says that its noise was repeatable."""
-    event_timestamps: Mapping[int, int] | None = None
-    """By row, Kafka's timestamp of the event, where its report had to be given another."""
-    recall: Recall | None = None
-    predictions: dict[str, Floats] | None = None
-    """By optimizer, to be filled as the events are learned."""
+
+    # The rest have an entry for each event, where the source or a stage has given them.
+    numbers: Floats | None = None
+    """Within the partition: from 1, and with the rejected."""
+    offsets: Ints | None = None
+    reports: dict[str, Reports] | None = None
+    """By privatizer, where the events were privatized at the source."""
+    logged_reports: dict[str, Reports] | None = None
+    """By privatizer, those that an earlier reading of these events made. They are used again."""
+    report_ids: Words | None = None
+    """A hash of the envelope's id, or 0 for none."""
+    unknown_reports: Ints | None = None
+    """How many of the envelope's reports are from privatizers that the pipeline lacks."""
+    stated_timestamps: Floats | None = None
+    """Kafka's timestamp of the event, where its envelope had to be given another, or NaN."""
+
+    @classmethod
+    def of(cls, columns: Mapping[Field, Floats], partition: int = 0) -> Batch:
+        """Events that are columns already."""
+        return cls(len(next(iter(columns.values()))), dict(columns), partition=partition)
 
     @classmethod
     def join(cls, batches: Sequence[Batch]) -> Batch:
         """The events of them all."""
-        first = batches[0] if batches else IDLE
-        columns = {f: np.concatenate([b.columns[f] for b in batches]) for f in first.columns}
-        sent = [batch.reports for batch in batches if batch.reports]
-        reports = first.reports and {
-            name: Reports(*map(np.concatenate, zip(*(part[name] for part in sent), strict=True)))
-            for name in first.reports
-        }
-        size, seeded = sum(b.size for b in batches), any(b.seeded for b in batches)
-        return cls(size, columns, reports=reports, seeded=seeded)
+        if not batches:
+            return IDLE
+        parts = {name: _joined([getattr(b, name) for b in batches]) for name in PER_EVENT}
+        return cls(sum(b.size for b in batches), seeded=any(b.seeded for b in batches), **parts)
 
     def take(self, rows: Ints | slice) -> Batch:
         """Some of its events."""
-        columns = {field: column[rows] for field, column in self.columns.items()}
-        reports = self.reports and {
-            name: Reports(values[rows], centres[rows], faults[rows])
-            for name, (values, centres, faults) in self.reports.items()
-        }
+        parts = {n: _taken(own, rows) for n in PER_EVENT if (own := getattr(self, n)) is not None}
         size = len(range(self.size)[rows] if isinstance(rows, slice) else rows)
-        return replace(self, size=size, columns=columns, rejections=(), gaps=(), reports=reports)
+        return Batch(size, partition=self.partition, seeded=self.seeded, **parts)
 
     def split(self, size: int) -> tuple[Batch, Batch]:
         """Its first events and the rest, each with the rejections that came among them."""
@@ -147,32 +149,18 @@ class Batch:
     def only(self, wanted: Bools) -> Batch:
         return self if wanted.all() else self.take(np.flatnonzero(wanted))
 
-    def stamped(self, timestamps: Mapping[int, int]) -> Batch:
-        """With the column TIMESTAMP, from the milliseconds of every message, by offset."""
-        rejected = {rejection.position for rejection in self.rejections}
-        parsed = np.array([t for at, t in timestamps.items() if at not in rejected], np.float64)
-        if self.event_timestamps:
-            parsed[list(self.event_timestamps)] = list(self.event_timestamps.values())
-        seconds = np.where((parsed >= 0) & (parsed < 1000 * LATEST), parsed / 1000, np.nan)
+    def places(self) -> Ints:
+        """Of each event among the messages or rows, which include the rejected."""
+        places = np.arange(self.size)
+        return places + np.searchsorted(self.gaps, places, "right") if len(self.gaps) else places
+
+    def stamped(self, milliseconds: Sequence[int]) -> Batch:
+        """With the column TIMESTAMP, from Kafka's timestamp of every message."""
+        own = np.array(milliseconds, np.float64)[self.places()]
+        if self.stated_timestamps is not None:
+            own = np.where(np.isnan(self.stated_timestamps), own, self.stated_timestamps)
+        seconds = np.where((own >= 0) & (own < 1000 * LATEST), own / 1000, np.nan)
         return replace(self, columns=self.columns | {TIMESTAMP: seconds})
-
-    def recalling(self, recall: Recall, offsets: Ints) -> Batch:
-        """With the column OFFSET, from the offsets of every message."""
-        rejected = np.searchsorted(offsets, [rejection.position for rejection in self.rejections])
-        parsed = np.delete(offsets, rejected).astype(np.float64)
-        return replace(self, columns=self.columns | {OFFSET: parsed}, recall=recall)
-
-    def predicting(self, names: Iterable[str]) -> Batch:
-        predictions = {name: np.full(self.size, np.nan) for name in names}
-        rows = np.arange(float(self.size))
-        return replace(self, columns=self.columns | {ROW: rows}, predictions=predictions)
-
-    def numbered(self, earlier: int) -> Batch:
-        """With the column EVENT_NUMBER, which counts from 1 and includes the rejected."""
-        numbers = np.arange(earlier + 1.0, earlier + 1 + self.size)
-        if len(self.gaps):
-            numbers += np.searchsorted(self.gaps, np.arange(self.size), "right")
-        return replace(self, columns=self.columns | {EVENT_NUMBER: numbers})
 
     def pieces(self, size: int) -> Iterator[Batch]:
         for start in range(0, self.size, size):
@@ -180,3 +168,20 @@ class Batch:
 
 
 IDLE = Batch(0, {})
+PER_EVENT = ("columns", *(field.name for field in fields(Batch) if field.default is None))
+
+
+def _taken(part: Any, rows: Ints | slice) -> Any:
+    if isinstance(part, dict):
+        return {key: _taken(own, rows) for key, own in part.items()}
+    if isinstance(part, Reports):
+        return Reports(part.values[rows], part.centres[rows], part.faults[rows])
+    return part[rows]
+
+
+def _joined(parts: Sequence[Any]) -> Any:
+    if isinstance(first := parts[0], dict):
+        return {key: _joined([part[key] for part in parts]) for key in first}
+    if isinstance(first, Reports):
+        return Reports(*map(np.concatenate, zip(*parts, strict=True)))
+    return None if first is None else np.concatenate(parts)

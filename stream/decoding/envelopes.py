@@ -15,7 +15,7 @@ from msgspec import Meta, Struct
 from hushstream.operators.clusters import BUCKETS
 
 from ..pipeline import Pipeline
-from .batch import REPORT_ID, UNKNOWN_REPORTS, Batch, Fault, Reason, Rejection, Reports
+from .batch import Batch, Fault, Reason, Rejection, Reports
 from .json_format import parse
 from .messages import Messages, Positions
 from .values import BUCKET, read_unit, read_values
@@ -90,15 +90,14 @@ class EnvelopeDecoder:
             named = columns.get(unit, cohorts)
             columns[unit] = np.where(np.isnan(named), cohorts, named)
         known = self.pipeline.privatizers.keys()
-        columns[UNKNOWN_REPORTS] = np.array(
-            [len(e.reports.keys() - known) for e in envelopes], float
-        )
-        columns[REPORT_ID] = np.array([envelope.id_hash for envelope in envelopes], np.uint64)
-        reports = {name: self._reports(name, envelopes) for name in self.pipeline.privatizers}
-        seeded = any(envelope.seeded for envelope in envelopes)
-        times = {row: e.timestamp for row, e in enumerate(envelopes) if e.timestamp is not None}
         return Batch(
-            len(envelopes), columns, reports=reports, seeded=seeded, event_timestamps=times
+            len(envelopes),
+            columns,
+            seeded=any(envelope.seeded for envelope in envelopes),
+            reports={name: self._reports(name, envelopes) for name in known},
+            report_ids=np.array([envelope.id_hash for envelope in envelopes], np.uint64),
+            unknown_reports=np.array([len(e.reports.keys() - known) for e in envelopes], np.int64),
+            stated_timestamps=np.array([envelope.timestamp for envelope in envelopes], np.float64),
         )
 
     def stripped(self, message: bytes) -> bytes | Reason:
@@ -126,7 +125,10 @@ class EnvelopeDecoder:
         return envelope
 
     def _reports(self, name: str, envelopes: Sequence[Envelope]) -> Reports:
-        privatizer, settings = self.pipeline.privatizers[name], self.pipeline.report_settings[name]
+        privatizer, settings = (
+            self.pipeline.privatizers[name],
+            self.pipeline.fingerprints.reports[name],
+        )
         mechanism, allowed = privatizer.mechanism, privatizer.follows and privatizer.follows.centres
         width, blank = len(mechanism.alphabet), [0] * len(mechanism.alphabet)
         rows, earlier = list[list[int]](), defaultdict[str, list[tuple[int, list[int]]]](list)
@@ -151,7 +153,9 @@ class EnvelopeDecoder:
                     centres[row] = report.centre
         values = np.array(rows, np.int64).reshape(len(rows), width)
         faults[(faults == 0) & ~mechanism.could_send(values)] = Fault.INVALID
-        for length, then in self.pipeline.earlier_lists(name).items() if earlier else ():
+        for length, then in (
+            self.pipeline.fingerprints.earlier_lists(name).items() if earlier else ()
+        ):
             for row, value in earlier.get(then.settings, ()):
                 is_valid = len(value) == then.mechanism.members and value == sorted({*value})
                 if is_valid and value[-1] <= length:

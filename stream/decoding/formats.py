@@ -11,6 +11,7 @@ from msgspec import Struct
 from hushstream.operators.arrays import Floats, Ints
 from hushstream.operators.contract import Field
 
+from ..pipeline.slicing.filtering import CHANGE
 from .batch import Reason
 
 HEADER_BYTES = 5  # Schema Registry's framing: a zero, and the schema's id.
@@ -61,7 +62,7 @@ def field_paths(fields: Iterable[Field], envelope: str | None = None) -> Paths:
         is_outside = name.startswith(("source.", "ts_"))
         return [("after", *path) for path in own] + own * is_outside
 
-    return {field: paths(field.name) if field.name else [("op",)] for field in fields}
+    return {field: [("op",)] if field == CHANGE else paths(field.name) for field in fields}
 
 
 def scattered(field: Field, size: int, parts: Iterable[tuple[Ints, Floats]]) -> Floats:

@@ -10,7 +10,7 @@ import numpy as np
 from hushstream.operators.arrays import Floats, Ints
 from hushstream.operators.contract import Field
 
-from .times import EARLIEST, LATEST
+from .times import EARLIEST, LATEST, from_microseconds
 from .values import read_array, read_values
 
 PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
@@ -32,11 +32,12 @@ class Epoch(NamedTuple):
             return self._replace(unit="us").read(field, counts // 1000)
         seconds = 86_400.0 * counts if self.unit == "D" else counts / PER_SECOND[self.unit]
         usable = (seconds > EARLIEST) & (seconds < LATEST)
-        if field.kind == "time" and not (self.is_local and field.clock[1] != "UTC"):
-            return np.where(usable, seconds, np.nan)
         moments = counts.astype(np.int64).astype(f"datetime64[{self.unit}]")
         moments[~usable] = np.datetime64("NaT", self.unit)  # type: ignore[call-overload]
-        return read_values(field, moments.tolist())
+        if field.kind != "time":
+            return read_values(field, moments.tolist())
+        zone = field.clock[1] if self.is_local else "UTC"
+        return from_microseconds(moments.astype("M8[us]").view(np.int64), zone)
 
 
 EPOCHS = {

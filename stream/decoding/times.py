@@ -2,15 +2,22 @@
 
 import math
 import re
+from collections.abc import Sequence
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta, timezone, tzinfo
 from functools import lru_cache, partial
 from zoneinfo import ZoneInfo
 
+import numpy as np
+
+from hushstream.operators.arrays import Floats, Ints, mapped_ints
+
 from ..pipeline.sections import DAY_ZERO, TIME_UNITS
+from ..pipeline.slicing.windows import OFFSET_STEP
 
 EARLIEST, LATEST = (datetime(year, 1, 1, tzinfo=UTC).timestamp() for year in (1000, 9000))
 LONGEST_TEXT = 100
+DAY, MOST_DAYS = 86_400 * 10**6, 10**7  # In microseconds; and far past the last usable time.
 COMPACT_DATE = re.compile(r"(19|20)[0-9]{2}(0[1-9]|1[0-2])[0-3][0-9]([0-9]{4}|[0-9]{6})?")
 DAY_AND_MONTH = re.compile(r"(?<![\w:./-])(\d\d?)([-/. ])(\d\d?)\2(\d{4}|\d\d)(?![\d:])")
 """A date whose order no one value can settle."""
@@ -22,31 +29,83 @@ BESIDE_OFFSET = re.compile(
 # Others, such as IST and CST, name several zones.
 ZONE_HOURS = {"EST": -5, "EDT": -4, "MST": -7, "MDT": -6, "PST": -8, "PDT": -7, "CET": 1, "CEST": 2}
 
+Clock = tuple[str, str]
+"""A time field's format, and the zone of the times that name none."""
 
-def read_time(clock: tuple[str, str], value: object, number: float) -> float:
-    """`clock` is the format and the zone. `number` is the value as one, or NaN."""
-    form, zone = clock[0], ZoneInfo(clock[1])
-    pattern = "" if form in TIME_UNITS or form in DAY_ZERO else form
+
+def has_pattern(clock: Clock) -> bool:
+    """Whether its times are all text in one form, even those that look like numbers."""
+    return clock[0] not in ("", *TIME_UNITS, *DAY_ZERO)
+
+
+def from_numbers(clock: Clock, numbers: Floats) -> Floats:
+    """Counts of the format's unit. Without one, a count's size tells its unit from 1973 to 5138."""
+    form, zone = clock
+    if form in DAY_ZERO:
+        parts, days = np.modf(np.where(abs(numbers) < MOST_DAYS, numbers, MOST_DAYS))
+        whole = (days.astype(np.int64) + (DAY_ZERO[form] - DAY_ZERO["days"]).days) * DAY
+        return from_microseconds(whole + np.rint(parts * DAY).astype(np.int64), zone)
+    if form:
+        return _in_range(numbers / TIME_UNITS[form])
+    sizes = abs(numbers)
+    if ((sizes >= 21e6) & (sizes < 1e11)).all():  # Seconds, as is usual.
+        return _in_range(numbers)
+    units = np.array([*TIME_UNITS.values(), 1], np.float64)
+    seconds = numbers / units[np.searchsorted(1e11 * units[:-1], sizes, "right")]
+    digits = np.any([(19 * n <= numbers) & (numbers < 21 * n) for n in (1e6, 1e10, 1e12)], axis=0)
+    for row in np.flatnonzero(digits).tolist():
+        if COMPACT_DATE.fullmatch(f"{numbers[row]:.15g}"):
+            seconds[row] = np.nan
+    return _in_range(seconds)
+
+
+def from_microseconds(counts: Ints, zone: str = "UTC") -> Floats:
+    """Since 1970 began on the clocks of this zone."""
+    usable = (counts > EARLIEST * 10**6) & (counts < LATEST * 10**6)
+    if zone != "UTC":
+        steps = np.where(usable, counts, 0) // (OFFSET_STEP * 10**6)
+        counts = counts - mapped_ints(partial(_offset_at, ZoneInfo(zone)), steps)
+    seconds = np.where(usable, counts / 10**6, np.nan)
+    if (far := usable & (abs(counts) > 2**53)).any():  # Rounded once, as `datetime` does it.
+        seconds[far] = [count / 10**6 for count in counts[far].tolist()]
+    return _in_range(seconds)
+
+
+def from_iso_texts(clock: Clock, texts: Sequence[str | None]) -> Floats | None:
+    """All at once. None unless each is in the usual form, and either all or none name a zone."""
+    import pyarrow as pa
+
+    for named in "UTC", None:
+        with suppress(pa.ArrowInvalid, UnicodeError):
+            moments = pa.array(texts, pa.string()).cast(pa.timestamp("us", named))
+            counts = moments.to_numpy(zero_copy_only=False).view(np.int64)
+            return from_microseconds(counts, named or clock[1])
+    return None
+
+
+def read_time(clock: Clock, value: object, is_number: bool = False) -> float:
+    """One that is a date, or text in any form."""
     try:
-        if isinstance(value, datetime):
-            seconds = _seconds(value, zone)
-        elif math.isnan(number) or pattern:
-            text = f"{number:.15g}" if isinstance(value, float) else str(value).strip()
-            seconds = _seconds(_parse(text, pattern, math.isnan(number)), zone)
-        elif form in DAY_ZERO:
-            seconds = _seconds(DAY_ZERO[form] + timedelta(number), zone)
-        else:
-            seconds = number / (TIME_UNITS.get(form) or _per_second(number))
+        if not isinstance(moment := value, datetime):
+            text = f"{value:.15g}" if isinstance(value, float) else str(value).strip()
+            moment = _parse(text, clock[0] if has_pattern(clock) else "", not is_number)
+        seconds = (
+            moment if moment.tzinfo else moment.replace(tzinfo=ZoneInfo(clock[1]))
+        ).timestamp()
     except (ValueError, OverflowError):
         return math.nan
     return seconds if EARLIEST < seconds < LATEST else math.nan
 
 
-def _per_second(number: float) -> int:
-    """From 1973 to 5138, a time's size tells its unit."""
-    if COMPACT_DATE.fullmatch(f"{number:.15g}"):
-        raise ValueError
-    return next((n for n in TIME_UNITS.values() if abs(number) < 1e11 * n), 1)
+def _in_range(seconds: Floats) -> Floats:
+    usable = (seconds > EARLIEST) & (seconds < LATEST)
+    return seconds if usable.all() else np.where(usable, seconds, np.nan)
+
+
+def _offset_at(zone: tzinfo, step: int) -> int:
+    """In microseconds, at this step of the zone's own clocks."""
+    offset = zone.utcoffset(DAY_ZERO["days"] + timedelta(seconds=step * OFFSET_STEP))
+    return (offset or timedelta()) // timedelta(microseconds=1)
 
 
 def _parse(text: str, pattern: str, may_be_iso: bool) -> datetime:
@@ -73,10 +132,6 @@ def _parse_words(text: str) -> datetime:
     if moment != parse(default=datetime(2004, 3, 2)) or int(whole[1] or 1) > 12:
         raise ValueError
     return moment
-
-
-def _seconds(moment: datetime, zone: tzinfo) -> float:
-    return (moment if moment.tzinfo else moment.replace(tzinfo=zone)).timestamp()
 
 
 def _offset(name: str | None, seconds: int | None) -> tzinfo | None:

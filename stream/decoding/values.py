@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from datetime import date
 from decimal import Decimal
-from functools import lru_cache, partial
+from functools import cache, lru_cache, partial
 from numbers import Real
 from typing import Any
 
@@ -24,7 +24,7 @@ from hushstream.operators.errors import suggestion
 
 from ..errors import InputError
 from ..pipeline.spelling import usual_spelling
-from .times import read_time
+from . import times
 
 YES_NO = {"yes": 1.0, "y": 1.0, "true": 1.0, "t": 1.0, "no": 0.0, "n": 0.0, "false": 0.0, "f": 0.0}
 TRUE_FALSE = {"true": 1.0, "false": 0.0}
@@ -32,8 +32,10 @@ BUCKET = "bucket:{}"
 """How a unit is written, so that its id never travels."""
 WRITTEN_BUCKETS = {BUCKET.format(number): number for number in range(BUCKETS)}
 SURROGATE = re.compile("[\ud800-\udfff]")
+TEXT_OR_ABSENT = {str, type(None), msgspec.UnsetType}
 IDENTIFYING = ("category", "label", "unit", "token", "text")
 LONGEST_LABEL = 200
+MANY_TIMES = 64  # Fewer are parsed one by one, which spares a client importing pyarrow.
 LARGEST_EXACT = 2**53  # A float past this may be any of several ids.
 POWERS_OF_TEN = np.array([float(10**n) for n in range(53)])
 
@@ -104,6 +106,8 @@ def read_values(field: Field, values: Sequence[Any]) -> Floats:
     if bytes in (types := set(map(type, values))):
         texts = {value: _text_of(value) for value in {v for v in values if type(v) is bytes}}
         return read_values(field, [texts[v] if type(v) is bytes else v for v in values])
+    if field.kind == "time":
+        return _read_times(field.clock, values, types)
     plain = types <= {float, int, bool} or (types == {str} and "_" not in "".join(values))
     if field.kind == "number" and plain:
         try:
@@ -124,6 +128,15 @@ def read_array(field: Field, values: NDArray[Any]) -> Floats:
         values = _as_typed(values)
     if numeric and values.dtype.kind in {"number": "biu", "yes_no": "b"}.get(field.kind, ""):
         return values.astype(np.float64)
+    if numeric and field.kind == "time" and values.dtype.kind == "M":
+        return times.from_microseconds(values.astype("M8[us]").view(np.int64), field.clock[1])
+    if (
+        numeric
+        and field.kind == "time"
+        and values.dtype.kind in "iuf"
+        and not times.has_pattern(field.clock)
+    ):
+        return times.from_numbers(field.clock, values.astype(np.float64, copy=False))
     if numeric and field.kind == "token" and values.dtype.kind in "iu":
         return read_tokens(field, values)
     if numeric and field.kind in ("category", "label", "unit") and values.dtype.kind in "biu":
@@ -220,6 +233,28 @@ def _distinct(values: NDArray[Any]) -> tuple[list[Any], NDArray[Any]]:
     return distinct.tolist(), positions
 
 
+def _read_times(clock: times.Clock, values: Sequence[Any], types: set[type]) -> Floats:
+    """Numbers and plain ISO 8601 are read in bulk, and any other text once if it repeats."""
+    has_pattern = times.has_pattern(clock)
+    if str in types and types <= TEXT_OR_ABSENT and len(values) >= MANY_TIMES and not has_pattern:
+        is_whole = types == {str} and "" not in values
+        texts = values if is_whole else [v if type(v) is str and v else None for v in values]
+        if (seconds := times.from_iso_texts(clock, texts)) is not None:
+            return seconds
+    numbers = read_values(Field("", "number"), values)
+    seconds = (
+        np.full(len(values), np.nan) if has_pattern else times.from_numbers(clock, numbers).copy()
+    )
+    read = cache(partial(times.read_time, clock))
+    for row in np.flatnonzero(np.isnan(numbers) | has_pattern).tolist():
+        own = read if type(values[row]) is str else read.__wrapped__
+        seconds[row] = own(values[row], not math.isnan(numbers[row]))
+    for row in np.flatnonzero((numbers == 0) | (numbers == 1)).tolist():
+        if str(values[row]).strip().lower() in TRUE_FALSE:  # They are numbers, but no times.
+            seconds[row] = np.nan
+    return seconds
+
+
 def _read_vectors(field: Field, length: int, values: Sequence[Any]) -> Floats:
     """In a CSV cell, an array is written as in JSON."""
     missing, entries = [math.nan] * length, list[Any]()
@@ -250,12 +285,6 @@ def _reader(field: Field) -> Callable[[Any], float | str]:
         return partial(read_label, field)
     if field.kind == "unit":
         return read_unit
-    if field.kind == "time":  # True and false are numbers, but no times.
-        return lambda value: (
-            math.nan
-            if str(value).strip().lower() in TRUE_FALSE
-            else read_time(field.clock, value, read_number(value))
-        )
     if field.kind != "category":
         return read_number if field.kind == "number" else read_yes_no
     exact = {name: position for position, name in enumerate(field.categories)}

@@ -2,28 +2,26 @@
 
 from __future__ import annotations
 
-from collections import Counter
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from collections.abc import Collection, Mapping
+from typing import NamedTuple
 
 import numpy as np
 
-from hushstream.operators.arrays import Floats, grouped_rows
-from hushstream.operators.clusters import BUCKETS
+from hushstream.operators.arrays import Floats
 from hushstream.operators.codes import SkipCause
-from hushstream.operators.contract import Column
-from hushstream.operators.estimators.drift import BlockSums
+from hushstream.operators.contract import Column, Plan
 
-from ..decoding.batch import EVENT_NUMBER, ROW, Batch
+from ..decoding.batch import Batch
 from ..pipeline import Pipeline
-from ..pipeline.columns import evaluate, unit_buckets
 from ..pipeline.slicing.groups import Group
-from .randomizer import Randomizer
-from .skips import unusable_inputs
+from .inputs import inputs_of, unusable_inputs
+from .learner import Learner
+from .randomizer import Randomizer, epochs
 
 
 class Slice(NamedTuple):
+    """A group and a window. The defaults stand for all groups, and for no window."""
+
     group: Group = ()
     window: int | None = None
 
@@ -31,114 +29,90 @@ class Slice(NamedTuple):
 WHOLE = Slice()
 
 
-class Inputs(NamedTuple):
-    """What one estimator learns from a batch."""
+class Learned(NamedTuple):
+    """Events that a cell has learned from, with their reports and predictions by operator."""
 
-    columns: list[Column]
-    buckets: Floats | None
-    """Of the units, where the estimator leaves them to the cell."""
-    times: Floats | None = None
-
-    @classmethod
-    def join(cls, parts: Sequence[Inputs]) -> Inputs:
-        """A copy of them all."""
-        columns = [Column.join(own) for own in zip(*(p.columns for p in parts), strict=True)]
-        buckets = [part.buckets for part in parts if part.buckets is not None]
-        times = [part.times for part in parts if part.times is not None]
-        return cls(columns, *(np.concatenate(own) if own else None for own in (buckets, times)))
-
-
-@dataclass
-class UnsavedInputs:
-    room: int
-    """In bytes. Past that, the state is the smaller thing to save."""
-    parts: list[Inputs] = field(default_factory=list)
+    events: Batch
+    reports: dict[str, Column]
+    predictions: dict[str, Floats]
 
 
 class Cell:
-    """Each new object draws new noise keys, so a restored state never meets its old noise."""
+    """The state of every estimator, or of those in `names`, for one slice of one partition.
 
-    def __init__(self, pipeline: Pipeline, partition: int, place: Slice, seed: int | None) -> None:
-        self.pipeline, self.partition = pipeline, partition
+    Each new object draws new noise keys, so a restored state never meets its old noise.
+    """
+
+    def __init__(
+        self,
+        pipeline: Pipeline,
+        partition: int,
+        place: Slice,
+        seed: int | None,
+        names: Collection[str] | None = None,
+    ) -> None:
+        self.pipeline, self.partition, self.place = pipeline, partition, place
         self.events = 0
         """Also the ordinal of the next event, by which its noise is addressed."""
         self.missed = 0
         """The group had at least this many events before it got its place."""
-        estimators = pipeline.estimators_in(place.group)
-        self.states: dict[str, Any] = {name: e.start() for name, e in estimators.items()}
-        self.block_sums = {name: BlockSums.empty() for name in estimators}
-        self.bucket_sums: dict[str, Floats] = {}
-        """Under [input] unit, each estimator's summary of each bucket."""
-        self.skips = {name: Counter[SkipCause]() for name in estimators}
-        """Of events with unusable inputs. After format 1, `unrecorded` is listed, with 0."""
-        self.saved: dict[str, dict[bytes, bytes]] = {}
-        """Each estimator's records in the last snapshot."""
+        names = pipeline.estimators_in(place.group) if names is None else names
+        self.learners = {name: Learner(pipeline.estimators[name]) for name in names}
         self.changed = True
-        self.unsaved: dict[str, UnsavedInputs] = {}
-        """For the estimators that the next snapshot may save by their inputs."""
-        self._is_total = bool(pipeline.slicing.groups.fields and not place.group)
+        """Since the last snapshot."""
         stream = str(partition) if place == WHOLE else repr((partition, *place))
         self._randomizer = Randomizer(pipeline, stream, seed)
 
     def follow(self, earlier: Cell) -> None:
         """Start searching where the same group's last window ended."""
-        for name in self.states.keys() & self.pipeline.steering.keys():
-            self.states[name] = self.pipeline.steering[name].successor(earlier.states[name])
+        for name in self.learners.keys() & self.pipeline.steering.keys():
+            successor = self.pipeline.steering[name].successor
+            self.learners[name].state = successor(earlier.learners[name].state)
 
     def reset(self, name: str) -> None:
-        self.states[name] = self.pipeline.estimators[name].start()
-        self.block_sums[name] = BlockSums.empty()
-        self.skips[name], self.changed = Counter({SkipCause.STARTED_LATE: self.events}), True
-        for parts in self.bucket_sums, self.unsaved:
-            parts.pop(name, None)
+        """Empty an estimator's state. The events so far then count as skipped."""
+        self.learners[name], self.changed = Learner(self.pipeline.estimators[name]), True
+        self.learners[name].skips[SkipCause.STARTED_LATE] = self.events
 
-    def learn(self, batch: Batch, reports: Mapping[str, Column] | None) -> Mapping[str, Column]:
-        """Returns the reports, which it makes unless they are given."""
-        pipeline, steered = self.pipeline, reports is None
-        if reports is None:
-            reports = self._randomizer.steer(self.states, batch.columns, self.events, batch.recall)
-        private = {pipeline.operators[name]: column for name, column in reports.items()}
-        events, out_of_range = pipeline.valid.applied(batch.columns)
-        buckets = unit_buckets(pipeline.slicing.unit, batch.columns, self.events, batch.size)
-        times = batch.columns.get(clock.field) if (clock := pipeline.slicing.clock) else None
-        for name in self.states:
-            estimator = pipeline.estimators[name]
-            inputs = [private[s] if s in private else evaluate(s, events) for s in estimator.inputs]
-            if estimator.follows_events:
-                inputs += [Column(events[EVENT_NUMBER]), Column(buckets)]
-            by_unit = pipeline.slicing.unit and not estimator.follows_events
-            gathered = Inputs([*estimator.gather(inputs)], buckets if by_unit else None, times)
-            self._keep(name, gathered)
-            has_learned = steered and name in pipeline.steering
-            if batch.predictions and name in batch.predictions and not self._is_total:
-                own = estimator.predict_and_update(self.states[name], gathered.columns)
-                batch.predictions[name][events[ROW].astype(np.int64)], has_learned = own, True
-            if self.update(name, gathered, has_learned) < batch.size:
-                self.skips[name].update(unusable_inputs(pipeline, name, batch, out_of_range))
+    def learn(self, batch: Batch, given: Mapping[str, Column] | None = None) -> Learned:
+        """From the `given` reports, or else from those that clients sent, or else its own."""
+        pipeline = self.pipeline
+        if given is None and batch.reports is not None:
+            given = {name: Column(own.values, own.centres) for name, own in batch.reports.items()}
+        unplanned = (name for name in pipeline.privatizers if name not in pipeline.steered_by)
+        reports = dict(given or {name: self._privatize(name, batch) for name in unplanned})
+        predictions = {}
+        for name in self.learners:
+            if given is None and name in pipeline.steering:
+                reports |= self._learn_in_epochs(name, batch)
+            elif (own := self._update(name, batch, reports)) is not None:
+                predictions[name] = own
         self.events, self.changed = self.events + batch.size, True
-        return reports
+        return Learned(batch, reports, predictions)
 
-    def update(self, name: str, inputs: Inputs, has_learned: bool = False) -> int:
-        """Returns how many of the events were usable."""
-        estimator = self.pipeline.estimators[name]
-        if not has_learned:  # By steering, or by predicting.
-            estimator.update(self.states[name], inputs.columns)
-        if inputs.buckets is not None and self.pipeline.slicing.unit:
-            self._add_to_buckets(name, inputs.columns, inputs.buckets)
-        return self.block_sums[name].add(estimator, inputs.columns, inputs.times)
+    def _learn_in_epochs(self, name: str, batch: Batch) -> dict[str, Column]:
+        """Each epoch's reports follow the plan that the estimator has made from those before."""
+        estimator, parts = self.pipeline.steering[name], []
+        privatizer = self.pipeline.names[estimator.steers]
+        for rows, plan in epochs(estimator, self.learners[name].state, batch.columns):
+            parts.append(self._privatize(privatizer, events := batch.take(rows), rows.start, plan))
+            self._update(name, events, {privatizer: parts[-1]}, rows.start)
+        return {privatizer: Column.join(parts)}
 
-    def _keep(self, name: str, inputs: Inputs) -> None:
-        if unsaved := self.unsaved.get(name):
-            unsaved.room -= sum(column.values.nbytes for column in inputs.columns)
-            if unsaved.room > 0:
-                unsaved.parts.append(Inputs.join([inputs]))  # An update may change its columns.
-            else:
-                del self.unsaved[name]
+    def _privatize(self, name: str, batch: Batch, start: int = 0, plan: Plan = ()) -> Column:
+        new = self._randomizer.reports(name, batch.columns, self.events + start, plan)
+        if not (logged := (batch.logged_reports or {}).get(name)):
+            return new
+        is_new = logged.faults > 0
+        centres = None if new.centres is None else np.where(is_new, new.centres, logged.centres)
+        return Column(np.where(is_new[:, None], new.values, logged.values), centres)
 
-    def _add_to_buckets(self, name: str, columns: Sequence[Column], buckets: Floats) -> None:
-        estimator = self.pipeline.estimators[name]
-        for bucket, rows in grouped_rows(buckets):
-            summary = estimator.summarise([column.rows(rows) for column in columns])
-            if name not in self.bucket_sums:
-                self.bucket_sums[name] = np.zeros((BUCKETS, len(summary)))
-            self.bucket_sums[name][bucket] += summary
+    def _update(
+        self, name: str, batch: Batch, reports: Mapping[str, Column], start: int = 0
+    ) -> Floats | None:
+        """Returns any predictions."""
+        inputs = inputs_of(self.pipeline, name, batch, reports, self.events + start)
+        outcome, usable = self.learners[name].update(inputs)
+        if usable < batch.size:
+            self.learners[name].skips.update(unusable_inputs(self.pipeline, name, batch))
+        return outcome.predictions

@@ -1,6 +1,6 @@
 """What the results have been as a stream grew: a bounded, thinned series for each group.
 
-One partition keeps it for the whole stream, so that it is saved and restored with the state.
+It is saved among the records of one partition, so that it is restored with the state.
 """
 
 from __future__ import annotations
@@ -27,12 +27,17 @@ MOST_NAMES, MOST_NAMES_IN_MANY, MANY_GROUPS = 128, 16, 32
 
 
 class Subject(NamedTuple):
+    """The estimator and the group that a series is about."""
+
     operator: str
     group: Group
 
 
 class Series(Struct, frozen=True):
-    """Each array has a row for each point. The methods are in the order of `lead_first`."""
+    """One estimator's past results in one group, with a row for each point in each array.
+
+    The methods are in the order of `lead_first`.
+    """
 
     fingerprint: str
     n: Ints
@@ -101,12 +106,16 @@ class Series(Struct, frozen=True):
 
 
 class History:
+    """The series of past results of a whole stream, by estimator and group."""
+
     def __init__(self, pipeline: Pipeline) -> None:
         self.pipeline = pipeline
         self.series: dict[Subject, Series] = {}
         """It is replaced whole, for other threads to read."""
         self.saved: dict[Subject, tuple[Series, bytes]] = {}
         """Those in the last snapshot, each with its record."""
+        self.loaded_from: int | None = None
+        """The partition whose snapshot last had it."""
 
     def add(self, results: Results) -> None:
         """Results that count no more events than the last ones are old news."""
@@ -131,7 +140,7 @@ class History:
 
 def has_history(pipeline: Pipeline) -> bool:
     """Windows are a series already, and estimates that make one shape are not followed."""
-    return not (pipeline.slicing.windows or all(e.shape for e in pipeline.estimators.values()))
+    return not (pipeline.slicing.windows or all(e.spec.shape for e in pipeline.estimators.values()))
 
 
 def up_to_now(
@@ -139,7 +148,9 @@ def up_to_now(
 ) -> Series:
     names = MOST_NAMES if pipeline.slicing.groups.usual_cells <= MANY_GROUPS else MOST_NAMES_IN_MANY
     names = series.values.shape[2] if series else names
-    point = Series.of(pipeline.fingerprints[methods[0].operator][0], methods, names, events)
+    point = Series.of(
+        pipeline.fingerprints.states[methods[0].operator].whole, methods, names, events
+    )
     series = series.followed_by(point) if series else point
     # Two points that differ by a few events would show those, however large the group.
     return series.spaced(step) if (step := pipeline.input.min_group_size) else series
@@ -148,7 +159,7 @@ def up_to_now(
 def by_subject(pipeline: Pipeline, results: Results) -> Iterator[tuple[Subject, list[Result]]]:
     found: dict[Subject, list[Result]] = {}
     for result in results.results:
-        if not pipeline.estimators[result.operator].shape:
+        if not pipeline.estimators[result.operator].spec.shape:
             subject = Subject(result.operator, tuple(result.group.values()))
             found.setdefault(subject, []).append(result)
     return ((subject, lead_first(methods)) for subject, methods in found.items())

@@ -9,6 +9,7 @@ import msgspec
 
 from hushstream.operators.codes import SkipCause, WarningCode
 from hushstream.operators.contract import Plan
+from hushstream.operators.protocols import CountsSkips
 
 from ..pipeline import Pipeline
 from ..pipeline.slicing.groups import Group
@@ -17,19 +18,23 @@ from .comparing import compared
 from .misreadings import Misreadings
 from .partition import Partition
 from .plans import Plans
-from .reading import Merged, Reader
-from .results import MOST_VERSIONS, Freshness, Privacy, Result, Results, Window
+from .reading import CellReader, Merged
+from .results import MOST_VERSIONS, Privacy, Result, Results, Window
 from .retention import shown
 
 
 class Merger:
+    """Makes a pipeline's results and plans from the cells of all its partitions."""
+
     def __init__(self, pipeline: Pipeline) -> None:
         self.pipeline, self.slicing = pipeline, pipeline.slicing
-        self._readers = {name: Reader(pipeline, name) for name in pipeline.estimators}
+        self._readers = {name: CellReader(pipeline, name) for name in pipeline.estimators}
 
-    def results(self, partitions: Sequence[Partition], holds: bool) -> Results:
+    def results(self, partitions: Sequence[Partition], holds: bool, versions: int) -> Results:
+        """`holds` and `versions` are as in `Privacy`."""
         pipeline, counts = self.pipeline, [partition.counts for partition in partitions]
         windows, rejected = self._windows(partitions), _total(c.rejected for c in counts)
+        spans = self._spans(windows)
         slices = {
             Slice(group, window): merged
             for window in windows
@@ -38,8 +43,10 @@ class Merger:
         parsed = sum(c.parsed - c.repeats for c in counts)
         filtered = sum(c.filtered for c in counts)
         expired = sum(c.expired for c in counts)
-        expired += sum(p.events_in(w) for p in partitions for w in p.cells.keys() - set(windows))
-        placed = sum(p.events_in(window) for p in partitions for window in windows)
+        numbers = set(windows)
+        held = [(number, own.events) for p in partitions for number, own in p.windows.items()]
+        placed = sum(events for number, events in held if number in numbers)
+        expired += sum(events for _, events in held) - placed
         if (unplaced := parsed - filtered - expired - placed) or not slices:
             # They have no usable time, or came before the groups or windows were changed.
             place = Slice(
@@ -55,14 +62,12 @@ class Merger:
             for name in pipeline.privatizers
         }
         misreadings = Misreadings(pipeline, counts, (place.group for place in slices))
-        spans = self._spans(windows)
         lost = {spans[n] for n in spans if any(p.retention.has_dropped(n or 0) for p in partitions)}
         entries = [
             entry.warned(WarningCode.INCOMPLETE, entry.window in lost)
             for entry in self._entries(slices, spans, late, timeless, misreadings)
         ]
         groups = self.slicing.groups
-        versions = max((partition.report_versions for partition in partitions), default=1)
         return Results(
             pipeline=pipeline.name,
             events=parsed + sum(rejected.values()),
@@ -81,11 +86,6 @@ class Merger:
                 pipeline.boundary.exposed,
                 versions,
                 sum(c.unknown_reports for c in counts),
-            ),
-            partitions=tuple(
-                Freshness(p.number, at.offset, at.lost, at.committed_at, at.unpublished)
-                for p in partitions
-                if (at := p.position)
             ),
             results=tuple(compared(entries, groups) if groups.baseline else entries),
         )
@@ -107,8 +107,8 @@ class Merger:
         """A plan lies near the estimate, so it uses the last window in which that may be shown."""
         estimator, fewest = self.pipeline.steering[name], self.pipeline.input.min_group_size or 0
         for cells in reversed(windows):
-            if sum(cell.events - cell.skips[name].total() for cell in cells) >= fewest:
-                return estimator.plan([cell.states[name] for cell in cells])
+            if sum(cell.events - cell.learners[name].skips.total() for cell in cells) >= fewest:
+                return estimator.plan([cell.learners[name].state for cell in cells])
         return estimator.plan([])
 
     def _windows(self, partitions: Sequence[Partition]) -> list[int | None]:
@@ -125,8 +125,11 @@ class Merger:
     def _groups(self, partitions: Sequence[Partition], window: int | None) -> dict[Group, Merged]:
         """The total first, and the overflow last."""
         groups, cells = self.slicing.groups, dict[Group, list[Cell]]()
-        for partition in partitions:
-            for group, cell in partition.cells.get(window, {}).items():
+        held = [
+            partition.windows[window] for partition in partitions if window in partition.windows
+        ]
+        for own_window in held:
+            for group, cell in own_window.cells.items():
                 cells.setdefault(group, []).append(cell)
         sizes = {group: sum(cell.events for cell in own) for group, own in cells.items()}
         missed = {group: sum(cell.missed for cell in own) for group, own in cells.items()}
@@ -136,7 +139,7 @@ class Merger:
         fewest = self.pipeline.input.min_group_size or 0
         small = [cell for group in named if sizes[group] < fewest for cell in cells[group]]
         named = [group for group in named if sizes[group] >= fewest]
-        overflowed = [p.cells.get(window, {}) for p in partitions if window in p.overflowed]
+        overflowed = [own.cells for own in held if own.overflow]
         merged: dict[Group, Merged] = {(): Merged(cells[()], [], sizes[()])} if () in cells else {}
         for group in sorted(named[: groups.limit]):
             partial = missed[group] or any(group not in own for own in overflowed)
@@ -144,7 +147,7 @@ class Merger:
                 cells[group], [], sizes[group], WarningCode.PARTIAL if partial else None
             )
         folded = [cell for group in named[groups.limit :] for cell in cells[group]]
-        dropped = sum(p.overflowed[window].dropped for p in partitions if window in p.overflowed)
+        dropped = sum(own.overflow.dropped for own in held if own.overflow)
         if groups.fields and ((own := cells.get(groups.overflow, [])) + folded + small or dropped):
             events = dropped + sum(cell.events for cell in own + folded + small)
             warning = (
@@ -164,8 +167,9 @@ class Merger:
         estimator, causes = self.pipeline.estimators[name], Counter[SkipCause]()
         left_out = merged.folded if name in self.pipeline.steering else []
         for cell in merged.cells + ([] if left_out else merged.folded):
-            causes.update(cell.skips[name])
-            causes.update(estimator.skips(cell.states[name]))
+            causes.update(cell.learners[name].skips)
+            if isinstance(estimator, CountsSkips):
+                causes.update(estimator.skips(cell.learners[name].state))
         cause = (
             SkipCause.SMALL_GROUP
             if merged.warning == WarningCode.SMALL_GROUPS
@@ -176,9 +180,7 @@ class Merger:
         unplaced -= sum(cell.events for cell in merged.cells + merged.folded)
         causes[SkipCause.NO_TIME] += min(unplaced, timeless)
         causes[SkipCause.STARTED_LATE] += max(0, unplaced - timeless)
-        rest = (
-            SkipCause.UNRECORDED if SkipCause.UNRECORDED in causes else estimator.other_skip_cause
-        )
+        rest = SkipCause.UNRECORDED if SkipCause.UNRECORDED in causes else estimator.spec.skip_cause
         rest = SkipCause.SMALL_GROUP if is_withheld else rest
         causes[rest] += skipped - causes.total()
         return {str(cause): count for cause, count in sorted((+causes).items())}

@@ -53,11 +53,11 @@ def write_plans(pipeline: Pipeline, plans: Mapping[Group, Plans]) -> str:
         )
 
     def earlier(name: str) -> tuple[str, ...]:
-        return tuple(own.settings for own in pipeline.earlier_lists(name).values())
+        return tuple(own.settings for own in pipeline.fingerprints.earlier_lists(name).values())
 
     requests = {
         name: Request(settings, plans[()].get(name, ()), by_group(name), earlier(name))
-        for name, settings in pipeline.report_settings.items()
+        for name, settings in pipeline.fingerprints.reports.items()
     }
     return msgspec.json.encode(PlanDocument(PLAN_VERSION, pipeline.name, requests)).decode()
 
@@ -78,7 +78,7 @@ def read_plans(
     fields = [field.name for field in pipeline.slicing.groups.fields]
     for name, privatizer in pipeline.privatizers.items():
         request = parsed.privatizers.get(name)
-        if request is None or pipeline.report_settings[name] not in (
+        if request is None or pipeline.fingerprints.reports[name] not in (
             request.settings,
             *request.earlier,
         ):

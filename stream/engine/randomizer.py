@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from hushstream.operators.arrays import Ints
-from hushstream.operators.contract import Column, Context, Plan
+from hushstream.operators.contract import Column, Context, Plan, fields_behind
 from hushstream.operators.privacy.noise import Noise
+from hushstream.operators.protocols import Steers
 
-from ..decoding.batch import OFFSET, Recall
 from ..pipeline import Pipeline
 from ..pipeline.columns import Columns, evaluate, missing
 from ..pipeline.slicing.groups import Group
@@ -37,7 +37,7 @@ class Randomizer:
         def reports(group: Group, events: Columns, ordinal: int) -> dict[str, Column]:
             own = {**plans[()], **plans.get(group, {})}
             names = self.pipeline.privatizers
-            return {name: self._reports(name, events, ordinal, own.get(name, ())) for name in names}
+            return {name: self.reports(name, events, ordinal, own.get(name, ())) for name in names}
 
         return (
             self.by_group(reports, events, ordinal)
@@ -57,43 +57,23 @@ class Randomizer:
             ordinal += len(rows)
         return gathered(parts)
 
-    def steer(
-        self, states: Mapping[str, Any], events: Columns, ordinal: int, recall: Recall | None = None
-    ) -> dict[str, Column]:
-        """Under the plans of the steering estimators, whose states learn from the reports."""
-        steered = self.pipeline.steered_by
-        return {
-            name: self._in_epochs(name, states[steered[name]], events, ordinal, recall)
-            if name in steered
-            else self._reports(name, events, ordinal, (), recall)
-            for name in self.pipeline.privatizers
-        }
-
-    def _in_epochs(
-        self, name: str, state: Any, events: Columns, ordinal: int, recall: Recall | None
-    ) -> Column:
-        """Splits the events wherever the plan changes."""
-        estimator = self.pipeline.steering[self.pipeline.steered_by[name]]
-        fields = self.pipeline.fields_of(name)
-        carried = [*fields, OFFSET] if recall else fields
-        unusable = np.any([missing(field.filled(events[field])) for field in fields], axis=0)
-        reporting, start, pieces = np.flatnonzero(~unusable), 0, []
-        while start < len(unusable):
-            plan, remaining = estimator.epoch(state)
-            last = np.searchsorted(reporting, start) + remaining - 1
-            stop = int(reporting[last]) + 1 if last < len(reporting) else len(unusable)
-            piece = {field: events[field][start:stop] for field in carried}
-            pieces.append(self._reports(name, piece, ordinal + start, plan, recall))
-            estimator.update(state, pieces[-1:])
-            start = stop
-        return Column.join(pieces)
-
-    def _reports(
-        self, name: str, events: Columns, ordinal: int, plan: Plan, recall: Recall | None = None
-    ) -> Column:
+    def reports(self, name: str, events: Columns, ordinal: int, plan: Plan) -> Column:
+        """Those of one privatizer, under one plan."""
         draws = self._noise[name].draws(ordinal, len(next(iter(events.values()))))
-        reports = evaluate(self.pipeline.privatizers[name], events, Context(draws, plan))
-        return recall(name, events[OFFSET], reports) if recall else reports
+        return evaluate(self.pipeline.privatizers[name], events, Context(draws, plan))
+
+
+def epochs(estimator: Steers[Any], state: Any, events: Columns) -> Iterator[tuple[slice, Plan]]:
+    """Splits the events wherever the plan changes. The state must learn from each part in turn."""
+    fields = fields_behind(estimator.inputs)
+    unusable = np.any([missing(field.filled(events[field])) for field in fields], axis=0)
+    reporting, start = np.flatnonzero(~unusable), 0
+    while start < len(unusable):
+        plan, remaining = estimator.epoch(state)
+        last = np.searchsorted(reporting, start) + remaining - 1
+        stop = int(reporting[last]) + 1 if last < len(reporting) else len(unusable)
+        yield slice(start, stop), plan
+        start = stop
 
 
 def gathered(parts: Sequence[tuple[Ints, Mapping[str, Column]]]) -> dict[str, Column]:

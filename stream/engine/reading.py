@@ -11,14 +11,18 @@ from msgspec.structs import replace
 
 from hushstream.operators.clusters import Clusters, Sums, along_the_stream, by_unit
 from hushstream.operators.codes import Status, WarningCode
+from hushstream.operators.estimators.dependence import ClusterRobust
 from hushstream.operators.estimators.drift import changes
 from hushstream.operators.findings import Finding
+from hushstream.operators.protocols import FollowsEvents
 
 from ..pipeline import Pipeline
 from .cell import Cell, Slice
 
 
 class Merged(NamedTuple):
+    """The cells of all partitions that make up one group of the results, in one window."""
+
     cells: list[Cell]
     folded: list[Cell]
     """Of other groups, which found no room or were too small once all partitions were counted."""
@@ -42,8 +46,8 @@ class Reading(NamedTuple):
 Remembered = dict[tuple[Slice, bool], tuple[list[int], list[Finding], int]]
 
 
-class Reader:
-    """For one estimator. It remembers its last findings, since most cells do not change."""
+class CellReader:
+    """Reads one estimator's findings from cells. It remembers them, as most cells do not change."""
 
     def __init__(self, pipeline: Pipeline, name: str) -> None:
         self.pipeline, self.name, self.estimator = pipeline, name, pipeline.estimators[name]
@@ -90,27 +94,31 @@ class Reader:
         name, estimator, clock = self.name, self.estimator, self.pipeline.slicing.clock
         # Groups that asked at their own centres do not add up to their mixture.
         cells = merged.cells + ([] if name in self.pipeline.steering else merged.folded)
-        ordered, states = merged.ordered or cells, [cell.states[name] for cell in cells]
-        found = estimator.read_clustered(states, self._clusterings(cells, ordered))
+        ordered, states = merged.ordered or cells, [cell.learners[name].state for cell in cells]
+        if isinstance(estimator, ClusterRobust):
+            found = estimator.read_clustered(states, self._clusterings(cells, ordered))
+        else:
+            found = estimator.read(states)
         if 0 < found[0].n < self._fewest:
             blanks = (replace(empty, status=Status.WITHHELD) for empty in estimator.read([]))
             return [blank.warned(WarningCode.SMALL_GROUPS) for blank in blanks], found[0].n
-        blocks = [(cell.block_sums[name], cell.events) for cell in ordered]
+        blocks = [(cell.learners[name].block_sums, cell.events) for cell in ordered]
         places = changes(estimator, blocks, clock.zone if clock else UTC)
-        needs_order = math.isfinite(estimator.memory) or not self.pipeline.input.independent
-        lacks_order = _share_a_partition(cells if estimator.follows_events else ordered)
+        needs_order = (
+            math.isfinite(estimator.drift_test.memory) or not self.pipeline.input.independent
+        )
+        lacks_order = _share_a_partition(cells if isinstance(estimator, FollowsEvents) else ordered)
         is_in_doubt = needs_order and lacks_order and found[0].n > 0
-        judged = (estimator.judge(_with_partitions(finding, cells)) for finding in found)
+        judged = (_with_partitions(f if f.status else f.judged_as_shares(), cells) for f in found)
         return [
             finding.changed(places).warned(WarningCode.POOLED, is_in_doubt) for finding in judged
         ], 0
 
     def _clusterings(self, cells: Sequence[Cell], ordered: Sequence[Cell]) -> list[Clusters]:
-        name, estimator = self.name, self.estimator
-        if estimator.follows_events:
-            return []
-        blocks = [cell.block_sums[name].for_dependence(estimator) for cell in ordered]
-        buckets = [Sums.of_rows(c.bucket_sums[name]) for c in cells if name in c.bucket_sums]
+        name, test = self.name, self.estimator.drift_test
+        blocks = [cell.learners[name].block_sums.for_dependence(test) for cell in ordered]
+        sums = (cell.learners[name].bucket_sums for cell in cells)
+        buckets = [Sums.of_rows(own) for own in sums if own is not None]
         return by_unit(buckets) + (
             [] if self.pipeline.input.independent else along_the_stream(blocks)
         )

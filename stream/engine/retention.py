@@ -3,10 +3,15 @@
 Any timestamp may be wrong, so the *clock* follows the bulk of the traffic, and no move of it is
 final. The newest windows up to the clock are shown. Later ones are held unseen until enough events
 bear them out. Those that the clock leaves behind are held for a while, in case it has to go back.
+That is why it is no watermark, which could never recover from a burst of times far ahead.
+
+Events are tallied in bulk. The clock is *reviewed* whenever a window opens, when enough events
+could have come to move it, and otherwise at regular counts. None of these depends on the batches.
 """
 
 from __future__ import annotations
 
+import math
 from bisect import bisect_right, insort
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -14,11 +19,15 @@ from itertools import pairwise
 from statistics import median_low
 from typing import NamedTuple
 
+import numpy as np
 from msgspec import Struct, field
+
+from hushstream.operators.arrays import Ints, tally
 
 from ..pipeline.slicing.windows import SPARE_WINDOWS
 
-RECENT = 16  # Events that say where the traffic is now.
+RECENT = 16  # Events that say where the traffic is now, and the fewest between regular reviews.
+REVIEWS_PER_WINDOW = 16
 SMALL_SHARE = 1 / 20
 MAJORITY = 4  # Events outvote those that they outnumber this many times.
 MANY_EVENTS = 1000
@@ -27,7 +36,7 @@ SMALL_PARTITIONS = 0.1  # Those with less than this share of the traffic do not 
 
 
 class Pace(NamedTuple):
-    """The events in a usual window, and the distance from one such window to the next."""
+    """A stream's pace: the events in a usual window, and the usual distance between two."""
 
     events: float
     gap: int
@@ -46,21 +55,31 @@ class Pace(NamedTuple):
         return min(SMALL_SHARE * self.events, MANY_EVENTS) * distance / self.gap
 
 
-class Retention(Struct):
+class Turnover(NamedTuple):
+    """The windows that come to be held at one event, and those that are dropped."""
+
+    opened: Sequence[int] = ()
+    gone: Sequence[int] = ()
+
+
+class Retention(Struct, rename={"next_review": "next_deadline"}):
+    """The windows that one partition holds, and the counts by which its clock moves."""
+
     clock: int | None = None
     events: dict[int, int] = field(default_factory=dict)
     """By held window."""
     deadlines: dict[int, int] = field(default_factory=dict)
-    """For each held window before those shown, the value of `seen` at which it goes."""
-    next_deadline: int = 0
+    """For each held window before those shown, the value of `seen` from which it may go."""
+    next_review: int = RECENT
+    """The value of `seen` at which the next regular one falls."""
     oldest_shown: int | None = None
     """None while there is room for more."""
     recent: list[int] = field(default_factory=list)
     """The windows of the latest events."""
     lead: int = 0
-    """By how many the events after the clock have lately outnumbered those at it."""
+    """Net count of recent events that are ahead of the clock's window, over those in it."""
     bulk: int = 0
-    """The median of `recent`, when it was last taken."""
+    """The median of `recent` at the last regular review."""
     behind: int = 0
     """For how many events that median has been before the clock, and not fallen."""
     seen: int = 0
@@ -71,23 +90,23 @@ class Retention(Struct):
     dropped: list[tuple[int, int]] = field(default_factory=list)
     """The first and last of each run of windows that went with more than stray events."""
 
-    def admit(self, window: int, kept: int) -> list[int] | None:
-        """Note one event. Returns the windows that go, or None if those held stay the same."""
-        self.seen += 1
-        self.recent.append(window)
-        del self.recent[:-RECENT]
-        before, is_new = self.clock, window not in self.events
-        if not is_new:
-            self.events[window] += 1
-        elif is_new := self._has_room_for(window, kept):
-            self.events[window] = 1
-        clock = self.clock = self._vote(window, kept)
-        gone = None
-        if is_new or clock != before or self.seen == self.next_deadline:
-            gone = self._evict(clock, kept)
-        if window != clock:
-            self.out_of_window += window > clock + 1 or self._is_too_old(window)
-        return gone
+    def admit(self, windows: Ints, kept: int) -> dict[int, Turnover]:
+        """Note the windows of some events. Returns, by row, each change in those that are held."""
+        turnovers, start, reach = {}, 0, len(windows)
+        while start < len(windows):
+            run = windows[start : start + min(reach, max(self.next_review - self.seen, 1))]
+            counts = tally(run)
+            if new := [w for w in counts if w not in self.events and self._has_room_for(w, kept)]:
+                counts = tally(run := run[: np.isin(run, new).argmax() + 1])
+                new = [int(run[-1])]
+                self.events[new[0]] = 0
+            self._count(run, counts)
+            # A short reach, where windows open often, spares looking at the same events again.
+            start, reach = start + len(run), max(RECENT, 4 * len(run), reach // 2)
+            if (new or self.seen >= self.next_review) and ((gone := self._review(kept)) or new):
+                turnovers[start - 1] = Turnover(new, gone)
+            self.out_of_window += self._is_out_of_window(int(run[-1]))
+        return turnovers
 
     def latest(self, kept: int) -> int | None:
         """The clock for reading, which also takes a window that has only just begun."""
@@ -107,60 +126,74 @@ class Retention(Struct):
         return any(first <= window <= last for first, last in self.dropped)
 
     def forget(self, window: int, kept: int) -> list[int]:
-        """Returns the windows that go."""
+        """Drop a window on purpose. Returns any others that go."""
         self.events.pop(window, None)
         if window == self.clock:
             earlier = (held for held in self.events if held < window)
             self.clock = max(earlier, default=min(self.events, default=None))
-        return [window, *(self._evict(self.clock, kept) if self.clock is not None else ())]
+        return [] if self.clock is None else self._evict(self.clock, kept)
 
-    def upgrade(self, events: dict[int, int]) -> None:
-        """Format 1 kept no counts, and had no clock before its tenth event."""
-        self.events, self.seen = events, sum(events.values())
-        self.next_deadline = self.seen + 1
-        if self.clock is None:
-            self.clock = max(events, key=events.__getitem__)
+    def _count(self, run: Ints, counts: Mapping[int, int]) -> None:
+        clock = self.clock = int(run[0]) if self.clock is None else self.clock
+        self.seen += len(run)
+        self.recent = [*self.recent, *run[-RECENT:].tolist()][-RECENT:]
+        for window, count in counts.items():
+            if window in self.events:
+                self.events[window] += count
+            self.late += count * (window < clock)
+            # The last event is judged later, by the clock that it may yet move.
+            self.out_of_window += (count - (window == self.recent[-1])) * self._is_out_of_window(
+                window
+            )
+        if max(counts) <= clock:
+            self.lead = max(0, self.lead - counts.get(clock, 0))
+        else:  # As if it were counted event by event, and never fell below 0.
+            leads = self.lead + np.cumsum((run > clock).astype(np.int64) - (run == clock))
+            self.lead = int(leads[-1] - leads.min(initial=0))
 
-    def _vote(self, window: int, kept: int) -> int:
-        """The clock after this event."""
-        if (clock := self.clock) is None:
-            return window
-        if window == clock:
-            self.lead -= self.lead > 0
-        elif window < clock:
-            self.late += 1
-        else:
-            self.lead += 1
-            target, pace = self._target(clock), Pace.of(self.events, clock, kept)
-            # After a real gap, most of a window's worth will do, however long the gap was.
-            enough = max(2, 0.75 * pace.events, min(self.seen / 100, 100))
-            if self.lead >= min(pace.evidence(target - clock), enough):
-                self.lead = self.behind = 0
-                return target
-        if self.seen % RECENT == 0:
-            earlier, bulk = self.bulk, median_low(self.recent)
-            self.bulk, self.behind = bulk, (self.behind + RECENT) * (earlier <= bulk < clock)
-            later = (count for held, count in self.events.items() if bulk < held <= clock)
-            if self.behind and bulk in self.events and self.behind >= MAJORITY * sum(later):
-                self.lead = self.behind = 0
-                return bulk
-        return clock
+    def _review(self, kept: int) -> list[int]:
+        """Move the clock to where the traffic is. Returns the windows that go."""
+        clock = self.clock or 0
+        pace = Pace.of(self.events, clock, kept)
+        # After a real gap, most of a window's worth will do, however long the gap was.
+        enough = max(2, 0.75 * pace.events, min(self.seen / 100, 100))
+        target = self._target(clock)
+        lacking = (
+            min(pace.evidence(target - clock), enough) - self.lead if target > clock else math.inf
+        )
+        step = max(RECENT, int(pace.events / REVIEWS_PER_WINDOW))
+        step = math.ceil(lacking) if 0 < lacking < step else step
+        if self.seen >= self.next_review:
+            earlier, self.bulk = self.bulk, median_low(self.recent)
+            self.behind = (self.behind + step) * (earlier <= self.bulk < clock)
+        if not self.seen < self.next_review <= self.seen + step:
+            self.next_review = self.seen + step
+        later = sum(count for held, count in self.events.items() if self.bulk < held <= clock)
+        if lacking <= 0:
+            self.clock, self.lead, self.behind = target, 0, 0
+        elif self.behind and self.bulk in self.events and self.behind >= MAJORITY * later:
+            self.clock, self.lead, self.behind = self.bulk, 0, 0
+        return self._evict(self.clock or 0, kept)
 
     def _target(self, clock: int) -> int:
-        """Where the events are that make up the lead."""
-        return median_low([window for window in self.recent if window > clock][-self.lead :])
+        """Where the events are that make up the lead, or the clock if none is recent."""
+        return median_low([w for w in self.recent if w > clock][-self.lead :] or [clock])
 
     def _is_current(self, window: int, clock: int) -> bool:
         """Whether the traffic is moving into it, and not merely straying there now and then."""
         is_busy = MAJORITY * self.recent.count(window) >= min(self.events[window], RECENT)
         return is_busy and window >= self._target(clock)
 
+    def _is_out_of_window(self, window: int) -> bool:
+        return window > (self.clock or 0) + 1 or self._is_too_old(window)
+
     def _is_too_old(self, window: int) -> bool:
         return self.oldest_shown is not None and window < self.oldest_shown
 
     def _has_room_for(self, window: int, kept: int) -> bool:
         """A long file in no order would otherwise open and drop an old window at every event."""
-        is_wanted = self.seen < MANY_EVENTS or window == self.bulk or not self._is_too_old(window)
+        is_early = self.next_review < MANY_EVENTS  # Not `seen`, lest the batches matter.
+        is_wanted = is_early or window == self.bulk or not self._is_too_old(window)
         return is_wanted or len(self.deadlines) < kept + SPARE_WINDOWS
 
     def _evict(self, clock: int, kept: int) -> list[int]:
@@ -182,8 +215,6 @@ class Retention(Struct):
             if self.events.pop(window) > stray and not self.has_dropped(window):
                 self._note_dropped(window)
         self.deadlines = {w: deadline for w, deadline in deadlines.items() if w in self.events}
-        soonest = min(self.deadlines.values(), default=0)
-        self.next_deadline = self.seen + MANY_EVENTS if 0 < soonest <= self.seen else soonest
         return gone
 
     def _note_dropped(self, window: int) -> None:

@@ -6,13 +6,12 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from hushstream.operators.contract import Column, Field, PublicFile, Transform
+from hushstream.operators.contract import Column, Field, PublicFile, Transform, fields_behind
 from hushstream.operators.errors import SettingError
 
 from ..decoding.batch import DEFAULT_BATCH_SIZE, Batch
 from ..errors import InputError
 from ..pipeline import Pipeline
-from ..pipeline.boundary import fields_behind
 from ..pipeline.columns import evaluate
 from ..pipeline.sections import InputSection
 from .source import FileSource

@@ -119,7 +119,7 @@ class Recording:
                     )
                 if len(times := {entry.offset: entry.timestamp for entry in own}) < len(own):
                     raise InputError(f"{self.name}: lines were added to this recording")
-                yield batch.stamped(times)
+                yield batch.stamped([*times.values()])
         if example:
             require_fields(self.name, self.decoder, example)
 

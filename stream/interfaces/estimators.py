@@ -33,8 +33,7 @@ class PrivateEstimator:
 
     def update(self, values: ArrayLike) -> None:
         """Privatize the values, one for each person, and learn from their reports."""
-        columns = self._chain.read_values(values)
-        self._run.feed(Batch(len(next(iter(columns.values()))), columns))
+        self._run.feed(Batch.of(self._chain.read_values(values)))
 
     def privatize(self, values: ArrayLike) -> Floats:
         """Only make the reports, as people's own devices would. Each call spends epsilon."""

@@ -26,7 +26,7 @@ def least_epsilon(
         }
         tried = Pipeline(pipeline.name, settings, pipeline.input, None, pipeline.folder)
         load_public_files(tried)
-        precision = tried.estimators[name].precision()
+        precision = tried.estimators[name].spec.precision
         return bool(precision and events_needed(precision.deviation, error, watched) <= people)
 
     place = bisect_left(EPSILONS, True, key=suffices)

@@ -157,7 +157,7 @@ def _estimator_samples(pipeline: Pipeline, results: Results) -> Iterator[Sample]
     methods = dict.fromkeys((result.operator, result.method) for result in results.results)
     for operator, estimator in pipeline.estimators.items():
         kind = str(pipeline.settings[operator].__struct_config__.tag)
-        labels = {"operator": operator, "type": kind, "shape": estimator.shape or "numbers"}
+        labels = {"operator": operator, "type": kind, "shape": estimator.spec.shape or "numbers"}
         if own := [method for name, method in methods if name == operator and method]:
             labels["method"] = "newton" if "newton" in own else own[0]
         yield "estimator_info", labels, 1

@@ -5,12 +5,13 @@ from collections.abc import Iterator
 from rich.filesize import decimal
 
 from ..pipeline import Pipeline
+from ..pipeline.sizes import most_record_bytes
 
 LARGE_BYTES = 10**9
 
 
 def describe_state_size(pipeline: Pipeline) -> Iterator[str]:
-    cell, slicing = sum(pipeline.most_record_bytes()), pipeline.slicing
+    cell, slicing = sum(most_record_bytes(pipeline)), pipeline.slicing
     yield f"State: at most {decimal(cell * slicing.shown_cells)} for each partition."
     if slicing.divides:
         yield (
@@ -22,7 +23,7 @@ def describe_state_size(pipeline: Pipeline) -> Iterator[str]:
 
 
 def state_size_advice(pipeline: Pipeline) -> str | None:
-    if (size := sum(pipeline.most_record_bytes()) * pipeline.slicing.shown_cells) < LARGE_BYTES:
+    if (size := sum(most_record_bytes(pipeline)) * pipeline.slicing.shown_cells) < LARGE_BYTES:
         return None
     return (
         f"the state may grow to {decimal(size)} for each partition, and every worker holds all of "

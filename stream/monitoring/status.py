@@ -58,8 +58,8 @@ class LiveStatus:
         started = time.monotonic()
         results, self.plan = run.results(), run.plan()
         if record:
-            run.history().add(results)
-        self.history, earlier = run.history().series, self.seconds_to_publish
+            run.history.add(results)
+        self.history, earlier = run.history.series, self.seconds_to_publish
         self.results, self.unused, self.is_loaded = results, results.unused, True
         self.seconds_to_publish = time.monotonic() - started
         usual = min(earlier, self.seconds_to_publish)  # One slow time may be only an import.

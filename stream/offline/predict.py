@@ -9,17 +9,16 @@ import numpy as np
 
 from hushstream.operators.arrays import Floats
 from hushstream.operators.codes import WarningCode
-from hushstream.operators.contract import Field
+from hushstream.operators.contract import Field, fields_behind
 from hushstream.operators.errors import not_one_of
 from hushstream.operators.findings import FEWEST_EVENTS, known
-from hushstream.operators.optimizers.linear_model import Model, Predict
+from hushstream.operators.protocols import Predict, Predicts
 
 from ..decoding.batch import Batch
 from ..decoding.values import read_columns
 from ..engine.results import Result, Results
 from ..errors import InputError, PipelineError
 from ..pipeline import Pipeline
-from ..pipeline.boundary import fields_behind
 from ..pipeline.columns import evaluate
 from ..pipeline.slicing.groups import Group, Groups
 
@@ -66,7 +65,7 @@ class Predictor:
     def __init__(
         self, pipeline: Pipeline, model: Results, operator: str | None, method: str | None
     ) -> None:
-        optimizers = {n: o for n, o in pipeline.estimators.items() if isinstance(o, Model)}
+        optimizers = {n: o for n, o in pipeline.estimators.items() if isinstance(o, Predicts)}
         if not optimizers:
             raise PipelineError("the pipeline has no optimizer to predict with")
         if operator is not None and operator not in optimizers:
@@ -109,7 +108,7 @@ class Predictor:
 
 
 def _fitted(
-    model: Results, name: str, optimizer: Model, method: str | None, groups: Groups
+    model: Results, name: str, optimizer: Predicts, method: str | None, groups: Groups
 ) -> dict[Group, Result]:
     """Each group's fit. Under the key () is that for a group that has none."""
     try:

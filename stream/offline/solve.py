@@ -3,22 +3,19 @@
 from __future__ import annotations
 
 import logging
-from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
-from datetime import UTC
+from functools import partial
 from os import PathLike
 from pathlib import Path
 from typing import Literal, get_args
 
 import msgspec
-import numpy as np
 
-from hushstream.operators.codes import SkipCause, WarningCode
-from hushstream.operators.contract import Column
+from hushstream.operators.codes import WarningCode
+from hushstream.operators.contract import fields_behind
 from hushstream.operators.errors import not_one_of
-from hushstream.operators.estimators.drift import BlockSums, changes
-from hushstream.operators.findings import Change, Finding
+from hushstream.operators.findings import Finding
 from hushstream.operators.optimizers.batch.sketch_sizes import sketching_pays
 from hushstream.operators.optimizers.batch.sketches import SKETCHES
 from hushstream.operators.optimizers.batch.solver import (
@@ -32,17 +29,14 @@ from hushstream.operators.optimizers.inference.outliers import reference_of
 from hushstream.operators.optimizers.inference.pooled_fit import PooledFit
 from hushstream.operators.optimizers.methods.newton import Minimum
 from hushstream.operators.optimizers.optimizer import Optimizer
-from hushstream.operators.optimizers.problem.events import Events
 
-from ..decoding.batch import DEFAULT_BATCH_SIZE, EVENT_NUMBER, Batch
+from ..decoding.batch import DEFAULT_BATCH_SIZE, Batch
 from ..engine.counts import Counts
-from ..engine.results import Privacy, Result, Results
-from ..engine.skips import unusable_inputs
+from ..engine.results import Privacy, Results
 from ..errors import HushstreamError, InputError, PipelineError
 from ..files import FileSource
 from ..pipeline import Pipeline
-from ..pipeline.boundary import fields_behind
-from ..pipeline.columns import evaluate, missing, unit_buckets
+from .passes import Passes
 
 log = logging.getLogger("hushstream")
 
@@ -51,9 +45,11 @@ PARQUET_COST, TEXT_COST = 400, 5000
 
 
 class Watcher:
-    """Is told how `solve` gets on."""
+    """Follows the progress of `solve`. This one shows nothing."""
 
-    def reading(self, source: FileSource, batch: Batch, first_pass: bool) -> None: ...
+    def batches(self, source: FileSource) -> Iterator[Batch]:
+        """One pass over the files."""
+        return source.batches(DEFAULT_BATCH_SIZE)
 
     def stepped(self, operator: str, method: str, number: int, step: Step) -> None: ...
 
@@ -112,41 +108,35 @@ def solve_watched(
             raise InputError(f"solve reads its input several times; save {name} to a file first")
     sources = [source for optimizer in optimizers.values() for source in optimizer.inputs]
     fields = list(dict.fromkeys([*fields_behind(sources), *pipeline.slicing.fields]))
-    rows = _Rows(pipeline, FileSource(pipeline, files, fields), watcher)
+    source, counts = FileSource(pipeline, files, fields), Counts()
     for name, optimizer in optimizers.items():
-        own = options
-        if auto and (options.sketch_size or sketching_pays(optimizer.problem, *rows.extent())):
+        own, passes = options, Passes(pipeline, name, optimizer, partial(watcher.batches, source))
+        if auto and (options.sketch_size or sketching_pays(optimizer.problem, *_extent(source))):
             own = replace(options, method="iterative_sketch")
         last = None
         try:
-            for number, last in enumerate(
-                Solver(optimizer.problem, rows.of(name, optimizer), own).steps(), 1
-            ):
+            for number, last in enumerate(Solver(optimizer.problem, passes.read, own).steps(), 1):
                 watcher.stepped(name, own.method, number, last)
         except Unsolved as error:
             raise HushstreamError(f"{name}: {error}") from None
-        found = _finding(optimizer, own.method, last).changed(rows.changes(name, optimizer))
-        skipped = rows.counts.parsed - rows.counts.filtered - found.n
-        results.append(
-            Result(
-                operator=name,
-                skipped=skipped,
-                skipped_by_cause=rows.skips(skipped),
-                epsilon=None,
-                **msgspec.structs.asdict(found),
-            )
-        )
-    counts, rejected = rows.counts, sum(rows.counts.rejected.values())
+        results.append(passes.result(_finding(optimizer, own.method, last)))
+        counts = passes.counts
     return Results(
         pipeline=pipeline.name,
-        events=counts.parsed + rejected,
-        rejected=rejected,
+        events=counts.read,
+        rejected=sum(counts.rejected.values()),
         filtered=counts.filtered,
         rejected_by_reason=counts.rejected,
         unusable_by_field=counts.unusable,
         privacy=Privacy(0.0, True, tuple(dict.fromkeys(field.name for field in fields))),
         results=tuple(results),
     )
+
+
+def _extent(source: FileSource) -> tuple[float, float]:
+    """About how many events there are, and what reading a value costs."""
+    events, text = source.survey()
+    return events, TEXT_COST if text else PARQUET_COST
 
 
 def _solvable(pipeline: Pipeline) -> dict[str, Optimizer]:
@@ -184,73 +174,3 @@ def _finding(optimizer: Optimizer, method: Method, step: Step | None) -> Finding
     found = optimizer.findings.finding(method, step.evaluation.n, point, active_set, reference, [])
     found = msgspec.structs.replace(found, convergence=msgspec.UNSET)
     return found.warned(WarningCode.APPROXIMATE, method in ("hessian_sketch", "classical_sketch"))
-
-
-class _Rows:
-    """Reads the files again and again, and counts their events once."""
-
-    def __init__(self, pipeline: Pipeline, source: FileSource, watcher: Watcher) -> None:
-        self.filter, self.source, self.watcher = pipeline.slicing.filter, source, watcher
-        self.pipeline, self.counts, self._counted = pipeline, Counts(), 0
-        self._skips = Counter[SkipCause]()
-        self._block_sums: dict[str, tuple[BlockSums, int]] = {}
-
-    def of(self, name: str, optimizer: Optimizer) -> Callable[[], Iterator[Events]]:
-        def read() -> Iterator[Events]:
-            self._skips, earlier, block_sums = Counter(), 0, BlockSums.empty()
-            tests_drift = name not in self._block_sums and not self.pipeline.input.independent
-            clock = self.pipeline.slicing.clock
-            for batch in self._batches():
-                valid, out_of_range = self.pipeline.valid.applied(batch.columns)
-                buckets = unit_buckets(self.pipeline.slicing.unit, valid, earlier, batch.size)
-                columns = [evaluate(source, valid) for source in optimizer.inputs]
-                gathered = optimizer.gather(
-                    [*columns, Column(valid[EVENT_NUMBER]), Column(buckets)]
-                )
-                events, earlier = Events(*(c.values for c in gathered)), earlier + batch.size
-                self._skips += unusable_inputs(self.pipeline, name, batch, out_of_range)
-                negative = events.targets < optimizer.problem.loss.least_target
-                self._skips[SkipCause.NEGATIVE_COUNT] += int(
-                    np.isfinite(events.features[negative]).all(axis=1).sum()
-                )
-                if (weight := optimizer.problem.extras.weight) is not None:
-                    usable = np.isfinite(optimizer.matrix(columns)).all(axis=1)
-                    usable &= ~missing(columns[-1].values)
-                    self._skips[SkipCause.NEGATIVE_WEIGHT] += int(
-                        (events.features[usable, weight] < 0).sum()
-                    )
-                if tests_drift:
-                    block_sums.add(optimizer, gathered, valid[clock.field] if clock else None)
-                yield events
-            if tests_drift:
-                self._block_sums[name] = block_sums, earlier
-
-        return read
-
-    def changes(self, name: str, optimizer: Optimizer) -> list[Change]:
-        if name not in self._block_sums:
-            return []
-        clock = self.pipeline.slicing.clock
-        return changes(optimizer, [self._block_sums[name]], clock.zone if clock else UTC)
-
-    def skips(self, skipped: int) -> dict[str, int]:
-        """By cause, in the latest pass."""
-        return dict(sorted((self._skips + Counter(wild=skipped - self._skips.total())).items()))
-
-    def extent(self) -> tuple[float, float]:
-        """About how many events there are, and what reading a value costs."""
-        events, text = self.source.survey()
-        return events, TEXT_COST if text else PARQUET_COST
-
-    def _batches(self) -> Iterator[Batch]:
-        earlier = 0
-        for number, read in enumerate(self.source.batches(DEFAULT_BATCH_SIZE), 1):
-            batch, earlier = read.numbered(earlier), earlier + read.size + len(read.rejections)
-            passing = self.filter.passes(batch.columns)
-            wanted = batch if passing is None else batch.only(passing)
-            if new := number > self._counted:
-                self._counted = number
-                self.counts.add(batch, wanted, batch.columns.keys() - set(self.filter.fields))
-            self.watcher.reading(self.source, batch, new)
-            if wanted.size:
-                yield wanted

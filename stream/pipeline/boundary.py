@@ -10,24 +10,12 @@ from ..errors import problem_at
 
 
 class Boundary(NamedTuple):
+    """A pipeline's fields, by whether privacy noise stands between them and the results."""
+
     sensitive: tuple[str, ...]
     """Fields that the results depend on only through privatizers."""
     exposed: tuple[str, ...]
     """Fields that they depend on exactly."""
-
-
-def upstream(operator: Operator) -> list[Field | Transform]:
-    """Every transform and field that feeds an operator."""
-    sources: list[Field | Transform] = []
-    for source in operator.inputs:
-        sources += [source] if isinstance(source, Field) else [source, *upstream(source)]
-    return list(dict.fromkeys(sources))
-
-
-def fields_behind(sources: Sequence[Field | Transform]) -> list[Field]:
-    """Those among the sources, and those that feed the others."""
-    parts = (p for s in sources for p in ([s] if isinstance(s, Field) else upstream(s)))
-    return list(dict.fromkeys(part for part in parts if isinstance(part, Field)))
 
 
 def draw_boundary(

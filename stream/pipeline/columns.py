@@ -5,7 +5,6 @@ from collections.abc import Mapping
 import numpy as np
 
 from hushstream.operators.arrays import Bools, Floats
-from hushstream.operators.clusters import BUCKETS
 from hushstream.operators.contract import Column, Context, Field, Transform
 from hushstream.operators.privacy.noise import Noise
 
@@ -23,10 +22,3 @@ def evaluate(source: Field | Transform, events: Columns, context: Context = PUBL
 def missing(values: Floats) -> Bools:
     lacking: Bools = np.isnan(values)
     return lacking if lacking.ndim == 1 else np.asarray(lacking.any(axis=1))
-
-
-def unit_buckets(unit: Field | None, events: Columns, earlier: int, size: int) -> Floats:
-    """NaN if there are no units. Events that name none count as independent, and take turns."""
-    if unit is None or unit not in events:
-        return np.broadcast_to(np.nan, size)
-    return np.where(np.isnan(events[unit]), (earlier + np.arange(size)) % BUCKETS, events[unit])

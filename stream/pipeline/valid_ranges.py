@@ -4,7 +4,6 @@ from collections.abc import Collection, Mapping, Sequence
 
 import numpy as np
 
-from hushstream.operators.arrays import Bools
 from hushstream.operators.contract import Field
 from hushstream.operators.errors import suggestion
 
@@ -13,6 +12,8 @@ from .columns import Columns
 
 
 class ValidRanges:
+    """[input] valid: for some exposed fields, the range outside which a number is skipped."""
+
     def __init__(
         self,
         ranges: Mapping[str, tuple[float, float]],
@@ -32,12 +33,11 @@ class ValidRanges:
                 raise problem_at(key, "give the lowest value, and then the highest")
         self._ranges = {field: ranges[field.name] for field in numbers if field.name in ranges}
 
-    def applied(self, events: Columns) -> tuple[Columns, dict[Field, Bools]]:
-        """The columns with NaN for what is out of range, and by field the events that had any."""
-        masked, offending = {}, dict[Field, Bools]()
+    def applied(self, events: Columns) -> Columns:
+        """The columns, with NaN for what is out of range."""
+        masked = {}
         for field, (lowest, highest) in self._ranges.items():
             values = events.get(field, np.zeros(0))
             if (outside := (values < lowest) | (values > highest)).any():
                 masked[field] = np.where(outside, np.nan, values)
-                offending[field] = np.asarray(outside.reshape(len(values), -1).any(axis=1))
-        return {**events, **masked} if masked else events, offending
+        return {**events, **masked} if masked else events

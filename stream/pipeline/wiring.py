@@ -1,4 +1,4 @@
-"""Says what the names in an operator's settings stand for."""
+"""Builds the operators, and says what the names in each one's settings stand for."""
 
 import math
 import unicodedata
@@ -14,13 +14,32 @@ from hushstream.operators.contract import Field, Operator, PublicFile, Settings,
 from hushstream.operators.errors import SettingError, suggestion
 from hushstream.operators.privacy.privatizer import Privatizer, PrivatizerSettings
 
+from ..errors import problem_at
 from .sections import InputSection
 
 LONGEST_LINE = 1000
 
 
+def build_operators(
+    settings: Mapping[str, Settings], section: InputSection, folder: Path, wide: bool
+) -> dict[str, Operator]:
+    """In the order of the file, each wired to the fields and earlier operators that it names."""
+    built: dict[str, Operator] = {}
+    for name, keys in settings.items():
+        try:
+            built[name] = keys.build(ChainWiring(name, settings, built, section, folder, wide))
+        except SettingError as error:
+            source = getattr(keys, "input", "")
+            dangling = error.key == "input" and isinstance(source, str) and source not in settings
+            problem = error.problem + (suggestion(source, built) if dangling else "")
+            raise problem_at(f"operators.{name}.{error.key}", problem) from None
+    return built
+
+
 @dataclass(frozen=True)
 class ChainWiring:
+    """The `Wiring` of the operator named `reader` in a pipeline file."""
+
     reader: str
     all_operators: Mapping[str, Settings]
     earlier: Mapping[str, Operator]

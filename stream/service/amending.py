@@ -1,13 +1,13 @@
 """Changes the committed state of a service whose workers are stopped."""
 
 import time
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 from contextlib import closing
 from typing import TypeVar
 
-from ..engine.partition import Partition
 from ..errors import HushstreamError
 from ..kafka.cluster import Cluster
+from ..state.run_state import RunState
 from .job import Job
 from .process import Process
 from .worker import Worker
@@ -17,7 +17,7 @@ T = TypeVar("T")
 JOINING_SECONDS = 60
 
 
-def amend_committed(job: Job, change: Callable[[Collection[Partition]], T]) -> T:
+def amend_committed(job: Job, change: Callable[[RunState], T]) -> T:
     """It joins as the only worker, so that Kafka refuses its commit if another has started."""
     running = HushstreamError(f"stop every worker of {job.pipeline.name!r} first")
     with closing(Cluster(job.kafka)) as cluster:
@@ -30,9 +30,9 @@ def amend_committed(job: Job, change: Callable[[Collection[Partition]], T]) -> T
         while worker.owned is None and time.monotonic() < deadline:
             worker.consume()
             worker.follow()
-        if worker.owned is None or len(worker.owned.partitions) < count:
+        if worker.owned is None or len(worker.owned.offsets) < count:
             raise running
-        outcome = change(worker.owned.partitions.values())
+        outcome = change(worker.owned.run)
         worker.commit()
         if worker.owned is None:
             raise HushstreamError("the change may not have been committed; try again")

@@ -4,19 +4,19 @@ from __future__ import annotations
 
 import logging
 import time
-from collections.abc import Mapping
+from collections.abc import Sequence
 
 import msgspec
 import numpy as np
 
-from hushstream.operators.contract import Column
+from hushstream.operators.arrays import Ints
 
 from ..client.envelopes import EnvelopeWriter
 from ..decoding.batch import Batch
-from ..engine.partition import Forward, Position
+from ..engine.cell import Learned
+from ..engine.randomizer import gathered
 from ..engine.results import Results
 from ..kafka.interface import Messages, Record
-from ..pipeline.columns import Columns
 from ..pipeline.slicing.windows import TIMESTAMP
 from .job import Job
 from .topics import Output, Topics
@@ -28,35 +28,25 @@ WARNING_SECONDS = 60
 
 
 class Outputs:
+    """The records for the optional output topics that wait for the next commit."""
+
     def __init__(self, job: Job, topics: Topics) -> None:
         self._pipeline, self._topics, self._seeded = job.pipeline, topics, job.seed is not None
         self._records: list[Record] = []
         self._published, self._quiet_until = 0, dict[str, float]()
         self.bytes = 0
 
-    def collect(self, batch: Batch, position: Position) -> Forward | None:
-        """Take the batch's rejections now. What it returns takes the reports."""
-        if rejects := self._topics.rejects:
+    def add(self, batch: Batch, learned: Sequence[Learned], messages: Messages) -> int:
+        """What a batch gives each topic. Returns how many reports were too large for theirs."""
+        if topic := self._topics.rejects:
             for rejection in batch.rejections:
                 # A compacted topic needs a key.
                 key = f"{rejection.source}/{rejection.position}".encode()
-                self._add(rejects, 0, key, rejection.to_json())
-        if not (topic := self._topics.reports):
-            return None
-        pipeline, partition = self._pipeline, batch.partition % topic.partitions
-        writer = EnvelopeWriter(pipeline, pipeline.boundary.exposed, self._seeded or batch.seeded)
-        safe = topic.safe_timestamps(now := round(1000 * time.time()))
-
-        def forward(reports: Mapping[str, Column], events: Columns) -> None:
-            # The input's key and headers often name a person, so they stay behind.
-            milliseconds = np.nan_to_num(1000 * events[TIMESTAMP], nan=-1)
-            times = milliseconds.round().astype(np.int64).tolist()
-            unsafe = {row: stamp for row, stamp in enumerate(times) if stamp not in safe}
-            for row, envelope in enumerate(writer.write(reports, events, unsafe)):
-                stamp = now if row in unsafe else times[row]
-                position.unpublished += not self._add(topic, partition, None, envelope, stamp)
-
-        return forward
+                self._add(topic, 0, key, rejection.to_json())
+        if topic := self._topics.predictions:
+            self._add_predictions(topic, batch, learned, messages)
+        topic = self._topics.reports
+        return self._add_reports(topic, batch, learned) if topic and learned else 0
 
     def publish(self, results: Results) -> None:
         if (topic := self._topics.results) and results.events != self._published:
@@ -64,24 +54,39 @@ class Outputs:
             document = results.without_weights().to_json(indent=-1).encode()
             self._add(topic, 0, results.pipeline.encode(), document)
 
-    def send_predictions(self, batch: Batch, messages: Messages) -> None:
-        if not ((topic := self._topics.predictions) and batch.predictions):
-            return
-        rejected = {rejection.position for rejection in batch.rejections}
-        events = (own for own in messages.parts("offset", "key") if own[0] not in rejected)
-        rows = zip(*(own.tolist() for own in batch.predictions.values()), strict=True)
+    def take(self) -> list[Record]:
+        records, self._records, self.bytes = self._records, [], 0
+        return records
+
+    def _add_reports(self, topic: Output, batch: Batch, learned: Sequence[Learned]) -> int:
+        """The input's key and headers often name a person, so they stay behind."""
+        pipeline, partition = self._pipeline, batch.partition % topic.partitions
+        parts = [(_rows_in(batch, part), part.reports) for part in learned]
+        events = batch.take(np.sort(np.concatenate([rows for rows, _ in parts]))).columns
+        times = np.nan_to_num(1000 * events[TIMESTAMP], nan=-1).round().astype(np.int64).tolist()
+        safe = topic.safe_timestamps(now := round(1000 * time.time()))
+        unsafe = {row: stamp for row, stamp in enumerate(times) if stamp not in safe}
+        writer = EnvelopeWriter(pipeline, pipeline.boundary.exposed, self._seeded or batch.seeded)
+        return sum(
+            not self._add(topic, partition, None, envelope, now if row in unsafe else times[row])
+            for row, envelope in enumerate(writer.write(gathered(parts), events, unsafe))
+        )
+
+    def _add_predictions(
+        self, topic: Output, batch: Batch, learned: Sequence[Learned], messages: Messages
+    ) -> None:
+        names, sources = self._pipeline.scoring, [*messages.parts("offset", "key")]
+        table = np.full((batch.size, len(names)), np.nan)
+        for part in learned:
+            table[_rows_in(batch, part)] = np.column_stack([part.predictions[n] for n in names])
         # A key may be, or name the owner of, a sensitive value.
         keeps_keys, partition = not self._pipeline.privatizers, batch.partition % topic.partitions
-        for (offset, key), row in zip(events, rows, strict=True):
-            predictions = dict(zip(batch.predictions, row, strict=True))
+        for place, row in zip(batch.places().tolist(), table.tolist(), strict=True):
+            (offset, key), predictions = sources[place], dict(zip(names, row, strict=True))
             record = {"partition": batch.partition, "offset": offset, "predictions": predictions}
             value, key = msgspec.json.encode(record), key if keeps_keys else None
             if not self._add(topic, partition, key, value):
                 self._add(topic, partition, None, value)
-
-    def take(self) -> list[Record]:
-        records, self._records, self.bytes = self._records, [], 0
-        return records
 
     def _add(
         self,
@@ -102,3 +107,9 @@ class Outputs:
                 "left out a record too large for %r; raise its max.message.bytes", topic.name
             )
         return False
+
+
+def _rows_in(batch: Batch, part: Learned) -> Ints:
+    assert batch.offsets is not None
+    assert part.events.offsets is not None
+    return np.searchsorted(batch.offsets, part.events.offsets)

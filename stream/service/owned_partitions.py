@@ -6,6 +6,7 @@ whoever owns the partitions next does it again.
 
 from __future__ import annotations
 
+import dataclasses
 import logging
 import time
 
@@ -14,16 +15,17 @@ from msgspec.structs import replace
 from ..decoding.batch import Batch
 from ..decoding.envelopes import EnvelopeDecoder
 from ..decoding.messages import MessageDecoder
-from ..engine.partition import Partition, Position
 from ..engine.results import Results
 from ..errors import HushstreamError
 from ..kafka.cluster import Cluster, TopicInfo
 from ..kafka.interface import NO_TOPIC_ID, Assignment, Messages, Record, is_same_topic
+from ..pipeline.sizes import event_bytes, most_record_bytes
 from ..state.recorder import Recorder
-from ..state.records import Allowance, Records
+from ..state.records import Allowance
 from ..state.report_log import ReportLog
 from ..state.run import Run
-from ..state.snapshots import load_partition, log_resets, read_header, save_partition
+from ..state.run_state import Position
+from ..state.snapshots import load_partitions, log_resets, read_header, save_partition
 from .committed import Committed, naming_the_state_topic
 from .outputs import Outputs
 from .process import Process
@@ -35,6 +37,8 @@ IDLE_COMMIT_SECONDS = 15  # So that a quiet partition can be told from an abando
 
 
 class OwnedPartitions:
+    """The state of a worker's partitions, and what it has to write at its next commit."""
+
     def __init__(
         self,
         process: Process,
@@ -51,43 +55,40 @@ class OwnedPartitions:
             if job.privatized
             else MessageDecoder(pipeline.fields, pipeline.input.envelope, process.schemas)
         )
-        self.partitions: dict[int, Partition] = {}
-        self._positions: dict[int, Position] = {}
-        self._written: dict[int, Records] = {}
+        self.run = Run(pipeline, insecure_seed=job.seed)
+        self._written = {number: committed.snapshot(number) for number in assignment.partitions}
         self._logs: dict[int, ReportLog] = {}
         self._stamps = bool(topics.reports or pipeline.slicing.windows)
-        self._predicting = pipeline.predicting if topics.predictions else []
         self._moved, self._unsaved_events = set(assignment.partitions), 0
-        self._event_bytes = pipeline.event_bytes
-        self._state_bytes = sum(pipeline.most_record_bytes()) * pipeline.slicing.most_cells
+        self._event_bytes = event_bytes(pipeline)
+        self._state_bytes = sum(most_record_bytes(pipeline)) * pipeline.slicing.most_cells
 
         topic = cluster.require(topics.events.name)
         firsts, ends = cluster.beginnings(topic), cluster.ends(topic, committed=False)
+        with naming_the_state_topic(job):
+            load_partitions(
+                self.run, {n: own for n, own in self._written.items() if own}, job.reset
+            )
         for number in assignment.partitions:
-            partition = Partition(pipeline, number, job.seed)
-            if records := committed.snapshot(number):
-                with naming_the_state_topic(job):
-                    partition = load_partition(records, pipeline, number, job.seed, job.reset)
-            held = range(firsts[number], ends[number] + 1)
-            partition.position = _resume(partition, topic, held, job.accept_loss)
-            self.partitions[number], self._positions[number] = partition, partition.position
-            self._written[number] = records
+            saved, held = self.run.positions.get(number), range(firsts[number], ends[number] + 1)
+            self.run.positions[number] = _resume(saved, topic, number, held, job.accept_loss)
+            self.run.partition(number)  # A new one is saved too, before any event.
             if pipeline.privatizers and not job.privatized:
                 self._logs[number] = ReportLog(pipeline, number, topic.id, committed.logs[number])
         self._committed_offsets = self.offsets
-        log_resets(self.partitions.values())
-        own = Run(pipeline)
-        own.partitions = self.partitions
-        self.recorder = Recorder(own)
-        others = ((n, committed.snapshot(n)) for n in range(len(ends)) if n not in self.partitions)
-        if 0 not in self.partitions or any(
+        log_resets(self.run)
+        self.recorder = Recorder(self.run)
+        others = (
+            (n, committed.snapshot(n)) for n in range(len(ends)) if n not in self.run.partitions
+        )
+        if 0 not in self.run.partitions or any(
             r and read_header(r, n).counts.parsed for n, r in others
         ):
             self.recorder.stop()
 
     @property
     def offsets(self) -> dict[int, int]:
-        return {number: position.offset for number, position in self._positions.items()}
+        return {number: position.offset for number, position in self.run.positions.items()}
 
     @property
     def has_moved(self) -> bool:
@@ -100,17 +101,18 @@ class OwnedPartitions:
         return states + self.outputs.bytes + sum(own.new_bytes for own in self._logs.values())
 
     def feed(self, number: int, messages: Messages) -> Batch:
-        position = self._positions[number]
+        position = self.run.positions[number]
         source, offsets = f"{position.topic}/{number}", messages.offsets()
         batch = self._decoder.decode(messages.values(), offsets, source, "offset", number)
+        batch = dataclasses.replace(batch, offsets=(offsets := offsets[batch.places()]))
         if self._stamps:
-            batch = batch.stamped(dict(messages.parts("offset", "timestamp")))
-        if number in self._logs:
-            batch = batch.recalling(self._logs[number].recall, offsets)
-        if self._predicting:
-            batch = batch.predicting(self._predicting)
-        self.partitions[number].feed(batch, self.outputs.collect(batch, position))
-        self.outputs.send_predictions(batch, messages)
+            batch = batch.stamped([stamp for (stamp,) in messages.parts("timestamp")])
+        if report_log := self._logs.get(number):
+            batch = dataclasses.replace(batch, logged_reports=report_log.recall(offsets))
+        learned = [*self.run.learn(batch)]
+        for part in learned if report_log else ():
+            self._logs[number].add(part.events, part.reports)
+        position.unpublished += self.outputs.add(batch, learned, messages)
         self._unsaved_events += batch.size
         self.advance(number, messages.next_offset)
         if self.recorder.room <= len(messages.raw):
@@ -119,15 +121,15 @@ class OwnedPartitions:
 
     def publish(self, results: Results) -> None:
         """Those of all workers go to their topic and to the history. One writer keeps the order."""
-        if keeper := self.partitions.get(0):
+        if 0 in self.run.partitions:
             self.outputs.publish(results)
-            if any(p.offset and p.partition not in self.partitions for p in results.partitions):
+            if any(p.offset and p.partition not in self.run.partitions for p in results.partitions):
                 self.recorder.stop()  # Its own partitions are not the whole stream.
-            keeper.history.add(results)
+            self.run.history.add(results)
 
     def advance(self, number: int, offset: int) -> None:
-        if offset > self._positions[number].offset:
-            self._positions[number].offset = offset
+        if offset > self.run.positions[number].offset:
+            self.run.positions[number].offset = offset
             self._moved.add(number)
 
     @property
@@ -145,13 +147,13 @@ class OwnedPartitions:
     def take_records(self) -> list[Record]:
         """The outputs, then for each partition its changed states and last its header."""
         records, now, allowance = self.outputs.take(), time.time(), Allowance()
-        for number, position in self._positions.items():
+        for number, position in self.run.positions.items():
             if number in self._moved or abs(now - position.committed_at) > IDLE_COMMIT_SECONDS:
-                position.committed_at, partition, spent = round(now, 3), self.partitions[number], []
+                position.committed_at, spent = round(now, 3), []
                 if own := self._logs.get(number):
-                    partition.report_versions = max(partition.report_versions, own.versions)
+                    self.run.report_versions = max(self.run.report_versions, own.versions)
                     spent = own.take_spent(position.offset)
-                old, new = self._written[number], save_partition(partition, allowance)
+                old, new = self._written[number], save_partition(self.run, number, allowance)
                 changes: dict[bytes, bytes | None] = dict.fromkeys(
                     [*spent, *old.keys() - new.keys()]
                 )
@@ -162,9 +164,11 @@ class OwnedPartitions:
         return records
 
 
-def _resume(partition: Partition, topic: TopicInfo, held: range, accept_loss: bool) -> Position:
+def _resume(
+    saved: Position | None, topic: TopicInfo, number: int, held: range, accept_loss: bool
+) -> Position:
     """Where to go on reading. `held` has the offsets at which that is possible."""
-    saved, place = partition.position, f"{topic.name}/{partition.number}"
+    place = f"{topic.name}/{number}"
     if saved is None:
         return Position(topic.name, topic.id, held.start)
     offset, lost = held.start, 0

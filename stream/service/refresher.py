@@ -10,7 +10,7 @@ from ..background import in_background
 from ..monitoring.status import REFRESH_SECONDS, LiveStatus
 from ..state.records import Records
 from ..state.run import Run
-from ..state.snapshots import load_partition
+from ..state.snapshots import load_partitions
 from .committed import naming_the_state_topic
 from .job import Job
 
@@ -69,10 +69,6 @@ class Refresher:
             return None if self._closed else snapshots
 
     def _refresh(self, snapshots: Mapping[int, Records]) -> None:
-        job, partitions = self._job, self._run.partitions
-        with naming_the_state_topic(job):
-            for number, records in snapshots.items():
-                partitions[number] = load_partition(
-                    records, job.pipeline, number, job.seed, job.reset, partitions.get(number)
-                )
+        with naming_the_state_topic(self._job):
+            load_partitions(self._run, snapshots, self._job.reset)
         self._status.publish(self._run)

@@ -8,6 +8,7 @@ from ..errors import HushstreamError
 from ..kafka.cluster import Cluster, TopicInfo
 from ..kafka.interface import BATCH_BYTES
 from ..pipeline.sections import TopicKind
+from ..pipeline.sizes import most_record_bytes
 from ..state.snapshots import FRAMING_BYTES
 from .job import Job
 
@@ -74,7 +75,7 @@ class Topics(NamedTuple):
 
 
 def prepare_topics(cluster: Cluster, job: Job) -> Topics:
-    kafka, largest = job.kafka, max(job.pipeline.most_record_bytes()) + FRAMING_BYTES
+    kafka, largest = job.kafka, max(most_record_bytes(job.pipeline)) + FRAMING_BYTES
     roomy = {"max.message.bytes": str(max(largest, ROOMY_RECORD))}
     events = cluster.require(kafka.topic)
     chained = [name for name, e in job.pipeline.steering.items() if e.needs_one_stream]

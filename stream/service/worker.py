@@ -6,6 +6,8 @@ import logging
 import time
 from contextlib import ExitStack, closing, suppress
 
+from hushstream.operators.protocols import Compiles
+
 from ..errors import HushstreamError
 from ..kafka.clients import client
 from ..kafka.cluster import Cluster
@@ -44,7 +46,8 @@ class Worker:
             self._cluster = stack.enter_context(closing(Cluster(kafka)))
             self._topics = prepare_topics(self._cluster, self.job)
             for estimator in self.job.pipeline.estimators.values():
-                estimator.compile()  # Before joining, as the group would have to wait for it.
+                if isinstance(estimator, Compiles):
+                    estimator.compile()  # Before joining, as the group would have to wait for it.
             self._committed = stack.enter_context(
                 closing(Committed(self.job, self._cluster, self._topics.state))
             )
@@ -143,7 +146,7 @@ class Worker:
         while (number := self._next_partition()) is not None and not self._is_full():
             before, cost = owned.unsaved_bytes, self._bytes_per_event
             room = 0 if cost is None else int((self.process.limit.bytes - before) / max(cost, 1))
-            most = min(max(room, FEWEST_FED), owned.recorder.step(len(owned.partitions)))
+            most = min(max(room, FEWEST_FED), owned.recorder.step(len(owned.run.partitions)))
             messages = self._unfed.take(number, int(most))
             started = time.perf_counter()
             batch = owned.feed(number, messages)
@@ -162,7 +165,7 @@ class Worker:
         if owned and owned.recorder.is_recording:
             for number, offset in owned.offsets.items():
                 left = max(0, self._ends.get(number, 0) - offset)
-                progress[number] = owned.partitions[number].counts.parsed, left
+                progress[number] = owned.run.partitions[number].counts.parsed, left
         return self._unfed.next_partition(progress)
 
     def _is_full(self) -> bool:

@@ -19,18 +19,17 @@ import numpy as np
 from msgspec import Struct
 
 from hushstream.operators.arrays import Floats
-from hushstream.operators.contract import Field
+from hushstream.operators.contract import Field, upstream
 
 from ..decoding.batch import Batch, Rejection
-from ..engine.partition import Partition
 from ..errors import InputError, SnapshotError
 from ..files import FileSource
 from ..files.atomic import replacing
-from ..files.public import load_public_files
 from ..files.source import STANDARD_INPUT
 from ..pipeline import Pipeline
-from ..pipeline.boundary import upstream
+from .migrations import as_checksummed
 from .run import Run
+from .run_state import RunState
 from .snapshots import load_path, log_resets, save_file
 
 T = TypeVar("T")
@@ -43,6 +42,8 @@ Shuffling = Sequence[bool | int | None]
 
 
 class InputRead(Struct):
+    """What a checkpoint knows of the input so far, by which it refuses a different one."""
+
     order: list[bool | int | None]
     """Where it is random: the `Shuffling`, and the number of files."""
     files: list[tuple[str, int]]
@@ -67,21 +68,19 @@ def _canonical(values: Floats) -> bytes:
 
 
 def amend(
-    path: Path,
-    pipeline: Pipeline,
-    reset: Collection[str],
-    change: Callable[[Collection[Partition]], T],
+    path: Path, pipeline: Pipeline, reset: Collection[str], change: Callable[[RunState], T]
 ) -> T:
     """Change the state in a checkpoint or a snapshot's file, and keep what it says was read."""
-    load_public_files(pipeline)
-    partitions, read = load_path(path, pipeline, None, reset)
-    outcome = change(partitions.values())
+    read = load_path(state := RunState(pipeline), path, reset)
+    outcome = change(state)
     with replacing(path) as file:
-        file.write(save_file(partitions.values(), read))
+        file.write(save_file(state, read))
     return outcome
 
 
 class Checkpoint:
+    """Saves a replay's state to a file now and then, and passes over what that has counted."""
+
     def __init__(
         self,
         path: Path,
@@ -102,8 +101,7 @@ class Checkpoint:
             (p.name, p.stat().st_mtime_ns) for p in map(Path, source.files) if self._sensitive
         ]
         self._hashes: dict[int, dict[str, hashlib._Hash]] = {}
-        self._as_float32 = defaultdict[tuple[int, str], "hashlib._Hash"](hashlib.sha256)
-        """Format 1 summed a float32 as it is, and not as the decimal that it stands for."""
+        self._old_hashes = defaultdict[tuple[int, str], "hashlib._Hash"](hashlib.sha256)
         self._earlier = self._load(reset) if path.exists() else InputRead([], [], {})
         self._events_to_pass = Counter({n: p.counts.parsed for n, p in run.partitions.items()})
         self._rejections_to_pass = Counter(
@@ -148,13 +146,12 @@ class Checkpoint:
         checksums = {n: {k: h.digest() for k, h in own.items()} for n, own in self._hashes.items()}
         read = InputRead(self._order, self._files[: self._source.files_opened], checksums)
         with replacing(self.path) as file:
-            file.write(save_file(self._run.partitions.values(), read))
+            file.write(save_file(self._run, read))
         self._is_stale = False
         self.on_save()
 
     def _load(self, reset: Collection[str]) -> InputRead:
-        run = self._run
-        run.partitions, read = load_path(self.path, run.pipeline, run.seed, reset)
+        read = load_path(self._run, self.path, reset)
         try:
             earlier = msgspec.convert(read, InputRead)
         except msgspec.ValidationError:
@@ -164,13 +161,15 @@ class Checkpoint:
         for index, (name, changed) in enumerate(earlier.files):
             if self._files[index : index + 1] != [(name, changed)]:
                 raise self._different(f"{name!r} has been modified since, or is not in its place")
-        log_resets(run.partitions.values())
+        log_resets(self._run)
         return earlier
 
     def _absorb(self, batch: Batch, is_passing: bool = False) -> None:
         if not batch.size:
             return
         columns = {name: sent.values for name, sent in (batch.reports or {}).items()}
+        if batch.report_ids is not None:
+            columns["id/envelope"] = batch.report_ids.astype(np.float64)
         for field, values in batch.columns.items():
             if field.name not in self._sensitive:
                 columns[_checksum_name(field)] = values
@@ -178,15 +177,13 @@ class Checkpoint:
         for name, values in columns.items():
             hashes.setdefault(name, hashlib.sha256()).update(_canonical(values))
             if is_passing and values.dtype != object:
-                with np.errstate(over="ignore"):
-                    widened = _canonical(values.astype(np.float32).astype(np.float64))
-                self._as_float32[batch.partition, name].update(widened)
+                self._old_hashes[batch.partition, name].update(_canonical(as_checksummed(values)))
 
     def _compare(self, partition: int) -> None:
         earlier, needed = self._earlier.checksums.get(partition, {}), self._learned_from(partition)
         for name, own in self._hashes[partition].items():
             column = name.rsplit("/", 1)[0]
-            digests = own.digest(), self._as_float32[partition, name].digest()
+            digests = own.digest(), self._old_hashes[partition, name].digest()
             if name in earlier and earlier[name] not in digests:
                 raise self._different(f"the values of {column!r} differ")
             if name not in earlier and name in needed:
@@ -203,7 +200,7 @@ class Checkpoint:
             _checksum_name(source) if isinstance(source, Field) else pipeline.names[source]
             for name, estimator in pipeline.estimators.items()
             if name not in late
-            for source in (*upstream(estimator), *timed)
+            for source in (*upstream(estimator.inputs), *timed)
         }
 
     def _to_pass(self) -> int:

@@ -48,7 +48,7 @@ class Recorder:
         self._events += batch.size + len(batch.rejections)
         if self.room <= 0:
             started, earlier = time.thread_time(), self._seconds
-            self._run.history().add(self._run.results())
+            self._run.history.add(self._run.results())
             self._seconds = time.thread_time() - started
             self._mark = self._next_mark(min(earlier, self._seconds))  # One may be only an import.
 

@@ -17,9 +17,13 @@ from hushstream.operators.codes import SkipCause
 from hushstream.operators.contract import Column
 from hushstream.operators.estimators.drift import BlockSums
 from hushstream.operators.estimators.histogram import Histogram
-from hushstream.operators.sealing import decode_state, encode_state, seal, unseal
+from hushstream.operators.migrations import upgraded_block_sums, upgraded_state
+from hushstream.operators.protocols import Migrates
+from hushstream.operators.sealing import encode_state, seal, unseal
 
-from ..engine.cell import WHOLE, Cell, Inputs, Slice, UnsavedInputs
+from ..engine.cell import WHOLE, Cell
+from ..engine.inputs import Inputs
+from ..engine.learner import Learner, UnsavedInputs
 from ..errors import SettingsChanged, SnapshotError
 from ..pipeline import Pipeline
 from ..pipeline.slicing.groups import Group
@@ -31,6 +35,8 @@ Records = Mapping[bytes, bytes]
 
 
 class Key(Struct, array_like=True, frozen=True):
+    """The key of a record in a snapshot or in the state topic."""
+
     partition: int
     operator: str | None = None
     """None for the header."""
@@ -39,8 +45,13 @@ class Key(Struct, array_like=True, frozen=True):
     kind: Literal["state", "increment", "overflow", "ids", "history", "reports"] = "state"
     index: int = 0
 
+    def encode(self) -> bytes:
+        return msgspec.json.encode(self)
+
 
 class SavedState(Struct, rename={"block_sums": "ring"}):
+    """The record of one estimator in one cell."""
+
     fingerprint: str
     core_fingerprint: str
     """Of the settings that the state cannot adapt to."""
@@ -49,15 +60,12 @@ class SavedState(Struct, rename={"block_sums": "ring"}):
     block_sums: BlockSums
     bucket_sums: Floats | None = None
     skips: dict[SkipCause, int] = msgspec.field(default_factory=lambda: {SkipCause.UNRECORDED: 0})
+    """Where none were kept, it lists the cause that stands for them."""
     missed: int = 0
-
-    def fits(self, pipeline: Pipeline, name: str) -> bool:
-        is_same = self.core_fingerprint == pipeline.fingerprints.get(name, ("", ""))[1]
-        return is_same or pipeline.had_fewer_categories(name, self.core_fingerprint)
 
 
 class Increment(Struct):
-    """What an estimator has learned from since its last record, and its counts after that."""
+    """A record of an estimator's inputs since its last one, and of its counts after those."""
 
     inputs: Inputs
     events: int
@@ -81,20 +89,23 @@ def read_key(key: bytes | None) -> Key:
         raise SnapshotError("a record is no part of a snapshot") from None
 
 
-def save_cell(cell: Cell, place: Slice, allowance: Allowance | None) -> None:
-    """Bring `cell.saved` up to date. With an allowance, a large state is saved by its inputs,
-    until those add up to its own size."""
-    for name in cell.states if cell.changed else ():
-        if not (allowance and _add_increment(cell, place, name, allowance)):
-            key = [cell.partition, name, *(() if place == WHOLE else place)]
-            cell.saved[name] = {msgspec.json.encode(key): _whole(cell, name)}
-    if cell.changed:
-        cell.changed, cell.unsaved = False, {}
-    for name, records in cell.saved.items() if allowance and not cell.unsaved else ():
-        size = len(next(iter(records.values())))
-        # Steering also changes a state, so its inputs alone do not tell what became of it.
-        if size > SMALL_STATE_BYTES and name not in cell.pipeline.steering:
-            cell.unsaved[name] = UnsavedInputs(size)
+def save_cell(cell: Cell, allowance: Allowance | None) -> dict[bytes, bytes]:
+    """Its records. With an allowance, a large state is saved by its inputs, until those add up to
+    its own size."""
+    records: dict[bytes, bytes] = {}
+    for name, learner in cell.learners.items():
+        if cell.changed:
+            if not (allowance and _add_increment(cell, name, allowance)):
+                key = [cell.partition, name, *(() if cell.place == WHOLE else cell.place)]
+                learner.saved = {msgspec.json.encode(key): _whole(cell, name)}
+            learner.unsaved = None
+        size = len(next(iter(learner.saved.values())))
+        # A new plan also changes a state, so its inputs alone do not tell what became of it.
+        if allowance and size > SMALL_STATE_BYTES and name not in cell.pipeline.steering:
+            learner.unsaved = UnsavedInputs(size)
+        records |= learner.saved
+    cell.changed = False
+    return records
 
 
 def load_cell(
@@ -102,9 +113,9 @@ def load_cell(
 ) -> Counter[str]:
     """Each estimator's `records` are its state and then its increments. Returns, for those that
     were reset, how many events they had."""
-    pipeline, discarded, is_current = cell.pipeline, Counter[str](), True
+    fingerprints, discarded, is_current = cell.pipeline.fingerprints, Counter[str](), True
     saved = {name: unseal(next(iter(own.values())), SavedState) for name, own in records.items()}
-    outdated = {name for name, part in saved.items() if not part.fits(pipeline, name)}
+    outdated = {n for n, part in saved.items() if not fingerprints.fits(n, part.core_fingerprint)}
     if refused := sorted(outdated - set(reset)):
         raise SettingsChanged(refused)
     for name, part in saved.items():
@@ -114,46 +125,50 @@ def load_cell(
         if name in outdated:
             discarded[name] = last.events - last.skips.get(SkipCause.STARTED_LATE, 0)
         else:
-            _restore(cell, name, part, increments)
-            cell.skips[name] = Counter(last.skips)
-            is_current &= part.fingerprint == pipeline.fingerprints[name][0]
-    for name in cell.states.keys() - (saved.keys() - outdated):
+            is_edited = part.fingerprint != fingerprints.states[name].whole
+            _restore(cell.learners[name], part, increments, is_edited, cell.pipeline)
+            cell.learners[name].skips = Counter(last.skips)
+            is_current &= not is_edited
+    for name in cell.learners.keys() - (saved.keys() - outdated):
         cell.reset(name)
-    if is_current and not outdated and saved.keys() == cell.states.keys():
-        cell.saved, cell.changed = records, False
+    if is_current and not outdated and saved.keys() == cell.learners.keys():
+        cell.changed = False
+        for name, own in records.items():
+            cell.learners[name].saved = own
     return discarded
 
 
-def _restore(cell: Cell, name: str, saved: SavedState, increments: list[Increment]) -> None:
-    estimator = cell.pipeline.estimators[name]
-    state = cell.states[name] = decode_state(saved.state, estimator.state_type)
-    cell.block_sums[name] = saved.block_sums
-    if saved.bucket_sums is not None and cell.pipeline.slicing.unit:
-        cell.bucket_sums[name] = saved.bucket_sums
-    estimator.upgrade(state)
-    if isinstance(estimator, Histogram) and len(state.counts) < len(estimator.names):
-        increments = _lengthen(cell, name, estimator, increments)
-    if must_adapt := saved.fingerprint != cell.pipeline.fingerprints[name][0]:
-        estimator.adapt(state)
-    for increment in _joined(increments):
-        cell.update(name, increment)
-    if must_adapt and increments:  # They were read under the old settings.
-        estimator.adapt(state)
+def _restore(
+    learner: Learner,
+    saved: SavedState,
+    increments: list[Increment],
+    is_edited: bool,
+    pipeline: Pipeline,
+) -> None:
+    estimator, has_units = learner.estimator, bool(pipeline.slicing.unit)
+    learner.state = upgraded_state(estimator, saved.state)
+    learner.block_sums = upgraded_block_sums(estimator, saved.block_sums)
+    learner.bucket_sums = saved.bucket_sums if has_units else None
+    if isinstance(estimator, Histogram) and len(learner.state.counts) < len(estimator.names):
+        _lengthen(learner, estimator, increments)
+    if is_edited and isinstance(estimator, Migrates):
+        estimator.adapt(learner.state)
+    for inputs in _joined(increments):
+        learner.update(inputs if has_units else inputs._replace(buckets=None))
+    if is_edited and isinstance(estimator, Migrates) and increments:
+        estimator.adapt(learner.state)  # They were read under the old settings.
 
 
-def _lengthen(
-    cell: Cell, name: str, histogram: Histogram, increments: list[Increment]
-) -> list[Increment]:
+def _lengthen(learner: Learner, histogram: Histogram, increments: list[Increment]) -> None:
     """Categories were added. The blocks start again, as the old ones would look like drift."""
-    length, cell.block_sums[name] = histogram.lengthen(cell.states[name]), BlockSums.empty()
-    if name in cell.bucket_sums:
-        rows = [histogram.lengthened_summary(row, length) for row in cell.bucket_sums[name]]
-        cell.bucket_sums[name] = np.array(rows)
+    length, learner.block_sums = histogram.lengthen(learner.state), BlockSums.empty()
+    if learner.bucket_sums is not None:
+        rows = [histogram.lengthened_summary(row, length) for row in learner.bucket_sums]
+        learner.bucket_sums = np.array(rows)
     for increment in increments:
         ((values, centres),) = increment.inputs.columns
         centres = np.zeros(len(values), np.int64) if centres is None else centres
         increment.inputs.columns[0] = Column(values, np.where(centres > 0, centres, length))
-    return increments
 
 
 def _joined(increments: list[Increment]) -> list[Inputs]:
@@ -163,31 +178,32 @@ def _joined(increments: list[Increment]) -> list[Inputs]:
 
 
 def _whole(cell: Cell, name: str) -> bytes:
+    learner = cell.learners[name]
     return seal(
         SavedState(
-            *cell.pipeline.fingerprints[name],
-            msgspec.Raw(encode_state(cell.states[name])),
+            *cell.pipeline.fingerprints.states[name],
+            msgspec.Raw(encode_state(learner.state)),
             cell.events,
-            cell.block_sums[name],
-            cell.bucket_sums.get(name),
-            dict(sorted(cell.skips[name].items())),
+            learner.block_sums,
+            learner.bucket_sums,
+            dict(sorted(learner.skips.items())),
             cell.missed,
         )
     )
 
 
-def _add_increment(cell: Cell, place: Slice, name: str, allowance: Allowance) -> bool:
+def _add_increment(cell: Cell, name: str, allowance: Allowance) -> bool:
     """False where it is time to save the state whole."""
-    if not (unsaved := cell.unsaved.get(name)):
+    learner = cell.learners[name]
+    if not (learner.unsaved and learner.unsaved.parts):
         return False
-    records = cell.saved[name]
-    sealed = seal(Increment(Inputs.join(unsaved.parts), cell.events, dict(cell.skips[name])))
-    whole, *increments = map(len, records.values())
+    sealed = seal(Increment(Inputs.join(learner.unsaved.parts), cell.events, dict(learner.skips)))
+    whole, *increments = map(len, learner.saved.values())
     allowance.bytes += len(sealed)
     is_due = sum(increments) + len(sealed) > whole or len(increments) >= MOST_INCREMENTS
     if is_due and allowance.bytes > 0:
         allowance.bytes -= 2 * whole  # A warm-up may have doubled it.
         return False
-    key = Key(cell.partition, name, *place, "increment", len(records))
-    cell.saved[name] = records | {msgspec.json.encode(key): sealed}
+    key = Key(cell.partition, name, *cell.place, "increment", len(learner.saved))
+    learner.saved = learner.saved | {key.encode(): sealed}
     return True

@@ -10,7 +10,6 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from itertools import accumulate, count
 
-import msgspec
 import numpy as np
 from msgspec import Struct
 
@@ -18,6 +17,7 @@ from hushstream.operators.arrays import Floats, Ints
 from hushstream.operators.contract import Column
 from hushstream.operators.sealing import seal, unseal
 
+from ..decoding.batch import Batch, Reports
 from ..kafka.interface import is_same_topic
 from ..pipeline import Pipeline
 from .records import Key
@@ -27,7 +27,7 @@ MOST_REPEATS = 1000
 
 
 class LoggedReports(Struct):
-    """Of one privatizer, for events from offset `first` to `last`."""
+    """A record of one privatizer's reports, for the events from offset `first` to `last`."""
 
     topic_id: str
     settings: str
@@ -39,14 +39,8 @@ class LoggedReports(Struct):
     """A row of -1 is no report."""
     centres: Ints | None
 
-    def substitute(self, offsets: Ints, reports: Column) -> Ints:
-        """In place. Returns the rows that it has reports for."""
-        own = self.first + np.append(0, np.cumsum(self.gaps, dtype=np.int64))
-        _, rows, places = np.intersect1d(offsets, own, assume_unique=True, return_indices=True)
-        reports.values[rows] = np.where(self.values[places] < 0, np.nan, self.values[places])
-        if reports.centres is not None and self.centres is not None:
-            reports.centres[rows] = self.centres[places]
-        return np.asarray(rows)
+    def offsets(self) -> Ints:
+        return np.cumsum(np.append(self.first, self.gaps), dtype=np.int64)
 
 
 class LogHistory:
@@ -78,10 +72,14 @@ class LogHistory:
 
 
 class ReportLog:
-    """That of one partition, as its owner writes it."""
+    """One partition's log of reports, as its owner reads and writes it."""
 
     def __init__(self, pipeline: Pipeline, number: int, topic_id: str, history: LogHistory) -> None:
-        self._settings, self._number, self._topic_id = pipeline.report_settings, number, topic_id
+        self._settings, self._number, self._topic_id = (
+            pipeline.fingerprints.reports,
+            number,
+            topic_id,
+        )
         self._history, self._logged = history, dict(history.pending)
         self._new: dict[str, list[tuple[Ints, Column]]] = {}
         self._ends = dict(history.ends)
@@ -91,19 +89,34 @@ class ReportLog:
     def versions(self) -> int:
         return self._history.versions
 
-    def recall(self, name: str, offsets: Floats, reports: Column) -> Column:
-        events, is_new = offsets.astype(np.int64), np.ones(len(offsets), np.bool_)
-        wanted = name, True, self._settings[name]
-        for own, logged in self._logged.values():
-            overlaps = logged.first <= events[-1] and events[0] <= logged.last
-            if overlaps and (own, self._is_of_this_topic(logged), logged.settings) == wanted:
-                reports = Column.join([reports])  # A copy.
-                is_new[logged.substitute(events, reports)] = False
-        if is_new.any():
-            rows = slice(None) if is_new.all() else np.flatnonzero(is_new)
-            self._new.setdefault(name, []).append((events[rows], reports.rows(rows)))
-            self.new_bytes += reports.values[rows].size
-        return reports
+    def recall(self, offsets: Ints) -> dict[str, Reports]:
+        """By privatizer, the reports that are logged for these events. The others have a fault."""
+        found: dict[str, Reports] = {}
+        for name, logged in self._logged.values() if len(offsets) else ():
+            overlaps = logged.first <= offsets[-1] and offsets[0] <= logged.last
+            if (
+                overlaps
+                and self._is_of_this_topic(logged)
+                and logged.settings == self._settings.get(name)
+            ):
+                if name not in found:
+                    found[name] = Reports.missing(len(offsets), logged.values.shape[1])
+                _, rows, places = np.intersect1d(offsets, logged.offsets(), True, True)
+                values, centres, faults = found[name]
+                values[rows] = np.where(logged.values[places] < 0, np.nan, logged.values[places])
+                centres[rows] = 0 if logged.centres is None else logged.centres[places]
+                faults[rows] = 0
+        return found
+
+    def add(self, events: Batch, reports: Mapping[str, Column]) -> None:
+        """Take the reports that were used for these events, to log those that are new."""
+        assert events.offsets is not None
+        for name, column in reports.items():
+            recalled = (events.logged_reports or {}).get(name)
+            rows = np.flatnonzero(recalled.faults) if recalled else slice(None)
+            if len(offsets := events.offsets[rows]):
+                self._new.setdefault(name, []).append((offsets, new := column.rows(rows)))
+                self.new_bytes += new.values.size
 
     def is_overtaken(self) -> bool:
         """Whether another worker has logged events that this one has not."""
@@ -114,7 +127,7 @@ class ReportLog:
         for name, parts in new.items():
             # Keys are used again, so that compaction leaves few tombstones.
             keys = (Key(self._number, name, (), None, "reports", index) for index in count())
-            unused = (key for key in map(msgspec.json.encode, keys) if key not in self._logged)
+            unused = (key for key in map(Key.encode, keys) if key not in self._logged)
             for logged, key in zip(self._pieces(name, parts), unused, strict=False):
                 self._logged[key], records[key] = (name, logged), seal(logged)
                 stream = name, self._topic_id

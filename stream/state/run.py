@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import Any
 
 from msgspec.structs import replace
@@ -10,18 +10,18 @@ from msgspec.structs import replace
 from ..decoding.batch import Batch
 from ..decoding.envelopes import EnvelopeDecoder
 from ..decoding.values import read_columns
-from ..engine.history import History
+from ..engine.cell import Learned
 from ..engine.merging import Merger
 from ..engine.partition import Partition
 from ..engine.plans import write_plans
-from ..engine.results import Results
-from ..files.public import load_public_files
+from ..engine.results import Freshness, Results
 from ..pipeline import Pipeline
 from . import snapshots
+from .run_state import RunState
 
 
-class Run:
-    """Feed it events, and read its results at any time.
+class Run(RunState):
+    """A running pipeline. Feed it events, and read its results at any time.
 
     `insecure_seed` makes the noise repeatable, and so voids privacy.
 
@@ -40,12 +40,8 @@ class Run:
     """
 
     def __init__(self, pipeline: Pipeline, *, insecure_seed: int | None = None) -> None:
-        load_public_files(pipeline)
-        self.pipeline = pipeline
-        self.seed = insecure_seed
-        self._privacy_holds, self._resampled = insecure_seed is None, False
-        self.partitions: dict[int, Partition] = {}
-        self._merger = Merger(pipeline)
+        super().__init__(pipeline, insecure_seed=insecure_seed)
+        self._merger, self._resampled = Merger(pipeline), False
 
     @classmethod
     def restore(
@@ -58,16 +54,15 @@ class Run:
     ) -> Run:
         """`reset` names the operators that may lose their state, if their settings changed."""
         run = cls(pipeline, insecure_seed=insecure_seed)
-        run.partitions, _ = snapshots.load_file(snapshot, pipeline, insecure_seed, reset)
+        snapshots.load_file(run, snapshot, reset)
         return run
 
     def save(self) -> bytes:
-        return snapshots.save_file(self.partitions.values())
+        return snapshots.save_file(self)
 
     def update(self, columns: Mapping[str, Any], *, partition: int = 0) -> None:
         """Take events as columns: lists, arrays, or a data frame."""
-        read = read_columns(self.pipeline.fields, columns)
-        self.feed(Batch(len(read[self.pipeline.fields[0]]), read, partition=partition))
+        self.feed(Batch.of(read_columns(self.pipeline.fields, columns), partition))
 
     def receive(self, reports: Iterable[str | bytes], *, partition: int = 0) -> None:
         """Take the envelopes that clients made."""
@@ -78,28 +73,29 @@ class Run:
 
     def feed(self, batch: Batch) -> None:
         """Take events that a source has decoded."""
-        number = batch.partition
-        if number not in self.partitions:
-            self.partitions[number] = Partition(self.pipeline, number, self.seed)
-        self.partitions[number].privacy_holds &= self._privacy_holds
-        self.partitions[number].feed(batch)
+        for _ in self.learn(batch):
+            pass
+
+    def learn(self, batch: Batch) -> Iterator[Learned]:
+        """The same, yielding them with their reports and predictions. It must be run to its end."""
+        self.privacy_holds &= not batch.seeded
+        return self.partition(batch.partition).learn(batch)
 
     def void_privacy(self) -> None:
         """Record that events repeat, so that one person's answer is spent many times."""
-        self._privacy_holds, self._resampled = False, True
+        self.privacy_holds, self._resampled = False, True
 
     def plan(self) -> str:
         """What clients should follow, as JSON."""
         return write_plans(self.pipeline, self._merger.plans(self._in_order()))
 
     def results(self) -> Results:
-        holds = self._privacy_holds and all(p.privacy_holds for p in self.partitions.values())
-        return replace(self._merger.results(self._in_order(), holds), resampled=self._resampled)
-
-    def history(self) -> History:
-        """That of the partition that keeps it, or will."""
-        histories = [partition.history for partition in self._in_order()]
-        return max(histories, key=lambda own: bool(own.series), default=History(self.pipeline))
+        results = self._merger.results(self._in_order(), self.privacy_holds, self.report_versions)
+        freshness = tuple(
+            Freshness(number, at.offset, at.lost, at.committed_at, at.unpublished)
+            for number, at in sorted(self.positions.items())
+        )
+        return replace(results, resampled=self._resampled, partitions=freshness)
 
     def _in_order(self) -> list[Partition]:
         return [self.partitions[number] for number in sorted(self.partitions)]

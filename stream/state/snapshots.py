@@ -4,11 +4,9 @@ from __future__ import annotations
 
 import hashlib
 import logging
-from collections import Counter
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
-from typing import Any
-from unicodedata import normalize
+from typing import Any, NamedTuple
 
 import msgspec
 from msgspec import Struct
@@ -19,12 +17,14 @@ from ..engine.cell import Cell, Slice
 from ..engine.counts import Counts
 from ..engine.history import History, Series, Subject
 from ..engine.overflow import Overflow
-from ..engine.partition import Partition, Position
-from ..engine.recent_ids import Chunk
+from ..engine.partition import Partition
+from ..engine.recent_ids import Chunk, RecentIds
 from ..engine.retention import Retention
 from ..errors import SnapshotError
 from ..pipeline import Pipeline
+from . import migrations
 from .records import Allowance, Key, Records, SavedState, load_cell, read_key, save_cell
+from .run_state import Position, RunState
 
 log = logging.getLogger("hushstream")
 
@@ -32,6 +32,8 @@ FRAMING_BYTES = 2**16  # More than a record holds beside its state's arrays and 
 
 
 class Header(Struct, rename={"overflowed": "crowded"}):
+    """The record that ends a partition's snapshot, with its counts and a checksum of the others."""
+
     counts: Counts
     privacy_holds: bool
     position: Position | None
@@ -42,9 +44,19 @@ class Header(Struct, rename={"overflowed": "crowded"}):
 
 
 class SnapshotFile(Struct):
+    """The records of all partitions in one file, as a checkpoint or `Run.save` has them."""
+
     records: list[tuple[bytes, bytes]]
     input: Any = None
     """In a checkpoint, what was read."""
+
+
+class Part(NamedTuple):
+    """One record of a snapshot, with its key both decoded and as it is stored."""
+
+    key: Key
+    encoded_key: bytes
+    sealed: bytes
 
 
 def header_key(partition: int) -> bytes:
@@ -61,134 +73,143 @@ def outdated_estimators(records: Records, pipeline: Pipeline) -> list[str]:
     """Those whose saved state is for other settings. One record of each is enough to tell."""
     keys = ((read_key(encoded), value) for encoded, value in records.items())
     examples = {key.operator: value for key, value in keys if key.operator and key.kind == "state"}
-    return sorted(n for n, one in examples.items() if not unseal(one, SavedState).fits(pipeline, n))
+    cores = {name: unseal(one, SavedState).core_fingerprint for name, one in examples.items()}
+    return sorted(n for n, core in cores.items() if not pipeline.fingerprints.fits(n, core))
 
 
-def save_partition(partition: Partition, allowance: Allowance | None = None) -> dict[bytes, bytes]:
-    """Its states, and last its header."""
-    records: dict[bytes, bytes] = {}
-    for window, cells in partition.cells.items():
-        for group, cell in cells.items():
-            save_cell(cell, Slice(group, window), allowance)
-            for own in cell.saved.values():
-                records |= own
-    for window, overflow in partition.overflowed.items():
-        key = Key(partition.number, "", (), window, "overflow")
-        records[msgspec.json.encode(key)] = seal(overflow)
-    for number, hashes in (ids := partition.ids).chunks.items():
-        key = Key(partition.number, "", (), None, "ids", number)
-        ids.saved[number] = ids.saved.get(number) or seal(Chunk(hashes))
-        records[msgspec.json.encode(key)] = ids.saved[number]
-    records |= _save_history(partition.history, partition.number)
+def save_partition(
+    state: RunState, number: int, allowance: Allowance | None = None
+) -> dict[bytes, bytes]:
+    """Its records, and last its header. The first partition has the history too."""
+    partition, records = state.partitions[number], dict[bytes, bytes]()
+    for cell in partition.cells():
+        records |= save_cell(cell, allowance)
+    overflows = {n: own.overflow for n, own in partition.windows.items() if own.overflow}
+    for window, overflow in overflows.items():
+        records[Key(number, "", (), window, "overflow").encode()] = seal(overflow)
+    for index, hashes in (ids := partition.ids).chunks.items():
+        ids.saved[index] = ids.saved.get(index) or seal(Chunk(hashes))
+        records[Key(number, "", (), None, "ids", index).encode()] = ids.saved[index]
+    if number == min(state.partitions):
+        records |= _save_history(state.history, number)
     header = Header(
         partition.counts,
-        partition.privacy_holds,
-        partition.position,
+        state.privacy_holds,
+        state.positions.get(number),
         _digest(records, checksum_of),
         partition.retention,
-        sorted(partition.overflowed, key=str),
-        partition.report_versions,
+        sorted(overflows, key=str),
+        state.report_versions,
     )
-    records[header_key(partition.number)] = seal(header)
-    return records
+    return records | {header_key(number): seal(header)}
 
 
-def load_partition(
-    records: Records,
-    pipeline: Pipeline,
-    number: int,
-    seed: int | None,
-    reset: Collection[str] = (),
-    earlier: Partition | None = None,
-) -> Partition:
-    """Operators that are new start empty, and so do those in `reset` whose settings changed.
+def load_partitions(
+    state: RunState, snapshots: Mapping[int, Records], reset: Collection[str] = ()
+) -> None:
+    """Replace these partitions of the state. What has not changed in them is not decoded again.
 
-    It takes over the cells of `earlier` that have not changed, which spares decoding them.
+    Operators that are new start empty, and so do those in `reset` whose settings changed.
     """
-    header, partition = read_header(records, number), Partition(pipeline, number, seed)
-    parts = dict(records)
-    del parts[header_key(number)]
-    # Format 1 hashed the whole of each record.
-    if header.states_sha256 not in (_digest(parts, part) for part in (checksum_of, bytes)):
-        raise SnapshotError(
-            f"the snapshot of partition {number} is damaged: its parts do not match"
-        )
-    overflowed = {window: Overflow() for window in header.overflowed}
-    by_slice: dict[Slice, dict[str, dict[bytes, bytes]]] = {}
-    for key, encoded in sorted(((read_key(e), e) for e in parts), key=lambda pair: pair[0].index):
-        if key.kind == "overflow":
-            overflowed[key.window] = unseal(parts[encoded], Overflow)
-        elif key.kind == "history":
-            subject = Subject(str(key.operator), key.group)
-            _load_series(partition.history, subject, parts[encoded], earlier)
-        elif key.kind == "ids":
-            sealed = partition.ids.saved[key.index] = parts[encoded]
-            is_known = earlier and earlier.ids.saved.get(key.index) is sealed
-            partition.ids.chunks[key.index] = (
-                earlier.ids.chunks[key.index]
-                if earlier and is_known
-                else unseal(sealed, Chunk).hashes
-            )
-        else:
-            own = by_slice.setdefault(Slice(key.group, key.window), {})
-            own.setdefault(str(key.operator), {})[encoded] = parts[encoded]
-
-    late = set(header.counts.started_late)
-    for saved_at, own in by_slice.items():
-        place = saved_at._replace(group=tuple(normalize("NFC", label) for label in saved_at.group))
-        place = saved_at if place in by_slice else place  # Format 1 kept any normal form.
-        cell = earlier and earlier.cells.get(place.window, {}).get(place.group)
-        if not cell or cell.changed or cell.saved != own:
-            discarded = load_cell(cell := Cell(pipeline, number, place, seed), own, reset)
-            cell.changed |= place != saved_at
-            late |= cell.states.keys() - (own.keys() - discarded.keys())
-            if place.group or not pipeline.slicing.groups.total:
-                partition.discarded.update(discarded)
-            if discarded.keys() == own.keys():
-                continue
-        partition.cells.setdefault(place.window, {})[place.group] = cell
-    partition.counts, partition.position = header.counts, header.position
-    partition.counts.started_late = sorted(late & pipeline.estimators.keys())
-    partition.privacy_holds &= header.privacy_holds
-    partition.report_versions = header.report_versions
-    if partition.cells or not by_slice:  # Otherwise the windows may have another meaning now.
-        partition.retention, partition.overflowed = header.retention, overflowed
-    if (windows := [w for w in partition.cells if w is not None]) and not header.retention.events:
-        partition.retention.upgrade({window: partition.events_in(window) for window in windows})
-    return partition
+    old_cells = []
+    for number, records in snapshots.items():
+        header, parts = _checked(records, number)
+        earlier = state.partitions.pop(number, None)
+        state.partition(number).counts = header.counts
+        old_cells += _load_windows(state, number, header, parts, reset, earlier)
+        _load_ids(state.partitions[number].ids, parts, earlier.ids if earlier else None)
+        _load_history(state.history, number, parts)
+        state.privacy_holds &= header.privacy_holds
+        state.report_versions = max(state.report_versions, header.report_versions)
+        if header.position:
+            state.positions[number] = header.position
+    migrations.upgrade_cells(old_cells)
 
 
-def log_resets(partitions: Iterable[Partition]) -> None:
-    for name, events in sum((p.discarded for p in partitions), Counter[str]()).items():
+def log_resets(state: RunState) -> None:
+    for name, events in (+state.discarded).items():
         log.warning("reset %r, whose state for other settings had %s events", name, f"{events:,}")
 
 
-def save_file(partitions: Iterable[Partition], input_read: Any = None) -> bytes:
-    records = [record for partition in partitions for record in save_partition(partition).items()]
+def save_file(state: RunState, input_read: Any = None) -> bytes:
+    records = [own for number in state.partitions for own in save_partition(state, number).items()]
     return seal(SnapshotFile(records, input_read))
 
 
-def load_file(
-    snapshot: bytes, pipeline: Pipeline, seed: int | None, reset: Collection[str] = ()
-) -> tuple[dict[int, Partition], Any]:
-    """The partitions, and what was read."""
+def load_file(state: RunState, snapshot: bytes, reset: Collection[str] = ()) -> Any:
+    """Returns what the file says was read."""
     file, grouped = unseal(snapshot, SnapshotFile), dict[int, dict[bytes, bytes]]()
     for key, value in file.records:
         grouped.setdefault(read_key(key).partition, {})[key] = value
-    loaded = {
-        n: load_partition(records, pipeline, n, seed, reset) for n, records in grouped.items()
-    }
-    return loaded, file.input
+    load_partitions(state, grouped, reset)
+    return file.input
 
 
-def load_path(
-    path: Path, pipeline: Pipeline, seed: int | None, reset: Collection[str]
-) -> tuple[dict[int, Partition], Any]:
+def load_path(state: RunState, path: Path, reset: Collection[str]) -> Any:
     """The same from disk, with errors that name the file."""
     try:
-        return load_file(path.read_bytes(), pipeline, seed, reset)
+        return load_file(state, path.read_bytes(), reset)
     except SnapshotError as error:
         raise SnapshotError(f"{path}: {error}") from None
+
+
+def _checked(records: Records, number: int) -> tuple[Header, list[Part]]:
+    """The header, and the other records in order of their index."""
+    header, others = read_header(records, number), dict(records)
+    del others[header_key(number)]
+    if header.states_sha256 != _digest(others, migrations.checksum_in(records[header_key(number)])):
+        raise SnapshotError(
+            f"the snapshot of partition {number} is damaged: its parts do not match"
+        )
+    parts = (Part(read_key(encoded), encoded, sealed) for encoded, sealed in others.items())
+    return header, sorted(parts, key=lambda part: part.key.index)
+
+
+def _load_windows(
+    state: RunState,
+    number: int,
+    header: Header,
+    parts: list[Part],
+    reset: Collection[str],
+    earlier: Partition | None,
+) -> list[Cell]:
+    """Returns the cells that were saved in an older format."""
+    pipeline, partition, old_cells = state.pipeline, state.partitions[number], []
+    by_slice: dict[Slice, dict[str, dict[bytes, bytes]]] = {}
+    for key, encoded, sealed in (part for part in parts if part.key.kind in ("state", "increment")):
+        own = by_slice.setdefault(Slice(key.group, key.window), {})
+        own.setdefault(str(key.operator), {})[encoded] = sealed
+    unchanged = {c.place: c for c in earlier.cells() if not c.changed} if earlier else {}
+    late = set(header.counts.started_late)
+    for saved_at, own in by_slice.items():
+        cell = unchanged.get(place := migrations.usual_place(saved_at, by_slice))
+        if not cell or own != {name: learner.saved for name, learner in cell.learners.items()}:
+            discarded = load_cell(cell := Cell(pipeline, number, place, state.seed), own, reset)
+            cell.changed |= place != saved_at
+            late |= cell.learners.keys() - (own.keys() - discarded.keys())
+            if place.group or not pipeline.slicing.groups.total:
+                state.discarded.update(discarded)
+            if discarded.keys() == own.keys():
+                continue
+            old_cells += [cell] * migrations.is_old(own)
+        partition.window(place.window).cells[place.group] = cell
+    partition.counts.started_late = sorted(late & pipeline.estimators.keys())
+    if partition.windows or not by_slice:  # Otherwise the windows may have another meaning now.
+        overflows = {p.key.window: p.sealed for p in parts if p.key.kind == "overflow"}
+        for window in header.overflowed:
+            saved = overflows.get(window)
+            partition.window(window).overflow = unseal(saved, Overflow) if saved else Overflow()
+        partition.retention = migrations.counted(header.retention, partition.windows)
+    return old_cells
+
+
+def _load_ids(ids: RecentIds, parts: list[Part], earlier: RecentIds | None) -> None:
+    for key, _, sealed in (part for part in parts if part.key.kind == "ids"):
+        ids.saved[key.index] = sealed
+        if earlier and earlier.saved.get(key.index) is sealed:
+            ids.chunks[key.index] = earlier.chunks[key.index]
+        else:
+            ids.chunks[key.index] = unseal(sealed, Chunk).hashes
 
 
 def _save_history(history: History, partition: int) -> dict[bytes, bytes]:
@@ -196,19 +217,23 @@ def _save_history(history: History, partition: int) -> dict[bytes, bytes]:
     for subject, series in history.series.items():
         old = earlier.get(subject)
         history.saved[subject] = old if old and old[0] is series else (series, seal(series))
-        key = Key(partition, *subject, None, "history")
-        records[msgspec.json.encode(key)] = history.saved[subject][1]
+        records[Key(partition, *subject, None, "history").encode()] = history.saved[subject][1]
     return records
 
 
-def _load_series(
-    history: History, subject: Subject, sealed: bytes, earlier: Partition | None
-) -> None:
-    """One that was made under other settings is dropped."""
-    old = earlier.history.saved.get(subject) if earlier else None
-    series = old[0] if old and old[1] is sealed else unseal(sealed, Series)
-    if series.fingerprint == history.pipeline.fingerprints.get(subject.operator, ("",))[0]:
-        history.series[subject], history.saved[subject] = series, (series, sealed)
+def _load_history(history: History, partition: int, parts: list[Part]) -> None:
+    """A series that was made under other settings is dropped."""
+    parts = [part for part in parts if part.key.kind == "history"]
+    if not parts and partition != history.loaded_from:
+        return
+    saved, fingerprints = {}, history.pipeline.fingerprints.states
+    for key, _, sealed in parts:
+        old = history.saved.get(subject := Subject(str(key.operator), key.group))
+        series = old[0] if old and old[1] is sealed else unseal(sealed, Series)
+        if (own := fingerprints.get(subject.operator)) and own.whole == series.fingerprint:
+            saved[subject] = series, sealed
+    history.series = {subject: series for subject, (series, _) in saved.items()}
+    history.saved, history.loaded_from = saved, partition
 
 
 def _digest(records: Records, summary: Callable[[bytes], bytes]) -> bytes:

@@ -8,6 +8,7 @@ from experiments import dependence, watching
 from hushstream.operators import OnlineOptimizer
 from hushstream.stream import PipelineError, Run, parse_pipeline
 from hushstream.stream.client import Client
+from hushstream.stream.pipeline.sizes import most_record_bytes
 from support import assert_same, binomial_margin, values
 
 RUNS = 60
@@ -111,4 +112,4 @@ def test_a_unit_cannot_be_a_sensitive_field():
 def test_the_state_stays_within_the_size_that_check_gives(case):
     run = Run(pipeline := dependence.pipeline(case, 'input.unit = "person"'))
     run.update(dependence.draw(case, "units", 200_000, 0))
-    assert len(run.save()) < sum(pipeline.most_record_bytes()) + 4096
+    assert len(run.save()) < sum(most_record_bytes(pipeline)) + 4096

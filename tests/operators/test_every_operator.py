@@ -11,6 +11,7 @@ from hushstream.operators.catalog import OPERATORS
 from hushstream.operators.optimizers.problem.constraints import AnyConstraint
 from hushstream.operators.optimizers.problem.losses import LOSSES
 from hushstream.stream import Run
+from hushstream.stream.pipeline.sizes import most_record_bytes
 from operator_examples import EVENTS, EXAMPLES, events, feed, pipeline
 from support import assert_same, values
 
@@ -93,7 +94,7 @@ def test_with_no_event_every_estimate_is_null(name):
 @every_example
 def test_state_stays_within_its_stated_bound(name):
     framing = 4096
-    bound = sum(pipeline(name).most_record_bytes()) + framing
+    bound = sum(most_record_bytes(pipeline(name))) + framing
     run = feed(seeded(name), stop=250)
     for _ in range(20):
         assert len(run.save()) <= bound

@@ -33,7 +33,7 @@ def test_averages_are_unbiased_with_the_stated_error_and_within_the_promised_one
     stderrs = np.mean([values(f, "stderr") for f in found], axis=0)
     assert (abs(estimates.mean(axis=0) - case.truth) < 4 * stderrs / math.sqrt(runs)).all()
     np.testing.assert_allclose(estimates.std(axis=0), stderrs, rtol=4 / math.sqrt(2 * runs))
-    promised = pipeline.estimators["fit"].precision().deviation / math.sqrt(n)
+    promised = pipeline.estimators["fit"].spec.precision.deviation / math.sqrt(n)
     assert stderrs.mean() < 1.05 * promised
 
 

@@ -92,9 +92,9 @@ def test_the_fourier_decoding_counts_as_a_loop_would(epsilon, size):
 
 
 def test_a_list_as_people_save_it_is_the_same_list(tmp_path):
-    clean = listed(tmp_path, "a\ncafé\n".encode()).report_settings
-    assert listed(tmp_path, "\ufeffa\r\n\r\ncafe\u0301".encode()).report_settings == clean
-    assert listed(tmp_path, b"a\ncafe\n").report_settings != clean
+    clean = listed(tmp_path, "a\ncafé\n".encode()).fingerprints.reports
+    assert listed(tmp_path, "\ufeffa\r\n\r\ncafe\u0301".encode()).fingerprints.reports == clean
+    assert listed(tmp_path, b"a\ncafe\n").fingerprints.reports != clean
 
 
 @pytest.mark.parametrize("lines", [b"", b"a\na\n", b"caf\xe9\n", b"x\n" * 1_000_001], ids=len)

@@ -159,7 +159,7 @@ def test_a_broker_that_begins_to_give_topic_ids_has_not_made_the_topic_again(
     running.close()
     topic.send(events(100, 200))
     assert_counted_once(reach(300, later := start(path)), path, 300)
-    assert later.owned.partitions[0].position.topic_id != "None"
+    assert later.owned.run.positions[0].topic_id != "None"
 
 
 def test_a_state_of_over_a_megabyte_is_committed(start, topic):

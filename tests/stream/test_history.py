@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 
 from hushstream.stream import Run, parse_pipeline
-from hushstream.stream.engine.forgetting import forget_estimator, forget_group
 from hushstream.stream.engine.history import FEWEST_POINTS, MOST_POINTS
 from hushstream.stream.monitoring.status import LiveStatus
+from hushstream.stream.state.forgetting import forget_estimator, forget_group
 from hushstream.stream.web.page import Page
 from pages import SHARE, recorded, run_of
 from support import CLINIC, hushstream
@@ -39,8 +39,8 @@ def test_it_is_bounded_and_keeps_the_start_and_the_middle():
     run = run_of(SHARE, {"bit": [1]})
     while (events := run.results().events) < 3_000_000:
         run.update({"bit": np.ones(events // 20 + 1)})
-        run.history().add(run.results())
-    (series,) = run.history().series.values()
+        run.history.add(run.results())
+    (series,) = run.history.series.values()
     assert (len(series.n), series.n[0], series.n[-1]) == (MOST_POINTS, 10, events)
     assert (series.n[1:] / series.n[:-1]).max() < 1.25
     assert len(series.thinned(0).n) == FEWEST_POINTS
@@ -75,17 +75,17 @@ def test_a_backlog_leaves_a_curve_that_every_worker_has_and_a_restart_keeps(topi
 def test_what_is_forgotten_or_reset_leaves_the_history():
     run = run_of(GROUPED, {"g": ["a", "b"] * 200, "bit": [1] * 400})
     other = parse_pipeline(f'name = "test"\n{GROUPED}'.replace('"bit"', '"bit", default = true'))
-    assert not Run.restore(other, run.save(), reset=["share"]).history().series
-    forget_group(run.partitions[0], ("a",))
-    assert [*Run.restore(run.pipeline, run.save()).history().series] == [("share", ("b",))]
-    forget_estimator(run.partitions[0], "share")
-    assert not Run.restore(run.pipeline, run.save()).history().series
+    assert not Run.restore(other, run.save(), reset=["share"]).history.series
+    forget_group(run, ("a",))
+    assert [*Run.restore(run.pipeline, run.save()).history.series] == [("share", ("b",))]
+    forget_estimator(run, "share")
+    assert not Run.restore(run.pipeline, run.save()).history.series
 
 
 def test_no_point_rests_on_fewer_events_than_a_group_may_show():
     run = run_of(f"input.min_group_size = 50\n{GROUPED}", {"g": ["a"] * 10, "bit": [1] * 10})
     recorded(run, {"g": ["a"] * 99 * 5 + ["rare"] * 20, "bit": [1] * 515})
-    assert [*run.history().series] == [("share", ("a",))]
+    assert [*run.history.series] == [("share", ("a",))]
     run.update({"g": ["a"], "bit": [0]})
     stricter = parse_pipeline(f'name = "test"\ninput.min_group_size = 200\n{GROUPED}')
     for own, step in (run, 50), (Run.restore(stricter, run.save()), 200):
@@ -96,7 +96,7 @@ def test_no_point_rests_on_fewer_events_than_a_group_may_show():
 
 def test_results_that_lag_behind_a_restored_history_do_not_cut_it():
     early = (run := run_of(SHARE, {"bit": [1] * 100})).results()
-    restored = Run.restore(run.pipeline, recorded(run, {"bit": [1] * 5000}).save()).history()
+    restored = Run.restore(run.pipeline, recorded(run, {"bit": [1] * 5000}).save()).history
     restored.add(early)
     assert restored.series["share", ()].n[-1] > 3000
 

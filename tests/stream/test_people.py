@@ -13,7 +13,7 @@ from hushstream.stream import PipelineError, Run, SnapshotError, load_pipeline, 
 from hushstream.stream.client import Budget, Client
 from hushstream.stream.monitoring.status import LiveStatus
 from hushstream.stream.state.records import Allowance
-from hushstream.stream.state.snapshots import load_partition, save_partition
+from hushstream.stream.state.snapshots import load_partitions, save_partition
 from hushstream.stream.web.server import listening
 from support import TELEMETRY, assert_adds_up, get, hushstream, metric
 
@@ -35,7 +35,7 @@ def test_a_vote_over_31_memoized_reports_does_no_better_than_one_and_intervals_k
 def test_memoize_keeps_the_state_and_is_refused_where_the_question_changes():
     text = SURVEY.read_text()
     plain = parse_pipeline(text.replace("memoize = true", ""))
-    assert plain.fingerprints == parse_pipeline(text).fingerprints
+    assert plain.fingerprints.states == parse_pipeline(text).fingerprints.states
     with pytest.raises(PipelineError, match="changes with the plan"):
         parse_pipeline(
             TELEMETRY.read_text().replace('"taps_side"\n', '"taps_side"\nmemoize = true\n')
@@ -200,12 +200,12 @@ def test_a_plan_does_not_show_an_estimate_that_is_withheld(usable):
 def test_inputs_that_were_saved_under_the_shorter_list_are_read_by_it():
     (run := Run(with_categories(50), insecure_seed=0)).update({"v": answers(5000, 0)})
     for _ in range(2):
-        save_partition(run.partitions[0], Allowance())
+        save_partition(run, 0, Allowance())
         run.update({"v": answers(5, 1)})
-    records = save_partition(run.partitions[0], Allowance())
+    records = save_partition(run, 0, Allowance())
     assert any(b"increment" in key for key in records)
-    later = Run(longer := with_categories(51))
-    later.partitions[0] = load_partition(records, longer, 0, None)
+    later = Run(with_categories(51))
+    load_partitions(later, {0: records})
     found, expected = later.results().of("shares").estimates, run.results().of("shares").estimates
     assert found["50"].value is None
     assert [found[str(n)].value for n in range(50)] == pytest.approx(

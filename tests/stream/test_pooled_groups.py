@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from hushstream.stream import Run, parse_pipeline
-from hushstream.stream.engine.forgetting import forget_group
+from hushstream.stream.state.forgetting import forget_group
 from support import assert_adds_up
 
 SHARE = 'operators.fit = { type = "proportion", input = "y" }'
@@ -80,5 +80,5 @@ def test_the_total_leaves_out_a_large_group_with_one_usable_event():
 @pytest.mark.parametrize(("forgotten", "n"), [("alice", 300), ("b", 301)])
 def test_the_total_keeps_a_forgotten_group_unless_that_would_show_a_few_events(forgotten, n):
     run = fed(SHARE, {"g": ["a"] * 200 + ["b"] * 100 + ["alice"], "y": [0] * 300 + [1]})
-    forget_group(run.partitions[0], (forgotten,))
+    forget_group(run, (forgotten,))
     assert run.results().of("fit", group={}).n == n

@@ -208,15 +208,15 @@ def test_groups_change_places_alike_whatever_the_batches():
 
 @pytest.mark.slow
 def test_a_million_distinct_values_leave_memory_and_the_series_flat():
-    run, sizes = Run(made('group_by = ["g"]')), set()
+    run, sizes = Run(made('group_by = ["g"]')), []
     for start in range(0, 10**6, 10**5):
         run.update({"g": np.arange(start, start + 10**5), "bit": np.ones(10**5)})
         if start in (0, 9 * 10**5):
             series = sum(
                 len(metric.samples) for metric in ResultsCollector(LiveStatus(run)).collect()
             )
-            sizes.add((series, len(pickle.dumps(run.partitions[0].cells)) // 10_000))
-    assert len(sizes) == 1
+            sizes.append((series, len(pickle.dumps(run.partitions[0].windows))))
+    assert sizes[1] == (sizes[0][0], pytest.approx(sizes[0][1], abs=10_000))
     assert len(run.results().results) == 1001
 
 
@@ -258,7 +258,7 @@ def test_any_times_add_up_within_bounds_and_batching_never_shows(hours):
     whole = run_of(pipeline, table)
     assert_adds_up(whole.results())
     assert_same(run_of(pipeline, table, size=1, restore=True).results(), whole.results())
-    assert len(whole.partitions[0].cells) <= pipeline.slicing.most_cells
+    assert len(whole.partitions[0].windows) <= pipeline.slicing.most_cells
 
 
 @pytest.mark.parametrize(

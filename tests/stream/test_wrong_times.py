@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from hushstream.stream import Run, parse_pipeline
+from hushstream.stream.engine.retention import Retention
 from support import assert_adds_up
 
 FAR = 10**6
@@ -137,3 +138,23 @@ def test_the_record_of_dropped_windows_is_bounded():
     assert len(retention.dropped) == 64
     assert all(map(retention.has_dropped, range(START, START + 900, 2)))
     assert not retention.has_dropped(START + 998)
+
+
+@pytest.mark.parametrize("kind", ["late", "shuffled", "wrong", "twice"])
+def test_the_clock_does_not_depend_on_the_batches(kind):
+    random = np.random.default_rng(0)
+    hours = np.sort(random.uniform(0, 60, 4000))
+    hours = {
+        "late": hours - random.exponential(1, len(hours)),
+        "shuffled": random.permutation(hours),
+        "wrong": np.where(random.random(len(hours)) < 0.2, 100 * random.permutation(hours), hours),
+        "twice": np.append(hours, hours),
+    }[kind].astype(np.int64)
+    whole, in_parts = Retention(), Retention()
+    turnovers, cuts = whole.admit(hours, 3), np.unique(random.integers(1, len(hours), 1000))
+    assert turnovers == {
+        start + row: turnover
+        for start, part in zip([0, *cuts], np.split(hours, cuts), strict=True)
+        for row, turnover in in_parts.admit(part, 3).items()
+    }
+    assert in_parts == whole

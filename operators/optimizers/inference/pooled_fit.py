@@ -129,8 +129,6 @@ class PooledFit:
     def _minimise(self) -> newton.Minimum:
         problem, sums = self.problem, self._sums
         held = exact(sums, self.held)
-        if not len(self.held) and sums.unsampled:
-            return newton.cautious_step(problem, sums)
         plain = newton.minimise(problem, sums, held, TOLERANCE)
         if not len(self._sample):
             return plain

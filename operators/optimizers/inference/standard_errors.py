@@ -259,8 +259,7 @@ def infer(fit: PooledFit, independent: bool) -> Inference:
     inexact = system.deviations(errors.responses, squared_error) > MOST_APPROXIMATION * stderr
     sure = multipliers - width * system.deviations(of_multipliers.responses, squared_error) > 0
     binding = feasible_set.fixed | (binding & sure)
-    lost = not fit.minimum.settled
-    lost |= expansion.squared_moves / expansion.n > (problem.loss.trust_radius / 2) ** 2
+    lost = not fit.minimum.settled or any(s.events < s.unsettled_until for s in fit.streams)
     unknown = inexact.copy()
     is_early, has_ties = expansion.effective_n < 2 * (size + 1) + SPARE_EVENTS, fit.has_ties()
     if lost or is_early or has_ties or not solution.converged:

@@ -69,7 +69,7 @@ class Terms(NamedTuple):
         return Totals(float(self.weighted(self.x[:, -1]).sum()), self.gradient(), self.hessian())
 
 
-class Expansion(Struct, rename={"largest": "reach", "squared_moves": "wander"}):
+class Expansion(Struct, rename={"largest": "reach"}):
     """Sums over x = (features - origin, 1). A shifted origin keeps them accurate for timestamps.
 
     `gradient` is that of the summed quadratics at `point`. `scores` and `score_squares` are moments
@@ -86,13 +86,8 @@ class Expansion(Struct, rename={"largest": "reach", "squared_moves": "wander"}):
     scores: Floats
     score_squares: Floats
     largest: Floats
-    squared_moves: float = 0.0
-    """About the squared move of each event's prediction since it was expanded, summed over
-    `unsampled` of the weight."""
     faded: float = 0.0
     """The summed weights less their summed squares."""
-    unsampled: float = 0.0
-    """The weight of events from format 1, whose expansions no sample can correct."""
 
     @classmethod
     def empty(cls, origin: Floats, point: Floats) -> Expansion:
@@ -106,8 +101,7 @@ class Expansion(Struct, rename={"largest": "reach", "squared_moves": "wander"}):
 
     def fade(self, factor: float) -> None:
         self.faded = factor * self.n - factor**2 * (self.n - self.faded)
-        self.n, self.squared_moves = factor * self.n, factor * self.squared_moves
-        self.unsampled *= factor
+        self.n *= factor
         for sums in (self.hessian, self.gradient, self.scores, self.score_squares):
             sums *= factor
         # A feature that has not moved for long is as good as new, and its sums would underflow.
@@ -139,12 +133,10 @@ class Expansion(Struct, rename={"largest": "reach", "squared_moves": "wander"}):
         predictions = x @ centred(self.point, self.origin)
         return Terms(x, predictions, *problem.derivatives(predictions, targets, x), weights)
 
-    def add(
-        self, problem: Problem, features: Floats, targets: Floats, inflation: Floats | None = None
-    ) -> None:
+    def add(self, problem: Problem, features: Floats, targets: Floats) -> None:
         """Expand these events at `point`."""
         terms = self.terms(problem, self.design(features), targets)
-        self.add_terms(terms, terms.totals(), inflation)
+        self.add_terms(terms, terms.totals())
         if not problem.loss.quadratic:
             self.largest = np.maximum(self.largest, np.abs(terms.x).max(axis=0))
 
@@ -164,7 +156,6 @@ class Expansion(Struct, rename={"largest": "reach", "squared_moves": "wander"}):
         """The same quadratic, described from another point and origin."""
         move = centred(point - self.point, self.origin)
         gradient = self.gradient + self.hessian @ move
-        squared_move = float(move @ self.hessian @ move) / (float(self.hessian[-1, -1]) or 1.0)
         origin = self.origin if origin is None else origin
         shift = np.append(self.origin - origin, 0.0)
 
@@ -181,9 +172,7 @@ class Expansion(Struct, rename={"largest": "reach", "squared_moves": "wander"}):
             shifted(self.scores),
             shifted(shifted(self.score_squares).T),
             self.largest + np.abs(shift),
-            self.squared_moves + self.unsampled * squared_move,
             self.faded,
-            self.unsampled,
         )
 
     def objective(self, problem: Problem) -> tuple[Floats, Floats]:
@@ -227,9 +216,7 @@ def merged(expansions: Sequence[Expansion]) -> Expansion:
     for expansion in expansions:
         part = expansion.moved(total.point, total.origin)
         total.n += part.n
-        total.squared_moves += part.squared_moves
         total.faded += part.faded
-        total.unsampled += part.unsampled
         total.hessian += part.hessian
         total.gradient += part.gradient
         total.scores += part.scores

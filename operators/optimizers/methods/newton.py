@@ -87,19 +87,6 @@ def minimise(problem: Problem, sums: Expansion, exact: Exact, tolerance: float) 
     return Minimum(point if share == 1 else sums.point, solution, False)
 
 
-def cautious_step(problem: Problem, sums: Expansion) -> Minimum:
-    """For sums of format 1, which hold no event to check a step by. It is damped where it would
-    move too far: a rare feature, or a run of one outcome, has little curvature behind it."""
-    loss, usual = problem.loss, 0.25 * sums.hessian[-1, -1] / sums.n or 0.25
-    damping = 0.0 if loss.quadratic or np.isfinite(loss.trust_radius) else usual
-    while True:
-        point, solution = sums.minimiser(problem, damping * sums.largest**2)
-        move = np.abs(centred(point - sums.point, sums.origin)) * sums.largest
-        if move.max() <= loss.trust_radius or damping > sums.n:
-            return Minimum(point, solution)
-        damping = 4 * damping or 0.25
-
-
 def is_convex(hessian: Floats) -> bool:
     try:
         np.linalg.cholesky(hessian + np.diag(1e-9 * abs(np.diag(hessian)) + 1e-300))

@@ -71,7 +71,7 @@ def _nothing() -> Floats:
 
 
 class Summary(Struct, kw_only=True):
-    """The defaults are for states of format 1, which `prepare` completes."""
+    """What `newton` remembers of one stream. `prepare` sizes the tables of a new one."""
 
     expansion: Expansion
     events: int = 0
@@ -90,6 +90,8 @@ class Summary(Struct, kw_only=True):
     """Of the expanded events."""
     moves: bool = True
     """False where the point is the answer already, so that no sample is needed."""
+    unsettled_until: int = 0
+    """Sums that are known to be poor are not trusted before this count of `events`."""
 
     @classmethod
     def at(cls, origin: Floats, point: Floats, moves: bool) -> Summary:

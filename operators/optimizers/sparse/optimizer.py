@@ -11,12 +11,13 @@ from msgspec import UNSET, Struct
 
 from ...arrays import Floats, Ints, Words, side_by_side
 from ...codes import SkipCause, WarningCode
-from ...contract import Column, Estimator
+from ...contract import Column, Outcome, Spec
 from ...encoders.hashed import LONGEST_CROSS
 from ...findings import ConstraintStatus, Curve, Estimate, Finding
 from ...privacy.privatizer import Privatizer
+from ...protocols import Compiles, CountsSkips, Predict, ScoresEvents
 from ...tokens import NAME_FLOATS
-from ..linear_model import Model, Predict, link_mismatch
+from ..linear_model import link_mismatch
 from ..methods.sparse_dual_averaging import SCALE
 from ..sources import Sources
 from .model import INTERCEPT, SparseModel, SparseState, Weights
@@ -54,15 +55,13 @@ class SparseFit(Struct):
         return bool(self.model.wild or (largest * (count - 1) > DWARFING * (total - largest)).any())
 
 
-class SparseOptimizer(Estimator[SparseFit], Model):
-    """Its inputs are the features, then any offset and weight, and the target."""
+class SparseOptimizer(CountsSkips[SparseFit], ScoresEvents, Compiles):
+    """Fits a linear model to very many features, of which each event has a few.
 
-    state_type, shape, predicts, other_skip_cause = (
-        SparseFit,
-        "weights",
-        True,
-        SkipCause.NEGATIVE_WEIGHT,
-    )
+    Its inputs are the features, then any offset and weight, and the target.
+    """
+
+    state_type, spec = SparseFit, Spec("weights", skip_cause=SkipCause.NEGATIVE_WEIGHT)
 
     def __init__(self, sources: Sources, loss: str, model: SparseModel) -> None:
         self.inputs, self.loss, self.model = sources.inputs, loss, model
@@ -98,11 +97,9 @@ class SparseOptimizer(Estimator[SparseFit], Model):
             np.zeros((3, len(self._names) - 1)),
         )
 
-    def update(self, state: SparseFit, columns: Sequence[Column]) -> None:
-        self._learn(state, columns)
-
-    def predict_and_update(self, state: SparseFit, columns: Sequence[Column]) -> Floats:
-        return self.model.loss.finite_response(self._learn(state, columns))
+    def update(self, state: SparseFit, columns: Sequence[Column]) -> Outcome:
+        sums = self._learn(state, columns)
+        return Outcome((), self.model.loss.finite_response(sums) if self.is_scoring else None)
 
     def skips(self, state: SparseFit) -> Mapping[SkipCause, int]:
         return {SkipCause.WILD: state.model.wild, SkipCause.NEGATIVE_COUNT: state.negative_counts}

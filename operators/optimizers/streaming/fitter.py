@@ -15,6 +15,7 @@ from msgspec.structs import replace
 
 from ...arrays import Bools, Floats
 from ...codes import SkipCause
+from ...contract import Outcome
 from ..problem.events import Events, empty_table, values_in
 from ..problem.problem import Problem
 from . import warm_up
@@ -46,9 +47,10 @@ class Fitter:
         size = self.problem.size
         return Fit(0, warm_up.warm_up_length(self.problem), empty_table(size), Screen.empty(size))
 
-    def update(self, state: Fit, events: Events, predictions: Floats | None = None) -> list[int]:
-        """Learn from the events whose values are usable. Returns the rows that were set aside.
-        After the warm-up, any `predictions` are filled with those that `loss` is scored by."""
+    def update(self, state: Fit, events: Events, predicts: bool = False) -> Outcome:
+        """Learn from the events whose values are usable. If it `predicts`, the outcome has the
+        predictions that `loss` is scored by, which begin after the warm-up."""
+        predictions = np.full(events.size, np.nan) if predicts else None
         start, wild, least_target = 0, list[int](), self.problem.loss.least_target
         while start < events.size:
             stop = start + min(self.events_at_once, state.stage_end - state.n)
@@ -72,7 +74,7 @@ class Fitter:
                 self._learn(state, Events.of(state.screen.release(self.trusted)), True)
             wild += [start + row for row in admitted.wild]
             start += admitted.consumed
-        return wild
+        return Outcome(wild, predictions)
 
     def adapt(self, state: Fit) -> None:
         """Take up new constraints or valid ranges. `newton`'s sums still hold, less any events that
@@ -151,20 +153,20 @@ class Fitter:
                 self.first_order.rescale(state.first_order, state.n)
 
     def _end_stage(self, state: Fit, is_warm_up: bool = False) -> None:
-        state.stage_end = self._stage_end_after(state.n)
+        state.stage_end = self.stage_end_after(state.n)
         if state.newton:
             state.newton.end_stage(self.problem, state.n)
         if state.first_order and not is_warm_up:
             self.first_order.end_stage(state.first_order, state.n)
         self._fade(state)
 
-    def _stage_end_after(self, n: int) -> int:
+    def stage_end_after(self, n: int) -> int:
         return math.ceil(min(n * STAGE_GROWTH, n + self.problem.half_life / STAGES))
 
     def _fade(self, state: Fit) -> None:
         """All at once, by as much as the coming stage is long."""
         if self.problem.forgets:
-            factor = 0.5 ** ((self._stage_end_after(state.n) - state.n) / self.problem.half_life)
+            factor = 0.5 ** ((self.stage_end_after(state.n) - state.n) / self.problem.half_life)
             if state.newton:
                 state.newton.fade(factor)
             if state.first_order:

@@ -27,7 +27,7 @@ class Moments(Struct):
     weighed_at: float
     target_origin: float = 0.0
     target_squares: float = math.inf
-    """Of the target less its origin. Format 1 did not keep them."""
+    """Of the target less its origin; infinite where they are unknown."""
     peak_variances: Floats | None = None
     """Under a half-life, the largest that each feature has had, slowly forgotten."""
 

@@ -14,9 +14,7 @@ from ...findings import Finding, Outlier
 from ..inference.findings import FindingBuilder, with_outliers
 from ..inference.outliers import reference_of
 from ..inference.pooled_fit import PooledFit
-from ..methods.summary import Summary
-from ..problem.events import NUMBER, WEIGHT, Events
-from . import warm_up
+from ..problem.events import NUMBER
 from .averaging import Answer
 from .fitter import Fitter
 from .state import Fit
@@ -25,8 +23,8 @@ MOST_EVENTS_LISTED = 16
 NUMBERS_PER_STREAM = 2**36  # So that the number of a pooled event also tells its stream.
 
 
-class Reader:
-    """`columns` names the features and then the target."""
+class FitReader:
+    """Turns the states of a dense fit into findings. `columns` names the features and target."""
 
     def __init__(self, fitter: Fitter, columns: Sequence[str], independent: bool) -> None:
         self.fitter, self.problem, self.columns = fitter, fitter.problem, columns
@@ -84,14 +82,7 @@ class Reader:
         return [states[place] for place in places] + [pooled] * bool(pooled.n), places
 
     def _pooled(self, fits: Sequence[Fit]) -> PooledFit:
-        streams: list[Summary] = [fit.newton for fit in fits if fit.newton]
-        if not fits[-1].stage_end and len(fits) > 1 and not any(s.events for s in streams[:-1]):
-            # States of format 1 read as they did, with the warm-up expanded at its own fit.
-            fit = warm_up.expanded_at_fit(self.problem, *Events.of(streams[-1].held)[:2])
-            fit.fade(float(streams[-1].held[0, WEIGHT]))
-            streams[-1] = Summary(expansion=fit)
-            streams[-1].prepare()
-        return PooledFit(self.problem, streams)
+        return PooledFit(self.problem, [fit.newton for fit in fits if fit.newton])
 
     def _outliers(self, fit: Fit, stream: int) -> list[Outlier]:
         """Those that the screen knows. `newton` finds the ones that it let pass, if it runs."""

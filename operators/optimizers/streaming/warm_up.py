@@ -39,13 +39,6 @@ def fit(problem: Problem, features: Floats, targets: Floats) -> Start:
     return found
 
 
-def expanded_at_fit(problem: Problem, features: Floats, targets: Floats) -> Expansion:
-    """With the scores that the events would have, had the fit not seen them."""
-    expansion = Expansion.empty(*fit(problem, features, targets))
-    expansion.add(problem, features, targets, _leave_one_out(problem, expansion, features, targets))
-    return expansion
-
-
 def _fit(problem: Problem, features: Floats, targets: Floats) -> Start:
     origin = problem.origin_of(features)
 
@@ -80,18 +73,3 @@ def _fit(problem: Problem, features: Floats, targets: Floats) -> Start:
         else:
             damping *= 8
     return Start(origin, expansion.point)
-
-
-def _leave_one_out(
-    problem: Problem, expansion: Expansion, features: Floats, targets: Floats
-) -> Floats:
-    """1 / (1 - leverage): how much larger each residual would be, had the fit not seen it."""
-    predictions = problem.predictions(expansion.point, features)
-    curvatures = problem.derivatives(predictions, targets, features)[1]
-    x = expansion.design(features)[:, : problem.size + problem.intercept]
-    x = x * np.sqrt(curvatures)[:, None]
-    norms = np.linalg.norm(x, axis=0)
-    basis, sizes, _ = np.linalg.svd(x / np.where(norms > 0, norms, 1.0), full_matrices=False)
-    leverages = (basis[:, sizes > 1e-6] ** 2).sum(axis=1)
-    inflation: Floats = 1 / (1 - np.minimum(leverages, 0.9))
-    return inflation

@@ -10,15 +10,13 @@ from ..columns import Columns
 from ..sections import InputSection
 
 CHANGES = ("insert", "snapshot", "update", "delete", "tombstone", "other")
-CHANGE = Field("", "category", ("c", "r", "u", "d", "tombstone"))
-"""Debezium's `op`. Only the first two are new rows."""
-
-
-def are_new_rows(columns: Columns) -> Bools:
-    return ~(columns[CHANGE] >= CHANGES.index("update"))
+CHANGE = Field("Debezium's op", "category", ("c", "r", "u", "d", "tombstone"))
+"""The kind of a change event, in the order of CHANGES. Only the first two are new rows."""
 
 
 class Filter:
+    """[input] where: the values that some fields must have for an event to count."""
+
     def __init__(self, section: InputSection) -> None:
         self._accepted: dict[Field, list[float]] = {}
         for name, given in section.where.items():
@@ -33,9 +31,6 @@ class Filter:
                 self._accepted[field] = list(range(len(texts)))
         self.fields = tuple(self._accepted)
 
-    def passes(self, columns: Columns) -> Bools | None:
-        """None if there is nothing to test."""
+    def passes(self, columns: Columns) -> Bools:
         matches = [np.isin(columns[f], values) for f, values in self._accepted.items()]
-        if CHANGE in columns:
-            matches.append(are_new_rows(columns))
-        return np.asarray(np.all(matches, axis=0)) if matches else None
+        return np.asarray(np.all(matches, axis=0))

@@ -7,7 +7,7 @@ from zoneinfo import ZoneInfo, ZoneInfoNotFoundError, available_timezones
 
 import numpy as np
 
-from hushstream.operators.arrays import Floats, Ints
+from hushstream.operators.arrays import Floats, Ints, mapped_ints
 from hushstream.operators.contract import Field
 from hushstream.operators.errors import suggestion
 
@@ -35,6 +35,8 @@ class Clock:
 
 
 class Windows(Clock):
+    """[input] window: which window a time falls in, and when each window starts."""
+
     def __init__(self, section: InputSection) -> None:
         parsed = re.fullmatch(r" *([0-9]{1,9}) *([smhdw]) *", section.window or "")
         if not parsed or not 0 < int(parsed[1]) * SECONDS[parsed[2]] <= LONGEST:
@@ -53,11 +55,11 @@ class Windows(Clock):
     def numbers(self, seconds: Floats) -> Ints:
         if not self._days:
             return np.floor((seconds + self._offset) / self._seconds).astype(np.int64)
-        steps, rows = np.unique(seconds // OFFSET_STEP, return_inverse=True)
-        days = [
-            datetime.fromtimestamp(s * OFFSET_STEP, self.zone).toordinal() for s in steps.tolist()
-        ]
-        return np.asarray((np.array(days, np.int64)[rows] - MONDAY) // self._days)
+        return mapped_ints(self._number_at, np.floor(seconds / OFFSET_STEP).astype(np.int64))
+
+    def _number_at(self, step: int) -> int:
+        day = datetime.fromtimestamp(step * OFFSET_STEP, self.zone).toordinal()
+        return (day - MONDAY) // self._days
 
     def start(self, number: int) -> str:
         if self._days:

@@ -11,7 +11,6 @@ from msgspec import Struct
 from hushstream.operators.clusters import BUCKETS
 from hushstream.operators.contract import Field, Operator, Transform
 
-from ...monitoring.privacy_statement import listed
 from ...pipeline import Pipeline
 from ...pipeline.sections import InputSection
 from .overview import TONES
@@ -59,11 +58,11 @@ def _estimator(pipeline: Pipeline, name: str, captions: Captions) -> dict[str, A
         "name": name,
         "type": pipeline.settings[name].__struct_config__.tag,
         "does": estimator.describe(),
-        "shape": estimator.shape,
-        "size": 0 if estimator.shape else len(estimator.read([])[0].estimates),
+        "shape": estimator.spec.shape,
+        "size": 0 if estimator.spec.shape else len(estimator.read([])[0].estimates),
         "heading": captions.headings.get(name),
         "remark": captions.remarks.get(name),
-        "meanings": [*(estimator.meanings(listed(fields)) | captions.meanings).items()],
+        "meanings": [*{**estimator.spec.meanings, **captions.meanings}.items()],
         "fields": fields,
         "steps": [_step(pipeline, step) for step in dict.fromkeys(_steps(estimator))],
     }

@@ -66,7 +66,7 @@ class View:
         group, window, operator, estimate = self._resolved(choice)
         entries = []
         for place in self._methods:
-            is_shape = bool(self.pipeline.estimators[place.operator].shape)
+            is_shape = bool(self.pipeline.estimators[place.operator].spec.shape)
             if place.group == group and (place.window == window or not is_shape):
                 entries.append(self._entry(place))
             elif place.operator == operator and (place.group == group or place.window == window):
@@ -139,7 +139,7 @@ class View:
 
     def _series(self, methods: Sequence[Result]) -> dict[str, Any] | None:
         lead = methods[0]
-        if self.pipeline.estimators[lead.operator].shape or not (
+        if self.pipeline.estimators[lead.operator].spec.shape or not (
             has_history(self.pipeline) and lead.n
         ):
             return None

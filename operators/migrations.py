@@ -1,0 +1,161 @@
+"""Brings estimators' states of format 1 up to date as they are loaded. Nothing else knows of it.
+
+A state that has passed through a later release may still have some of format 1 in it. So what to do
+is told from the content, and not from the version.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import msgspec
+import numpy as np
+from msgspec import Struct, field
+
+from .arrays import Floats
+from .contract import Estimator
+from .estimators.dependence import ClusterRobust
+from .estimators.drift import BlockSums
+from .optimizers.methods.expansion import Expansion, merged
+from .optimizers.methods.summary import MOST_LEVERAGE
+from .optimizers.optimizer import Optimizer
+from .optimizers.problem.events import WEIGHT, Events
+from .optimizers.problem.problem import Problem, centred
+from .optimizers.streaming import warm_up
+from .optimizers.streaming.screening import Screen
+from .optimizers.streaming.state import Fit
+from .private_models.descent import PrivateDescent
+from .sealing import decode_state, unseal, version_of
+
+
+class OldExpansion(Struct):
+    """What format 1 kept in `newton`'s sums that is no longer there."""
+
+    wander: float = 0.0
+    """About the summed squared moves of the events' predictions since they were expanded."""
+
+
+class OldNewton(Struct):
+    """The way from a fit of format 1 to its `OldExpansion`."""
+
+    expansion: OldExpansion = field(default_factory=OldExpansion)
+
+
+class OldFit(Struct):
+    """The parts of a dense fit of format 1 that today's `Fit` does not decode."""
+
+    newton: OldNewton | None = None
+
+
+class OldStream(Struct):
+    """The same for one stream of a saved `OnlineOptimizer`."""
+
+    fit: OldFit
+
+
+class OldOptimizer(Struct):
+    """The same for a whole saved `OnlineOptimizer`, with its count of skipped rows."""
+
+    streams: list[OldStream]
+    skipped: int = 0
+
+
+def upgraded_state(estimator: Estimator[Any], encoded: msgspec.Raw) -> Any:
+    state = decode_state(encoded, estimator.state_type)
+    if isinstance(estimator, Optimizer):
+        _upgrade_fit(estimator.problem, state, decode_state(encoded, OldFit))
+    if isinstance(estimator, PrivateDescent):
+        # It kept a part of z apart, as a multiplier for each curved constraint.
+        for own in (iterate for iterate in state.iterates if iterate.curved_offsets.any()):
+            normals = estimator.problem.feasible_set.normals(own.theta)
+            own.z += estimator.stepper.metric * (own.curved_offsets @ normals)
+            own.curved_offsets[:] = 0.0
+    return state
+
+
+def upgraded_block_sums(estimator: Estimator[Any], sums: BlockSums) -> BlockSums:
+    """Format 1 lacked the sums that only the test of dependence needs. They become unknown."""
+    if isinstance(estimator, ClusterRobust) and len(sums.blocks):
+        lacking = estimator.drift_test.size - sums.blocks.shape[1]
+        if lacking > 0:
+            sums.blocks = np.pad(sums.blocks, [(0, 0), (0, lacking)], constant_values=np.nan)
+    return sums
+
+
+def upgrade_optimizer(optimizer: Optimizer, streams: Sequence[Any], snapshot: bytes) -> None:
+    """Those of a saved `OnlineOptimizer`. Format 1 counted only the rows that it had learned."""
+    old = unseal(snapshot, OldOptimizer)
+    for stream, then in zip(streams, old.streams, strict=True):
+        _upgrade_fit(optimizer.problem, stream.fit, then.fit)
+        stream.rows = stream.rows or stream.fit.n
+    streams[0].rows += old.skipped
+    if version_of(snapshot) == 1:
+        settle_fits(optimizer, [stream.fit for stream in streams])
+
+
+def _upgrade_fit(problem: Problem, fit: Fit, old: OldFit) -> None:
+    """Format 1 had no screen, kept no clusters or events, and did not number its warm-up."""
+    if len(fit.screen.nonzero) != problem.size + 1:
+        fit.screen, rows = Screen.empty(problem.size), fit.warm_up
+        numbers = np.arange(1.0, len(rows) + 1)
+        fit.warm_up = Events(rows[:, :-1], rows[:, -1], numbers, np.nan * numbers).table()
+        if fit.newton:
+            fit.newton.prepare()
+    if fit.newton and old.newton and (wander := old.newton.expansion.wander):
+        # Sums that the fit has left far behind count until new events outweigh or replace them.
+        excess = wander / (n := fit.newton.expansion.n) / (problem.loss.trust_radius / 2) ** 2
+        if excess > 1:
+            events = min(n * (excess - 1), problem.half_life * math.log2(excess))
+            fit.newton.unsettled_until = fit.newton.events + math.ceil(events)
+
+
+def settle_fits(optimizer: Optimizer, fits: list[Fit]) -> None:
+    """Put into the states of one fit's streams what format 1 worked out each time it read them."""
+    if not any(fit.newton for fit in fits):
+        return
+    for fit in (fit for fit in fits if len(fit.warm_up)):
+        _end_warm_up(optimizer, fit)
+    streams = [fit.newton for fit in fits if fit.newton]
+    sums = merged([stream.expansion for stream in streams])
+    point, damping = _cautious_step(optimizer.problem, sums)
+    if damping.any():
+        # The pull of the damping joins the gradient, which makes that point the sums' minimum.
+        largest = max(streams, key=lambda stream: stream.expansion.n)
+        largest.expansion.gradient += damping * centred(point - sums.point, sums.origin)
+
+
+def _end_warm_up(optimizer: Optimizer, fit: Fit) -> None:
+    """Its events are expanded at their own fit, with the scores that they would have unseen."""
+    problem, ended = optimizer.problem, optimizer.fitter.pooled_warm_up(fit.warm_up)
+    if newton := ended.newton:
+        features, targets, *_ = Events.of(newton.held)
+        sums = Expansion.empty(*warm_up.fit(problem, features, targets))
+        terms = sums.terms(problem, sums.design(features), targets)
+        x = terms.x[:, : problem.size + problem.intercept] * np.sqrt(terms.curvatures)[:, None]
+        sums.add_terms(terms, terms.totals(), 1 / (1 - np.minimum(_leverages(x), MOST_LEVERAGE)))
+        sums.largest = abs(terms.x).max(axis=0) * (not problem.loss.quadratic)
+        sums.fade(float(newton.held[0, WEIGHT]))
+        newton.expansion, newton.events = sums, 0
+        newton.prepare()
+        ended.stage_end = optimizer.fitter.stage_end_after(ended.n)
+        for name in fit.__struct_fields__:
+            setattr(fit, name, getattr(ended, name))
+
+
+def _leverages(x: Floats) -> Floats:
+    norms = np.linalg.norm(x, axis=0)
+    basis, sizes, _ = np.linalg.svd(x / np.where(norms > 0, norms, 1.0), full_matrices=False)
+    return np.asarray((basis[:, sizes > 1e-6] ** 2).sum(axis=1))
+
+
+def _cautious_step(problem: Problem, sums: Expansion) -> tuple[Floats, Floats]:
+    """A point, and the diagonal that damped the step to it. Format 1 held no event to check a step
+    by, so it damped one that would move far, as a rare feature's or after a run of one outcome."""
+    loss, usual = problem.loss, 0.25 * sums.hessian[-1, -1] / sums.n or 0.25
+    damping = 0.0 if loss.quadratic or np.isfinite(loss.trust_radius) else usual
+    while True:
+        point, _ = sums.minimiser(problem, diagonal := damping * sums.largest**2)
+        move = np.abs(centred(point - sums.point, sums.origin)) * sums.largest
+        if move.max() <= loss.trust_radius or damping > sums.n:
+            return point, diagonal
+        damping = 4 * damping or 0.25

@@ -1,0 +1,102 @@
+"""What an estimator may opt in to, by having one of these among its bases.
+
+One more, `ClusterRobust`, is with its mathematics in estimators/dependence.py.
+"""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+
+from .arrays import Floats
+from .codes import SkipCause
+from .contract import Column, Estimator, Field, Plan, PublicFile, State, Transform
+from .findings import Finding
+
+Predict = Callable[[Sequence[Column]], Floats]
+"""From the columns of a model's `features`. It gives NaN where one is unusable."""
+
+
+class Steers(Estimator[State]):
+    """An estimator that publishes a plan to the encoder that feeds it."""
+
+    steers: Transform
+
+    needs_one_stream = False
+    """Whether clients' reports mean something only to the state whose plan they followed."""
+
+    @abstractmethod
+    def plan(self, states: Sequence[State]) -> Plan:
+        """The best plan, given all of these streams."""
+
+    @abstractmethod
+    def successor(self, state: State) -> State:
+        """An empty state that begins its search where this one has got to."""
+
+    @abstractmethod
+    def epoch(self, state: State) -> tuple[Plan, int]:
+        """One stream's own plan, renewed if it has run out, and how many more reports it is for."""
+
+
+class Predicts(ABC):
+    """An estimator whose findings are a model that can predict new events."""
+
+    features: tuple[Field | Transform, ...]
+    """With any offset."""
+
+    @abstractmethod
+    def mismatch(self, finding: Finding) -> str | None:
+        """Why it cannot predict from this finding, if it cannot."""
+
+    @abstractmethod
+    def predictor(self, finding: Finding) -> Predict: ...
+
+
+class ScoresEvents(Predicts):
+    """A model that can also predict each event of its stream, just before it learns from it."""
+
+    is_scoring = False
+    """Set by a pipeline that publishes those predictions. `update` then returns them."""
+
+
+class Migrates(Estimator[State]):
+    """An estimator that can carry its state over some edits of the pipeline file."""
+
+    adaptable_keys: tuple[str, ...] = ()
+    """The settings that may change without voiding a saved state."""
+
+    valid_ranges: Mapping[str, tuple[float, float]] = {}
+    """Those of [input] valid to which `adapt` applies events that it still holds."""
+
+    def adapt(self, state: State) -> None:
+        """Carry on, in place, from a state that was saved under other settings."""
+
+
+class FollowsEvents(ABC):
+    """An estimator that tells events apart: it names outliers, and allows for dependence itself."""
+
+    @abstractmethod
+    def gather(self, columns: Sequence[Column], numbers: Floats, buckets: Floats) -> list[Column]:
+        """What `update` and `summarise` take, from its inputs' columns, each event's number in its
+        partition, and the bucket of its unit or NaN."""
+
+
+class CountsSkips(Estimator[State]):
+    """An estimator that leaves out some events with usable inputs, and counts them in its state."""
+
+    @abstractmethod
+    def skips(self, state: State) -> Mapping[SkipCause, int]: ...
+
+
+class ReadsFile(ABC):
+    """An estimator that needs a public file before its first event. A client never reads it."""
+
+    @abstractmethod
+    def load(self, read: Callable[[PublicFile], list[Column]]) -> None: ...
+
+
+class Compiles(ABC):
+    """An estimator with compiled kernels, which a service prepares before the first event."""
+
+    @abstractmethod
+    def compile(self) -> None: ...

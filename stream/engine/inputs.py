@@ -1,0 +1,80 @@
+"""Computes what an estimator takes from a batch, and why it cannot use some of the events."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from hushstream.operators.arrays import Bools, Floats
+from hushstream.operators.clusters import BUCKETS
+from hushstream.operators.codes import SkipCause
+from hushstream.operators.contract import Column, Field, fields_behind
+from hushstream.operators.protocols import FollowsEvents
+
+from ..decoding.batch import Batch, Fault
+from ..pipeline import Pipeline
+from ..pipeline.columns import evaluate, missing
+
+
+class Inputs(NamedTuple):
+    """What one estimator learns from some events. The state topic stores these as they are."""
+
+    columns: list[Column]
+    buckets: Floats | None
+    """Of the units, unless the estimator follows those by itself."""
+    times: Floats | None = None
+
+    @classmethod
+    def join(cls, parts: Sequence[Inputs]) -> Inputs:
+        """A copy of them all."""
+        columns = [Column.join(own) for own in zip(*(p.columns for p in parts), strict=True)]
+        buckets = [part.buckets for part in parts if part.buckets is not None]
+        times = [part.times for part in parts if part.times is not None]
+        return cls(columns, *(np.concatenate(own) if own else None for own in (buckets, times)))
+
+
+def inputs_of(
+    pipeline: Pipeline, name: str, batch: Batch, reports: Mapping[str, Column], earlier: int
+) -> Inputs:
+    """For this estimator, which has had `earlier` events. `reports` are by privatizer."""
+    estimator, clock = pipeline.estimators[name], pipeline.slicing.clock
+    events = pipeline.valid.applied(batch.columns)
+    private = {pipeline.operators[privatizer]: own for privatizer, own in reports.items()}
+    columns = [private[s] if s in private else evaluate(s, events) for s in estimator.inputs]
+    buckets = _buckets(pipeline.slicing.unit, batch, earlier)
+    times = batch.columns.get(clock.field) if clock else None
+    if not isinstance(estimator, FollowsEvents):
+        return Inputs(columns, buckets, times)
+    assert batch.numbers is not None
+    buckets = np.broadcast_to(np.nan, batch.size) if buckets is None else buckets
+    return Inputs(estimator.gather(columns, batch.numbers, buckets), None, times)
+
+
+def unusable_inputs(pipeline: Pipeline, name: str, batch: Batch) -> Counter[SkipCause]:
+    """By cause. An event with several faults counts once, under the first that is found."""
+    faults: list[tuple[SkipCause, Bools]] = []
+    valid = pipeline.valid.applied(batch.columns)
+    for source in pipeline.estimators[name].inputs:
+        if batch.reports and not isinstance(source, Field) and source.epsilon:
+            sent = batch.reports[pipeline.names[source]]
+            faults += [(fault.cause, sent.faults == fault) for fault in Fault]
+            continue
+        for field in (field for field in fields_behind([source]) if field.default is None):
+            faults.append((SkipCause.MISSING, missing(batch.columns[field])))
+            if valid[field] is not batch.columns[field]:
+                faults.append((SkipCause.OUT_OF_RANGE, missing(valid[field])))
+    counts, counted = Counter[SkipCause](), np.zeros(batch.size, np.bool_)
+    for cause, rows in faults:
+        counts[cause] += int(np.count_nonzero(rows & ~counted))
+        counted |= rows
+    return +counts
+
+
+def _buckets(unit: Field | None, batch: Batch, earlier: int) -> Floats | None:
+    """Events that name no unit count as independent, and take turns."""
+    if unit is None or (named := batch.columns.get(unit)) is None:
+        return None
+    return np.where(np.isnan(named), (earlier + np.arange(batch.size)) % BUCKETS, named)

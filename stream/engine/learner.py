@@ -1,0 +1,66 @@
+"""The one place where an estimator's state is updated."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from hushstream.operators.arrays import Floats, grouped_rows
+from hushstream.operators.clusters import BUCKETS
+from hushstream.operators.codes import SkipCause
+from hushstream.operators.contract import Column, Estimator, Outcome
+from hushstream.operators.estimators.drift import BlockSums
+
+from .inputs import Inputs
+
+
+@dataclass
+class UnsavedInputs:
+    """An estimator's inputs since the last snapshot, which the next may save for its state."""
+
+    room: int
+    """In bytes. Past that, the state is the smaller thing to save."""
+    parts: list[Inputs] = field(default_factory=list)
+
+
+class Learner:
+    """One estimator's state in one cell, with the sums and counts that are kept beside it."""
+
+    def __init__(self, estimator: Estimator[Any]) -> None:
+        self.estimator, self.state = estimator, estimator.start()
+        self.block_sums = BlockSums.empty()
+        self.bucket_sums: Floats | None = None
+        """Under [input] unit, the summary of each bucket."""
+        self.skips = Counter[SkipCause]()
+        """Of the events whose inputs were unusable."""
+        self.saved: dict[bytes, bytes] = {}
+        """Its records in the last snapshot."""
+        self.unsaved: UnsavedInputs | None = None
+
+    def update(self, inputs: Inputs) -> tuple[Outcome, int]:
+        """Returns what the estimator found, and how many of the events were usable."""
+        self._keep(inputs)
+        outcome = self.estimator.update(self.state, inputs.columns) or Outcome()
+        columns = outcome.believed(inputs.columns)
+        if inputs.buckets is not None:
+            self._add_to_buckets(columns, inputs.buckets)
+        return outcome, self.block_sums.add(self.estimator, columns, inputs.times)
+
+    def _keep(self, inputs: Inputs) -> None:
+        if self.unsaved:
+            self.unsaved.room -= sum(column.values.nbytes for column in inputs.columns)
+            if self.unsaved.room > 0:
+                self.unsaved.parts.append(Inputs.join([inputs]))  # A view would hold its batch.
+            else:
+                self.unsaved = None
+
+    def _add_to_buckets(self, columns: Sequence[Column], buckets: Floats) -> None:
+        for bucket, rows in grouped_rows(buckets):
+            summary = self.estimator.summarise([column.rows(rows) for column in columns])
+            if self.bucket_sums is None:
+                self.bucket_sums = np.zeros((BUCKETS, len(summary)))
+            self.bucket_sums[bucket] += summary

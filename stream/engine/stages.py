@@ -1,0 +1,119 @@
+"""The stages that every batch passes, in order, before it is dealt to windows and groups."""
+
+from collections.abc import Callable, Container, Sequence
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from hushstream.operators.arrays import Bools, has_nan
+from hushstream.operators.contract import Field
+from hushstream.operators.protocols import FollowsEvents
+
+from ..decoding.batch import Batch, Fault
+from ..pipeline import Pipeline
+from ..pipeline.columns import missing
+from ..pipeline.slicing.filtering import CHANGE, CHANGES, Filter
+from .counts import Counts
+from .recent_ids import RecentIds
+
+Stage = Callable[[Batch, Counts], Batch]
+"""Returns the events that go on, and counts what it has dropped or noticed."""
+
+
+def stages_of(pipeline: Pipeline, ids: RecentIds, needed: Container[Field]) -> list[Stage]:
+    """Values of the `needed` fields that cannot be used are counted."""
+    follows_events = any(isinstance(own, FollowsEvents) for own in pipeline.estimators.values())
+    return [
+        *([number_events] if follows_events else []),
+        count_read,
+        partial(drop_repeats, ids),
+        count_unknown_reports,
+        keep_new_rows,
+        partial(keep_matching, pipeline.slicing.filter),
+        partial(count_unusable, needed),
+        partial(count_only_true, pipeline),
+    ]
+
+
+def pass_through(stages: Sequence[Stage], batch: Batch, counts: Counts) -> Batch:
+    for stage in stages:
+        batch = stage(batch, counts)
+    return batch
+
+
+def number_events(batch: Batch, counts: Counts) -> Batch:
+    return replace(batch, numbers=np.add(batch.places(), counts.read + 1.0))
+
+
+def count_read(batch: Batch, counts: Counts) -> Batch:
+    counts.parsed += batch.size
+    for rejection in batch.rejections:
+        _add(counts.rejected, rejection.reason, 1)
+    return batch
+
+
+def drop_repeats(ids: RecentIds, batch: Batch, counts: Counts) -> Batch:
+    if batch.report_ids is None:
+        return batch
+    new = batch.only(~ids.repeats(batch.report_ids))
+    counts.repeats += batch.size - new.size
+    return new
+
+
+def count_unknown_reports(batch: Batch, counts: Counts) -> Batch:
+    if batch.unknown_reports is not None:
+        counts.unknown_reports += int(batch.unknown_reports.sum())
+    return batch
+
+
+def keep_new_rows(batch: Batch, counts: Counts) -> Batch:
+    """Of change events, only inserts and snapshots count."""
+    if (kinds := batch.columns.get(CHANGE)) is None:
+        return batch
+    for kind in range(first := CHANGES.index("update"), len(CHANGES)):
+        _add(counts.changes_ignored, CHANGES[kind], np.count_nonzero(kinds == kind))
+    return _filtered(batch, ~(kinds >= first), counts)
+
+
+def keep_matching(where: Filter, batch: Batch, counts: Counts) -> Batch:
+    return (
+        _filtered(batch, where.passes(batch.columns), counts)
+        if where.fields and batch.size
+        else batch
+    )
+
+
+def count_unusable(needed: Container[Field], batch: Batch, counts: Counts) -> Batch:
+    by_name: dict[str, Bools] = {}
+    for field, values in batch.columns.items():
+        if field.default is None and field in needed and has_nan(values):
+            by_name[field.name] = by_name.get(field.name, False) | missing(values)
+    for name, rows in by_name.items():
+        _add(counts.unusable, name, np.count_nonzero(rows))
+    for privatizer, sent in (batch.reports or {}).items():
+        for fault in Fault if sent.faults.any() else ():
+            own = counts.unusable_reports.setdefault(privatizer, {})
+            _add(own, fault.cause, np.count_nonzero(sent.faults == fault))
+    return batch
+
+
+def count_only_true(pipeline: Pipeline, batch: Batch, counts: Counts) -> Batch:
+    for field in pipeline.exposed_fields:
+        earlier, values = counts.only_true.get(field.name, 0), batch.columns.get(field)
+        is_answer = field.kind in ("yes_no", "number") and not field.length
+        if earlier >= 0 and is_answer and values is not None and batch.size:
+            usable = values[~np.isnan(values)]
+            counts.only_true[field.name] = earlier + len(usable) if (usable == 1).all() else -1
+    return batch
+
+
+def _filtered(batch: Batch, wanted: Bools, counts: Counts) -> Batch:
+    kept = batch.only(wanted)
+    counts.filtered += batch.size - kept.size
+    return kept
+
+
+def _add(counts: dict[str, int], key: str, count: int | np.integer) -> None:
+    if count:
+        counts[str(key)] = counts.get(key, 0) + int(count)

@@ -1,0 +1,22 @@
+"""Bounds on the bytes that a pipeline's state and events take."""
+
+from hushstream.operators.clusters import BUCKETS
+from hushstream.operators.contract import Field
+from hushstream.operators.estimators.drift import most_block_sums_bytes
+
+from .chain import Pipeline
+
+
+def most_record_bytes(pipeline: Pipeline) -> list[int]:
+    """For each estimator, in one group and window of one partition."""
+    buckets = BUCKETS if pipeline.slicing.unit else 0
+    return [
+        e.most_state_bytes() + most_block_sums_bytes(e.drift_test) + 8 * buckets * e.drift_test.size
+        for e in pipeline.estimators.values()
+    ]
+
+
+def event_bytes(pipeline: Pipeline) -> int:
+    """Of all the estimators' inputs."""
+    sources = (source for e in pipeline.estimators.values() for source in e.inputs)
+    return 8 * sum(s.row_length or 1 if isinstance(s, Field) else s.width for s in sources)

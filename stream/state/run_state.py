@@ -1,0 +1,47 @@
+"""All that a running pipeline remembers, and so all that a snapshot holds."""
+
+from collections import Counter
+
+from msgspec import Struct
+
+from ..engine.history import History
+from ..engine.partition import Partition
+from ..files.public import load_public_files
+from ..pipeline import Pipeline
+
+
+class Position(Struct):
+    """How far a partition of a topic has been read."""
+
+    topic: str
+    topic_id: str
+    offset: int
+    """Of the next message."""
+    lost: int = 0
+    """Offsets that were deleted before they were read."""
+    committed_at: float = 0.0
+    unpublished: int = 0
+    """Reports that were too large for their topic."""
+
+
+class RunState:
+    """A pipeline's partitions, and what is saved beside them."""
+
+    def __init__(self, pipeline: Pipeline, *, insecure_seed: int | None = None) -> None:
+        load_public_files(pipeline)
+        self.pipeline, self.seed = pipeline, insecure_seed
+        self.partitions: dict[int, Partition] = {}
+        self.positions: dict[int, Position] = {}
+        """Of those that are read from Kafka."""
+        self.history = History(pipeline)
+        self.privacy_holds = insecure_seed is None
+        self.report_versions = 1
+        """The most differently noised versions of any one report that were written to Kafka."""
+        self.discarded = Counter[str]()
+        """By estimator, the events that it lost by a reset when the state was loaded."""
+
+    def partition(self, number: int) -> Partition:
+        """It is made if it is new."""
+        if number not in self.partitions:
+            self.partitions[number] = Partition(self.pipeline, number, self.seed)
+        return self.partitions[number]

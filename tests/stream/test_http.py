@@ -1,10 +1,12 @@
+import asyncio
 import gzip
 import http.client
 import json
+import re
 import socket
 import time
 import tracemalloc
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 
 import numpy as np
 import pytest
@@ -13,6 +15,7 @@ from experiments.fleet import wait_for
 from hushstream.stream import Run, parse_pipeline
 from hushstream.stream.monitoring.status import LiveStatus
 from hushstream.stream.web import routes, server
+from hushstream.stream.web.bodies import text
 
 PIPELINE = """
     name = "test"
@@ -117,3 +120,58 @@ def test_stuck_clients_hold_little_memory_and_are_dropped(stack, monkeypatch):
             return True
 
     wait_for(lambda: all([*map(is_dropped, clients)]), "every client to be dropped", 20)
+
+
+@pytest.fixture
+def connect(stack):
+    """Opens a connection to a server whose answers take as many seconds as their path says."""
+
+    async def app(scope, receive, send):
+        await asyncio.sleep(float(scope["path"][1:]))
+        await text("ok")(scope, receive, send)
+
+    url = stack.enter_context(server.serving("127.0.0.1", 0, app, connections=5))
+    address = "127.0.0.1", int(url.rpartition(":")[2])
+    return lambda: stack.enter_context(socket.create_connection(address, 30))
+
+
+def statuses(client, *delays):
+    """Of the answers to requests that are sent together, until the server hangs up."""
+    heads = [f"GET /{delay} HTTP/1.1\r\nHost: a\r\n" for delay in delays]
+    client.sendall(("\r\n".join(heads) + "Connection: close\r\n\r\n").encode())
+    received = b""
+    with suppress(ConnectionError):
+        while part := client.recv(2**16):
+            received += part
+    return [int(code) for code in re.findall(rb"HTTP/1.1 (\d+)", received)]
+
+
+def test_sixteen_requests_may_wait_behind_another_and_no_more(connect):
+    assert statuses(connect(), *[0] * 17) == [200] * 17
+    assert statuses(connect(), *[0] * 18) == []
+
+
+def test_a_client_is_not_dropped_while_it_waits_for_the_server(connect, monkeypatch):
+    monkeypatch.setattr(server, "PATIENCE_SECONDS", 1)
+    assert statuses(connect(), 1.5, 0) == [200, 200]
+
+
+def test_a_connection_lasts_while_it_is_used_and_not_while_a_request_stalls(connect, monkeypatch):
+    monkeypatch.setattr(server, "PATIENCE_SECONDS", 2)
+    client = connect()
+    for _ in range(30):  # Together, their heads pass the limit on one, and so does their time.
+        client.sendall(b"GET /0.1 HTTP/1.1\r\nName: " + b"a" * 10_000 + b"\r\n\r\n")
+        with closing(http.client.HTTPResponse(client)) as response:
+            response.begin()
+            assert response.read() == b"ok\n"
+    client.sendall(b"GET /0 HT")
+    with suppress(ConnectionError):
+        assert client.recv(1) == b""
+
+
+def test_past_the_limit_on_connections_the_answer_is_503(connect):
+    idle = [connect() for _ in range(5)]
+    assert statuses(connect(), 0) == [503]
+    for client in idle:
+        client.close()
+    wait_for(lambda: statuses(connect(), 0) == [200], "room for a connection")

@@ -3,14 +3,17 @@ import json
 import signal
 import subprocess
 import sys
+import time
+from contextlib import closing
 
 import pytest
 
 import local_kafka
 from example_data import WAIT_RATE
 from experiments.fleet import wait_for
-from hushstream.stream import HushstreamError
+from hushstream.stream import HushstreamError, load_pipeline
 from hushstream.stream.kafka import clients, producer
+from hushstream.stream.kafka.cluster import Cluster
 from hushstream.stream.pipeline.sections import KafkaSection
 from support import CLINIC, assert_same, get, hushstream, metric, results_after, service
 from topics import events, replayed
@@ -90,6 +93,22 @@ def test_compressed_batches_and_added_partitions_are_read(topic):
             admin.create_partitions({topic.name: 3})
         topic.send(events(1), partition=2)
         assert results_after(url, 201)["events"] == 201
+
+
+def test_a_join_that_ends_between_two_polls_is_not_lost(topic):
+    def is_assigned(*partitions):
+        time.sleep(0.3)
+        member.poll(0.001)
+        return member.assignment and member.assignment.partitions == partitions
+
+    kafka = load_pipeline(topic.pipeline()).kafka
+    with closing(clients.client(kafka).member(kafka)) as member:
+        wait_for(lambda: is_assigned(0, 1), "the first join", 60)
+        with topic.admin() as admin:
+            admin.create_partitions({topic.name: 3})
+        wait_for(lambda: is_assigned(0, 1, 2), "the join for the added partition", 60)
+    with closing(Cluster(kafka)) as cluster:
+        assert not cluster.has_members(topic.group)
 
 
 def test_sigterm_commits_and_a_restart_reads_nothing_twice(topic):

@@ -2,29 +2,25 @@
 
 from __future__ import annotations
 
-import asyncio
 import os
 import socket
 import sys
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
 
 import uvicorn
 from starlette.types import ASGIApp
-from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from ..errors import HushstreamError
 from ..monitoring.status import LiveStatus
+from .connections import LimitedConnection, counting_answers
 from .page import Page
 from .page.outline import Captions
 from .routes import application
 
-PATIENCE_SECONDS = 10.0
 MOST_CONNECTIONS = 500
-LONGEST_HEAD = 2**16
-MOST_PIPELINED = 16
+STOPPING_SECONDS = 10
 SWITCH_SECONDS = 0.001  # Requests and commits often wait for the interpreter, behind the results.
 
 
@@ -45,8 +41,8 @@ def serving(
     """Serve while the block runs. Yields the URL, which tells the port where 0 was asked for."""
     sys.setswitchinterval(SWITCH_SECONDS)
     config = uvicorn.Config(
-        app,
-        http=_ImpatientProtocol,
+        counting_answers(app),
+        http=LimitedConnection,
         ws="none",
         loop="auto",  # uvloop, where there is one.
         lifespan="off",
@@ -71,49 +67,4 @@ def serving(
         yield url
     finally:
         server.should_exit = True
-        thread.join(PATIENCE_SECONDS)
-
-
-class _ImpatientProtocol(HttpToolsProtocol):
-    """uvicorn would wait for ever for a client that never ends its request, or never reads."""
-
-    _timer: asyncio.TimerHandle | None = None
-    _head_bytes = 0
-
-    def connection_made(self, transport: Any) -> None:
-        super().connection_made(transport)
-        self._restart_timer()
-
-    def connection_lost(self, exc: Exception | None) -> None:
-        super().connection_lost(exc)
-        if self._timer:
-            self._timer.cancel()
-
-    def data_received(self, data: bytes) -> None:
-        earlier, was_in_body = self.cycle, self.cycle and self.cycle.more_body
-        super().data_received(data)
-        is_in_head = self.cycle is earlier and not was_in_body
-        self._head_bytes = (self._head_bytes + len(data)) * is_in_head
-        if self._head_bytes > LONGEST_HEAD or len(self.pipeline) > MOST_PIPELINED:
-            self.transport.abort()
-
-    def on_response_complete(self) -> None:
-        self._restart_timer()
-        super().on_response_complete()
-
-    def pause_writing(self) -> None:
-        super().pause_writing()
-        self._restart_timer()
-
-    def shutdown(self) -> None:
-        self.transport.abort()
-
-    def _restart_timer(self) -> None:
-        if self._timer:
-            self._timer.cancel()
-        self._timer = self.loop.call_later(PATIENCE_SECONDS, self._give_up)
-
-    def _give_up(self) -> None:
-        cycle = self.cycle
-        if self.flow.write_paused or cycle is None or cycle.response_complete or cycle.more_body:
-            self.transport.abort()
+        thread.join(STOPPING_SECONDS)

@@ -14,7 +14,7 @@ import pytest
 from experiments.fleet import wait_for
 from hushstream.stream import Run, parse_pipeline
 from hushstream.stream.monitoring.status import LiveStatus
-from hushstream.stream.web import routes, server
+from hushstream.stream.web import connections, routes, server
 from hushstream.stream.web.bodies import text
 
 PIPELINE = """
@@ -99,7 +99,7 @@ def test_until_the_state_is_loaded_it_is_alive_and_shows_no_results(stack, monke
 
 
 def test_stuck_clients_hold_little_memory_and_are_dropped(stack, monkeypatch):
-    monkeypatch.setattr(server, "PATIENCE_SECONDS", 2)
+    monkeypatch.setattr(connections, "PATIENCE_SECONDS", 2)
     size = len((site := Site(stack, groups=1000)).get("/plotly.js")[1])
     stack.callback(tracemalloc.stop)
     tracemalloc.start()
@@ -152,12 +152,12 @@ def test_sixteen_requests_may_wait_behind_another_and_no_more(connect):
 
 
 def test_a_client_is_not_dropped_while_it_waits_for_the_server(connect, monkeypatch):
-    monkeypatch.setattr(server, "PATIENCE_SECONDS", 1)
+    monkeypatch.setattr(connections, "PATIENCE_SECONDS", 1)
     assert statuses(connect(), 1.5, 0) == [200, 200]
 
 
 def test_a_connection_lasts_while_it_is_used_and_not_while_a_request_stalls(connect, monkeypatch):
-    monkeypatch.setattr(server, "PATIENCE_SECONDS", 2)
+    monkeypatch.setattr(connections, "PATIENCE_SECONDS", 2)
     client = connect()
     for _ in range(30):  # Together, their heads pass the limit on one, and so does their time.
         client.sendall(b"GET /0.1 HTTP/1.1\r\nName: " + b"a" * 10_000 + b"\r\n\r\n")

@@ -5,10 +5,11 @@ import socket
 import ssl
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from logging.handlers import BufferingHandler
 from typing import Any, TypeVar
+from urllib.parse import urlsplit
 
 from kafka import errors
-from kafka.cluster import get_ip_port_afi
 
 from ..background import in_background
 from ..errors import HushstreamError
@@ -20,6 +21,7 @@ from .tokens import Tokens
 T = TypeVar("T")
 
 PATIENCE_SECONDS = 5
+DEFAULT_PORT = 9092
 REFUSED_LOGIN = errors.SaslAuthenticationFailedError, errors.UnsupportedSaslMechanismError
 
 
@@ -94,20 +96,15 @@ def within(seconds: float, call: Callable[[], T]) -> T:
 @contextmanager
 def _raising_refused_logins() -> Iterator[None]:
     """The client only logs a refused login, and tries again until it times out."""
-    refusals: list[BaseException] = []
-
-    def note(record: logging.LogRecord) -> bool:
-        refusals.extend(a for a in record.args or () if isinstance(a, REFUSED_LOGIN))
-        return True
-
-    logger = logging.getLogger("kafka.net.manager")
-    logger.addFilter(note)
+    logger, logged = logging.getLogger("kafka"), BufferingHandler(capacity=10_000)
+    logger.addHandler(logged)
     try:
         yield
     except errors.KafkaTimeoutError as timeout:
-        raise next(iter(refusals), timeout) from None
+        parts = (part for record in logged.buffer for part in record.args or ())
+        raise next((part for part in parts if isinstance(part, REFUSED_LOGIN)), timeout) from None
     finally:
-        logger.removeFilter(note)
+        logger.removeHandler(logged)
 
 
 def _denial(error: BaseException | None) -> BaseException | None:
@@ -135,7 +132,8 @@ def _diagnosis(kafka: KafkaSection) -> str:
     """The client only times out, so the first broker is tried again for the reason."""
     advice = "check [kafka] brokers or --brokers"
     try:
-        host, port, _ = get_ip_port_afi(_brokers(kafka)[0])
+        first = urlsplit(f"//{_brokers(kafka)[0]}")
+        host, port = first.hostname or "", first.port or DEFAULT_PORT
         with socket.create_connection((host, port), timeout=2) as connection:
             if kafka.tls:
                 advice = "check that this listener speaks TLS"
@@ -145,7 +143,7 @@ def _diagnosis(kafka: KafkaSection) -> str:
                         secure.recv(1)
     except ssl.SSLCertVerificationError as error:
         return distrust(kafka, error)
-    except (ValueError, OverflowError):
+    except ValueError:
         return "brokers must be HOST:PORT, separated by commas"
     except OSError as error:
         return f"{getattr(error, 'reason', None) or error.strerror or 'no answer'}; {advice}"

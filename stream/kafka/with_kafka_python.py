@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import gc
+import time
 from collections.abc import Iterable, Mapping
 from concurrent.futures import Future, wait
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 from operator import attrgetter
 from typing import Any
 
@@ -35,6 +36,7 @@ from .interface import (
 
 GETTERS = {name: attrgetter(name) for name in ("offset", "timestamp", "key", "value")}
 COLLECT_EVERY_BYTES = 2**26
+JOINING_POLL_SECONDS = 3600  # Longer than any join.
 
 
 class Reader:
@@ -74,7 +76,7 @@ class Reader:
     def poll(self, seconds: float) -> dict[int, Messages]:
         with self._talking():
             try:
-                polled = self._consumer.poll(1000 * seconds)
+                polled = self._fetch(seconds)
             except (errors.OffsetOutOfRangeError, errors.NoOffsetForPartitionError):
                 raise PositionLost from None
         for records in polled.values() if self._compacted else ():
@@ -90,6 +92,9 @@ class Reader:
 
     def close(self) -> None:
         self._consumer.close(autocommit=False, timeout_ms=1000)
+
+    def _fetch(self, seconds: float) -> Any:
+        return self._consumer.poll(1000 * seconds)
 
     def _collect_after(self, size: int) -> None:
         """The client leaves its responses in reference cycles. Large records make too few objects
@@ -107,66 +112,84 @@ class Reader:
 
 
 class Member(Reader):
+    """A `GroupMember` on kafka-python.
+
+    The client loses a join that ends between two polls, and can then wait for ever. So each join
+    runs within one long poll, on a thread of its own. The listener's exceptions end the short poll
+    just before a join, and the long poll just after it.
+    """
+
     def __init__(self, kafka: KafkaSection) -> None:
         settings = group_timeouts(kafka)
         settings["request_timeout_ms"] = max(30_000, settings["session_timeout_ms"] + 5000)
         super().__init__(kafka, kafka.topic, False, group_id=kafka.group, **settings)
         self._task = reading(kafka.topic, kafka.group)
         self.assignment: Assignment | None = None
-        self._consumer.subscribe([kafka.topic], listener=_Listener(self))
-        # kafka-python loses a join that ends between two polls, and then waits for ever. So each
-        # join is followed to its end by a thread of its own.
-        coordinator = self._consumer._coordinator
-        self._join, coordinator.ensure_active_group = coordinator.ensure_active_group, self._begin
-        self._joining: Future[bool] | None = None
+        self._joining: Future[None] | None = None
+        self._listener = _Listener(self._consumer)
+        self._consumer.subscribe([kafka.topic], listener=self._listener)
 
-    def poll(self, seconds: float) -> dict[int, Messages]:
-        with self._talking():
-            joined = self._joined(seconds)
-        return super().poll(seconds) if joined else {}
+    def close(self) -> None:
+        self._listener.interrupts_revocation = False  # Closing revokes the partitions too.
+        super().close()
 
-    def _begin(self, timeout_ms: float) -> bool:
-        self._joining = self._joining or in_background(self._join)
-        return self._joined(timeout_ms / 1000)
+    def _fetch(self, seconds: float) -> Any:
+        try:
+            if self._joining is None:
+                return super()._fetch(seconds)
+            if wait([self._joining], seconds).done:
+                self._joining.result()
+        except errors.KafkaError as error:
+            if not isinstance(error.__cause__, _Rebalance):
+                raise
+            self._adopt(error.__cause__.assignment)
+        return {}
 
-    def _joined(self, seconds: float) -> bool:
-        if self._joining and wait([self._joining], seconds).done:
-            ended, self._joining = self._joining, None
-            ended.result()
-        return self._joining is None
+    def _adopt(self, assignment: Assignment | None) -> None:
+        self.assignment, self._joining = assignment, None
+        self._listener.interrupts_revocation = assignment is not None
+        if assignment is None:
+            self._joining = in_background(self._join)
+        else:
+            # With a position, the client does not look up the group's offsets.
+            self.start_at(dict.fromkeys(assignment.partitions, 0))
+            self.pause(assignment.partitions)
+
+    def _join(self) -> None:
+        while True:
+            super()._fetch(JOINING_POLL_SECONDS)
+
+
+class _Rebalance(Exception):
+    """Ends a poll: with no assignment before a join, and with the new one after it."""
+
+    def __init__(self, assignment: Assignment | None) -> None:
+        self.assignment = assignment
 
 
 class _Listener(ConsumerRebalanceListener):  # type: ignore[misc]
-    """It runs on the client's I/O thread, where nothing may block, so it only marks ownership."""
+    """Raises `_Rebalance`, which the client's `poll` passes on as the cause of a `KafkaError`."""
 
-    def __init__(self, member: Member) -> None:
-        self.member = member
-
-    def on_partitions_assigned(self, assigned: Iterable[TopicPartition]) -> None:
-        consumer = self.member._consumer
-        for partition in assigned:
-            consumer.pause(partition)
-            consumer.seek(partition, 0)  # Spares the client looking up the group's offsets.
-        numbers = tuple(sorted(partition.partition for partition in assigned))
-        self.member.assignment = Assignment(numbers, consumer.group_metadata())
+    def __init__(self, consumer: KafkaConsumer) -> None:
+        self._consumer, self.interrupts_revocation = consumer, True
 
     def on_partitions_revoked(self, _: object) -> None:
-        self.member.assignment = None
+        if self.interrupts_revocation:
+            raise _Rebalance(None)
 
-    on_partitions_lost = on_partitions_revoked
+    def on_partitions_assigned(self, assigned: Iterable[TopicPartition]) -> None:
+        numbers = tuple(sorted(partition.partition for partition in assigned))
+        raise _Rebalance(Assignment(numbers, self._consumer.group_metadata()))
 
 
 class Writer:
     def __init__(
         self, kafka: KafkaSection, identity: str | None = None, batch_bytes: int = BATCH_BYTES
     ) -> None:
-        self.topic, self._pending, settings = (
-            kafka.topic,
-            list[tuple[str, Any]](),
-            client_settings(kafka),
-        )
+        self.topic, settings = kafka.topic, client_settings(kafka)
+        self._pending: list[tuple[str, Any]] = []
         with connecting(kafka):
-            self._producer = KafkaProducer(
+            self._producer = _ClosableProducer(
                 **settings,
                 transactional_id=identity,
                 # A dead worker's open transaction holds up the next owner for this long.
@@ -196,9 +219,11 @@ class Writer:
         )
 
     def confirm(self, seconds: float) -> None:
+        deadline = time.monotonic() + seconds
         self._producer.flush(seconds)
+        left = max(0, deadline - time.monotonic())  # A batch that was split outlasts the flush.
         for _, future in self._pending:
-            future.get(seconds)
+            future.get(left)
         self._pending = []
 
     def failures(self) -> Iterable[tuple[str, int]]:
@@ -216,10 +241,16 @@ class Writer:
         self._producer.abort_transaction()
 
     def close(self) -> None:
-        try:
-            self._producer.close(timeout=0.5)
-        except errors.KafkaTimeoutError:
-            # It cannot close with messages unsent. It would try again when collected, and print a
-            # traceback, while its sender went on retrying.
-            self._producer._sender.force_close()
-            self._producer._closed = True
+        self._producer.close(timeout=0.25)  # For the flush, and again for the client's thread.
+
+
+class _ClosableProducer(KafkaProducer):  # type: ignore[misc]
+    """A `KafkaProducer` that can close with messages unsent.
+
+    Its `close` begins with a `flush`, whose timeout would leave it open and retrying. Each
+    message's future still tells whether it was sent.
+    """
+
+    def flush(self, timeout: float | None = None) -> None:
+        with suppress(errors.KafkaTimeoutError):
+            super().flush(timeout)

@@ -42,15 +42,15 @@ class TopicStore:
     def write(self, envelopes: Sequence[Envelope], batch: Batch) -> None:
         if self.trouble:
             raise Outage(self.trouble)
-        topic, writer, encode = self._kafka.topic, self._writer, msgspec.json.encode
+        topic, producer, encode = self._kafka.topic, self._producer, msgspec.json.encode
         ids = batch.report_ids
         assert ids is not None
 
         def send() -> None:
             for envelope, key in zip(envelopes, ids.tolist(), strict=True):
                 partition = (key or next(self._turns)) % self._partitions
-                writer.send(Record(topic, partition, None, encode(envelope)))
-            writer.confirm(PATIENCE_SECONDS)
+                producer.send(Record(topic, partition, None, encode(envelope)))
+            producer.confirm(PATIENCE_SECONDS)
 
         try:
             with talking(self._kafka, f"write to the topic {topic!r}"):
@@ -71,17 +71,15 @@ class TopicStore:
 
     def close(self) -> None:
         with suppress(Exception):  # It may be in any state, and is of no more use.
-            within(1, self._writer.close)
+            within(1, self._producer.close)
 
     def _connect(self) -> None:
         with closing(Cluster(self._kafka)) as cluster:
             topic = cluster.require(self._kafka.topic, "; --partitions N creates it")
             cluster.ends(topic, committed=False)  # Every partition's leader must answer.
         with talking(self._kafka, "connect"):
-            self._writer, self._partitions = (
-                client(self._kafka).writer(self._kafka),
-                topic.partitions,
-            )
+            self._producer = client(self._kafka).producer(self._kafka)
+        self._partitions = topic.partitions
 
 
 def follow_state(job: Job, status: LiveStatus, stop: Event) -> None:

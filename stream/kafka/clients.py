@@ -4,24 +4,24 @@ from typing import NamedTuple
 
 from ..errors import problem_at
 from ..pipeline.sections import KafkaSection
-from .interface import Member, Reader, Writer
+from .interface import GroupMember, TopicConsumer, TopicProducer
 
 
 class Client(NamedTuple):
-    reader: type[Reader]
-    member: type[Member]
-    writer: type[Writer]
+    consumer: type[TopicConsumer]
+    member: type[GroupMember]
+    producer: type[TopicProducer]
 
 
 def client(kafka: KafkaSection) -> Client:
     if kafka.client == "kafka-python":
-        from . import with_kafka_python as python
+        from .with_kafka_python import KafkaPythonConsumer, KafkaPythonMember, KafkaPythonProducer
 
-        return Client(python.Reader, python.Member, python.Writer)
+        return Client(KafkaPythonConsumer, KafkaPythonMember, KafkaPythonProducer)
     try:
-        from . import with_confluent as confluent
+        from .with_confluent import ConfluentConsumer, ConfluentMember, ConfluentProducer
     except ImportError:
         raise problem_at(
             "kafka.client", "needs the extra: pip install 'hushstream[fast]'"
         ) from None
-    return Client(confluent.Reader, confluent.Member, confluent.Writer)
+    return Client(ConfluentConsumer, ConfluentMember, ConfluentProducer)

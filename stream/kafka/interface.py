@@ -79,7 +79,7 @@ class PositionLost(Exception):
     """A partition is no longer assigned, or no longer holds the offset that was next."""
 
 
-class Reader(Protocol):
+class TopicConsumer(Protocol):
     """Of one topic's committed messages. A `compacted` one reads on past those that are gone."""
 
     def __init__(self, kafka: KafkaSection, topic: str, compacted: bool = False) -> None: ...
@@ -97,7 +97,7 @@ class Reader(Protocol):
     def close(self) -> None: ...
 
 
-class Member(Reader, Protocol):
+class GroupMember(TopicConsumer, Protocol):
     """Every rebalance replaces `assignment`, and pauses its partitions until `start_at`."""
 
     assignment: Assignment | None
@@ -105,7 +105,7 @@ class Member(Reader, Protocol):
     def __init__(self, kafka: KafkaSection) -> None: ...
 
 
-class Writer(Protocol):
+class TopicProducer(Protocol):
     """With an `identity` it is transactional, and fences any earlier one that had the same."""
 
     def __init__(

@@ -19,7 +19,7 @@ GIVE_UP_SECONDS = 30
 
 def produce(kafka: KafkaSection, messages: Iterable[bytes], create_partitions: int | None) -> int:
     """Returns how many messages were sent, once the brokers have confirmed them all."""
-    make_writer, topic = client(kafka).writer, _topic(kafka, create_partitions)
+    make_producer, topic = client(kafka).producer, _topic(kafka, create_partitions)
     sent = confirmed = 0
     due = time.monotonic() + CONFIRM_EVERY_SECONDS
     # Dealing in turn makes the partitions alike, which first-order methods rely on.
@@ -27,14 +27,14 @@ def produce(kafka: KafkaSection, messages: Iterable[bytes], create_partitions: i
     try:
         with (
             talking(kafka, f"write to the topic {topic.name!r}"),
-            closing(make_writer(kafka)) as writer,
+            closing(make_producer(kafka)) as producer,
         ):
             for sent, message in enumerate(messages, 1):
-                writer.send(Record(topic.name, next(partitions), None, message))
+                producer.send(Record(topic.name, next(partitions), None, message))
                 if sent - confirmed == MOST_UNCONFIRMED or time.monotonic() > due:
-                    writer.confirm(GIVE_UP_SECONDS)
+                    producer.confirm(GIVE_UP_SECONDS)
                     confirmed, due = sent, time.monotonic() + CONFIRM_EVERY_SECONDS
-            writer.confirm(GIVE_UP_SECONDS)
+            producer.confirm(GIVE_UP_SECONDS)
     except HushstreamError as error:
         progress = f"; at least the first {confirmed:,} events were sent" if sent else ""
         raise HushstreamError(f"{error}{progress}") from None

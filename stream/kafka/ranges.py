@@ -19,21 +19,21 @@ def read_ranges(kafka: KafkaSection, ranges: Mapping[int, range]) -> Iterator[tu
     Offsets have gaps, so the end of a range is known by the position and not by a message.
     """
     positions = {number: wanted.start for number, wanted in ranges.items() if wanted}
-    with closing(client(kafka).reader(kafka, kafka.topic)) as reader:
-        reader.start_at(positions)
+    with closing(client(kafka).consumer(kafka, kafka.topic)) as consumer:
+        consumer.start_at(positions)
         progressed = time.monotonic()
         while positions:
             try:
-                polled = reader.poll(0.2)
+                polled = consumer.poll(0.2)
             except PositionLost:
                 raise HushstreamError("messages were deleted before they could be read") from None
             for number, messages in polled.items():
                 parts = messages.parts("offset", "timestamp", "value")
                 yield from ((number, *part) for part in parts if part[0] in ranges[number])
-            moved = {number: max(at, reader.position(number)) for number, at in positions.items()}
+            moved = {number: max(at, consumer.position(number)) for number, at in positions.items()}
             if moved != positions:
                 progressed = time.monotonic()
             elif time.monotonic() - progressed > GIVE_UP_SECONDS:
                 raise HushstreamError(f"Kafka at {kafka.brokers} has stopped answering")
             positions = {number: at for number, at in moved.items() if at < ranges[number].stop}
-            reader.pause(moved.keys() - positions.keys())
+            consumer.pause(moved.keys() - positions.keys())

@@ -7,7 +7,7 @@ from ..errors import HushstreamError
 from ..pipeline.sections import KafkaSection
 from .clients import client
 from .connection import PATIENCE_SECONDS, talking, within
-from .interface import Assignment, Record, Writer
+from .interface import Assignment, Record, TopicProducer
 
 REFUSALS = {
     10: "MESSAGE_TOO_LARGE; raise its max.message.bytes",
@@ -31,18 +31,18 @@ class Transactions:
 
     def __init__(self, kafka: KafkaSection, identity: str, batch_bytes: int) -> None:
         self.kafka, self._batch_bytes = kafka, batch_bytes
-        self._plain: Writer | None = None
+        self._plain: TopicProducer | None = None
         with talking(kafka, f"use the transactional id {identity!r}"):
-            self._writer = client(kafka).writer(kafka, identity, batch_bytes)
+            self._producer = client(kafka).producer(kafka, identity, batch_bytes)
 
     def write_ahead(self, records: Sequence[Record]) -> None:
         """Outside any transaction, so they stay even if the next commit fails."""
         with talking(self.kafka, "connect"):
-            self._plain = self._plain or client(self.kafka).writer(
+            self._plain = self._plain or client(self.kafka).producer(
                 self.kafka, None, self._batch_bytes
             )
-        writer = self._plain
-        self._attempt(writer, records, lambda: self._send(writer, records))
+        producer = self._plain
+        self._attempt(producer, records, lambda: self._send(producer, records))
 
     def commit(
         self, records: Sequence[Record], offsets: Mapping[int, int], assignment: Assignment
@@ -57,40 +57,40 @@ class Transactions:
         transactions included (Worker._drop_owned). By this order, any transaction that can still
         commit has its records before that end, so the new owner cannot miss it.
         """
-        writer = self._writer
+        producer = self._producer
 
         def steps() -> None:
-            writer.begin()
-            self._send(writer, records)
+            producer.begin()
+            self._send(producer, records)
             try:
-                writer.send_offsets(offsets, assignment.membership)
+                producer.send_offsets(offsets, assignment.membership)
             except Exception:
                 with suppress(Exception):
-                    writer.abort()
+                    producer.abort()
                 raise
-            writer.commit()
+            producer.commit()
 
-        self._attempt(writer, records, steps)
+        self._attempt(producer, records, steps)
 
     def close(self) -> None:
-        self._writer.close()
+        self._producer.close()
         if self._plain:
             self._plain.close()
 
-    def _send(self, writer: Writer, records: Sequence[Record]) -> None:
+    def _send(self, producer: TopicProducer, records: Sequence[Record]) -> None:
         for record in records:
-            writer.send(record)
-        writer.confirm(self.kafka.session_timeout_seconds)
+            producer.send(record)
+        producer.confirm(self.kafka.session_timeout_seconds)
 
     def _attempt(
-        self, writer: Writer, records: Sequence[Record], steps: Callable[[], None]
+        self, producer: TopicProducer, records: Sequence[Record], steps: Callable[[], None]
     ) -> None:
         topics = ", ".join(repr(name) for name in sorted({record.topic for record in records}))
         try:
             with talking(self.kafka, f"commit to {topics}"):
                 within(self.kafka.session_timeout_seconds + PATIENCE_SECONDS, steps)
         except HushstreamError:
-            for topic, code in writer.failures():
+            for topic, code in producer.failures():
                 if code in REFUSALS:
                     raise Refused(
                         f"the topic {topic!r} refuses a record: {REFUSALS[code]}"

@@ -42,7 +42,7 @@ CLIENT_LOG = logging.getLogger("confluent_kafka")
 CLIENT_LOG.addHandler(logging.NullHandler())  # Failures are reported once, in this product's words.
 
 
-class Reader:
+class ConfluentConsumer:
     _ignored = PASSING | {KafkaError.GROUP_AUTHORIZATION_FAILED}  # It never joins its group.
 
     def __init__(
@@ -53,7 +53,7 @@ class Reader:
         self._positions: dict[int, int] = {}
         self._most = STATE_RECORDS_AT_ONCE if compacted else DEFAULT_BATCH_SIZE
         settings = {
-            "group.id": kafka.group,  # It asks for one, even of a reader that never joins it.
+            "group.id": kafka.group,  # It asks for one, even of a consumer that never joins it.
             "auto.offset.reset": "earliest" if compacted else "error",
             "enable.auto.commit": False,
             "enable.partition.eof": True,
@@ -119,7 +119,7 @@ class Reader:
             yield
 
 
-class Member(Reader):
+class ConfluentMember(ConfluentConsumer):
     _ignored = PASSING
 
     def __init__(self, kafka: KafkaSection) -> None:
@@ -152,7 +152,7 @@ class Member(Reader):
         self.assignment, self._positions = None, {}
 
 
-class Writer:
+class ConfluentProducer:
     def __init__(
         self, kafka: KafkaSection, identity: str | None = None, batch_bytes: int = BATCH_BYTES
     ) -> None:

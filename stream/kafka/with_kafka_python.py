@@ -39,7 +39,7 @@ COLLECT_EVERY_BYTES = 2**26
 JOINING_POLL_SECONDS = 3600  # Longer than any join.
 
 
-class Reader:
+class KafkaPythonConsumer:
     def __init__(
         self, kafka: KafkaSection, topic: str, compacted: bool = False, **settings: Any
     ) -> None:
@@ -111,7 +111,7 @@ class Reader:
         return [TopicPartition(self.topic, number) for number in partitions]
 
 
-class Member(Reader):
+class KafkaPythonMember(KafkaPythonConsumer):
     """A `GroupMember` on kafka-python.
 
     The client loses a join that ends between two polls, and can then wait for ever. So each join
@@ -182,7 +182,7 @@ class _Listener(ConsumerRebalanceListener):  # type: ignore[misc]
         raise _Rebalance(Assignment(numbers, self._consumer.group_metadata()))
 
 
-class Writer:
+class KafkaPythonProducer:
     def __init__(
         self, kafka: KafkaSection, identity: str | None = None, batch_bytes: int = BATCH_BYTES
     ) -> None:

@@ -28,7 +28,7 @@ class Committed:
         self._arriving = defaultdict[int, dict[bytes, bytes | None]](dict)
         """What has come since each partition's last header."""
         self._changed: set[int] = set()
-        self._reader = client(job.kafka).reader(job.kafka, topic.name, compacted=True)
+        self._reader = client(job.kafka).consumer(job.kafka, topic.name, compacted=True)
         self._reader.start_at({0: 0})
 
     @property

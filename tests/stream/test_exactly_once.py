@@ -37,12 +37,12 @@ def test_a_commit_that_fails_before_or_after_any_step_counts_each_event_once(
 ):
     path = topic.pipeline(f'reports_topic = "{topic.name}.reports"', commit_seconds=NEVER)
     worker, sent = start(path), 0
-    writer = client(worker.job.kafka).writer
+    writer = client(worker.job.kafka).producer
     for step, done in [(step, done) for step in STEPS for done in (False, True)]:
         real, failures = getattr(writer, step), []
 
         def fail_once(own, *arguments, real=real, done=done, failures=failures):
-            if failures or own is not worker._transactions._writer:
+            if failures or own is not worker._transactions._producer:
                 return real(own, *arguments)
             failures.append(done and real(own, *arguments))
             raise TimeoutError
@@ -85,7 +85,7 @@ def test_a_new_owner_waits_for_the_open_transaction_of_the_last(start, topic, mo
     read_to(300, last := start(topic.pipeline(commit_seconds=NEVER)))
     heir, left_open = start(path := topic.pipeline(commit_seconds=NEVER)), []
     with monkeypatch.context() as patch:
-        patch.setattr(client(last.job.kafka).writer, "commit", lambda own: left_open.append(own))
+        patch.setattr(client(last.job.kafka).producer, "commit", lambda own: left_open.append(own))
         last.commit()
     last._member.close()
     step_until(lambda: heir._assignment, heir)

@@ -119,7 +119,7 @@ def test_a_loop_of_crashes_shows_the_same_reports_each_time(start, topic, monkey
     for _ in range(3):
         read_to(200, doomed := start(path, seed=None))
         with monkeypatch.context() as patch:
-            patch.setattr(client(doomed.job.kafka).writer, "commit", crash)
+            patch.setattr(client(doomed.job.kafka).producer, "commit", crash)
             doomed.commit()
         doomed.close()
     privacy = reach(200, start(with_reports(topic), seed=None))["privacy"]
@@ -181,7 +181,7 @@ def test_a_worker_is_not_ready_while_its_commits_fail(start, topic, monkeypatch)
     worker = start(topic.pipeline(commit_seconds=NEVER))
     read_to(10, worker)
     with monkeypatch.context() as patch:
-        patch.setattr(client(worker.job.kafka).writer, "confirm", fail)
+        patch.setattr(client(worker.job.kafka).producer, "confirm", fail)
         worker.commit()
     read_to(10, worker)
     assert "commit to" in worker.status.unreadiness

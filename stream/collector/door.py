@@ -33,6 +33,8 @@ LOOPBACK = ("127.0.0.1", "::1")
 
 
 class Policy(NamedTuple):
+    """Who may send reports to the collector: the allowed origins, the token and the rate."""
+
     origins: Collection[str]
     token: str | None
     rate: float | None
@@ -40,7 +42,10 @@ class Policy(NamedTuple):
 
 
 class Door:
-    """POST /reports is plain ASGI, as a framework would take most of its time."""
+    """The collector's public ASGI application, which takes reports and serves the plan.
+
+    POST /reports is plain ASGI, as a framework would take most of its time.
+    """
 
     def __init__(self, intake: Intake, status: LiveStatus, policy: Policy) -> None:
         self._intake, self._policy, self._arriving_bytes = intake, policy, 0

@@ -32,17 +32,24 @@ Name = Annotated[str, Meta(max_length=200)]
 
 
 class Submitted(Envelope, omit_defaults=True):
-    """At the public door, a malformed report is refused and not merely counted."""
+    """An envelope of reports as the collector accepts it from the public.
+
+    Its types are stricter than `Envelope`'s, so a malformed report is refused and not just counted.
+    """
 
     reports: Annotated[dict[Name, Report], Meta(max_length=256)]
 
 
 class Refusal(Exception):
+    """A refused request: its HTTP status, the reason, the line to blame and when to retry."""
+
     def __init__(self, status: int, reason: str, line: int | None = None, wait: float = 5) -> None:
         self.status, self.reason, self.line, self.wait = status, reason, line, wait
 
 
 class Store(Protocol):
+    """Where the collector makes envelopes durable: a Kafka topic, or a journal on disk."""
+
     status: LiveStatus
     trouble: str | None
     """Why it can take nothing now."""
@@ -57,13 +64,18 @@ class Store(Protocol):
 
 
 class Waiting(NamedTuple):
+    """One request's envelopes and their line numbers, queued for the next write to the store."""
+
     lines: list[int]
     envelopes: list[Envelope]
     answer: asyncio.Future[Refusal | None]
 
 
 class Intake:
-    """A request is stored whole or not at all."""
+    """The collector's queue, which checks requests' envelopes and stores many in one write.
+
+    A request is stored whole or not at all.
+    """
 
     def __init__(self, pipeline: Pipeline, store: Store) -> None:
         self._pipeline, self._store, self._decoder = pipeline, store, EnvelopeDecoder(pipeline)

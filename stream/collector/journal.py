@@ -30,12 +30,19 @@ RETRY_SECONDS = 5
 
 
 class Opening(Struct):
+    """The first line of a journal file: its format's version, and its place in the stream."""
+
     hushstream_journal: int
     after: int
     """How many envelopes came before its first."""
 
 
 class Journal:
+    """The collector's store without Kafka: it logs envelopes to disk and runs the pipeline.
+
+    From time to time it saves a checkpoint, and starts the log again.
+    """
+
     def __init__(self, path: Path, run: Run, reset: Collection[str]) -> None:
         self.trouble: str | None = None
         self._path, self._run, self._lock = path, run, Lock()

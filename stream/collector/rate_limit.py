@@ -10,7 +10,10 @@ BURST_SECONDS = 20
 
 
 class RateLimit:
-    """A leaky bucket for each slot. A slot holds only when its bucket will be empty."""
+    """A limit on each sender's reports a second, as leaky buckets found by a hash of the address.
+
+    A bucket holds only the time at which it will be empty.
+    """
 
     def __init__(self, reports_per_second: float) -> None:
         self._rate, self._key = reports_per_second, secrets.token_bytes(16)

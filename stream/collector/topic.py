@@ -29,7 +29,10 @@ RETRY_SECONDS = 1
 
 
 class TopicStore:
-    """An id always goes to the same partition, whose worker drops its repeats."""
+    """The collector's store on Kafka, which writes envelopes to the pipeline's topic.
+
+    An id always goes to the same partition, whose worker drops its repeats.
+    """
 
     def __init__(self, kafka: KafkaSection, status: LiveStatus, partitions: int | None) -> None:
         self.trouble: str | None = None

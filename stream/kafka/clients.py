@@ -8,6 +8,8 @@ from .interface import GroupMember, TopicConsumer, TopicProducer
 
 
 class Client(NamedTuple):
+    """The classes through which one client library reads from Kafka and writes to it."""
+
     consumer: type[TopicConsumer]
     member: type[GroupMember]
     producer: type[TopicProducer]

@@ -30,12 +30,16 @@ REFUSED_SETTINGS = (
 
 
 class TopicInfo(NamedTuple):
+    """A Kafka topic's name, id and number of partitions."""
+
     name: str
     id: str
     partitions: int
 
 
 class Cluster:
+    """An admin connection to Kafka, which describes and creates topics and lists offsets."""
+
     def __init__(self, kafka: KafkaSection) -> None:
         self.kafka, settings = kafka, client_settings(kafka)
         with connecting(kafka):

@@ -26,7 +26,7 @@ REFUSED_LOGIN = errors.SaslAuthenticationFailedError, errors.UnsupportedSaslMech
 
 
 class ClientError(Exception):
-    """The kind of a failure, from a client other than kafka-python."""
+    """A confluent-kafka failure, reduced to its name and whether a right was denied."""
 
     def __init__(self, kind: str, denied: bool) -> None:
         self.kind, self.denied = kind, denied

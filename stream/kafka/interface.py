@@ -1,4 +1,4 @@
-"""All that is asked of a Kafka client. Each `with_*` module has these three classes.
+"""All that is asked of a Kafka client. Each `with_*` module implements the three protocols.
 
 Their failures are `Outage`s, or `HushstreamError`s where waiting would not help.
 """
@@ -24,11 +24,13 @@ STARTING_SECONDS = 30  # A new cluster first has to make its topic of transactio
 
 
 def is_same_topic(one: str, other: str) -> bool:
-    """By their ids. Some brokers give none, until they are upgraded."""
+    """Whether two topic ids may be of one topic. Some brokers give none until they are upgraded."""
     return one == other or not NO_TOPIC_ID.isdisjoint((one, other))
 
 
 class Record(NamedTuple):
+    """A message to write to one partition of a Kafka topic."""
+
     topic: str
     partition: int
     key: bytes | None
@@ -38,7 +40,10 @@ class Record(NamedTuple):
 
 @dataclass(frozen=True)
 class Messages:
-    """Of one partition, in order. Each part is copied out only if it is asked for."""
+    """The messages that a poll returned from one partition, in order.
+
+    They stay the client's own objects, and each part is copied out only if it is asked for.
+    """
 
     raw: Sequence[Any]
     getters: Mapping[str, Callable[[Any], Any]]
@@ -65,6 +70,8 @@ class Messages:
 
 
 class Assignment(NamedTuple):
+    """The partitions that a consumer group gave one member in a rebalance."""
+
     partitions: tuple[int, ...]
     membership: Any
     """The group's metadata when they were assigned. Later, the client may reset its own to
@@ -72,15 +79,18 @@ class Assignment(NamedTuple):
 
 
 class Outage(HushstreamError):
-    """Kafka, or a service beside it, failed in a way that may pass."""
+    """A failure of Kafka, or of a service beside it, that may pass with time."""
 
 
 class PositionLost(Exception):
-    """A partition is no longer assigned, or no longer holds the offset that was next."""
+    """The error for a partition that is no longer assigned, or no longer holds the next offset."""
 
 
 class TopicConsumer(Protocol):
-    """Of one topic's committed messages. A `compacted` one reads on past those that are gone."""
+    """A consumer of one topic's committed messages, from offsets that its caller chooses.
+
+    A `compacted` one reads on past messages that are gone.
+    """
 
     def __init__(self, kafka: KafkaSection, topic: str, compacted: bool = False) -> None: ...
 
@@ -98,7 +108,10 @@ class TopicConsumer(Protocol):
 
 
 class GroupMember(TopicConsumer, Protocol):
-    """Every rebalance replaces `assignment`, and pauses its partitions until `start_at`."""
+    """A consumer of the pipeline's topic whose consumer group assigns it its partitions.
+
+    Every rebalance replaces `assignment`, and pauses its partitions until `start_at`.
+    """
 
     assignment: Assignment | None
 
@@ -106,7 +119,10 @@ class GroupMember(TopicConsumer, Protocol):
 
 
 class TopicProducer(Protocol):
-    """With an `identity` it is transactional, and fences any earlier one that had the same."""
+    """A producer of records to Kafka topics, with or without transactions.
+
+    With an `identity` it is transactional, and fences any earlier one that had the same.
+    """
 
     def __init__(
         self, kafka: KafkaSection, identity: str | None = None, batch_bytes: int = BATCH_BYTES

@@ -19,18 +19,24 @@ MOST_KEPT = 1000
 
 
 class Reference(Struct):
+    """A schema's reference to another schema in the registry."""
+
     name: str
     subject: str
     version: int
 
 
 class Answer(Struct, rename="camel"):
+    """The schema registry's JSON response for one schema."""
+
     schema: str
     schema_type: Literal["AVRO", "PROTOBUF", "JSON"] = "AVRO"
     references: list[Reference] | None = None
 
 
 class Registry:
+    """A caching client of a schema registry; calling it with an id gives that schema."""
+
     def __init__(self, section: RegistrySection) -> None:
         self._section, self._name = section, f"the schema registry at {section.url}"
         self._trusted, _ = tls_context(section), section.username and password(section)

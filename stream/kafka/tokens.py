@@ -17,13 +17,18 @@ USUAL_SECONDS = 300  # The life of a token that states none.
 
 
 class Token(NamedTuple):
+    """An OAuth bearer token, with its times of renewal and expiry in seconds since 1970."""
+
     text: str
     renew_at: float
     expires_at: float
 
 
 class Tokens(AbstractTokenProvider):  # type: ignore[misc]
-    """Making one fetches a token, so that a wrong setting is named before any client hides it."""
+    """The source of OAuth bearer tokens for Kafka logins, which renews them as they age.
+
+    Making one fetches a token, so that a wrong setting is named before any client hides it.
+    """
 
     _lock, _issued = Lock(), dict[str, Token]()  # A worker's clients share them.
 

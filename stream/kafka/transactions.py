@@ -22,12 +22,15 @@ REFUSALS = {
 
 
 class Refused(HushstreamError):
-    """A topic's settings do not allow a record."""
+    """The error for a record that its topic's settings do not allow."""
 
 
 class Transactions:
-    """After a failed write it is of no more use. A new one under the same `identity` fences it,
-    and settles its transaction one way or the other."""
+    """A worker's producer, which commits records and consumed offsets in one transaction.
+
+    After a failed write it is of no more use. A new one under the same `identity` fences it, and
+    settles its transaction one way or the other.
+    """
 
     def __init__(self, kafka: KafkaSection, identity: str, batch_bytes: int) -> None:
         self.kafka, self._batch_bytes = kafka, batch_bytes

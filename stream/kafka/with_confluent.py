@@ -1,4 +1,4 @@
-"""The interface, on confluent-kafka."""
+"""The consumers and the producer of `interface.py`, on confluent-kafka."""
 
 from __future__ import annotations
 
@@ -43,6 +43,8 @@ CLIENT_LOG.addHandler(logging.NullHandler())  # Failures are reported once, in t
 
 
 class ConfluentConsumer:
+    """A consumer of one topic's committed messages, on confluent-kafka."""
+
     _ignored = PASSING | {KafkaError.GROUP_AUTHORIZATION_FAILED}  # It never joins its group.
 
     def __init__(
@@ -120,6 +122,8 @@ class ConfluentConsumer:
 
 
 class ConfluentMember(ConfluentConsumer):
+    """A member of the pipeline's consumer group, on confluent-kafka."""
+
     _ignored = PASSING
 
     def __init__(self, kafka: KafkaSection) -> None:
@@ -153,6 +157,8 @@ class ConfluentMember(ConfluentConsumer):
 
 
 class ConfluentProducer:
+    """A producer of records, with or without transactions, on confluent-kafka."""
+
     def __init__(
         self, kafka: KafkaSection, identity: str | None = None, batch_bytes: int = BATCH_BYTES
     ) -> None:

@@ -1,4 +1,4 @@
-"""The interface, on kafka-python."""
+"""The consumers and the producer of `interface.py`, on kafka-python."""
 
 from __future__ import annotations
 
@@ -40,6 +40,8 @@ JOINING_POLL_SECONDS = 3600  # Longer than any join.
 
 
 class KafkaPythonConsumer:
+    """A consumer of one topic's committed messages, on kafka-python."""
+
     def __init__(
         self, kafka: KafkaSection, topic: str, compacted: bool = False, **settings: Any
     ) -> None:
@@ -112,7 +114,7 @@ class KafkaPythonConsumer:
 
 
 class KafkaPythonMember(KafkaPythonConsumer):
-    """A `GroupMember` on kafka-python.
+    """A member of the pipeline's consumer group, on kafka-python.
 
     The client loses a join that ends between two polls, and can then wait for ever. So each join
     runs within one long poll, on a thread of its own. The listener's exceptions end the short poll
@@ -183,6 +185,8 @@ class _Listener(ConsumerRebalanceListener):  # type: ignore[misc]
 
 
 class KafkaPythonProducer:
+    """A producer of records, with or without transactions, on kafka-python."""
+
     def __init__(
         self, kafka: KafkaSection, identity: str | None = None, batch_bytes: int = BATCH_BYTES
     ) -> None:

@@ -24,6 +24,8 @@ HEADERS = {
 
 
 class Body(NamedTuple):
+    """The body of an HTTP response, both plain and gzipped, with its ETag."""
+
     plain: bytes
     gzipped: bytes
     tag: str
@@ -46,7 +48,7 @@ class Body(NamedTuple):
 
 
 class Bodies:
-    """Those of one route. They are made one at a time, away from the server's own thread."""
+    """A cache of one route's response bodies, made one at a time and off the server's thread."""
 
     def __init__(self) -> None:
         self._lock, self._source, self._made = asyncio.Lock(), object(), dict[object, Body]()
@@ -54,7 +56,7 @@ class Bodies:
     async def get(
         self, current: Callable[[], T], variant: object, make: Callable[[T], bytes]
     ) -> Body:
-        """It is made anew once `current` gives another object."""
+        """The body for this variant of the route, made anew once `current` gives another object."""
         async with self._lock:
             source = current()
             if source is not self._source or len(self._made) > MOST_CACHED:

@@ -14,7 +14,7 @@ from ..pipeline import Pipeline
 
 
 class Selection(NamedTuple):
-    """For each label of the metrics, the values that are wanted. None at all means any."""
+    """The filters in a query of /results: the values wanted for each label, or none for any."""
 
     operator: frozenset[str]
     method: frozenset[str]

@@ -20,8 +20,8 @@ from starlette.routing import Route
 from starlette.types import Receive, Scope, Send
 
 from ..monitoring.status import LiveStatus
-from ..web.bodies import Bodies, text
-from ..web.routes import JSON, SCRIPT, fixed
+from ..web.bodies import text
+from ..web.routes import JSON, SCRIPT, current_plan, fixed, health
 from .intake import Intake, Refusal
 from .rate_limit import RateLimit
 
@@ -129,14 +129,6 @@ class Door:
 
 
 def _other_routes(intake: Intake, status: LiveStatus) -> Starlette:
-    plans = Bodies()
-
-    async def plan(request: Request) -> Response:
-        return (await plans.get(lambda: status.plan, None, str.encode)).response(request, JSON)
-
-    async def health(_: Request) -> Response:
-        return text("ok")
-
     async def readiness(_: Request) -> Response:
         try:
             intake.check_room()
@@ -144,7 +136,7 @@ def _other_routes(intake: Intake, status: LiveStatus) -> Starlette:
             return text(refusal.reason, refusal.status)
         return text("ok")
 
-    script = fixed(client_script, SCRIPT, "max-age=3600")
+    plan, script = current_plan(status), fixed(client_script, SCRIPT, "max-age=3600")
     endpoints = {"/plan": plan, "/client.js": script, "/healthz": health, "/readyz": readiness}
     return Starlette(routes=[Route(path, endpoint) for path, endpoint in endpoints.items()])
 

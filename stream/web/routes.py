@@ -29,7 +29,7 @@ Endpoint = Callable[[Request], Awaitable[Response]]
 
 
 def application(page: Page) -> Starlette:
-    status, documents, plans, views = page.status, Bodies(), Bodies(), Bodies()
+    status, documents, views = page.status, Bodies(), Bodies()
 
     def once_loaded(endpoint: Endpoint) -> Endpoint:
         """Until then, it could only show results that look as if all events were lost."""
@@ -56,9 +56,6 @@ def application(page: Page) -> Starlette:
         body = await documents.get(lambda: status.results, (selection, whole), document)
         return body.response(request, JSON)
 
-    async def plan(request: Request) -> Response:
-        return (await plans.get(lambda: status.plan, None, str.encode)).response(request, JSON)
-
     async def pulse(request: Request) -> Response:
         if reader := request.query_params.get("reader", "")[:40]:
             page.note_reader(reader, "done" in request.query_params)
@@ -69,9 +66,6 @@ def application(page: Page) -> Starlette:
         choice = None if "whole" in query else Choice(*map(query.get, Choice._fields))
         body = await views.get(lambda: status.results, choice, lambda _: page.view(choice))
         return body.response(request, JSON)
-
-    async def health(_: Request) -> Response:
-        return text("ok")
 
     async def readiness(_: Request) -> Response:
         return text(reason, 503) if (reason := status.unreadiness) else text("ok")
@@ -85,13 +79,26 @@ def application(page: Page) -> Starlette:
         "/metrics": _metrics(status),
         "/results": once_loaded(results),
         "/model": once_loaded(partial(results, whole=True)),
-        "/plan": once_loaded(plan),
+        "/plan": once_loaded(current_plan(status)),
         "/healthz": health,
         "/readyz": readiness,
     }
     routes = [Route(path, endpoint) for path, endpoint in endpoints.items()]
     predict = Route("/predict", once_loaded(Predictions(status).answer), methods=["POST"])
     return Starlette(routes=[*routes, predict])
+
+
+async def health(_: Request) -> Response:
+    return text("ok")
+
+
+def current_plan(status: LiveStatus) -> Endpoint:
+    bodies = Bodies()
+
+    async def endpoint(request: Request) -> Response:
+        return (await bodies.get(lambda: status.plan, None, str.encode)).response(request, JSON)
+
+    return endpoint
 
 
 def fixed(content: Callable[[], bytes], content_type: str, cache: str = "no-cache") -> Endpoint:

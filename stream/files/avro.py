@@ -52,6 +52,8 @@ CODECS: dict[bytes, Callable[[bytes], bytes]] = {
 
 
 class AvroFile:
+    """Reads an Avro container file."""
+
     def __init__(
         self, stream: IO[bytes], name: str, fields: Sequence[Field], envelope: str | None
     ) -> None:

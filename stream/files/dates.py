@@ -19,7 +19,10 @@ COUNT_OF_DAYS = re.compile(r"[1-6][0-9]{4}([.,][0-9]+)?")
 
 
 class Dates:
-    """`column` reads a field's texts anew from the start, unless the file is a pipe."""
+    """Reads a file's times, with the one order of day and month that fits all of its dates.
+
+    `column` reads a field's texts anew from the start. It is None for a pipe.
+    """
 
     def __init__(self, name: str, column: Callable[[str], Iterable[str]] | None) -> None:
         self._name, self._column = name, column

@@ -22,7 +22,10 @@ SHORTEST_SPAN = 2**20  # Bytes that a process decodes at a time.
 
 
 class JsonLines:
-    """With `jobs` over 1, the stream must be a plain file, which that many processes share."""
+    """Reads a JSON Lines file, or a JSON array of objects.
+
+    With `jobs` over 1, the stream must be a plain file, which that many processes share.
+    """
 
     def __init__(
         self,
@@ -80,6 +83,8 @@ class JsonLines:
 
 
 class DecodedSpan(NamedTuple):
+    """The events that another process decoded from one range of a JSON Lines file."""
+
     batches: list[Batch]
     line_count: int
     end: int

@@ -24,7 +24,7 @@ TEXTS = (pa.string(), pa.large_string())
 
 
 class Parquet:
-    """`constants` are the columns that the names of its folders give."""
+    """Reads a Parquet file. `constants` are the columns that the names of its folders give."""
 
     def __init__(
         self,

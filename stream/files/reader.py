@@ -23,7 +23,9 @@ MOST_BATCH_VALUES, MOST_BATCH_BYTES = 2**22, 2**24
 LONGEST_GAP = 101 * LONGEST_MESSAGE
 
 
-class Reader(Protocol):
+class FileReader(Protocol):
+    """Reads the events of one open file. Each file format has one."""
+
     def batches(self, size: int) -> Iterator[Batch]: ...
 
     def messages(self) -> Iterator[bytes | Rejection]:

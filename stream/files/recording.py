@@ -25,12 +25,14 @@ LONGEST_LINE = 7 * LONGEST_MESSAGE  # JSON may take six bytes to escape one.
 
 
 class Opening(Struct):
+    """The first line of a recording: the version of its format, and its topic."""
+
     hushstream_recording: int
     topic: str = ""
 
 
 class Entry(Struct, omit_defaults=True):
-    """A message as `text` or `base64`, or just the reason for which it is `rejected`."""
+    """One recorded Kafka message: as `text` or `base64`, or just why it was `rejected`."""
 
     partition: Annotated[int, Meta(ge=0, lt=2**20)]
     offset: int
@@ -54,13 +56,15 @@ class Entry(Struct, omit_defaults=True):
 
 
 class SchemaLine(Struct):
-    """It comes before the first message that has its id."""
+    """A registry's schema in a recording, written before the first message that has its id."""
 
     id: int
     schema: Schema
 
 
 class Closing(Struct):
+    """The last line of a recording: its count of messages, which shows that it is whole."""
+
     messages: int
 
 
@@ -86,6 +90,8 @@ def write_recording(
 
 
 class Recording:
+    """Reads a recording of a Kafka topic, in batches of one partition each."""
+
     def __init__(
         self,
         stream: IO[bytes],

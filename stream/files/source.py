@@ -33,7 +33,7 @@ from .delimited import Delimited
 from .folders import files_in, partition_values
 from .json_lines import JsonLines
 from .pipe import Pipe
-from .reader import BUFFER_BYTES, Reader
+from .reader import BUFFER_BYTES, FileReader
 from .recording import SIGNATURE, Recording
 
 T = TypeVar("T")
@@ -46,6 +46,8 @@ TABLE_SUFFIXES = {".csv", ".tsv"}
 
 
 class FileSource:
+    """Reads files of any format, one after another, as one stream of events."""
+
     def __init__(
         self,
         pipeline: Pipeline | InputSection,
@@ -76,7 +78,7 @@ class FileSource:
         """About how many events there are, if all files are like the first, and whether that is
         text."""
 
-        def first(reader: Reader) -> Iterator[tuple[int | None, int]]:
+        def first(reader: FileReader) -> Iterator[tuple[int | None, int]]:
             rows = getattr(reader, "row_count", None)
             yield rows, 0 if rows else next(reader.batches(DEFAULT_BATCH_SIZE), IDLE).size
 
@@ -87,7 +89,7 @@ class FileSource:
     def messages(self) -> Iterator[bytes | Rejection]:
         return self._read(lambda reader: reader.messages())
 
-    def _read(self, items: Callable[[Reader], Iterator[T]]) -> Iterator[T]:
+    def _read(self, items: Callable[[FileReader], Iterator[T]]) -> Iterator[T]:
         for index, file in enumerate(self.files):
             name, before = (
                 "standard input" if file == STANDARD_INPUT else file,
@@ -116,7 +118,7 @@ class FileSource:
             except OSError as error:
                 raise InputError(f"{name}: {error.strerror}") from None
 
-    def _reader(self, raw: io.BufferedReader, name: str) -> Reader:
+    def _reader(self, raw: io.BufferedReader, name: str) -> FileReader:
         opened = gzip.GzipFile(fileobj=raw) if raw.peek(2).startswith(b"\x1f\x8b") else raw
         start, stream = opened.peek(4096), cast(IO[bytes], opened)
         fields, envelope = self.fields, self.settings.envelope

@@ -17,7 +17,7 @@ from ..decoding.avro import AvroFormat
 from ..decoding.batch import Batch, Rejection
 from ..decoding.formats import Schema, field_paths
 from ..errors import InputError
-from .reader import MOST_BATCH_VALUES, field_names, missing_columns
+from .reader import bounded_size, field_names, missing_columns
 
 SIGNATURE_BYTES, SYNC_BYTES = 4, 16
 LARGEST_BLOCK = 2**27
@@ -72,7 +72,7 @@ class AvroFile:
             raise missing_columns(name, missing, self._format.names)
 
     def batches(self, size: int) -> Iterator[Batch]:
-        size = max(1, min(size, MOST_BATCH_VALUES // self._width))
+        size = bounded_size(size, self._width)
         with self._reading():
             for data, count in self._blocks():
                 for columns in self._format.read_records(data, count, size):

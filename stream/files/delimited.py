@@ -1,37 +1,40 @@
 """CSV and its kin, with a comma, a tab, a semicolon or a bar between cells."""
 
-import csv
-import io
-import logging
-import math
 import re
 from collections import deque
-from collections.abc import Iterator, Sequence
-from itertools import chain, islice
-from operator import itemgetter
-from typing import IO
+from collections.abc import Collection, Iterator, Sequence
+from itertools import compress
+from typing import IO, Any
 
 import msgspec
+import numpy as np
+import pyarrow as pa
+from pyarrow import csv
 
+from hushstream.operators.arrays import Floats
 from hushstream.operators.contract import Field
 
-from ..decoding.batch import LONGEST_MESSAGE, Batch, Reason, Rejection
-from ..decoding.values import SURROGATE, read_values
+from ..decoding.batch import DEFAULT_BATCH_SIZE, Batch, Rejection
+from ..decoding.values import SURROGATE, read_array, read_values
 from ..errors import InputError
 from ..pipeline.sections import InputSection
 from .dates import Dates
 from .header import find_header
+from .lines import MOST_BLOCK_BYTES, LineReader
 from .numbers import Numbers
-from .reader import Lines, field_names, in_chunks, sendable
-
-log = logging.getLogger("hushstream")
+from .reader import bounded_size, field_names, sendable
+from .recoding import SPARE_SEPARATOR, USABLE_SEPARATORS, Recoder
+from .records import Block, RecordReader
 
 NOT_AVAILABLE = {"na", "n/a", "#n/a", "?", "null", "nan"}
+NO_NUMBER = ["", *NOT_AVAILABLE, *map(str.upper, NOT_AVAILABLE)]
 EARLY_ROWS = 1000  # In which to look for the decimal mark.
 PLAIN_NUMBER = re.compile(r"(-?[1-9][0-9]{0,14}|0)|-?(0|[1-9][0-9]*)\.[0-9]*[1-9]")
 
 
-class Delimited:
+class CsvFile:
+    """Reads a CSV or TSV file. pyarrow splits its records and converts its plain numbers."""
+
     def __init__(
         self,
         stream: IO[bytes],
@@ -41,56 +44,99 @@ class Delimited:
         dates: Dates,
     ) -> None:
         self.name, self.fields, self._dates, self._encoding = name, fields, dates, settings.encoding
-        # A byte that is not text spoils only the cell that it is in.
-        self._text = io.TextIOWrapper(stream, settings.encoding, errors="surrogateescape")
-        self._lines = Lines(self._text, name)
-        self._put_back: deque[tuple[int, str]] = deque()
-        csv.field_size_limit(LONGEST_MESSAGE)
-        self.separator, self.header, unread = find_header(
-            self._lines, field_names(fields), name, settings
-        )
-        self._put_back.extend(unread)
-        self.positions = {column: position for position, column in enumerate(self.header)}
-        self._numeric = [f for f in fields if f.kind in ("number", "yes_no") and not f.length]
-        rows = self._rows()
+        self._recoder = Recoder(settings.encoding, settings.separator)
+        self._lines = LineReader(stream, name, recode=self._recoder.recode)
+        upcoming = map(self._recoder.text, self._lines.upcoming())
+        separator, self._header, span = find_header(upcoming, field_names(fields), name, settings)
+        self._lines.take(span)
+        self._separator = separator if separator in USABLE_SEPARATORS else SPARE_SEPARATOR
+        places = {column: place for place, column in enumerate(self._header)}
+        self._places = {field: places[field.name] for field in fields}
+        self._numbers = Numbers(name, settings.decimal)
         # A pipe may be slow, so no more is awaited than its first row.
-        chunks = in_chunks(rows, EARLY_ROWS, len(self.header), self._lines)
-        early = next(chunks, []) if stream.seekable() else list(islice(rows, 1))
-        self._early = deque(early)
-        self._all_rows = chain((self._early.popleft() for _ in early), rows)
-        cells = [row for _, row in early if isinstance(row, list)]
-        numeric = [self.positions[f.name] for f in self._numeric if f.kind == "number"]
-        others = range(len(self.header) * (self.separator != ","))
-        samples = ([row[p] for row in cells for p in own[:100]] for own in (numeric, others))
-        self._numbers = Numbers(name, settings.decimal, *samples)
+        self._early_rows = bounded_size(EARLY_ROWS, len(self._header)) if stream.seekable() else 1
 
     def batches(self, size: int) -> Iterator[Batch]:
-        width = len(self.header) + sum(field.length or 0 for field in self.fields)
-        for chunk in in_chunks(
-            self._all_rows, size, width, self._lines, (self._early, self._put_back)
-        ):
-            rows, rejections, gaps = list[list[str]](), [], []
-            for number, row in chunk:
-                if isinstance(row, Reason):
-                    rejections.append(Rejection(self.name, "line", number, row))
-                    gaps.append(len(rows))
-                else:
-                    rows.append(row)
-            columns = {field: read_values(field, self._cells(rows, field)) for field in self.fields}
-            yield Batch(len(rows), columns, rejections, gaps=gaps)
+        texts = {place for field, place in self._places.items() if not _is_number(field)}
+        for records, line_numbers, rejections in self._blocks(size):
+            cells = self._split(records, texts, set(self._places.values()) - texts)
+            columns = {field: self._column(field, cells[at]) for field, at in self._places.items()}
+            rejected = np.searchsorted(line_numbers, [r.position for r in rejections])
+            gaps = (rejected - np.arange(len(rejected))).tolist()
+            yield Batch(len(records) - len(rejections), columns, rejections, gaps=gaps)
 
     def messages(self) -> Iterator[bytes | Rejection]:
-        for number, row in self._all_rows:
-            if isinstance(row, Reason):
-                yield Rejection(self.name, "line", number, row)
-                continue
-            event = dict(zip(self.header, row, strict=True))
-            event |= {field.name: self._cells([row], field)[0] for field in self.fields}
-            message = msgspec.json.encode({_text(n): _as_json(c) for n, c in event.items()})
-            yield sendable(message, self.name, number)
+        names = list(map(_valid_text, self._header))
+        for records, line_numbers, rejections in self._blocks(DEFAULT_BATCH_SIZE):
+            yield from rejections
+            cells = self._split(records, range(len(names)))
+            columns = {place: self._texts(own) for place, own in cells.items()}
+            columns |= {at: self._plain(field, columns[at]) for field, at in self._places.items()}
+            rows = zip(*columns.values(), strict=True)
+            for number, row in zip(compress(line_numbers.tolist(), records), rows, strict=True):
+                message = msgspec.json.encode(dict(zip(names, map(_as_json, row), strict=True)))
+                yield sendable(message, self.name, number)
 
-    def _cells(self, rows: Sequence[list[str]], field: Field) -> Sequence[str]:
-        cells = list(map(itemgetter(self.positions[field.name]), rows))
+    def _blocks(self, size: int) -> Iterator[Block]:
+        """Blocks of records. The first are held back, to look in them for the decimal mark."""
+        width = len(self._header) + sum(field.length or 0 for field in self.fields)
+        reader = RecordReader(self._lines, self.name, self._separator, self._header, self._places)
+        early, records = deque[Block](), list[bytes]()
+        for block in (blocks := reader.blocks(bounded_size(size, width))):
+            early.append(block)
+            records += block.records[: self._early_rows - len(records)]
+            if len(records) == self._early_rows or self._lines.bytes_read >= MOST_BLOCK_BYTES:
+                break
+        numbers = [place for field, place in self._places.items() if _is_number(field)]
+        for places in filter(None, (numbers, range(len(self._header) * (self._separator != ",")))):
+            columns = self._split(records, set(places[:100])).values()
+            self._numbers.find_decimal([cell for own in columns for cell in self._texts(own)])
+        while early:
+            yield early.popleft()
+        yield from blocks
+
+    def _split(
+        self, records: list[bytes], texts: Collection[int], numbers: Collection[int] = ()
+    ) -> dict[int, Any]:
+        """Arrow columns, by place: of bytes, or of floats where `numbers` has only plain ones."""
+        decimal, places = self._numbers.decimal or ".", [*texts, *numbers]
+        # Under a first row of fractions, pyarrow can infer no type but floats or text.
+        fractions = self._separator.join([f'"0{decimal}5"'] * len(self._header)) + "\n"
+        # pyarrow's threads can abort Python as it exits, if they still hold a buffer of Python's.
+        (text := pa.BufferOutputStream()).write(b"".join([fractions.encode(), *records]))
+        reading = csv.ReadOptions(
+            use_threads=False, block_size=2**30, autogenerate_column_names=True
+        )
+        parsing = csv.ParseOptions(
+            delimiter=self._separator, newlines_in_values=True, ignore_empty_lines=False
+        )
+        converting = csv.ConvertOptions(
+            include_columns=[f"f{place}" for place in places],
+            column_types={f"f{place}": pa.binary() for place in texts},
+            null_values=NO_NUMBER,
+            decimal_point=decimal,
+        )
+        try:  # `read_csv` would catch the program's signals while it runs.
+            table = csv.open_csv(text.getvalue(), reading, parsing, converting).read_next_batch()
+        except pa.ArrowInvalid:  # Its message quotes the row.
+            raise InputError(f"{self.name}: pyarrow cannot split its rows") from None
+        return dict(zip(places, table.slice(1).columns, strict=True))
+
+    def _column(self, field: Field, cells: Any) -> Floats:
+        if pa.types.is_floating(cells.type):
+            numbers = read_array(field, cells.to_numpy(zero_copy_only=False))
+            self._numbers.note_symbols(field.name, has_plain=bool((abs(numbers) > 0).any()))
+            return numbers
+        distinct = cells.cast(pa.binary()).dictionary_encode()
+        values = read_values(field, self._plain(field, self._texts(distinct.dictionary)))
+        return np.asarray(values[distinct.indices.to_numpy()])
+
+    def _texts(self, cells: Any) -> Sequence[str]:
+        """Decoded all at once, which is quicker. Recoding has left no carriage return in any."""
+        return self._recoder.text(b"\r".join([*cells.to_pylist(), b""])).split("\r")[:-1]
+
+    def _plain(self, field: Field, cells: Sequence[str]) -> Sequence[str]:
+        """The cells with plain numbers, ISO dates and blank nulls, as `read_values` takes them."""
         if field.kind == "time":
             return self._dates.settled(field, cells)
         if field.kind in ("number", "yes_no"):
@@ -105,71 +151,16 @@ class Delimited:
         null = {cell for cell in null if cell.strip() not in field.categories}
         return ["" if cell in null else cell for cell in cells] if null else cells
 
-    def _rows(self) -> Iterator[tuple[int, list[str] | Reason]]:
-        """Each row with its line number. A bad row costs only its first line: what an unclosed
-        quote swallowed is read again."""
-        separator, width, taken = self.separator, len(self.header), list[tuple[int, str]]()
-        named = max(position for position, name in enumerate(self.header, 1) if name)
-        lines, first = iter(self._lines), 0
 
-        def feed() -> Iterator[str]:
-            held = 0
-            while line := self._put_back.popleft() if self._put_back else next(lines, None):
-                taken.append(line)
-                held = held + len(line[1]) if len(taken) > 1 else 0
-                if held > LONGEST_MESSAGE:
-                    raise csv.Error
-                yield line[1]
-
-        def new_reader() -> Iterator[list[str]]:
-            return csv.reader(feed(), delimiter=separator, skipinitialspace=True, strict=True)
-
-        reader = new_reader()
-        while True:
-            taken.clear()
-            try:
-                row: list[str] | Reason = next(reader)
-            except StopIteration:
-                return
-            except csv.Error:
-                row = Reason.BAD_QUOTING
-            number, line = taken[0]
-            # Lines that are each a whole row may have been joined by two stray quotes.
-            if len(taken) > 1 and all(0 < text.count(separator) == width - 1 for _, text in taken):
-                row = Reason.BAD_QUOTING if separator == "\t" else row
-                self._doubt(row, number, taken[1][1].split(separator))
-            if len(line) > LONGEST_MESSAGE + 1:
-                row = Reason.TOO_LONG
-            elif not line.strip(separator + " \t\n"):
-                continue
-            elif isinstance(row, list):
-                first = first or len(row)
-                # Either the header or the rows may end in separators that the other lacks.
-                if len(row) != width:
-                    fits = named <= len(row) <= max(width, first) and not any(row[width:])
-                    row = (row + [""] * width)[:width] if fits else Reason.RAGGED_ROW
-            if isinstance(row, Reason):
-                self._put_back.extendleft(reversed(taken[1:]))
-                reader = new_reader()
-            if row is Reason.BAD_QUOTING and separator == "\t" and line.count("\t") == width - 1:
-                row = line.rstrip("\n").split("\t")  # Many writers of TSV quote nothing.
-            yield number, row
-
-    def _doubt(self, row: list[str] | Reason, number: int, swallowed: list[str]) -> None:
-        cells = (read_values(f, [swallowed[self.positions[f.name]]])[0] for f in self._numeric)
-        if isinstance(row, list) and self._numeric and not any(map(math.isnan, cells)):
-            log.warning(
-                "%s, line %d: a quoted cell holds lines that look like rows; is a quote stray?",
-                self.name,
-                number,
-            )
-            self._numeric = []  # Once is enough.
+def _is_number(field: Field) -> bool:
+    return field.kind == "number" and not field.length
 
 
 def _as_json(cell: str) -> object:
     """A number only where that loses nothing of the text: `007` and `1.10` may be labels."""
-    return msgspec.Raw(cell) if PLAIN_NUMBER.fullmatch(cell) else _text(cell) or None
+    cell = cell.lstrip(" ")
+    return msgspec.Raw(cell) if PLAIN_NUMBER.fullmatch(cell) else _valid_text(cell) or None
 
 
-def _text(cell: str) -> str:
+def _valid_text(cell: str) -> str:
     return cell if cell.isascii() else SURROGATE.sub("\ufffd", cell)

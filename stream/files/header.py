@@ -17,22 +17,25 @@ SEARCHED_LINES = 20
 
 
 class Header(NamedTuple):
+    """A CSV file's separator and column names, and how many lines come before its rows."""
+
     separator: str
     columns: list[str]
     """Those that the pipeline needs are spelled as it spells them."""
-    unread: Sequence[tuple[int, str]] = ()
-    """A line that was looked at, and is data."""
+    span: int
 
 
 def find_header(
-    lines: Iterable[tuple[int, str]], needed: Sequence[str], name: str, settings: InputSection
+    lines: Iterable[str], needed: Sequence[str], name: str, settings: InputSection
 ) -> Header:
+    csv.field_size_limit(LONGEST_MESSAGE)
     separators = settings.separator or SEPARATORS
+    early = enumerate(islice(lines, SEARCHED_LINES), 1)
     if settings.columns:
-        return _given_header(lines, needed, name, list(settings.columns), separators)
+        return _given_header(early, needed, name, list(settings.columns), separators)
     wanted, nearest_miss, best = set(needed), [""], (-1, 0)
     joined = ""
-    for _, line in islice(lines, SEARCHED_LINES):
+    for number, line in early:
         # A quoted name may hold the end of a line, unless the quote is a stray one in a title.
         readings = [joined + line, line] if joined else [line]
         joined = readings[0] * (readings[0].count('"') % 2)
@@ -49,7 +52,7 @@ def find_header(
                         f"{name}: two columns are named {repeated!r}, but for letter case at most; "
                         "spell it as the file does, or name them all in [input] columns"
                     )
-                return Header(separator, columns)
+                return Header(separator, columns, number)
             if (rank := (len(found), len(columns))) > best:
                 nearest_miss, best = columns, rank
     if best[0] < 0:
@@ -78,18 +81,14 @@ def _given_header(
 ) -> Header:
     if missing := [field for field in needed if columns.count(field) != 1]:
         raise InputError(f"{name}: [input] columns must name {missing[0]!r} once")
-    looked = [(n, line.lstrip("\ufeff")) for n, line in islice(lines, 1)]
-    for index in range(SEARCHED_LINES):
-        for separator in separators if index < len(looked) else ():
-            cells = _columns(looked[index][1], separator, set(columns)) or []
-            if len(cells) == len(columns):
-                is_header = set(needed) <= set(cells)
-                if is_header and any(
-                    cells.index(field) != columns.index(field) for field in needed
-                ):
-                    raise InputError(f"{name}: its header has another order than [input] columns")
-                return Header(separator, columns, () if is_header else looked)
-        looked += islice(lines, 1)
+    for number, line in lines:
+        for separator in separators:
+            if len(cells := _columns(line, separator, set(columns)) or []) != len(columns):
+                continue
+            is_header = set(needed) <= set(cells)
+            if is_header and any(cells.index(field) != columns.index(field) for field in needed):
+                raise InputError(f"{name}: its header has another order than [input] columns")
+            return Header(separator, columns, number if is_header else 0)
     raise InputError(
         f"{name}: no early line has the {len(columns)} cells that [input] columns names"
     )

@@ -14,8 +14,9 @@ from ..decoding.envelopes import EnvelopeDecoder
 from ..decoding.json_format import parse_leniently
 from ..decoding.messages import MessageDecoder
 from ..errors import InputError
+from .lines import LineReader
 from .processes import map_in_processes
-from .reader import BUFFER_BYTES, Lines, field_names, in_chunks, missing_columns, sendable
+from .reader import bounded_size, field_names, missing_columns, sendable
 
 LARGEST_ARRAY = 10**8  # Bytes. It is read whole.
 SHORTEST_SPAN = 2**20  # Bytes that a process decodes at a time.
@@ -36,7 +37,7 @@ class JsonLines:
         jobs: int = 1,
     ) -> None:
         self.name, self.decoder, self._unit = name, decoder, "item" if is_array else "line"
-        self.lines = Lines(_as_lines(stream, name) if is_array else stream, name)
+        self.lines = LineReader(_as_lines(stream, name) if is_array else stream, name)
         self._stream, self._jobs, self._first_line = stream, jobs, b""
 
     def batches(self, size: int) -> Iterator[Batch]:
@@ -51,34 +52,36 @@ class JsonLines:
             require_fields(self.name, self.decoder, self._first_line)
 
     def messages(self) -> Iterator[bytes | Rejection]:
-        lines = chain.from_iterable(iter(partial(self.lines.take, DEFAULT_BATCH_SIZE), []))
+        lines = chain.from_iterable(self.lines.blocks(DEFAULT_BATCH_SIZE))
         for number, line in enumerate(lines, 1):
             if not line.isspace():
                 yield sendable(line.rstrip(b"\r\n"), self.name, number)
 
     def decoded(self, size: int) -> Iterator[Batch]:
-        for lines in in_chunks(self.lines.take, size, self.decoder.width, self.lines):
-            after = self.lines.count + 1
+        for lines in self.lines.blocks(bounded_size(size, self.decoder.width)):
+            after = self.lines.lines_taken + 1
             numbers: Sequence[int] = range(after - len(lines), after)
             if any(map(bytes.isspace, lines)):
                 numbers = [n for n, line in zip(numbers, lines, strict=True) if not line.isspace()]
                 lines = [line for line in lines if not line.isspace()]
+            if max(map(len, lines), default=0) > LONGEST_MESSAGE:  # Endings do not count.
+                lines = [line.removesuffix(b"\n").removesuffix(b"\r") for line in lines]
             self._first_line = self._first_line or next(iter(lines), b"")
             yield self.decoder.decode(lines, numbers, self.name, self._unit)
 
     def _decoded_in_processes(self, size: int) -> Iterator[Batch]:
         """As far as they get. This process reads on from there, and so raises any error."""
+        self.lines.rewind()
         position, file = self._stream.tell(), self._stream.fileno()
         spans = _spans(self._stream, max(SHORTEST_SPAN, position * 9 // 10))  # Just under a batch.
         decode = partial(_decode_span, file, self.name, self.decoder, size)
         for part in map_in_processes(decode, spans, self._jobs, file):
+            before = self.lines.lines_taken
             for batch in part.batches:
-                moved = [
-                    r._replace(position=self.lines.count + r.position) for r in batch.rejections
-                ]
+                moved = [r._replace(position=before + r.position) for r in batch.rejections]
                 yield replace(batch, rejections=moved)
             self.decoder.absent &= part.absent
-            self.lines.count, position = self.lines.count + part.line_count, part.end
+            self.lines.lines_taken, position = before + part.line_count, part.end
         self._stream.seek(position)
 
 
@@ -104,9 +107,9 @@ def _spans(stream: IO[bytes], length: int) -> Iterator[range]:
 def _decode_span(
     file: int, name: str, decoder: MessageDecoder | EnvelopeDecoder, size: int, span: range
 ) -> DecodedSpan:
-    text = io.BytesIO(os.pread(file, len(span), span.start))
-    reader = JsonLines(io.BufferedReader(text, BUFFER_BYTES), name, decoder)
-    return DecodedSpan(list(reader.decoded(size)), reader.lines.count, span.stop, decoder.absent)
+    reader = JsonLines(io.BytesIO(os.pread(file, len(span), span.start)), name, decoder)
+    batches = list(reader.decoded(size))
+    return DecodedSpan(batches, reader.lines.lines_taken, span.stop, decoder.absent)
 
 
 def require_fields(name: str, decoder: MessageDecoder | EnvelopeDecoder, example: bytes) -> None:
@@ -129,4 +132,4 @@ def _as_lines(stream: IO[bytes], name: str) -> IO[bytes]:
     except (ValueError, RecursionError) as error:
         place = f" at line {error.lineno}" if isinstance(error, json.JSONDecodeError) else ""
         raise InputError(f"{name}: this JSON array is cut off or malformed{place}") from None
-    return io.BufferedReader(io.BytesIO("\n".join(lines).encode()))
+    return io.BytesIO("\n".join(lines).encode())

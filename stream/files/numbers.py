@@ -14,38 +14,43 @@ SPACED_THOUSANDS = re.compile(r"(?<=[0-9])[\s'\u2019](?=[0-9]{3}(?![0-9]))")
 SYMBOL = re.compile(r"%|[A-Z]{0,2}[$¢-¥\u20a0-\u20c0]|USD|EUR|GBP|CHF|JPY|CAD|AUD|INR|kr\.?|zł")
 NEGATIVE = re.compile(r"\(\s*(.+?)\s*\)|[-\u2212\u2013]\s*(.+)|(.+)[-\u2212]")
 NOT_ZERO = re.compile("[1-9]")
-BEYOND_PLAIN = re.compile(r"[^-+.0-9eE\n]|-$", re.M)
+BEYOND_PLAIN = re.compile(r"[^-+.0-9eE]|-$")
 
 
 class Numbers:
-    """The decimal mark is that of the first sample of cells that shows just one."""
+    """Rewrites the formatted numbers of one CSV file as plain ones."""
 
-    def __init__(self, name: str, decimal: str | None, *samples: Sequence[str]) -> None:
-        self._name, self._symbols = name, dict[str, set[str]]()
-        shown = ([mark for mark in ".," if _shows(mark, sample)] for sample in samples)
-        marks = next(filter(None, shown), [])
-        self._decimal = decimal or (marks[0] if len(marks) == 1 else None)
+    def __init__(self, name: str, decimal: str | None) -> None:
+        self._name, self._marks, self._symbols = name, decimal or "", dict[str, set[str]]()
 
-    def plain(self, column: str, cells: list[str]) -> list[str]:
+    @property
+    def decimal(self) -> str | None:
+        return self._marks if len(self._marks) == 1 else None
+
+    def find_decimal(self, sample: Sequence[str]) -> None:
+        """Note which decimal marks some cells show, unless earlier cells showed any."""
+        self._marks = self._marks or "".join(mark for mark in ".," if _shows(mark, sample))
+
+    def plain(self, column: str, cells: Sequence[str]) -> list[str]:
         """As Python writes them. An ambiguous cell is an error, which quotes none."""
-        symbols, joined = self._symbols.setdefault(column, set()), "\n".join(cells)
-        if self._decimal != "," and not BEYOND_PLAIN.search(joined):
-            shown = [""] if NOT_ZERO.search(joined) else []
-        else:
-            read = {cell: self._number(column, _bare(cell)) for cell in set(cells)}
-            numbers = (cell for cell, n in read.items() if n[-1:].isdigit() and NOT_ZERO.search(n))
-            shown = ["".join(SYMBOL.findall(cell.translate(FULL_WIDTH))) for cell in numbers]
-            cells = list(map(read.__getitem__, cells))
-        symbols.update(shown)
+        odd = set(cells if self.decimal == "," else filter(BEYOND_PLAIN.search, cells))
+        read = {cell: self._number(column, _bare(cell)) for cell in odd}
+        numbers = (cell for cell, n in read.items() if n[-1:].isdigit() and NOT_ZERO.search(n))
+        symbols = {"".join(SYMBOL.findall(cell.translate(FULL_WIDTH))) for cell in numbers}
+        self.note_symbols(column, symbols, any(map(NOT_ZERO.search, set(cells) - odd)))
+        return list(map(read.get, cells, cells))
+
+    def note_symbols(self, column: str, shown: Iterable[str] = (), has_plain: bool = False) -> None:
+        """Refuse a column in two units. `has_plain` says that a number but 0 had no symbol."""
+        (symbols := self._symbols.setdefault(column, set())).update(shown, [""] * has_plain)
         if len(symbols - {""}) > 1 or symbols >= {"", "%"}:
             problem = "mixes currencies, or percents with other numbers"
             raise InputError(f"{self._name}: {column!r} {problem}")
-        return cells
 
     def _number(self, column: str, cell: str) -> str:
-        cell = cell.translate(SWAPPED_MARKS) if self._decimal == "," else cell
+        cell = cell.translate(SWAPPED_MARKS) if self.decimal == "," else cell
         is_grouped = THOUSANDS.fullmatch(cell)
-        if not self._decimal and "," in cell and (is_grouped or _shows(",", [cell])):
+        if not self.decimal and "," in cell and (is_grouped or _shows(",", [cell])):
             raise InputError(
                 f"{self._name}: {column!r} has a number with a comma in it; "
                 'set [input] decimal = "," if it is the decimal mark, or "." if it marks thousands'

@@ -18,7 +18,7 @@ from ..decoding.formats import ReadValues, scattered
 from ..decoding.logical_types import Epoch
 from ..decoding.values import read_array, read_tokens
 from ..errors import InputError
-from .reader import MOST_BATCH_VALUES, field_names, missing_columns
+from .reader import bounded_size, field_names, missing_columns
 
 TEXTS = (pa.string(), pa.large_string())
 
@@ -55,7 +55,7 @@ class Parquet:
 
     def batches(self, size: int) -> Iterator[Batch]:
         wanted = list(dict.fromkeys(path[0] for path in self.paths.values()))
-        size = max(1, min(size, MOST_BATCH_VALUES // sum(f.length or 1 for f in self.fields)))
+        size = bounded_size(size, sum(field.length or 1 for field in self.fields))
         for rows in self._rows(size, wanted):
             yield Batch(len(rows), {field: self._column(rows, field) for field in self.fields})
 

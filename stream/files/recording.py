@@ -4,18 +4,20 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
+from itertools import chain, filterfalse
 from typing import IO, Annotated, TypeVar
 
 import msgspec
 from msgspec import Meta, Struct
 
-from ..decoding.batch import LONGEST_MESSAGE, Batch, Reason, Rejection
+from ..decoding.batch import DEFAULT_BATCH_SIZE, LONGEST_MESSAGE, Batch, Reason, Rejection
 from ..decoding.envelopes import EnvelopeDecoder
 from ..decoding.formats import Schema, Schemas
 from ..decoding.messages import MessageDecoder, schema_id
 from ..errors import InputError
 from .json_lines import require_fields
-from .reader import Lines, in_chunks
+from .lines import LineReader
+from .reader import bounded_size
 
 T = TypeVar("T")
 
@@ -99,9 +101,9 @@ class Recording:
         decoder: Callable[[Schemas | None], MessageDecoder] | EnvelopeDecoder,
     ) -> None:
         self.name, self._schemas = name, dict[int, Schema]()
-        self._all = Lines(stream, name, LONGEST_LINE)
-        self._lines = (line for _, line in self._all if not line.isspace())
-        opening = self._read(next(self._lines), Opening)
+        self._lines = LineReader(stream, name, LONGEST_LINE)
+        opening = self._read(next(self._lines.upcoming()), Opening)
+        self._lines.take(1)
         if not 1 <= (version := opening.hushstream_recording) <= RECORDING_VERSION:
             raise InputError(f"{name}: this recording is from a newer hushstream; upgrade it")
         self.topic, schemas = opening.topic, self._schemas.get if version > 1 else None
@@ -109,7 +111,7 @@ class Recording:
 
     def batches(self, size: int) -> Iterator[Batch]:
         example = b""
-        for entries in in_chunks(self._entries(), size, self.decoder.width, self._all):
+        for entries in self._entries(bounded_size(size, self.decoder.width)):
             by_partition = defaultdict(list)
             for entry in entries:
                 by_partition[entry.partition].append(entry)
@@ -130,27 +132,34 @@ class Recording:
             require_fields(self.name, self.decoder, example)
 
     def messages(self) -> Iterator[bytes | Rejection]:
-        for entry in self._entries():
+        for entry in chain.from_iterable(self._entries(DEFAULT_BATCH_SIZE)):
             if isinstance(content := entry.content, Reason):
                 yield Rejection(f"{self.topic}/{entry.partition}", "offset", entry.offset, content)
             else:
                 yield content
 
-    def _entries(self) -> Iterator[Entry]:
-        decode, count, line = msgspec.json.Decoder(Entry).decode, 0, b""
-        for line in self._lines:
-            try:
-                entry = decode(line)
-            except (ValueError, RecursionError):
-                if not line.startswith(b'{"id":'):
-                    break
-                found = self._read(line, SchemaLine)
-                self._schemas[found.id] = found.schema
-            else:
-                yield entry
-                count += 1
-        if self._read(line, Closing).messages != count or next(self._lines, None):
-            raise InputError(f"{self.name}: lines were added to this recording, or taken from it")
+    def _entries(self, size: int) -> Iterator[list[Entry]]:
+        decode, count, closing = msgspec.json.Decoder(Entry).decode, 0, None
+        altered = f"{self.name}: lines were added to this recording, or taken from it"
+        for lines in self._lines.blocks(size):
+            entries = []
+            for line in filterfalse(bytes.isspace, lines):
+                if closing:
+                    raise InputError(altered)
+                try:
+                    entries.append(decode(line))
+                except (ValueError, RecursionError):
+                    if line.startswith(b'{"id":'):
+                        found = self._read(line, SchemaLine)
+                        self._schemas[found.id] = found.schema
+                    else:
+                        closing = self._read(line, Closing)
+            yield entries
+            count += len(entries)
+        if not closing:
+            raise InputError(f"{self.name}: this recording is cut off or damaged")
+        if closing.messages != count:
+            raise InputError(altered)
 
     def _read(self, line: bytes, kind: type[T]) -> T:
         try:

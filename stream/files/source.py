@@ -29,11 +29,10 @@ from ..pipeline import Pipeline
 from ..pipeline.sections import InputSection
 from ..pipeline.slicing.filtering import CHANGE
 from .dates import Dates
-from .delimited import Delimited
 from .folders import files_in, partition_values
 from .json_lines import JsonLines
-from .pipe import Pipe
-from .reader import BUFFER_BYTES, FileReader
+from .lines import BUFFER_BYTES
+from .reader import FileReader
 from .recording import SIGNATURE, Recording
 
 T = TypeVar("T")
@@ -104,8 +103,6 @@ class FileSource:
                         if piped
                         else stack.enter_context(Path(file).open("rb", BUFFER_BYTES))
                     )
-                    if not raw.seekable():
-                        raw = io.BufferedReader(Pipe(raw.fileno()), BUFFER_BYTES)
                     reader = self._reader(cast(io.BufferedReader, raw), name)
                     for item in items(reader):
                         if self.total_bytes:
@@ -157,7 +154,9 @@ class FileSource:
         if self.privatized:
             found = "this is not JSON Lines" if start else "the file is empty"
             raise InputError(f"{name}: {found}, and --privatized takes reports from `privatize`")
-        return Delimited(stream, name, fields, self.settings, dates)
+        from .delimited import CsvFile  # Imports pyarrow.
+
+        return CsvFile(stream, name, fields, self.settings, dates)
 
     def _texts(self, file: str, column: str) -> Iterator[str]:
         """Another column may be needed to find the header, so all are read."""

@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from copy import deepcopy
 from itertools import count
-from typing import Any, Literal, Never, Self
+from typing import Any, Self
 
 import numpy as np
 from msgspec import Struct, field
@@ -32,16 +32,6 @@ from ..optimizers.streaming.widening import widen, widened_summaries
 from ..schema import convert, plain
 from ..sealing import seal, unseal
 
-LossName = Literal[
-    "squared",
-    "huber",
-    "logistic",
-    "poisson",
-    "quantile",
-    "min_variance",
-    "mean_variance",
-    "log_return",
-]
 Constraints = Sequence[Constraint | Mapping[str, Any]]
 
 NO_UNIT = {"", "None", "nan", "<NA>"}
@@ -71,8 +61,8 @@ class OnlineOptimizer:
 
     `features` is their number, which names them x0, x1, ..., or their names. A constraint is an
     object such as `Simplex()`, or a dictionary as in the pipeline file. The keywords are the
-    optimizer's keys in that file, which docs/optimizers.md explains. With `independent`, intervals
-    are not widened for dependence between neighbouring rows.
+    optimizer's keys in that file, which docs/optimizers.md explains, with the loss's own, such as
+    `delta` or `q`. With `independent`, intervals are not widened for dependence between rows.
 
     >>> optimizer = OnlineOptimizer(2, constraints=[{"type": "nonnegative"}], intercept=False)
     >>> optimizer.update([[1, 0], [0, 1]], [3, -2])
@@ -87,39 +77,32 @@ class OnlineOptimizer:
     def __init__(
         self,
         features: int | Sequence[str],
-        loss: LossName | SmoothLoss = "squared",
+        loss: str | SmoothLoss = "squared",
         constraints: Constraints = (),
         *,
         methods: Sequence[Method] = USUAL_METHODS,
         intercept: bool | None = None,
         ridge: float = 0.0,
         half_life: float | None = None,
-        delta: float | None = None,
-        risk_aversion: float | None = None,
         equal_weights: bool = False,
         independent: bool = False,
         l1: float = 0.0,
-        q: float | None = None,
-        **misspelt: Never,
+        **loss_keys: float | None,
     ) -> None:
         counted = isinstance(features, int | np.integer)
-        table = {
+        table: dict[str, object] = {
             "features": [f"x{i}" for i in range(features)] if counted else list(features),  # type: ignore[arg-type]
             "loss": loss if isinstance(loss, str) else "squared",
-            "methods": methods,
             "intercept": intercept,
             "ridge": ridge,
             "half_life": half_life,
-            "delta": delta,
-            "risk_aversion": risk_aversion,
             "equal_weights": equal_weights,
-            "q": q,
         }
-        table |= {"l1": l1} if l1 else {}  # Earlier snapshots lack it.
-        if methods is USUAL_METHODS and (l1 or loss == "quantile"):
-            table["methods"] = ["newton"]
+        table |= {"l1": l1} if l1 else {}  # Snapshots leave it out at 0.
+        table |= {} if methods is USUAL_METHODS else {"methods": methods}
         # The pipeline file's own checks name what is wrong, and suggest a spelling.
-        self._settings = convert(plain(table | misspelt), OptimizerSettings)
+        settings = convert(plain(table | loss_keys), OptimizerSettings)
+        self._settings = replace(settings, methods=settings.dense_methods)
         named_loss = self._settings.named_loss()
         self._loss = named_loss if isinstance(loss, str) else loss
         self._constraints = checked(constraints)
@@ -194,8 +177,8 @@ class OnlineOptimizer:
         >>> optimizer.coefficients().round(6).tolist()
         [2.0, 3.0]
         """
-        if self._loss.has_bandwidth:
-            raise ValueError("features cannot be added under the quantile loss")
+        if self._loss.own_columns:
+            raise ValueError(f"features cannot be added under the {self._settings.loss} loss")
         size = len(self.features)
         self._build((*self.features, *names))
         for stream in self._streams:

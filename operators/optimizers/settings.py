@@ -5,10 +5,10 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import numpy as np
-from msgspec import Meta
+from msgspec import Meta, defstruct
 
 from ..contract import Field, Operator, Settings, Wiring
 from ..errors import SettingError, refuse_repeats
@@ -16,9 +16,8 @@ from ..privacy.privatizer import Privatizer
 from ..variants import build_variant
 from .optimizer import Optimizer
 from .problem.constraints import AnyConstraint, Constraint, Features
-from .problem.constraints.constraint import Positive
 from .problem.feasible_set import FeasibleSet
-from .problem.losses import LOSSES, Loss
+from .problem.losses import LOSS_KEYS, LOSSES, Loss
 from .problem.problem import Problem
 from .problem.rows import Bound, Row
 from .solvers.feasibility import conflict, feasible_point
@@ -38,7 +37,16 @@ UNBOUNDED = (-math.inf, math.inf)
 BOUNDED = (-LARGEST_VALUE, LARGEST_VALUE)  # A private report is never wild, however it is debiased.
 
 
-class OptimizerSettings(Settings, frozen=True, tag="optimizer"):
+if TYPE_CHECKING:
+    LossSettings = Settings
+else:  # So that a loss's keys are declared in its own file alone.
+    _keys = [(key, kind | None, None) for key, kind in LOSS_KEYS.items()]
+    LossSettings = defstruct("LossSettings", _keys, bases=(Settings,), frozen=True, kw_only=True)
+
+
+class OptimizerSettings(LossSettings, frozen=True, tag="optimizer"):
+    """The keys of an `optimizer`, with those of every loss."""
+
     loss: str
     features: Annotated[tuple[str, ...], Meta(min_length=1)] = ()
     target: str | None = None
@@ -47,10 +55,7 @@ class OptimizerSettings(Settings, frozen=True, tag="optimizer"):
     intercept: bool | None = None
     ridge: Annotated[float, Meta(ge=0)] = 0.0
     half_life: Annotated[float, Meta(ge=10, le=1e15)] | None = None
-    delta: Positive | None = None
-    risk_aversion: Positive | None = None
     equal_weights: bool = False
-    q: Annotated[float, Meta(gt=0, lt=1)] | None = None
     l1: Annotated[float, Meta(ge=0)] = 0.0
     weight: str | None = None
     offset: str | None = None
@@ -98,7 +103,7 @@ class OptimizerSettings(Settings, frozen=True, tag="optimizer"):
 
     @property
     def dense_methods(self) -> tuple[Method, ...]:
-        needs_newton = self.l1 or self.loss == "quantile"
+        needs_newton = self.l1 or self.named_loss().needs_newton
         return ("newton",) if needs_newton and self.methods is USUAL_METHODS else self.methods
 
     def _sources(self, wiring: Wiring, loss: Loss) -> Sources:
@@ -135,7 +140,7 @@ class OptimizerSettings(Settings, frozen=True, tag="optimizer"):
         sources: Sources | None = None,
     ) -> SparseModel:
         """The last of the `features` stands for all the slots that have no name."""
-        if not loss.target or loss.has_bandwidth or not loss.compilable:
+        if not loss.target or loss.needs_newton or not loss.compilable:
             raise SettingError("loss", "a sparse fit takes squared, huber, logistic or poisson")
         parts = [part for own in _parts(features, constraints) for part in own]
         if any(isinstance(part, Row) for part in parts):
@@ -161,7 +166,7 @@ class OptimizerSettings(Settings, frozen=True, tag="optimizer"):
         return 1 + 4 * target.mechanism.variance if self.loss == "logistic" else 1.0
 
     def named_loss(self) -> Loss:
-        keys = {"delta": self.delta, "risk_aversion": self.risk_aversion, "q": self.q}
+        keys = {key: getattr(self, key) for key in LOSS_KEYS}
         return build_variant("loss", self.loss, LOSSES, keys)
 
     def problem(
@@ -177,7 +182,7 @@ class OptimizerSettings(Settings, frozen=True, tag="optimizer"):
         names = features.names[: features.shown]
         refuse_repeats("features", names)
         refuse_repeats("methods", self.methods)
-        if (self.l1 or loss.has_bandwidth) and self.dense_methods != ("newton",):
+        if (self.l1 or loss.needs_newton) and self.dense_methods != ("newton",):
             need = "`l1` needs newton" if self.l1 else "this loss needs newton"
             raise SettingError("methods", f"on a dense fit, {need} alone")
         if "intercept" in names:

@@ -20,6 +20,8 @@ Source = Field | Transform
 
 
 class Sources(NamedTuple):
+    """The fields and operators that give an optimizer its features, offset, weight and target."""
+
     features: Mapping[str, Source]
     extras: Mapping[str, tuple[str, Source]]
     """The `offset` and then the `weight`, each with its name, if it is given."""
@@ -36,7 +38,7 @@ class Sources(NamedTuple):
         return {name: own for name, own in self.features.items() if isinstance(own, Hashed)}
 
     def layout(self, loss: Loss) -> tuple[Features, Extras]:
-        hidden = [*self.extras, *["bandwidth"] * loss.has_bandwidth]
+        hidden = [*self.extras, *loss.own_columns]
         features = Features({name: own.labels for name, own in self.features.items()}, hidden)
         return features, Extras(**{key: at for at, key in enumerate(hidden, features.shown)})
 
@@ -51,7 +53,7 @@ class Sources(NamedTuple):
         """The names and labels of the features, the extras and the target."""
         yield from ((name, own.labels) for name, own in self.features.items())
         yield from ((name, ()) for name, _ in self.extras.values())
-        yield from [("", ())] * loss.has_bandwidth
+        yield from [("", ())] * len(loss.own_columns)
         yield self.target_name, ()
 
     def shapes(self, features: Features) -> list[Bound]:

@@ -1,3 +1,5 @@
+from dataclasses import fields
+
 import numpy as np
 import pytest
 
@@ -8,7 +10,7 @@ from hushstream.operators.optimizers.streaming.moments import Moments
 from hushstream.operators.optimizers.streaming.per_event import EventStepper
 from hushstream.operators.optimizers.streaming.stages import new_iterate
 
-EVERY = [loss(0.8) if loss.has_bandwidth else loss() for loss in LOSSES.values()]
+EVERY = [loss(0.8) if fields(loss) else loss() for loss in LOSSES.values()]
 every_loss = pytest.mark.parametrize("loss", EVERY, ids=list(LOSSES))
 
 

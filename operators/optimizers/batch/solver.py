@@ -21,6 +21,7 @@ import numpy as np
 from ...arrays import Floats
 from ..problem.problem import Problem, centred, uncentred
 from ..problem.rows import FREE
+from ..problem.smoothing import Continuation
 from ..solvers.projected_gradient import is_wide, minimise_wide
 from ..solvers.quadratic_program import Solution, minimise
 from . import sketch_sizes
@@ -33,15 +34,17 @@ MOST_PASSES = 100
 MOST_FEATURES_WITH_INTERVALS = 1000
 NEAR_END = 1e-3  # The sums for intervals are costly, so a pass after a larger step leaves them out.
 LEAST_ROWS_PER_WIDTH, REGROWN_BELOW = 1.5, 5
-FIRST_BANDWIDTHS, NARROWING, ROUGH = 16, 5, 1e-2
+ROUGH = 1e-2  # After a step this small, a rounded loss is narrowed.
 
 
 class Unsolved(Exception):
-    """Its message says what to change."""
+    """A solve that cannot reach its answer. The message says what to change."""
 
 
 @dataclass(frozen=True)
 class Options:
+    """How `solve` is to work: its method, its sketch and its tolerance."""
+
     method: Method
     sketch: str = "sparse"
     sketch_size: int | None = None
@@ -50,6 +53,8 @@ class Options:
 
 
 class Step(NamedTuple):
+    """Where one pass of a solve has led."""
+
     point: Floats
     solution: Solution
     change: float
@@ -59,28 +64,32 @@ class Step(NamedTuple):
 
 
 class Solver:
+    """Finds a problem's batch solution, from events that `read` gives again for each pass."""
+
     def __init__(self, problem: Problem, read: Callable[[], Blocks], options: Options) -> None:
-        self.problem, self.read, self.options = problem, read, options
+        self.problem, self.options = problem, options
+        self._blocks: Callable[[], Blocks] = lambda: usable(problem, read())
         self.exact, self.random = options.method == "newton", np.random.default_rng(options.seed)
         self.errors = self.exact and problem.size <= MOST_FEATURES_WITH_INTERVALS
         self.rows = options.sketch_size or sketch_sizes.rows_for(
             sketch_sizes.first_width(problem.feasible_set)
         )
-        self.passes, self.bandwidth, self._is_narrowest = 0, 0.0, False
+        self.passes = 0
 
     def steps(self) -> Iterator[Step]:
         """One for each pass. The last is the answer."""
         problem, iterating = self.problem, self.options.method in ("newton", "iterative_sketch")
         if not (iterating or problem.loss.quadratic):
             raise Unsolved("one pass of a sketch needs a quadratic loss; use iterative_sketch")
-        first = next(iter(usable(problem, self.read())), None)
+        first = next(iter(self._blocks()), None)
         if first is None:
             return
         origin = problem.origin_of(first.features)
-        start = problem.start(origin)
-        if problem.loss.has_bandwidth:
+        start, continuation = problem.start(origin), None
+        if problem.smoothing:
             start[-1] += np.median(first.targets)
-            self.bandwidth = self._bandwidth(start) * FIRST_BANDWIDTHS
+            continuation = Continuation(problem.smoothing, self._blocks, start)
+            self._blocks = continuation.blocks
         here = self._evaluate(origin, start, None)
         damping = float(not problem.loss.quadratic)
         if problem.extras.of_the_loss:  # Its curvature may be on any scale.
@@ -88,7 +97,7 @@ class Solver:
         while True:
             step, rows = self._step(here, damping), self.rows
             small = step.change <= self.options.tolerance
-            if step.change < ROUGH and self._narrow(here.point):
+            if continuation and step.change < ROUGH and continuation.narrow(here.point):
                 here = self._evaluate(origin, here.point, here)
                 continue
             if small and damping:  # It may be small only because it is damped.
@@ -113,31 +122,6 @@ class Solver:
                 may_end = step.change < max(NEAR_END, math.sqrt(self.options.tolerance))
                 there = self._evaluate(origin, step.point, here, may_end)
                 here, damping = self._judged(here, there, damping)
-
-    def _blocks(self) -> Blocks:
-        for events in usable(self.problem, self.read()):
-            if (column := self.problem.extras.bandwidth) is not None:
-                events.features[:, column] = self.bandwidth
-            yield events
-
-    def _bandwidth(self, point: Floats) -> float:
-        """For these coefficients. It takes a pass."""
-        own = [
-            (self.problem.loss.bandwidth(residuals, np.ones(len(y))) * len(y) ** 1.25, len(y))
-            for x, y, *_ in self._blocks()
-            for residuals in [self.problem.predictions(point, x) - y]
-        ]
-        total, n = np.sum(own, axis=0)
-        return float(total / n**1.25)
-
-    def _narrow(self, point: Floats) -> bool:
-        """A narrow loss is hard to minimise from afar, so it is approached through wider ones."""
-        if not self.bandwidth or self._is_narrowest:
-            return False
-        wanted = self._bandwidth(point)
-        self._is_narrowest = wanted > self.bandwidth / NARROWING
-        self.bandwidth = max(wanted, self.bandwidth / NARROWING)
-        return True
 
     def _evaluate(
         self, origin: Floats, point: Floats, last: Evaluation | None, may_end: bool = True

@@ -18,13 +18,15 @@ NARROW = 22
 
 
 class Totals(NamedTuple):
+    """The summed weight, gradient and Hessian of some events."""
+
     weight: float
     gradient: Floats
     hessian: Floats
 
 
 class Terms(NamedTuple):
-    """Events' expansions at one point. x is as in Expansion."""
+    """Some events' quadratic expansions at one point, each in its row. x is as in `Expansion`."""
 
     x: Floats
     predictions: Floats
@@ -57,21 +59,21 @@ class Terms(NamedTuple):
         return np.asarray(np.einsum("ij,ij->j", products, products))
 
     def rounding_errors(self, problem: Problem) -> Floats:
-        """Their sum and their summed squares. They cancel, unless many targets tie near the fit."""
-        if not problem.loss.has_bandwidth:
-            return np.zeros(2)
-        weights = self.x[:, -1 if problem.extras.weight is None else problem.extras.weight]
-        slopes = np.divide(self.slopes, weights, out=0 * weights, where=weights > 0)
-        errors = self.weighted(weights * problem.loss.rounding_errors(slopes))
-        return np.array([errors.sum(), errors @ errors])
+        smoothing = problem.smoothing
+        return (
+            smoothing.rounding_errors(self.x, self.slopes, self.weights)
+            if smoothing
+            else np.zeros(2)
+        )
 
     def totals(self) -> Totals:
         return Totals(float(self.weighted(self.x[:, -1]).sum()), self.gradient(), self.hessian())
 
 
 class Expansion(Struct, rename={"largest": "reach"}):
-    """Sums over x = (features - origin, 1). A shifted origin keeps them accurate for timestamps.
+    """The sum of events' quadratic expansions of the loss, with the moments of their gradients.
 
+    The sums are over x = (features - origin, 1), which keeps them accurate for timestamps.
     `gradient` is that of the summed quadratics at `point`. `scores` and `score_squares` are moments
     of each event's own gradient, for the standard errors. `largest` is the largest |x|
     that `add` has seen.

@@ -52,6 +52,8 @@ GOLDEN_RATIO = (math.sqrt(5) - 1) / 2
 
 
 class Capacity(NamedTuple):
+    """How many events `newton` may hold, and how many it may sample."""
+
     held: int
     sampled: int
 
@@ -61,7 +63,7 @@ class Capacity(NamedTuple):
             return cls(HELD_FOR_OUTLIERS, 0)
         held = min(max(HELD_PER_PARAMETER * (problem.size + 1), FEWEST_HELD), MOST_HELD)
         most = MOST_VALUES // (problem.size + EXTRA_COLUMNS)
-        if problem.loss.has_bandwidth:  # Its expansions hold only within that narrow width.
+        if problem.smoothing:  # Its expansions hold only within a narrow width.
             return cls(most, most)
         return cls(min(held, most), min(SAMPLED, most))
 
@@ -121,8 +123,9 @@ class Summary(Struct, kw_only=True):
             self.held = np.vstack([self.held, events.rows(new).table(first + new)])
             terms.x[new], influences[new] = 0.0, 0.0
         if len(new) < events.size:
-            self.rounding_errors += terms.rounding_errors(problem)
-            self._expand(terms, self.blocks.blocks_from(first, events.size), events.buckets)
+            self._expand(
+                problem, terms, self.blocks.blocks_from(first, events.size), events.buckets
+            )
         if self._capacity(problem).sampled:
             chances = _uniform(np.arange(float(first), self.events))
             drawn = np.flatnonzero(influences > self.sampled_above * chances)
@@ -179,8 +182,7 @@ class Summary(Struct, kw_only=True):
         table, terms, self.held = self.held[~kept], terms.rows(~kept), self.held[kept]
         blocks = grouped_rows(self.blocks.blocks_of(table[:, POSITION]))
         inflation = leave_one_out(terms, whitening) if self.moves else None
-        self.rounding_errors += terms.rounding_errors(problem)
-        self._expand(terms, blocks, table[:, BUCKET], inflation)
+        self._expand(problem, terms, blocks, table[:, BUCKET], inflation)
         if self._capacity(problem).sampled:
             self._sample(problem, table, terms.predictions, influences[~kept])
 
@@ -220,11 +222,13 @@ class Summary(Struct, kw_only=True):
 
     def _expand(
         self,
+        problem: Problem,
         terms: Terms,
         blocks: Iterable[tuple[int, Ints | slice]],
         buckets: Floats,
         inflation: Floats | None = None,
     ) -> None:
+        self.rounding_errors += terms.rounding_errors(problem)
         self.expansion.add_terms(terms, self.blocks.add(blocks, terms), inflation)
         if not math.isnan(buckets[-1]):  # Units may have been set in mid-stream.
             known = ~np.isnan(buckets)

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import islice
 from typing import NamedTuple
 
@@ -12,13 +13,17 @@ from ...arrays import Floats
 from ...findings import Curve, Estimate
 from .feasible_set import FeasibleSet
 from .losses import Loss
+from .losses.quantile import Quantile
+from .smoothing import Smoothing
 
 REMEMBERED_HALF_LIVES = 10
 
 
 class Extras(NamedTuple):
-    """An event's other numbers travel as its last features, whose coefficients are fixed: 1 for
-    the offset, and 0 for the rest. These are their columns."""
+    """The columns of an event's numbers that are no features.
+
+    They travel as its last features, whose coefficients are fixed: 1 for the offset, else 0.
+    """
 
     offset: int | None = None
     weight: int | None = None
@@ -34,6 +39,8 @@ class Extras(NamedTuple):
 
 
 class Curves(NamedTuple):
+    """The splines among a fit's features, and the way from its coefficients to their curves."""
+
     knots: dict[str, tuple[float, ...]]
     functions: Floats
     """Of a point, with a row for each knot of each spline."""
@@ -44,7 +51,10 @@ class Curves(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Problem:
-    """A point is the coefficients and then the intercept (0 if none), in the user's units."""
+    """A constrained fit's objective: its loss, its penalties and its feasible set.
+
+    A point is the coefficients and then the intercept (0 if none), in the user's units.
+    """
 
     loss: Loss
     feasible_set: FeasibleSet
@@ -72,6 +82,13 @@ class Problem:
     def memory(self) -> float:
         """How many events back a change still matters."""
         return REMEMBERED_HALF_LIVES * self.half_life
+
+    @cached_property
+    def smoothing(self) -> Smoothing | None:
+        """Of a loss that has a corner to round."""
+        if not isinstance(self.loss, Quantile) or self.extras.bandwidth is None:
+            return None
+        return Smoothing(self.loss, self.extras.bandwidth, self.extras.weight)
 
     @property
     def l1_weights(self) -> Floats:

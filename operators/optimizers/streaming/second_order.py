@@ -9,13 +9,15 @@ from ..inference.progress import Progress
 from ..methods import newton
 from ..methods.expansion import NARROW, Expansion, Terms
 from ..methods.summary import Summary, exact
-from ..problem.events import TARGET, WEIGHT, Events
+from ..problem.events import Events
 from ..problem.problem import Problem
 from .columns import LONG_BLOCK
 from .warm_up import Start
 
 
 class NewtonState(Summary, kw_only=True, rename={"active_set": "face", "progress": "card"}):
+    """The state of `newton` on a stream: its summary, its active set and its progress."""
+
     active_set: Ints
     progress: Progress
     bandwidth: float = 0.0
@@ -34,9 +36,8 @@ class NewtonState(Summary, kw_only=True, rename={"active_set": "face", "progress
         return state
 
     def learn(self, problem: Problem, events: Events) -> None:
-        if (column := problem.extras.bandwidth) is not None:
-            events = events._replace(features=events.features.copy())
-            events.features[:, column] = self.bandwidth
+        if problem.smoothing:
+            events = problem.smoothing.applied(events, self.bandwidth)
         for block in events.blocks():
             self.add(problem, block)
 
@@ -68,10 +69,6 @@ class NewtonState(Summary, kw_only=True, rename={"active_set": "face", "progress
             self.progress.count_changes(1, n)
 
     def _narrow(self, problem: Problem) -> None:
-        """Renew the bandwidth, for the coming events and for those that are not yet expanded."""
-        if (column := problem.extras.bandwidth) is not None and len(self.held):
-            table = np.vstack([self.held, self.sample])
-            counts = table[:, WEIGHT] * np.append(np.ones(len(self.held)), self.sample_weights())
-            predictions = problem.predictions(self.expansion.point, table[:, :TARGET])
-            self.bandwidth = problem.loss.bandwidth(predictions - table[:, TARGET], counts)
-            self.held[:, column] = self.bandwidth
+        if problem.smoothing and len(self.held):
+            tables = self.held, self.sample, self.sample_weights()
+            self.bandwidth = problem.smoothing.renew(self.expansion.point, *tables)

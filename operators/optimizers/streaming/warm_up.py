@@ -1,8 +1,7 @@
 """The exact fit of a stream's first events, from which every method starts."""
 
+from functools import partial
 from typing import NamedTuple
-
-import numpy as np
 
 from ...arrays import Floats
 from ..methods.expansion import Expansion
@@ -12,6 +11,8 @@ MOST_ITERATIONS = 100
 
 
 class Start(NamedTuple):
+    """The fit of the warm-up, and a point among its events about which to take sums."""
+
     origin: Floats
     point: Floats
 
@@ -28,20 +29,14 @@ def starts_exactly(problem: Problem) -> bool:
 
 
 def fit(problem: Problem, features: Floats, targets: Floats) -> Start:
-    """The events' own constrained fit. Any bandwidth is set, in place."""
-    if (column := problem.extras.bandwidth) is None:
-        return _fit(problem, features, targets)
-    residuals = np.median(targets) - targets
-    for _ in range(3):
-        features[:, column] = problem.loss.bandwidth(residuals, np.ones(len(targets)))
-        found = _fit(problem, features, targets)
-        residuals = problem.predictions(found.point, features) - targets
-    return found
+    """The events' own constrained fit."""
+    solve = partial(_fit, problem, features, targets, origin := problem.origin_of(features))
+    return Start(
+        origin, problem.smoothing.fit(solve, features, targets) if problem.smoothing else solve()
+    )
 
 
-def _fit(problem: Problem, features: Floats, targets: Floats) -> Start:
-    origin = problem.origin_of(features)
-
+def _fit(problem: Problem, features: Floats, targets: Floats, origin: Floats) -> Floats:
     def expanded(point: Floats) -> Expansion:
         expansion = Expansion.empty(origin, point)
         expansion.add(problem, features, targets)
@@ -49,7 +44,7 @@ def _fit(problem: Problem, features: Floats, targets: Floats) -> Start:
 
     expansion = expanded(problem.start(origin))
     if problem.loss.quadratic:
-        return Start(origin, expansion.minimiser(problem)[0])
+        return expansion.minimiser(problem)[0]
     prior = problem.loss.prior * problem.variance_inflation**2 * expansion.largest**2
     prior *= problem.least_weight(features)
 
@@ -72,4 +67,4 @@ def _fit(problem: Problem, features: Floats, targets: Floats) -> Start:
             expansion, least_cost, damping = expanded(point), least_cost - gain, damping / 8
         else:
             damping *= 8
-    return Start(origin, expansion.point)
+    return expansion.point

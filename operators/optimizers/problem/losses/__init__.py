@@ -1,5 +1,8 @@
 """The table of losses."""
 
+from dataclasses import fields
+from typing import Any
+
 from .huber import Huber
 from .log_return import LogReturn
 from .logistic import Logistic
@@ -21,4 +24,7 @@ LOSSES: dict[str, type[Loss]] = {
     "log_return": LogReturn,
 }
 
-__all__ = ["LOSSES", "Loss", "SmoothLoss"]
+LOSS_KEYS: dict[str, Any] = {key.name: key.type for own in LOSSES.values() for key in fields(own)}
+"""The keys that any loss takes, each with its type."""
+
+__all__ = ["LOSSES", "LOSS_KEYS", "Loss", "SmoothLoss"]

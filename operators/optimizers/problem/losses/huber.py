@@ -6,6 +6,7 @@ import numpy as np
 
 from ....arrays import Floats
 from ....codes import WarningCode
+from ..constraints.constraint import Positive
 from .loss import Loss
 
 FEW_INLIERS = 0.05
@@ -13,11 +14,9 @@ FEW_INLIERS = 0.05
 
 @dataclass(frozen=True)
 class Huber(Loss):
-    delta: float = 1.0
+    """Huber's loss, a regression that large residuals cannot dominate."""
 
-    @property
-    def parameter(self) -> float:
-        return self.delta
+    delta: Positive = 1.0
 
     def step_curvature(self, mean_curvature: float) -> float:
         return max(mean_curvature, FEW_INLIERS / 5)

@@ -12,6 +12,8 @@ LEAST_WEALTH = 0.1
 
 
 class LogReturn(Loss):
+    """The negative log growth of a portfolio's wealth."""
+
     target = None
 
     def step_curvature(self, mean_curvature: float) -> float:

@@ -9,6 +9,8 @@ from .loss import Loss
 
 
 class Logistic(Loss):
+    """The loss of logistic regression, whose predictions are log odds."""
+
     target = "yes_no"
     link = "logit"
     trust_radius = 2.0

@@ -2,7 +2,8 @@
 
 import math
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
+from functools import cached_property
 from typing import ClassVar
 
 import numpy as np
@@ -16,8 +17,9 @@ from ....contract import Kind
 class Loss(ABC):
     """A smooth convex function of the prediction u = features . theta + intercept.
 
-    A subclass's fields are the keys that it takes. `derivatives` is written once, in branch-free
-    NumPy: `newton` calls it on arrays, and numba compiles it for the per-event kernel.
+    A subclass's fields become keys of the pipeline file and keywords of `OnlineOptimizer`, and are
+    checked by their annotations. `derivatives` is written once, in branch-free NumPy: `newton`
+    calls it on arrays, and numba compiles it for the per-event kernel.
     """
 
     target: ClassVar[Kind | None] = "number"
@@ -30,8 +32,11 @@ class Loss(ABC):
     quadratic: ClassVar[bool] = False
     """Whether one quadratic expansion is the whole loss."""
 
-    has_bandwidth: ClassVar[bool] = False
-    """Whether u and y come in units of each event's `bandwidth`."""
+    needs_newton: ClassVar[bool] = False
+    """Whether it is the only method that can minimise this loss."""
+
+    own_columns: ClassVar[tuple[str, ...]] = ()
+    """The numbers that it keeps with each event, by their names in `Extras`."""
 
     centres_itself: ClassVar[bool] = False
     """Whether a loss with no target needs an unreported intercept, to take out the mean."""
@@ -48,17 +53,10 @@ class Loss(ABC):
     trust_radius: ClassVar[float] = math.inf
     """How far a prediction may move before a quadratic expansion misleads, where that is known."""
 
-    @property
+    @cached_property
     def parameter(self) -> float:
-        """The last argument of `derivatives`."""
-        return 0.0
-
-    def bandwidth(self, residuals: Floats, counts: Floats) -> float:
-        raise NotImplementedError
-
-    def rounding_errors(self, slopes: Floats) -> Floats:
-        """What each slope would gain at a quarter of the bandwidth."""
-        raise NotImplementedError
+        """The last argument of `derivatives`: its first key, if it has any."""
+        return next((getattr(self, key.name) for key in fields(self)), 0.0)
 
     def step_curvature(self, mean_curvature: float) -> float:
         """What first-order steps are divided by."""

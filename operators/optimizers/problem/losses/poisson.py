@@ -15,6 +15,8 @@ LARGEST_LOG_RATIO = 8.0
 
 
 class Poisson(Loss):
+    """The loss of Poisson regression, whose predictions are logarithms of mean counts."""
+
     link = "log"
     least_target = 0.0
     trust_radius = 2.0

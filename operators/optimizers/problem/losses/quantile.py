@@ -1,15 +1,17 @@
 """The quantile, or pinball, loss, with its corner rounded so that Newton's method applies.
 
-It is written for a rounding of width 1. `Problem` scales that to each event's bandwidth, which
-shrinks as the stream grows, so that the rounding's bias stays under half a standard error.
+It is written for a rounding of width 1. Each event scales that to its own bandwidth, which
+smoothing.py shrinks as the stream grows, so that the bias stays under half a standard error.
 
 Source: He, Pan, Tan and Zhou (2023), "Smoothed quantile regression with large-scale inference".
 """
 
 from dataclasses import dataclass
 from statistics import NormalDist
+from typing import Annotated
 
 import numpy as np
+from msgspec import Meta
 
 from ....arrays import Floats
 from .loss import Loss
@@ -19,13 +21,11 @@ BANDWIDTH = 0.3  # Of the residuals' spread, over the fourth root of the number 
 
 @dataclass(frozen=True)
 class Quantile(Loss):
-    q: float
+    """The loss whose minimum is the quantile `q` of the target."""
 
-    has_bandwidth = True
+    q: Annotated[float, Meta(gt=0, lt=1)]
 
-    @property
-    def parameter(self) -> float:
-        return self.q
+    needs_newton, own_columns = True, ("bandwidth",)
 
     def bandwidth(self, residuals: Floats, counts: Floats) -> float:
         """From predictions less targets, each of which stands for that many events."""
@@ -38,6 +38,7 @@ class Quantile(Loss):
         return float(max(BANDWIDTH * spread / n**0.25, 1e-30))
 
     def rounding_errors(self, slopes: Floats) -> Floats:
+        """What each slope would gain at a quarter of the bandwidth."""
         below = slopes + self.q
         return below**4 / (below**4 + (1 - below) ** 4) - below
 

@@ -26,7 +26,7 @@ class SmoothLoss(Loss):
     [2.01]
     """
 
-    compilable = False
+    compilable, parameter = False, 0.0
     function: Elementwise
     slope: Elementwise
     curvature: Elementwise | None = None

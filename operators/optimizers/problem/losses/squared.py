@@ -5,6 +5,8 @@ from .loss import Loss
 
 
 class Squared(Loss):
+    """The loss of least squares."""
+
     quadratic = True
 
     def value(self, u: Floats, y: Floats) -> Floats:

@@ -7,11 +7,12 @@ a loss on single events.
 from dataclasses import dataclass
 
 from ....arrays import Floats
+from ..constraints.constraint import Positive
 from .loss import Loss
 
 
 class MinVariance(Loss):
-    """Var r."""
+    """The variance of a portfolio's return, Var r."""
 
     target = None
     quadratic = centres_itself = True
@@ -26,16 +27,15 @@ class MinVariance(Loss):
 
 @dataclass(frozen=True)
 class MeanVariance(Loss):
-    """risk_aversion * Var r / 2 - E r. Since -r = b - u, the linear term adds the b."""
+    """A portfolio's risk less its mean return: risk_aversion * Var r / 2 - E r.
+
+    Since -r = b - u, the linear term adds the b.
+    """
 
     target = None
     quadratic = centres_itself = True
     linear_term = 1.0
-    risk_aversion: float = 1.0
-
-    @property
-    def parameter(self) -> float:
-        return self.risk_aversion
+    risk_aversion: Positive = 1.0
 
     def value(self, u: Floats, y: Floats) -> Floats:
         return self.risk_aversion * u * u / 2 - u

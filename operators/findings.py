@@ -74,7 +74,7 @@ def are_narrow_together(estimates: Collection[Estimate], never: float = math.inf
 
 
 class ConstraintStatus(Struct, frozen=True):
-    """`active` is the present state; `verdict` is the statistical evidence."""
+    """Whether a constraint is `active` now, and the statistical `verdict` on whether it binds."""
 
     name: str
     active: bool
@@ -83,6 +83,8 @@ class ConstraintStatus(Struct, frozen=True):
 
 
 class Convergence(Struct, frozen=True):
+    """How a method is faring: its loss, its distance from `newton`, and changes of active set."""
+
     loss: float | None
     distance: float | None
     active_set_changes: int

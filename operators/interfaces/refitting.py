@@ -21,11 +21,11 @@ REFITS_PER_HALF_LIFE = 100
 
 
 class RefittedModel:
-    """Gathers rows, and refits each time that their number has grown by 2%.
+    """A dense fit on named features, which refits each time that its rows have grown by 2%.
 
     Solving after every row would cost a hundred times as much, for 1% less excess risk. The refits
-    fall at fixed counts, so `learn_many` gives the same model as `learn_one`. Under a half-life
-    the latest rows matter most, so refits come at least a hundred times in each.
+    fall at fixed counts, so `learn_many` gives the same model as `learn_one`. Under a half-life the
+    latest rows matter most, so refits come at least a hundred times in each.
     """
 
     def __init__(self, loss: str | SmoothLoss, constraints: Constraints, **keys: Any) -> None:

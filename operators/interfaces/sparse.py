@@ -19,8 +19,11 @@ from .refitting import mentioned_features
 
 
 class SparseLearner:
-    """The intercept has slot 0, and the `named` features the next. Any later slot is held only by
-    the constraints that list no features."""
+    """A sparse fit and its state, which learns from rows of slots and values.
+
+    The intercept has slot 0, and the `named` features the next. Any later slot is held only by the
+    constraints that list no features.
+    """
 
     def __init__(self, named: Sequence[str], constraints: Constraints, **keys: Any) -> None:
         settings = convert(plain(keys), OptimizerSettings)
@@ -47,7 +50,7 @@ class SparseLearner:
 
 
 class SparseDictionaries(SparseLearner):
-    """Each new name gets the next slot."""
+    """A sparse fit on named features, in which each new name gets the next slot."""
 
     def __init__(self, constraints: Constraints, **keys: Any) -> None:
         super().__init__(named := sorted(mentioned_features(constraints)), constraints, **keys)

@@ -87,7 +87,7 @@ class Rejection(NamedTuple):
 
 @dataclass(frozen=True)
 class Batch:
-    """`size` parsed events of one partition, as a column for each field, and the unparsed."""
+    """Some events of one partition, as a column for each field, and the rejections among them."""
 
     size: int
     columns: dict[Field, Floats]

@@ -16,6 +16,8 @@ FEWEST = 5  # Both of true and of absent values.
 
 
 class Misreadings:
+    """Warns of results whose input may have meant something other than what was read."""
+
     def __init__(
         self, pipeline: Pipeline, counts: Sequence[Counts], groups: Iterable[Group]
     ) -> None:

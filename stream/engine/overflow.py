@@ -19,7 +19,7 @@ FEWEST_COUNTERS, MOST_COUNTERS = 256, 4096
 
 
 class Overflow(Struct):
-    """Of one window."""
+    """One window's counts of the groups that found no room, by which the large ones get a place."""
 
     counts: dict[int, int] = field(default_factory=dict)
     """Misra and Gries's summary: by a hash of the group, at least how many events it has had."""

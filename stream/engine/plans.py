@@ -23,11 +23,15 @@ Plans = dict[str, Plan]
 
 
 class GroupRequest(Struct, frozen=True):
+    """The centres at which one group's next reports are wanted."""
+
     group: dict[str, str]
     centres: Plan
 
 
 class Request(Struct, frozen=True, omit_defaults=True):
+    """What a plan asks of one privatizer: its settings, and the centres for its next reports."""
+
     settings: str
     centres: Plan = ()
     groups: tuple[GroupRequest, ...] = ()
@@ -36,6 +40,8 @@ class Request(Struct, frozen=True, omit_defaults=True):
 
 
 class PlanDocument(Struct, frozen=True):
+    """The plan as /plan serves it, with a request for each privatizer."""
+
     hushstream_plan: int
     pipeline: str
     privatizers: dict[str, Request]

@@ -14,11 +14,16 @@ CHUNK = 2048  # Ids in one record of a snapshot. A full one is never written aga
 
 
 class Chunk(Struct):
+    """The record of a run of consecutive ids, as hashes."""
+
     hashes: Words
 
 
 class RecentIds:
-    """An id is a repeat if it was among the `horizon` before it, those of repeats included."""
+    """Remembers the ids of a partition's latest envelopes, to find those that come again.
+
+    An id is a repeat if it was among the `horizon` before it, those of repeats included.
+    """
 
     def __init__(self, horizon: int) -> None:
         self._horizon = horizon

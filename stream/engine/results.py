@@ -39,7 +39,10 @@ FORMULA = re.compile(r"[=@\t\r]|[-+](?![0-9]+(\.[0-9]*)?(e[-+]?[0-9]+)?\Z)")
 
 
 class Window(Struct, frozen=True):
-    """From `start` up to `end`, in ISO 8601. A closed one still takes late events."""
+    """A result's stretch of time, from `start` up to `end` in ISO 8601.
+
+    A closed one still takes late events.
+    """
 
     start: str
     end: str
@@ -85,6 +88,8 @@ class Result(Finding, frozen=True, kw_only=True):
 
 
 class Privacy(Struct, frozen=True):
+    """The privacy that the results promise, and whether that promise still holds."""
+
     epsilon_per_event: float
     holds: bool
     """False, for good, once noise was seeded, rows were resampled, or `versions` passed 2."""

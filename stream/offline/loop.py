@@ -9,6 +9,8 @@ from ..state.run import Run
 
 
 class Observer(Protocol):
+    """Something that is told of each batch that a run is fed, such as a progress bar."""
+
     def observe(self, batch: Batch, seconds: float) -> None:
         """Called after each batch, and with an empty one while a source is waiting."""
 

@@ -51,16 +51,21 @@ def predict(
 
 
 class NotFitted(InputError):
-    """Too few events have come."""
+    """A model cannot predict yet, as too few events have come."""
 
 
 class Fit(NamedTuple):
+    """One group's fitted model: its function that predicts, and its warnings."""
+
     predict: Predict
     warnings: tuple[str, ...]
 
 
 class Predictor:
-    """Uses every optimizer and its first method, unless others are named."""
+    """Predicts events from a pipeline's results, each by the fit of its own group.
+
+    It uses every optimizer and its first method, unless others are named.
+    """
 
     def __init__(
         self, pipeline: Pipeline, model: Results, operator: str | None, method: str | None

@@ -57,7 +57,7 @@ def usual_batch_size(pipeline: Pipeline, source: FileSource) -> int:
 
 
 class Order(NamedTuple):
-    """In which the rows are taken."""
+    """The order in which a replay takes its rows: the files' own, shuffled or resampled."""
 
     shuffle: bool = False
     resample: int | None = None

@@ -19,6 +19,8 @@ from .sections import InputSection, KafkaSection, Name
 
 
 class Document(Struct):
+    """The top-level keys of a pipeline file."""
+
     name: Name
     operators: dict[str, Any]
     description: str = ""

@@ -44,7 +44,7 @@ TopicKind = Literal["state", "results", "reports", "rejects", "predictions"]
 
 
 class Credentials(Struct, frozen=True, kw_only=True):
-    """What Kafka and a schema registry both take."""
+    """The keys for TLS and logins that both [kafka] and its schema registry take."""
 
     TABLE: ClassVar[str]
     PASSWORD_VARIABLE: ClassVar[str]
@@ -64,12 +64,16 @@ class Credentials(Struct, frozen=True, kw_only=True):
 
 
 class RegistrySection(Credentials, frozen=True):
+    """The keys of [kafka.schema_registry]."""
+
     TABLE, PASSWORD_VARIABLE = "kafka.schema_registry", "HUSHSTREAM_REGISTRY_PASSWORD"
 
     url: Url
 
 
 class KafkaSection(Credentials, frozen=True):
+    """The keys of [kafka]: the topics, and how to reach the brokers."""
+
     TABLE, PASSWORD_VARIABLE = "kafka", "HUSHSTREAM_KAFKA_PASSWORD"
 
     topic: Topic
@@ -136,6 +140,8 @@ class KafkaSection(Credentials, frozen=True):
 
 
 class InputSection(Struct, frozen=True):
+    """The keys of [input]: how events are read, filtered, grouped and put in windows."""
+
     unprotected: tuple[str, ...] = ()
     arrays: dict[str, Annotated[int, Meta(ge=1, le=100_000)]] = field(default_factory=dict)
     encoding: str = "utf-8"

@@ -13,6 +13,8 @@ GROWTH_BY_SECONDS = ((0.03, 1.1), (0.3, 1.3), (2.0, 2.0))  # Slower results are 
 
 
 class Recorder:
+    """Adds a run's results to its history at growing counts of events, called marks."""
+
     def __init__(self, run: Run) -> None:
         self._run, self._seconds = run, 0.0
         self._events = sum(partition.counts.read for partition in run.partitions.values())

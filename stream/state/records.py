@@ -74,7 +74,7 @@ class Increment(Struct):
 
 @dataclass
 class Allowance:
-    """The bytes of one snapshot that may go to states that could still wait.
+    """The bytes that one snapshot may spend on saving states whole before it has to.
 
     Groups fill up together, and would otherwise all be saved whole in the same transaction.
     """

@@ -63,6 +63,16 @@ def test_reading_changes_nothing(name):
 
 
 @every_example
+def test_learning_changes_no_input(name):
+    table = {field: column.astype(np.float64) for field, column in events().items()}
+    table["y"][1000] = table["b"][1200] = 1e12  # An optimizer sets these aside.
+    for column in table.values():
+        column.flags.writeable = False
+    (run := seeded(name)).update(table)
+    assert all(result.n > 0.9 * EVENTS for result in run.results().results)
+
+
+@every_example
 def test_every_event_is_used_or_skipped(name):
     missing = int(np.isnan(events()["a"]).sum())
     assert whole(name).unusable_by_field == {"a": missing}

@@ -7,14 +7,16 @@ import gzip
 import json
 
 import msgspec
+import numpy as np
 import pytest
 
 from hushstream.operators.catalog import OPERATORS
-from hushstream.operators.sealing import FORMAT_VERSION
+from hushstream.operators.migrations import upgraded_state
+from hushstream.operators.sealing import FORMAT_VERSION, encode_state
 from hushstream.stream import Run, parse_pipeline
 from operator_examples import EVENTS, EXAMPLES, feed
 from operator_examples import SAVED as FOLDER
-from support import assert_same
+from support import assert_same, values
 
 SLICED = f"""
     input = {{ group_by = ["bit"], total = true, time = "c", window = "5s" }}
@@ -47,6 +49,41 @@ def test_a_saved_state_gives_its_results_and_goes_on(name):
     for partition in (0, 1):
         feed(run, partition=partition)
     assert sum(result.n for result in run.results().results) > before + EVENTS
+
+
+def restored(name, snapshot=None):
+    saved = SAVED[f"snapshot-1/{name}.gz"]
+    return Run.restore(parse_pipeline(saved["pipeline"], FOLDER), snapshot or saved["snapshot"])
+
+
+@pytest.mark.parametrize("name", ["linear", "box", "half_life", "gradient", "private_mle"])
+def test_a_state_of_format_1_is_converted_once_and_for_all(name):
+    run = restored(name)
+    again = restored(name, saved := run.save())
+    assert_same(again.results(), run.results())
+    assert again.save() == saved
+
+
+@pytest.mark.parametrize("name", ["nonnegative", "box", "linear"])
+def test_a_partition_of_format_1_that_had_ten_events_learns_as_a_new_one_would(name):
+    old = restored(name)
+    new = feed(feed(Run(old.pipeline)), stop=10, partition=1)
+    for run in [old, new] * 4:
+        feed(run, partition=1)
+    for ours, theirs in zip(old.results().results, new.results().results, strict=True):
+        assert ours.n == theirs.n
+        assert np.all(abs(values(ours) - values(theirs)) <= np.max(values(theirs, "stderr")))
+
+
+def test_sums_of_format_1_that_the_fit_has_left_behind_are_doubted_until_they_are_outweighed():
+    fit = (run := restored("box")).partitions[0].window(None).cells[()].learners["fit"].state
+    plain = msgspec.msgpack.decode(encode_state(fit))
+    plain["newton"]["expansion"]["wander"] = 2.0 * fit.n  # Twice what is trusted.
+    spoilt = upgraded_state(run.pipeline.estimators["fit"], msgspec.msgpack.encode(plain))
+    assert "unsettled" not in run.results().of("fit").warnings
+    fit.newton = spoilt.newton
+    doubted = ["unsettled" in feed(run, stop=1000).results().of("fit").warnings for _ in range(2)]
+    assert doubted == [True, False]
 
 
 if __name__ == "__main__":

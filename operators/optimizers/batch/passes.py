@@ -21,8 +21,11 @@ Blocks = Iterable[Events]
 
 @dataclass
 class Evaluation:
-    """Means over x = features - origin, and then 1. The loss has both penalties, and the gradient
-    has the ridge."""
+    """The loss, its gradient and its curvature at one point, from one pass over the rows.
+
+    They are means over x = features - origin, and then 1. The loss has both penalties, and the
+    gradient has the ridge.
+    """
 
     origin: Floats
     point: Floats

@@ -15,6 +15,8 @@ VALUES_AT_ONCE = 2**22
 
 
 class Sketch(ABC):
+    """A random matrix of m rows, by which many rows are multiplied as they come."""
+
     def __init__(self, rows: int, columns: int, random: np.random.Generator) -> None:
         self.sums, self.random = np.zeros((rows, columns)), random
 
@@ -30,7 +32,7 @@ class Sketch(ABC):
 
 
 class Gaussian(Sketch):
-    """O(m) for each entry."""
+    """A sketch of independent normal entries. It costs O(m) for each value."""
 
     def add(self, block: Floats, weights: Floats) -> None:
         size = len(self.sums)
@@ -54,8 +56,10 @@ class Sparse(Sketch):
 
 
 class Hadamard(Sketch):
-    """For each block of at least m rows: random signs, the Hadamard transform, and m of its rows.
-    O(log m) for each entry."""
+    """A sketch by the randomized Hadamard transform. It costs O(log m) for each value.
+
+    Each block of at least m rows gets random signs and the transform, and m of its rows are kept.
+    """
 
     def __init__(self, rows: int, columns: int, random: np.random.Generator) -> None:
         super().__init__(rows, columns, random)

@@ -32,6 +32,8 @@ MOST_OUTLIERS = 20
 
 
 class FindingBuilder:
+    """Writes a method's point and active set as a finding, under the features' names."""
+
     def __init__(self, problem: Problem, features: Sequence[str]) -> None:
         self.feasible_set, self.anytime = problem.feasible_set, not problem.forgets
         self.curves, shown = problem.curves, problem.size - len(problem.extras.columns)

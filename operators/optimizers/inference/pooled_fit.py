@@ -22,8 +22,11 @@ TOLERANCE = 1e-8
 
 
 class PooledFit:
-    """`left_out` marks held events, of all the streams in turn, that it should do without. It
-    solves for its `minimum` unless that is given."""
+    """`newton`'s fit over the summaries of several streams.
+
+    `left_out` marks held events, of all the streams in turn, that it should do without. It solves
+    for its `minimum` unless that is given.
+    """
 
     def __init__(
         self,

@@ -10,7 +10,10 @@ from ..problem.problem import Problem
 
 
 class Progress(Struct):
-    """`published` is the estimate at the start of this stage, which predicts until its end."""
+    """One method's running loss on a stream, and its count of changes of the active set.
+
+    `published` is the estimate at the start of this stage, which predicts until its end.
+    """
 
     published: Floats
     changed_at: int

@@ -37,7 +37,7 @@ MOST_APPROXIMATION = 0.5  # In standard errors: how far the answer may be from t
 
 @dataclass(frozen=True)
 class Inference:
-    """NaN marks what the data do not determine."""
+    """Standard errors, multipliers and verdicts for one fit. NaN marks what is undetermined."""
 
     stderr: Floats
     """For each coefficient and the intercept, with only the binding constraints active."""

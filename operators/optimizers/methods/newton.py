@@ -41,6 +41,8 @@ class Exact(NamedTuple):
 
 
 class Minimum(NamedTuple):
+    """The point that Newton's method reached, and whether it `settled` there."""
+
     point: Floats
     solution: Solution
     settled: bool = True

@@ -18,6 +18,8 @@ are for summary.py's sample."""
 
 
 class Events(NamedTuple):
+    """Some events of a dense fit, as arrays with a row for each."""
+
     features: Floats
     targets: Floats
     numbers: Floats

@@ -18,6 +18,8 @@ COLD_BURN_IN = 40  # Events for each feature that it takes to forget a start fro
 
 
 class Answer(NamedTuple):
+    """The point that a method reports, and the constraints on which it rests."""
+
     point: Floats
     active_set: Ints
 

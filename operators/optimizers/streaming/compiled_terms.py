@@ -12,6 +12,8 @@ from ..problem.problem import Problem
 
 
 class CompiledTerms(Terms):
+    """Events' expansions whose matrix products are taken by compiled kernels."""
+
     @classmethod
     def of(cls, problem: Problem, sums: Expansion, events: Events) -> Self:
         x = tables.design(events.features, sums.origin)

@@ -35,6 +35,8 @@ RESCALE_GROWTH = 4  # Step sizes are set again each time that a new feature is t
 
 
 class FirstOrderState(Struct, rename={"iterates": "tracks", "progress": "cards"}):
+    """The state of the first-order methods on one stream: their iterates and progress."""
+
     moments: Moments
     iterates: dict[str, IterateState]
     progress: dict[str, Progress]
@@ -51,6 +53,8 @@ class Roles(NamedTuple):
 
 
 class FirstOrder:
+    """Runs the first-order methods of one fit over a stream, stage by stage."""
+
     def __init__(self, problem: Problem, methods: Sequence[str], equal_weights: bool) -> None:
         self.problem, self.feasible_set = problem, problem.feasible_set
         dual = "nesterov" if equal_weights else "dual"

@@ -31,8 +31,11 @@ CACHED_VALUES = 2**19  # All methods see this many values before the next are lo
 
 
 class Fitter:
-    """`valid` has the lowest and the highest real value of each feature and of the target. Where
-    both are finite, no value of that column is taken for wild."""
+    """Learns a dense fit from arrays of events: screens them, warms up, and runs each method.
+
+    `valid` has the lowest and the highest real value of each feature and of the target. Where both
+    are finite, no value of that column is taken for wild.
+    """
 
     def __init__(
         self, problem: Problem, methods: Sequence[str], equal_weights: bool, valid: Floats

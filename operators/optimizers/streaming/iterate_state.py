@@ -32,7 +32,9 @@ STORED_NAMES = {
 
 
 class IterateState(Struct, rename=STORED_NAMES):
-    """`feature_means`, `metric` and `learning_rate` are fixed for a stage.
+    """The state of one first-order iterate, with the sums for its average.
+
+    `feature_means`, `metric` and `learning_rate` are fixed for a stage.
 
     In `z`, `theta` and `theta_sum`, the last entry is the prediction at `feature_means`.
     """
@@ -89,7 +91,7 @@ class IterateState(Struct, rename=STORED_NAMES):
 
 
 class Steps(NamedTuple):
-    """What happened over a batch."""
+    """What an iterate's steps over a batch did to its active set, and the batch's predictions."""
 
     changes: int
     """Of the reported active set."""
@@ -99,6 +101,8 @@ class Steps(NamedTuple):
 
 
 class Stepper(Protocol):
+    """A way to step a first-order iterate through events: one by one, or in rounds."""
+
     def advance(
         self, rule: Rule, state: IterateState, features: Floats, targets: Floats, published: Floats
     ) -> Steps: ...

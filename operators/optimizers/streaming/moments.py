@@ -15,8 +15,9 @@ PEAK_FADING = 1 / 32  # How fast a peak variance is forgotten, beside the events
 
 
 class Moments(Struct):
-    """Sums of x = features - origin, of x^2, and of x^2 times the event's squared norm.
+    """The features' running moments, from which first-order methods take their step sizes.
 
+    The sums are of x = features - origin, of x^2, and of x^2 times the event's squared norm.
     `weights` are the inverse mean squares as of `weighed_at` events, which standardise that norm.
     """
 

@@ -16,6 +16,8 @@ RULES = {"sgd": k.SGD, "dual_averaging": k.DUAL_AVERAGING, "rda": k.RIEMANNIAN}
 
 
 class EventStepper:
+    """Steps a first-order iterate once for each event, in the compiled kernel."""
+
     def __init__(self, problem: Problem) -> None:
         self.problem = problem
 

@@ -19,6 +19,8 @@ RECENT_SHARE = 0.5  # Of the stream: about how far back a full metric looks.
 
 
 class RoundStepper:
+    """Steps a first-order iterate once for each round of events, in NumPy."""
+
     def __init__(self, problem: Problem) -> None:
         self.problem = problem
 

@@ -29,6 +29,8 @@ LOWEST, HIGHEST = range(2)
 
 
 class Admitted(NamedTuple):
+    """The events that the screen has let through, and what it noticed among them."""
+
     events: Events
     consumed: int
     """How many of the given events it has dealt with."""
@@ -40,7 +42,10 @@ class Admitted(NamedTuple):
 
 
 class Screen(Struct):
-    """Its columns are the features and then the target."""
+    """The range that each feature and the target have had, by which wild values are set aside.
+
+    Its columns are the features and then the target.
+    """
 
     extremes: Floats
     """The lowest and the highest value that each column has had."""

@@ -22,6 +22,8 @@ MEANING_KEYS += ("ignore_case", "envelope")
 
 
 class Slicing:
+    """A pipeline's filter, groups, windows and unit, built from [input]."""
+
     def __init__(self, section: InputSection, memoizes: bool = False) -> None:
         for key, needed in NEEDS:
             if getattr(section, key) and not getattr(section, needed):

@@ -23,6 +23,8 @@ Group = tuple[str, ...]
 
 
 class Groups:
+    """[input] group_by: which group each event names, and how many groups there may be."""
+
     def __init__(self, section: InputSection) -> None:
         by, self.total = section.group_by, section.total
         if isinstance(by, dict):

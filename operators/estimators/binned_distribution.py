@@ -18,12 +18,11 @@ from ..contract import Precision, Settings, Spec, Wiring
 from ..encoders.bins import Bins
 from ..errors import refuse_repeats
 from ..findings import WIDE_SHARE, Estimate, Finding
-from ..privacy.mechanisms.subset import Subset
-from ..privacy.privatizer import Privatizer
+from ..privacy.privatizer import Privatizer, privatized_encoder
 from ..protocols import Migrates
 from .histogram import CategoryCounts, Histogram
 from .intervals import ALPHA, watched_width
-from .share_sums import ShareSums, privatized
+from .share_sums import ShareSums, subset_of
 
 
 class DistributionSettings(Settings, frozen=True, tag="distribution"):
@@ -33,7 +32,9 @@ class DistributionSettings(Settings, frozen=True, tag="distribution"):
     )
 
     def build(self, wiring: Wiring) -> Distribution:
-        return Distribution(*privatized(wiring, self.input, Bins, "bins"), self.quantiles)
+        return Distribution(
+            *privatized_encoder(wiring, self.input, Bins, "a `bins`"), self.quantiles
+        )
 
 
 class Distribution(Histogram, Migrates[CategoryCounts]):
@@ -41,12 +42,8 @@ class Distribution(Histogram, Migrates[CategoryCounts]):
 
     adaptable_keys = ("quantiles",)
 
-    def __init__(
-        self, privatizer: Privatizer, mechanism: Subset, quantiles: Sequence[float]
-    ) -> None:
-        super().__init__(privatizer, mechanism)
-        (bins,) = privatizer.inputs
-        assert isinstance(bins, Bins)
+    def __init__(self, privatizer: Privatizer, bins: Bins, quantiles: Sequence[float]) -> None:
+        super().__init__(privatizer, subset_of(privatizer))
         self.edges, self.quantiles = bins.edges, quantiles
         self.estimate_names = [f"p{100 * q:.10g}" for q in quantiles]
         refuse_repeats("quantiles", self.estimate_names)

@@ -14,9 +14,8 @@ from msgspec.structs import replace
 from ..arrays import Floats, Ints, has_nan
 from ..clusters import Clusters
 from ..codes import WarningCode
-from ..contract import Column, DriftTest, Field, Plan, Wiring, first_signals
+from ..contract import Column, DriftTest, Plan, first_signals
 from ..encoders.score_binarizer import GRID_STEPS, ScoreBinarizer
-from ..errors import SettingError
 from ..findings import Estimate, Finding
 from ..privacy.mechanisms.randomized_response import RandomizedResponse
 from ..privacy.privatizer import Privatizer
@@ -41,13 +40,6 @@ class Epochs(Struct, rename={"prior_table": "guide"}):
     remaining: int = 0
     prior_table: Ints | None = None
     """An earlier window's table, shrunk. It helps to choose centres, and enters no estimate."""
-
-
-def privatized_binarizer(wiring: Wiring, name: str) -> tuple[Privatizer, ScoreBinarizer]:
-    source = wiring.source("input", Field(name, "yes_no"))
-    if isinstance(source, Privatizer) and isinstance(source.inputs[0], ScoreBinarizer):
-        return source, source.inputs[0]
-    raise SettingError("input", "must be a privatizer whose input is a score_binarizer")
 
 
 class CentreEstimator(Steers[Epochs], ClusterRobust[Epochs]):

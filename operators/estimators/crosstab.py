@@ -14,27 +14,24 @@ from ..codes import WarningCode
 from ..contract import Settings, Spec, Wiring
 from ..encoders.cross import Cross
 from ..findings import Estimate, Finding
-from ..privacy.mechanisms.subset import Subset
-from ..privacy.privatizer import Privatizer
+from ..privacy.privatizer import Privatizer, privatized_encoder
 from .histogram import CategoryCounts, Histogram
 from .intervals import watched_width
-from .share_sums import ShareSums, privatized
+from .share_sums import ShareSums, subset_of
 
 
 class CrosstabSettings(Settings, frozen=True, tag="crosstab"):
     input: str
 
     def build(self, wiring: Wiring) -> Crosstab:
-        return Crosstab(*privatized(wiring, self.input, Cross, "cross"))
+        return Crosstab(*privatized_encoder(wiring, self.input, Cross, "a `cross`"))
 
 
 class Crosstab(Histogram):
     """Estimates the share of each combination of answers, and the last answer's rates."""
 
-    def __init__(self, privatizer: Privatizer, mechanism: Subset) -> None:
-        super().__init__(privatizer, mechanism)
-        (cross,) = privatizer.inputs
-        assert isinstance(cross, Cross)
+    def __init__(self, privatizer: Privatizer, cross: Cross) -> None:
+        super().__init__(privatizer, subset_of(privatizer))
         *given, last = cross.answers
         self.rate_names = [f"{own} | {', '.join(row)}" for row in product(*given) for own in last]
         rows = np.arange(len(self.names)) // len(last)

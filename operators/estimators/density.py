@@ -12,11 +12,11 @@ from msgspec import Meta
 
 from ..arrays import Floats
 from ..clusters import Clusters
-from ..contract import Field, Precision, Settings, Spec, Wiring
+from ..contract import Precision, Settings, Spec, Wiring
 from ..encoders.series import Series
 from ..errors import SettingError
 from ..findings import Estimate, Finding, are_narrow_together
-from ..privacy.privatizer import Privatizer
+from ..privacy.privatizer import Privatizer, privatized_encoder
 from .averages import Average, Averager
 from .dependence import vector_clusters, widening
 from .distributions import distribution
@@ -28,10 +28,8 @@ class DensitySettings(Settings, frozen=True, tag="density"):
     points: Annotated[int, Meta(ge=2, le=1001)] | None = None
 
     def build(self, wiring: Wiring) -> Density:
-        source = wiring.source("input", Field(self.input, "number"))
-        if isinstance(source, Privatizer) and isinstance(series := source.inputs[0], Series):
-            return Density(source, series, self.points or 50 * math.ceil(series.width / 16) + 1)
-        raise SettingError("input", "must be a privatizer whose input is a series")
+        privatizer, series = privatized_encoder(wiring, self.input, Series, "a series")
+        return Density(privatizer, series, self.points or 50 * math.ceil(series.width / 16) + 1)
 
 
 class Density(Averager):

@@ -14,8 +14,8 @@ from ..encoders.families import Model
 from ..encoders.score_binarizer import GRID_STEPS, ScoreBinarizer
 from ..errors import SettingError
 from ..findings import RELATIVE_WIDTH, Estimate
-from ..privacy.privatizer import Privatizer
-from .centres import CentreEstimator, privatized_binarizer, roundest
+from ..privacy.privatizer import Privatizer, privatized_encoder
+from .centres import CentreEstimator, roundest
 from .likelihood import Likelihood, information
 
 EPOCH_GROWTH = 1 / 3
@@ -26,7 +26,9 @@ class PrivateMleSettings(Settings, frozen=True, tag="private_mle"):
     input: str
 
     def build(self, wiring: Wiring) -> PrivateMle:
-        privatizer, binarizer = privatized_binarizer(wiring, self.input)
+        privatizer, binarizer = privatized_encoder(
+            wiring, self.input, ScoreBinarizer, "a score_binarizer"
+        )
         if not isinstance(binarizer.family, Model):
             raise SettingError("type", "the quantile family needs the estimator `quantile`")
         return PrivateMle(privatizer, binarizer, binarizer.family)

@@ -16,8 +16,8 @@ from ..encoders.families import Quantile as QuantileFamily
 from ..encoders.score_binarizer import GRID_STEPS, ScoreBinarizer
 from ..errors import SettingError
 from ..findings import NARROW_SHARE, WIDE_SHARE, Estimate, Finding
-from ..privacy.privatizer import Privatizer
-from .centres import CentreEstimator, Epochs, evidence, privatized_binarizer, roundest
+from ..privacy.privatizer import Privatizer, privatized_encoder
+from .centres import CentreEstimator, Epochs, evidence, roundest
 from .comparisons import Comparisons
 from .intervals import watched_width
 
@@ -40,7 +40,9 @@ class QuantileSettings(Settings, frozen=True, tag="quantile"):
     input: str
 
     def build(self, wiring: Wiring) -> Quantile:
-        privatizer, binarizer = privatized_binarizer(wiring, self.input)
+        privatizer, binarizer = privatized_encoder(
+            wiring, self.input, ScoreBinarizer, "a score_binarizer"
+        )
         if not isinstance(binarizer.family, QuantileFamily):
             raise SettingError("input", 'its score_binarizer must have family = "quantile"')
         return Quantile(privatizer, binarizer, binarizer.family.q)

@@ -8,7 +8,6 @@ import numpy as np
 
 from ..arrays import Floats
 from ..clusters import Clusters
-from ..contract import Field, Transform, Wiring
 from ..errors import SettingError
 from ..privacy.mechanisms.subset import Subset
 from ..privacy.privatizer import Privatizer
@@ -17,15 +16,10 @@ from .histogram import CategoryCounts
 from .intervals import watched_width
 
 
-def privatized(
-    wiring: Wiring, name: str, kind: type[Transform], tag: str
-) -> tuple[Privatizer, Subset]:
-    source = wiring.source("input", Field(name, "number"))
-    if not (isinstance(source, Privatizer) and isinstance(source.inputs[0], kind)):
-        raise SettingError("input", f"must be a privatizer whose input is a `{tag}`")
-    if not isinstance(source.mechanism, Subset):
+def subset_of(privatizer: Privatizer) -> Subset:
+    if not isinstance(privatizer.mechanism, Subset):
         raise SettingError("input", "its mechanism must be subset")
-    return source, source.mechanism
+    return privatizer.mechanism
 
 
 class ShareSums:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from abc import abstractmethod
 from collections.abc import Sequence
-from typing import Annotated, Any
+from typing import Annotated, Any, TypeVar
 
 import msgspec
 import numpy as np
@@ -34,6 +34,7 @@ LONGEST_SUBSET = 8  # From a file, a list whose subsets would be longer has one 
 DOMAIN_KEYS = ("categories", "categories_file", "range", "norm", "text")
 
 Source = Field | Transform
+Encoder = TypeVar("Encoder", bound=Transform)
 
 
 class MechanismEncoder(Transform):
@@ -236,6 +237,16 @@ class Privatizer(Transform):
         standard = np.full(len(reports), np.nan)
         standard[~np.isnan(reports[:, 0])] = self.mechanism.debias(usable_reports(reports))[:, 0]
         return self.domain.restore(standard) if isinstance(self.domain, Ranges) else standard
+
+
+def privatized_encoder(
+    wiring: Wiring, name: str, kind: type[Encoder], words: str
+) -> tuple[Privatizer, Encoder]:
+    """The privatizer that an estimator names as its input, and the encoder that feeds that."""
+    source = wiring.source("input", Field(name, "number"))
+    if isinstance(source, Privatizer) and isinstance(encoder := source.inputs[0], kind):
+        return source, encoder
+    raise SettingError("input", f"must be a privatizer whose input is {words}")
 
 
 def usable_reports(reports: Floats) -> Ints:

@@ -21,7 +21,6 @@ from ..contract import (
     MOST_SIGNALS,
     Column,
     DriftTest,
-    Field,
     Plan,
     Precision,
     PublicFile,
@@ -35,7 +34,7 @@ from ..errors import SettingError
 from ..estimators.dependence import ClusterRobust, Widening, widening
 from ..estimators.intervals import watched_width
 from ..findings import NARROW_EFFECT, Estimate, Finding
-from ..privacy.privatizer import Privatizer, usable_reports
+from ..privacy.privatizer import Privatizer, privatized_encoder, usable_reports
 from ..protocols import ReadsFile, Steers
 from .influence import GRID_STEP, LONGEST_ENTRY, ZERO, Influence, PilotOrBit
 from .logistic_moments import Match, at, match
@@ -50,10 +49,7 @@ class OneStepSettings(Settings, frozen=True, tag="one_step"):
     input: str
 
     def build(self, wiring: Wiring) -> OneStep:
-        source = wiring.source("input", Field(self.input, "number"))
-        if isinstance(source, Privatizer) and isinstance(source.inputs[0], Influence):
-            return OneStep(source, source.inputs[0])
-        raise SettingError("input", "must be a privatizer whose input is an influence")
+        return OneStep(*privatized_encoder(wiring, self.input, Influence, "an influence"))
 
 
 class Measurements(Struct):

@@ -5,11 +5,10 @@ from __future__ import annotations
 import math
 from dataclasses import replace
 
-from ..contract import Field, Operator, Transform, Wiring
+from ..contract import Operator, Wiring
 from ..errors import SettingError, refuse_repeats
-from ..optimizers.problem.losses import Loss
 from ..optimizers.settings import USUAL_METHODS, OptimizerSettings, build_problem
-from ..privacy.privatizer import Privatizer
+from ..privacy.privatizer import privatized_encoder
 from .descent import PrivateDescent
 from .gradient import Gradient
 
@@ -21,11 +20,7 @@ class AnyOptimizerSettings(OptimizerSettings, frozen=True, tag="optimizer"):
         if self.input is None:
             return super().build(wiring)
         loss = self.named_loss()
-        return self._of_gradients(wiring.source("input", Field(self.input, "number")), loss)
-
-    def _of_gradients(self, source: Field | Transform, loss: Loss) -> PrivateDescent:
-        if not (isinstance(source, Privatizer) and isinstance(source.inputs[0], Gradient)):
-            raise SettingError("input", "must be a privatizer whose input is a gradient")
+        privatizer, gradient = privatized_encoder(wiring, self.input, Gradient, "a gradient")
         for key in ("features", "target"):
             if getattr(self, key):
                 raise SettingError(key, "belongs on the gradient")
@@ -36,7 +31,7 @@ class AnyOptimizerSettings(OptimizerSettings, frozen=True, tag="optimizer"):
         for key in ("equal_weights", "l1", "weight", "offset", "default"):
             if getattr(self, key):
                 raise SettingError(key, "does not apply to private gradients")
-        rows = source.inputs[0].rows
+        rows = gradient.rows
         problem = build_problem(loss, rows.features, self.constraints, rows.intercept, self.ridge)
         problem = replace(problem, half_life=self.half_life or math.inf)
-        return PrivateDescent(source, source.inputs[0], problem, methods)
+        return PrivateDescent(privatizer, gradient, problem, methods)

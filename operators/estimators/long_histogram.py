@@ -11,11 +11,12 @@ import numpy as np
 from msgspec import Struct
 from numpy.typing import NDArray
 
-from ..arrays import Floats
+from ..arrays import Floats, Ints
 from ..clusters import Clusters
 from ..contract import MOST_SIGNALS, Column, DriftTest, Precision, Spec
 from ..findings import Estimate, Finding
 from ..privacy.mechanisms.codebook import split_mix
+from ..privacy.mechanisms.mechanism import Mechanism
 from ..privacy.mechanisms.projective import Projective
 from ..privacy.privatizer import Privatizer, usable_reports
 from .dependence import ClusterRobust, unlisted_widening, vector_summary
@@ -26,36 +27,50 @@ SIGNAL_BITS = np.min_scalar_type(2**MOST_SIGNALS - 1)  # The narrowest type is t
 
 
 class ReportCounts(Struct):
+    """How often each possible report has come, in the narrowest type that holds the counts."""
+
     counts: NDArray[Any]
 
-    @classmethod
-    def empty(cls, size: int) -> ReportCounts:
-        return cls(np.zeros(size, np.uint8))
 
-    def add(self, reports: NDArray[Any]) -> None:
-        """The counts take as few bytes as they can, since they are many."""
-        seen, added = np.unique(reports, return_counts=True)
-        counts = self.counts[seen] + added
-        wide = np.promote_types(self.counts.dtype, np.min_scalar_type(counts.max(initial=0)))
-        self.counts = self.counts.astype(wide, copy=False)
-        self.counts[seen] = counts
+class ReportCounter(ClusterRobust[ReportCounts]):
+    """The base of estimators that only count each possible report, and decode when read."""
+
+    state_type, drift_test = ReportCounts, DriftTest(1 + MOST_SIGNALS)
+    mechanism: Mechanism
+
+    def most_state_bytes(self) -> int:
+        return 4 * math.prod(self.mechanism.alphabet)
+
+    def start(self) -> ReportCounts:
+        return ReportCounts(np.zeros(math.prod(self.mechanism.alphabet), np.uint8))
+
+    def update(self, state: ReportCounts, columns: Sequence[Column]) -> None:
+        seen, added = np.unique(self._positions(columns), return_counts=True)
+        counts = state.counts[seen] + added
+        wide = np.promote_types(state.counts.dtype, np.min_scalar_type(counts.max(initial=0)))
+        state.counts = state.counts.astype(wide, copy=False)
+        state.counts[seen] = counts
+
+    def summarise(self, columns: Sequence[Column]) -> Floats:
+        """Sums of bits of the reports' hashes, from which drift and dependence are judged."""
+        positions = self._positions(columns)
+        hashes = split_mix(positions.astype(np.uint64) + np.uint64(1)).astype(SIGNAL_BITS)
+        bits = [np.count_nonzero(hashes & (1 << bit)) for bit in range(MOST_SIGNALS)]
+        return vector_summary(len(positions), np.array(bits, np.float64))
+
+    def _positions(self, columns: Sequence[Column]) -> Ints:
+        """Each usable report's position among the counts."""
+        return usable_reports(columns[0].values)
 
 
 def total_counts(states: Sequence[ReportCounts]) -> Floats:
     return np.asarray(sum((state.counts.astype(np.float64) for state in states), np.zeros(1)))
 
 
-def hashed_summary(reports: NDArray[Any]) -> Floats:
-    """Sums of bits of the reports' hashes, from which drift and dependence are judged."""
-    hashes = split_mix(reports.astype(np.uint64) + np.uint64(1)).astype(SIGNAL_BITS)
-    bits = [np.count_nonzero(hashes & (1 << bit)) for bit in range(MOST_SIGNALS)]
-    return vector_summary(len(reports), np.array(bits, np.float64))
-
-
-class LongHistogram(ClusterRobust[ReportCounts]):
+class LongHistogram(ReportCounter):
     """Estimates the share of each of very many categories, from projective geometry response."""
 
-    state_type, drift_test = ReportCounts, DriftTest(1 + MOST_SIGNALS)
+    mechanism: Projective
 
     def __init__(self, privatizer: Privatizer, mechanism: Projective) -> None:
         self.inputs, self.mechanism, self.names = (privatizer,), mechanism, privatizer.domain.names
@@ -68,18 +83,6 @@ class LongHistogram(ClusterRobust[ReportCounts]):
         rare = self.mechanism.other_chance
         deviation = math.sqrt(rare * (1 - rare)) / self.mechanism.contrast
         return Spec("histogram", Precision(deviation, "each small share"))
-
-    def most_state_bytes(self) -> int:
-        return 4 * self.mechanism.alphabet[0]
-
-    def start(self) -> ReportCounts:
-        return ReportCounts.empty(self.mechanism.alphabet[0])
-
-    def update(self, state: ReportCounts, columns: Sequence[Column]) -> None:
-        state.add(usable_reports(columns[0].values))
-
-    def summarise(self, columns: Sequence[Column]) -> Floats:
-        return hashed_summary(usable_reports(columns[0].values))
 
     def read_clustered(
         self, states: Sequence[ReportCounts], clusterings: Sequence[Clusters]

@@ -13,15 +13,15 @@ from msgspec import Meta
 
 from ..arrays import Floats, Ints
 from ..clusters import Clusters
-from ..contract import MOST_SIGNALS, Column, DriftTest, Field, Precision, Settings, Spec, Wiring
+from ..contract import Column, Field, Precision, Settings, Spec, Wiring
 from ..errors import SettingError
 from ..findings import Estimate, Finding
 from ..privacy.mechanisms.prefixes import Prefixes
 from ..privacy.privatizer import Privatizer, usable_reports
 from ..protocols import Migrates
-from .dependence import ClusterRobust, unlisted_widening
+from .dependence import unlisted_widening
 from .intervals import ALPHA, watched_width
-from .long_histogram import ReportCounts, hashed_summary, total_counts
+from .long_histogram import ReportCounter, ReportCounts, total_counts
 from .prefix_search import Candidates, search
 
 # Standard errors of the rows for whole texts. A term this common is usually found.
@@ -48,14 +48,14 @@ class Term(NamedTuple):
     text: str
 
 
-class TopTerms(ClusterRobust[ReportCounts], Migrates[ReportCounts]):
+class TopTerms(ReportCounter, Migrates[ReportCounts]):
     """Finds the commonest texts and their shares, from private reports of their prefixes.
 
     A term is listed once its interval excludes 0. All the candidates share one chance of error,
     by the weights that the search gave them, so the intervals allow for the choice.
     """
 
-    state_type, drift_test = ReportCounts, DriftTest(1 + MOST_SIGNALS)
+    mechanism: Prefixes
     adaptable_keys = ("k",)
 
     def __init__(self, privatizer: Privatizer, mechanism: Prefixes, k: int) -> None:
@@ -73,19 +73,7 @@ class TopTerms(ClusterRobust[ReportCounts], Migrates[ReportCounts]):
     def spec(self) -> Spec:
         return Spec("terms", Precision(self._deviation, "share that a term needs to be found"))
 
-    def most_state_bytes(self) -> int:
-        return 4 * math.prod(self.mechanism.alphabet)
-
-    def start(self) -> ReportCounts:
-        return ReportCounts.empty(math.prod(self.mechanism.alphabet))
-
-    def update(self, state: ReportCounts, columns: Sequence[Column]) -> None:
-        state.add(self._counters(columns))
-
-    def summarise(self, columns: Sequence[Column]) -> Floats:
-        return hashed_summary(self._counters(columns))
-
-    def _counters(self, columns: Sequence[Column]) -> Ints:
+    def _positions(self, columns: Sequence[Column]) -> Ints:
         return np.asarray(usable_reports(columns[0].values) @ [self.mechanism.alphabet[1], 1])
 
     def read_clustered(

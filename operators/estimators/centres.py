@@ -11,7 +11,7 @@ import scipy
 from msgspec import Struct
 from msgspec.structs import replace
 
-from ..arrays import Floats, Ints, has_nan
+from ..arrays import Floats, Ints
 from ..clusters import Clusters
 from ..codes import WarningCode
 from ..contract import Column, DriftTest, Plan, first_signals
@@ -96,7 +96,7 @@ class CentreEstimator(Steers[Epochs], ClusterRobust[Epochs]):
         state.remaining = max(0, state.remaining - len(bits))
         while len(bits):
             fitting = _fitting(state.table, centres)
-            state.table = _with_rows(state.table, _tabulated(bits[:fitting], centres[:fitting]))
+            state.table = _add_tables([state.table, _tabulated(bits[:fitting], centres[:fitting])])
             if len(state.table) == MOST_CENTRES:
                 state.table = fullest(state.table, KEPT_CENTRES)
             bits, centres = bits[fitting:], centres[fitting:]
@@ -225,7 +225,7 @@ def _contradictory(tables: Sequence[Ints], design_effect: float = 1.0) -> bool:
 def _usable(column: Column) -> tuple[Floats, Ints]:
     bits, centres = column.values[:, 0], column.centres
     assert centres is not None
-    usable = ~np.isnan(bits) if has_nan(bits) else slice(None)
+    usable = ~np.isnan(bits)
     return bits[usable], centres[usable]
 
 
@@ -234,14 +234,6 @@ def _tabulated(bits: Floats, centres: Ints) -> Ints:
         return np.array([[centres[0], len(bits), int(bits.sum())]])
     distinct, rows = np.unique(centres, return_inverse=True)
     return np.column_stack([distinct, np.bincount(rows), np.bincount(rows, bits).astype(np.int64)])
-
-
-def _with_rows(table: Ints, rows: Ints) -> Ints:
-    places = np.searchsorted(table[:, 0], rows[:, 0])
-    if places[-1] < len(table) and (table[places, 0] == rows[:, 0]).all():
-        table[places, 1:] += rows[:, 1:]
-        return table
-    return _add_tables([table, rows])
 
 
 def _fitting(table: Ints, centres: Ints) -> int:

@@ -28,17 +28,12 @@ class InputError(HushstreamError):
     """
 
 
-class SettingsChanged(SnapshotError):
-    def __init__(self, operators: list[str]) -> None:
-        super().__init__(operators)
-        self.operators = operators
-
-    def __str__(self) -> str:
-        return (
-            f"the saved state of {', '.join(self.operators)} is for other settings than this "
-            "pipeline has; undo the change, or discard that state with "
-            + " ".join(f"--reset {shlex.quote(name)}" for name in self.operators)
-        )
+def settings_changed(operators: list[str]) -> SnapshotError:
+    return SnapshotError(
+        f"the saved state of {', '.join(operators)} is for other settings than this "
+        "pipeline has; undo the change, or discard that state with "
+        + " ".join(f"--reset {shlex.quote(name)}" for name in operators)
+    )
 
 
 def problem_at(path: str, problem: str) -> PipelineError:

@@ -51,13 +51,16 @@ class Budget:
         """Of the reports."""
         return max(0, (self.reports or math.inf) - len(self._counting(Entries.of(ledger)).sent))
 
-    def remaining_epsilon(self, ledger: Ledger, unrecorded: float = math.inf) -> float:
-        """`unrecorded` is the cost of each report whose epsilon the ledger lacks."""
-        spent = _spent(self._counting(Entries.of(ledger)), unrecorded)
+    def remaining_epsilon(self, ledger: Ledger) -> float:
+        """The epsilon that is left, which is 0 while the ledger lacks that of some report."""
+        spent = _spent(self._counting(Entries.of(ledger)), math.inf)
         return math.inf if self.epsilon is None else max(0.0, self.epsilon - spent)
 
     def spend(self, entries: Entries, epsilon: float | None, unrecorded: float) -> bool:
-        """Enter a report, if there is room for it. An empty one has no `epsilon`, and is free."""
+        """Enter a report, if there is room for it. An empty one has no `epsilon`, and is free.
+
+        `unrecorded` is the cost of each earlier report whose epsilon the ledger lacks.
+        """
         self._counting(entries)
         if len(entries.sent) >= (self.reports or math.inf):
             return False

@@ -6,7 +6,7 @@ once nobody else writes it. Otherwise workers on different files would undo each
 
 from collections.abc import Mapping
 
-from ..errors import HushstreamError, SettingsChanged
+from ..errors import HushstreamError, settings_changed
 from ..state.records import Records
 from ..state.snapshots import header_key, outdated_estimators, read_header
 from .job import Job
@@ -41,7 +41,7 @@ class Takeover:
             )
         outdated = outdated_estimators(records, job.pipeline)
         if refused := sorted(set(outdated) - set(job.reset)):
-            raise SettingsChanged(refused) if is_first else self._rivalry()
+            raise settings_changed(refused) if is_first else self._rivalry()
         return is_moved or bool(outdated)
 
     def _rivalry(self) -> HushstreamError:

@@ -24,7 +24,7 @@ from hushstream.operators.sealing import encode_state, seal, unseal
 from ..engine.cell import WHOLE, Cell
 from ..engine.inputs import Inputs
 from ..engine.learner import Learner, UnsavedInputs
-from ..errors import SettingsChanged, SnapshotError
+from ..errors import SnapshotError, settings_changed
 from ..pipeline import Pipeline
 from ..pipeline.slicing.groups import Group
 
@@ -117,7 +117,7 @@ def load_cell(
     saved = {name: unseal(next(iter(own.values())), SavedState) for name, own in records.items()}
     outdated = {n for n, part in saved.items() if not fingerprints.fits(n, part.core_fingerprint)}
     if refused := sorted(outdated - set(reset)):
-        raise SettingsChanged(refused)
+        raise settings_changed(refused)
     for name, part in saved.items():
         increments = [unseal(sealed, Increment) for sealed in [*records[name].values()][1:]]
         last: SavedState | Increment = increments[-1] if increments else part

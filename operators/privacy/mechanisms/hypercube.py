@@ -20,13 +20,13 @@ from .mechanism import (
 class Hypercube(Mechanism):
     """Rounds to a corner v, and favours the corners that agree with v in at least tau places.
 
-    The least tau above d / 2 gives the minimax mechanism of Duchi, Jordan and Wainwright. The
-    default is the tau of least variance. A report is a bit for each coordinate.
+    The least tau above d / 2 gives the minimax mechanism of Duchi, Jordan and Wainwright. This
+    takes the tau of least variance. A report is a bit for each coordinate.
     """
 
     name, shape = "hypercube", "box"
 
-    def __init__(self, epsilon: float, size: int, agreements: int | None = None) -> None:
+    def __init__(self, epsilon: float, size: int) -> None:
         super().__init__(epsilon, size)
         # By the number of places in which a corner differs from v, for fewer than half.
         differences, gammaln = np.arange((size + 1) // 2), scipy.special.gammaln
@@ -34,7 +34,7 @@ class Hypercube(Mechanism):
         shares = np.exp(logs - size * np.log(2))
         extra, favoured = favour(epsilon) - 1, np.cumsum(shares)
         gains = extra * np.cumsum(shares * (1 - 2 * differences / size)) / (1 + extra * favoured)
-        most = int(np.argmax(gains)) if agreements is None else size - agreements
+        most = int(np.argmax(gains))
 
         self.agreements, self.gain = size - most, float(gains[most])
         # The far corners' chances are too small for any threshold. The blanket covers them evenly.

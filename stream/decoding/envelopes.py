@@ -15,8 +15,8 @@ from msgspec import Meta, Struct
 from hushstream.operators.clusters import BUCKETS
 
 from ..pipeline import Pipeline
-from .batch import Batch, Fault, Reason, Rejection, Reports
-from .json_format import parse
+from .batch import LONGEST_MESSAGE, Batch, Fault, Reason, Rejection, Reports
+from .json_format import parse_leniently
 from .messages import Messages, Positions
 from .values import BUCKET, read_unit, read_values
 
@@ -119,7 +119,15 @@ class EnvelopeDecoder:
             )
 
     def _envelope(self, message: bytes | None) -> Envelope | Reason:
-        envelope = parse(message, self._decode, _from_table)
+        if message is None:
+            return Reason.TOMBSTONE
+        if len(message) > LONGEST_MESSAGE:
+            return Reason.TOO_LONG
+        try:
+            envelope: Envelope | Reason = self._decode(message.decode())
+        except (ValueError, RecursionError):
+            table = parse_leniently(message)
+            envelope = table if isinstance(table, Reason) else _from_table(table)
         if isinstance(envelope, Envelope) and envelope.hushstream != REPORT_VERSION:
             return Reason.REPORT_VERSION
         return envelope

@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from functools import reduce
 from operator import iadd
-from typing import Any, TypeVar
+from typing import Any
 
 import msgspec
 import numpy as np
@@ -17,12 +17,10 @@ from msgspec.structs import astuple
 from hushstream.operators.arrays import Floats
 from hushstream.operators.contract import Field
 
-from .batch import LONGEST_MESSAGE, Reason
+from .batch import Reason
 from .connect import with_payload
 from .formats import Decoded, Path, Paths, ReadValues, field_paths
 from .values import read_array, read_values
-
-T = TypeVar("T")
 
 
 class JsonFormat:
@@ -106,22 +104,6 @@ def read_event(fields: Sequence[Field], event: Mapping[str, Any]) -> dict[Field,
     paths = field_paths(fields)
     by_key = {path[0]: (event.get(path[0], UNSET),) for own in paths.values() for path in own}
     return {field: read_values(field, _values_at(own, by_key)) for field, own in paths.items()}
-
-
-def parse(
-    message: bytes | None,
-    decode: Callable[[str], T],
-    from_table: Callable[[dict[str, Any]], T | Reason],
-) -> T | Reason:
-    if message is None:
-        return Reason.TOMBSTONE
-    if len(message) > LONGEST_MESSAGE:
-        return Reason.TOO_LONG
-    try:
-        return decode(message.decode())
-    except (ValueError, RecursionError):
-        table = parse_leniently(message)
-        return table if isinstance(table, Reason) else from_table(table)
 
 
 def parse_leniently(message: bytes) -> dict[str, Any] | Reason:

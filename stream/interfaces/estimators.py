@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any, Literal
 
 from numpy.typing import ArrayLike
@@ -20,16 +20,8 @@ Family = Literal["gaussian", "laplace", "logistic", "gaussian_scale", "exponenti
 
 
 class PrivateEstimator:
-    def __init__(
-        self,
-        encoder: Mapping[str, Any] | None,
-        privatizer: Mapping[str, Any],
-        estimator: Mapping[str, Any],
-        seed: int | None,
-        size: int | None = None,
-    ) -> None:
-        self._chain = Chain(encoder, privatizer, estimator, seed, size)
-        self._run = Run(self._chain.pipeline, insecure_seed=seed)
+    def __init__(self, chain: Chain) -> None:
+        self._chain, self._run = chain, Run(chain.pipeline, insecure_seed=chain.seed)
 
     def update(self, values: ArrayLike) -> None:
         """Privatize the values, one for each person, and learn from their reports."""
@@ -67,7 +59,7 @@ class PrivateProportion(PrivateEstimator):
     """
 
     def __init__(self, *, epsilon: float, insecure_seed: int | None = None) -> None:
-        super().__init__(None, {"epsilon": epsilon}, {"type": "proportion"}, insecure_seed)
+        super().__init__(Chain(None, {"epsilon": epsilon}, {"type": "proportion"}, insecure_seed))
 
 
 class PrivateHistogram(PrivateEstimator):
@@ -83,7 +75,7 @@ class PrivateHistogram(PrivateEstimator):
         self, *, categories: Sequence[str | int], epsilon: float, insecure_seed: int | None = None
     ) -> None:
         keys = {"categories": categories, "epsilon": epsilon}
-        super().__init__(None, keys, {"type": "histogram"}, insecure_seed)
+        super().__init__(Chain(None, keys, {"type": "histogram"}, insecure_seed))
 
 
 class PrivateMean(PrivateEstimator):
@@ -109,7 +101,7 @@ class PrivateMean(PrivateEstimator):
         if range is None and norm is None:
             raise SettingError("range", "give it, or a norm")
         keys = {"epsilon": epsilon, "range": range, "norm": norm, "mechanism": mechanism}
-        super().__init__(None, keys, {"type": "mean"}, insecure_seed, size)
+        super().__init__(Chain(None, keys, {"type": "mean"}, insecure_seed, size))
 
 
 class PrivateDensity(PrivateEstimator):
@@ -134,7 +126,7 @@ class PrivateDensity(PrivateEstimator):
     ) -> None:
         series = {"type": "series", "range": range, "terms": terms}
         density = {"type": "density", "points": points}
-        super().__init__(series, {"epsilon": epsilon}, density, insecure_seed)
+        super().__init__(Chain(series, {"epsilon": epsilon}, density, insecure_seed))
 
 
 class PrivateQuantile(PrivateEstimator):
@@ -151,7 +143,9 @@ class PrivateQuantile(PrivateEstimator):
         self, *, q: float, parameter_range: Range, epsilon: float, insecure_seed: int | None = None
     ) -> None:
         binarizer = _binarizer("quantile", parameter_range, q=q)
-        super().__init__(binarizer, {"epsilon": epsilon}, {"type": "quantile"}, insecure_seed)
+        super().__init__(
+            Chain(binarizer, {"epsilon": epsilon}, {"type": "quantile"}, insecure_seed)
+        )
 
 
 class PrivateMLE(PrivateEstimator):
@@ -175,7 +169,9 @@ class PrivateMLE(PrivateEstimator):
         insecure_seed: int | None = None,
     ) -> None:
         binarizer = _binarizer(family, parameter_range, scale=scale, location=location)
-        super().__init__(binarizer, {"epsilon": epsilon}, {"type": "private_mle"}, insecure_seed)
+        super().__init__(
+            Chain(binarizer, {"epsilon": epsilon}, {"type": "private_mle"}, insecure_seed)
+        )
 
 
 def _binarizer(family: str, parameter_range: Range, **keys: float | None) -> dict[str, Any]:

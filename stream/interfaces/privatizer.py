@@ -56,7 +56,7 @@ class Chain:
             path, _, problem = str(error).partition(": ")
             key = "size" if path.startswith("input.") else path.split(".", 2)[-1]
             raise SettingError(key, problem) from None
-        self.privatizer = self.pipeline.privatizers[PRIVATIZER]
+        self.privatizer, self.seed = self.pipeline.privatizers[PRIVATIZER], seed
         self._randomizer, self._ordinal = Randomizer(self.pipeline, "arrays", seed), 0
 
     def read_values(self, values: ArrayLike) -> dict[Field, Floats]:

@@ -233,10 +233,11 @@ class Privatizer(Transform):
         return Column(reports, columns[0].centres)
 
     def unbiased(self, reports: Floats) -> Floats:
-        """For reports of one yes/no or number: a number whose mean is that value, or NaN."""
-        standard = np.full(len(reports), np.nan)
-        standard[~np.isnan(reports[:, 0])] = self.mechanism.debias(usable_reports(reports))[:, 0]
-        return self.domain.restore(standard) if isinstance(self.domain, Ranges) else standard
+        """Debias each report: to a number or a row whose expectation is the value, or to NaN."""
+        standard = np.full((len(reports), self.mechanism.size), np.nan)
+        standard[~np.isnan(reports[:, 0])] = self.mechanism.debias(usable_reports(reports))
+        values = self.domain.restore(standard) if isinstance(self.domain, Ranges) else standard
+        return values[:, 0] if self.mechanism.size == 1 else values
 
 
 def privatized_encoder(

@@ -20,24 +20,18 @@ from ..monitoring.privacy_statement import listed, privacy_statement
 from ..monitoring.state_size import describe_state_size, state_size_advice
 from ..monitoring.tables import plain, table
 from ..pipeline import Pipeline, load_pipeline
-from .options import PipelinePath
+from .options import PipelinePath, positive
 
 EVENT_COUNTS = (1_000, 10_000, 100_000, 1_000_000)
 USUAL_PRECISION = 0.01  # Of an estimate's span.
 NO_PRECISION = "No estimate's precision is known in advance."
 
 
-def _sensible(value: float | None) -> float | None:
-    if value is not None and not 1e-100 <= value <= 1e100:
-        raise typer.BadParameter("must be above 0")
-    return value
-
-
 def check(
     pipeline_path: PipelinePath,
     precision: Annotated[
         float | None,
-        typer.Option(metavar="X", callback=_sensible, help="Count the events needed for ±X."),
+        typer.Option(metavar="X", callback=positive, help="Count the events needed for ±X."),
     ] = None,
     as_json: Annotated[
         bool, typer.Option("--json", help="Print the manifest that a client needs.")
@@ -48,11 +42,11 @@ def check(
     difference: Annotated[
         float | None,
         typer.Option(
-            metavar="X", callback=_sensible, help="Count the events to see this difference."
+            metavar="X", callback=positive, help="Count the events to see this difference."
         ),
     ] = None,
     reports_per_day: Annotated[
-        float, typer.Option(metavar="N", callback=_sensible, help="How many one person sends.")
+        float, typer.Option(metavar="N", callback=positive, help="How many one person sends.")
     ] = 1,
 ) -> None:
     pipeline = load_pipeline(pipeline_path)

@@ -1,6 +1,5 @@
 """Arguments that several commands take."""
 
-import math
 import signal
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -19,8 +18,8 @@ T = TypeVar("T")
 DEFAULT_ADDRESS = "127.0.0.1:9464"
 
 
-def _positive(value: float | None) -> float | None:
-    if value is not None and not 0 < value < math.inf:
+def positive(value: float | None) -> float | None:
+    if value is not None and not 1e-100 <= value <= 1e100:
         raise typer.BadParameter("must be above 0")
     return value
 
@@ -51,7 +50,7 @@ InsecureSeed = Annotated[
     int | None, typer.Option(metavar="N", help="Make the noise repeatable. This voids privacy.")
 ]
 EventsPerSecond = Annotated[
-    float | None, typer.Option(metavar="N", callback=_positive, help="Slow down to this pace.")
+    float | None, typer.Option(metavar="N", callback=positive, help="Slow down to this pace.")
 ]
 
 

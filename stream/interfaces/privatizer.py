@@ -10,7 +10,6 @@ from numpy.typing import ArrayLike
 
 from hushstream.operators.arrays import Floats
 from hushstream.operators.contract import Field
-from hushstream.operators.domains import Ranges
 from hushstream.operators.errors import SettingError
 from hushstream.operators.schema import plain
 
@@ -147,10 +146,4 @@ class Privatizer:
 
         A category gives a column for each of `categories`, and last one for all others.
         """
-        privatizer, values = self._chain.privatizer, self._chain.read_reports(reports).values
-        valid = ~np.isnan(values[:, 0])
-        debiased = np.full((len(values), privatizer.mechanism.size), np.nan)
-        debiased[valid] = privatizer.mechanism.debias(values[valid].astype(np.int64))
-        if isinstance(privatizer.domain, Ranges):
-            debiased = privatizer.domain.restore(debiased)
-        return debiased[:, 0] if privatizer.mechanism.size == 1 else debiased
+        return self._chain.privatizer.unbiased(self._chain.read_reports(reports).values)

@@ -35,7 +35,7 @@ import numpy as np
 
 from ...arrays import Bools, Floats, Ints, unit_scales
 from ..problem.feasible_set import FeasibleSet
-from ..problem.rows import FREE, QuadraticForm, SmoothRow
+from ..problem.rows import FREE, QuadraticForm
 from ..solvers.sequential import minimise_sequentially
 from .iterate import Iterate, project
 
@@ -111,8 +111,7 @@ def identify(
         multiplier = max(x.multipliers[index], 0.0) / summed_rates
         curvature[:-1] += multiplier * feasible_set.rows[index].curvature_bound(x.theta[:-1])
     growing = [min(max(summed_rates / u, 1), most) for u, most in (LOSS_WEIGHT, CONSTRAINT_WEIGHT)]
-    functions = (row.function for row in feasible_set.rows if isinstance(row, SmoothRow))
-    is_full = any(isinstance(function, QuadraticForm) for function in functions)
+    is_full = any(isinstance(row.function, QuadraticForm) for row in feasible_set.smooth_rows)
     of_loss, of_constraints = (1.0, 1.0) if is_full else growing
     shortening = np.where(curvature > 0, of_loss + of_constraints * metric * curvature, 1.0)
     return Manifold(feasible_set, active_set, metric / shortening)

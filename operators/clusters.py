@@ -21,19 +21,22 @@ WINDOWS, WINDOW_WIDTH = 64, 1 / 60  # Across partitions. The width is a share of
 
 
 class Clusters(NamedTuple):
-    """Column by column, the summed squares of `deviations` estimate n times the variance of a
-    mean of n events. For independent events, that is the variance of one."""
+    """The deviations of clusters' sums from their expected values, which estimate a variance.
+
+    Column by column, the summed squares of `deviations` estimate n times the variance of a mean of
+    n events. For independent events, that is the variance of one.
+    """
 
     deviations: Floats
     degrees: float
-    """Of freedom of that estimate."""
+    """The degrees of freedom of that estimate."""
     events: float
     of_units: bool = False
     unit_size: float = 1.0
     """About how many events the sender of a typical event has, by how uneven the buckets are."""
 
     def mapped(self, responses: Floats) -> Clusters:
-        """For linear functions of the first columns, with a row of `responses` for each."""
+        """The clusters of linear functions of the first columns: one a row of `responses`."""
         return self._replace(deviations=self.deviations[:, : responses.shape[1]] @ responses.T)
 
     def columns(self, which: slice) -> Clusters:
@@ -41,7 +44,10 @@ class Clusters(NamedTuple):
 
 
 class Sums(NamedTuple):
-    """One stream's clusters. `weights` are less than the `counts` where events have faded."""
+    """The count, weight and sums of each cluster of one stream.
+
+    `weights` are less than the `counts` where events have faded.
+    """
 
     counts: Floats
     weights: Floats
@@ -49,17 +55,17 @@ class Sums(NamedTuple):
 
     @classmethod
     def of_rows(cls, rows: Floats) -> Sums:
-        """From rows of a count and then sums."""
+        """Build them from rows that each hold a count and then sums."""
         return cls(rows[:, 0], rows[:, 0], rows[:, 1:])
 
 
 def bucket_of(unit: str) -> int:
-    """The same in every process. There are so few that a bucket cannot name anyone."""
+    """A unit's bucket, the same in every process. There are so few that none can name anyone."""
     return hashlib.sha256(unit.encode(errors="replace")).digest()[0] % BUCKETS
 
 
 def along_the_stream(streams: Sequence[Sums]) -> list[Clusters]:
-    """From each partition's blocks, in order. The list is empty if there are no events.
+    """Clusters of consecutive events, from each partition's blocks; none if there are no events.
 
     Partitions cover the same times, so their blocks are not independent of each other. They are
     lined up by the share of their partition that came before them, and added in overlapping
@@ -75,7 +81,7 @@ def along_the_stream(streams: Sequence[Sums]) -> list[Clusters]:
 
 
 def by_unit(streams: Sequence[Sums]) -> list[Clusters]:
-    """From each partition's buckets. A unit has the same bucket in all."""
+    """Clusters of units, from each partition's buckets. A unit has the same bucket in all."""
     streams = [stream for stream in streams if stream.counts.sum()]
     if not streams:
         return []
@@ -92,8 +98,11 @@ def _windows(streams: Sequence[Sums]) -> Floats:
 
 
 def _clusters(windows: Floats, parts: Sums, variances: Floats) -> Clusters:
-    """Scaled to be unbiased for independent events, whose sums have `variances` times that of one.
-    The degrees of freedom are Satterthwaite's."""
+    """Add the parts up in windows, and centre them, with Satterthwaite's degrees of freedom.
+
+    They are scaled to be unbiased for independent events, whose sums have `variances` times that of
+    one.
+    """
     events = float(parts.weights.sum())
     centred = windows - (windows @ parts.weights / events)[:, None]
     covariance = (centred * variances) @ centred.T

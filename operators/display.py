@@ -17,7 +17,7 @@ NUMBERS = {"value", "stderr", "lower", "upper", "projected", "epsilon"}
 
 
 def figure(value: float | None, stderr: float | None) -> str:
-    """To the digits that the standard error supports."""
+    """Write a value to the digits that its standard error supports."""
     if value is None:
         return "-"
     if value == 0 or not stderr:
@@ -37,7 +37,7 @@ def data_frame(rows: Sequence[Row]) -> pd.DataFrame:
 
 
 def html_table(rows: Sequence[Mapping[str, str]]) -> str:
-    """Columns that are empty throughout are left out."""
+    """The rows as an HTML table, without the columns that are empty throughout."""
     names = [name for name in (rows[0] if rows else ()) if any(row[name] for row in rows)]
     head = "".join(f"<th>{escape(name)}</th>" for name in names)
     body = "".join(

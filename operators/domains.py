@@ -20,7 +20,7 @@ Categories = Annotated[tuple[str | int, ...], Meta(min_length=1, max_length=4096
 
 @dataclass(frozen=True)
 class Choice:
-    """A yes/no, or one of the categories in `names`, the last being `other`."""
+    """The domain of a yes/no, a text, or a category in `names`, of which the last is `other`."""
 
     shape: Shape
     names: tuple[str, ...]
@@ -31,7 +31,7 @@ class Choice:
 
 @dataclass(frozen=True)
 class Ranges:
-    """A number for each name, clipped to its range."""
+    """The domain of a number or a vector, with each named entry clipped to its own range."""
 
     names: tuple[str, ...]
     lowest: Floats
@@ -46,13 +46,13 @@ class Ranges:
         return 2 * ((clipped - self.lowest) / (self.highest - self.lowest)) - 1
 
     def restore(self, standard: Floats) -> Floats:
-        """Ends map to ends exactly."""
+        """Map values from [-1, 1] back to their ranges, with the ends exact."""
         return (self.lowest * (1 - standard) + self.highest * (1 + standard)) / 2
 
 
 @dataclass(frozen=True)
 class Ball(Ranges):
-    """A vector, shortened to the radius, which is each coordinate's `highest`."""
+    """The domain of a vector that is shortened to a radius, which is each entry's `highest`."""
 
     @property
     def shape(self) -> Shape:

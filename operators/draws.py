@@ -21,7 +21,7 @@ class Draws:
         self._words = words
 
     def of(self, rows: Bools) -> Draws:
-        """For some of the events. Each keeps the words that it would have had."""
+        """The draws of some of the events. Each keeps the words that it would have had."""
         return Draws(lambda width: self._words(width)[rows])
 
     def below(self, threshold: int, width: int = 1) -> Bools:

@@ -10,6 +10,6 @@ CUT = 0xFF  # The last byte of a name that was too long. It is no part of any UT
 
 
 def token_name(floats: Floats) -> str:
-    """From those after the hash."""
+    """The text that names a token, from the floats that follow its hash."""
     name = floats.astype("<u8").view(np.uint8).reshape(-1, 8)[:, :BYTES_PER_FLOAT].tobytes()
     return name.replace(b"\0", b"").decode(errors="ignore") + "…" * (name[-1] == CUT)

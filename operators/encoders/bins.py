@@ -15,6 +15,8 @@ from ..errors import SettingError
 
 
 class BinsSettings(Settings, frozen=True, tag="bins"):
+    """The keys of a `bins` operator."""
+
     input: str
     edges: Annotated[tuple[float, ...], Meta(min_length=1, max_length=255)]
     default: float | None = None
@@ -27,7 +29,7 @@ class BinsSettings(Settings, frozen=True, tag="bins"):
 
 
 class Bins(Transform):
-    """A bin includes its upper edge, as Prometheus's do."""
+    """Encodes a number as the bin that it is in. Each includes its upper edge, as in Prometheus."""
 
     domain: Choice
 

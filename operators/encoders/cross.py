@@ -21,6 +21,8 @@ NO_YES = ("no", "yes")
 
 
 class CrossSettings(Settings, frozen=True, tag="cross"):
+    """The keys of a `cross` operator."""
+
     inputs: Annotated[tuple[str, ...], Meta(min_length=2, max_length=3)]
     categories: dict[str, Categories] | None = None
 
@@ -50,7 +52,7 @@ class CrossSettings(Settings, frozen=True, tag="cross"):
 
 
 class Cross(Transform):
-    """The last input changes fastest from one cell to the next."""
+    """Encodes two or three answers as one category, in which the last answer changes fastest."""
 
     domain: Choice
 

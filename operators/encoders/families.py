@@ -17,7 +17,10 @@ from ..arrays import Bools, Floats
 
 @dataclass(frozen=True)
 class Family(ABC):
-    """A subclass's fields are the keys that it needs in the pipeline file."""
+    """A family of distributions with one parameter, and the yes/no question that is asked of it.
+
+    A subclass's fields are the keys that it needs in the pipeline file.
+    """
 
     parameter: ClassVar[str]
     logarithmic: ClassVar[bool] = False
@@ -35,7 +38,7 @@ class Family(ABC):
 
 @dataclass(frozen=True)
 class Quantile(Family):
-    """No model: the bit's chance is the distribution function at the centre."""
+    """A quantile of any distribution: the bit's chance is the distribution function at a centre."""
 
     parameter = "quantile"
     q: float
@@ -46,7 +49,7 @@ class Quantile(Family):
 
 @dataclass(frozen=True)
 class Model(Family):
-    """Its bit is whether the score at the centre is positive."""
+    """A parametric family, whose bit is whether the score at the centre is positive."""
 
     meaning: ClassVar[str]
     """What the parameter says of a field."""
@@ -66,6 +69,8 @@ class Model(Family):
 
 @dataclass(frozen=True)
 class Location(Model):
+    """A symmetric family with a known scale, whose parameter is its centre."""
+
     parameter, meaning = "location", "the centre of {}"
     scale: float
 
@@ -77,6 +82,8 @@ class Location(Model):
 
 
 class Gaussian(Location):
+    """Normal distributions with an unknown mean."""
+
     def chance(self, parameter: Floats, centre: Floats) -> Floats:
         return scipy.special.ndtr((parameter - centre) / self.scale)
 
@@ -85,6 +92,8 @@ class Gaussian(Location):
 
 
 class Laplace(Location):
+    """Laplace distributions with an unknown median."""
+
     def chance(self, parameter: Floats, centre: Floats) -> Floats:
         tail = self.scale * self.slope(parameter, centre)
         return np.where(parameter > centre, 1 - tail, tail)
@@ -94,6 +103,8 @@ class Laplace(Location):
 
 
 class Logistic(Location):
+    """Logistic distributions with an unknown median."""
+
     def chance(self, parameter: Floats, centre: Floats) -> Floats:
         return scipy.special.expit((parameter - centre) / self.scale)
 
@@ -103,6 +114,8 @@ class Logistic(Location):
 
 @dataclass(frozen=True)
 class GaussianScale(Model):
+    """Normal distributions with a known mean and an unknown standard deviation."""
+
     parameter, logarithmic = "scale", True
     meaning = "the standard deviation of {}"
     location: float
@@ -119,6 +132,8 @@ class GaussianScale(Model):
 
 
 class Exponential(Model):
+    """Exponential distributions with an unknown rate."""
+
     meaning = "one over the mean of {}"
     parameter, logarithmic = "rate", True
 
@@ -134,6 +149,8 @@ class Exponential(Model):
 
 
 class Poisson(Model):
+    """Poisson distributions with an unknown mean."""
+
     meaning = "the mean of {}"
     parameter, logarithmic = "rate", True
     largest = 1e8  # Beyond it, the probabilities of single counts lose their digits.

@@ -21,6 +21,8 @@ Crossed = Annotated[tuple[str, ...], Meta(min_length=2, max_length=LONGEST_CROSS
 
 
 class HashedSettings(Settings, frozen=True, tag="hashed"):
+    """The keys of a `hashed` operator."""
+
     inputs: Annotated[tuple[str, ...], Meta(max_length=500)] = ()
     crosses: Annotated[tuple[Crossed, ...], Meta(max_length=500)] = ()
     bits: Annotated[int, Meta(ge=4, le=24)] = 20
@@ -36,8 +38,11 @@ class HashedSettings(Settings, frozen=True, tag="hashed"):
 
 
 class Hashed(Transform):
-    """Its column is its fields' tokens, side by side. A *term* is a field or a cross, and gives an
-    event one feature, or none if a value is missing."""
+    """Encodes the values of fields, and of their crosses, as hashed features of a sparse fit.
+
+    Its column is its fields' tokens, side by side. A *term* is a field or a cross, and gives an
+    event one feature, or none if a value is missing.
+    """
 
     is_sparse = True
 
@@ -62,7 +67,7 @@ class Hashed(Transform):
         return Column(np.hstack([column.values for column in columns]))
 
     def hashes(self, tokens: Floats) -> Words:
-        """A row for each event, with 0 for a term that it lacks. The high bits are the best."""
+        """Each event's hash for each term, or 0 if it lacks that. The high bits are the best."""
         own = tokens[:, ::TOKEN_WIDTH].T.astype(np.int64, order="C").view(np.uint64)
         hashes = np.empty((len(self.terms), len(tokens)), np.uint64)
         for row, seed, starts in zip(hashes, self._seeds, self._starts, strict=True):

@@ -12,6 +12,8 @@ from ..errors import not_one_of
 
 
 class OneHotSettings(Settings, frozen=True, tag="one_hot"):
+    """The keys of a `one_hot` operator."""
+
     input: str
     categories: Categories
     default: str | int | None = None
@@ -26,7 +28,7 @@ class OneHotSettings(Settings, frozen=True, tag="one_hot"):
 
 
 class OneHot(Transform):
-    """Any other value gives zeros throughout, and so is the baseline."""
+    """Encodes a category as a 0 or 1 for each listed value. Any other is all 0, the baseline."""
 
     indicates = True
 

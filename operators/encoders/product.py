@@ -17,6 +17,8 @@ MOST_PRODUCTS = 4096
 
 
 class ProductSettings(Settings, frozen=True, tag="product"):
+    """The keys of a `product` operator."""
+
     inputs: Annotated[tuple[str, ...], Meta(min_length=2, max_length=8)]
     default: dict[str, float] | None = None
 
@@ -28,6 +30,8 @@ class ProductSettings(Settings, frozen=True, tag="product"):
 
 
 class Product(Transform):
+    """Multiplies features together. Vectors give a product for each combination of entries."""
+
     def __init__(self, sources: Sequence[Field | Transform]) -> None:
         self.inputs = tuple(sources)
         if vectors := [source.labels for source in sources if source.labels]:

@@ -22,6 +22,8 @@ WIDEST_RANGE = 1e9  # In units of a location family's scale.
 
 
 class ScoreBinarizerSettings(Settings, frozen=True, tag="score_binarizer"):
+    """The keys of a `score_binarizer` operator."""
+
     input: str
     family: str
     parameter_range: tuple[float, float]
@@ -46,9 +48,10 @@ class ScoreBinarizerSettings(Settings, frozen=True, tag="score_binarizer"):
 
 
 class ScoreBinarizer(Transform):
-    """A centre is an index on an even public grid over the working range.
+    """Encodes a number as one bit: on which side of a centre the parameter seems to lie.
 
-    Where a plan has several, each event takes one at random.
+    A centre is an index on an even public grid over the working range. Where a plan has several,
+    each event takes one at random.
     """
 
     domain, follows = YES_NO, PlanShape(range(1, 65), GRID, GRID, "private_mle or quantile")

@@ -18,6 +18,8 @@ MOST_TERMS = 128
 
 
 class SeriesSettings(Settings, frozen=True, tag="series"):
+    """The keys of a `series` operator."""
+
     input: str
     range: tuple[float, float]
     terms: Annotated[int, Meta(ge=1, le=MOST_TERMS)] | None = None
@@ -39,7 +41,10 @@ class SeriesSettings(Settings, frozen=True, tag="series"):
 
 
 class Series(Transform):
-    """Term j is sqrt(2) cos(pi j u), from j = 1, with u the number's place in its range."""
+    """Encodes a number as the first terms of the cosine basis on its range.
+
+    Term j is sqrt(2) cos(pi j u), from j = 1, with u the number's place in its range.
+    """
 
     def __init__(self, field: Field, ends: tuple[float, float], terms: int) -> None:
         self.inputs = (field,)

@@ -19,6 +19,8 @@ SIGNS = {None: 0, "increasing": 1, "decreasing": -1, "convex": 1, "concave": -1}
 
 
 class SplineSettings(Settings, frozen=True, tag="spline"):
+    """The keys of a `spline` operator."""
+
     input: str
     knots: Annotated[tuple[float, ...], Meta(min_length=2, max_length=200)]
     shape: Shape | None = None
@@ -32,8 +34,11 @@ class SplineSettings(Settings, frozen=True, tag="spline"):
 
 
 class Spline(Transform):
-    """A coefficient is one piece's slope or, for a convex or concave curve, the change of slope at
-    a knot. So every shape is a matter of signs, which any method can keep."""
+    """Encodes a number as the features of a curve that is straight between its knots.
+
+    A coefficient is one piece's slope or, for a convex or concave curve, the change of slope at a
+    knot. So every shape is a matter of signs, which any method can keep.
+    """
 
     def __init__(self, field: Field, knots: tuple[float, ...], shape: Shape | None) -> None:
         self.inputs, self.knots, self.shape = (field,), np.array(knots), shape
@@ -51,7 +56,7 @@ class Spline(Transform):
         return Column(self.basis(columns[0].values))
 
     def basis(self, values: Floats) -> Floats:
-        """It is 0 at the first knot."""
+        """The features of each value. All are 0 at the first knot."""
         beyond = values[:, None] - self.knots[:-1]
         if self._is_hinged:  # It goes straight on past its ends, as turning flat would be a bend.
             return np.column_stack([beyond[:, 0], beyond[:, 1:].clip(min=0)])

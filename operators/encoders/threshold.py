@@ -20,6 +20,8 @@ COMPARISONS: dict[str, Callable[[Floats, float], Bools]] = {
 
 
 class ThresholdSettings(Settings, frozen=True, tag="threshold"):
+    """The keys of a `threshold` operator."""
+
     input: str
     above: float | None = None
     below: float | None = None
@@ -60,6 +62,8 @@ class ThresholdSettings(Settings, frozen=True, tag="threshold"):
 
 
 class Threshold(Transform):
+    """Encodes a field as a yes/no: whether it is above, below or equal to a given value."""
+
     domain, indicates = YES_NO, True
 
     def __init__(self, field: Field, comparison: str, level: float, question: str) -> None:

@@ -14,7 +14,10 @@ from .dependence import ClusterRobust, vector_summary, vector_summary_size
 
 
 class Average(Struct):
-    """`squares` sums the products of deviations from the mean: all pairs, or each with itself."""
+    """The count, mean and spread of some vectors.
+
+    `squares` sums the products of deviations from the mean: all pairs, or each with itself.
+    """
 
     n: int
     mean: Floats

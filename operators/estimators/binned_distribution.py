@@ -26,6 +26,8 @@ from .share_sums import ShareSums, subset_of
 
 
 class DistributionSettings(Settings, frozen=True, tag="distribution"):
+    """The keys of a `distribution` operator."""
+
     input: str
     quantiles: Annotated[tuple[Annotated[float, Meta(gt=0, lt=1)], ...], Meta(max_length=100)] = (
         0.5,
@@ -86,7 +88,7 @@ class Distribution(Histogram, Migrates[CategoryCounts]):
         return [found.warned(WarningCode.UNDETERMINED, is_open).judged(is_narrow)]
 
     def _quantile(self, q: float, rising: Floats, least: Floats, most: Floats) -> Estimate:
-        """Its value takes each bin to be evenly filled. Past the last edge, an end is unknown."""
+        """Interpolate a quantile within its bin. Past the last edge, an end is unknown."""
         after = min(int(np.searchsorted(rising, q)), len(rising) - 1)
         around = slice(max(after - 1, 0), after + 1)
         value = float(np.interp(q, rising[around], self.edges[around]))

@@ -33,7 +33,10 @@ SHARED_PLAN = 0.75  # Partitions whose centres overlap this much were asked the 
 
 
 class Epochs(Struct, rename={"prior_table": "guide"}):
-    """`table` has a row (centre, reports, ones) for each centre, in order of centre."""
+    """The state of an estimator of score bits: its counts by centre, and its present plan.
+
+    `table` has a row (centre, reports, ones) for each centre, in order of centre.
+    """
 
     table: Ints
     plan: Plan = ()
@@ -65,7 +68,7 @@ class CentreEstimator(Steers[Epochs], ClusterRobust[Epochs]):
 
     @abstractmethod
     def is_narrow(self, estimate: Estimate) -> bool:
-        """Whether its interval is narrow enough to be an answer."""
+        """Whether an estimate's interval is narrow enough to be an answer."""
 
     @abstractmethod
     def expected_bits(self, centres: Ints) -> Floats:
@@ -150,8 +153,11 @@ class CentreEstimator(Steers[Epochs], ClusterRobust[Epochs]):
         )
 
     def _are_unlike(self, tables: Sequence[Ints], wider: Widening, drifts: bool) -> bool:
-        """Partitions that steer themselves ask only near their own answers. If those differ, no
-        report says where between them the answer of the whole lies."""
+        """Whether partitions that steered themselves have found different answers.
+
+        Each asks only near its own answer, so no report says where between them the answer of the
+        whole lies.
+        """
         if len(tables) < 2 or _follow_one_plan(tables):
             return False
         if not drifts and _contradictory(tables, float(wider.interval[0]) ** 2):
@@ -172,8 +178,10 @@ class CentreEstimator(Steers[Epochs], ClusterRobust[Epochs]):
 
 
 def _follow_one_plan(tables: Sequence[Ints]) -> bool:
-    """Whether each shares its reports among the centres about as the others do, but for so few
-    reports that they cannot move the answer by a standard error."""
+    """Whether the partitions share their reports among the centres in about the same way.
+
+    Exceptions are allowed for so few reports that they cannot move the answer by a standard error.
+    """
     whole, apart = _add_tables(tables), 0
     n = whole[:, 1].sum()
     for centres, reports, _ in (table.T for table in tables):
@@ -184,7 +192,7 @@ def _follow_one_plan(tables: Sequence[Ints]) -> bool:
 
 
 def _less_steering(clusters: Clusters) -> Clusters:
-    """The bits' sums follow the centre as it moves. What is left shows their dependence."""
+    """Regress the centre's movement out of the bits' sums. What is left shows their dependence."""
     bits, centres = clusters.deviations[:, :1], clusters.deviations[:, 1:]
     if clusters.of_units or clusters.degrees < 2:  # Every bucket has seen the same centres.
         return clusters._replace(deviations=bits)

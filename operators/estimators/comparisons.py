@@ -21,6 +21,8 @@ MOST_MISFIT = 7.0  # Of Pearson's statistic, over the root of its terms: five st
 
 
 class Comparisons:
+    """A rising fit of the distribution function F to the bits at each centre, and its quantiles."""
+
     def __init__(self, table: Ints | Floats, mechanism: RandomizedResponse) -> None:
         self.mechanism = mechanism
         self.centres, self.reports, self.ones = table.T.astype(np.float64)
@@ -48,7 +50,7 @@ class Comparisons:
         return float(ends[below]), float(ends[below + 1])
 
     def jump(self, level: float) -> float:
-        """By how much F seems to rise between those two."""
+        """By how much F seems to rise between the two `neighbours` of `level`."""
         below, shares = np.count_nonzero(self.fitted < level), [0, *self.fitted, 1]
         return float(shares[below + 1] - shares[below])
 
@@ -96,7 +98,7 @@ class Comparisons:
         return middle + width * crossing[1], width * error
 
     def _favour_the_bulk(self) -> None:
-        """The bulk is quick to find, and a tail slow, as F is nearly the same all through it."""
+        """Move most of the prior to the bulk of the data, which is quicker to find than a tail."""
         low, high = self.crossings(0.3, (0.5,))[0], self.crossings(0.7, (0.5,))[0]
         middle, scale = (low + high) / 2, max(high - low, 1.0)
         added = middle + scale * np.sinh(np.linspace(-6, 6, 49))

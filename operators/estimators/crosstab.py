@@ -21,6 +21,8 @@ from .share_sums import ShareSums, subset_of
 
 
 class CrosstabSettings(Settings, frozen=True, tag="crosstab"):
+    """The keys of a `crosstab` operator."""
+
     input: str
 
     def build(self, wiring: Wiring) -> Crosstab:
@@ -56,8 +58,11 @@ class Crosstab(Histogram):
         return [replace(joint, estimates=estimates).warned(WarningCode.UNDETERMINED, is_open)]
 
     def _rates(self, sums: ShareSums) -> list[Estimate]:
-        """By Fieller's method: the rates r at which cell - r * row is within its margin of 0. That
-        holds however small the row is, and gives 0 to 1 while the row may be empty."""
+        """Each cell's share of its row, with an interval by Fieller's method.
+
+        That has the rates r at which cell - r * row is within its margin of 0. It holds however
+        small the row is, and gives 0 to 1 while the row may be empty.
+        """
         cells, rows = sums.shares, self._same_row @ sums.shares
         rates = np.clip(np.divide(cells, rows, out=np.full(len(rows), 0.5), where=rows > 0), 0, 1)
         weights = np.eye(len(rates)) - rates[:, None] * self._same_row

@@ -24,6 +24,8 @@ from .intervals import watched_width
 
 
 class DensitySettings(Settings, frozen=True, tag="density"):
+    """The keys of a `density` operator."""
+
     input: str
     points: Annotated[int, Meta(ge=2, le=1001)] | None = None
 
@@ -78,7 +80,7 @@ class Density(Averager):
 
 
 def _labels(grid: Floats) -> list[str]:
-    """The points, to a thousandth of a step."""
+    """Name the grid's points, to a thousandth of a step."""
     decimals = 3 - math.floor(math.log10((grid[-1] - grid[0]) / (len(grid) - 1)))
     labels = [f"{round(point, decimals) + 0.0:.15g}" for point in grid.tolist()]
     if len(set(labels)) < len(labels):

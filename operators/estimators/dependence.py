@@ -30,8 +30,11 @@ MOST_COLUMNS = 256  # Of a summary, for dependence. Wider ones are folded.
 
 
 class Widening(NamedTuple):
-    """For each estimate: its design effect, and the factors for its standard error and for the
-    width of a watched interval. They are larger than its root, as it is only estimated."""
+    """By how much dependence between events widens each of some estimates.
+
+    Each has its design effect, and the factors for its standard error and for the width of a
+    watched interval. Those are larger than the effect's root, as it is only estimated.
+    """
 
     effects: Floats
     stderr: Floats
@@ -45,25 +48,25 @@ class Widening(NamedTuple):
 
 
 def widening(clusterings: Sequence[Clusters], variances: Floats) -> Widening:
-    """Each column is of one estimate, and `variances` are those of one event."""
+    """Test for dependence, and widen each column's estimate by it. `variances` are per event."""
     dependent, clear = dependent_among(clusterings, variances)
     return widening_by(list(compress(clusterings, dependent)), variances)._replace(clear=clear)
 
 
 def widening_without_spread(clusterings: Sequence[Clusters]) -> Widening:
-    """Where all the events agree, nothing shows that a unit's are worth more than one."""
+    """The widening where all events agree, so nothing shows that a unit's are worth over one."""
     size = np.array([max((clusters.unit_size for clusters in clusterings), default=1.0)])
     return Widening(size, np.sqrt(size), np.sqrt(size), bool(size[0] > 2))
 
 
 def dependent_among(clusterings: Sequence[Clusters], variances: Floats) -> tuple[list[bool], bool]:
-    """Whether each shows a sign of dependence, and whether any shows it clearly."""
+    """Whether each clustering shows a sign of dependence, and whether any shows it clearly."""
     chances = [chance_if_independent(clusters, variances) for clusters in clusterings]
     return [chance < SIGN for chance in chances], min(chances, default=1.0) < CLEAR
 
 
 def widening_by(clusterings: Sequence[Clusters], variances: Floats) -> Widening:
-    """With no test: each estimate takes the clustering that widens it most."""
+    """Widen each estimate by the clustering that widens it most, with no test."""
     factors = np.ones((3, len(variances)))
     for clusters in clusterings:
         ratios, degrees = _ratios(clusters, variances), max(clusters.degrees, LEAST_DEGREES)
@@ -107,7 +110,7 @@ class ClusterRobust(Estimator[State]):
 
 
 def vector_summary(count: int, sums: Floats) -> Floats:
-    """Drift looks at a few sums. Where there are more, dependence gets a finer view of them."""
+    """A block's summary of a vector: its count, a few sums for drift, and more for dependence."""
     finer = folded(sums, MOST_COLUMNS) if len(sums) > MOST_SIGNALS else sums[:0]
     return np.concatenate([[count], folded(sums), finer])
 
@@ -117,12 +120,12 @@ def vector_summary_size(size: int) -> int:
 
 
 def vector_clusters(clusterings: Sequence[Clusters], size: int) -> list[Clusters]:
-    """Of the finest sums in a `vector_summary`."""
+    """The clusters of the finest sums in a `vector_summary`."""
     return [c.columns(slice(-min(size, MOST_COLUMNS), None)) for c in clusterings]
 
 
 def vector_widening(clusterings: Sequence[Clusters], variances: Floats) -> Widening:
-    """For the entries of a `vector_summary`."""
+    """The widening of each entry of a vector whose blocks have a `vector_summary`."""
     sums = folded(variances, MOST_COLUMNS)
     found = widening(vector_clusters(clusterings, len(variances)), sums)
     if len(sums) == len(variances):
@@ -138,8 +141,11 @@ def vector_widening(clusterings: Sequence[Clusters], variances: Floats) -> Widen
 def unlisted_widening(
     clusterings: Sequence[Clusters], variances: Floats, shares: Floats
 ) -> Widening:
-    """For shares of which no cluster keeps a sum. Repeated noise shows in sums of bits of the
-    reports. Of repeated answers it assumes the worst: that a unit's are all alike."""
+    """The widening of shares of which no cluster keeps a sum.
+
+    Repeated noise shows in sums of bits of the reports. Of repeated answers it assumes the worst:
+    that a unit's are all alike.
+    """
     found = vector_widening(clusterings, np.full(MOST_SIGNALS, 0.25))
     effect, stderr, interval = (float(np.sqrt((own**2).mean())) for own in found[:3])
     size = max((clusters.unit_size for clusters in clusterings), default=1.0)

@@ -12,6 +12,8 @@ FEWEST_EVENTS = 30  # Below that, a standard error is itself too uncertain.
 
 
 class Difference(Struct, frozen=True):
+    """A group's estimate minus its baseline's, with a 95% interval and a verdict on the sign."""
+
     value: float | None = None
     stderr: float | None = None
     lower: float | None = None
@@ -20,7 +22,7 @@ class Difference(Struct, frozen=True):
 
 
 def differences(found: Finding, baseline: Finding, groups: int) -> dict[str, Difference]:
-    """All the estimates of all `groups` that are compared share one chance of a wrong verdict."""
+    """Compare estimates with the baseline's. All `groups` share one chance of a wrong verdict."""
     names = [name for name in found.estimates if name in baseline.estimates]
     sizes, alpha = (found.n, baseline.n), ALPHA / max(1, groups * len(names))
     return {n: _difference(found.estimates[n], baseline.estimates[n], sizes, alpha) for n in names}

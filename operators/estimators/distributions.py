@@ -18,7 +18,10 @@ def distribution(
     lower: Floats,
     upper: Floats,
 ) -> Finding:
-    """`weights` integrate the values to 1. An interval goes below 0 only to hold its value."""
+    """The finding of values that `weights` integrate to 1.
+
+    An interval goes below 0 only to hold its value.
+    """
     lower, upper = np.minimum(lower.clip(min=0), values), np.maximum(upper.clip(min=0), values)
     rows = np.column_stack([values, stderrs, lower, upper, project(values, weights)]) + 0.0
     estimates = {name: Estimate(*row) for name, row in zip(names, rows.tolist(), strict=True)}
@@ -26,7 +29,7 @@ def distribution(
 
 
 def project(values: Floats, weights: Floats) -> Floats:
-    """The nearest that are not negative and integrate to 1: all lowered alike, and cut at 0.
+    """The nearest values that are not negative and integrate to 1: all lowered alike, and cut at 0.
 
     Cutting and then rescaling would shrink the large shares far more.
     """

@@ -38,7 +38,7 @@ class BlockSums(Struct):
     length: int = FIRST_LENGTH
     filled: int = 0
     times: Floats | None = None
-    """Of each block's first event, in seconds since 1970, where events have a time."""
+    """The time of each block's first event, in seconds since 1970, where events have a time."""
 
     @classmethod
     def empty(cls) -> BlockSums:
@@ -47,7 +47,7 @@ class BlockSums(Struct):
     def add(
         self, estimator: Estimator[Any], columns: Sequence[Column], times: Floats | None = None
     ) -> int:
-        """Returns how many of the events were usable."""
+        """Add events to the blocks, and return how many of them were usable."""
         start, size, usable = 0, len(columns[0].values), 0
         while start < size:
             stop = min(size, start + self.length - self.filled)
@@ -71,7 +71,7 @@ class BlockSums(Struct):
         return usable
 
     def time_at(self, block: int) -> float:
-        """The median with its neighbours', so that one wrong clock cannot set it."""
+        """A block's time: the median with its neighbours', lest one wrong clock set it."""
         near = self._all_times()[max(block - 1, 0) : block + 2]
         return float(median_low(near[~np.isnan(near)].tolist() or [math.nan]))
 

@@ -28,7 +28,7 @@ def differ(values: Floats, variances: Floats) -> bool:
 
 
 def means_differ(streams: Sequence[Sums], least_variances: Floats) -> bool:
-    """From each partition's blocks. An event's variance is what they show, if that is more."""
+    """Whether the partitions' means differ, by the variance of their blocks where that is more."""
     means, variances = [], []
     for blocks in streams:
         if blocks.counts.sum() >= FEWEST_EVENTS and (weight := blocks.weights.sum()):
@@ -41,7 +41,7 @@ def means_differ(streams: Sequence[Sums], least_variances: Floats) -> bool:
 
 
 def spanning(estimates: Sequence[Estimate], weights: Floats) -> Estimate:
-    """For a quantity of the mixture that lies somewhere between those of the partitions."""
+    """An estimate whose interval spans the partitions', for a quantity that lies between theirs."""
     values, lowers, uppers = np.array([(e.value, e.lower, e.upper) for e in estimates], float).T
     value = float(np.average(values, weights=weights))
     spread = float(np.average((values - value) ** 2, weights=weights)) ** 0.5

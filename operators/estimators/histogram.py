@@ -42,6 +42,8 @@ from .long_histogram import LongHistogram
 
 
 class HistogramSettings(Settings, frozen=True, tag="histogram"):
+    """The keys of a `histogram` operator."""
+
     input: str
 
     def build(self, wiring: Wiring) -> Histogram | LongHistogram:
@@ -54,10 +56,12 @@ class HistogramSettings(Settings, frozen=True, tag="histogram"):
 
 
 class CategoryCounts(Struct, omit_defaults=True):
+    """The state of a histogram: its reports, and how many of them named each category."""
+
     reports: int
     counts: Ints
     earlier: dict[int, int] = {}
-    """Of the reports, those made under a shorter list of categories, by its length."""
+    """How many reports were made under each shorter list of categories, by that list's length."""
 
 
 class Histogram(ClusterRobust[CategoryCounts]):
@@ -157,7 +161,10 @@ class Histogram(ClusterRobust[CategoryCounts]):
 
 
 def _as_of_all_reports(clusters: Clusters, variances: Floats, listing: Floats, n: int) -> Clusters:
-    """Blocks start again when a category is added, so more of their reports list it than of all."""
+    """Rescale the clusters for categories that only the later reports could name.
+
+    Blocks start again when a category is added, so more of their reports list it than of all.
+    """
     if listing.min() == n:
         return clusters
     (finest,) = vector_clusters([clusters], len(listing))

@@ -27,7 +27,7 @@ def share_intervals(ones: Floats, n: Floats) -> tuple[Floats, Floats]:
 
 
 def _lower_ends(ones: Floats, zeros: Floats) -> Floats:
-    """By Newton's method in ln r, where the log-likelihood is concave, so it rises to the end."""
+    """The lower ends, by Newton's method in ln r, in which the log-likelihood is concave."""
     ends, some = np.zeros(len(ones)), ones > 0
     ones, zeros = ones[some], zeros[some]
     level = scipy.special.betaln(1 + ones, 1 + zeros) + math.log(ALPHA)
@@ -57,7 +57,7 @@ def error_after(deviation: float, events: int) -> float:
 
 
 def events_needed(deviation: float, error: float, watched: bool) -> float:
-    """For a 95% interval of plus or minus `error`."""
+    """The events needed for a 95% interval of plus or minus `error`."""
     error = min(max(error, 1e-50 * deviation), 1e3 * deviation)
     events = (ONE_LOOK * deviation / error) ** 2
     for _ in range(40 if watched else 0):
@@ -67,7 +67,7 @@ def events_needed(deviation: float, error: float, watched: bool) -> float:
 
 
 def events_to_tell(deviation: float, difference: float, comparisons: int) -> float:
-    """In each of two groups, for a watched verdict on their difference nine times in ten."""
+    """The events that each of two groups needs, for a watched verdict nine times in ten."""
     events, spread = 1e4, math.sqrt(2) * deviation / max(difference, 1e-50 * deviation)
     for _ in range(40):
         events = math.sqrt(events) * (watched_width(events, ALPHA / comparisons) + POWER) * spread

@@ -28,10 +28,11 @@ def information(
 
 
 class Likelihood:
-    """A product of binomials in the working coordinate, tabulated where it has mass.
+    """The likelihood of a family's parameter given score bits, tabulated where it has mass.
 
-    It is not concave: it has plateaus between far centres and one narrow peak. So the knots start
-    around every centre, and cells are split until each peak is resolved.
+    It is a product of binomials in the working coordinate, and is not concave: it has plateaus
+    between far centres and one narrow peak. So the knots start around every centre, and cells are
+    split until each peak is resolved.
     """
 
     def __init__(
@@ -59,7 +60,7 @@ class Likelihood:
         return np.log(report) @ self._ones + np.log1p(-report) @ self._zeros
 
     def quantile(self, share: float) -> float:
-        """Of the posterior under a flat prior on the working range."""
+        """A quantile of the posterior, under a flat prior on the working range."""
         return float(np.interp(share * self._mass[-1], self._mass, self._knots))
 
     def maximiser(self) -> float:

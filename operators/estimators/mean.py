@@ -21,6 +21,8 @@ from .intervals import watched_width
 
 
 class MeanSettings(Settings, frozen=True, tag="mean"):
+    """The keys of a `mean` operator."""
+
     input: str
 
     def build(self, wiring: Wiring) -> Mean:

@@ -22,17 +22,19 @@ SURPRISE = 6.0  # A next byte this unlikely, beside the beam's last place, is no
 
 
 class Candidates(NamedTuple):
+    """The texts of one length that the search finds likeliest to be common."""
+
     texts: Ints
-    """A row of bytes for each."""
+    """A row of bytes for each text."""
     digests: Words
     log_weights: Floats
-    """Their shares of the belief among those of their length."""
+    """The logarithm of each text's share of the belief, among those of its length."""
     rows: Ints
-    """That have had no part in choosing them."""
+    """The rows of the mechanism that have had no part in choosing these texts."""
 
 
 def search(mechanism: Prefixes, shares: Floats) -> Iterator[Candidates]:
-    """`shares` has each row's estimate of each bucket's share."""
+    """The candidates of each length in turn, given each row's estimate of each bucket's share."""
     texts, digests, scores = np.zeros((1, 0), np.int64), np.zeros(1, np.uint64), np.zeros(1)
     for length in range(1, mechanism.size + 1):
         rows = np.arange(HASHES * max(length - 2, 0), HASHES * (length - 1))
@@ -55,8 +57,11 @@ def search(mechanism: Prefixes, shares: Floats) -> Iterator[Candidates]:
 
 
 def _log_likelihood_ratios(shares: Floats) -> Floats:
-    """Of a faint prefix against none. Buckets are capped, or any that met a very common prefix in
-    one row would pass for common itself."""
+    """Each bucket's evidence for a faint prefix against none.
+
+    Buckets are capped, or any that met a very common prefix in one row would pass for common
+    itself.
+    """
     if not len(shares):
         return shares
     low, middle, high = np.quantile(shares, [0.16, 0.5, 0.84])
@@ -79,7 +84,7 @@ def _context(texts: Ints) -> Ints:
 
 
 def _pending_bytes(texts: Ints) -> Ints:
-    """That the last character still lacks, in UTF-8."""
+    """How many bytes each text's last character still lacks, in UTF-8."""
     pending = np.zeros(len(texts), np.int64)
     for byte in texts.T[-4:]:
         announced = np.digitize(byte, [0xC0, 0xE0, 0xF0])
@@ -89,7 +94,7 @@ def _pending_bytes(texts: Ints) -> Ints:
 
 @cache
 def _next_byte_priors() -> Floats:
-    """By context. They know UTF-8 and that letters follow letters, but no language."""
+    """The next byte's log prior, by context. It knows UTF-8 and that letters follow letters."""
     lower, upper, digits = (range(ord(a), ord(z) + 1) for a, z in ("az", "AZ", "09"))
     marks = sorted({*range(32, 127)} - {*lower, *upper, *digits})
     classes = lower, upper, digits, marks, (9, 10, 13), range(0xC2, 0xF5), range(0x80, 0xC0)

@@ -23,6 +23,8 @@ NEAR_ENOUGH = 1 / 512  # In spreads. A centre this far off loses under 0.5% of t
 
 
 class PrivateMleSettings(Settings, frozen=True, tag="private_mle"):
+    """The keys of a `private_mle` operator."""
+
     input: str
 
     def build(self, wiring: Wiring) -> PrivateMle:
@@ -108,7 +110,7 @@ class PrivateMle(CentreEstimator):
         return Likelihood(self.family, self.mechanism, ends, centres, reports, ones)
 
     def _in_range(self, coordinate: float) -> float:
-        """Back in the user's units, where an edge of the range is exactly that edge."""
+        """A working coordinate in the user's units, where an edge of the range stays exact."""
         lowest, highest = self.binarizer.parameter_range
         edges = {self.binarizer.lowest: lowest, self.binarizer.highest: highest}
         return edges.get(coordinate, self.family.from_working(coordinate))

@@ -34,6 +34,8 @@ from .intervals import share_intervals
 
 
 class ProportionSettings(Settings, frozen=True, tag="proportion"):
+    """The keys of a `proportion` operator."""
+
     input: str
     default: bool | None = None
 
@@ -51,6 +53,8 @@ class ProportionSettings(Settings, frozen=True, tag="proportion"):
 
 
 class Tally(Struct):
+    """The state of a proportion: how many reports it has had, and how many said yes."""
+
     reports: int = 0
     ones: int = 0
 

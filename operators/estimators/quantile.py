@@ -37,6 +37,8 @@ FINEST = 2**10  # Grid steps. Centres stop closing in on a tied value at this di
 
 
 class QuantileSettings(Settings, frozen=True, tag="quantile"):
+    """The keys of a `quantile` operator."""
+
     input: str
 
     def build(self, wiring: Wiring) -> Quantile:
@@ -153,7 +155,7 @@ class Quantile(CentreEstimator):
         return room > TAIL or room * math.sqrt(n) >= LEAST_ROOM * self.deviation
 
     def _tags(self, n: int) -> Ints:
-        """Those of the three centres, after n reports."""
+        """The tags of the three centres, after n reports."""
         reach = PROBE_ERRORS * self.deviation / math.sqrt(n + 1)
         left, right = (max(2, round(2 * math.log2(room / reach))) for room in (self.q, 1 - self.q))
         return np.array([-left, 0, right])

@@ -23,6 +23,8 @@ def subset_of(privatizer: Privatizer) -> Subset:
 
 
 class ShareSums:
+    """A histogram's debiased shares with their covariance, from which to weigh sums of them."""
+
     def __init__(
         self, mechanism: Subset, states: Sequence[CategoryCounts], clusterings: Sequence[Clusters]
     ) -> None:
@@ -33,10 +35,10 @@ class ShareSums:
         # Imagined answers keep a rare category from being taken for impossible.
         likely = self.shares.clip(min=0) + min(watched_width(self.n) ** 2 / 2 / self.n, 1)
         self.covariance = mechanism.covariance(likely / likely.sum())
-        """Of one debiased report."""
+        """The covariance of one debiased report."""
 
     def variances(self, weights: Floats) -> Floats:
-        """Of one report, for each row of weights."""
+        """The variance of one report's weighted sum, for each row of weights."""
         return np.asarray(((weights @ self.covariance) * weights).sum(axis=1).clip(min=0))
 
     def widening(self, weights: Floats) -> Widening:

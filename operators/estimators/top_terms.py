@@ -30,6 +30,8 @@ LEAST_ERRORS = 3.0  # A candidate with fewer than this many standard errors need
 
 
 class TopTermsSettings(Settings, frozen=True, tag="top_terms"):
+    """The keys of a `top_terms` operator."""
+
     input: str
     k: Annotated[int, Meta(ge=1, le=1000)] = 10
 
@@ -41,6 +43,8 @@ class TopTermsSettings(Settings, frozen=True, tag="top_terms"):
 
 
 class Term(NamedTuple):
+    """A text that the search has found, with its estimated share."""
+
     value: float
     stderr: float
     chance: float
@@ -117,7 +121,10 @@ class TopTerms(ReportCounter, Migrates[ReportCounts]):
             yield from self._measured(candidates, senders, sizes[candidates.rows])
 
     def _measured(self, candidates: Candidates, senders: Floats, sizes: Floats) -> Iterator[Term]:
-        """Its error is at least the spread between the rows, which shows collisions of hashes."""
+        """Estimate each candidate's share, and keep the clear ones.
+
+        An error is at least the spread between the rows, which shows collisions of hashes.
+        """
         rows, size = candidates.rows, max(sizes.sum(), 1)
         found = senders[rows, self.mechanism.buckets(candidates.digests[:, None], rows)]
         values = found.sum(axis=1) / size

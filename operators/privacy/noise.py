@@ -32,7 +32,7 @@ class Noise:
         self._draw_key()
 
     def draws(self, first_ordinal: int, events: int) -> Draws:
-        """Each choice has its own lane of the counter, in which an event's place is fixed."""
+        """The draws of these events. In each choice's lane of the counter, their place is fixed."""
         if first_ordinal < self._next_ordinal or os.getpid() != self._process:
             self._draw_key()
         self._next_ordinal = first_ordinal + events
@@ -63,5 +63,5 @@ class Noise:
 
 @cache
 def _zeros(bits: int) -> memoryview:
-    """The keystream is the encryption of these. New ones would cost as much as encrypting them."""
+    """Zeros to encrypt into the keystream. New ones would cost as much as encrypting them."""
     return memoryview(bytes(2**bits))

@@ -45,6 +45,8 @@ class MechanismEncoder(Transform):
 
 
 class PrivatizerSettings(Settings, frozen=True, tag="privatizer"):
+    """The keys of a `privatizer` operator."""
+
     input: str | Annotated[tuple[str, ...], Meta(min_length=1)]
     epsilon: Annotated[float, Meta(ge=0.01, le=20)]
     categories: Categories | None = None
@@ -186,7 +188,7 @@ class PrivatizerSettings(Settings, frozen=True, tag="privatizer"):
 
 
 class Privatizer(Transform):
-    """Its column has a row of integers for each event."""
+    """The operator that turns each event's sensitive value into a report: a row of integers."""
 
     domain: Domain
     epsilon: float

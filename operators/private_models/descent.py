@@ -29,10 +29,11 @@ USUAL_VARIANCE = 1 / 3  # Of a feature that fills its range evenly.
 
 
 class Rounds(Struct, rename={"iterates": "walks", "published": "asked"}):
-    """Methods take the rounds in turn. `published` has the points of the latest, this one's last.
+    """The state of a fit from private gradients, whose methods take rounds of reports in turn.
 
-    For each method, `counts` and `sums` hold the reports that it has not stepped on: the sum of
-    their points, and that of their gradients.
+    `published` has the points of the latest rounds, this one's last. For each method, `counts` and
+    `sums` hold the reports that it has not stepped on: the sum of their points, and that of their
+    gradients.
     """
 
     iterates: list[PrivateIterate]
@@ -104,7 +105,7 @@ class PrivateDescent(Steers[Rounds], LinearModel):
         return self.encoder.plan(state.number, iterate), state.remaining
 
     def successor(self, state: Rounds) -> Rounds:
-        """It knows the same rounds, as clients do not all learn of a new window at once."""
+        """A new window's state, with the same rounds, since some clients hear of it late."""
         iterates = [self.stepper.start(iterate.theta) for iterate in state.iterates]
         return replace(
             self.start(), iterates=iterates, published=state.published.copy(), number=state.number
@@ -174,8 +175,10 @@ class PrivateDescent(Steers[Rounds], LinearModel):
         state.remaining = self._length(following.n)
 
     def _learning_rate(self, n: int) -> float:
-        """Time runs in units of the noise. It starts late enough that the noise, which grows with
-        the iterate, cannot feed itself."""
+        """The learning rate after n reports, with time in units of the noise.
+
+        It starts late enough that the noise, which grows with the iterate, cannot feed itself.
+        """
         reach = self.encoder.bound(np.zeros(self.size)) / self.curvature
         noise = 1 + self.mechanism.variance / self.size * reach**2
         elapsed = min(n, self.problem.half_life / math.log(2)) / noise

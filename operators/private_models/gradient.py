@@ -20,6 +20,8 @@ ZERO = 2**47
 
 
 class GradientSettings(RowSettings, frozen=True, tag="gradient"):
+    """The keys of a `gradient` operator."""
+
     def build(self, wiring: Wiring) -> Gradient:
         optimizer = wiring.settings_downstream()
         if not isinstance(optimizer, OptimizerSettings):
@@ -35,8 +37,10 @@ class GradientSettings(RowSettings, frozen=True, tag="gradient"):
 
 
 class Gradient(Transform):
-    """A plan is a round's number and then its iterate, as coefficients of the bounded design, in
-    units of `unit` and about the prediction `level`. A report carries the round as its centre.
+    """Encodes an event as its loss's gradient at the published iterate, scaled into a box.
+
+    A plan is a round's number and then its iterate, as coefficients of the bounded design, in units
+    of `unit` and about the prediction `level`. A report carries the round as its centre.
 
     The gradient is divided by the most that it can be at that iterate. Clipping it would bias the
     fit, and a weight that varied with the features would move the solution where constraints bind.
@@ -65,7 +69,7 @@ class Gradient(Transform):
         return round_number, *(steps + ZERO).tolist()
 
     def bound(self, iterate: Floats) -> float:
-        """The slope rises with the prediction and falls with the target, so a corner has most."""
+        """The steepest slope that the loss can have at this iterate, which is at a corner."""
         size = len(self.rows.features.names)
         middle, reach = iterate[size:].sum(), abs(iterate[:size]).sum()
         targets = np.array([self.rows.lowest[-1], self.rows.highest[-1]])

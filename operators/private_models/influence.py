@@ -28,6 +28,8 @@ Weights = Annotated[dict[str, float], Meta(min_length=1)]
 
 
 class InfluenceSettings(RowSettings, frozen=True, kw_only=True, tag="influence"):
+    """The keys of an `influence` operator."""
+
     covariates: str
     functional: Weights | Annotated[tuple[Weights, ...], Meta(min_length=1, max_length=101)]
     pilot_share: Annotated[float, Meta(ge=0.01, le=1)] = 0.2
@@ -51,8 +53,10 @@ class InfluenceSettings(RowSettings, frozen=True, kw_only=True, tag="influence")
 
 
 class Influence(MechanismEncoder):
-    """Its output is T = (2y - 1) x, whose mean fixes the best logistic fit. A plan is a direction
-    for each functional, one after another."""
+    """Encodes an event as T = (2y - 1) x, whose mean fixes the best logistic fit.
+
+    A plan is a direction for each functional, one after another.
+    """
 
     def __init__(
         self,
@@ -83,10 +87,12 @@ class Influence(MechanismEncoder):
 
 
 class PilotOrBit(Mechanism):
-    """A draw that ignores the value picks one of two mechanisms, each at the whole epsilon.
+    """The influence encoder's mechanism, which sends either the whole vector or one bit of it.
 
-    The pilot sends [0, the hypercube's signs]. Any other event rounds w . T to a bit, and sends
-    [1 + that bit, randomized, and then w], so that it counts under any plan and on any partition.
+    A draw that ignores the value picks one of two mechanisms, each at the whole epsilon.
+
+    The pilot sends [0, the hypercube's signs]. Any other event rounds w . T to a bit, and sends [1
+    + that bit, randomized, and then w], so that it counts under any plan and on any partition.
     """
 
     name, shape = "pilot_or_bit", "box"
@@ -132,7 +138,7 @@ class PilotOrBit(Mechanism):
         return np.asarray(super().could_send(reports) & signs_or_bit)
 
     def debias(self, reports: Ints) -> Floats:
-        """Of the pilot's reports alone."""
+        """Debias the pilot's reports, and leave out the bits."""
         return self.pilot.debias(reports[reports[:, 0] == 0, 1:])
 
     def directions(self, reports: Ints) -> Floats:

@@ -35,7 +35,10 @@ STORED_NAMES = {
 
 
 class PrivateIterate(Struct, rename=STORED_NAMES):
-    """`theta` is the published point: the user's coefficients, then the prediction mid-range."""
+    """Where one method stands in a fit from private gradients, with its average so far.
+
+    `theta` is the published point: the user's coefficients, then the prediction mid-range.
+    """
 
     z: Floats
     """theta, plus how far dual averaging's z lies from its own projection."""
@@ -44,7 +47,7 @@ class PrivateIterate(Struct, rename=STORED_NAMES):
     curved_offsets: Floats
     """Zeros, for which the stored format has a place."""
     learning_rate: float
-    """Of the last step, for each event."""
+    """The learning rate of the last step, for each event."""
     active_set: Ints
     since: Ints
     """For each entry of `active_set`, the `n` at which it took its side."""
@@ -57,6 +60,8 @@ class PrivateIterate(Struct, rename=STORED_NAMES):
 
 
 class PrivateStepper:
+    """Steps a `PrivateIterate` on a round's mean gradient, and merges iterates into an answer."""
+
     def __init__(self, problem: Problem, metric: Floats) -> None:
         self.problem, self.feasible_set, self.metric = problem, problem.feasible_set, metric
 

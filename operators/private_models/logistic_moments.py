@@ -10,11 +10,13 @@ MOST_ITERATIONS = 100
 
 
 class Match(NamedTuple):
+    """A logistic model's coefficients, and the mean of T = (2y - 1) x that they imply."""
+
     theta: Floats
     mean: Floats
-    """Of T under theta."""
+    """The mean of T under theta."""
     slope: Floats
-    """Of that mean, by theta."""
+    """The derivative of that mean by theta."""
     terms: Floats
     """Each covariate row's mean of 2y - 1."""
 

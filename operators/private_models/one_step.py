@@ -46,6 +46,8 @@ MOST_SHRINKAGE = 0.25  # An estimate that owes more than this to the prior gets 
 
 
 class OneStepSettings(Settings, frozen=True, tag="one_step"):
+    """The keys of a `one_step` operator."""
+
     input: str
 
     def build(self, wiring: Wiring) -> OneStep:
@@ -53,8 +55,11 @@ class OneStepSettings(Settings, frozen=True, tag="one_step"):
 
 
 class Measurements(Struct):
-    """Row 0 is of the pilot's signs z, and row 1 of the bits: sums of z or of w times the bit's
-    sign, and of their products."""
+    """The state of `one_step`: the counts, sums and products of its two kinds of report.
+
+    Row 0 is of the pilot's signs z, and row 1 of the bits: sums of z or of w times the bit's sign,
+    and of their products.
+    """
 
     counts: list[int]
     sums: Floats
@@ -102,7 +107,7 @@ class OneStep(Steers[Measurements], ClusterRobust[Measurements], ReadsFile):
         return Spec(precision=self._precision(), meanings=self._meanings())
 
     def _precision(self) -> Precision:
-        """Where the features say nothing of the target. The more they do, the larger the error."""
+        """The precision where the features say nothing of the target. Otherwise it is worse."""
         influences = self._influences(at(self.covariates, np.zeros(self.size)))
         reach = abs(self.covariates @ influences.T).max() * math.sqrt(len(influences))
         pilot = np.linalg.norm(influences, axis=1).max() * self.mechanism.max_magnitude
@@ -186,7 +191,7 @@ class OneStep(Steers[Measurements], ClusterRobust[Measurements], ReadsFile):
         return [found.judged(self._is_narrow(found.estimates))]
 
     def _widening(self, total: Measurements, clusterings: Sequence[Clusters]) -> Widening:
-        """Of the residuals of each of the pilot's measurements, and of the bits."""
+        """The widening of the residuals of each of the pilot's measurements, and of the bits."""
         (mean, noise), size, n = self._pilot(total), self.size, sum(total.counts)
         residuals = np.zeros((size + 1, 2 * size + 2))
         residuals[:size, :size], residuals[:size, -2] = np.eye(size), -mean
@@ -198,7 +203,7 @@ class OneStep(Steers[Measurements], ClusterRobust[Measurements], ReadsFile):
     def _estimates(
         self, functions: Floats, mean: Floats, noise: Floats, n: int, wider: Widening
     ) -> list[Estimate]:
-        """Each mixes all the measurements, so it is widened as much as any of them."""
+        """Estimate functions of theta, each widened as much as any measurement that it mixes."""
         fit = self._match(mean, noise)
         influences = np.linalg.solve(fit.slope, functions.T).T
         variances = ((influences @ noise) * influences).sum(axis=1)
@@ -214,7 +219,7 @@ class OneStep(Steers[Measurements], ClusterRobust[Measurements], ReadsFile):
         return list(map(Estimate.of, values, errors, values - margins, values + margins))
 
     def _pilot(self, total: Measurements) -> tuple[Floats, Floats]:
-        """mu and its covariance. A few imagined reports keep that invertible."""
+        """The pilot's mu and its covariance. A few imagined reports keep that invertible."""
         n, reach, imagined = total.counts[0], self.mechanism.max_magnitude, self.size
         mean = total.sums[0] / n
         spread = total.squares[0] - n * np.outer(mean, mean) + imagined * np.eye(self.size)
@@ -233,7 +238,7 @@ class OneStep(Steers[Measurements], ClusterRobust[Measurements], ReadsFile):
         return np.append(self.covariates[:, :-1].std(axis=0), 1.0)
 
     def _prior(self) -> Floats:
-        """On the standardised coefficients, and on the prediction at the covariates' mean."""
+        """The prior's precision, from standardised coefficients and the prediction at the mean."""
         standardise = np.diag(self._spreads())
         standardise[-1] = self.covariates.mean(axis=0)
         variances = [FEATURES_VARIANCE / (self.size - 1)] * (self.size - 1) + [LEVEL_VARIANCE]

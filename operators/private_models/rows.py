@@ -21,6 +21,8 @@ Ends = tuple[float, float]
 
 
 class RowSettings(Settings, frozen=True):
+    """The keys that `gradient` and `influence` share: a model's features, target and ranges."""
+
     features: Annotated[tuple[str, ...], Meta(min_length=1)]
     target: str
     ranges: dict[str, Ends] | tuple[float | Ends, ...] = ()
@@ -48,7 +50,7 @@ class RowSettings(Settings, frozen=True):
         return BoundedRows(tuple(sources.values()), features, np.array(ends, np.float64), intercept)
 
     def _ranges(self, numbers: list[str]) -> dict[str, Ends]:
-        """From a table, one pair for all, or a pair for each in order."""
+        """Each number's range, given as a table, one pair for all, or a pair for each in order."""
         if isinstance(self.ranges, dict):
             given = self.ranges
         else:
@@ -71,8 +73,11 @@ class RowSettings(Settings, frozen=True):
 
 
 class BoundedRows:
-    """`middles` and `reaches` have an entry for each feature, and last one for the target.
-    Without an intercept, nothing may be shifted."""
+    """A private model's features and target, with the ranges that map each to [-1, 1].
+
+    `middles` and `reaches` have an entry for each feature, and last one for the target. Without an
+    intercept, nothing may be shifted.
+    """
 
     def __init__(
         self,
@@ -92,7 +97,7 @@ class BoundedRows:
         return {"ranges": ranges, "intercept": self.intercept}
 
     def design(self, columns: Sequence[Column]) -> Floats:
-        """From the features' columns. The intercept's is last."""
+        """The design matrix, from the features' columns. The intercept's is last."""
         size = len(self.features.names)
         values = np.column_stack([column.values for column in columns])
         x = np.ones((len(values), len(self.names)))

@@ -14,6 +14,8 @@ from .gradient import Gradient
 
 
 class AnyOptimizerSettings(OptimizerSettings, frozen=True, tag="optimizer"):
+    """The keys of an `optimizer` operator, which reads private gradients if it has an `input`."""
+
     input: str | None = None
 
     def build(self, wiring: Wiring) -> Operator:

@@ -48,6 +48,8 @@ FIT_IN_ALL = 4.0  # Feeding back more than this many residuals would start an os
 
 
 class Objective(NamedTuple):
+    """The loss, penalties and weights of a fit, as the kernel takes them."""
+
     derivatives: int
     """The address of the loss's compiled derivatives, or 0 for the squared loss."""
     parameter: float
@@ -58,7 +60,7 @@ class Objective(NamedTuple):
 
 
 class Rows(NamedTuple):
-    """The constraints that couple coefficients. No two share one."""
+    """The constraints that couple coefficients, as arrays. No two share a coefficient."""
 
     terms: Floats
     lower: Floats
@@ -67,6 +69,8 @@ class Rows(NamedTuple):
 
 
 class Schedule(NamedTuple):
+    """The update rule, and the rates that hold for one call of the kernel."""
+
     rule: int
     learning_rate: float
     curvature: float
@@ -74,14 +78,16 @@ class Schedule(NamedTuple):
 
 
 class Events(NamedTuple):
+    """The events that the kernel steps on, with room for their predictions."""
+
     features: Floats
     targets: Floats
     predictions: Floats
-    """Is filled with those of PUBLISHED, without its intercept."""
+    """The kernel fills it with the predictions of PUBLISHED, without its intercept."""
 
 
 class Iterate(NamedTuple):
-    """It is changed in place, as is ActiveSet. streaming/iterate_state.py explains their parts."""
+    """An iterate as arrays that the kernel changes in place. See streaming/iterate_state.py."""
 
     vectors: Floats
     multipliers: Floats
@@ -89,6 +95,8 @@ class Iterate(NamedTuple):
 
 
 class ActiveSet(NamedTuple):
+    """The side on which each constraint rests, and whether it has stayed; changed in place."""
+
     sides: Ints
     unchanged: Bools
     settled: Bools
@@ -297,7 +305,10 @@ def advance(
 
 @compiled
 def _update_active_set(rows: Rows, iterate: Iterate, active_set: ActiveSet, lazy: bool) -> bool:
-    """Whether the reported one changed. Dual averaging's does when it leaves a settled side."""
+    """Record each slot's side, and return whether the reported active set changed.
+
+    Dual averaging's changes only when it leaves a settled side.
+    """
     sides, unchanged, settled = active_set
     changed, size = False, len(sides) - len(iterate.multipliers)
     for slot in range(len(sides)):

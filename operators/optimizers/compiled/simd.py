@@ -54,7 +54,7 @@ def from_table(table: Floats) -> Floats:
 
 
 class Lanes(types.Type):
-    """A pack, a mask with a bit for each lane, or a row of packs."""
+    """The numba type of a pack of floats, of a mask with a bit for each, or of a row of packs."""
 
 
 PACK, MASK, ROW = map(Lanes, ("pack", "mask", "row"))
@@ -63,7 +63,7 @@ register_model(Lanes)(lambda manager, kind: models.PrimitiveModel(manager, kind,
 
 
 def _define(function: Any, result: Any, parameters: tuple[Any, ...], emit: Emitter) -> None:
-    """A number may stand for a pack and a truth for a mask, beside one that is the real thing."""
+    """Teach numba a function of packs. A number or a truth beside a real one is broadcast."""
     own = function.__module__ == __name__
 
     def fits(kind: Any, wanted: Any) -> bool:
@@ -99,7 +99,7 @@ def _define(function: Any, result: Any, parameters: tuple[Any, ...], emit: Emitt
 
 
 def _primitive(result: Any, *parameters: Any) -> Callable[[Emitter], Emitter]:
-    """In compiled code, the function is called without its builder."""
+    """Make an emitter a function of compiled code, where it is called without its builder."""
 
     def define(emit: Emitter) -> Emitter:
         _define(emit, result, parameters, emit)
@@ -196,7 +196,7 @@ def copysign(builder: Any, size: Any, sign: Any) -> Any:
 
 @_primitive(UniTuple(types.float64, 2), types.Integer, types.Float, types.Float, types.Float)
 def call_at(builder: Any, address: Any, *numbers: Any) -> Any:
-    """A compiled function from three numbers to two."""
+    """Call the compiled function at an address, which takes three numbers and returns two."""
     kind = ir.FunctionType(ir.ArrayType(DOUBLE, 2), [DOUBLE] * 3)
     return builder.call(builder.inttoptr(address, kind.as_pointer()), numbers)
 

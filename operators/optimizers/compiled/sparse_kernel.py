@@ -30,6 +30,8 @@ class Rows(NamedTuple):
 
 
 class Outputs(NamedTuple):
+    """The arrays in which the sparse kernel records what it did with each event."""
+
     predictions: Floats
     """A row for each rate, which holds the offsets at first. NaN where a feature is unusable."""
     learned: NDArray[np.bool_]
@@ -62,7 +64,10 @@ def learn(
     outputs: Outputs,
     thetas: Floats,
 ) -> None:
-    """The last of the `limits` serves all later slots. `thetas` is room for the longest event."""
+    """Predict each event under every rate, and then step on it unless it is wild or unusable.
+
+    The last of the `limits` serves all later slots. `thetas` is room for the longest event.
+    """
     (starts, slots, values), (rate, damping), predictions = rows, schedule, outputs.predictions
     inverse = 1 / rate
     for event in range(len(targets)):
@@ -127,7 +132,7 @@ def learn(
 
 @inlined
 def _expect_more(table: NDArray[Any], totals: Floats, rows: Rows, event: int, y: float) -> None:
-    """So that large values are learned after all, if they keep coming."""
+    """Raise the scales that a wild event exceeded, so that values that persist are learned."""
     if abs(y) > LARGEST_JUMP * totals[LARGEST_TARGET]:
         totals[LARGEST_TARGET] *= 1.1
     for at in range(rows.starts[event], rows.starts[event + 1]):
@@ -139,9 +144,12 @@ def _expect_more(table: NDArray[Any], totals: Floats, rows: Rows, event: int, y:
 def elect(
     hashes: Words, sizes: Floats, shift: int, holders: Words, standing: Floats, won_by: Ints
 ) -> None:
-    """Each place among the `holders` goes to the heaviest slot that maps to it, and within that
-    slot to the commonest feature, by Boyer and Moore's majority vote. `standing` has the holder's
-    size and votes. `won_by` is filled with the entries that took a place."""
+    """Choose the features whose names are kept.
+
+    Each place among the `holders` goes to the heaviest slot that maps to it, and within that slot
+    to the commonest feature, by Boyer and Moore's majority vote. `standing` has the holder's size
+    and votes. `won_by` is filled with the entries that took a place.
+    """
     for at in range(len(hashes)):
         own = hashes[at]
         if own == 0 or sizes[at] < 0:

@@ -23,11 +23,13 @@ from ..solvers.quadratic_program import Solution
 
 
 class Iterate(NamedTuple):
+    """Where a first-order method stands: its coefficients, and the point that projects to them."""
+
     theta: Floats
     z: Floats
     """A point whose projection is theta. For SGD, it is theta itself."""
     multipliers: Floats
-    """Of that projection: for each row of C, how far z lies behind it."""
+    """The multipliers of that projection: for each row of C, how far z lies behind it."""
 
 
 def project(

@@ -51,7 +51,7 @@ ROUNDING = 1e-8  # Of a Hessian's diagonal: adding it keeps the Hessian positive
 
 
 class Manifold(NamedTuple):
-    """The points of C at which the constraints of `active_set` hold with equality."""
+    """The points of the feasible set at which the constraints of `active_set` are equalities."""
 
     feasible_set: FeasibleSet
     active_set: Ints
@@ -95,7 +95,7 @@ class Manifold(NamedTuple):
 
 
 def is_curved(feasible_set: FeasibleSet, active_set: Ints) -> bool:
-    """Whether y differs from x."""
+    """Whether the active set has a curved constraint, and so y differs from x."""
     return bool(_curved_rows(feasible_set, active_set).any())
 
 
@@ -124,8 +124,10 @@ def step(manifold: Manifold, y: Iterate, gradient: Floats, learning_rate: float)
 def lagrangian_hessian(
     manifold: Manifold, y: Floats, gradient: Floats, hessian: Floats, events: float
 ) -> Floats:
-    """Its mean, from the objective's derivatives summed over recent `events`. The intercept, and
-    each coefficient that does not step, stands alone."""
+    """The Lagrangian's mean Hessian, from the objective's derivatives summed over recent `events`.
+
+    The intercept, and each coefficient that does not step, stands alone.
+    """
     feasible_set, metric = manifold.feasible_set, manifold.free_metric()
     multipliers, total = manifold.multipliers(y, gradient, metric), hessian.copy()
     for index in np.flatnonzero(_curved_rows(feasible_set, manifold.active_set)):

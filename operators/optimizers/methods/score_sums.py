@@ -19,12 +19,15 @@ COUNT, WEIGHT, GRADIENT = range(3)
 
 
 class ScoreSums(Struct):
-    """A row for each cluster: its count, its weight, its gradient at the Expansion's point, and
-    the upper triangle of its Hessian. A wide fit keeps only that Hessian's last column."""
+    """The gradient of each cluster of a fit's events, from which dependence is judged.
+
+    Each cluster has a row: its count, its weight, its gradient at the Expansion's point, and the
+    upper triangle of its Hessian. A wide fit keeps only that Hessian's last column.
+    """
 
     rows: Floats
     size: int
-    """Of a gradient."""
+    """The length of a gradient."""
     length: int = FIRST_LENGTH
     start: int = 0
     """Blocks along the stream have this many positions each, from this one on."""
@@ -49,7 +52,7 @@ class ScoreSums(Struct):
         self._reserve(-((self.start - events) // self.length))
 
     def add(self, parts: Iterable[tuple[int, Ints | slice]], terms: Terms) -> Totals:
-        """`parts` are clusters, each with its rows. Returns the totals that it had to compute."""
+        """Add events, given each cluster with its rows. Returns their totals, as a by-product."""
         narrow, totals = self.size <= WIDEST, np.zeros(self.rows.shape[1])
         for cluster, rows in parts:
             own, row = terms.rows(rows), np.empty_like(totals)
@@ -79,7 +82,7 @@ class ScoreSums(Struct):
             )
 
     def move(self, step: Floats, hessian: Floats) -> None:
-        """`hessian` is that of all the clusters."""
+        """Move the point of the gradients by a step. `hessian` is that of all the clusters."""
         if len(self.rows):
             self.rows[:, GRADIENT : GRADIENT + self.size] = self._gradients(step, hessian)
 
@@ -87,7 +90,7 @@ class ScoreSums(Struct):
         self.rows[:, WEIGHT:] *= factor
 
     def at(self, step: Floats, hessian: Floats) -> Sums:
-        """Of all the clusters that there could be, after this step."""
+        """The sums of every possible cluster, as they would be after this step."""
         sums = np.zeros((MOST_CLUSTERS, GRADIENT + self.size))
         sums[: len(self.rows)] = np.hstack(
             [self.rows[:, :GRADIENT], self._gradients(step, hessian)]
@@ -128,7 +131,7 @@ class ScoreSums(Struct):
 
 
 def cluster_sums(clusters: Floats, terms: Terms) -> Sums:
-    """Events whose cluster is NaN are in none."""
+    """Sum events' gradients by cluster. An event whose cluster is NaN is in none."""
     members = (np.floor(clusters) == np.arange(MOST_CLUSTERS)[:, None]).astype(np.float64)
     gradients = (members * terms.weighted(terms.slopes)) @ terms.x
     return Sums(members.sum(axis=1), members @ terms.weighted(terms.x[:, -1]), gradients)

@@ -30,6 +30,8 @@ LOWEST, HIGHEST, L1, RIDGE = range(4)  # A row of limits.
 
 
 class Schedule(NamedTuple):
+    """What all of a sparse fit's weights share: the rate, its damping, and the events learned."""
+
     rate: float
     damping: float
     learned: float

@@ -30,15 +30,18 @@ class NamedConstraint(NamedTuple):
 
 
 class Bounds(NamedTuple):
-    """The least and the most that each slot may take."""
+    """The least and the most that each coefficient, and then each row, may take."""
 
     lower: Floats
     upper: Floats
 
 
 class FeasibleSet:
-    """The last `hidden` coefficients are not listed. With `penalised`, an l1 penalty can hold any
-    other at 0."""
+    """All of a fit's constraints, as bounds on coefficients and as rows that couple them.
+
+    The last `hidden` coefficients are not listed. With `penalised`, an l1 penalty can hold any
+    other at 0.
+    """
 
     def __init__(
         self,
@@ -81,7 +84,7 @@ class FeasibleSet:
         self.separable = bool((self.members.sum(axis=0) <= 1).all()) and not self.smooth_rows
 
     def least_curvature(self, scale: float) -> Floats:
-        """The least for each coefficient's curvature, given the scale of the objective's slopes.
+        """A floor for each coefficient's curvature, given the scale of the objective's slopes.
 
         A feature too small to matter anywhere within a row would otherwise absorb all of the row's
         multiplier, and leave the others' share to rounding.
@@ -91,7 +94,7 @@ class FeasibleSet:
         return floors
 
     def features_under(self, slots: Bools, theta: Floats) -> Bools:
-        """Those that the constraints in these slots hold back at this point."""
+        """The features that the constraints in these slots hold back at this point."""
         features = slots[: self.size].copy()
         for row in compress(self.rows, slots[self.size :]):
             features |= row.gradient(theta, np.sign(theta)) != 0

@@ -17,6 +17,8 @@ ACTIVE_TOLERANCE = 1e-9  # A row this close to its limit, relative to its terms,
 
 
 class Bound(NamedTuple):
+    """A named lower or upper limit on one coefficient."""
+
     name: str
     feature: int
     side: int
@@ -25,7 +27,9 @@ class Bound(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Row:
-    """lower <= linear . theta + absolute . |theta| + quadratic . theta^2 / 2 <= upper.
+    """A constraint that couples coefficients, through a sum with a term for each.
+
+    lower <= linear . theta + absolute . |theta| + quadratic . theta^2 / 2 <= upper.
 
     `names` has a name for each side that is finite; an equality has only UPPER.
     """
@@ -72,7 +76,7 @@ class Row:
         return float(np.abs(self.terms(theta)).sum())
 
     def gradient(self, theta: Floats, signs: Floats) -> Floats:
-        """Within the orthant of `signs`."""
+        """The row's gradient, within the orthant of `signs`."""
         return self.linear + self.absolute * signs + self.quadratic * theta
 
     def hessian(self, theta: Floats) -> Floats:
@@ -102,6 +106,8 @@ class Row:
 
 
 class Smooth(Protocol):
+    """A convex function of the coefficients, with its first two derivatives."""
+
     def value(self, theta: Floats) -> float: ...
 
     def gradient(self, theta: Floats) -> Floats: ...
@@ -110,7 +116,7 @@ class Smooth(Protocol):
 
 
 class QuadraticForm(NamedTuple):
-    """theta' matrix theta / 2."""
+    """The smooth function theta' matrix theta / 2."""
 
     matrix: Floats
 
@@ -126,7 +132,7 @@ class QuadraticForm(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class SmoothRow(Row):
-    """function(theta) <= upper, for a convex function that is no sum over coefficients."""
+    """The constraint function(theta) <= upper, where that is no sum over coefficients."""
 
     function: Smooth
     support: Bools

@@ -29,7 +29,7 @@ def feasible_point(feasible_set: FeasibleSet) -> Floats | None:
 
 
 def conflict(features: Sequence[str], constraints: Sequence[Sequence[Bound | Row]]) -> list[int]:
-    """Of constraints that no point meets, the positions of some from which none can be spared."""
+    """Given constraints that no point meets, the positions of a minimal set that conflicts."""
     needed = list(range(len(constraints)))
     for candidate in range(len(constraints)):
         others = [position for position in needed if position != candidate]
@@ -40,7 +40,7 @@ def conflict(features: Sequence[str], constraints: Sequence[Sequence[Bound | Row
 
 
 def _separable_point(feasible_set: FeasibleSet, nearest_zero: Floats) -> Floats | None:
-    """A norm is least at the point nearest zero. A linear row is met by moving along it."""
+    """A feasible point of a separable set. Norms are least near 0; linear rows are moved along."""
     point = nearest_zero
     for row in feasible_set.rows:
         for _ in range(feasible_set.size):

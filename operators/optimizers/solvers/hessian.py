@@ -10,7 +10,7 @@ from ...arrays import Floats, Ints
 
 
 class Hessian(NamedTuple):
-    """`matrix`, or if `factored` its Gram matrix, with `extra` added to the diagonal."""
+    """A Hessian: `matrix`, or if `factored` its Gram matrix, with `extra` added to the diagonal."""
 
     matrix: Floats
     factored: bool

@@ -23,7 +23,7 @@ SETTLED = 1e-11  # Of a projected gradient step, relative to the problem's size.
 
 
 def is_wide(feasible_set: FeasibleSet) -> bool:
-    """Whether this solver can take it, and is the quicker."""
+    """Whether this solver can take the feasible set, and is the quicker on it."""
     return feasible_set.separable and feasible_set.size > NARROW
 
 

@@ -34,7 +34,7 @@ def minimise(
 def _by_projected_gradients(
     feasible_set: FeasibleSet, hessian: Floats, gradient: Floats, start: Floats
 ) -> Solution | None:
-    """None where many points may be as good, lest the choice among them depend on the solver."""
+    """Solve by projected gradients, or give None where the choice among minima would be theirs."""
     whole = Hessian(hessian, False, np.zeros(len(start)))
     try:
         found = minimise_wide(feasible_set, whole, gradient, start, WIDE_ROUNDS)

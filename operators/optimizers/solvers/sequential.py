@@ -28,6 +28,8 @@ DAQP_EQUALITY = 5
 
 
 class Solution(NamedTuple):
+    """The point that a solver found, its rows' multipliers, and whether the search converged."""
+
     theta: Floats
     multipliers: Floats
     """One for each row: positive at its upper bound, negative at its lower one."""
@@ -125,7 +127,7 @@ def minimise_sequentially(
 
 
 def _newton_step(hessian: Floats, gradient: Floats) -> Floats | None:
-    """It spares the QP solver. None if the Hessian is singular, constant columns aside."""
+    """The unconstrained step, or None if the Hessian is singular but for constant columns."""
     scales = unit_scales(np.diag(hessian))
     scaled = hessian / np.outer(scales, scales)
     scaled[np.diag_indices_from(scaled)] += (np.diag(hessian) == 0) & (gradient == 0)
@@ -138,7 +140,7 @@ class _Step(NamedTuple):
     multipliers: Floats
     """The multiplier of each slot."""
     length: float
-    """Relative to the size of the problem."""
+    """The length of the step, relative to the size of the problem."""
     noise: Floats
     """Below this, the multiplier of a coefficient is rounding."""
 

@@ -33,11 +33,13 @@ INTERCEPT = 0  # Its slot. Then come those with names, and then the rest.
 
 
 class SparseState(Struct):
+    """What sparse dual averaging has learned from one stream, and how its rates compare."""
+
     table: NDArray[Any]
     """A row for each slot."""
     totals: Floats
     losses: Floats
-    """Of each rate lately, and then of the leader in all."""
+    """The recent loss of each rate, and then the leader's loss over the whole stream."""
     rate: float = 0.0
     damping: float = 0.0
     seen: int = 0
@@ -57,7 +59,7 @@ class SparseState(Struct):
 
 
 class Weights(NamedTuple):
-    """Those that are not 0, by rising slot."""
+    """The weights of a sparse fit that are not 0, in order of slot."""
 
     slots: Ints
     values: Floats
@@ -75,6 +77,8 @@ class Weights(NamedTuple):
 
 
 class SparseModel:
+    """Runs sparse dual averaging on a `SparseState`, and merges such states into weights."""
+
     def __init__(
         self, loss: Loss, bounds: FeasibleSet, intercept: bool, l1: float, ridge: float
     ) -> None:
@@ -90,7 +94,7 @@ class SparseModel:
     def learn(
         self, state: SparseState, rows: Rows, targets: Floats, weights: Floats, offsets: Floats
     ) -> Outputs:
-        """An event with no usable target is only predicted."""
+        """Predict each event, and then learn from it if it has a usable target."""
         from ..compiled.sparse_kernel import Outputs  # Imports numba, which `check` can spare.
 
         size, start = len(targets), 0
@@ -111,8 +115,10 @@ class SparseModel:
         return method.weights(state.table[slots], self._limits_of(slots), state.schedule)
 
     def merged(self, states: Sequence[SparseState]) -> Weights:
-        """Each stream's weight counts by its evidence. Every stream has shrunk a rare feature
-        towards 0, and the merge should do so only once."""
+        """Average the streams' weights, each by its evidence.
+
+        Every stream has shrunk a rare feature towards 0, and the merge should do so only once.
+        """
         is_used = np.any([state.table[:, ROOT] > 0 for state in states], axis=0)
         is_used[: len(self._limits)] = True
         slots = np.flatnonzero(is_used)
@@ -164,7 +170,7 @@ class SparseModel:
         return np.take(self._limits, slots, axis=0, mode="clip")
 
     def _first_rate(self, residuals: Floats) -> float:
-        """A loss with no link has the scale of its targets. The race corrects a poor guess."""
+        """Guess a rate, from the targets' scale if the loss has no link. The race corrects it."""
         if math.isfinite(self.loss.trust_radius):
             return FIRST_RATE
         usable = residuals[(abs(residuals) > 0) & (abs(residuals) < 1e15)]

@@ -28,7 +28,7 @@ DWARFING = 1e3  # Times the mean size of a feature's other values.
 
 
 class Names(Struct):
-    """A slot has no room for its feature's name, so those of heavy ones are kept apart."""
+    """The names of a sparse fit's heaviest hashed features, for which their slots have no room."""
 
     holders: Words
     standing: Floats
@@ -42,15 +42,17 @@ class Names(Struct):
 
 
 class SparseFit(Struct):
+    """The state of a sparse optimizer: its model, its features' names, and signs of bad values."""
+
     model: SparseState
     names: Names
     magnitudes: Floats
-    """Of each dense feature: the largest, the sum, and how many were not 0."""
+    """For each dense feature: its largest size, the sum of its sizes, and how many were not 0."""
     negative_counts: int = 0
 
     @property
     def has_outliers(self) -> bool:
-        """One that came early was not skipped, and has set its feature's scale."""
+        """Whether any value was wild. An early one was not skipped, and set its feature's scale."""
         largest, total, count = self.magnitudes
         return bool(self.model.wild or (largest * (count - 1) > DWARFING * (total - largest)).any())
 
@@ -81,7 +83,7 @@ class SparseOptimizer(CountsSkips[SparseFit], ScoresEvents, Compiles):
             "offset" in self._extras,
         )
         self._layout = hashlib.sha256(json.dumps(layout).encode()).digest()[:8]
-        """Of what gives the slots their meaning, lest other features take these weights."""
+        """A hash of what gives the slots their meaning, lest other features take these weights."""
 
     def describe(self) -> str:
         return f"{self.loss} loss on up to {self._slots - 1:,} weights, by dual_averaging"

@@ -18,7 +18,9 @@ VALUES_AT_ONCE = 2**16
 
 
 class Codebook(Mechanism):
-    """Rounds x to plus or minus x / |x|, and favours the j directions best aligned with that.
+    """The mechanism for a vector in the unit ball that sends one of some random directions.
+
+    It rounds x to plus or minus x / |x|, and favours the j directions best aligned with that.
 
     A report is the seed of the codebook and an index in it. The directions come in opposite pairs.
     The seed is a draw of its own, so it says nothing of the private ones.

@@ -10,7 +10,9 @@ MOST_LEVELS = 32
 
 
 class Exponential(Tabulated):
-    """Level j is sent from level i with weight exp(-epsilon |i - j| / (G - 1)).
+    """The exponential mechanism for a number, which is rounded to one of G levels.
+
+    Level j is sent from level i with weight exp(-epsilon |i - j| / (G - 1)).
 
     The usual halving of epsilon is not needed: the worst pair is the two ends, whose weights have
     the same sum. Solving the channel for the levels debiases it.

@@ -18,10 +18,11 @@ from .mechanism import (
 
 
 class Hypercube(Mechanism):
-    """Rounds to a corner v, and favours the corners that agree with v in at least tau places.
+    """The mechanism for a vector in a box that sends a corner: a bit for each coordinate.
 
-    The least tau above d / 2 gives the minimax mechanism of Duchi, Jordan and Wainwright. This
-    takes the tau of least variance. A report is a bit for each coordinate.
+    It rounds to a corner v, and favours the corners that agree with v in at least tau places. The
+    least tau above d / 2 gives the minimax mechanism of Duchi, Jordan and Wainwright. This takes
+    the tau of least variance.
     """
 
     name, shape = "hypercube", "box"

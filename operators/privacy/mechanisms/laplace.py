@@ -13,9 +13,10 @@ CLAMP_SCALES = 6
 
 
 class Laplace(Tabulated):
-    """Adds two-sided geometric noise to the level, and clamps the sum far outside the range.
+    """The Laplace mechanism for a number, on a grid of levels.
 
-    The noise is memoryless, so a clamped sum debiases to its end plus the mean overshoot.
+    It adds two-sided geometric noise to the level, and clamps the sum far outside the range. The
+    noise is memoryless, so a clamped sum debiases to its end plus the mean overshoot.
     """
 
     name = "laplace"

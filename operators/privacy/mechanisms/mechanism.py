@@ -18,12 +18,13 @@ MARGIN = 1e-6
 
 
 class Mechanism(ABC):
-    """Turns a value into a report: a few integers, at most e^epsilon times likelier under one value
-    than under another.
+    """A way to turn a private value into a random report of a few integers.
+
+    A report is at most e^epsilon times likelier under one value than under another.
 
     Values come in standard form, a row for each event: a bit, the position of one of `size`
-    categories, a number in [-1, 1], `size` numbers in that box or in the unit ball, or `size`
-    bytes of text.
+    categories, a number in [-1, 1], `size` numbers in that box or in the unit ball, or `size` bytes
+    of text.
     """
 
     name: ClassVar[str]
@@ -32,7 +33,7 @@ class Mechanism(ABC):
     alphabet: tuple[int, ...]
     """How many integers, from 0 up, each place of a report may hold."""
     variance: float
-    """Of a debiased report, summed over its coordinates, at the worst value."""
+    """The variance of a debiased report, summed over its coordinates, at the worst value."""
     max_magnitude: float
     """The largest magnitude of a debiased report's coordinate."""
     average_level: float
@@ -57,7 +58,7 @@ class Mechanism(ABC):
     def describe(self) -> str: ...
 
     def under(self, plan: tuple[int, ...]) -> Mechanism:
-        """As it is under a plan, which never changes its epsilon."""
+        """The mechanism as it is under a plan, which never changes its epsilon."""
         return self
 
     def parameters(self) -> dict[str, int]:
@@ -66,14 +67,14 @@ class Mechanism(ABC):
 
     @abstractmethod
     def thresholds(self) -> dict[str, Any]:
-        """Those with which it compares its 64-bit words."""
+        """The thresholds with which it compares its random 64-bit words."""
 
     def could_send(self, reports: Ints) -> Bools:
         return np.asarray(((reports >= 0) & (reports < self.alphabet)).all(axis=1))
 
 
 def least_guessing_error(epsilon: float) -> float:
-    """Of anyone who guesses between two equally likely values: 1 / (1 + e^epsilon)."""
+    """The least error of a guess between two equally likely values: 1 / (1 + e^epsilon)."""
     return math.exp(-epsilon) / (1 + math.exp(-epsilon))
 
 
@@ -83,19 +84,19 @@ def favour(epsilon: float) -> float:
 
 
 def blanket_threshold(epsilon: float, favoured_share: float) -> int:
-    """A word below it means: ignore the value, and send any report. Else send a favoured one."""
+    """The threshold below which a random word means: send any report, and not a favoured one."""
     return math.ceil(WORD_VALUES / (1 + favoured_share * (favour(epsilon) - 1)))
 
 
 def favoured_average_level(epsilon: float, share: float, overlap: float = 0.0) -> float:
-    """Where each value favours `share` of the alphabet, and two have `overlap` in common."""
+    """The average level, if each value favours `share` of the reports and two share `overlap`."""
     weight, apart = favour(epsilon), share - overlap
     total = weight * overlap + (weight**2 + 1 / weight) * apart + 1 - share - apart
     return math.log(total / (1 + share * (weight - 1)))
 
 
 def cumulative_thresholds(chances: Floats) -> Words:
-    """For `Draws.pick`. Rounding gives no outcome more than its due, except the likeliest."""
+    """Thresholds for `Draws.pick`. Rounding gives no outcome over its due, except the likeliest."""
     words = [int(chance * 2.0**64) for chance in chances.tolist()]
     words[int(np.argmax(chances))] += WORD_VALUES - sum(words)
     ends = np.cumsum(np.array(words, object))
@@ -103,7 +104,7 @@ def cumulative_thresholds(chances: Floats) -> Words:
 
 
 def round_at_random(values: Floats, levels: int, draws: Draws) -> Ints:
-    """To one of `levels` even steps from -1 to 1, keeping the expectation."""
+    """Round to one of `levels` even steps from -1 to 1, keeping the expectation."""
     steps = (values + 1) / 2 * (levels - 1)
     below = np.floor(steps)
     return below.astype(np.int64) + draws.happens(steps - below)
@@ -123,9 +124,10 @@ def distinct_integers(count: int, among: int, draws: Draws) -> Ints:
 
 
 def floyd(candidates: NDArray[np.signedinteger], among: int) -> Ints:
-    """Each column keeps its candidate unless that is taken, and else takes its own upper limit.
+    """Turn each row of random candidates into distinct integers, by Floyd's algorithm.
 
-    A candidate equal to `among` takes no part.
+    Each column keeps its candidate unless that is taken, and else takes its own upper limit. A
+    candidate equal to `among` takes no part.
     """
     events, count = candidates.shape
     if count == 1:

@@ -16,8 +16,11 @@ FEWEST_BUCKETS, MOST_COUNTERS = 1000, 1_000_000
 
 
 class Prefixes(Mechanism):
-    """A value is `size` bytes, padded with zeros. A report is a row, which names a length and a
-    hash function and ignores the value, and then a report of that prefix's bucket."""
+    """The mechanism for any text, which reports a hash of one of its prefixes.
+
+    A value is `size` bytes, padded with zeros. A report is a row, which names a length and a hash
+    function and ignores the value, and then a report of that prefix's bucket.
+    """
 
     name, shape = "prefixes", "text"
 
@@ -51,7 +54,7 @@ class Prefixes(Mechanism):
         return np.column_stack([rows, reports])
 
     def debias(self, reports: Ints) -> Floats:
-        """Its buckets' indicators, each within the report's own row."""
+        """Estimate the indicator of each bucket, within the report's own row."""
         supports = self.oracle.supports(reports[:, 1:], np.arange(self.oracle.points))
         return self.oracle.debias_shares(supports)
 
@@ -62,5 +65,5 @@ class Prefixes(Mechanism):
 
 
 def extended(digests: Words, next_bytes: Words) -> Words:
-    """Those of texts that are one byte longer. The empty text's is 0."""
+    """The digests of texts that are one byte longer. The empty text's is 0."""
     return split_mix(digests + next_bytes)

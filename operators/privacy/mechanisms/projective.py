@@ -23,7 +23,10 @@ NEAR_ENOUGH = 1.01  # Of variances. Within it, the one with fewer reports is bet
 
 
 class Projective(Mechanism):
-    """A report *supports* the points x that would have given it with no noise."""
+    """Projective geometry response: the mechanism that sends one of many categories as one number.
+
+    A report *supports* the points x that would have given it with no noise.
+    """
 
     name, shape = "projective", "category"
 
@@ -65,7 +68,7 @@ class Projective(Mechanism):
         return np.asarray(self._dot(direction, points) == value, np.float64)
 
     def support_counts(self, counts: Floats | Ints) -> Floats:
-        """For every point, from the count of each report. Both are along the last axis.
+        """How many reports support each point, from the count of each report, along the last axis.
 
         It is a back projection. So each direction's spectrum is a line of the whole spectrum.
         """
@@ -84,7 +87,7 @@ class Projective(Mechanism):
         return self.debias_shares(self.supports(reports, np.arange(self.size)))
 
     def debias_shares(self, shares: Floats) -> Floats:
-        """From the share of reports that support each category."""
+        """Estimate the categories' shares, from the share of reports that support each."""
         return (shares - self.other_chance) / self.contrast
 
     def _dot(self, directions: Ints, points: Ints) -> Ints:
@@ -96,7 +99,7 @@ class Projective(Mechanism):
 
 @cache
 def _direction_numbers(q: int, m: int) -> Ints:
-    """Those whose first digit in base q, after any zeros, is 1."""
+    """The directions, as the numbers whose first digit in base q, after any zeros, is 1."""
     return np.concatenate([np.arange(q**place, 2 * q**place) for place in range(m)])
 
 
@@ -113,7 +116,7 @@ def _collision(q: int, m: int) -> float:
 
 
 def _chances(blanket: float, q: int, m: int) -> tuple[float, float]:
-    """That a report supports the true point, and any one other."""
+    """The chances that a report supports the true point, and any one other."""
     return 1 - blanket + blanket / q, (1 - blanket) * _collision(q, m) + blanket / q
 
 
@@ -123,7 +126,7 @@ def _variance(true: float, other: float, size: int) -> float:
 
 @cache
 def _geometry(epsilon: float, size: int, most_reports: int) -> tuple[int, int]:
-    """For each dimension, the best prime is next to the ideal, or to an end of those that fit."""
+    """Choose the prime and the dimension. The best prime is next to the ideal, or to a limit."""
     found = {}
     for m in range(1, size.bit_length() + 1):
         least, most = size ** (1 / m), most_reports ** (1 / m)

@@ -12,9 +12,10 @@ from .mechanism import Mechanism
 
 
 class RandomizedResponse(Mechanism):
-    """Flips a bit when a 64-bit word is below floor(2^64 / (1 + e^epsilon)) + 1.
+    """The mechanism for a yes/no, which sends the bit or, with a known chance, its opposite.
 
-    `contrast` is t = tanh(epsilon / 2), the chance of keeping a bit less that of flipping it.
+    It flips the bit when a 64-bit word is below floor(2^64 / (1 + e^epsilon)) + 1. `contrast` is t
+    = tanh(epsilon / 2), the chance of keeping a bit less that of flipping it.
     """
 
     name, shape, alphabet = "randomized_response", "yes_no", (2,)
@@ -42,7 +43,7 @@ class RandomizedResponse(Mechanism):
         return np.asarray(((values == 1) ^ draws.below(self.flip_threshold)).view(np.int8))
 
     def debias(self, reports: Ints | Floats) -> Floats:
-        """Also takes the share of ones among reports."""
+        """Debias each report or, just as well, the share of ones among reports."""
         return (reports - self.flip_chance) / self.contrast
 
     def report_chance(self, bit_chance: Floats) -> Floats:

@@ -13,7 +13,10 @@ from .square_wave import SquareWave, best_sizes
 
 
 class Sampled(Mechanism):
-    """A report lists, in order of coordinate, coordinate * symbols + symbol."""
+    """The base of mechanisms for a vector in a box that send only a few random coordinates.
+
+    A report lists, in order of coordinate, coordinate * symbols + symbol.
+    """
 
     shape = "box"
 
@@ -62,7 +65,7 @@ class Sampled(Mechanism):
 
 
 class SampledBits(Sampled):
-    """Randomized response on each, with variance (d^2 / k) coth^2(epsilon / 2k) - |x|^2."""
+    """Sends k of d coordinates as bits, with variance (d^2 / k) coth^2(epsilon / 2k) - |x|^2."""
 
     name = "sampled_bits"
 
@@ -71,7 +74,7 @@ class SampledBits(Sampled):
 
 
 class SampledWaves(Sampled):
-    """The best square wave on each, which wins where epsilon is large for the dimension."""
+    """Sends k of d coordinates by the best square wave, which wins where epsilon is large for d."""
 
     name = "sampled_waves"
 

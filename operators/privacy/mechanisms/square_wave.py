@@ -21,7 +21,10 @@ WIDEST_WINDOW = 8
 
 
 class SquareWave(Mechanism):
-    """Rounds to level i of G, and sends one of G + w - 1 integers, favouring i to i + w - 1."""
+    """The mechanism for a number that favours a window of reports, which moves with the number.
+
+    It rounds to level i of G, and sends one of G + w - 1 integers, favouring i to i + w - 1.
+    """
 
     name, shape = "square_wave", "number"
 

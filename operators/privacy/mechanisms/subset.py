@@ -11,8 +11,10 @@ from .mechanism import Mechanism, favour, favoured_average_level, floyd
 
 
 class Subset(Mechanism):
-    """The true category is in with chance p = w e^epsilon / (w e^epsilon + k - w), and any other
-    with q = (w - p) / (k - 1). With w = 1 this is k-ary randomized response.
+    """Subset selection: the mechanism for one of k categories that names w of them.
+
+    The true category is in with chance p = w e^epsilon / (w e^epsilon + k - w), and any other with
+    q = (w - p) / (k - 1). With w = 1 this is k-ary randomized response.
     """
 
     name, shape = "subset", "category"
@@ -63,11 +65,11 @@ class Subset(Mechanism):
         return self.debias_shares(named)
 
     def debias_shares(self, shares: Floats) -> Floats:
-        """From the share of reports that name each category."""
+        """Estimate the categories' shares, from the share of reports that name each."""
         return (shares - self.other_chance) / self.contrast
 
     def covariance(self, shares: Floats) -> Floats:
-        """Of a debiased report, where the categories have these shares."""
+        """The covariance of a debiased report, where the categories have these shares."""
         w, k = self.members, self.size
         with_truth = self.true_chance * (w - 1) / (k - 1)  # That it names the truth and one other.
         two_others = (w - 1) * (w - 2 * self.true_chance) / max((k - 1) * (k - 2), 1)

@@ -11,7 +11,7 @@ from .mechanism import Mechanism, cumulative_thresholds, round_at_random, worst_
 
 
 class Tabulated(Mechanism):
-    """Rounds to a level, and draws a symbol from that level's row of the channel."""
+    """The base of mechanisms that round a number to a level, and draw from that row of a table."""
 
     shape = "number"
 

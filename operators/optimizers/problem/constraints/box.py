@@ -6,7 +6,7 @@ from .constraint import Constraint, Features
 
 
 class Nonnegative(Constraint, frozen=True, tag="nonnegative"):
-    """No coefficient is below 0.
+    """The constraint that no coefficient is below 0.
 
     >>> from hushstream.operators import OnlineOptimizer
     >>> optimizer = OnlineOptimizer(["a", "b"], constraints=[Nonnegative()], intercept=False)
@@ -20,7 +20,7 @@ class Nonnegative(Constraint, frozen=True, tag="nonnegative"):
 
 
 class Box(Constraint, frozen=True, tag="box"):
-    """Each coefficient lies from `lower` to `upper`. Either may be left out.
+    """The constraint that each coefficient lies from `lower` to `upper`. Either may be left out.
 
     >>> from hushstream.operators import OnlineOptimizer
     >>> box = Box(lower=-1, upper=2)

@@ -14,7 +14,10 @@ Positive = Annotated[float, Meta(gt=0)]
 
 
 class Features:
-    """The coefficients' names. An array or a one-hot encoder has one for each of its labels."""
+    """The names of a fit's coefficients, and the positions that a feature's name stands for.
+
+    An array or a one-hot encoder has a coefficient for each of its labels.
+    """
 
     def __init__(self, labels: Mapping[str, Sequence[str]], hidden: Sequence[str] = ()) -> None:
         self.names: list[str] = []
@@ -25,7 +28,7 @@ class Features:
             self._positions[feature] = list(range(first, len(self.names)))
         self._positions |= {name: [position] for position, name in enumerate(self.names)}
         self.shown = len(self.names)
-        """No constraint covers the hidden ones, which come after these."""
+        """How many are shown. The hidden ones come after, and no constraint covers them."""
         self.names += hidden
 
     def positions(self, key: str, name: str) -> list[int]:

@@ -5,7 +5,9 @@ from .constraint import Constraint, Features, Positive
 
 
 class L1Ball(Constraint, frozen=True, tag="l1_ball"):
-    """The absolute values add up to at most `radius`, which makes small coefficients 0.
+    """The lasso's constraint: the coefficients' absolute values add up to at most `radius`.
+
+    It makes small coefficients 0.
 
     >>> from hushstream.operators import OnlineOptimizer
     >>> optimizer = OnlineOptimizer(["a", "b"], constraints=[L1Ball(radius=2)], intercept=False)

@@ -5,7 +5,7 @@ from .constraint import Constraint, Features, Positive
 
 
 class L2Ball(Constraint, frozen=True, tag="l2_ball"):
-    """The coefficients have a Euclidean length of at most `radius`.
+    """The constraint that the coefficients have a Euclidean length of at most `radius`.
 
     >>> from hushstream.operators import OnlineOptimizer
     >>> optimizer = OnlineOptimizer(["a", "b"], constraints=[L2Ball(radius=1)], intercept=False)

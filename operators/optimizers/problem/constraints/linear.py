@@ -10,7 +10,7 @@ from .constraint import Constraint, Features
 
 
 class Linear(Constraint, frozen=True, tag="linear"):
-    """A weighted sum of coefficients `equals` a value, or lies from `lower` to `upper`.
+    """A constraint on a weighted sum of coefficients: `equals`, or from `lower` to `upper`.
 
     >>> from hushstream.operators import OnlineOptimizer
     >>> rule = Linear(coefficients={"a": 1, "b": -1}, upper=0)  # a <= b

@@ -9,7 +9,7 @@ from .constraint import Constraint, Features, Positive
 
 
 class Quadratic(Constraint, frozen=True, tag="quadratic"):
-    """theta' `matrix` theta is at most `upper`. The matrix must be positive semidefinite.
+    """The constraint theta' `matrix` theta <= `upper`, for a positive semidefinite matrix.
 
     >>> from hushstream.operators import OnlineOptimizer
     >>> rule = Quadratic(matrix=[[2, 1], [1, 2]], upper=6)

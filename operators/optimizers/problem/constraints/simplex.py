@@ -5,7 +5,7 @@ from .constraint import Constraint, Features, Positive
 
 
 class Simplex(Constraint, frozen=True, tag="simplex"):
-    """The coefficients are not negative, and add up to `total`.
+    """The constraint that the coefficients are not negative, and add up to `total`.
 
     >>> from hushstream.operators import OnlineOptimizer
     >>> optimizer = OnlineOptimizer(["a", "b"], constraints=[Simplex()], intercept=False)

@@ -11,9 +11,10 @@ from .constraint import Constraint, Features
 
 
 class SmoothConstraint(Constraint, frozen=True, tag="smooth"):
-    """function(theta) <= upper, for a smooth convex function of the coefficients that it covers.
+    """The constraint function(theta) <= upper, for a smooth convex function of your own.
 
-    Without `hessian`, differences of `gradient` stand in.
+    theta has the coefficients that it covers. Without `hessian`, differences of `gradient` stand
+    in.
 
     >>> from hushstream.operators import OnlineOptimizer
     >>> l4_ball = SmoothConstraint(lambda t: np.sum(t**4), lambda t: 4 * t**3, upper=2)

@@ -72,7 +72,7 @@ def privatize(
 
 
 def _steering(pipeline: Pipeline, seed: int | None) -> MakeReports:
-    """Each group follows its own reports, as far as the limit on groups allows."""
+    """Make reports that follow each group's own earlier ones, up to the limit on groups."""
     load_public_files(pipeline)
     cells, limit = dict[Group, Cell](), pipeline.slicing.groups.limit
 

@@ -13,7 +13,9 @@ ROUNDING = 1e-9  # So that three reports at 0.1 fit in 0.3.
 
 @dataclass(frozen=True)
 class Budget:
-    """At most `reports`, and at most `epsilon`, in any stretch of `period`, or without one, ever.
+    """A limit on one person's reports, or on the epsilon that they spend.
+
+    At most `reports`, and at most `epsilon`, in any stretch of `period`, or without one, ever.
 
     >>> from hushstream.stream.client import Client
     >>> from hushstream.stream import parse_pipeline
@@ -48,7 +50,7 @@ class Budget:
             raise ValueError("period must be longer than 0")
 
     def remaining(self, ledger: Ledger) -> float:
-        """Of the reports."""
+        """How many reports are left."""
         return max(0, (self.reports or math.inf) - len(self._counting(Entries.of(ledger)).sent))
 
     def remaining_epsilon(self, ledger: Ledger) -> float:
@@ -75,7 +77,7 @@ class Budget:
         return True
 
     def _counting(self, entries: Entries) -> Entries:
-        """A time in the future counts, so setting the clock back frees nothing."""
+        """Drop entries from before the period. Future ones count, in case the clock went back."""
         cutoff = time.time() - self.period.total_seconds() if self.period else -math.inf
         entries.sent = [moment for moment in entries.sent if not moment <= cutoff]
         entries.epsilons = [entry for entry in entries.epsilons if not entry[0] <= cutoff]

@@ -32,7 +32,9 @@ _SPENDING = threading.Lock()
 
 
 class Client:
-    """Its own copy of the pipeline decides what is read and what epsilon is spent.
+    """Privatizes events where they arise, and writes each as an envelope of reports.
+
+    Its own copy of the pipeline decides what is read and what epsilon is spent.
 
     Of the pipeline's exposed fields, it sends only those named in `expose`. `insecure_seed` makes
     the noise repeatable, and so voids privacy.
@@ -125,7 +127,7 @@ class Client:
         return not self.budget or self.budget.spend(entries, cost, self.pipeline.epsilon_per_event)
 
     def _repeatable(self, name: str, columns: Columns, secret: str) -> tuple[Column, str]:
-        """The noise is a keyed function of the answer, so no answer need be stored."""
+        """A memoized report and its receipt. The answer keys the noise, and is never stored."""
         privatizer = self.pipeline.privatizers[name]
         inputs = [evaluate(source, columns) for source in privatizer.inputs]
         answer = (

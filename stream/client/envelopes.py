@@ -20,6 +20,8 @@ from ..pipeline.columns import Columns, missing
 
 
 class EnvelopeWriter:
+    """Writes each event's reports, and the exposed fields that are allowed, as an envelope."""
+
     def __init__(self, pipeline: Pipeline, expose: Collection[str], seeded: bool) -> None:
         self.pipeline, self.seeded = pipeline, seeded
         sensitive, exposed = pipeline.boundary
@@ -36,14 +38,14 @@ class EnvelopeWriter:
         private = (field for name in pipeline.privatizers for field in pipeline.fields_of(name))
         shown = (field for fields in self.exposed.values() for field in fields)
         self.fields = tuple(dict.fromkeys([*private, *shown]))
-        """Those that it and the privatizers read."""
+        """The fields that it and the privatizers read."""
         if not self.fields:
             raise PipelineError("there is nothing to send: no privatizer, and no field is exposed")
 
     def write(
         self, reports: Mapping[str, Column], events: Columns, timestamps: Mapping[int, int] = {}
     ) -> Iterator[bytes]:
-        """`timestamps` has, by row, those that an envelope must carry itself."""
+        """Each event's envelope as JSON. `timestamps` has, by row, those that it must carry."""
         return map(msgspec.json.encode, self.envelopes(reports, events, timestamps))
 
     def envelopes(
@@ -111,6 +113,6 @@ def _as_read(fields: Sequence[Field], events: Columns) -> list[Any]:
 
 
 def _token_text(token: list[float]) -> str:
-    """A name that was cut carries the hash of the whole, so that it stays the same feature."""
+    """A token as text. One that was cut carries the whole's hash, to stay the same feature."""
     name = token_name(np.array(token[1:]))
     return f"{name}\x1f{token[0]:.0f}" if name.endswith("…") and token[-1] >= CUT << 40 else name

@@ -12,10 +12,12 @@ from ..errors import InputError
 LEDGER_VERSION = 1
 
 Ledger = dict[str, Any]
-"""A new person's is `{}`."""
+"""One person's record of spent privacy budget; empty at first."""
 
 
 class Entries(Struct, omit_defaults=True):
+    """A ledger's checked contents: what one person has spent, their cohort and their secret."""
+
     hushstream_budget: int
     sent: list[float]
     """When the latest reports were made, in seconds since 1970."""

@@ -16,11 +16,15 @@ LONGEST_CACHED = 2**16  # Bytes of a schema.
 
 
 class Envelope(Struct, forbid_unknown_fields=True):
+    """A JSON message of Kafka Connect, with its schema still unparsed."""
+
     schema: msgspec.Raw
     payload: dict[str, Any]
 
 
 class Type(Struct):
+    """The parts of a Kafka Connect schema that give a value its meaning."""
+
     field: str = ""
     name: str | None = None
     parameters: dict[str, Any] | None = None
@@ -34,7 +38,7 @@ _decode = msgspec.json.Decoder(Envelope).decode
 
 
 def with_payload(message: bytes, wanted: Paths) -> dict[str, Any] | None:
-    """Its fields, both as they are and under `payload`. None if this is no such envelope."""
+    """A Connect message's fields, as they are and under `payload`. None for any other message."""
     try:
         envelope = _decode(message)
         schema, payload = bytes(envelope.schema), envelope.payload
@@ -79,7 +83,7 @@ _cached = lru_cache(256)(_conversions)
 
 
 def _decimal(scale: Any, value: Any) -> Any:
-    """Under `decimal.format=NUMERIC` it is a number already."""
+    """Decode a decimal from base64. Under `decimal.format=NUMERIC` it is a number already."""
     is_encoded = isinstance(value, str)
     return read_decimal(b64decode(value, validate=True), int(scale)) if is_encoded else value
 

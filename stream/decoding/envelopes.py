@@ -26,13 +26,18 @@ Whole = Annotated[int, Meta(ge=0, le=2**53)]
 
 
 class Report(Struct, omit_defaults=True):
+    """One privatizer's report, as a client sends it."""
+
     settings: str
     value: list[Whole]
     centre: Whole | None = None
 
 
 class Envelope(Struct, omit_defaults=True):
-    """Each report is checked on its own, so that a bad one costs no other."""
+    """What a client sends for one event: its reports by privatizer, and any exposed fields.
+
+    Each report is checked on its own, so that a bad one costs no other.
+    """
 
     hushstream: int
     reports: dict[str, Any]
@@ -51,6 +56,8 @@ class Envelope(Struct, omit_defaults=True):
 
 
 class EnvelopeDecoder:
+    """Decodes clients' envelopes into a batch, and checks each report against the pipeline."""
+
     def __init__(self, pipeline: Pipeline) -> None:
         self.pipeline = pipeline
         self.width = 1 + sum(field.length or 1 for field in pipeline.exposed_fields)
@@ -173,7 +180,7 @@ class EnvelopeDecoder:
 
 
 def _well_formed(sent: Any) -> Report | bool | None:
-    """False stands for what is no report, and is just as invalid."""
+    """What was sent, as a report. False stands for what is no report, and is just as invalid."""
     try:
         return None if sent is None else msgspec.convert(sent, Report)
     except ValueError:

@@ -24,7 +24,7 @@ ReadValues = Callable[[Field, Sequence[Any]], Floats]
 
 
 class Schema(Struct, frozen=True, omit_defaults=True):
-    """For Protobuf, a text is a FileDescriptorProto in base64."""
+    """A schema from a registry. For Protobuf, each text is a FileDescriptorProto in base64."""
 
     type: Literal["AVRO", "PROTOBUF", "JSON"]
     text: str
@@ -33,18 +33,20 @@ class Schema(Struct, frozen=True, omit_defaults=True):
 
 
 Schemas = Callable[[int], Schema | None]
-"""Finds one by its id."""
+"""Finds a schema by its id."""
 
 
 class Decoded(NamedTuple):
+    """The columns that a format read from some messages, and why it rejected any others."""
+
     columns: dict[Field, Floats]
-    """With a row for each message that was not rejected."""
+    """Each has a row for each message that was not rejected."""
     rejected: dict[int, Reason]
-    """By the message's place among those given."""
+    """The reasons, by the message's place among those given."""
 
 
 class Format(Protocol):
-    """Reads messages of one schema. A bad one costs only itself."""
+    """A decoder of the messages of one schema. A bad message costs only itself."""
 
     found: set[str]
     """The fields that some message has had."""
@@ -53,7 +55,7 @@ class Format(Protocol):
 
 
 def field_paths(fields: Iterable[Field], envelope: str | None = None) -> Paths:
-    """A dotted name reaches into nested objects where no field has that literal name."""
+    """Where to look for each field. A dotted name is tried literally, and then as nested keys."""
 
     def paths(name: str) -> list[Path]:
         own = list(dict.fromkeys([(name,), tuple(name.split("."))]))

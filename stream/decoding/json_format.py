@@ -24,7 +24,7 @@ from .values import read_array, read_values
 
 
 class JsonFormat:
-    """Each message begins after `skip` bytes."""
+    """Decodes JSON objects into columns. Each begins after `skip` bytes of its message."""
 
     def __init__(self, paths: Paths, read: ReadValues = read_values, skip: int = 0) -> None:
         self.found, self._paths, self._read, self._skip = set[str](), paths, read, skip
@@ -74,7 +74,7 @@ class JsonFormat:
         return self._read(field, values)
 
     def _rows(self, messages: Sequence[bytes]) -> tuple[list[Any], dict[int, Reason]]:
-        """Only a message with a fault takes a step of Python."""
+        """Parse the messages into rows and rejections. Only a faulty one takes a step of Python."""
         rows, rejected = list[Any](), dict[int, Reason]()
         parsed = map(self._decode, map(bytes.decode, messages))
         while True:
@@ -107,7 +107,7 @@ def read_event(fields: Sequence[Field], event: Mapping[str, Any]) -> dict[Field,
 
 
 def parse_leniently(message: bytes) -> dict[str, Any] | Reason:
-    """Allows NaN, as Python writes it, so that it costs one value and not the whole event."""
+    """Parse an object, allowing NaN as Python writes it, which then costs only one value."""
     if message.startswith(b"\0"):
         return Reason.SCHEMA_REGISTRY
     try:
@@ -122,7 +122,7 @@ def parse_leniently(message: bytes) -> dict[str, Any] | Reason:
 
 
 def _packed(values: Sequence[Any]) -> Floats:
-    """This copies numbers out in one call, and refuses whatever else JSON can hold."""
+    """Copy numbers to an array in one call, which refuses whatever else JSON can hold."""
     return np.frombuffer(struct.pack(f"{len(values)}d", *values))
 
 

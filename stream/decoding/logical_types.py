@@ -20,7 +20,7 @@ VARIABLE_SCALE_DECIMAL = "io.debezium.data.VariableScaleDecimal"
 
 
 class Epoch(NamedTuple):
-    """A count since 1970, of a unit of NumPy's. A local one names no zone."""
+    """A type of time that is a count of a NumPy unit since 1970. A local one has no zone."""
 
     unit: str
     is_local: bool = False
@@ -55,11 +55,11 @@ EPOCHS = {
     "io.debezium.time.MicroTimestamp": Epoch("us"),
     "io.debezium.time.NanoTimestamp": Epoch("ns"),
 }
-"""By the names of Avro, Kafka Connect and Debezium."""
+"""The types of time, by the names that Avro, Kafka Connect and Debezium give them."""
 
 
 def read_decimal(unscaled: bytes, scale: int) -> Decimal | None:
-    """From two's complement, with the highest byte first."""
+    """Read a decimal from two's complement, with the highest byte first."""
     if not 0 < len(unscaled) <= LONGEST_DECIMAL or abs(scale) > LARGEST_SCALE:
         return None
     return Decimal(f"{int.from_bytes(unscaled, signed=True)}E{-scale}")

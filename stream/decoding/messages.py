@@ -37,7 +37,10 @@ DEBEZIUM_TOMBSTONE = b'{"op":"tombstone"}'  # One follows each delete, and is no
 
 
 class MessageDecoder:
-    """Messages are JSON, unless there are `schemas` and they have Schema Registry's framing."""
+    """Decodes raw events into a batch, each by the format of its message.
+
+    Messages are JSON, unless there are `schemas` and they have Schema Registry's framing.
+    """
 
     def __init__(
         self,
@@ -96,7 +99,7 @@ class MessageDecoder:
         )
 
     def _are_alike(self, messages: list[Any]) -> bool:
-        """They usually are, which spares a step of Python for each."""
+        """Whether all have one format and a usable size, which spares a step of Python for each."""
         try:
             length = len(b"".join(messages))
         except TypeError:

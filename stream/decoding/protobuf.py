@@ -59,6 +59,8 @@ CONFLUENT_DECIMAL = {
 
 
 class ProtobufFormat:
+    """Decodes the Protobuf messages of one schema into columns."""
+
     def __init__(self, paths: Paths, schema: Schema) -> None:
         self.found, self._paths, self._pool = set[str](), paths, descriptor_pool.DescriptorPool()
         self._class_at = lru_cache(256)(self._new_class)
@@ -97,7 +99,7 @@ class ProtobufFormat:
         return Decoded({f: scattered(f, size, parts[f]) for f in self._paths}, rejected)
 
     def _add(self, name: str, file: Any) -> None:
-        """After the standard files that it imports. Any that we lack hold only options."""
+        """Add a file after the standard ones that it imports. Any we lack hold only options."""
         imports, file.name = [own for own in file.dependency if self._has(own)], name
         if imports != list(file.dependency):
             del file.public_dependency[:]
@@ -121,7 +123,7 @@ class ProtobufFormat:
         return True
 
     def _class_of(self, message: bytes) -> tuple[Any, int]:
-        """Its type's place among the schema's nested ones comes first, as zigzag varints."""
+        """A message's class and its body's start, from the zigzag varints that name its type."""
         if message[HEADER_BYTES] == 0:
             return self._class_at((0,)), HEADER_BYTES + 1
         numbers, at = list[int](), HEADER_BYTES

@@ -17,7 +17,7 @@ WRITTEN = re.compile(r"(.*)…\x1f([0-9]{1,16})", re.S)  # One that was cut, and
 
 
 def read_tokens(texts: Any, spelling: Callable[[bytes], str], ignore_case: bool) -> Floats:
-    """From an Arrow array with no nulls. `spelling` gives the usual one."""
+    """Read an Arrow array with no nulls as tokens. `spelling` gives a text's usual spelling."""
     if pa.types.is_signed_integer(texts.type):
         return _whole_numbers(texts.to_numpy().astype(np.int64))
     texts = texts if pa.types.is_large_binary(texts.type) else texts.cast(pa.large_string())
@@ -35,7 +35,7 @@ def read_tokens(texts: Any, spelling: Callable[[bytes], str], ignore_case: bool)
 
 
 def _whole_numbers(numbers: Ints) -> Floats:
-    """As their texts would be. Arrow's cast to text would take a fifth of a sparse fit's time."""
+    """The tokens of the numbers' texts. Arrow's cast to text would slow a sparse fit by a tenth."""
     starts, data = np.empty(len(numbers) + 1, np.int64), np.empty(20 * len(numbers), np.uint8)
     _write_digits(numbers, starts, data)
     starts.flags.writeable = data.flags.writeable = False  # So that one compilation serves.
@@ -73,7 +73,7 @@ def _tokens(texts: Any, ignore_case: bool) -> tuple[Floats, Bools]:
 def _fill(
     starts: Ints, data: NDArray[np.uint8], ignore_case: bool, tokens: Floats, is_odd: Bools
 ) -> None:
-    """A text is odd unless its usual spelling is sure to be itself. The hash is FNV-1a's."""
+    """Write each text's token, by FNV-1a, and mark as odd any whose usual spelling may differ."""
     for row in range(len(tokens)):
         first, length = starts[row], starts[row + 1] - starts[row]
         digest, odd, has_upper, has_point = np.uint64(0xCBF29CE484222325), False, False, False

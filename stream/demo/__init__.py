@@ -37,6 +37,8 @@ METHODS_REMARK = (
 
 
 class Demo:
+    """The demo's run, with the events that feed it and the words that explain it."""
+
     def __init__(self) -> None:
         pipeline = load_pipeline(Path(__file__).with_name("demo.toml"))
         (question,), (self._wait,) = map(pipeline.fields_of, ("fair_health", "wait"))
@@ -77,7 +79,7 @@ class Demo:
         )
 
     def view(self, results: Results, url: str) -> RenderableType:
-        """Fits a terminal of 80 by 24."""
+        """The demo's results, to fit a terminal of 80 by 24."""
         health = results.of("fair_health").estimates["proportion"]
         wait = results.of("wait").estimates["rate"]
         methods = [_in_words(result) for result in results.results if result.operator == "visits"]

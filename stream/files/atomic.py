@@ -12,7 +12,10 @@ from ..errors import HushstreamError
 
 @contextmanager
 def replacing(path: Path, private: bool = True) -> Iterator[IO[bytes]]:
-    """Only its owner may read a `private` file. Any other keeps its permissions."""
+    """Open a file that will replace `path` once it is whole.
+
+    Only its owner may read a `private` file. Any other keeps its permissions.
+    """
     target = path.resolve()
     if target.exists() and not target.is_file():
         raise HushstreamError(f"{path}: not a regular file")
@@ -31,7 +34,7 @@ def replacing(path: Path, private: bool = True) -> Iterator[IO[bytes]]:
 
 
 def sync_folder(folder: Path) -> None:
-    """So that a new name in it survives a loss of power. Not every system can."""
+    """Flush a folder, where the system can, so that a new name in it survives a loss of power."""
     with suppress(OSError):
         descriptor = os.open(folder, os.O_RDONLY)
         try:

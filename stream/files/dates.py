@@ -27,13 +27,13 @@ class Dates:
     def __init__(self, name: str, column: Callable[[str], Iterable[str]] | None) -> None:
         self._name, self._column = name, column
         self._orders: Sequence[str] = ()
-        """Those that fit every date so far. There are none before the first time."""
+        """The orders that fit every date so far. There are none before the first time."""
 
     def read(self, field: Field, values: Sequence[Any]) -> Floats:
         return read_values(field, self.settled(field, values))
 
     def settled(self, field: Field, values: Sequence[Any]) -> Sequence[Any]:
-        """With such dates in ISO 8601."""
+        """The values, with each date of day and month rewritten in ISO 8601."""
         if field.kind != "time" or field.clock[0] or not values:
             return values
         if not self._orders:

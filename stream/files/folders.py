@@ -10,7 +10,7 @@ NULL = "__HIVE_DEFAULT_PARTITION__"
 
 
 def files_in(folder: Path) -> list[str]:
-    """In order of name, with 2 before 10. Names that begin with _ or . are no data."""
+    """A folder's data files by name, with 2 before 10. Names that begin with _ or . are no data."""
     if (folder / "_delta_log").exists() or any(folder.glob("metadata/*.metadata.json")):
         raise InputError(f"{folder}: this table keeps files of deleted rows too; export it first")
     found = [

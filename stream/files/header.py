@@ -21,7 +21,7 @@ class Header(NamedTuple):
 
     separator: str
     columns: list[str]
-    """Those that the pipeline needs are spelled as it spells them."""
+    """The names. Those that the pipeline needs are spelled as it spells them."""
     span: int
 
 
@@ -99,7 +99,7 @@ def _letters(name: str) -> str:
 
 
 def _columns(line: str, separator: str, wanted: set[str]) -> list[str] | None:
-    """None if a quote is still open. A column that differs only in case stands in for a field."""
+    """A line's cells, or None if a quote is open. A field's name may differ from one in case."""
     lines = [line.lstrip("\ufeff")[: LONGEST_MESSAGE - 1], "\n"]
     reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
     try:

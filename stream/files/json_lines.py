@@ -70,7 +70,7 @@ class JsonLines:
             yield self.decoder.decode(lines, numbers, self.name, self._unit)
 
     def _decoded_in_processes(self, size: int) -> Iterator[Batch]:
-        """As far as they get. This process reads on from there, and so raises any error."""
+        """Decode in other processes while they can. This one reads on, and raises any error."""
         self.lines.rewind()
         position, file = self._stream.tell(), self._stream.fileno()
         spans = _spans(self._stream, max(SHORTEST_SPAN, position * 9 // 10))  # Just under a batch.
@@ -95,7 +95,7 @@ class DecodedSpan(NamedTuple):
 
 
 def _spans(stream: IO[bytes], length: int) -> Iterator[range]:
-    """The bytes of whole lines, until one of these would end in a line that is too long."""
+    """Ranges of whole lines, up to the first that would end in a line that is too long."""
     while True:
         start = stream.tell()
         stream.seek(start + length)

@@ -32,7 +32,7 @@ class Numbers:
         self._marks = self._marks or "".join(mark for mark in ".," if _shows(mark, sample))
 
     def plain(self, column: str, cells: Sequence[str]) -> list[str]:
-        """As Python writes them. An ambiguous cell is an error, which quotes none."""
+        """The cells as Python writes numbers. An ambiguous cell is an error, which quotes none."""
         odd = set(cells if self.decimal == "," else filter(BEYOND_PLAIN.search, cells))
         read = {cell: self._number(column, _bare(cell)) for cell in odd}
         numbers = (cell for cell, n in read.items() if n[-1:].isdigit() and NOT_ZERO.search(n))
@@ -59,7 +59,7 @@ class Numbers:
 
 
 def _bare(cell: str) -> str:
-    """With no symbol or space, and any minus in front. An accountant writes 0 as `$ -`."""
+    """A cell with no symbol or space, and any minus in front. An accountant writes 0 as `$ -`."""
     text = SPACED_THOUSANDS.sub("", SYMBOL.sub("", cell.translate(FULL_WIDTH), 1)).strip()
     if negative := NEGATIVE.fullmatch(text):
         return "-" + "".join(negative.groups("")).strip()

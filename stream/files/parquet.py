@@ -119,7 +119,7 @@ def _or_none(time: Any) -> Any:
 
 
 def _plain(column: Any) -> Any:
-    """With times and binary as text, and each float32 as the decimal that it stands for."""
+    """A column with times and binary as text, and each float32 as the decimal it stands for."""
     texts = {pa.float32(), pa.binary(), pa.large_binary()}
 
     def as_text(own: Any) -> Any:

@@ -69,7 +69,7 @@ class _Process:
 
 
 def serve() -> None:
-    """It ends with an error when the parent does, as its input then closes."""
+    """Answer the parent's calls. This ends with an error when the parent does, as input closes."""
     function = pickle.load(sys.stdin.buffer)
     while True:
         result = function(pickle.load(sys.stdin.buffer))

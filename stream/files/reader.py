@@ -28,7 +28,7 @@ def bounded_size(size: int, width: int) -> int:
 
 
 def missing_columns(name: str, missing: Iterable[str], columns: Sequence[str]) -> InputError:
-    """The columns that are there go unlisted: in a file with no header they would be data."""
+    """The error for missing columns. It lists no others, as with no header they would be data."""
     named = [f"{field!r}{suggestion(field, columns)}" for field in list(missing)[:10]]
     return InputError(f"{name}: no column named {', '.join(named)}")
 

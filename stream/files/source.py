@@ -159,7 +159,7 @@ class FileSource:
         return CsvFile(stream, name, fields, self.settings, dates)
 
     def _texts(self, file: str, column: str) -> Iterator[str]:
-        """Another column may be needed to find the header, so all are read."""
+        """Read one column's texts anew, with the others, which may help to find the header."""
         label = Field(column, "label")
         fields = [
             label,
@@ -174,12 +174,12 @@ def _expanded(file: str) -> list[str]:
 
 
 def _as_inserts(batch: Batch) -> Batch:
-    """A table's rows have no envelope."""
+    """Mark rows as inserts, where the file is a table and has no change events."""
     return dataclasses.replace(batch, columns={CHANGE: np.zeros(batch.size)} | batch.columns)
 
 
 def _size(file: str) -> int:
-    """0 for a pipe, whose size is unknown."""
+    """A file's size in bytes, or 0 for a pipe."""
     if file == STANDARD_INPUT and sys.stdin is None:
         raise InputError("standard input is closed")
     try:

@@ -20,6 +20,8 @@ Family = Literal["gaussian", "laplace", "logistic", "gaussian_scale", "exponenti
 
 
 class PrivateEstimator:
+    """The base of the private estimators on arrays, each of which runs a small pipeline."""
+
     def __init__(self, chain: Chain) -> None:
         self._chain, self._run = chain, Run(chain.pipeline, insecure_seed=chain.seed)
 
@@ -44,7 +46,7 @@ class PrivateEstimator:
 
 
 class PrivateProportion(PrivateEstimator):
-    """The share of yes among private answers, by randomized response.
+    """Estimates the share of yes among private answers, by randomized response.
 
     >>> smokers = PrivateProportion(epsilon=1)
     >>> smokers.update([True, False, False, False] * 25_000)
@@ -63,7 +65,7 @@ class PrivateProportion(PrivateEstimator):
 
 
 class PrivateHistogram(PrivateEstimator):
-    """The share of each of the `categories`, and of `other`.
+    """Privately estimates the share of each of the `categories`, and of `other`.
 
     >>> platforms = PrivateHistogram(categories=["android", "ios"], epsilon=3)
     >>> platforms.update(["android"] * 60_000 + ["ios"] * 30_000 + ["web"] * 10_000)
@@ -79,8 +81,10 @@ class PrivateHistogram(PrivateEstimator):
 
 
 class PrivateMean(PrivateEstimator):
-    """The mean of numbers clipped to `range`, or of vectors of `size` numbers, which may instead be
-    shortened to `norm`. The estimates are named `value`, or `value[0]`, `value[1]` and so on.
+    """Privately estimates the mean of numbers, or of vectors of `size` numbers.
+
+    They are clipped to `range`, or a vector may instead be shortened to `norm`. The estimates are
+    named `value`, or `value[0]`, `value[1]` and so on.
 
     >>> ratings = PrivateMean(range=(1, 5), epsilon=2)
     >>> ratings.update([3, 4, 5] * 30_000)
@@ -105,7 +109,7 @@ class PrivateMean(PrivateEstimator):
 
 
 class PrivateDensity(PrivateEstimator):
-    """The density at `points` even steps over `range`, from that many `terms` of a cosine series.
+    """Privately estimates a density at `points` even steps over `range`, from cosine `terms`.
 
     >>> import numpy as np
     >>> hours = PrivateDensity(range=(0, 24), terms=4, points=3, epsilon=3)
@@ -130,7 +134,7 @@ class PrivateDensity(PrivateEstimator):
 
 
 class PrivateQuantile(PrivateEstimator):
-    """The quantile `q` of any distribution, which must lie within `parameter_range`.
+    """Privately estimates the quantile `q` of any distribution, within `parameter_range`.
 
     >>> import numpy as np
     >>> median = PrivateQuantile(q=0.5, parameter_range=(0, 10_000), epsilon=2)
@@ -149,7 +153,7 @@ class PrivateQuantile(PrivateEstimator):
 
 
 class PrivateMLE(PrivateEstimator):
-    """The maximum-likelihood parameter of a `family`, from one private bit a person.
+    """Estimates the parameter of a `family` by maximum likelihood, from a private bit a person.
 
     >>> import numpy as np
     >>> waits = PrivateMLE(family="exponential", parameter_range=(0.001, 10), epsilon=1)

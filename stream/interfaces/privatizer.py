@@ -27,7 +27,7 @@ VALUE, ENCODER, PRIVATIZER, ESTIMATOR = "value", "encoder", "privatizer", "estim
 
 
 class Chain:
-    """An optional encoder, a privatizer and an estimator, each given by its keys.
+    """A pipeline over one array: an optional encoder, a privatizer and an estimator.
 
     Its reports are an array with a row for each value: the mechanism's integers, and last the
     centre if the encoder has one. The row of an unusable value is NaN.
@@ -82,7 +82,7 @@ class Chain:
         return reports
 
     def read_reports(self, reports: ArrayLike) -> Reports:
-        """Nothing in them is trusted."""
+        """Check an array of reports, in which nothing is trusted."""
         try:
             table, follows = np.asarray(reports, np.float64), self.privatizer.follows
         except (TypeError, ValueError):  # NumPy would quote what may be a raw value.

@@ -15,7 +15,7 @@ EPSILONS = [n / 100 for n in range(1, 100)] + [n / 10 for n in range(10, 201)]
 def least_epsilon(
     pipeline: Pipeline, name: str, error: float, people: int, watched: bool
 ) -> float | None:
-    """To two digits, rounded up. None if even the largest will not do."""
+    """The least epsilon that gives this error, rounded up to two digits. None if none will do."""
     inputs = pipeline.estimators[name].inputs
     privatizers = {own for own, privatizer in pipeline.privatizers.items() if privatizer in inputs}
 

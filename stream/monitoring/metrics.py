@@ -95,7 +95,7 @@ class _Samples(Collector):
 
 
 class WorkerCollector(_Samples):
-    """What may change while the results stay the same."""
+    """The Prometheus metrics of a worker's health, which may change while the results do not."""
 
     def samples(self) -> Iterator[Sample]:
         yield "ready", {}, self.status.unreadiness is None
@@ -106,6 +106,8 @@ class WorkerCollector(_Samples):
 
 
 class ResultsCollector(_Samples):
+    """The Prometheus metrics of the latest results."""
+
     def samples(self) -> Iterator[Sample]:
         results = self.status.results
         yield "events_total", {}, results.events
@@ -139,7 +141,7 @@ class ResultsCollector(_Samples):
 
 
 def _skips(pipeline: Pipeline, results: Results) -> dict[str, int]:
-    """A counter must not fall as windows expire, so under windows it counts by cause."""
+    """Each estimator's skips: by cause under windows, lest the counter fall as they expire."""
     if not pipeline.slicing.windows:
         return {operator: skipped for operator, (_, skipped) in results.usage().items()}
     return {

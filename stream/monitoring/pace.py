@@ -9,7 +9,7 @@ SMOOTHING = 3  # Samples over which a rate is taken, as commits come in steps.
 
 
 class Sample(NamedTuple):
-    """A rate is None where it is not known, as after a silence."""
+    """The counts, lag and rates of a stream at one moment. A rate is None after a silence."""
 
     seconds: float
     events: int
@@ -20,6 +20,8 @@ class Sample(NamedTuple):
 
 
 class Pace:
+    """The recent samples of how fast one process counts events."""
+
     def __init__(self) -> None:
         self.samples: tuple[Sample, ...] = ()
         """It is replaced whole, for other threads to read."""
@@ -34,7 +36,7 @@ class Pace:
         return seconds * (seconds > SILENT_SECONDS)
 
     def interrupt(self) -> None:
-        """No rate is to span this moment."""
+        """Mark a break in the stream, which no rate is to span."""
         self._unbroken = 0
 
     def add(self, events: int, unused: int, lag: int | None) -> None:

@@ -17,7 +17,10 @@ WORK_PER_REFRESH = 5  # Where results are slow to compute, the stream gets this 
 
 
 class LiveStatus:
-    """Each attribute is replaced whole, so a reader neither blocks nor tears an update."""
+    """The latest results, plan and health of a running pipeline, for other threads to read.
+
+    Each attribute is replaced whole, so a reader neither blocks nor tears an update.
+    """
 
     def __init__(self, run: Run, is_loaded: bool = True) -> None:
         self.pipeline = run.pipeline
@@ -54,7 +57,7 @@ class LiveStatus:
         self._committed_at, self._commit_within = time.monotonic(), seconds
 
     def publish(self, run: Run, record: bool = False) -> None:
-        """With `record`, the results also join the run's history."""
+        """Compute and show the run's results. With `record`, they also join its history."""
         started = time.monotonic()
         results, self.plan = run.results(), run.plan()
         if record:
@@ -66,7 +69,7 @@ class LiveStatus:
         self._due = started + max(REFRESH_SECONDS, (1 + WORK_PER_REFRESH) * usual)
 
     def finish(self, run: Run) -> None:
-        """The stream has ended, and these are its last results."""
+        """Show the last results of a stream that has ended."""
         self.publish(run)
         self.sample_pace(force=True)
         self.is_finished = True

@@ -26,7 +26,7 @@ def plain(text: str, style: str = "") -> Text:
 
 
 def table(*headings: str) -> Table:
-    """Names on the left and figures on the right. A narrow terminal wraps cells, and cuts none."""
+    """An empty table, with names on the left and figures on the right. Cells wrap, uncut."""
     grid = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
     for position, heading in enumerate(headings):
         grid.add_column(plain(heading), justify="right" if position else "left", overflow="fold")
@@ -34,7 +34,7 @@ def table(*headings: str) -> Table:
 
 
 def print_results(results: Results) -> None:
-    """A file or a pipe has no edge at which to wrap."""
+    """Print the results as tables, at a fixed width if the output is a file or a pipe."""
     Console(width=None if sys.stdout.isatty() else FILE_WIDTH).print(results_view(results))
 
 

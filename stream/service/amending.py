@@ -18,7 +18,7 @@ JOINING_SECONDS = 60
 
 
 def amend_committed(job: Job, change: Callable[[RunState], T]) -> T:
-    """It joins as the only worker, so that Kafka refuses its commit if another has started."""
+    """Change the state as the only worker, so that Kafka refuses the commit if another starts."""
     running = HushstreamError(f"stop every worker of {job.pipeline.name!r} first")
     with closing(Cluster(job.kafka)) as cluster:
         cluster.require(str(job.kafka.state_topic))

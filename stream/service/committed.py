@@ -20,6 +20,8 @@ STUCK_SECONDS = 60  # Beyond the longest that an open transaction can hold up th
 
 
 class Committed:
+    """Reads the state topic, and keeps each partition's newest snapshot and log of reports."""
+
     def __init__(self, job: Job, cluster: Cluster, topic: TopicInfo) -> None:
         self.job, self._cluster, self._topic = job, cluster, topic
         self._position, self._end, self._progressed = 0, 0, time.monotonic()
@@ -36,7 +38,7 @@ class Committed:
         return self._position >= self._end
 
     def aim_at_end(self, *, committed: bool) -> None:
-        """At the first open transaction or, if not `committed`, past all of them."""
+        """Aim to read up to the first open transaction or, if not `committed`, past them all."""
         self._end = max(self._end, self._cluster.ends(self._topic, committed=committed)[0])
         self._progressed = time.monotonic()
 
@@ -60,8 +62,11 @@ class Committed:
             raise Outage(f"an open transaction blocks the state topic {self._topic.name!r}")
 
     def snapshot(self, number: int) -> Records:
-        """The newest, or an empty one. Compaction may have taken parts of an old snapshot, so call
-        this only after reading to the topic's end."""
+        """A partition's newest snapshot, or an empty one.
+
+        Compaction may have taken parts of an old snapshot, so call this only after reading to the
+        topic's end.
+        """
         headless = {key: value for key, value in self._arriving[number].items() if value}
         return dict(self._snapshots[number]) or headless
 

@@ -7,6 +7,8 @@ from ..pipeline.sections import KafkaSection
 
 
 class Job(NamedTuple):
+    """The pipeline, the Kafka settings and the options with which a worker was started."""
+
     pipeline: Pipeline
     kafka: KafkaSection
     privatized: bool = False

@@ -37,7 +37,7 @@ class Outputs:
         self.bytes = 0
 
     def add(self, batch: Batch, learned: Sequence[Learned], messages: Messages) -> int:
-        """What a batch gives each topic. Returns how many reports were too large for theirs."""
+        """Add a batch's records. Returns how many reports were too large for their topic."""
         if topic := self._topics.rejects:
             for rejection in batch.rejections:
                 # A compacted topic needs a key.
@@ -59,7 +59,7 @@ class Outputs:
         return records
 
     def _add_reports(self, topic: Output, batch: Batch, learned: Sequence[Learned]) -> int:
-        """The input's key and headers often name a person, so they stay behind."""
+        """Add the reports, without the input's key and headers, which often name a person."""
         pipeline, partition = self._pipeline, batch.partition % topic.partitions
         parts = [(_rows_in(batch, part), part.reports) for part in learned]
         events = batch.take(np.sort(np.concatenate([rows for rows, _ in parts]))).columns
@@ -96,7 +96,7 @@ class Outputs:
         value: bytes,
         timestamp: int | None = None,
     ) -> bool:
-        """A record that its topic would refuse is left out, or it would fail every commit."""
+        """Add a record, unless its topic would refuse it and so fail every commit."""
         if (size := len(key or b"") + len(value)) <= topic.most_bytes:
             self._records.append(Record(topic.name, partition, key, value, timestamp))
             self.bytes += size + RECORD_OVERHEAD

@@ -120,7 +120,7 @@ class OwnedPartitions:
         return batch
 
     def publish(self, results: Results) -> None:
-        """Those of all workers go to their topic and to the history. One writer keeps the order."""
+        """Write all workers' results to their topic and the history, if this owns partition 0."""
         if 0 in self.run.partitions:
             self.outputs.publish(results)
             if any(p.offset and p.partition not in self.run.partitions for p in results.partitions):

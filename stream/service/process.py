@@ -12,7 +12,10 @@ from .transaction_limit import TransactionLimit
 
 
 class Process:
-    """With no `status` to show them, it computes no results."""
+    """The parts of a serving process that outlast each connection to Kafka.
+
+    With no `status` to show them, it computes no results.
+    """
 
     def __init__(self, job: Job, status: LiveStatus | None = None) -> None:
         self.job, self.status = job, status or LiveStatus(Run(job.pipeline), is_loaded=False)

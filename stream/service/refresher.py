@@ -18,7 +18,7 @@ LONGEST_REST_SECONDS = 5
 
 
 class Refresher:
-    """Its run is made of whole snapshots, so every worker's is the same."""
+    """Computes results from committed snapshots, on its own thread, the same in every worker."""
 
     def __init__(self, job: Job, status: LiveStatus) -> None:
         self._job, self._status, self._run = job, status, Run(job.pipeline, insecure_seed=job.seed)
@@ -38,7 +38,7 @@ class Refresher:
             self._ended.result()
 
     def wait(self, seconds: float) -> bool:
-        """Whether the results have come to count all that was offered."""
+        """Wait for the results to count all that was offered, and return whether they do."""
         with self._condition:
             self._hurried = True
             self._condition.notify_all()

@@ -16,14 +16,17 @@ FIRST_PAUSE, LONGEST_PAUSE = 0.5, 15.0
 
 
 class Supervisor:
-    """Making one connects, and any failure of that is final: it is most likely a wrong setting."""
+    """Runs a worker, and replaces it after each outage of Kafka.
+
+    It connects as it is made, and any failure of that is final: it is most likely a wrong setting.
+    """
 
     def __init__(self, process: Process) -> None:
         self.process = process
         self._worker: Worker | None = Worker(process)
 
     def run(self, stop: Event) -> bool:
-        """Returns whether the results count all that was committed."""
+        """Work until `stop` is set. Returns whether the results count all that was committed."""
         pause, refusals = FIRST_PAUSE, 0
         while self._worker or not stop.is_set():
             try:

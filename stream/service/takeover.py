@@ -13,6 +13,8 @@ from .job import Job
 
 
 class Takeover:
+    """Tracks the saved state that another pipeline file wrote, and refuses it unless allowed."""
+
     def __init__(self, job: Job) -> None:
         self._job = job
         self._found: dict[int, bytes | None] | None = None
@@ -20,7 +22,7 @@ class Takeover:
         """The partitions whose state is still that of the other file."""
 
     def review(self, snapshots: Mapping[int, Records]) -> None:
-        """Of those that have changed. The first call must have them all."""
+        """Check the snapshots that have changed. The first call must have them all."""
         headers = {number: own.get(header_key(number)) for number, own in snapshots.items()}
         is_first, self._found = self._found is None, headers if self._found is None else self._found
         for number, records in snapshots.items():

@@ -38,18 +38,22 @@ KAFKAS_DEFAULTS = {
 
 
 class Output(NamedTuple):
+    """A topic that the service writes, with the settings that limit its records."""
+
     name: str
     partitions: int
     configs: dict[str, str]
 
     @property
     def most_bytes(self) -> int:
-        """Of one record."""
+        """The largest record that the topic takes."""
         return int(self.configs["max.message.bytes"]) - BATCH_HEADER_BYTES
 
     def safe_timestamps(self, now: int) -> range:
-        """Those that it will neither refuse, nor delete early, nor keep for long. Half of each
-        limit is left for the brokers' clocks to differ."""
+        """The timestamps that the topic will neither refuse, nor delete early, nor keep for long.
+
+        Half of each limit is left for the brokers' clocks to differ.
+        """
         if self.configs.get("message.timestamp.type") == "LogAppendTime":
             return range(0)
 
@@ -64,6 +68,8 @@ class Output(NamedTuple):
 
 
 class Topics(NamedTuple):
+    """The topics that the service reads and writes. An optional one may be None."""
+
     events: TopicInfo
     state: TopicInfo
     results: Output | None
@@ -71,7 +77,7 @@ class Topics(NamedTuple):
     rejects: Output | None
     predictions: Output | None
     batch_bytes: int
-    """That all of them take."""
+    """The largest batch that all the written topics take."""
 
 
 def prepare_topics(cluster: Cluster, job: Job) -> Topics:
@@ -86,7 +92,7 @@ def prepare_topics(cluster: Cluster, job: Job) -> Topics:
         )
 
     def ensure(kind: TopicKind, name: str, partitions: int, ours: dict[str, str]) -> TopicInfo:
-        """Hosted clusters refuse some settings, so the less needed ones are given up in turn."""
+        """Find or create a topic. Hosted clusters refuse some settings, so those go in turn."""
         given = kafka.topic_settings.get(kind, {}).items()
         theirs = {
             key: str(value).lower() if type(value) is bool else str(value) for key, value in given

@@ -5,6 +5,8 @@ RECORD_OVERHEAD = 500  # A client takes about as long over a record as over this
 
 
 class TransactionLimit:
+    """The most bytes for one transaction. Quick commits raise it, and slow ones lower it."""
+
     def __init__(self, timeout_seconds: float) -> None:
         self.bytes, self._timeout = FIRST_BYTES, timeout_seconds
 

@@ -10,8 +10,11 @@ BACKLOG = 100  # Messages. A partition with fewer to go is not waited for.
 
 
 class Unfed:
-    """A client gives a backlog a partition at a time. A history of that order would show the end
-    of one partition before the start of the next, so partitions can be kept abreast instead."""
+    """Each partition's queue of messages that were polled and are not yet fed.
+
+    A client gives a backlog a partition at a time. A history of that order would show the end of
+    one partition before the start of the next, so partitions can be kept abreast instead.
+    """
 
     def __init__(self) -> None:
         self._queues: dict[int, deque[Messages]] = {}
@@ -26,7 +29,7 @@ class Unfed:
             self._queues.setdefault(number, deque()).append(messages)
 
     def next_partition(self, progress: Mapping[int, tuple[int, int]]) -> int | None:
-        """The least far along, by its events so far and to go. None if it is time to poll."""
+        """The partition least far along, by its events so far and to go; None means poll again."""
         may_wait = self._extra_polls < MOST_EXTRA_POLLS
         shares = {
             number: done / max(done + left, 1)

@@ -31,6 +31,8 @@ FEWEST_FED = 100
 
 
 class Worker:
+    """Consumes its share of a topic and commits the state, for as long as its connection lasts."""
+
     def __init__(self, process: Process) -> None:
         self.process, self.job, self.status = process, process.job, process.status
         self.owned: OwnedPartitions | None = None
@@ -141,7 +143,7 @@ class Worker:
             within(3, self._clients.close)
 
     def _feed(self, owned: OwnedPartitions) -> None:
-        """As many of the polled messages as the transaction has room for."""
+        """Feed as many of the polled messages as the transaction has room for."""
         due = time.monotonic() + self.job.kafka.commit_seconds
         while (number := self._next_partition()) is not None and not self._is_full():
             before, cost = owned.unsaved_bytes, self._bytes_per_event
@@ -172,7 +174,7 @@ class Worker:
         return bool(self.owned and self.owned.unsaved_bytes >= self.process.limit.bytes)
 
     def _log_reports(self, owned: OwnedPartitions) -> bool:
-        """False if it has dropped them unseen, since another worker has taken over."""
+        """Log new reports ahead of the commit. False if another worker has taken over instead."""
         if not owned.has_new_reports:
             return True
         self._committed.catch_up()
@@ -183,7 +185,7 @@ class Worker:
         return True
 
     def _go_back(self, error: Outage) -> None:
-        """A second failure in a row calls for a pause, and a new look at the cluster."""
+        """Go back to the last commit. A second failure in a row is raised, for a fresh start."""
         self.owned, self.is_sound, self.status.trouble = None, False, str(error)
         self.process.limit.failed()
         if self._has_failed:
@@ -235,7 +237,7 @@ class Worker:
             self.process.refresher.offer(snapshots)
 
     def _await_other_files(self) -> None:
-        """A worker that still runs the old file will commit, which ends this wait with an error."""
+        """Wait to take over another file's state. If its worker still commits, that is an error."""
         takeover, group = self.process.takeover, str(self.job.kafka.group)
         if takeover.pending and self._cluster.has_members(group):
             log.info("waiting to take over the state, as %r still has other workers", group)

@@ -19,6 +19,8 @@ LARGEST_BODY = 10**6
 
 
 class Predictions:
+    """Answers `POST /predict` from the models in the latest results."""
+
     def __init__(self, status: LiveStatus) -> None:
         self._status, self._results = status, status.results
         self._predictors = lru_cache(16)(self._new_predictor)
@@ -61,7 +63,7 @@ class Predictions:
 
 
 def _events(body: bytes) -> tuple[list[bytes], bool]:
-    """From an array, one object or JSON Lines; and whether it was an array."""
+    """The events in an array, one object or JSON Lines, and whether it was an array."""
     with suppress(ValueError, RecursionError):
         return list(map(bytes, msgspec.json.decode(body, type=list[msgspec.Raw]))), True
     with suppress(ValueError, RecursionError):

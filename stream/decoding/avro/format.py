@@ -24,7 +24,7 @@ DTYPES = {"boolean": "u1", "float": "<f4", "double": "<f8"}
 
 
 class Hits(NamedTuple):
-    """Of one node."""
+    """The values that the scan found at one node of an Avro schema, and where each lies."""
 
     order: Ints
     records: Ints
@@ -33,6 +33,8 @@ class Hits(NamedTuple):
 
 
 class AvroFormat:
+    """Decodes the Avro records of one schema into columns."""
+
     def __init__(self, paths: Paths, schema: Schema) -> None:
         self._layout = Layout(paths, schema)
         self.names = self._layout.names
@@ -51,7 +53,7 @@ class AvroFormat:
         return Decoded(columns, dict.fromkeys(bad, Reason.BAD_AVRO))
 
     def read_records(self, data: bytes, count: int, size: int) -> Iterator[dict[Field, Floats]]:
-        """Up to `size` at a time, of `count` that follow one another, as in a container file."""
+        """Decode `count` records that follow one another, as in a file, up to `size` at a time."""
         at = 0
         while count:
             piece, starts = data[at : at + 2 * BYTES_AT_ONCE], np.full(min(count, size), -1)
@@ -103,7 +105,7 @@ class _Scanned:
         return self._keyed(self._of_node(leaf.node), leaf)
 
     def _keyed(self, hits: Hits, leaf: Leaf) -> Hits:
-        """In a map, those that follow the wanted key."""
+        """The hits that, in each map on the way, follow the wanted key."""
         for node, key in leaf.keys:
             keys, wanted = self._of_node(node), key.encode()
             matches = np.array([own == wanted for own in self._bytes(keys)], np.bool_)

@@ -30,7 +30,7 @@ NAMED = ("record", "error", "enum", "fixed")
 
 
 class Leaf(NamedTuple):
-    """One place and type that a field's value may have."""
+    """One place in an Avro schema at which a field's value may be, and its type there."""
 
     node: int
     type: dict[str, Any]
@@ -43,15 +43,19 @@ class Leaf(NamedTuple):
 
 
 class Search(NamedTuple):
+    """A field that is being looked for in an Avro schema, and the rest of the path to it."""
+
     field: Field
     rank: int
-    """Of its path among the field's."""
+    """The position of this path among the field's paths."""
     rest: Path
     keys: tuple[tuple[int, str], ...] = ()
     array: int | None = None
 
 
 class Layout:
+    """An Avro schema as the table of nodes that the scan follows, with each field's leaves."""
+
     def __init__(self, paths: Paths, schema: Schema) -> None:
         self._nodes, self._children = [[UNION, 0, 0, 0], [VARINT, 0, 0, 0]], list[int]()
         self._named, self._unwanted = dict[str, dict[str, Any]](), dict[str, int]()
@@ -73,7 +77,7 @@ class Layout:
         }
 
     def _resolved(self, schema: Any, namespace: str) -> Any:
-        """With each name replaced by its definition, in place."""
+        """The schema, with each name replaced by its definition, in place."""
         if isinstance(schema, list):
             return [self._resolved(branch, namespace) for branch in schema]
         if isinstance(schema, str):
@@ -95,7 +99,7 @@ class Layout:
         return schema
 
     def _add(self, schema: Any, searches: Sequence[Search]) -> int:
-        """A named type's nodes are shared where nothing in it is wanted, so it may hold itself."""
+        """Add a type's nodes. A named one with nothing wanted is shared, so it may hold itself."""
         kind = "union" if isinstance(schema, list) else schema["type"]
         if kind in NAMED and not searches and schema["name"] in self._unwanted:
             return self._unwanted[schema["name"]]

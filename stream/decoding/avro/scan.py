@@ -38,7 +38,9 @@ def scan(
     stops: Ints,
     must_end: bool,
 ) -> int:
-    """A record whose start is negative follows the one before. `stops` gets its end, or -1 if bad.
+    """Check each record, and note where its wanted values lie.
+
+    A record whose start is negative follows the one before. `stops` gets its end, or -1 if bad.
 
     A node is its kind, its size, its first child, and whether it is wanted. For each wanted value,
     `hits` gets its node, record, position, and number or length. Returns how many there are.

@@ -25,6 +25,8 @@ PARTING_SECONDS, MOST_READERS = 10.0, 100
 
 
 class Page:
+    """The web page of a running pipeline: its HTML, and the two JSON documents that it shows."""
+
     def __init__(self, status: LiveStatus, captions: Captions | None = None) -> None:
         self.status, self._instance = status, uuid.uuid4().hex
         self._outline = outline(status.pipeline, captions or Captions())
@@ -36,7 +38,7 @@ class Page:
         return msgspec.json.encode({"instance": self._instance, **pulse(self.status)})
 
     def view(self, choice: Choice | None) -> bytes:
-        """With no choice, it has all that any selection needs."""
+        """The results that a choice needs, as JSON. With no choice, all that any one needs."""
         status = self.status
         if not (view := self._view) or view.results is not status.results:
             view = self._view = View(status.pipeline, status.results, status.history)
@@ -48,7 +50,7 @@ class Page:
         self._readers = dict(others if is_done else [*others, (reader, time.monotonic())])
 
     def wait_for_readers(self) -> None:
-        """So that a page that is open ends on the last results, and not on a lost connection."""
+        """Wait until open pages have the last results, lest they end on a lost connection."""
         started = time.monotonic()
         while (now := time.monotonic()) < started + PARTING_SECONDS:
             if all(asked < now - PARTING_SECONDS for asked in self._readers.values()):
@@ -74,7 +76,7 @@ def page_script() -> bytes:
 
 @cache
 def plotly_script() -> bytes:
-    """Found without importing plotly, which is slow."""
+    """Plotly's script, found without importing plotly, which is slow."""
     spec = find_spec("plotly")
     assert spec
     return (Path(str(spec.origin)).parent / "package_data" / "plotly.min.js").read_bytes()

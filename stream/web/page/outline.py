@@ -17,7 +17,7 @@ from .overview import TONES
 
 
 class Captions(Struct):
-    """Words for a newcomer."""
+    """Words that the page adds for a newcomer: an introduction, and more by estimator or name."""
 
     introduction: str = ""
     headings: dict[str, str] = {}

@@ -30,6 +30,8 @@ MUCH_UNUSED = 0.5
 
 
 class Tile(NamedTuple):
+    """One headline figure at the top of the page."""
+
     name: str
     figure: str
     remark: str
@@ -37,7 +39,7 @@ class Tile(NamedTuple):
 
 
 class Notice(NamedTuple):
-    """Each of its places is a group, a window, and what more is known there."""
+    """One warning at the top of the page. Each place is a group, a window and any detail."""
 
     tone: Tone
     text: str
@@ -51,7 +53,7 @@ def tone_of(warning: WarningCode) -> Tone:
 
 
 def tiles(results: Results, leads: Sequence[Result], unused: int) -> list[Tile]:
-    """`leads` has one result for each estimator, group and window."""
+    """The tiles about the results. `leads` has one for each estimator, group and window."""
     return [_answers(leads), _privacy(results), _unused(results, unused)]
 
 
@@ -138,7 +140,7 @@ def _about_the_stream(pipeline: Pipeline, results: Results, unused: int) -> Iter
 
 
 def _warnings(results: Results) -> Iterator[Notice]:
-    """The places of each begin with the newest window's largest group."""
+    """A notice for each estimator's warning, starting from the newest window's largest group."""
     warned: dict[tuple[str, WarningCode], dict[tuple[str, str | None], Result]] = {}
     for result in results.results:
         for code in map(WarningCode, result.warnings):

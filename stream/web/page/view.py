@@ -29,7 +29,7 @@ DETAILS = (
 
 
 class Choice(NamedTuple):
-    """What the URL selects. Groups and windows are compared by `operator` and `estimate`."""
+    """What the page's URL selects. Groups and windows are compared by `operator` and `estimate`."""
 
     group: str | None = None
     window: str | None = None
@@ -38,12 +38,16 @@ class Choice(NamedTuple):
 
 
 class Place(NamedTuple):
+    """The estimator, group and window that one entry of the page is about."""
+
     operator: str
     group: str
     window: str | None
 
 
 class View:
+    """One set of results, arranged for the page to fetch whole or for one choice."""
+
     def __init__(
         self, pipeline: Pipeline, results: Results, history: Mapping[Subject, Series]
     ) -> None:
@@ -107,7 +111,7 @@ class View:
         }
 
     def _resolved(self, choice: Choice) -> Choice:
-        """With the usual one in place of what is not chosen, or no longer there."""
+        """The choice, with the usual one in place of what is not chosen or no longer there."""
         shared, usual = self._shared, self._shared["usual"]
         estimators = self.pipeline.estimators
         operator = choice.operator if choice.operator in estimators else next(iter(estimators))
@@ -123,7 +127,7 @@ class View:
         )
 
     def _entry(self, place: Place, only: str | None = None) -> dict[str, Any]:
-        """With `only`, it has no more than a comparison by that estimate needs."""
+        """One place's results. With `only`, no more than a comparison by that estimate needs."""
         lead, *_ = methods = self._methods[place]
         entry = place._asdict() | {"n": lead.n, "status": lead.status, "warnings": lead.warnings}
         if only is not None:
@@ -158,13 +162,13 @@ class View:
 
 
 def _usual_window(sizes: Sequence[tuple[str, int]]) -> str | None:
-    """The newest that has more than barely begun."""
+    """The newest window that has more than barely begun."""
     usual = median([size for _, size in sizes[:-1]] or [0])
     return next((start for start, size in reversed(sizes) if size >= BARELY_BEGUN * usual), None)
 
 
 def _rows(result: Result, names: Sequence[str]) -> list[tuple[str, Estimate, object]]:
-    """A list, as JavaScript puts an object's keys in another order where they look like numbers."""
+    """Estimates as a list, as JavaScript reorders an object's keys that look like numbers."""
     return [(name, result.estimates[name], (result.differences or {}).get(name)) for name in names]
 
 
@@ -176,5 +180,5 @@ def _method(result: Result, names: Sequence[str]) -> dict[str, Any]:
 
 
 def _rounded(numbers: NDArray[np.float32]) -> Any:
-    """To the digits that a 32-bit float has."""
+    """The numbers as lists, to the digits that a 32-bit float has."""
     return numbers.astype(str).astype(np.float64).tolist()

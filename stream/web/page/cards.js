@@ -93,7 +93,7 @@ class NumberCard extends Card {
 
   draw(track) {
     const [[name, estimate, difference]] = this.entry.estimates;
-    const compared = difference?.value != null && el("span.difference", `Less the baseline's: ${figure(difference.value, difference)} (${interval(difference)}), `, el("b", difference.verdict));
+    const compared = difference?.value != null && el("span.difference", `Difference from ${this.outline.baseline}: ${difference.value > 0 ? "+" : ""}${figure(difference.value, difference)} (${interval(difference)}), `, el("b", difference.verdict));
     fill(this.headline, el("strong", figure(estimate.value, estimate)), `95% interval: ${interval(estimate)}`, compared);
     fill(this.meaning, [name, this.meanings.get(name)].filter(Boolean).join(": "));
     trackChart(this.chart, track, 0);

@@ -27,7 +27,9 @@ def positive(value: float | None) -> float | None:
 PipelinePath = Annotated[Path, typer.Argument(metavar="PIPELINE", help="The pipeline file (TOML).")]
 Files = Annotated[
     list[str],
-    typer.Argument(metavar="FILE...", help="CSV, TSV, JSON Lines or Parquet; - is standard input."),
+    typer.Argument(
+        metavar="FILE...", help="CSV, JSON Lines, Avro or Parquet; - is standard input."
+    ),
 ]
 Brokers = Annotated[
     str | None, typer.Option(metavar="HOST:PORT,...", help="Use these instead of [kafka] brokers.")

@@ -23,7 +23,7 @@ log = logging.getLogger("hushstream")
 def solve(
     pipeline_path: PipelinePath,
     files: Annotated[
-        list[str], typer.Argument(metavar="FILE...", help="CSV, TSV, JSON Lines or Parquet.")
+        list[str], typer.Argument(metavar="FILE...", help="CSV, JSON Lines, Avro or Parquet.")
     ],
     as_json: AsJson = False,
     as_csv: AsCsv = False,

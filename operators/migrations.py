@@ -14,10 +14,12 @@ from msgspec import Struct, field
 
 from .arrays import Floats
 from .contract import Estimator
-from .estimators.dependence import ClusterRobust
+from .estimators.averages import Averager
+from .estimators.centres import CentreEstimator
 from .estimators.drift import BlockSums
+from .estimators.histogram import Histogram
 from .optimizers.methods.expansion import Expansion, merged
-from .optimizers.methods.summary import MOST_LEVERAGE
+from .optimizers.methods.summary import MOST_LEVERAGE, Summary
 from .optimizers.optimizer import Optimizer
 from .optimizers.problem.events import WEIGHT, Events
 from .optimizers.problem.problem import Problem, centred
@@ -25,7 +27,8 @@ from .optimizers.streaming import warm_up
 from .optimizers.streaming.screening import Screen
 from .optimizers.streaming.state import Fit
 from .private_models.descent import PrivateDescent
-from .sealing import decode_state, unseal, version_of
+from .private_models.one_step import OneStep
+from .sealing import decode_state, unseal
 
 
 class OldExpansion(Struct):
@@ -33,6 +36,8 @@ class OldExpansion(Struct):
 
     wander: float = 0.0
     """About the summed squared moves of the events' predictions since they were expanded."""
+    unsampled: float = 0.0
+    """Their summed weight, where a later release has saved them again."""
 
 
 class OldNewton(Struct):
@@ -60,22 +65,23 @@ class OldOptimizer(Struct):
     skipped: int = 0
 
 
-def upgraded_state(estimator: Estimator[Any], encoded: msgspec.Raw) -> Any:
+def upgraded_state(estimator: Estimator[Any], encoded: msgspec.Raw) -> tuple[Any, bool]:
+    """The state, and whether it is a fit that `settle_fits` has yet to complete."""
     state = decode_state(encoded, estimator.state_type)
     if isinstance(estimator, Optimizer):
-        _upgrade_fit(estimator.problem, state, decode_state(encoded, OldFit))
+        return state, _upgrade_fit(estimator.problem, state, decode_state(encoded, OldFit))
     if isinstance(estimator, PrivateDescent):
         # It kept a part of z apart, as a multiplier for each curved constraint.
         for own in (iterate for iterate in state.iterates if iterate.curved_offsets.any()):
             normals = estimator.problem.feasible_set.normals(own.theta)
             own.z += estimator.stepper.metric * (own.curved_offsets @ normals)
             own.curved_offsets[:] = 0.0
-    return state
+    return state, False
 
 
 def upgraded_block_sums(estimator: Estimator[Any], sums: BlockSums) -> BlockSums:
     """Format 1 lacked the sums that only the test of dependence needs. They become unknown."""
-    if isinstance(estimator, ClusterRobust) and len(sums.blocks):
+    if isinstance(estimator, CentreEstimator | OneStep | Histogram | Averager) and len(sums.blocks):
         lacking = estimator.drift_test.size - sums.blocks.shape[1]
         if lacking > 0:
             sums.blocks = np.pad(sums.blocks, [(0, 0), (0, lacking)], constant_values=np.nan)
@@ -84,29 +90,12 @@ def upgraded_block_sums(estimator: Estimator[Any], sums: BlockSums) -> BlockSums
 
 def upgrade_optimizer(optimizer: Optimizer, streams: Sequence[Any], snapshot: bytes) -> None:
     """Those of a saved `OnlineOptimizer`. Format 1 counted only the rows that it had learned."""
-    old = unseal(snapshot, OldOptimizer)
+    old, old_fits = unseal(snapshot, OldOptimizer), []
     for stream, then in zip(streams, old.streams, strict=True):
-        _upgrade_fit(optimizer.problem, stream.fit, then.fit)
+        old_fits += [stream.fit] * _upgrade_fit(optimizer.problem, stream.fit, then.fit)
         stream.rows = stream.rows or stream.fit.n
     streams[0].rows += old.skipped
-    if version_of(snapshot) == 1:
-        settle_fits(optimizer, [stream.fit for stream in streams])
-
-
-def _upgrade_fit(problem: Problem, fit: Fit, old: OldFit) -> None:
-    """Format 1 had no screen, kept no clusters or events, and did not number its warm-up."""
-    if len(fit.screen.nonzero) != problem.size + 1:
-        fit.screen, rows = Screen.empty(problem.size), fit.warm_up
-        numbers = np.arange(1.0, len(rows) + 1)
-        fit.warm_up = Events(rows[:, :-1], rows[:, -1], numbers, np.nan * numbers).table()
-        if fit.newton:
-            fit.newton.prepare()
-    if fit.newton and old.newton and (wander := old.newton.expansion.wander):
-        # Sums that the fit has left far behind count until new events outweigh or replace them.
-        excess = wander / (n := fit.newton.expansion.n) / (problem.loss.trust_radius / 2) ** 2
-        if excess > 1:
-            events = min(n * (excess - 1), problem.half_life * math.log2(excess))
-            fit.newton.unsettled_until = fit.newton.events + math.ceil(events)
+    settle_fits(optimizer, old_fits)
 
 
 def settle_fits(optimizer: Optimizer, fits: list[Fit]) -> None:
@@ -115,13 +104,41 @@ def settle_fits(optimizer: Optimizer, fits: list[Fit]) -> None:
         return
     for fit in (fit for fit in fits if len(fit.warm_up)):
         _end_warm_up(optimizer, fit)
-    streams = [fit.newton for fit in fits if fit.newton]
+    problem, streams = optimizer.problem, [fit.newton for fit in fits if fit.newton]
     sums = merged([stream.expansion for stream in streams])
-    point, damping = _cautious_step(optimizer.problem, sums)
+    point, damping = _cautious_step(problem, sums)
     if damping.any():
         # The pull of the damping joins the gradient, which makes that point the sums' minimum.
         largest = max(streams, key=lambda stream: stream.expansion.n)
         largest.expansion.gradient += damping * centred(point - sums.point, sums.origin)
+        undamped = _largest_move(sums, sums.minimiser(problem)[0])
+        _doubt(problem, largest, (undamped / problem.loss.trust_radius) ** 2)
+
+
+def _upgrade_fit(problem: Problem, fit: Fit, old: OldFit) -> bool:
+    """Format 1 had no screen, kept no clusters or events, and did not number its warm-up.
+
+    Returns whether the fit has learned nothing since then.
+    """
+    if is_old := len(fit.screen.nonzero) != problem.size + 1:
+        fit.screen, rows = Screen.empty(problem.size), fit.warm_up
+        numbers = np.arange(1.0, len(rows) + 1)
+        fit.warm_up = Events(rows[:, :-1], rows[:, -1], numbers, np.nan * numbers).table()
+        if fit.newton:
+            fit.newton.prepare()
+    if not (fit.newton and old.newton):
+        return is_old
+    if wander := old.newton.expansion.wander:
+        mean_square = wander / fit.newton.expansion.n
+        _doubt(problem, fit.newton, mean_square / (problem.loss.trust_radius / 2) ** 2)
+    return is_old or (old.newton.expansion.unsampled > 0 and not len(fit.newton.held))
+
+
+def _doubt(problem: Problem, stream: Summary, excess: float) -> None:
+    """Sums whose error is this many times what is trusted must be outweighed, or fade, first."""
+    if excess > 1:
+        events = min(stream.expansion.n * (excess - 1), problem.half_life * math.log2(excess), 1e18)
+        stream.unsettled_until = max(stream.unsettled_until, stream.events + math.ceil(events))
 
 
 def _end_warm_up(optimizer: Optimizer, fit: Fit) -> None:
@@ -155,7 +172,11 @@ def _cautious_step(problem: Problem, sums: Expansion) -> tuple[Floats, Floats]:
     damping = 0.0 if loss.quadratic or np.isfinite(loss.trust_radius) else usual
     while True:
         point, _ = sums.minimiser(problem, diagonal := damping * sums.largest**2)
-        move = np.abs(centred(point - sums.point, sums.origin)) * sums.largest
-        if move.max() <= loss.trust_radius or damping > sums.n:
+        if _largest_move(sums, point) <= loss.trust_radius or damping > sums.n:
             return point, diagonal
         damping = 4 * damping or 0.25
+
+
+def _largest_move(sums: Expansion, point: Floats) -> float:
+    """The most that any one coefficient's step to this point moves an event's prediction."""
+    return float((abs(centred(point - sums.point, sums.origin)) * sums.largest).max())

@@ -83,7 +83,8 @@ class BlockSums(Struct):
 
     def for_dependence(self, test: DriftTest) -> Sums:
         """The blocks after those in which the estimator settled, if they have all of its sums."""
-        blocks = self.blocks.reshape(-1, test.size)[self.settled_at(test) :]
+        if not len(blocks := self.blocks[self.settled_at(test) :]):
+            return Sums.of_rows(np.zeros((0, 1)))
         return Sums.of_rows(blocks[~np.isnan(blocks[:, -1])])
 
     def settled_at(self, test: DriftTest) -> int:

@@ -13,7 +13,6 @@ import numpy as np
 from hushstream.operators.arrays import Floats, Ints, mapped_ints
 
 from ..pipeline.sections import DAY_ZERO, TIME_UNITS
-from ..pipeline.slicing.windows import OFFSET_STEP
 
 EARLIEST, LATEST = (datetime(year, 1, 1, tzinfo=UTC).timestamp() for year in (1000, 9000))
 LONGEST_TEXT = 100
@@ -63,8 +62,8 @@ def from_microseconds(counts: Ints, zone: str = "UTC") -> Floats:
     """Since 1970 began on the clocks of this zone."""
     usable = (counts > EARLIEST * 10**6) & (counts < LATEST * 10**6)
     if zone != "UTC":
-        steps = np.where(usable, counts, 0) // (OFFSET_STEP * 10**6)
-        counts = counts - mapped_ints(partial(_offset_at, ZoneInfo(zone)), steps)
+        minutes = np.where(usable, counts, 0) // (60 * 10**6)
+        counts = counts - mapped_ints(partial(_offset_at, ZoneInfo(zone)), minutes)
     seconds = np.where(usable, counts / 10**6, np.nan)
     if (far := usable & (abs(counts) > 2**53)).any():  # Rounded once, as `datetime` does it.
         seconds[far] = [count / 10**6 for count in counts[far].tolist()]
@@ -102,9 +101,9 @@ def _in_range(seconds: Floats) -> Floats:
     return seconds if usable.all() else np.where(usable, seconds, np.nan)
 
 
-def _offset_at(zone: tzinfo, step: int) -> int:
-    """In microseconds, at this step of the zone's own clocks."""
-    offset = zone.utcoffset(DAY_ZERO["days"] + timedelta(seconds=step * OFFSET_STEP))
+def _offset_at(zone: tzinfo, minute: int) -> int:
+    """In microseconds, at this minute of the zone's own clocks."""
+    offset = zone.utcoffset(DAY_ZERO["days"] + timedelta(minutes=minute))
     return (offset or timedelta()) // timedelta(microseconds=1)
 
 

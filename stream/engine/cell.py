@@ -88,7 +88,7 @@ class Cell:
             elif (own := self._update(name, batch, reports)) is not None:
                 predictions[name] = own
         self.events, self.changed = self.events + batch.size, True
-        return Learned(batch, reports, predictions)
+        return Learned(batch, {name: reports[name] for name in pipeline.privatizers}, predictions)
 
     def _learn_in_epochs(self, name: str, batch: Batch) -> dict[str, Column]:
         """Each epoch's reports follow the plan that the estimator has made from those before."""

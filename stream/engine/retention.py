@@ -192,7 +192,7 @@ class Retention(Struct, rename={"next_review": "next_deadline"}):
 
     def _has_room_for(self, window: int, kept: int) -> bool:
         """A long file in no order would otherwise open and drop an old window at every event."""
-        is_early = self.next_review < MANY_EVENTS  # Not `seen`, lest the batches matter.
+        is_early = self.next_review < MANY_EVENTS  # `seen` would depend on where a batch ends.
         is_wanted = is_early or window == self.bulk or not self._is_too_old(window)
         return is_wanted or len(self.deadlines) < kept + SPARE_WINDOWS
 

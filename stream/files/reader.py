@@ -8,6 +8,7 @@ from hushstream.operators.errors import suggestion
 
 from ..decoding.batch import LONGEST_MESSAGE, Batch, Reason, Rejection
 from ..errors import InputError
+from ..pipeline.slicing.filtering import CHANGE
 
 MOST_BATCH_VALUES = 2**22
 
@@ -34,7 +35,7 @@ def missing_columns(name: str, missing: Iterable[str], columns: Sequence[str]) -
 
 
 def field_names(fields: Sequence[Field]) -> list[str]:
-    return list(dict.fromkeys(field.name for field in fields if field.name))
+    return list(dict.fromkeys(field.name for field in fields if field != CHANGE))
 
 
 def sendable(message: bytes, name: str, line: int) -> bytes | Rejection:

@@ -109,7 +109,7 @@ class OwnedPartitions:
             batch = batch.stamped([stamp for (stamp,) in messages.parts("timestamp")])
         if report_log := self._logs.get(number):
             batch = dataclasses.replace(batch, logged_reports=report_log.recall(offsets))
-        learned = [*self.run.learn(batch)]
+        learned = self.run.learn(batch)
         for part in learned if report_log else ():
             self._logs[number].add(part.events, part.reports)
         position.unpublished += self.outputs.add(batch, learned, messages)

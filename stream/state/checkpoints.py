@@ -27,6 +27,7 @@ from ..files import FileSource
 from ..files.atomic import replacing
 from ..files.source import STANDARD_INPUT
 from ..pipeline import Pipeline
+from ..pipeline.slicing.filtering import CHANGE
 from .migrations import as_checksummed
 from .run import Run
 from .run_state import RunState
@@ -56,7 +57,13 @@ READING = ("name", "kind", "categories", "default", "length", "clock")
 """What names a field's checksum. Saved checkpoints hold these names, so this list never changes."""
 
 
+CHANGE_CHECKSUM, ID_CHECKSUM, UNKNOWN_CHECKSUM = "/39334fa6", "/5bec9446", "/a893d340"
+"""The same for Debezium's `op`, for envelopes' ids and for their counts of unknown reports."""
+
+
 def _checksum_name(field: Field) -> str:
+    if field == CHANGE:
+        return CHANGE_CHECKSUM
     reading = msgspec.json.encode({key: getattr(field, key) for key in READING})
     return f"{field.name}/{hashlib.sha256(reading).hexdigest()[:8]}"
 
@@ -168,8 +175,9 @@ class Checkpoint:
         if not batch.size:
             return
         columns = {name: sent.values for name, sent in (batch.reports or {}).items()}
-        if batch.report_ids is not None:
-            columns["id/envelope"] = batch.report_ids.astype(np.float64)
+        for name, own in (ID_CHECKSUM, batch.report_ids), (UNKNOWN_CHECKSUM, batch.unknown_reports):
+            if own is not None:
+                columns[name] = own.astype(np.float64)
         for field, values in batch.columns.items():
             if field.name not in self._sensitive:
                 columns[_checksum_name(field)] = values
@@ -185,7 +193,8 @@ class Checkpoint:
             column = name.rsplit("/", 1)[0]
             digests = own.digest(), self._old_hashes[partition, name].digest()
             if name in earlier and earlier[name] not in digests:
-                raise self._different(f"the values of {column!r} differ")
+                what = f"the values of {column!r}" if column else "the envelopes"
+                raise self._different(f"{what} differ")
             if name not in earlier and name in needed:
                 raise InputError(
                     f"{self.path} has no checksum of {column!r} as it is read now, so it cannot "

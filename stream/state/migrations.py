@@ -1,4 +1,4 @@
-"""Brings a partition's records of format 1 up to date as they are loaded.
+"""Brings snapshots and checkpoints of format 1 up to date as they are loaded.
 
 hushstream.operators.migrations does the same for the estimators' states within them.
 """
@@ -16,6 +16,7 @@ from hushstream.operators.sealing import checksum_of, version_of
 
 from ..engine.cell import Cell, Slice
 from ..engine.group_cells import GroupCells
+from ..engine.learner import Learner
 from ..engine.retention import Retention
 
 
@@ -40,21 +41,15 @@ def counted(retention: Retention, windows: Mapping[int | None, GroupCells]) -> R
     return replace(retention, clock=clock, events=events, seen=sum(events.values()))
 
 
-def is_old(records: Mapping[str, Mapping[bytes, bytes]]) -> bool:
-    """Whether a cell was saved in format 1, given each estimator's records."""
-    return all(version_of(sealed) == 1 for own in records.values() for sealed in own.values())
-
-
-def upgrade_cells(cells: Iterable[Cell]) -> None:
-    """The fits of one slice are settled together, and are then saved in today's format."""
-    by_place: dict[Slice, list[Cell]] = {}
-    for cell in cells:
-        by_place.setdefault(cell.place, []).append(cell)
+def settle(old_fits: Iterable[tuple[Cell, str]]) -> None:
+    """A fit's cells of one slice are settled together, and are then saved in today's format."""
+    together: dict[tuple[Slice, str], list[Learner]] = {}
+    for cell, name in old_fits:
+        together.setdefault((cell.place, name), []).append(cell.learners[name])
         cell.changed = True
-    for own in by_place.values():
-        for name, learner in own[0].learners.items():
-            if isinstance(learner.estimator, Optimizer):
-                settle_fits(learner.estimator, [cell.learners[name].state for cell in own])
+    for learners in together.values():
+        if isinstance(optimizer := learners[0].estimator, Optimizer):
+            settle_fits(optimizer, [learner.state for learner in learners])
 
 
 def as_checksummed(values: Floats) -> Floats:

@@ -110,9 +110,10 @@ def save_cell(cell: Cell, allowance: Allowance | None) -> dict[bytes, bytes]:
 
 def load_cell(
     cell: Cell, records: dict[str, dict[bytes, bytes]], reset: Collection[str]
-) -> Counter[str]:
+) -> tuple[Counter[str], list[str]]:
     """Each estimator's `records` are its state and then its increments. Returns, for those that
-    were reset, how many events they had."""
+    were reset, how many events they had; and the fits that a migration has yet to settle."""
+    old_fits = []
     fingerprints, discarded, is_current = cell.pipeline.fingerprints, Counter[str](), True
     saved = {name: unseal(next(iter(own.values())), SavedState) for name, own in records.items()}
     outdated = {n for n, part in saved.items() if not fingerprints.fits(n, part.core_fingerprint)}
@@ -126,8 +127,11 @@ def load_cell(
             discarded[name] = last.events - last.skips.get(SkipCause.STARTED_LATE, 0)
         else:
             is_edited = part.fingerprint != fingerprints.states[name].whole
-            _restore(cell.learners[name], part, increments, is_edited, cell.pipeline)
-            cell.learners[name].skips = Counter(last.skips)
+            learner = cell.learners[name]
+            learner.state, is_old = upgraded_state(learner.estimator, part.state)
+            old_fits += [name] * (is_old and not increments)
+            _restore(learner, part, increments, is_edited, cell.pipeline)
+            learner.skips = Counter(last.skips)
             is_current &= not is_edited
     for name in cell.learners.keys() - (saved.keys() - outdated):
         cell.reset(name)
@@ -135,7 +139,7 @@ def load_cell(
         cell.changed = False
         for name, own in records.items():
             cell.learners[name].saved = own
-    return discarded
+    return discarded, old_fits
 
 
 def _restore(
@@ -145,8 +149,8 @@ def _restore(
     is_edited: bool,
     pipeline: Pipeline,
 ) -> None:
+    """Complete a learner whose state is decoded, and carry it over any edit of the pipeline."""
     estimator, has_units = learner.estimator, bool(pipeline.slicing.unit)
-    learner.state = upgraded_state(estimator, saved.state)
     learner.block_sums = upgraded_block_sums(estimator, saved.block_sums)
     learner.bucket_sums = saved.bucket_sums if has_units else None
     if isinstance(estimator, Histogram) and len(learner.state.counts) < len(estimator.names):

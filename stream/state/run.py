@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import deque
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import Any
 
@@ -73,13 +74,11 @@ class Run(RunState):
 
     def feed(self, batch: Batch) -> None:
         """Take events that a source has decoded."""
-        for _ in self.learn(batch):
-            pass
+        deque(self._learn(batch), maxlen=0)
 
-    def learn(self, batch: Batch) -> Iterator[Learned]:
-        """The same, yielding them with their reports and predictions. It must be run to its end."""
-        self.privacy_holds &= not batch.seeded
-        return self.partition(batch.partition).learn(batch)
+    def learn(self, batch: Batch) -> list[Learned]:
+        """The same, and return them with their reports and predictions."""
+        return list(self._learn(batch))
 
     def void_privacy(self) -> None:
         """Record that events repeat, so that one person's answer is spent many times."""
@@ -96,6 +95,10 @@ class Run(RunState):
             for number, at in sorted(self.positions.items())
         )
         return replace(results, resampled=self._resampled, partitions=freshness)
+
+    def _learn(self, batch: Batch) -> Iterator[Learned]:
+        self.privacy_holds &= not batch.seeded
+        return self.partition(batch.partition).learn(batch)
 
     def _in_order(self) -> list[Partition]:
         return [self.partitions[number] for number in sorted(self.partitions)]

@@ -111,19 +111,19 @@ def load_partitions(
 
     Operators that are new start empty, and so do those in `reset` whose settings changed.
     """
-    old_cells = []
+    old_fits = []
     for number, records in snapshots.items():
         header, parts = _checked(records, number)
         earlier = state.partitions.pop(number, None)
         state.partition(number).counts = header.counts
-        old_cells += _load_windows(state, number, header, parts, reset, earlier)
+        old_fits += _load_windows(state, number, header, parts, reset, earlier)
         _load_ids(state.partitions[number].ids, parts, earlier.ids if earlier else None)
         _load_history(state.history, number, parts)
         state.privacy_holds &= header.privacy_holds
         state.report_versions = max(state.report_versions, header.report_versions)
         if header.position:
             state.positions[number] = header.position
-    migrations.upgrade_cells(old_cells)
+    migrations.settle(old_fits)
 
 
 def log_resets(state: RunState) -> None:
@@ -172,9 +172,9 @@ def _load_windows(
     parts: list[Part],
     reset: Collection[str],
     earlier: Partition | None,
-) -> list[Cell]:
-    """Returns the cells that were saved in an older format."""
-    pipeline, partition, old_cells = state.pipeline, state.partitions[number], []
+) -> list[tuple[Cell, str]]:
+    """Returns the cell and the name of each fit that is still as an older format left it."""
+    pipeline, partition, old_fits = state.pipeline, state.partitions[number], []
     by_slice: dict[Slice, dict[str, dict[bytes, bytes]]] = {}
     for key, encoded, sealed in (part for part in parts if part.key.kind in ("state", "increment")):
         own = by_slice.setdefault(Slice(key.group, key.window), {})
@@ -184,14 +184,15 @@ def _load_windows(
     for saved_at, own in by_slice.items():
         cell = unchanged.get(place := migrations.usual_place(saved_at, by_slice))
         if not cell or own != {name: learner.saved for name, learner in cell.learners.items()}:
-            discarded = load_cell(cell := Cell(pipeline, number, place, state.seed), own, reset)
+            cell = Cell(pipeline, number, place, state.seed)
+            discarded, old = load_cell(cell, own, reset)
             cell.changed |= place != saved_at
             late |= cell.learners.keys() - (own.keys() - discarded.keys())
             if place.group or not pipeline.slicing.groups.total:
                 state.discarded.update(discarded)
             if discarded.keys() == own.keys():
                 continue
-            old_cells += [cell] * migrations.is_old(own)
+            old_fits += [(cell, name) for name in old]
         partition.window(place.window).cells[place.group] = cell
     partition.counts.started_late = sorted(late & pipeline.estimators.keys())
     if partition.windows or not by_slice:  # Otherwise the windows may have another meaning now.
@@ -200,7 +201,7 @@ def _load_windows(
             saved = overflows.get(window)
             partition.window(window).overflow = unseal(saved, Overflow) if saved else Overflow()
         partition.retention = migrations.counted(header.retention, partition.windows)
-    return old_cells
+    return old_fits
 
 
 def _load_ids(ids: RecentIds, parts: list[Part], earlier: RecentIds | None) -> None:

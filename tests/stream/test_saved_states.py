@@ -10,9 +10,11 @@ import msgspec
 import numpy as np
 import pytest
 
+from hushstream.operators import OnlineOptimizer
 from hushstream.operators.catalog import OPERATORS
+from hushstream.operators.interfaces.online import SavedOptimizer
 from hushstream.operators.migrations import upgraded_state
-from hushstream.operators.sealing import FORMAT_VERSION, encode_state
+from hushstream.operators.sealing import FORMAT_VERSION, encode_state, seal, unseal
 from hushstream.stream import Run, parse_pipeline
 from operator_examples import EVENTS, EXAMPLES, feed
 from operator_examples import SAVED as FOLDER
@@ -79,11 +81,26 @@ def test_sums_of_format_1_that_the_fit_has_left_behind_are_doubted_until_they_ar
     fit = (run := restored("box")).partitions[0].window(None).cells[()].learners["fit"].state
     plain = msgspec.msgpack.decode(encode_state(fit))
     plain["newton"]["expansion"]["wander"] = 2.0 * fit.n  # Twice what is trusted.
-    spoilt = upgraded_state(run.pipeline.estimators["fit"], msgspec.msgpack.encode(plain))
+    spoilt, _ = upgraded_state(run.pipeline.estimators["fit"], msgspec.msgpack.encode(plain))
     assert "unsettled" not in run.results().of("fit").warnings
     fit.newton = spoilt.newton
     doubted = ["unsettled" in feed(run, stop=1000).results().of("fit").warnings for _ in range(2)]
     assert doubted == [True, False]
+
+
+def test_sums_of_format_1_that_were_saved_again_still_take_a_cautious_step_and_say_so():
+    optimizer = OnlineOptimizer(1, "poisson", methods=["newton"])
+    optimizer.update(np.linspace(-1, 1, 1000)[:, None], np.ones(1000))
+    saved = unseal(optimizer.save(), SavedOptimizer)
+    newton = saved.streams[0].fit.newton
+    newton.prepare()  # It then holds no event, as in format 1.
+    newton.events, newton.expansion.largest = 0, np.ones(2)
+    newton.expansion.gradient -= 5 * newton.expansion.hessian[0]  # A whole step would be 5.
+    plain = msgspec.msgpack.decode(encode_state(saved))
+    plain["streams"][0]["fit"]["newton"]["expansion"]["unsampled"] = newton.expansion.n
+    result = OnlineOptimizer.restore(seal(plain)).result()
+    assert 0 < result.estimates["x0"].value <= 2
+    assert "unsettled" in result.warnings
 
 
 if __name__ == "__main__":

@@ -9,11 +9,18 @@ import pytest
 from hushstream.operators.contract import Field
 from hushstream.stream.decoding.values import read_array, read_values
 
-ZONES = ["UTC", "Europe/Berlin", "Australia/Lord_Howe"]
+ZONES = ["UTC", "Europe/Berlin", "Australia/Lord_Howe", "America/St_Johns"]
 # Across the changes of those zones' clocks, and in years that a float cannot hold to a microsecond.
 MOMENTS = [
     datetime(*day) + step * timedelta(minutes=7, microseconds=123_457)
-    for day in [(2026, 3, 28), (2026, 4, 4), (2026, 10, 3), (2026, 10, 24), (7053, 1, 1)]
+    for day in [
+        (2026, 3, 28),
+        (2026, 4, 4),
+        (2026, 10, 3),
+        (2026, 10, 24),
+        (2000, 10, 28),
+        (7053, 1, 1),
+    ]
     for step in range(400)
 ]
 

@@ -14,6 +14,7 @@ from experiments.private_mle import pipeline as mle_pipeline
 from hushstream.operators.estimators.centres import MOST_CENTRES
 from hushstream.stream import InputError, PipelineError, Run, load_pipeline, parse_pipeline
 from hushstream.stream.client import Budget, Client
+from hushstream.stream.pipeline.sizes import most_record_bytes
 from support import CLINIC, TELEMETRY, assert_same, binomial_margin, hushstream
 
 EVENT = {"crashed": True, "platform": "ios", "rating": 4, "latency_ms": 80, "hour": 9, "taps": 3}
@@ -143,7 +144,7 @@ def test_invented_centres_cannot_grow_the_state_and_batching_never_shows():
     whole, pieces = received(APP, sent), Run(APP)
     for start in range(0, len(sent), 7):
         pieces.receive(map(json.dumps, sent[start : start + 7]))
-    assert len(whole.save()) < sum(APP.most_record_bytes()) + 4096
+    assert len(whole.save()) < sum(most_record_bytes(APP)) + 4096
     assert whole.results().of("tap_rate").n <= MOST_CENTRES
     assert_same(pieces.results(), whole.results())
 

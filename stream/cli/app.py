@@ -26,13 +26,6 @@ COMMANDS = {
     "predict": "Print a prediction for each row, from an optimizer's results.",
 }
 
-app = typer.Typer(
-    add_completion=False,
-    no_args_is_help=True,
-    pretty_exceptions_enable=False,  # They would print local variables, which hold events.
-    rich_markup_mode=None,
-)
-
 
 def _show_version(asked: bool) -> None:
     if asked:
@@ -42,7 +35,6 @@ def _show_version(asked: bool) -> None:
         raise typer.Exit
 
 
-@app.callback()
 def _about(
     _: Annotated[
         bool, typer.Option("--version", callback=_show_version, help="Show the version and exit.")
@@ -51,12 +43,23 @@ def _about(
     """Private measurement and constrained fitting on streams of events."""
 
 
-def _add_commands(arguments: list[str]) -> None:
-    """Each is the function of its name in the module of its name. Importing them all is slow."""
+def _application(arguments: list[str]) -> typer.Typer:
+    """Build the command line, importing only the command named, since importing all is slow.
+
+    Each command is the function of its name in the module of its name.
+    """
+    app = typer.Typer(
+        callback=_about,
+        add_completion=False,
+        no_args_is_help=True,
+        pretty_exceptions_enable=False,  # They would print local variables, which hold events.
+        rich_markup_mode=None,
+    )
     for name, summary in COMMANDS.items():
         named = name in arguments[:2]
         command = getattr(import_module(f".{name}", __package__), name) if named else lambda: None
         app.command(name, help=summary)(command)
+    return app
 
 
 def run(after_imports: Callable[[], object]) -> None:
@@ -69,7 +72,7 @@ def run(after_imports: Callable[[], object]) -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8")
     try:
-        _add_commands(sys.argv[1:])
+        app = _application(sys.argv[1:])
         after_imports()
         app(prog_name="hushstream")
     except KeyboardInterrupt:

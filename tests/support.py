@@ -14,6 +14,7 @@ import numpy as np
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
+import in_process
 from hushstream.stream import Run, parse_pipeline
 
 ROOT = Path(__file__).parents[1]
@@ -24,12 +25,12 @@ METHODS = ["newton", "rda", "dual_averaging", "sgd"]
 HTTP = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
 
-def hushstream(*arguments, stdin=""):
-    done = subprocess.run(
-        [COMMAND, *map(str, arguments)], input=stdin, capture_output=True, text=True, timeout=120
-    )
+def hushstream(*arguments, stdin="", status=0):
+    """Run the command in this process, check its exit status, and return what it wrote."""
+    done = in_process.run(["hushstream", *map(str, arguments)], stdin)
     assert "Traceback" not in done.stderr
     assert "fault in hushstream" not in done.stderr, done.stderr
+    assert done.returncode == status, done.stderr
     return done
 
 

@@ -73,6 +73,5 @@ def test_clients_gradients_need_a_topic_of_one_partition(topic):
     pipeline.write_text(
         header[0] + EXAMPLES["gradient"] + header[1] + header[2].partition("[op")[0]
     )
-    done = hushstream("serve", pipeline, "--privatized", "--listen", "127.0.0.1:0")
-    assert done.returncode == 1
+    done = hushstream("serve", pipeline, "--privatized", "--listen", "127.0.0.1:0", status=1)
     assert "needs a topic of one partition" in done.stderr

@@ -2,6 +2,7 @@ import json
 import os
 import shutil
 import signal
+from functools import partial
 
 import pytest
 
@@ -22,8 +23,8 @@ def events(clinic_csv, tmp_path):
     return path
 
 
-def replay(*arguments):
-    return hushstream("replay", CLINIC, *arguments, "--json")
+def replay(*arguments, status=0):
+    return hushstream("replay", CLINIC, *arguments, "--json", status=status)
 
 
 @pytest.mark.slow
@@ -35,7 +36,7 @@ def test_a_replay_that_is_killed_and_interrupted_ends_like_an_undisturbed_one(ev
         with service("replay", CLINIC, *arguments, "--events-per-second", 500) as (process, url):
             shown = results_after(url, shown + 100)["events"]
             process.send_signal(ending)
-            assert process.wait(10)
+            assert process.wait(10) == (1 if ending == signal.SIGINT else -ending)
         kept = Run.restore(load_pipeline(CLINIC), saved.read_bytes()).results().events
         assert shown <= kept < 6000
     done = replay(*arguments, "--batch-size", 77, "--rejects", rejects)
@@ -74,8 +75,8 @@ def edited(events, old, new, same_time):
 def test_other_input_is_noticed_and_the_checkpoint_left_alone(events, other, message):
     replay(events, "--checkpoint", saved := events.with_name("saved"))
     before = saved.read_bytes()
-    done = replay(*other(events), "--checkpoint", saved)
-    assert (bool(done.returncode), done.stdout) == (True, "")
+    done = replay(*other(events), "--checkpoint", saved, status=1 + (message == "needs --seed"))
+    assert done.stdout == ""
     assert message in done.stderr
     assert saved.read_bytes() == before
 
@@ -95,7 +96,7 @@ def test_a_damaged_checkpoint_is_refused_and_not_overwritten(events):
     (saved := events.with_name("saved")).write_bytes(
         damaged := Run(load_pipeline(CLINIC)).save()[:-3]
     )
-    assert "cut off" in replay(events, "--checkpoint", saved).stderr
+    assert "cut off" in replay(events, "--checkpoint", saved, status=1).stderr
     assert saved.read_bytes() == damaged
 
 
@@ -104,7 +105,7 @@ def released(tmp_path):
     """Replays from a checkpoint of the first release, which read a field of every kind."""
     folder = shutil.copytree(SAVED / "checkpoint-1", tmp_path / "released")
     files = [folder / name for name in ("pipeline.toml", "events.jsonl", "checkpoint")]
-    return *files, lambda: hushstream("replay", *files[:2], "--checkpoint", files[2])
+    return *files, partial(hushstream, "replay", *files[:2], "--checkpoint", files[2])
 
 
 @pytest.mark.slow_repeats
@@ -123,7 +124,7 @@ def test_a_released_checkpoint_still_checks_every_kind_of_field(released, field,
     _, events, _, resume = released
     assert "resuming after 40 events" in resume().stderr
     edited(events, old, new, True)
-    assert f"the values of {field!r} differ" in resume().stderr
+    assert f"the values of {field!r} differ" in resume(status=1).stderr
 
 
 def test_a_checksum_under_an_unknown_name_is_no_match(released):
@@ -132,28 +133,32 @@ def test_a_checksum_under_an_unknown_name_is_no_match(released):
     sums = saved.input["checksums"][0]
     sums["price/00000000"] = sums.pop(next(name for name in sums if name.startswith("price/")))
     checkpoint.write_bytes(seal(saved))
-    assert "has no checksum of 'price'" in (done := resume()).stderr
-    assert done.returncode
+    assert "has no checksum of 'price'" in resume(status=1).stderr
 
 
 def test_a_new_operator_may_read_a_field_that_has_no_checksum(released):
     pipeline, _, _, resume = released
     added = '[operators.cheap]\ntype = "proportion"\ninput = "price"\n'
     pipeline.write_text(pipeline.read_text() + added)
-    assert "'cheap' skipped 40 of 40 events: the operator had not yet been added" in resume().stderr
+    assert (
+        "'cheap' skipped 40 of 40 events: the operator had not yet been added"
+        in resume(status=1).stderr
+    )
 
 
 def test_windows_of_another_time_format_are_not_resumed(tmp_path):
     (rows := tmp_path / "rows.csv").write_text("t,v\n" + "03/04/2026,1\n" * 10)
 
-    def replayed(time_format):
+    def replayed(time_format, status=0):
         (pipeline := tmp_path / "p.toml").write_text(f"""
             name = "p"
             input = {{ time = "t", window = "1d", time_format = "{time_format}" }}
             operators.share = {{ type = "proportion", input = "v" }}
         """)
-        return hushstream("replay", pipeline, rows, "--checkpoint", tmp_path / "saved")
+        return hushstream(
+            "replay", pipeline, rows, "--checkpoint", tmp_path / "saved", status=status
+        )
 
     assert "resuming" not in replayed("%m/%d/%Y").stderr
     assert "resuming after 10 events" in replayed("%m/%d/%Y").stderr
-    assert "delete it to start again" in replayed("%d/%m/%Y").stderr
+    assert "delete it to start again" in replayed("%d/%m/%Y", status=1).stderr

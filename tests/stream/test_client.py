@@ -214,7 +214,9 @@ def test_privatizing_a_file_and_replaying_the_reports_is_the_same_as_all_in_one(
     replayed = hushstream("replay", TELEMETRY, "-", "--privatized", "--json", stdin=reports)
     direct = hushstream("replay", TELEMETRY, telemetry_csv, "--json", *seeded)
     assert_same(json.loads(replayed.stdout), json.loads(direct.stdout))
-    assert "use --privatized" in hushstream("replay", TELEMETRY, "-", stdin=reports).stderr
+    assert (
+        "use --privatized" in hushstream("replay", TELEMETRY, "-", stdin=reports, status=1).stderr
+    )
 
 
 def test_privatize_follows_a_saved_plan_and_sends_the_exposed_fields_named(clinic_csv, tmp_path):
@@ -227,5 +229,5 @@ def test_privatize_follows_a_saved_plan_and_sends_the_exposed_fields_named(clini
         (12345, "idp")
     }
     assert "not sent, as no --expose names them: lncoins" in done.stderr
-    refused = hushstream("privatize", TELEMETRY, clinic_csv, "--plan", saved)
+    refused = hushstream("privatize", TELEMETRY, clinic_csv, "--plan", saved, status=1)
     assert "the plan is for other settings" in refused.stderr

@@ -193,10 +193,8 @@ def test_with_a_checkpoint_every_acknowledged_report_counts_once_through_kills(c
 
     door = collect()
     sent = send_through(door, [lambda: crash(door), torn, lambda: crash(door)])
-    assert (
-        "in use by another"
-        in hushstream("collect", SURVEY, "--checkpoint", tmp_path / "saved").stderr
-    )
+    rival = hushstream("collect", SURVEY, "--checkpoint", tmp_path / "saved", status=1)
+    assert "in use by another" in rival.stderr
     crash(door)
     results = door.results()
     assert (results["events"], results["results"][0]["n"]) == (sent, sent)

@@ -24,7 +24,7 @@ def by_name(document):
 
 def test_replay_prints_the_results_document(clinic_csv):
     done = hushstream("replay", CLINIC, clinic_csv, "--json", "--insecure-seed", 1)
-    assert (done.returncode, done.stderr) == (0, "")
+    assert done.stderr == ""
     document = json.loads(done.stdout, parse_constant=pytest.fail)
     assert [document[key] for key in ("events", "rejected", "filtered", "expired")] == [
         20190,
@@ -64,7 +64,6 @@ def test_replay_prints_the_results_document(clinic_csv):
 
 def test_replay_reads_standard_input_and_prints_a_table(clinic_csv):
     done = hushstream("replay", CLINIC, "-", stdin=clinic_csv.read_text())
-    assert done.returncode == 0
     assert all(word in done.stdout for word in ("20,190 events", "idp >= 0", "binding", "0.124"))
     assert "void" not in done.stdout
 
@@ -92,7 +91,7 @@ def test_bad_rows_are_counted_and_explained_without_their_values(tmp_path):
     events.write_text(HEADER + "\n".join(rows))
     done = hushstream("replay", CLINIC, events, "--json", "--rejects", rejects)
     document = json.loads(done.stdout)
-    assert (done.returncode, document["events"], document["rejected"]) == (0, 34, 30)
+    assert (document["events"], document["rejected"]) == (34, 30)
     assert all(r["n"] + r["skipped"] == 4 for r in document["results"])
     assert (
         "'unwell' skipped 1 of 4 events: 'hlthf' was missing or not yes or no in 1" in done.stderr
@@ -122,15 +121,12 @@ def test_bad_rows_are_counted_and_explained_without_their_values(tmp_path):
     ],
 )
 def test_a_mistake_gets_a_message_and_a_status(arguments, stdin, status, message):
-    done = hushstream(*arguments, stdin=stdin)
-    assert done.returncode == status
-    assert message in done.stderr
+    assert message in hushstream(*arguments, stdin=stdin, status=status).stderr
 
 
 def test_a_port_in_use_is_one_line():
     with socket.create_server(("127.0.0.1", 0)) as taken:
-        done = hushstream("demo", "--listen", f"127.0.0.1:{taken.getsockname()[1]}")
-    assert done.returncode == 1
+        done = hushstream("demo", "--listen", f"127.0.0.1:{taken.getsockname()[1]}", status=1)
     assert done.stderr.count("\n") == 1
     assert "Address already in use" in done.stderr
 
@@ -237,4 +233,5 @@ def test_a_skip_is_not_blamed_on_a_field_that_only_another_operator_needs(tmp_pa
 
 
 def test_a_wrong_address_is_blamed_on_its_own_option():
-    assert "--admin: must be HOST:PORT" in hushstream("collect", CLINIC, "--admin", "9464").stderr
+    done = hushstream("collect", CLINIC, "--admin", "9464", status=2)
+    assert "--admin: must be HOST:PORT" in done.stderr

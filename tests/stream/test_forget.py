@@ -33,9 +33,11 @@ def forget(tmp_path):
     checkpoint = "--checkpoint", tmp_path / "saved"
     hushstream("replay", pipeline, rows, *checkpoint)
 
-    def run(*options):
-        done = hushstream("forget", pipeline, *options, *checkpoint)
-        assert "resuming after 15" in hushstream("replay", pipeline, rows, *checkpoint).stderr
+    def run(*options, status=0):
+        done = hushstream("forget", pipeline, *options, *checkpoint, status=status)
+        # An operator that starts again has no events, which replay reports as an error.
+        resumed = hushstream("replay", pipeline, rows, *checkpoint, status="--operator" in options)
+        assert "resuming after 15" in resumed.stderr
         return done, Run.restore(load_pipeline(pipeline), checkpoint[1].read_bytes()).results()
 
     return run
@@ -62,17 +64,16 @@ def test_an_operator_starts_again_and_the_others_keep_their_state(forget):
 
 
 @pytest.mark.parametrize(
-    ("options", "message"),
+    ("options", "status", "message"),
     [
-        ("", "give either --operator"),
-        ("--group a", "--group g=VALUE"),
-        ("--group g=z", "no such events"),
-        ("--window yesterday", "must be a time"),
+        ("", 2, "give either --operator"),
+        ("--group a", 2, "--group g=VALUE"),
+        ("--group g=z", 1, "no such events"),
+        ("--window yesterday", 2, "must be a time"),
     ],
 )
-def test_a_mistake_changes_nothing(forget, options, message):
-    done, results = forget(*options.split())
-    assert done.returncode
+def test_a_mistake_changes_nothing(forget, options, status, message):
+    done, results = forget(*options.split(), status=status)
     assert message in done.stderr
     assert sum(counts(results).values()) == 15
 
@@ -82,7 +83,7 @@ def test_a_service_forgets_on_every_partition_once_it_is_stopped(start, topic):
     for partition in (0, 1):
         topic.send([row.encode() for row in ROWS], partition)
     reach(30, worker := start(path))
-    assert "stop every worker" in hushstream("forget", path, "--group", "g=a").stderr
+    assert "stop every worker" in hushstream("forget", path, "--group", "g=a", status=1).stderr
     worker.close()
     assert hushstream("forget", path, "--group", "g=a").stderr.endswith("forgot 20 events\n")
     topic.send([ROWS[0].encode()])

@@ -132,16 +132,14 @@ def test_a_missing_topic_is_one_line(broker, command, clinic_csv, tmp_path):
     pipeline = tmp_path / "clinic.toml"
     pipeline.write_text(CLINIC.read_text().replace('topic = "visits"', 'topic = "absent"'))
     more = [clinic_csv] if command == "produce" else ["--listen", "127.0.0.1:0"]
-    done = hushstream(command, pipeline, *more, "--brokers", broker)
-    assert done.returncode == 1
+    done = hushstream(command, pipeline, *more, "--brokers", broker, status=1)
     assert done.stderr.startswith(f"error: Kafka at {broker} has no topic 'absent'")
     assert done.stderr.count("\n") == 1
 
 
 def test_an_absent_broker_is_one_line():
     absent = f"127.0.0.1:{local_kafka.free_port()}"
-    done = hushstream("serve", CLINIC, "--brokers", absent, "--listen", "127.0.0.1:0")
-    assert done.returncode == 1
+    done = hushstream("serve", CLINIC, "--brokers", absent, "--listen", "127.0.0.1:0", status=1)
     assert done.stderr.startswith("error: cannot reach Kafka at 127.0.0.1:")
     assert "Connection refused" in done.stderr
     assert done.stderr.count("\n") == 1

@@ -73,12 +73,10 @@ def test_the_command_prints_a_line_for_every_row(run, pipeline_file, tmp_path):
 def test_the_command_reads_a_live_model(run, pipeline_file):
     with listening("127.0.0.1", 0, LiveStatus(run)) as url:
         command = ["predict", pipeline_file, "-", "--operator", "size", "--json", "--model"]
-        done, wrong = (
-            hushstream(*command, f"{url}/{route}", stdin=ROWS) for route in ("results", "metrics")
-        )
+        done = hushstream(*command, f"{url}/results", stdin=ROWS)
+        wrong = hushstream(*command, f"{url}/metrics", stdin=ROWS, status=1)
     sizes = [json.loads(line)["size"] for line in done.stdout.splitlines()]
     assert sizes == [pytest.approx(13), None, None, pytest.approx(1)]
-    assert wrong.returncode == 1
     assert "not a results document" in wrong.stderr
 
 

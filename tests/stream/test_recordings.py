@@ -22,8 +22,8 @@ def test_recordings_of_events_and_of_reports_replay_to_the_services_result(topic
     with service("serve", path, "--insecure-seed", 1) as (_, url):
         live = results_after(url, 705) | {"partitions": []}
 
-    refused = hushstream("record", path, out)
-    assert (refused.returncode, out.exists()) == (2, False)
+    refused = hushstream("record", path, out, status=2)
+    assert not out.exists()
     assert "--raw saves them" in refused.stderr
     assert "recorded 705 messages" in hushstream("record", path, out, "--raw").stderr
     assert_same(replayed(path, out, "--insecure-seed", 1, "--batch-size", 33), live)

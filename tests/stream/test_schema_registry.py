@@ -101,7 +101,7 @@ def test_each_format_gives_the_results_of_plain_json_live_and_recorded(
     assert live["rejected_by_reason"] == {"unknown_schema": 1}
 
     out = topic.folder / "recording"
-    assert "--raw saves them" in hushstream("record", path, out).stderr
+    assert "--raw saves them" in hushstream("record", path, out, status=2).stderr
     hushstream("record", path, out, "--raw")
     registry.is_down = True
     again = replay(parse_pipeline(path.read_text()), out, insecure_seed=1)

@@ -69,11 +69,10 @@ def arguments(topic, secure, monkeypatch):
     return made
 
 
-def refusal(arguments):
+def refusal(arguments, status=1):
     started = time.monotonic()
-    done = hushstream(*arguments, "--listen", "127.0.0.1:0")
+    done = hushstream(*arguments, "--listen", "127.0.0.1:0", status=status)
     assert time.monotonic() - started < 30
-    assert done.returncode
     assert "CANARY" not in done.stderr
     progress = "reading ", "compiling "
     lines = [line for line in done.stderr.splitlines() if not line.startswith(progress)]
@@ -116,8 +115,7 @@ def test_record_needs_only_the_right_to_read_the_topic(topic, arguments):
     grant(topic, documented_rights(topic)[:1])
     topic.send(events(10))
     _, pipeline, *brokers = arguments()
-    done = hushstream("record", pipeline, topic.folder / "saved.jsonl", "--raw", *brokers)
-    assert done.returncode == 0, done.stderr
+    hushstream("record", pipeline, topic.folder / "saved.jsonl", "--raw", *brokers)
     assert (topic.folder / "saved.jsonl").read_text().count('"offset"') == 10
 
 
@@ -126,8 +124,8 @@ def test_an_untrusted_certificate_is_one_line(arguments):
 
 
 def test_a_password_in_the_wrong_place_is_not_repeated(arguments):
-    assert "kafka.password: unknown key" in refusal(arguments(keys='password = "CANARY"'))
-    assert "is not set" in refusal(arguments(keys='password_env = "CANARY"'))
+    assert "kafka.password: unknown key" in refusal(arguments(keys='password = "CANARY"'), 2)
+    assert "is not set" in refusal(arguments(keys='password_env = "CANARY"'), 2)
 
 
 def test_a_client_certificate_logs_in_and_its_lack_is_named(topic, secure):

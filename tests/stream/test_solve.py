@@ -234,8 +234,7 @@ def test_the_command_shows_its_passes_and_leaves_out_what_is_private(clinic_csv)
 
 
 def test_the_command_refuses_standard_input():
-    done = hushstream("solve", CLINIC, "-", stdin="mdvis\n1\n")
-    assert done.returncode == 1
+    done = hushstream("solve", CLINIC, "-", stdin="mdvis\n1\n", status=1)
     assert "save standard input to a file" in done.stderr
 
 

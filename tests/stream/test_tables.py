@@ -40,4 +40,4 @@ def test_the_csv_holds_the_figures_of_the_json(clinic_csv):
         for name, estimate in result["estimates"].items()
     ]
     assert table[["operator", "parameter", "value", "lower", "n"]].to_numpy().tolist() == expected
-    assert "cannot be combined" in hushstream(*command, "--csv", "--json").stderr
+    assert "cannot be combined" in hushstream(*command, "--csv", "--json", status=2).stderr

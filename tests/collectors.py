@@ -4,8 +4,10 @@ import http.client
 import json
 import subprocess
 from contextlib import closing
+from functools import partial
 
 from experiments.fleet import wait_for
+from forked import Forked
 from local_kafka import free_port
 from support import COMMAND, ROOT, get
 
@@ -30,7 +32,8 @@ class Collector:
 
     def start(self):
         with self.log.open("wb") as log:
-            self.process = subprocess.Popen(self._command, stdout=log, stderr=log, **self._options)
+            launch = partial(subprocess.Popen, **self._options) if self._options else Forked
+            self.process = launch(self._command, stdout=log, stderr=log)
         wait_for(lambda: "taking" in self.log.read_text() or self.process.poll(), "the collector")
         assert self.process.poll() is None, self.log.read_text()
 

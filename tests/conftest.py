@@ -1,3 +1,4 @@
+import gc
 import itertools
 import shutil
 import subprocess
@@ -26,6 +27,14 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
+
+
+# By default the collector would scan the many imported libraries again and again.
+gc.set_threshold(100_000)
+
+
+def pytest_collection_finish():
+    gc.freeze()
 
 
 def pytest_addoption(parser):
@@ -121,6 +130,8 @@ def playwright():
 @pytest.fixture(scope="module")
 def browser(playwright, chromium):
     quiet = ["--disable-background-networking", "--disable-component-update", "--disable-gpu"]
+    # Each window would also load the address bar's menus, which cost as much as half a page.
+    quiet.append("--disable-features=WebUIOmniboxPopup,WebUIOmniboxAimPopup")
     return playwright.chromium.launch(executable_path=chromium, args=quiet)
 
 

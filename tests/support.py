@@ -2,6 +2,7 @@
 
 import json
 import math
+import os
 import re
 import subprocess
 import sys
@@ -15,12 +16,14 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 import in_process
+from forked import Forked
 from hushstream.stream import Run, parse_pipeline
 
 ROOT = Path(__file__).parents[1]
 CLINIC = ROOT / "deploy" / "pipelines" / "clinic.toml"
 TELEMETRY = CLINIC.with_name("telemetry.toml")
 COMMAND = str(Path(sys.executable).with_name("hushstream"))
+ANY_PORT = "--listen", "127.0.0.1:0"
 METHODS = ["newton", "rda", "dual_averaging", "sgd"]
 HTTP = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
@@ -35,21 +38,39 @@ def hushstream(*arguments, stdin="", status=0):
 
 
 @contextmanager
-def service(*arguments, stdin=None):
-    """Start a command that listens on a free port, and yield its process and URL."""
-    command = [COMMAND, *map(str, arguments), "--listen", "127.0.0.1:0"]
+def service(*arguments):
+    """Start a command that listens on a free port, and yield its URL."""
+    reading, writing = os.pipe()
+    with os.fdopen(reading) as output:
+        with os.fdopen(writing, "w") as pipe:
+            process = Forked([COMMAND, *arguments, *ANY_PORT], pipe, pipe)
+        try:
+            yield _url_in(output)
+        finally:
+            process.kill()
+            process.wait()
+
+
+@contextmanager
+def service_process(*arguments, stdin=None):
+    """Like `service`, in a wholly new process, for tests of signals and pipes. Yields that too."""
+    command = [COMMAND, *map(str, arguments), *ANY_PORT]
     with subprocess.Popen(
         command, stdin=stdin, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
     ) as process:
         try:
-            said = ""
-            while not (url := re.search(r"http://127\.0\.0\.1:\d+", said)):
-                line = process.stdout.readline()
-                assert line, said
-                said += line
-            yield process, url[0]
+            yield process, _url_in(process.stdout)
         finally:
             process.kill()
+
+
+def _url_in(output):
+    said = ""
+    while not (url := re.search(r"http://127\.0\.0\.1:\d+", said)):
+        line = output.readline()
+        assert line, said
+        said += line
+    return url[0]
 
 
 def get(url):

@@ -1,22 +1,16 @@
-"""The tutorial's commands run, and print what its page shows."""
+"""The script that follows the tutorial. scripts/check-install runs it against Kafka."""
 
-import os
 import re
-import shutil
-import sysconfig
 
 import pytest
 
-from run_tutorial import PAGE, TutorialError, follow
+from run_tutorial import PAGE, Command, TutorialError, follow, steps
 
 
-@pytest.mark.slow
-def test_the_tutorial(broker, tmp_path, monkeypatch):
-    if not shutil.which("curl"):
-        pytest.skip("needs curl (curl)")
-    monkeypatch.setenv("PATH", sysconfig.get_path("scripts"), prepend=os.pathsep)
+def test_every_command_of_the_tutorial_is_found():
     page = PAGE.read_text(encoding="utf-8")
-    assert follow(page, tmp_path, broker) == len(re.findall(r"^(\$ |\^C)", page, re.M)) > 0
+    commands = [step for step in steps(page) if isinstance(step, Command)]
+    assert len(commands) == len(re.findall(r"^(\$ |\^C)", page, re.M)) > 0
 
 
 def follow_printing(output, folder, comment=""):

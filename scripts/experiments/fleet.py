@@ -68,12 +68,14 @@ def wait_for(outcome: Callable[[], T], what: str, seconds: float = 120) -> T:
 class Service:
     """One `serve` process. Its log goes to a file beside its pipeline."""
 
-    def __init__(self, pipeline: Path, *options: object) -> None:
+    def __init__(
+        self, pipeline: Path, *options: object, launch: Callable[..., Any] = subprocess.Popen
+    ) -> None:
         port = free_port()
         self.url, self.log = f"http://127.0.0.1:{port}", pipeline.with_name(f"worker-{port}.log")
         command = [COMMAND, "serve", pipeline, "--listen", f"127.0.0.1:{port}", *map(str, options)]
         with self.log.open("wb") as log:
-            self.process = subprocess.Popen(command, stdout=log, stderr=log)
+            self.process = launch(command, stdout=log, stderr=log)
 
     def results(self) -> dict[str, Any]:
         """Empty until it listens."""

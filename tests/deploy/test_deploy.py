@@ -12,6 +12,7 @@ import numpy as np
 import pytest
 
 from experiments.fleet import CLIENTS, Service, wait_for
+from forked import Forked
 from hushstream.operators.codes import Status
 from hushstream.operators.contract import ResultShape
 from hushstream.stream import Run, load_pipeline
@@ -144,7 +145,8 @@ def scraped(broker, tmp_path_factory):
     for partition in (0, 1):
         topic.send([*events(1000, 1000 * partition), *[b"{}"] * 3, *[b"?"] * 2], partition)
     with ExitStack() as stack:
-        workers = [stack.enter_context(closing(Service(topic.pipeline()))) for _ in range(2)]
+        path = topic.pipeline()
+        workers = [stack.enter_context(closing(Service(path, launch=Forked))) for _ in range(2)]
         status = LiveStatus(every_shape(folder))
         copies = [stack.enter_context(listening("127.0.0.1", 0, status)) for _ in range(2)]
         for worker in workers:

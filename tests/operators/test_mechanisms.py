@@ -60,7 +60,7 @@ def agrees(counts, expected):
 
 
 def matches(reports, table):
-    seen = Counter(map(tuple, reports.tolist()))
+    seen = Counter(zip(*reports.T.tolist(), strict=True))
     every = list(seen.keys() | table.keys())
     return agrees([seen[r] for r in every], [float(table.get(r, 0)) for r in every])
 

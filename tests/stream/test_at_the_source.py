@@ -36,7 +36,7 @@ def test_clients_that_follow_the_plan_give_the_answer_and_no_raw_value(broker, t
 
     fresh, stale = Client(TELEMETRY, insecure_seed=1), Client(TELEMETRY, insecure_seed=2)
     with (
-        service("serve", TELEMETRY, "--brokers", broker, "--privatized") as (_, url),
+        service("serve", TELEMETRY, "--brokers", broker, "--privatized") as url,
         closing(KafkaProducer(bootstrap_servers=broker)) as sender,
     ):
         plan, sent = get(f"{url}/plan"), 0

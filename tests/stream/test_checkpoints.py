@@ -10,7 +10,7 @@ from hushstream.operators.sealing import seal, unseal
 from hushstream.stream import Run, load_pipeline
 from hushstream.stream.state.snapshots import SnapshotFile
 from operator_examples import SAVED
-from support import CLINIC, assert_same, hushstream, results_after, service
+from support import CLINIC, assert_same, hushstream, results_after, service_process
 
 SEEDED = ("--insecure-seed", 1)
 
@@ -33,7 +33,10 @@ def test_a_replay_that_is_killed_and_interrupted_ends_like_an_undisturbed_one(ev
     saved, rejects = events.with_name("saved"), events.with_name("rejects")
     arguments, shown = (events, *SEEDED, *order, "--checkpoint", saved), 0
     for ending in (signal.SIGKILL, signal.SIGINT):
-        with service("replay", CLINIC, *arguments, "--events-per-second", 500) as (process, url):
+        with service_process("replay", CLINIC, *arguments, "--events-per-second", 500) as (
+            process,
+            url,
+        ):
             shown = results_after(url, shown + 100)["events"]
             process.send_signal(ending)
             assert process.wait(10) == (1 if ending == signal.SIGINT else -ending)

@@ -1,5 +1,4 @@
 import json
-import os
 import resource
 import socket
 import time
@@ -111,11 +110,9 @@ def test_bad_requests_are_refused_whole_and_nothing_of_a_request_is_kept(collect
     assert not any(secret in kept for secret in (b"CANARY", b"192.0.2.77", b"site.example"))
 
 
-def test_a_token_a_rate_and_a_preflight(collect):
-    token = {"HUSHSTREAM_COLLECT_TOKEN": "right"}
-    door = collect(
-        SURVEY, "--rate", 1, "--allow-origin", "https://site.example/", env=os.environ | token
-    )
+def test_a_token_a_rate_and_a_preflight(collect, monkeypatch):
+    monkeypatch.setenv("HUSHSTREAM_COLLECT_TOKEN", "right")
+    door = collect(SURVEY, "--rate", 1, "--allow-origin", "https://site.example/")
     assert door.post(envelope(), Authorization="Bearer wrong")[0] == 401
     asking = {
         "Access_Control_Request_Method": "POST",
@@ -228,7 +225,7 @@ def test_with_kafka_it_counts_once_through_a_kill_and_an_outage(collect, tmp_pat
     with local_kafka.Broker(tmp_path, local_kafka.free_port(), local_kafka.QUICK) as broker:
         door = collect(pipeline, "--brokers", broker.address, "--partitions", 3)
         sent = send_through(door, [lambda: crash(door), outage])
-        with service("serve", pipeline, "--privatized", "--brokers", broker.address) as (_, url):
+        with service("serve", pipeline, "--privatized", "--brokers", broker.address) as url:
             wait_for(lambda: metric(get(f"{url}/metrics"), "consumer_lag") == [0] * 3, "no lag")
             results = results_after(door.admin, sent)
             assert results_after(url, sent)["events"] == results["results"][0]["n"] == sent
@@ -239,6 +236,6 @@ def test_it_passes_on_the_plan_of_the_service(collect, topic):
     door, client = collect(path, "--brokers", topic.broker), Client(path)
     first = door.request("GET", "/plan")[1]
     assert door.post(*(client.report({"latency_ms": 5}) for _ in range(300)))[0] == 200
-    with service("serve", path, "--privatized") as (_, url):
+    with service("serve", path, "--privatized") as url:
         results_after(url, 300)
         wait_for(lambda: first != door.request("GET", "/plan")[1] == get(f"{url}/plan"), "the plan")

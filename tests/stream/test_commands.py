@@ -12,7 +12,16 @@ from rich.console import Console
 from example_data import WAIT_RATE
 from hushstream.stream.demo import Demo
 from hushstream.stream.offline.loop import feed_all
-from support import CLINIC, COMMAND, METHODS, get, hushstream, metric, results_after, service
+from support import (
+    CLINIC,
+    COMMAND,
+    METHODS,
+    get,
+    hushstream,
+    metric,
+    results_after,
+    service_process,
+)
 
 TRUE_SHARE = 1560 / 20190
 HEADER = "mdvis,lncoins,idp,lpi,physlm,disea,hlthf,wait_minutes\n"
@@ -214,7 +223,7 @@ def test_the_demo_prints_its_rows():
 
 
 def test_the_demo_streams_until_interrupted():
-    with service("demo", "--events-per-second", 20_000) as (process, url):
+    with service_process("demo", "--events-per-second", 20_000) as (process, url):
         results_after(url, 30_000)
         assert metric(get(f"{url}/metrics"), "privacy_holds") == [0]
         process.send_signal(signal.SIGINT)

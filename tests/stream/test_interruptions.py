@@ -10,7 +10,7 @@ from functools import partial
 import pytest
 
 from hushstream.stream import Run, load_pipeline
-from support import COMMAND, results_after, service
+from support import COMMAND, results_after, service_process
 
 LINES = {
     "csv": ["bit\n", *["1\n"] * 3],
@@ -32,7 +32,7 @@ def send(process, lines):
 
 @pytest.mark.parametrize("kind", LINES)
 def test_a_slow_pipe_is_counted_as_it_comes(pipeline, kind):
-    with service("replay", pipeline, "-", stdin=subprocess.PIPE) as (process, url):
+    with service_process("replay", pipeline, "-", stdin=subprocess.PIPE) as (process, url):
         send(process, LINES[kind])
         assert results_after(url, 3)["events"] == 3
         send(process, LINES[kind][-1:])
@@ -45,7 +45,7 @@ def test_a_slow_pipe_is_counted_as_it_comes(pipeline, kind):
 )
 def test_a_signal_ends_a_quiet_pipe_and_saves_what_came(pipeline, ending, sent, events):
     options = "-", "--checkpoint", (saved := pipeline.with_name("saved"))
-    with service("replay", pipeline, *options, stdin=subprocess.PIPE) as (process, url):
+    with service_process("replay", pipeline, *options, stdin=subprocess.PIPE) as (process, url):
         send(process, sent)
         results_after(url, events)
         process.send_signal(ending)

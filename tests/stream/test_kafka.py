@@ -15,7 +15,16 @@ from hushstream.stream import HushstreamError, load_pipeline
 from hushstream.stream.kafka import clients, producer
 from hushstream.stream.kafka.cluster import Cluster
 from hushstream.stream.pipeline.sections import KafkaSection
-from support import CLINIC, assert_same, get, hushstream, metric, results_after, service
+from support import (
+    CLINIC,
+    assert_same,
+    get,
+    hushstream,
+    metric,
+    results_after,
+    service,
+    service_process,
+)
 from topics import events, replayed
 
 TRUE_SHARE = 1560 / 20190
@@ -29,7 +38,7 @@ def scrape(broker, clinic_csv):
     (pipeline := clinic_csv.with_suffix(".toml")).write_text(
         "input.independent = true\n" + CLINIC.read_text()
     )
-    with service("serve", pipeline, "--brokers", broker, "--insecure-seed", 1) as (_, url):
+    with service("serve", pipeline, "--brokers", broker, "--insecure-seed", 1) as url:
         results_after(url, 20190)
         assert get(f"{url}/healthz") == "ok\n"
         return get(f"{url}/metrics")
@@ -65,7 +74,7 @@ def test_bad_messages_and_aborted_transactions_neither_stall_nor_count(topic):
     topic.transact(good[1:], commit=True)
     topic.transact(events(5), commit=False)
     pipeline = topic.pipeline(f'rejects_topic = "{topic.name}.rejects"')
-    with service("serve", pipeline, "--insecure-seed", 1) as (process, url):
+    with service_process("serve", pipeline, "--insecure-seed", 1) as (process, url):
         results = results_after(url, 26)
         wait_for(lambda: metric(get(f"{url}/metrics"), "consumer_lag") == [0, 0], "no lag")
         shown = get(f"{url}/metrics")
@@ -87,7 +96,7 @@ def test_bad_messages_and_aborted_transactions_neither_stall_nor_count(topic):
 def test_compressed_batches_and_added_partitions_are_read(topic):
     for codec in ("gzip", "snappy", "lz4", "zstd"):
         topic.send(events(50), compression_type=codec)
-    with service("serve", topic.pipeline()) as (_, url):
+    with service("serve", topic.pipeline()) as url:
         results_after(url, 200)
         with topic.admin() as admin:
             admin.create_partitions({topic.name: 3})
@@ -114,13 +123,13 @@ def test_a_join_that_ends_between_two_polls_is_not_lost(topic):
 def test_sigterm_commits_and_a_restart_reads_nothing_twice(topic):
     pipeline = topic.pipeline(f'results_topic = "{topic.name}.results"', commit_seconds=60)
     topic.send(events(300))
-    with service("serve", pipeline) as (process, url):
+    with service_process("serve", pipeline) as (process, url):
         wait_for(lambda: metric(get(f"{url}/metrics"), "batch_duration_seconds_count"), "a batch")
         assert json.loads(get(f"{url}/results"))["events"] == 0  # Read, but not committed.
         process.send_signal(signal.SIGTERM)
         assert process.wait(5) == 0
     published = json.loads(topic.read(f"{topic.name}.results")[-1].value)
-    with service("serve", pipeline) as (_, url):
+    with service("serve", pipeline) as url:
         assert json.loads(get(f"{url}/results")) == published
         assert published["events"] == 300
         assert published["privacy"]["holds"]

@@ -4,7 +4,6 @@ import gzip
 import json
 import resource
 import subprocess
-import time
 import tomllib
 from contextlib import suppress
 
@@ -59,14 +58,18 @@ def test_hostile_sizes_are_refused_within_seconds_and_two_gigabytes(
         file.write(content() if content else b"bit\n")
         if not content:
             file.truncate(1000 * MEGABYTE)
-    started = time.monotonic()
+
+    def limit():  # On the processor's time, since the clock's depends on the other tests.
+        resource.setrlimit(resource.RLIMIT_CPU, (30, 30))
+        resource.setrlimit(resource.RLIMIT_DATA, (2 * 10**9,) * 2)
+
     done = subprocess.run(
         [COMMAND, "replay", pipeline, tmp_path / name],
         capture_output=True,
         text=True,
-        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_DATA, (2 * 10**9,) * 2),
+        preexec_fn=limit,
+        timeout=120,
     )
-    assert time.monotonic() - started < 30
     assert done.returncode == 1
     assert message in done.stderr
 

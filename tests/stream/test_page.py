@@ -3,6 +3,7 @@
 import csv
 import json
 import socket
+import subprocess
 
 import numpy as np
 import pytest
@@ -35,6 +36,7 @@ from support import (
     optimizer,
     results_after,
     service,
+    service_process,
 )
 
 NAMES = [
@@ -81,7 +83,7 @@ def test_the_live_page_matches_the_results_updates_and_says_when_it_is_cut_off(
 
 
 def test_the_demo_opened_late_shows_sgd_flickering_and_rda_locked_on(browser):
-    with service("demo", "--events-per-second", 20_000) as (_, url):
+    with service("demo", "--events-per-second", 20_000) as url:
         results_after(url, 100_000)
         with opened(browser, url) as page:
             assert traces(card(page, "fair_health"))[-1]["x"][0] < 200
@@ -144,7 +146,7 @@ def test_a_hundred_awkward_names_stay_text_and_fit_a_phone(any_browser, tmp_path
 
 
 def test_clients_that_never_read_do_not_stall_the_stream():
-    with service("demo", "--events-per-second", 20_000) as (_, url):
+    with service("demo", "--events-per-second", 20_000) as url:
         idle = [socket.create_connection(("127.0.0.1", int(url.split(":")[2]))) for _ in range(20)]
         for connection in idle[::2]:
             connection.sendall(b"GET /plotly.js HTTP/1.0\r\n\r\n")
@@ -203,12 +205,23 @@ def test_a_curve_and_the_largest_weights_are_drawn(browser, name, place, tmp_pat
 
 @pytest.mark.slow_repeats
 def test_a_finished_replay_ends_on_its_last_figures(any_browser, tmp_path):
-    (data := tmp_path / "e.csv").write_text("g,bit\n" + "a,1\nb,0\n" * 600)
+    def send(pairs):
+        process.stdin.write("a,1\nb,0\n" * pairs)
+        process.stdin.flush()
+
     (path := tmp_path / "p.toml").write_text(f'name = "t"\ninput.group_by = ["g"]\n{SHARE}')
     with (
-        service("replay", path, data, "--events-per-second", 200) as (process, url),
+        service_process("replay", path, "-", stdin=subprocess.PIPE) as (process, url),
         opened(any_browser, url, allowed="ERR_CONNECTION") as page,
     ):
+        # The input ends only once the page is up to date. Replay waits 10 s for a page, and on a
+        # busy machine, loading Plotly and the first drawing can each take that long.
+        process.stdin.write("g,bit\n")
+        for events in 400, 800:
+            send(200)
+            page.wait_for_selector(f'body[data-events="{events}"]')
+        send(200)
+        process.stdin.close()
         expect(page.locator("#status")).to_have_text("Finished")
         assert process.wait(30) == 0
         page.locator("#groups select").select_option("b")

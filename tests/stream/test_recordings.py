@@ -19,7 +19,7 @@ def test_recordings_of_events_and_of_reports_replay_to_the_services_result(topic
     topic.send(events(300, 400), partition=1)
     topic.transact(events(5), commit=False)
     path, out = topic.pipeline(f'reports_topic = "{topic.name}.reports"'), tmp_path / "out.jsonl.gz"
-    with service("serve", path, "--insecure-seed", 1) as (_, url):
+    with service("serve", path, "--insecure-seed", 1) as url:
         live = results_after(url, 705) | {"partitions": []}
 
     refused = hushstream("record", path, out, status=2)

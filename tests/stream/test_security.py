@@ -90,7 +90,7 @@ def test_the_right_password_is_accepted_and_a_wrong_one_refused(
     grant(topic, documented_rights(topic))
     (topic.folder / "secret").write_text(f"{PASSWORD}\r\n")
     topic.send(events(10))
-    with service(*arguments(sasl, keys)) as (_, url):
+    with service(*arguments(sasl, keys)) as url:
         assert results_after(url, 10)["events"] == 10
     monkeypatch.setenv("HUSHSTREAM_KAFKA_PASSWORD", "CANARY-wrong")
     assert f"refused the {sasl} login of 'ada'; check the password" in refusal(arguments(sasl))
@@ -133,10 +133,7 @@ def test_a_client_certificate_logs_in_and_its_lack_is_named(topic, secure):
     topic.send(events(10))
     brokers = "--brokers", secure.mutual_address
     assert "cert_file" in refusal(["serve", topic.pipeline(keys), *brokers])
-    with service("serve", topic.pipeline(f"{keys}cert_file = '{secure.store}'"), *brokers) as (
-        _,
-        url,
-    ):
+    with service("serve", topic.pipeline(f"{keys}cert_file = '{secure.store}'"), *brokers) as url:
         assert results_after(url, 10)["events"] == 10
 
 
@@ -145,7 +142,7 @@ def test_oauth_with_an_issuer_or_with_a_given_token(topic, arguments, monkeypatc
     topic.send(events(10))
     with standing_in() as issuer:
         issuer.login, keys = f"ada:{PASSWORD}", f'token_url = "{issuer.url}/token"\nscope = "kafka"'
-        with service(*arguments("OAUTHBEARER", keys)) as (_, url):
+        with service(*arguments("OAUTHBEARER", keys)) as url:
             assert results_after(url, 10)["events"] == 10
         assert issuer.forms == [{"grant_type": ["client_credentials"], "scope": ["kafka"]}]
         issuer.login = "ada:another"

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 from experiments.fleet import Service
+from forked import Forked
 from hushstream.stream import Results, Run, load_pipeline, predict
 from hushstream.stream.monitoring.status import LiveStatus
 from hushstream.stream.web.server import listening
@@ -77,10 +78,10 @@ def test_the_route_gives_what_predict_gives(name):
 def test_through_kill_9_each_event_has_one_prediction_from_before_it_was_learned(topic):
     path, sent = topic.pipeline(f'predictions_topic = "{topic.name}.scored"', FIT), messages(30_000)
     topic.send([*sent[:1000], b"junk"])
-    with closing(Service(path)) as service:
+    with closing(Service(path, launch=Forked)) as service:
         service.reach(1001)
         topic.send(sent[1000:])
-    with closing(Service(path)) as service:
+    with closing(Service(path, launch=Forked)) as service:
         service.reach(30_001)
     records = topic.read(f"{topic.name}.scored")
     found = [json.loads(record.value) for record in records]

@@ -132,7 +132,7 @@ def test_every_skip_has_its_cause_in_the_results_the_summary_and_the_metrics(tmp
         assert words in done.stderr
     with service(
         "replay", file, data, "--events-per-second", "20000", "--resample", "10000000"
-    ) as (_, url):
+    ) as url:
         results_after(url, 10_000)
         scrape = get(f"{url}/metrics")
     by_cause = {cause: metric(scrape, "skipped_by_cause", cause=cause)[0] for cause in causes}

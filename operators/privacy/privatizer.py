@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from abc import abstractmethod
 from collections.abc import Sequence
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any, Literal, TypeVar
 
 import msgspec
 import numpy as np
@@ -33,6 +33,7 @@ MOST_FOR_SUBSET, MOST_CATEGORIES = 4097, 10**6
 LONGEST_SUBSET = 8  # From a file, a list whose subsets would be longer has one number a report.
 DOMAIN_KEYS = ("categories", "categories_file", "range", "norm", "text")
 
+Missing = Literal["show"]
 Source = Field | Transform
 Encoder = TypeVar("Encoder", bound=Transform)
 
@@ -54,7 +55,7 @@ class PrivatizerSettings(Settings, frozen=True, tag="privatizer"):
     norm: Annotated[float, Meta(ge=1e-100, le=1e100)] | None = None
     mechanism: str | None = None
     default: bool | int | float | str | tuple[bool | float, ...] | None = None
-    memoize: bool = False
+    missing: Missing | None = None
     categories_file: str | None = None
     text: Annotated[int, Meta(ge=2, le=64)] | None = None
 
@@ -92,11 +93,9 @@ class PrivatizerSettings(Settings, frozen=True, tag="privatizer"):
             raise SettingError("mechanism", f"{names[0]!r} has its own; leave this out")
         size = len(domain.names)
         mechanism = own or choose_mechanism(domain.shape, size, self.epsilon, self._named(size))
-        if self.memoize and encoders and encoders[0].follows:
-            raise SettingError(
-                "memoize", f"{names[0]!r} asks a question that changes with the plan"
-            )
-        return Privatizer(tuple(sources), domain, mechanism, self.memoize)
+        if self.missing and self.default is not None:
+            raise SettingError("missing", "give only one of default and missing")
+        return Privatizer(tuple(sources), domain, mechanism, self.missing)
 
     def _named(self, size: int) -> str | None:
         if self.mechanism == "subset" and size > MOST_FOR_SUBSET:
@@ -198,10 +197,10 @@ class Privatizer(Transform):
         sources: tuple[Source, ...],
         domain: Domain,
         mechanism: Mechanism,
-        memoize: bool = False,
+        missing: Missing | None = None,
     ) -> None:
         self.inputs, self.domain, self.mechanism = sources, domain, mechanism
-        self.epsilon, self.memoize = mechanism.epsilon, memoize
+        self.epsilon, self.missing = mechanism.epsilon, missing
         encoder = sources[0]
         self.follows = encoder.follows if isinstance(encoder, Transform) else None
 
@@ -214,11 +213,11 @@ class Privatizer(Transform):
 
     def manifest(self) -> dict[str, object]:
         if not isinstance(domain := self.domain, Ranges):
-            return {"memoize": self.memoize}
+            return {"missing": self.missing}
         if isinstance(domain, Ball):
-            return {"memoize": self.memoize, "norm": float(domain.highest[0])}
+            return {"missing": self.missing, "norm": float(domain.highest[0])}
         ranges = np.column_stack([domain.lowest, domain.highest]).tolist()
-        return {"memoize": self.memoize, "ranges": ranges}
+        return {"missing": self.missing, "ranges": ranges}
 
     def standardised(self, columns: Sequence[Column]) -> Floats:
         """All that the mechanism sees of each event."""

@@ -2,7 +2,7 @@
 // A request has a `privatizer`, an `event`, `centres`, and either fixed `words` or a `count`.
 
 import { createInterface } from "node:readline";
-import { privatize } from "../../stream/client/js/src/reporter.js";
+import { privatize } from "../../stream/client/js/src/privatizer.js";
 import { Words } from "../../stream/client/js/src/words.js";
 
 for await (const line of createInterface({ input: process.stdin })) {

@@ -46,7 +46,7 @@ def check(
         ),
     ] = None,
     reports_per_day: Annotated[
-        float, typer.Option(metavar="N", callback=positive, help="How many one person sends.")
+        float, typer.Option(metavar="N", callback=positive, help="How many events one person has.")
     ] = 1,
 ) -> None:
     pipeline = load_pipeline(pipeline_path)

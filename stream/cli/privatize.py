@@ -3,20 +3,24 @@
 import logging
 import sys
 from collections import Counter
+from dataclasses import replace
 from functools import partial
 from typing import Annotated
 
+import numpy as np
 import typer
 
 from hushstream.operators.contract import Column
 
-from ..client.envelopes import EnvelopeWriter
+from ..client.envelopes import SourceWriter
+from ..client.events import required_values, time_field
 from ..decoding.batch import DEFAULT_BATCH_SIZE, Batch
+from ..decoding.values import expected_of
 from ..engine.cell import Cell, Slice
 from ..engine.counts import Counts
-from ..engine.plans import Plans, read_plans
+from ..engine.plans import Plans, read_plans, refuse_shared_gradients
 from ..engine.randomizer import MakeReports, Randomizer
-from ..engine.stages import keep_new_rows
+from ..engine.stages import keep_matching, keep_new_rows
 from ..errors import InputError
 from ..files import FileSource
 from ..files.public import load_public_files
@@ -45,30 +49,41 @@ def privatize(
     insecure_seed: InsecureSeed = None,
 ) -> None:
     pipeline = load_pipeline(pipeline_path)
-    writer = EnvelopeWriter(pipeline, expose or (), insecure_seed is not None)
-    source = FileSource(pipeline, files, writer.fields)
+    writer = SourceWriter(pipeline, expose or (), insecure_seed is not None)
+    where = pipeline.slicing.filter
+    source = FileSource(pipeline, files, tuple(dict.fromkeys([*writer.fields, *where.fields])))
     randomizer = Randomizer(pipeline, 0, insecure_seed)
     if plan is None:
         make_reports = partial(randomizer.by_group, _steering(pipeline, insecure_seed))
     else:
         make_reports = partial(randomizer.follow, _matching_plans(pipeline, plan))
-    if withheld := [name for name in pipeline.boundary.exposed if name not in writer.exposed]:
+    wanted = (f.name for f in pipeline.exposed_fields if f not in where.fields)
+    if withheld := [name for name in dict.fromkeys(wanted) if name not in writer.exposed]:
         log.warning("not sent, as no --expose names them: %s", ", ".join(withheld))
 
-    rejects, events, lacking = RejectLog(), 0, Counter[str]()
+    rejects, counts, events, lacking = RejectLog(), Counts(), 0, Counter[str]()
     with progress_bar(None if sys.stdout.isatty() else source.total_bytes) as show:
         for batch in source.batches(DEFAULT_BATCH_SIZE):
             rejects.observe(batch, 0.0)
-            for piece in keep_new_rows(batch, Counts()).pieces(pipeline.events_at_once):
+            kept = keep_matching(where, keep_new_rows(batch, counts), counts)
+            _refuse_incomplete(pipeline, kept)
+            kept = replace(kept, limited=np.ones(kept.size, np.bool_))  # Each row is a person.
+            for piece in kept.pieces(pipeline.events_at_once):
                 reports = make_reports(piece.columns, events)
-                sys.stdout.buffer.writelines(
-                    e + b"\n" for e in writer.write(reports, piece.columns)
-                )
+                sys.stdout.buffer.writelines(e + b"\n" for e in writer.write(reports, piece))
                 lacking += {name: int(missing(sent.values).sum()) for name, sent in reports.items()}
                 events += piece.size
             sys.stdout.flush()  # The input may be a slow pipe.
             show(source.bytes_read, events)
-    _summarise(events, rejects.count, lacking)
+    _summarise(events, rejects.count, counts.filtered, lacking)
+
+
+def _refuse_incomplete(pipeline: Pipeline, batch: Batch) -> None:
+    """A row that has no time is only skipped later, which shows nothing sensitive."""
+    for field, remedy in required_values(pipeline).items() if batch.size else ():
+        if field != time_field(pipeline) and missing(batch.columns[field]).any():
+            problem = f"{field.name!r} is missing or not {expected_of(field)} in some rows"
+            raise InputError(f"{problem}, which their envelopes would show; {remedy}")
 
 
 def _steering(pipeline: Pipeline, seed: int | None) -> MakeReports:
@@ -86,18 +101,20 @@ def _steering(pipeline: Pipeline, seed: int | None) -> MakeReports:
 
 
 def _matching_plans(pipeline: Pipeline, location: str) -> dict[Group, Plans]:
+    refuse_shared_gradients(pipeline)
     plans, differing = load_document(location, partial(read_plans, pipeline))
     if differing:
         raise InputError(f"{location}: the plan is for other settings of {differing[0]!r}")
     return plans
 
 
-def _summarise(events: int, rejected: int, lacking: Counter[str]) -> None:
+def _summarise(events: int, rejected: int, filtered: int, lacking: Counter[str]) -> None:
     unsent = f"; {rejected:,} rejected rows were left out" if rejected else ""
+    unsent += f"; {filtered:,} were filtered out" if filtered else ""
     log.info("privatized %s events%s", f"{events:,}", unsent)
     for name, count in lacking.items():
         log.warning("%s lack %r, as its input was missing or of the wrong type", f"{count:,}", name)
     if not events:
-        raise InputError("the input has no events")
+        raise InputError("every event was filtered out" if filtered else "the input has no events")
     if idle := [repr(name) for name, count in lacking.items() if count == events]:
         raise InputError(f"{', '.join(idle)} could use no event")

@@ -16,6 +16,7 @@ class Budget:
     """A limit on one person's reports, or on the epsilon that they spend.
 
     At most `reports`, and at most `epsilon`, in any stretch of `period`, or without one, ever.
+    It replaces the usual limit, and can only tighten one that the pipeline file states.
 
     >>> from hushstream.stream.client import Client
     >>> from hushstream.stream import parse_pipeline
@@ -58,20 +59,19 @@ class Budget:
         spent = _spent(self._counting(Entries.of(ledger)), math.inf)
         return math.inf if self.epsilon is None else max(0.0, self.epsilon - spent)
 
-    def spend(self, entries: Entries, epsilon: float | None, unrecorded: float) -> bool:
-        """Enter a report, if there is room for it. An empty one has no `epsilon`, and is free.
+    def most_reports(self, epsilon: float) -> float:
+        """In a stretch of its period, where each costs `epsilon`."""
+        affordable = (self.epsilon + ROUNDING) // epsilon if self.epsilon and epsilon else math.inf
+        return min(self.reports or math.inf, affordable)
 
-        `unrecorded` is the cost of each earlier report whose epsilon the ledger lacks.
-        """
+    def spend(self, entries: Entries, epsilon: float) -> bool:
+        """Enter a report, if there is room for it. One that has no recorded cost is as dear."""
         self._counting(entries)
         if len(entries.sent) >= (self.reports or math.inf):
             return False
-        if (
-            epsilon
-            and _spent(entries, unrecorded) + epsilon > (self.epsilon or math.inf) + ROUNDING
-        ):
+        if _spent(entries, epsilon) + epsilon > (self.epsilon or math.inf) + ROUNDING:
             return False
-        if epsilon or (self.reports and epsilon is not None):
+        if epsilon or self.reports:
             entries.sent.append(now := time.time())
             entries.epsilons.append((now, epsilon))
         return True

@@ -2,39 +2,43 @@
 
 from __future__ import annotations
 
-import hmac
 import itertools
-import math
 import secrets
 import threading
+import time
 from collections.abc import Collection, Mapping
 from os import PathLike
 from typing import Any
 
 import msgspec
+import numpy as np
 
 from hushstream.operators.clusters import BUCKETS
-from hushstream.operators.contract import Column, Context
-from hushstream.operators.privacy.noise import Noise
 
-from ..decoding.json_format import read_event
-from ..engine.plans import Plans, first_plans, read_plans
+from ..decoding.batch import Batch
+from ..engine.plans import Plans, first_plans, read_plans, refuse_shared_gradients
 from ..engine.randomizer import Randomizer
 from ..pipeline import Pipeline, load_pipeline
-from ..pipeline.columns import Columns, evaluate, missing
 from ..pipeline.slicing.groups import Group
+from ..pipeline.slicing.windows import TIMESTAMP
 from .budget import Budget
-from .envelopes import EnvelopeWriter
+from .contributions import Contributions
+from .envelopes import SourceWriter
+from .events import EventReader, Values, columns_of, time_field
 from .ledger import Entries, Ledger
 
-MOST_PAID = 1000  # An answer that is forgotten is only charged again.
+NO_LEDGER = (
+    "give this person's ledger, which is {} at first, so that their reports can be limited; or, "
+    'to send every event and protect only each event, set [privacy] reports = "unlimited"'
+)
 _SPENDING = threading.Lock()
 
 
 class Client:
     """Privatizes events where they arise, and writes each as an envelope of reports.
 
-    Its own copy of the pipeline decides what is read and what epsilon is spent.
+    Its own copy of the pipeline decides what is read, what epsilon is spent, and how many
+    envelopes one person may send.
 
     Of the pipeline's exposed fields, it sends only those named in `expose`. `insecure_seed` makes
     the noise repeatable, and so voids privacy.
@@ -48,12 +52,14 @@ class Client:
     >>> service, client = Run(pipeline), Client(pipeline)
     >>> client.follow(service.plan())
     []
-    >>> report = client.report({"smokes": True, "name": "never sent"})
+    >>> report = client.report({"smokes": True, "name": "never sent"}, ledger := {})
     >>> print(report)
-    {"hushstream":1,"reports":{"report":{"settings":"...","value":[...]}}}
+    {"hushstream":1,"reports":{"report":{"settings":"...","value":[...]}},"id":"...","limit":"..."}
+    >>> client.report({"smokes": True}, ledger) is None
+    True
     >>> service.receive([report])
-    >>> service.results().of("smokers").n
-    1
+    >>> service.results().privacy.promise
+    'All that a person ever sends is protected by epsilon 1.'
     """
 
     def __init__(
@@ -64,12 +70,17 @@ class Client:
         budget: Budget | None = None,
         insecure_seed: int | None = None,
     ) -> None:
-        self.pipeline = pipeline if isinstance(pipeline, Pipeline) else load_pipeline(pipeline)
-        self.budget, self._seed = budget, insecure_seed
+        pipeline = pipeline if isinstance(pipeline, Pipeline) else load_pipeline(pipeline)
+        self.pipeline, self.budget, self._seed = pipeline, budget, insecure_seed
+        refuse_shared_gradients(pipeline)
         names = [expose] if isinstance(expose, str) else list(expose)
-        self._writer = EnvelopeWriter(self.pipeline, names, insecure_seed is not None)
-        self._plans: dict[Group, Plans] = {(): first_plans(self.pipeline)}
-        self._memoized = [n for n, p in self.pipeline.privatizers.items() if p.memoize]
+        self._writer = SourceWriter(pipeline, names, insecure_seed is not None)
+        self._time = time_field(pipeline)
+        self._fields = tuple(dict.fromkeys([*self._writer.fields, *filter(None, [self._time])]))
+        self._reader = EventReader(pipeline, self._fields)
+        self._contributions = Contributions(pipeline.limit, self._fields)
+        self._is_limited = _keeps_limit(pipeline, budget)
+        self._plans: dict[Group, Plans] = {(): first_plans(pipeline)}
         self._ordinals = itertools.count()
 
     def follow(self, plan: str | bytes | Mapping[str, Any]) -> list[str]:
@@ -82,59 +93,75 @@ class Client:
         return differing
 
     def report(
-        self, event: Mapping[str, Any], ledger: Ledger | None = None, *, with_id: bool = False
+        self, event: Mapping[str, Any], ledger: Ledger | None = None, *, with_id: bool = True
     ) -> str | None:
-        """The envelope as JSON, or None if the budget is spent. `with_id` makes it safe to resend.
+        """The envelope as JSON, or None if there is nothing to send: `where` drops the event, the
+        person's limit is spent, or it is held for `due`.
 
-        A budget or `memoize` needs the person's ledger, and changes it. Store that before sending.
+        It changes the person's `ledger`. Store that before sending. The id makes it safe to resend.
         """
-        pipeline, needs_ledger = self.pipeline, bool(self.budget or self._memoized)
-        if needs_ledger == (ledger is None) and (needs_ledger or not pipeline.slicing.unit):
-            raise TypeError(
-                "a client with a budget or `memoize` needs a ledger, and one without takes none"
-            )
-        columns, cohort = read_event(self._writer.fields, event), None
+        if ledger is None and (self.budget or self._is_limited):
+            raise TypeError("a client with a budget needs a ledger" if self.budget else NO_LEDGER)
+        if (values := self._reader.read(event)) is None:
+            return None
+        moment = columns_of([self._time], values)[self._time].item() if self._time else time.time()
+        if ledger is None:
+            return self._envelope(values, moment, None, with_id)
+        with _SPENDING:
+            entries = Entries.of(ledger)
+            if is_held := self.pipeline.limit.at_end:
+                self._contributions.hold(entries, values, moment)
+            elif not self._spend(entries, moment):
+                return None
+            entries.write_to(ledger)
+        return None if is_held else self._envelope(values, moment, entries.cohort, with_id)
+
+    def due(self, ledger: Ledger) -> str | None:
+        """Under send = "at_end", the envelope of a period that is over, or None if none is due.
+
+        Call it until it gives None. It changes the `ledger`, as `report` does.
+        """
+        with _SPENDING:
+            entries, now = Entries.of(ledger), time.time()
+            has_room = self._contributions.has_room
+            entries.held = [own for own in entries.held if has_room(entries, own.time)]
+            held = next((own for own in entries.held if own.due <= now), None)
+            # What was held under another setting is no summary of the kind that is now wanted.
+            if not (held and self.pipeline.limit.at_end and self._spend(entries, held.time)):
+                return None
+            entries.held.remove(held)
+            entries.write_to(ledger)
+        return self._envelope(held.values, held.time, entries.cohort, with_id=True)
+
+    def _spend(self, entries: Entries, moment: float) -> bool:
+        """Every envelope costs the same, so that being refused says nothing of its values."""
+        if self._is_limited and not self._contributions.has_room(entries, moment):
+            return False
+        if self.budget and not self.budget.spend(entries, self.pipeline.epsilon_per_event):
+            return False
+        self._contributions.count(entries, moment)
+        if self.pipeline.has_cohorts and entries.cohort is None:
+            entries.cohort = secrets.randbelow(BUCKETS)
+        return True
+
+    def _envelope(self, values: Values, moment: float, cohort: int | None, with_id: bool) -> str:
+        columns = columns_of(self._fields, values) | {self._time or TIMESTAMP: np.array([moment])}
+        cohorts = np.array([cohort if self.pipeline.has_cohorts else None], np.float64)
+        event = Batch(1, columns, cohorts=cohorts, limited=np.array([self._is_limited]))
         # New keys for every report leave no state for threads, forks or copied machines to share.
-        reports = Randomizer(pipeline, 0, self._seed).follow(
-            self._plans, columns, next(self._ordinals)
-        )
-        if ledger is not None:
-            with _SPENDING:
-                if not self._enter(entries := Entries.of(ledger), columns, reports):
-                    return None
-                entries.write_to(ledger)
-            cohort = entries.cohort if pipeline.slicing.unit else None
-        (envelope,) = self._writer.envelopes(reports, columns)
-        envelope.cohort, envelope.id = cohort, secrets.token_urlsafe(12) if with_id else None
+        randomizer = Randomizer(self.pipeline, 0, self._seed)
+        reports = randomizer.follow(self._plans, columns, next(self._ordinals))
+        (envelope,) = self._writer.envelopes(reports, event)
+        envelope.id = secrets.token_urlsafe(12) if with_id else None
         return msgspec.json.encode(envelope).decode()
 
-    def _enter(self, entries: Entries, columns: Columns, reports: dict[str, Column]) -> bool:
-        """Memoizes the `reports` in place, and pays for them if the budget allows."""
-        epsilons = self.pipeline.epsilons
-        costs = {
-            name: epsilons[name] for name, sent in reports.items() if not missing(sent.values)[0]
-        }
-        for name in costs.keys() & self._memoized:
-            entries.secret = entries.secret or secrets.token_hex(32)
-            reports[name], receipt = self._repeatable(name, columns, entries.secret)
-            if receipt in entries.paid:
-                costs[name] = 0.0
-            elif self.budget:
-                entries.paid = [*entries.paid[1 - MOST_PAID :], receipt]
-        if self.pipeline.slicing.unit and entries.cohort is None:
-            entries.cohort = secrets.randbelow(BUCKETS)
-        cost = math.fsum(costs.values()) if costs else None
-        return not self.budget or self.budget.spend(entries, cost, self.pipeline.epsilon_per_event)
 
-    def _repeatable(self, name: str, columns: Columns, secret: str) -> tuple[Column, str]:
-        """A memoized report and its receipt. The answer keys the noise, and is never stored."""
-        privatizer = self.pipeline.privatizers[name]
-        inputs = [evaluate(source, columns) for source in privatizer.inputs]
-        answer = (
-            name,
-            self.pipeline.fingerprints.reports[name],
-            (privatizer.standardised(inputs) + 0.0).tolist(),
-        )
-        digest = hmac.digest(secret.encode(), msgspec.json.encode(answer), "sha512")
-        draws = Noise(int.from_bytes(digest[:32])).draws(0, 1)
-        return privatizer.apply(inputs, Context(draws, ())), digest[32:44].hex()
+def _keeps_limit(pipeline: Pipeline, budget: Budget | None) -> bool:
+    """A budget replaces a limit that the file does not state, unless it allows only one report."""
+    limit, epsilon = pipeline.limit, pipeline.epsilon_per_event
+    if budget and budget.most_reports(epsilon) < 1:
+        raise ValueError(f"the budget's epsilon is below the {epsilon:g} that one envelope costs")
+    is_replaced = (
+        budget and not limit.is_stated and (budget.period or budget.most_reports(epsilon) > 1)
+    )
+    return bool(limit.reports) and not is_replaced

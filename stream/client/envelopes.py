@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import replace
 from datetime import UTC, datetime
 from typing import Any
 
@@ -12,15 +13,20 @@ from hushstream.operators.contract import Column, Field
 from hushstream.operators.errors import suggestion
 from hushstream.operators.tokens import CUT, token_name
 
+from ..decoding.batch import Batch
 from ..decoding.envelopes import REPORT_VERSION, Envelope, Report
 from ..decoding.values import BUCKET
 from ..errors import PipelineError
 from ..pipeline import Pipeline
 from ..pipeline.columns import Columns, missing
+from ..pipeline.slicing.windows import TIMESTAMP
 
 
 class EnvelopeWriter:
-    """Writes each event's reports, and the exposed fields that are allowed, as an envelope."""
+    """Writes each event's reports, and the exposed fields that are allowed, as an envelope.
+
+    The events must have passed `where`.
+    """
 
     def __init__(self, pipeline: Pipeline, expose: Collection[str], seeded: bool) -> None:
         self.pipeline, self.seeded = pipeline, seeded
@@ -43,23 +49,32 @@ class EnvelopeWriter:
             raise PipelineError("there is nothing to send: no privatizer, and no field is exposed")
 
     def write(
-        self, reports: Mapping[str, Column], events: Columns, timestamps: Mapping[int, int] = {}
+        self, reports: Mapping[str, Column], events: Batch, timestamps: Mapping[int, int] = {}
     ) -> Iterator[bytes]:
         """Each event's envelope as JSON. `timestamps` has, by row, those that it must carry."""
         return map(msgspec.json.encode, self.envelopes(reports, events, timestamps))
 
     def envelopes(
-        self, reports: Mapping[str, Column], events: Columns, timestamps: Mapping[int, int] = {}
+        self, reports: Mapping[str, Column], events: Batch, timestamps: Mapping[int, int] = {}
     ) -> Iterator[Envelope]:
         sent = {name: self._reports(name, column) for name, column in reports.items()}
-        shown = {name: _as_read(fields, events) for name, fields in self.exposed.items()}
-        for row in range(len(events[self.fields[0]])):
+        shown = {name: _as_read(fields, events.columns) for name, fields in self.exposed.items()}
+        where, limit = self.pipeline.slicing.filter, self.pipeline.limit.fingerprint
+        cohorts = np.full(events.size, np.nan) if events.cohorts is None else events.cohorts
+        for row, cohort in enumerate(cohorts.tolist()):
             parts = (
                 {name: values[row] for name, values in part.items() if values[row] is not None}
                 for part in (sent, shown)
             )
             yield Envelope(
-                REPORT_VERSION, next(parts), next(parts), self.seeded, timestamps.get(row)
+                REPORT_VERSION,
+                next(parts),
+                next(parts),
+                self.seeded,
+                timestamps.get(row),
+                cohort=None if math.isnan(cohort) else int(cohort),
+                limit=limit if events.limited is not None and events.limited[row] else None,
+                where=where.fingerprint if where.fields else None,
             )
 
     def _reports(self, name: str, column: Column) -> list[Report | None]:
@@ -78,6 +93,37 @@ class EnvelopeWriter:
             None if absent else report(row, centre)
             for absent, row, centre in zip(missing(values).tolist(), rows, centres, strict=True)
         ]
+
+
+class SourceWriter(EnvelopeWriter):
+    """Writes envelopes where the events arise. Of an event's time, they show only its window."""
+
+    def __init__(self, pipeline: Pipeline, expose: Collection[str], seeded: bool) -> None:
+        super().__init__(pipeline, expose, seeded)
+        for name, key in needed_exposed(pipeline).items():
+            if name not in expose:
+                raise PipelineError(
+                    f"[input] {key} needs {name!r}, which has no noise; to send it, expose it"
+                )
+
+    def envelopes(
+        self, reports: Mapping[str, Column], events: Batch, timestamps: Mapping[int, int] = {}
+    ) -> Iterator[Envelope]:
+        windows = self.pipeline.slicing.windows
+        if windows and windows.field in events.columns:
+            starts = windows.rounded(events.columns[windows.field])
+            events = replace(events, columns=events.columns | {windows.field: starts})
+            if windows.field == TIMESTAMP:
+                timestamps = {n: round(1000 * s) for n, s in enumerate(starts.tolist()) if s >= 0}
+        return super().envelopes(reports, events, timestamps)
+
+
+def needed_exposed(pipeline: Pipeline) -> dict[str, str]:
+    """The fields without which no report finds its group or window, each with its key."""
+    needed = {field.name: "group_by" for field in pipeline.slicing.groups.fields}
+    return needed | (
+        {time: "window"} if (time := pipeline.input.time) and pipeline.input.window else {}
+    )
 
 
 def _as_read(fields: Sequence[Field], events: Columns) -> list[Any]:

@@ -5,10 +5,12 @@ from typing import Any
 
 from hushstream.operators.contract import Field, Transform
 
-from ..engine.plans import first_plans
+from ..engine.plans import first_plans, refuse_shared_gradients
+from ..engine.promise import promise_to_a_person
 from ..pipeline import Pipeline
+from .events import time_field
 
-MANIFEST_VERSION = 1
+MANIFEST_VERSION = 2
 OPTIONAL_KEYS = ("categories", "length", "ignore_case", "longest")
 
 
@@ -22,6 +24,9 @@ def manifest(pipeline: Pipeline) -> dict[str, Any]:
         given = {key: value for key, value in optional.items() if value}
         return {"type": "field", "name": own.name, "kind": own.kind, **given, **default}
 
+    refuse_shared_gradients(pipeline)
+    limit, where, windows = pipeline.limit, pipeline.slicing.filter, pipeline.slicing.windows
+    wanted = [source(field) | {"values": values} for field, values in where.accepted.items()]
     plans = first_plans(pipeline)
     privatizers = {
         name: {
@@ -42,10 +47,15 @@ def manifest(pipeline: Pipeline) -> dict[str, Any]:
         "hushstream_manifest": MANIFEST_VERSION,
         "pipeline": pipeline.name,
         "epsilon_per_event": pipeline.epsilon_per_event,
+        "promise": promise_to_a_person(pipeline) if privatizers else None,
         "sensitive": pipeline.boundary.sensitive,
         "exposed": pipeline.boundary.exposed,
         "exposed_fields": list(map(source, pipeline.exposed_fields)),
         "group_by": [field.name for field in pipeline.slicing.groups.fields],
-        "cohorts": pipeline.slicing.unit is not None,
+        "cohorts": pipeline.has_cohorts,
+        "limit": {"settings": limit.fingerprint, "stated": limit.is_stated, **limit.manifest()},
+        "where": {"settings": where.fingerprint, "fields": wanted} if wanted else None,
+        "window": windows and windows.manifest(),
+        "time": (time := time_field(pipeline)) and source(time),
         "privatizers": privatizers,
     }

@@ -26,7 +26,8 @@ log = logging.getLogger("hushstream")
 
 LONGEST_ENVELOPE = 2**17
 MOST_WAITING_BYTES = 2**23
-OLDEST_SECONDS, FURTHEST_SECONDS = 2 * 86_400, 3600  # Behind this machine's clock, and ahead.
+QUEUE_SECONDS = 8 * 86_400  # An envelope may fall due a day after its period, and then wait a week.
+FURTHEST_SECONDS = 3600  # Ahead of this machine's clock.
 
 Name = Annotated[str, Meta(max_length=200)]
 
@@ -80,6 +81,9 @@ class Intake:
     def __init__(self, pipeline: Pipeline, store: Store) -> None:
         self._pipeline, self._store, self._decoder = pipeline, store, EnvelopeDecoder(pipeline)
         self._decode = msgspec.json.Decoder(Submitted).decode
+        # A time is rounded down to its window, and an envelope may wait for its period's end.
+        spans = pipeline.slicing.windows, pipeline.limit.at_end and pipeline.limit.periods
+        self._oldest = QUEUE_SECONDS + sum(span.seconds for span in spans if span)
         self._waiting, self._bytes = list[Waiting](), 0
         self._writing: asyncio.Task[None] | None = None
 
@@ -116,7 +120,7 @@ class Intake:
             raise Refusal(400, "seeded reports are not private", number)
         if envelope.timestamp is None:
             envelope.timestamp = 1000 * int(now)
-        elif not -OLDEST_SECONDS <= envelope.timestamp / 1000 - now <= FURTHEST_SECONDS:
+        elif not -self._oldest <= envelope.timestamp / 1000 - now <= FURTHEST_SECONDS:
             raise Refusal(400, "its time is too far from the present", number)
         if envelope.exposed:
             self._decoder.strip(envelope)
@@ -160,6 +164,6 @@ class Intake:
             faults |= dict.fromkeys(rows, f"{name!r} cannot have made this report")
         if (windows := self._pipeline.slicing.windows) and windows.field in batch.columns:
             ahead = batch.columns[windows.field] - time.time()
-            rows = np.flatnonzero((ahead < -OLDEST_SECONDS) | (ahead > FURTHEST_SECONDS)).tolist()
+            rows = np.flatnonzero((ahead < -self._oldest) | (ahead > FURTHEST_SECONDS)).tolist()
             faults |= dict.fromkeys(rows, "its time is too far from the present")
         return faults

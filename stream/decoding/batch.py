@@ -110,8 +110,14 @@ class Batch:
     """A hash of the envelope's id, or 0 for none."""
     unknown_reports: Ints | None = None
     """How many of the envelope's reports are from privatizers that the pipeline lacks."""
+    cohorts: Floats | None = None
+    """The sender's own random bucket, or NaN."""
+    limited: Bools | None = None
+    """Whether the pipeline's limit for each person was applied to it."""
+    matched: Bools | None = None
+    """Whether its client has applied the pipeline's `where`."""
     stated_timestamps: Floats | None = None
-    """Kafka's timestamp of the event, where its envelope had to be given another, or NaN."""
+    """The event's time in milliseconds, where its envelope states one, or NaN."""
 
     @classmethod
     def of(cls, columns: Mapping[Field, Floats], partition: int = 0) -> Batch:

@@ -15,6 +15,7 @@ from msgspec import Meta, Struct
 from hushstream.operators.clusters import BUCKETS
 
 from ..pipeline import Pipeline
+from ..pipeline.slicing.windows import TIMESTAMP
 from .batch import LONGEST_MESSAGE, Batch, Fault, Reason, Rejection, Reports
 from .json_format import parse_leniently
 from .messages import Messages, Positions
@@ -23,6 +24,7 @@ from .values import BUCKET, read_unit, read_values
 REPORT_VERSION = 1
 
 Whole = Annotated[int, Meta(ge=0, le=2**53)]
+Fingerprint = Annotated[str, Meta(max_length=8)]
 
 
 class Report(Struct, omit_defaults=True):
@@ -46,6 +48,8 @@ class Envelope(Struct, omit_defaults=True):
     timestamp: Annotated[int, Meta(ge=-1, le=2**53)] | None = None
     id: Annotated[str, Meta(min_length=1, max_length=64)] | int | None = None
     cohort: Annotated[int, Meta(ge=0, lt=BUCKETS)] | None = None
+    limit: Fingerprint | None = None
+    where: Fingerprint | None = None
 
     @property
     def id_hash(self) -> int:
@@ -92,20 +96,23 @@ class EnvelopeDecoder:
             field: read_values(field, [envelope.exposed.get(field.name) for envelope in envelopes])
             for field in self.pipeline.exposed_fields
         }
-        if unit := self.pipeline.slicing.unit:
-            cohorts = np.array([envelope.cohort for envelope in envelopes], np.float64)
-            named = columns.get(unit, cohorts)
-            columns[unit] = np.where(np.isnan(named), cohorts, named)
-        known = self.pipeline.privatizers.keys()
-        return Batch(
+        known, slicing = self.pipeline.privatizers.keys(), self.pipeline.slicing
+        limit, where = self.pipeline.limit.fingerprint or False, slicing.filter.fingerprint
+        batch = Batch(
             len(envelopes),
             columns,
             seeded=any(envelope.seeded for envelope in envelopes),
             reports={name: self._reports(name, envelopes) for name in known},
             report_ids=np.array([envelope.id_hash for envelope in envelopes], np.uint64),
             unknown_reports=np.array([len(e.reports.keys() - known) for e in envelopes], np.int64),
+            cohorts=np.array([envelope.cohort for envelope in envelopes], np.float64),
+            limited=np.array([envelope.limit == limit for envelope in envelopes], np.bool_),
+            matched=np.array([envelope.where == where for envelope in envelopes], np.bool_),
             stated_timestamps=np.array([envelope.timestamp for envelope in envelopes], np.float64),
         )
+        # A source that has timestamps of its own stamps it again.
+        is_by_timestamp = slicing.windows and slicing.windows.field == TIMESTAMP
+        return batch.stamped([-1] * batch.size) if is_by_timestamp else batch
 
     def stripped(self, message: bytes) -> bytes | Reason:
         """An envelope, with no more in it than this pipeline may expose."""

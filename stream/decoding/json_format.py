@@ -99,11 +99,11 @@ class JsonFormat:
         return self._event(*(table.get(key, UNSET) for key in self._keys))
 
 
-def read_event(fields: Sequence[Field], event: Mapping[str, Any]) -> dict[Field, Floats]:
-    """One event that is parsed already, as columns."""
+def values_in(event: Mapping[str, Any], fields: Sequence[Field]) -> dict[str, Any]:
+    """By name, the fields' values in an event that is parsed already. UNSET where it has none."""
     paths = field_paths(fields)
     by_key = {path[0]: (event.get(path[0], UNSET),) for own in paths.values() for path in own}
-    return {field: read_values(field, _values_at(own, by_key)) for field, own in paths.items()}
+    return {field.name: _values_at(own, by_key)[0] for field, own in paths.items()}
 
 
 def parse_leniently(message: bytes) -> dict[str, Any] | Reason:

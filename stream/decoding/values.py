@@ -35,9 +35,24 @@ SURROGATE = re.compile("[\ud800-\udfff]")
 TEXT_OR_ABSENT = {str, type(None), msgspec.UnsetType}
 IDENTIFYING = ("category", "label", "unit", "token", "text")
 LONGEST_LABEL = 200
+EXPECTED = {
+    "number": "a number",
+    "yes_no": "yes or no",
+    "label": f"text of up to {LONGEST_LABEL} characters",
+    "time": "a time that can be read in just one way (see [input] time_format)",
+}
 MANY_TIMES = 64  # Fewer are parsed one by one, which spares a client importing pyarrow.
 LARGEST_EXACT = 2**53  # A float past this may be any of several ids.
 POWERS_OF_TEN = np.array([float(10**n) for n in range(53)])
+
+
+def expected_of(field: Field) -> str:
+    """What a usable value of it is, for a message."""
+    return (
+        f"an array of {field.length:,} numbers"
+        if field.length
+        else EXPECTED.get(field.kind, "text")
+    )
 
 
 def read_number(value: object) -> float:

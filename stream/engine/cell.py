@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
@@ -54,6 +55,8 @@ class Cell:
         self.pipeline, self.partition, self.place = pipeline, partition, place
         self.events = 0
         """Also the ordinal of the next event, by which its noise is addressed."""
+        self.limited = Counter[str]()
+        """How many of its events were under a limit for each person, by that one's fingerprint."""
         self.missed = 0
         """The group had at least this many events before it got its place."""
         names = pipeline.estimators_in(place.group) if names is None else names
@@ -87,6 +90,8 @@ class Cell:
                 reports |= self._learn_in_epochs(name, batch)
             elif (own := self._update(name, batch, reports)) is not None:
                 predictions[name] = own
+        if batch.limited is not None and pipeline.limit.fingerprint:
+            self.limited[pipeline.limit.fingerprint] += int(np.count_nonzero(batch.limited))
         self.events, self.changed = self.events + batch.size, True
         return Learned(batch, {name: reports[name] for name in pipeline.privatizers}, predictions)
 
@@ -111,7 +116,8 @@ class Cell:
         self, name: str, batch: Batch, reports: Mapping[str, Column], start: int = 0
     ) -> Floats | None:
         """Returns any predictions."""
-        inputs = inputs_of(self.pipeline, name, batch, reports, self.events + start)
+        has_buckets = self.learners[name].bucket_sums is not None
+        inputs = inputs_of(self.pipeline, name, batch, reports, self.events + start, has_buckets)
         outcome, usable = self.learners[name].update(inputs)
         if usable < batch.size:
             self.learners[name].skips.update(unusable_inputs(self.pipeline, name, batch))

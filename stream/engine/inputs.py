@@ -32,19 +32,29 @@ class Inputs(NamedTuple):
         """A copy of them all."""
         columns = [Column.join(own) for own in zip(*(p.columns for p in parts), strict=True)]
         buckets = [part.buckets for part in parts if part.buckets is not None]
+        if buckets and (unnamed := len(columns[0].values) - sum(map(len, buckets))):
+            buckets.insert(0, np.full(unnamed, np.nan))  # They came before the first cohort.
         times = [part.times for part in parts if part.times is not None]
         return cls(columns, *(np.concatenate(own) if own else None for own in (buckets, times)))
 
 
 def inputs_of(
-    pipeline: Pipeline, name: str, batch: Batch, reports: Mapping[str, Column], earlier: int
+    pipeline: Pipeline,
+    name: str,
+    batch: Batch,
+    reports: Mapping[str, Column],
+    earlier: int,
+    has_buckets: bool = False,
 ) -> Inputs:
-    """For this estimator, which has had `earlier` events. `reports` are by privatizer."""
+    """For this estimator, which has had `earlier` events. `reports` are by privatizer.
+
+    `has_buckets` says whether any of those events named its sender's bucket.
+    """
     estimator, clock = pipeline.estimators[name], pipeline.slicing.clock
     events = pipeline.valid.applied(batch.columns)
     private = {pipeline.operators[privatizer]: own for privatizer, own in reports.items()}
     columns = [private[s] if s in private else evaluate(s, events) for s in estimator.inputs]
-    buckets = _buckets(pipeline.slicing.unit, batch, earlier)
+    buckets = _buckets(pipeline.slicing.unit, batch, earlier, has_buckets)
     times = batch.columns.get(clock.field) if clock else None
     if not isinstance(estimator, FollowsEvents):
         return Inputs(columns, buckets, times)
@@ -73,8 +83,18 @@ def unusable_inputs(pipeline: Pipeline, name: str, batch: Batch) -> Counter[Skip
     return +counts
 
 
-def _buckets(unit: Field | None, batch: Batch, earlier: int) -> Floats | None:
-    """Events that name no unit count as independent, and take turns."""
-    if unit is None or (named := batch.columns.get(unit)) is None:
+def _buckets(unit: Field | None, batch: Batch, earlier: int, has_buckets: bool) -> Floats | None:
+    """Each event's unit or cohort. One that has neither counts as independent, and they take turns.
+
+    Without [input] unit, those before the first cohort get NaN, so most streams need no buckets.
+    """
+    named = batch.columns.get(unit) if unit else None
+    if batch.cohorts is not None:
+        named = batch.cohorts if named is None else np.where(np.isnan(named), batch.cohorts, named)
+    if named is None:
         return None
-    return np.where(np.isnan(named), (earlier + np.arange(batch.size)) % BUCKETS, named)
+    is_named = ~np.isnan(named)
+    has_begun = np.logical_or.accumulate(is_named) | has_buckets | (unit is not None)
+    if not has_begun.any():
+        return None
+    return np.where(has_begun & ~is_named, (earlier + np.arange(batch.size)) % BUCKETS, named)

@@ -34,7 +34,7 @@ class Learner:
         self.estimator, self.state = estimator, estimator.start()
         self.block_sums = BlockSums.empty()
         self.bucket_sums: Floats | None = None
-        """Under [input] unit, the summary of each bucket."""
+        """The summary of each bucket, once events have had a unit or a cohort."""
         self.skips = Counter[SkipCause]()
         """Of the events whose inputs were unusable."""
         self.saved: dict[bytes, bytes] = {}
@@ -59,6 +59,8 @@ class Learner:
                 self.unsaved = None
 
     def _add_to_buckets(self, columns: Sequence[Column], buckets: Floats) -> None:
+        if first := np.count_nonzero(np.isnan(buckets)):  # Those that have none come first.
+            columns, buckets = [own.rows(slice(first, None)) for own in columns], buckets[first:]
         for bucket, rows in grouped_rows(buckets):
             summary = self.estimator.summarise([column.rows(rows) for column in columns])
             if self.bucket_sums is None:

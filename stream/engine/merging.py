@@ -18,8 +18,9 @@ from .comparing import compared
 from .misreadings import Misreadings
 from .partition import Partition
 from .plans import Plans
+from .promise import privacy_of
 from .reading import CellReader, Merged
-from .results import MOST_VERSIONS, Privacy, Result, Results, Window
+from .results import Result, Results, Window
 from .retention import shown
 
 
@@ -80,10 +81,10 @@ class Merger:
             rejected_by_reason=rejected,
             unusable_by_field=unusable,
             unusable_reports={name: found for name, found in faults.items() if found},
-            privacy=Privacy(
-                pipeline.epsilon_per_event,
-                holds and versions <= MOST_VERSIONS,
-                pipeline.boundary.exposed,
+            privacy=privacy_of(
+                pipeline,
+                self._cells_once(slices),
+                holds,
                 versions,
                 sum(c.unknown_reports for c in counts),
             ),
@@ -91,17 +92,34 @@ class Merger:
         )
 
     def plans(self, partitions: Sequence[Partition]) -> dict[Group, Plans]:
-        """For the open window. Under the key () is the plan for a group that has none."""
-        steered = self.pipeline.steered_by
-        by_window: dict[Group, list[list[Cell]]] = {}
+        """For the open window. Under the key () is the plan for a group that has none.
+
+        A plan is public, so groups that the pipeline file does not declare share that one.
+        """
+        steered, groups = self.pipeline.steered_by, self.slicing.groups
+        by_window: dict[Group, list[list[Cell]]] = {(): []}
         for window in self._windows(partitions)[-2:] if steered else ():
-            for group, merged in self._groups(partitions, window).items():
-                by_window.setdefault(group, []).append(merged.cells)
-        by_window[()] = by_window.get(self.slicing.groups.overflow, [])
+            merged = self._groups(partitions, window)
+            if groups.fields and not groups.are_declared:
+                pooled = [
+                    c for group, own in merged.items() if group for c in own.cells + own.folded
+                ]
+                by_window[()].append(pooled)
+                continue
+            for group, own in merged.items():
+                if group or not groups.total:
+                    by_window.setdefault(group, []).append(own.cells)
+        by_window[()] = by_window.get(groups.overflow, by_window[()])
         return {
             group: {privatizer: self._plan(name, own) for privatizer, name in steered.items()}
             for group, own in by_window.items()
         }
+
+    def _cells_once(self, slices: Mapping[Slice, Merged]) -> list[Cell]:
+        """A total has all of its window's events, and so those of its groups too."""
+        has_total = self.slicing.groups.total
+        chosen = (own for place, own in slices.items() if not (has_total and place.group))
+        return [cell for own in chosen for cell in own.cells + own.folded]
 
     def _plan(self, name: str, windows: Sequence[list[Cell]]) -> Plan:
         """A plan lies near the estimate, so it uses the last window in which that may be shown."""

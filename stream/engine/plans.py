@@ -10,8 +10,9 @@ import msgspec
 from msgspec import Struct
 
 from hushstream.operators.contract import Plan
+from hushstream.operators.private_models.gradient import Gradient
 
-from ..errors import InputError
+from ..errors import InputError, problem_at
 from ..pipeline import Pipeline
 from ..pipeline.slicing.groups import Group
 
@@ -49,6 +50,19 @@ class PlanDocument(Struct, frozen=True):
 
 def first_plans(pipeline: Pipeline) -> Plans:
     return {name: pipeline.steering[by].plan([]) for name, by in pipeline.steered_by.items()}
+
+
+def refuse_shared_gradients(pipeline: Pipeline) -> None:
+    """Undeclared groups share one plan, and a gradient at another group's fit would bias a fit."""
+    groups = pipeline.slicing.groups
+    if groups.fields and not groups.are_declared:
+        for name, operator in pipeline.operators.items():
+            if isinstance(operator, Gradient):
+                raise problem_at(
+                    "input.group_by",
+                    f"{name!r} needs a plan for each group, and a plan names only declared "
+                    f'groups; list them, as in {{ {groups.fields[0].name} = ["a", "b"] }}',
+                )
 
 
 def write_plans(pipeline: Pipeline, plans: Mapping[Group, Plans]) -> str:

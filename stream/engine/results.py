@@ -8,7 +8,7 @@ import json
 import re
 from collections import Counter
 from collections.abc import Iterable, Mapping
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal
 
 import msgspec
 from msgspec import UNSET, Struct, UnsetType
@@ -99,6 +99,28 @@ class Privacy(Struct, frozen=True):
 
     unknown_reports: int = 0
     """From privatizers that this pipeline lacks, whose epsilon is not in `epsilon_per_event`."""
+
+    per: Literal["person", "event"] = "event"
+    """It is for a person only if every event in the results was under the pipeline's limit."""
+    epsilon_per_person: float | None = None
+    period: str | None = None
+    """Of `epsilon_per_person`, which is for ever if there is none."""
+    within_limit: int = 0
+    outside_limit: int = 0
+    """The events in the results that were under that limit, and those that were not."""
+    promise: str = ""
+    estimand: str = ""
+    """What the estimates are about, as the end of a sentence."""
+
+    @property
+    def epsilon(self) -> float:
+        """For each person and period if that is promised, and otherwise for each event."""
+        return self.epsilon_per_person or self.epsilon_per_event
+
+    @property
+    def scope(self) -> str:
+        """What `epsilon` is for."""
+        return f"person in {self.period}" if self.period else self.per
 
     @property
     def caveat(self) -> str:
@@ -246,8 +268,9 @@ class Results(Struct, frozen=True, kw_only=True):
 
     def summary_lines(self) -> list[str]:
         lines = [f"{self.pipeline}: {self.events:,} events"]
-        if epsilon := self.privacy.epsilon_per_event:
-            lines.append(f"epsilon {epsilon:g} per event{self.privacy.caveat}")
+        if (privacy := self.privacy).epsilon:
+            lines.append(f"epsilon {privacy.epsilon:g} per {privacy.scope}{privacy.caveat}")
+            lines += [f"estimates are about {privacy.estimand}"] * bool(privacy.estimand)
         lines += [RESAMPLED] * self.resampled
         return lines + [f"{self.filtered:,} filtered out"] * bool(self.filtered)
 

@@ -77,11 +77,10 @@ def keep_new_rows(batch: Batch, counts: Counts) -> Batch:
 
 
 def keep_matching(where: Filter, batch: Batch, counts: Counts) -> Batch:
-    return (
-        _filtered(batch, where.passes(batch.columns), counts)
-        if where.fields and batch.size
-        else batch
-    )
+    if not (where.fields and batch.size):
+        return batch
+    passes = where.passes(batch.columns)
+    return _filtered(batch, passes if batch.matched is None else passes | batch.matched, counts)
 
 
 def count_unusable(needed: Container[Field], batch: Batch, counts: Counts) -> Batch:

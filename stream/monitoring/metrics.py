@@ -61,6 +61,9 @@ HELP = {
     "active_set_changes_total": "Times that the set of active constraints has changed.",
     "active_set_stable_events": "Events since the set of active constraints last changed.",
     "privacy_epsilon": "Epsilon that a privatizer spends on each event.",
+    "privacy_epsilon_per_person": "Epsilon for all that one person sends in a period.",
+    "privacy_promise": "Always 1. Its labels state the promise, and what the estimates are about.",
+    "privacy_outside_limit": "Events in the results that were not under the limit for a person.",
     "privacy_holds": "0 after seeded noise, resampled rows, or three versions of a report.",
     "privacy_report_versions": "The most differently noised versions of any one report.",
     "consumer_lag": "Offsets between the end of a partition and its part in the results.",
@@ -113,7 +116,13 @@ class ResultsCollector(_Samples):
         yield "events_total", {}, results.events
         for reason in Reason:
             yield "rejected_total", {"reason": reason}, results.rejected_by_reason.get(reason, 0)
-        yield "privacy_holds", {}, results.privacy.holds
+        yield "privacy_holds", {}, (privacy := results.privacy).holds
+        if privacy.promise:
+            words = {"per": privacy.per, "promise": privacy.promise, "estimand": privacy.estimand}
+            yield "privacy_promise", words, 1
+            period = {"period": privacy.period or "ever"}
+            yield "privacy_epsilon_per_person", period, privacy.epsilon_per_person
+            yield "privacy_outside_limit", {}, privacy.outside_limit
         yield "privacy_report_versions", {}, results.privacy.versions
         for privatizer, epsilon in self.status.pipeline.epsilons.items():
             yield "privacy_epsilon", {"operator": privatizer}, epsilon

@@ -4,31 +4,37 @@ import math
 from collections.abc import Iterable, Iterator
 
 from hushstream.operators.clusters import BUCKETS
-from hushstream.operators.privacy.privatizer import Privatizer
 
+from ..engine.promise import EVENTS, promise_for_an_event, promise_to_a_person
+from ..engine.results import Results
 from ..pipeline import Pipeline
+from ..pipeline.slicing.windows import SECONDS
 
 MOST_NAMES = 12
-DAYS = {"a day": 1, "a month": 31, "for ever": math.inf}
+DAYS = {"a day": 1, "a month": 31, "a year": 366}
 
 
 def privacy_statement(pipeline: Pipeline, reports_per_day: float) -> Iterator[str]:
     sensitive, exposed = pipeline.boundary
+    if pipeline.privatizers:
+        yield from (*_promise(pipeline, reports_per_day), "")
     yield f"Sensitive fields: {listed(sensitive)}"
     yield f"Exposed fields, on which results depend exactly: {listed(exposed)}"
-    telling = [f.name for f in pipeline.fields if f.name in sensitive and f.default is None]
-    if telling:
-        yield (
-            f"A skip shows that {' or '.join(dict.fromkeys(telling))} was missing. "
-            "To hide that, set `default` on the operator that reads the field."
-        )
-    labels = [field.name for field in pipeline.slicing.groups.fields if field.kind == "label"]
-    if labels and not pipeline.input.min_group_size:
-        yield f"Any value of {listed(labels)} is shown, even one person's: see min_group_size."
-    if tokens := [field.name for field in pipeline.fields if field.kind == "token"]:
-        yield f"Values of {listed(tokens)} may be stored and shown, as the names of weights."
     if pipeline.privatizers:
-        yield from ("", *_what_leaves(pipeline), "", *_cost(pipeline, reports_per_day))
+        yield from ("", *_what_leaves(pipeline))
+    if unprotected := [f"- {line}" for line in _not_protected(pipeline)]:
+        yield from ("", "Not protected:", *unprotected)
+
+
+def outside_the_limit(results: Results) -> str | None:
+    """Why results that are partly under the limit for a person cannot claim it."""
+    outside = results.privacy.outside_limit
+    if not (outside and results.privacy.within_limit):
+        return None
+    return (
+        f"{outside:,} events were not under this pipeline's limit for a person, as from an older "
+        "client, so the promise is only for each event"
+    )
 
 
 def listed(names: Iterable[str]) -> str:
@@ -37,42 +43,68 @@ def listed(names: Iterable[str]) -> str:
     return ", ".join(names[:MOST_NAMES]) + more or "none"
 
 
+def _promise(pipeline: Pipeline, reports_per_day: float) -> Iterator[str]:
+    limit = pipeline.limit
+    yield f"The promise: {promise_to_a_person(pipeline)}"
+    yield f"The estimates are about {limit.estimand if limit.reports else EVENTS}."
+    if limit.reports:
+        yield "That needs a client, `privatize`, or [privacy] person. On other raw events:"
+        yield f"- {promise_for_an_event(pipeline)}"
+    if limit.periods or not limit.reports:
+        totals = (
+            f"{period}, {pipeline.epsilon_per_event * _sent(pipeline, days, reports_per_day):,.6g}"
+            for period, days in DAYS.items()
+        )
+        yield f"Epsilon for one person with {reports_per_day:g} events a day: {'; '.join(totals)}"
+
+
+def _sent(pipeline: Pipeline, days: int, reports_per_day: float) -> int:
+    """The most envelopes in so many days, from the start of a period."""
+    limit, events = pipeline.limit, math.ceil(days * reports_per_day)
+    if not (limit.reports and limit.periods):
+        return events
+    return min(events, limit.reports * math.ceil(days * SECONDS["d"] / limit.periods.seconds))
+
+
 def _what_leaves(pipeline: Pipeline) -> Iterator[str]:
+    slicing = pipeline.slicing
     yield "With a client on the device, this leaves it:"
-    for name, privatizer in pipeline.privatizers.items():
-        about = listed(field.name for field in pipeline.fields_of(name))
-        repeated = ", the same for as long as the answer is" * privatizer.memoize
-        yield f"- a random report about {about}{repeated}"
+    for name in pipeline.privatizers:
+        yield f"- a random report about {listed(field.name for field in pipeline.fields_of(name))}"
     if exposed := pipeline.boundary.exposed:
         yield f"- with no noise, those that the application exposes of: {listed(exposed)}"
-    if pipeline.slicing.unit:
+    if slicing.windows:
+        yield f"- the {slicing.windows.noun} of the event"
+    if pipeline.has_cohorts:
         yield f"- a random number from 0 to {BUCKETS - 1}, the same in all of a person's reports"
-    yield "- a random id for each message, and what any request shows: an address and a time"
-    yield "Without a client, the service and whatever carries events to it see the raw values."
+    yield "- a random id for each message"
 
 
-def _cost(pipeline: Pipeline, reports_per_day: float) -> Iterator[str]:
-    privatizers = pipeline.privatizers.values()
-
-    def costs(are_steady: bool) -> str:
-        reports = (days * reports_per_day for days in DAYS.values())
-        totals = (
-            sum(p.epsilon * _paid(p, count, are_steady) for p in privatizers) for count in reports
+def _not_protected(pipeline: Pipeline) -> Iterator[str]:
+    slicing = pipeline.slicing
+    if pipeline.privatizers:
+        matching = " that matches `where`" * bool(slicing.filter.fields)
+        yield f"That a person had an event{matching}, and a request's address and time."
+        yield "Raw values, unless a client adds the noise: the service and its input have them."
+        yield "A person's other devices, or cleared storage: each counts as another person."
+    may_lack = {
+        policy: [
+            field.name
+            for name, privatizer in pipeline.privatizers.items()
+            for field in pipeline.fields_of(name)
+            if privatizer.missing == policy and field.default is None
+        ]
+        for policy in ("show", None)
+    }
+    if shown := may_lack["show"]:
+        yield f'That {listed(shown)} had no value, under missing = "show".'
+    if refused := may_lack[None]:
+        yield (
+            f"That {listed(refused)} had no value: a client refuses the event, and the service "
+            'skips it. If that can happen, set missing = "hide" on the privatizer.'
         )
-        words = (f"{total:,.6g}" if total < math.inf else "no limit" for total in totals)
-        return "; ".join(f"{period}, {word}" for period, word in zip(DAYS, words, strict=True))
-
-    yield f"Epsilon for one person who reports {reports_per_day:g} times a day, with no budget:"
-    yield f"- at most: {costs(False)}"
-    if any(privatizer.memoize for privatizer in privatizers):
-        yield f"- if no memoized answer changes: {costs(True)}"
-        yield "Memoizing does not hide that an answer changed, or which reports are one person's."
-
-
-def _paid(privatizer: Privatizer, reports: float, is_steady: bool) -> float:
-    """How many of these reports cost epsilon."""
-    domain, reports = privatizer.domain, math.ceil(reports) if reports < math.inf else reports
-    if not privatizer.memoize:
-        return reports
-    answers = max(2, len(domain.names)) if domain.shape in ("yes_no", "category") else math.inf
-    return min(reports, 1 if is_steady else answers)
+    labels = [field.name for field in slicing.groups.fields if field.kind == "label"]
+    if labels and not pipeline.input.min_group_size:
+        yield f"Any value of {listed(labels)} is shown, even one person's: see min_group_size."
+    if tokens := [field.name for field in pipeline.fields if field.kind == "token"]:
+        yield f"Values of {listed(tokens)} may be stored and shown, as the names of weights."

@@ -3,19 +3,13 @@
 from collections.abc import Iterator
 
 from hushstream.operators.codes import SkipCause, WarningCode
-from hushstream.operators.contract import Field
 
 from ..decoding.batch import Reason
+from ..decoding.values import expected_of
 from ..engine.results import Results
 from ..pipeline import Pipeline
+from .privacy_statement import outside_the_limit
 
-EXPECTED = {
-    "number": "a number",
-    "yes_no": "yes or no",
-    "category": "text",
-    "text": "text",
-    "time": "a time that can be read in just one way (see [input] time_format)",
-}
 FAULT_WORDS = {
     SkipCause.MISSING: "was missing",
     SkipCause.OTHER_SETTINGS: "was made under other settings",
@@ -40,6 +34,8 @@ def describe_unused(pipeline: Pipeline, results: Results) -> Iterator[str]:
         yield "to read messages that have a schema's id, set [kafka.schema_registry] url"
     if unknown := results.privacy.unknown_reports:
         yield f"{unknown:,} reports are from unknown privatizers, so clients spend more epsilon"
+    if outside := outside_the_limit(results):
+        yield outside
     if kinds := ", ".join(f"{n:,} {kind}" for kind, n in results.changes_ignored.items()):
         yield f"left out change events that are no new rows: {kinds}"
     warnings = {code for result in results.results for code in result.warnings}
@@ -86,7 +82,7 @@ def _causes(pipeline: Pipeline, results: Results, operator: str) -> str:
     unusable = results.unusable_by_field
     fields = [f for f in pipeline.needs(operator) if f.name in unusable and f.default is None]
     causes = [
-        f"{field.name!r} was missing or not {_expected(field)} in {unusable[field.name]:,}"
+        f"{field.name!r} was missing or not {expected_of(field)} in {unusable[field.name]:,}"
         for field in sorted(fields, key=lambda field: -unusable[field.name])[:MOST_FIELDS_NAMED]
     ]
     estimator = pipeline.estimators[operator]
@@ -103,7 +99,3 @@ def _causes(pipeline: Pipeline, results: Results, operator: str) -> str:
         if cause not in named
     ]
     return "; ".join(causes)
-
-
-def _expected(field: Field) -> str:
-    return f"an array of {field.length:,} numbers" if field.length else EXPECTED[field.kind]

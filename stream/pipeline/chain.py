@@ -24,14 +24,16 @@ from hushstream.operators.protocols import ReadsFile, ScoresEvents, Steers
 from ..errors import problem_at
 from .boundary import draw_boundary, raw_fields
 from .fingerprints import Fingerprints
+from .limit import Limit
 from .loose_ends import refuse_loose_ends
-from .sections import InputSection, KafkaSection
+from .sections import InputSection, KafkaSection, PrivacySection
 from .slicing import Slicing
 from .slicing.groups import Group
 from .valid_ranges import ValidRanges
 from .wiring import build_operators
 
 VALUES_AT_ONCE, EVENTS_AT_ONCE = 2**19, 2**16  # So that a step's arrays stay in the cache.
+USUAL_PRIVACY = PrivacySection()
 
 
 class Pipeline:
@@ -56,11 +58,11 @@ class Pipeline:
         folder: Path,
         wide: bool = False,
         description: str = "",
+        privacy: PrivacySection = USUAL_PRIVACY,
     ) -> None:
         self.name, self.settings, self.input, self.kafka = name, settings, input_section, kafka
         self.folder, self.description = folder, description
-        memoizes = any(getattr(keys, "memoize", False) for keys in settings.values())
-        self.slicing = Slicing(input_section, memoizes)
+        self.slicing = Slicing(input_section, bool(privacy.period))
         self.operators = build_operators(settings, input_section, folder, wide)
         refuse_loose_ends(self.operators, settings, self.slicing.fields, input_section)
         self.names = {operator: name for name, operator in self.operators.items()}
@@ -86,6 +88,7 @@ class Pipeline:
             self.operators, self.slicing.fields, input_section.unprotected
         )
         self.valid = ValidRanges(input_section.valid, self.exposed_fields, self.boundary.sensitive)
+        self.limit = Limit(privacy, input_section, self.fields, bool(self.privatizers))
         self.fingerprints = Fingerprints(self.operators, settings, self.slicing.meaning)
         self.scoring = self._start_scoring() if kafka and kafka.predictions_topic else []
         """The estimators whose prediction of each event is published."""
@@ -93,6 +96,11 @@ class Pipeline:
     @property
     def epsilon_per_event(self) -> float:
         return math.fsum(self.epsilons.values())
+
+    @property
+    def has_cohorts(self) -> bool:
+        """Whether clients send a cohort, so that intervals can allow for repeat senders."""
+        return bool(self.slicing.unit) or self.limit.allows_repeats(self.slicing.windows)
 
     def load_files(self, read: Callable[[PublicFile], list[Column]]) -> None:
         """Read the public files that the estimators need."""

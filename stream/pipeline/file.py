@@ -15,7 +15,12 @@ from hushstream.operators.schema import choose, convert
 
 from ..errors import PipelineError, problem_at
 from .chain import Pipeline
-from .sections import InputSection, KafkaSection, Name
+from .sections import InputSection, KafkaSection, Name, PrivacySection
+
+NO_MEMOIZE = (
+    "is gone, since a changed report proved a changed answer. Delete the key: clients then send "
+    "one report for each person, or what [privacy] `reports` and `period` allow"
+)
 
 
 class Document(Struct):
@@ -25,6 +30,7 @@ class Document(Struct):
     operators: dict[str, Any]
     description: str = ""
     input: InputSection = field(default_factory=InputSection)
+    privacy: PrivacySection = field(default_factory=PrivacySection)
     kafka: KafkaSection | None = None
 
 
@@ -80,7 +86,14 @@ def pipeline_from_tables(
         raise problem_at("input.separator", "cannot be a quote or the end of a line")
     kafka = document.kafka and document.kafka.completed(document.name, Path(folder))
     return Pipeline(
-        document.name, settings, document.input, kafka, Path(folder), wide, document.description
+        document.name,
+        settings,
+        document.input,
+        kafka,
+        Path(folder),
+        wide,
+        document.description,
+        document.privacy,
     )
 
 
@@ -88,4 +101,6 @@ def _settings(name: str, table: object) -> Settings:
     path = f"operators.{name}"
     if not isinstance(table, dict):
         raise problem_at(path, f"must be a table, begun by [{path}]")
+    if "memoize" in table:
+        raise problem_at(f"{path}.memoize", NO_MEMOIZE)
     return convert(table, OPERATORS[choose(table.get("type"), OPERATORS, f"{path}.type")], path)

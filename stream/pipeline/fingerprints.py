@@ -26,6 +26,11 @@ Resolved = dict[str, Any]
 """An operator's settings as plain data, with all that its output depends on."""
 
 
+def short_hash(settings: object) -> str:
+    """A fingerprint that is short enough for every envelope to carry."""
+    return hashlib.sha256(msgspec.json.encode(settings, order="sorted")).hexdigest()[:8]
+
+
 class StateFingerprint(NamedTuple):
     """The hashes that are saved with an estimator's state."""
 
@@ -119,7 +124,8 @@ class Fingerprints:
         """With the mechanism that was chosen, so that a change of default cannot go unnoticed."""
         settings: Resolved = msgspec.to_builtins(self._settings[operator])
         if isinstance(operator, Privatizer):
-            settings.pop("memoize", None)  # A report means the same either way.
+            if settings.get("missing") == "show":  # Its reports are those without the key.
+                del settings["missing"]
             mechanism = mechanism or operator.mechanism
             settings["mechanism"] = [mechanism.name, mechanism.size, mechanism.parameters()]
             if "categories_file" in settings:  # What it lists matters, and not where it is.

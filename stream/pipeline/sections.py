@@ -40,6 +40,7 @@ SASL_OF_KEY = {
 }
 
 Url = Annotated[str, Meta(pattern=r"^https?://[^\s@/]+(/\S*)?$")]
+Summary = Literal["max", "min", "sum", "mean", "last"]
 TopicKind = Literal["state", "results", "reports", "rejects", "predictions"]
 
 
@@ -137,6 +138,16 @@ class KafkaSection(Credentials, frozen=True):
                 raise problem_at(f"kafka.{key}", "may hold only a-z, A-Z, 0-9, '.', '_' and '-'")
             if topics.setdefault(topic, key) != key:
                 raise problem_at(f"kafka.{key}", f"must differ from {topics[topic]}")
+
+
+class PrivacySection(Struct, frozen=True):
+    """The keys of [privacy]: how much one person may send."""
+
+    reports: Annotated[int, Meta(ge=1, le=1000)] | Literal["unlimited"] | None = None
+    period: Name | None = None
+    send: Literal["first", "at_end"] | None = None
+    summarise: dict[str, Summary] = field(default_factory=dict)
+    person: Name | None = None
 
 
 class InputSection(Struct, frozen=True):

@@ -9,7 +9,7 @@ from .chain import Pipeline
 
 def most_record_bytes(pipeline: Pipeline) -> list[int]:
     """For each estimator, in one group and window of one partition."""
-    buckets = BUCKETS if pipeline.slicing.unit else 0
+    buckets = BUCKETS if pipeline.has_cohorts else 0
     return [
         e.most_state_bytes() + most_block_sums_bytes(e.drift_test) + 8 * buckets * e.drift_test.size
         for e in pipeline.estimators.values()

@@ -53,8 +53,7 @@ class ChainWiring:
 
     @property
     def has_units(self) -> bool:
-        memoizes = any(getattr(keys, "memoize", False) for keys in self.all_operators.values())
-        return self.section.unit is not None or memoizes
+        return self.section.unit is not None
 
     @property
     def ignore_case(self) -> bool:

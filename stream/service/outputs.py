@@ -62,8 +62,13 @@ class Outputs:
         """Add the reports, without the input's key and headers, which often name a person."""
         pipeline, partition = self._pipeline, batch.partition % topic.partitions
         parts = [(_rows_in(batch, part), part.reports) for part in learned]
-        events = batch.take(np.sort(np.concatenate([rows for rows, _ in parts]))).columns
-        times = np.nan_to_num(1000 * events[TIMESTAMP], nan=-1).round().astype(np.int64).tolist()
+        events = batch.take(np.sort(np.concatenate([rows for rows, _ in parts])))
+        times = (
+            np.nan_to_num(1000 * events.columns[TIMESTAMP], nan=-1)
+            .round()
+            .astype(np.int64)
+            .tolist()
+        )
         safe = topic.safe_timestamps(now := round(1000 * time.time()))
         unsafe = {row: stamp for row, stamp in enumerate(times) if stamp not in safe}
         writer = EnvelopeWriter(pipeline, pipeline.boundary.exposed, self._seeded or batch.seeded)

@@ -25,7 +25,6 @@ from ..engine.cell import WHOLE, Cell
 from ..engine.inputs import Inputs
 from ..engine.learner import Learner, UnsavedInputs
 from ..errors import SnapshotError, settings_changed
-from ..pipeline import Pipeline
 from ..pipeline.slicing.groups import Group
 
 SMALL_STATE_BYTES = 2**14  # One that is smaller is always saved whole.
@@ -62,6 +61,7 @@ class SavedState(Struct, rename={"block_sums": "ring"}):
     skips: dict[SkipCause, int] = msgspec.field(default_factory=lambda: {SkipCause.UNRECORDED: 0})
     """Where none were kept, it lists the cause that stands for them."""
     missed: int = 0
+    limited: dict[str, int] = {}
 
 
 class Increment(Struct):
@@ -70,6 +70,7 @@ class Increment(Struct):
     inputs: Inputs
     events: int
     skips: dict[SkipCause, int]
+    limited: dict[str, int] = {}
 
 
 @dataclass
@@ -122,7 +123,7 @@ def load_cell(
     for name, part in saved.items():
         increments = [unseal(sealed, Increment) for sealed in [*records[name].values()][1:]]
         last: SavedState | Increment = increments[-1] if increments else part
-        cell.events, cell.missed = last.events, part.missed
+        cell.events, cell.missed, cell.limited = last.events, part.missed, Counter(last.limited)
         if name in outdated:
             discarded[name] = last.events - last.skips.get(SkipCause.STARTED_LATE, 0)
         else:
@@ -130,7 +131,7 @@ def load_cell(
             learner = cell.learners[name]
             learner.state, is_old = upgraded_state(learner.estimator, part.state)
             old_fits += [name] * (is_old and not increments)
-            _restore(learner, part, increments, is_edited, cell.pipeline)
+            _restore(learner, part, increments, is_edited)
             learner.skips = Counter(last.skips)
             is_current &= not is_edited
     for name in cell.learners.keys() - (saved.keys() - outdated):
@@ -147,18 +148,17 @@ def _restore(
     saved: SavedState,
     increments: list[Increment],
     is_edited: bool,
-    pipeline: Pipeline,
 ) -> None:
     """Complete a learner whose state is decoded, and carry it over any edit of the pipeline."""
-    estimator, has_units = learner.estimator, bool(pipeline.slicing.unit)
+    estimator = learner.estimator
     learner.block_sums = upgraded_block_sums(estimator, saved.block_sums)
-    learner.bucket_sums = saved.bucket_sums if has_units else None
+    learner.bucket_sums = saved.bucket_sums
     if isinstance(estimator, Histogram) and len(learner.state.counts) < len(estimator.names):
         _lengthen(learner, estimator, increments)
     if is_edited and isinstance(estimator, Migrates):
         estimator.adapt(learner.state)
     for inputs in _joined(increments):
-        learner.update(inputs if has_units else inputs._replace(buckets=None))
+        learner.update(inputs)
     if is_edited and isinstance(estimator, Migrates) and increments:
         estimator.adapt(learner.state)  # They were read under the old settings.
 
@@ -192,6 +192,7 @@ def _whole(cell: Cell, name: str) -> bytes:
             learner.bucket_sums,
             dict(sorted(learner.skips.items())),
             cell.missed,
+            dict(+cell.limited),
         )
     )
 
@@ -201,7 +202,8 @@ def _add_increment(cell: Cell, name: str, allowance: Allowance) -> bool:
     learner = cell.learners[name]
     if not (learner.unsaved and learner.unsaved.parts):
         return False
-    sealed = seal(Increment(Inputs.join(learner.unsaved.parts), cell.events, dict(learner.skips)))
+    inputs = Inputs.join(learner.unsaved.parts)
+    sealed = seal(Increment(inputs, cell.events, dict(learner.skips), dict(+cell.limited)))
     whole, *increments = map(len, learner.saved.values())
     allowance.bytes += len(sealed)
     is_due = sum(increments) + len(sealed) > whole or len(increments) >= MOST_INCREMENTS

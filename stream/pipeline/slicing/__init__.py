@@ -24,23 +24,22 @@ MEANING_KEYS += ("ignore_case", "envelope")
 class Slicing:
     """A pipeline's filter, groups, windows and unit, built from [input]."""
 
-    def __init__(self, section: InputSection, memoizes: bool = False) -> None:
+    def __init__(self, section: InputSection, has_period: bool = False) -> None:
         for key, needed in NEEDS:
             if getattr(section, key) and not getattr(section, needed):
                 raise problem_at(f"input.{key}", f"needs `{needed}` too")
         self.filter, self.groups = Filter(section), Groups(section)
-        self.windows = Windows(section) if section.window else None
+        self.windows = Windows(section, section.window, "input.window") if section.window else None
         self.clock = self.windows or (Clock(section) if section.time else None)
-        if section.timezone and not self.clock:
+        if section.timezone and not (self.clock or has_period):
             raise problem_at("input.timezone", "needs `time` or `window` too")
         timed = [self.clock.field] if self.clock and section.time else []
-        # Memoized reports repeat each other, so they always come with a cohort.
-        self.unit = Field(section.unit or "", "unit") if section.unit or memoizes else None
+        self.unit = Field(section.unit, "unit") if section.unit else None
         self.fields: dict[Field, str] = (
             dict.fromkeys(self.filter.fields, "where")
             | dict.fromkeys(self.groups.fields, "group_by")
             | dict.fromkeys(timed, "time")
-            | dict.fromkeys([self.unit] if self.unit and section.unit else [], "unit")
+            | dict.fromkeys([self.unit] if self.unit else [], "unit")
         )
         """The event fields that it reads, each with its key."""
         for field, key in self.fields.items():

@@ -7,6 +7,7 @@ from hushstream.operators.contract import Field
 from hushstream.operators.domains import is_long_id
 
 from ..columns import Columns
+from ..fingerprints import short_hash
 from ..sections import InputSection
 
 CHANGES = ("insert", "snapshot", "update", "delete", "tombstone", "other")
@@ -18,19 +19,21 @@ class Filter:
     """[input] where: the values that some fields must have for an event to count."""
 
     def __init__(self, section: InputSection) -> None:
-        self._accepted: dict[Field, list[float]] = {}
+        self.accepted: dict[Field, list[float]] = {}
         for name, given in section.where.items():
             values = given if isinstance(given, tuple) else (given,)
             kinds = set(map(type, values))
             if (kinds == {bool} or kinds <= {int, float}) and not any(map(is_long_id, values)):
                 field = Field(name, "yes_no" if kinds == {bool} else "number")
-                self._accepted[field] = [float(value) for value in values]
+                self.accepted[field] = [float(value) for value in values]
             else:
                 texts = tuple(dict.fromkeys(str(value).strip() for value in values))
                 field = Field(name, "category", texts, ignore_case=section.ignore_case)
-                self._accepted[field] = list(range(len(texts)))
-        self.fields = tuple(self._accepted)
+                self.accepted[field] = list(range(len(texts)))
+        self.fields = tuple(self.accepted)
+        self.fingerprint = short_hash(sorted(self.accepted.items(), key=lambda own: own[0].name))
+        """By which an envelope says that its client has applied this filter."""
 
     def passes(self, columns: Columns) -> Bools:
-        matches = [np.isin(columns[f], values) for f, values in self._accepted.items()]
+        matches = [np.isin(columns[f], values) for f, values in self.accepted.items()]
         return np.asarray(np.all(matches, axis=0))

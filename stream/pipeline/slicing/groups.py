@@ -46,6 +46,7 @@ class Groups:
         self.baseline = self._baseline(section)
         """By a field's place, its value in the group that the others are compared with."""
         declared = math.prod(len(field.categories) for field in self.fields)
+        self.are_declared = isinstance(by, dict)
         self.limit = section.max_groups or declared or USUAL_LIMIT
         self.overflow: Group = (OTHER,) * len(self.fields)
         self.usual_cells = self.limit + 1 + self.total if self.fields else 1

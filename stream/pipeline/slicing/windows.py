@@ -17,6 +17,7 @@ from ..sections import DAY_ZERO, TIME_UNITS, InputSection
 TIMESTAMP = Field("Kafka's timestamp", "time")
 SPARE_WINDOWS = 16  # On each side of those shown, it may hold as many again, and this many more.
 SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
+UNITS = {"s": "second", "m": "minute", "h": "hour", "d": "day", "w": "week"}
 LONGEST = 366 * SECONDS["d"]
 USUALLY_KEPT = 24
 OFFSET_STEP = 900  # Time zones differ, and change, by multiples of this many seconds.
@@ -35,39 +36,55 @@ class Clock:
 
 
 class Windows(Clock):
-    """[input] window: which window a time falls in, and when each window starts."""
+    """Which window a time falls in, and when each window starts. `length` is the setting `key`."""
 
-    def __init__(self, section: InputSection) -> None:
-        parsed = re.fullmatch(r" *([0-9]{1,9}) *([smhdw]) *", section.window or "")
+    def __init__(self, section: InputSection, length: str, key: str) -> None:
+        parsed = re.fullmatch(r" *([0-9]{1,9}) *([smhdw]) *", length)
         if not parsed or not 0 < int(parsed[1]) * SECONDS[parsed[2]] <= LONGEST:
-            raise problem_at(
-                "input.window", 'must be like "30s", "15m", "6h", "1d" or "1w", up to 366d'
-            )
-        self._seconds = int(parsed[1]) * SECONDS[parsed[2]]
-        self._days = self._seconds // SECONDS["d"] if parsed[2] in "dw" else 0
+            raise problem_at(key, 'must be like "30s", "15m", "6h", "1d" or "1w", up to 366d')
+        count, unit = int(parsed[1]), parsed[2]
+        self.length, self.seconds = f"{count}{unit}", count * SECONDS[unit]
+        self.noun = UNITS[unit] if count == 1 else f"period of {count} {UNITS[unit]}s"
+        self.days = self.seconds // SECONDS["d"] if unit in "dw" else 0
         super().__init__(section)
         reference = datetime(2026, 1, 1, tzinfo=self.zone)
         standard = (reference.utcoffset() or timedelta()) - (reference.dst() or timedelta())
-        self._offset = standard.total_seconds()
+        self.offset = standard.total_seconds()
         self.kept = section.keep_windows or USUALLY_KEPT
         self.most_held = self.kept + 2 * (self.kept + SPARE_WINDOWS)
 
     def numbers(self, seconds: Floats) -> Ints:
-        if not self._days:
-            return np.floor((seconds + self._offset) / self._seconds).astype(np.int64)
+        if not self.days:
+            return np.floor((seconds + self.offset) / self.seconds).astype(np.int64)
         return mapped_ints(self._number_at, np.floor(seconds / OFFSET_STEP).astype(np.int64))
 
     def _number_at(self, step: int) -> int:
         day = datetime.fromtimestamp(step * OFFSET_STEP, self.zone).toordinal()
-        return (day - MONDAY) // self._days
+        return (day - MONDAY) // self.days
+
+    def number(self, seconds: float) -> int:
+        return int(self.numbers(np.array([seconds]))[0])
+
+    def start_seconds(self, number: int) -> float:
+        if not self.days:
+            return number * self.seconds - self.offset
+        day = date.fromordinal(MONDAY + number * self.days)
+        return datetime.combine(day, time(), self.zone).timestamp()
 
     def start(self, number: int) -> str:
-        if self._days:
-            day = date.fromordinal(MONDAY + number * self._days)
-            seconds = datetime.combine(day, time(), self.zone).timestamp()
-        else:
-            seconds = number * self._seconds - self._offset
-        return datetime.fromtimestamp(seconds, self.zone).isoformat()
+        return datetime.fromtimestamp(self.start_seconds(number), self.zone).isoformat()
+
+    def rounded(self, seconds: Floats) -> Floats:
+        """Each time as the start of its window. NaN stays."""
+        numbers, places = np.unique(self.numbers(np.nan_to_num(seconds)), return_inverse=True)
+        starts = np.array([*map(self.start_seconds, numbers.tolist())], np.float64)
+        return np.where(np.isnan(seconds), np.nan, starts[places])
+
+    def manifest(self) -> dict[str, object]:
+        """What decides where each window starts (docs/reports.md)."""
+        if self.days:
+            return {"days": self.days, "timezone": self.zone.key}
+        return {"seconds": self.seconds, "offset": int(self.offset)}
 
 
 def _format_problem(pattern: str) -> str | None:

@@ -10,6 +10,7 @@ from typing import Literal, NamedTuple
 from hushstream.operators.codes import Status, WarningCode
 
 from ...engine.results import MOST_VERSIONS, RESAMPLED, Privacy, Result, Results
+from ...monitoring.privacy_statement import outside_the_limit
 from ...monitoring.unused_events import why_no_answer
 from ...pipeline import Pipeline
 
@@ -63,13 +64,13 @@ def notices(pipeline: Pipeline, results: Results, unused: int) -> list[Notice]:
 
 
 def explain_epsilon(privacy: Privacy) -> str:
-    if not (epsilon := privacy.epsilon_per_event):
+    if not (epsilon := privacy.epsilon):
         return ""
     odds = f"{math.exp(epsilon):,.{int(epsilon < 3)}f}" if epsilon < 20 else "many millions of"
     return (
-        f"ε measures privacy, and smaller is more private: at ε\u00a0=\u00a0{epsilon:g}, an "
-        f"event's reports are at most {odds} times as likely under one set of sensitive values "
-        "as under any other."
+        f"{privacy.promise} A smaller epsilon (ε) is more private: at ε\u00a0=\u00a0{epsilon:g}, "
+        f"the reports are at most {odds} times as likely under one set of sensitive values as "
+        f"under any other. The estimates are about {privacy.estimand}."
     )
 
 
@@ -92,11 +93,14 @@ def _privacy(results: Results) -> Tile:
     privacy = results.privacy
     if not privacy.epsilon_per_event:
         return Tile("Privacy", "none", "nothing is privatized")
-    figure = f"ε = {privacy.epsilon_per_event:.4g}"
+    figure = f"ε = {privacy.epsilon:.4g}"
     if not privacy.holds:
-        return Tile("Privacy", figure, "for each event, but void", "warn")
+        return Tile("Privacy", figure, f"for each {privacy.scope}, but void", "warn")
     return Tile(
-        "Privacy", figure, f"for each event{privacy.caveat}", "warn" if privacy.caveat else "good"
+        "Privacy",
+        figure,
+        f"for each {privacy.scope}{privacy.caveat}",
+        "warn" if privacy.caveat else "good",
     )
 
 
@@ -126,6 +130,8 @@ def _about_the_stream(pipeline: Pipeline, results: Results, unused: int) -> Iter
         yield Notice("warn", f"Kafka deleted {lost:,} messages before they were read")
     if results.resampled:
         yield Notice("soft", RESAMPLED)
+    if outside := outside_the_limit(results):
+        yield Notice("warn", outside)
     if privacy.epsilon_per_event and not privacy.holds:
         if privacy.versions > MOST_VERSIONS:
             cause = f"some events were reported {privacy.versions} times, with new noise"

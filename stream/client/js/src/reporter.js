@@ -3,6 +3,7 @@
 import { isKnownSource, standardValue } from "./encoders.js";
 import { spend } from "./ledger.js";
 import { MECHANISMS } from "./mechanisms.js";
+import { privatize } from "./privatizer.js";
 import { asRead } from "./values.js";
 import { Words, hex, randomHex } from "./words.js";
 
@@ -21,18 +22,6 @@ import { Words, hex, randomHex } from "./words.js";
 
 const COHORTS = 64;
 const MOST_PAID = 1000; // An answer that is forgotten is only charged again.
-
-/**
- * Null if an input is missing.
- * @param {Record<string, any>} privatizer
- * @param {object} event
- * @param {import("./encoders.js").Question} question
- */
-export function privatize(privatizer, event, question) {
-  const standard = standardValue(privatizer, event, question);
-  const value = standard && MECHANISMS[privatizer.mechanism](standard, privatizer, question);
-  return value && { settings: privatizer.settings, value, ...(question.centre === undefined ? {} : { centre: question.centre }) };
-}
 
 export class Reporter {
   /** @type {Map<string, number[]>} */

@@ -1,0 +1,105 @@
+"""Applies the pipeline's limit to one person's ledger."""
+
+from __future__ import annotations
+
+import secrets
+from collections.abc import Sequence
+from typing import Any
+
+from hushstream.operators.contract import Field
+
+from ..decoding.values import read_number, read_text, read_values
+from ..pipeline.limit import Limit
+from ..pipeline.slicing.windows import SECONDS
+from .events import Values
+from .ledger import Entries, Held
+
+MOST_PERIODS = 32  # That a ledger tells apart.
+LARGEST_SUM = 1e300  # JSON has no infinity.
+
+
+class Contributions:
+    """Counts a person's envelopes by period, and under "at_end" sums up each period's events.
+
+    Nothing that it decides depends on a value: only on the events' times, and on chance.
+    """
+
+    def __init__(self, limit: Limit, fields: Sequence[Field]) -> None:
+        self._limit = limit
+        # Of a field's readings, one that has a default.
+        self._fields = {f.name: f for f in sorted(fields, key=lambda f: f.default is not None)}
+
+    def has_room(self, entries: Entries, time: float) -> bool:
+        period = self._period(time)
+        if entries.closed is not None and period <= self._period(entries.closed):
+            return False
+        spent = sum(self._period(own) == period for own in entries.counted)
+        return not self._limit.reports or spent < self._limit.reports
+
+    def count(self, entries: Entries, time: float) -> None:
+        if not (self._limit.reports and self.has_room(entries, time)):
+            return
+        entries.counted = sorted([*entries.counted, time])
+        periods = [self._period(own) for own in entries.counted]
+        if len(distinct := sorted({*periods})) > MOST_PERIODS:
+            kept = periods.index(distinct[-MOST_PERIODS])
+            entries.closed, entries.counted = entries.counted[kept - 1], entries.counted[kept:]
+
+    def hold(self, entries: Entries, values: Values, time: float) -> None:
+        """Add an event to its period's summary, unless that has been sent."""
+        if not self.has_room(entries, time):
+            return
+        period = self._period(time)
+        held = next((own for own in entries.held if self._period(own.time) == period), None)
+        if not held:
+            held = Held(time, self._due_time(period), 0, {})
+            entries.held = sorted([*entries.held, held], key=lambda own: own.time)[-MOST_PERIODS:]
+        self.add(held, values, time)
+
+    def add(self, held: Held, values: Values, time: float) -> None:
+        held.events += 1
+        is_drawn = secrets.randbelow(held.events) == 0  # Which leaves each event equally likely.
+        held.time = time if is_drawn else held.time
+        for name, value in values.items():
+            if name in self._limit.summaries:
+                self._summarise(held, self._fields[name], value)
+            elif is_drawn:
+                held.values[name] = _plain(self._fields[name], value)
+
+    def _summarise(self, held: Held, field: Field, value: object) -> None:
+        """An event that has no value adds the field's default, or else nothing."""
+        if value is None and field.default is None:
+            return
+        name, summary = field.name, self._limit.summaries[field.name]
+        if summary == "last":
+            held.values[name] = _plain(field, value)
+            return
+        new = float(field.filled(read_values(field, [value]))[0])
+        old = new if (is_first := held.values.get(name) is None) else read_number(held.values[name])
+        if summary == "mean":
+            count = held.counts[name] = held.counts.get(name, 0) + 1
+            new = old * (1 - 1 / count) + new / count
+        elif summary == "sum":
+            new = min(max(new + old * (not is_first), -LARGEST_SUM), LARGEST_SUM)
+        else:
+            new = max(old, new) if summary == "max" else min(old, new)
+        held.values[name] = new
+
+    def _period(self, time: float) -> int:
+        return self._limit.periods.number(time) if self._limit.periods else 0
+
+    def _due_time(self, period: int) -> float:
+        """At random within a day of its end, so that devices do not all send at once."""
+        periods = self._limit.periods
+        assert periods
+        delay = secrets.SystemRandom().uniform(0, min(periods.seconds, SECONDS["d"]))
+        return periods.start_seconds(period + 1) + delay
+
+
+def _plain(field: Field, value: Any) -> object:
+    """As JSON can hold it, and reads the same."""
+    if value is None or type(value) in (bool, int, float, str):
+        return value
+    if field.length:
+        return read_values(field, [value])[0].tolist()
+    return value.decode(errors="replace") if isinstance(value, bytes) else read_text(value)

@@ -22,6 +22,7 @@ from hushstream.stream import Run, parse_pipeline
 ROOT = Path(__file__).parents[1]
 CLINIC = ROOT / "deploy" / "pipelines" / "clinic.toml"
 TELEMETRY = CLINIC.with_name("telemetry.toml")
+SESSION = {"crashed": True, "platform": "ios", "rating": 4, "latency_ms": 80, "hour": 9, "taps": 3}
 COMMAND = str(Path(sys.executable).with_name("hushstream"))
 ANY_PORT = "--listen", "127.0.0.1:0"
 METHODS = ["newton", "rda", "dual_averaging", "sgd"]

@@ -28,7 +28,16 @@ from .rate_limit import RateLimit
 LARGEST_BODY = 10**6
 MOST_ARRIVING_BYTES = 2**26  # Of all the bodies that are still being sent.
 USUAL_RATE = 100
-MODULES = ("words", "values", "encoders", "mechanisms", "privatizer", "ledger", "reporter", "client")
+MODULES = (
+    "words",
+    "values",
+    "encoders",
+    "mechanisms",
+    "privatizer",
+    "ledger",
+    "reporter",
+    "client",
+)
 LOOPBACK = ("127.0.0.1", "::1")
 
 

@@ -43,7 +43,7 @@ def test_clients_that_follow_the_plan_give_the_answer_and_no_raw_value(broker, t
         for stop in np.geomspace(50, len(events), 10).round().astype(int):
             assert stale.follow(plan) == fresh.follow(plan := get(f"{url}/plan")) == []
             for number in range(sent, sent := stop):
-                report = (fresh, stale)[number % 2].report(events[number])
+                report = (fresh, stale)[number % 2].report(events[number], {})
                 sender.send("telemetry", report.encode(), partition=number // 2 % 2)
             results = results_after(url, sent)
         assert not any(metric(get(f"{url}/metrics"), "unusable_reports_total"))
@@ -62,7 +62,8 @@ def test_clients_that_follow_the_plan_give_the_answer_and_no_raw_value(broker, t
 
     records = list(every_record(broker))
     reports = [json.loads(record.value) for record in records if record.topic == "telemetry"]
-    assert [report.keys() for report in reports] == [{"hushstream", "reports", "seeded"}] * 5000
+    keys = {"hushstream", "reports", "seeded", "id", "limit", "cohort"}
+    assert [report.keys() for report in reports] == [keys] * 5000
     stored = b"".join(repr((r.key, r.value, r.headers)).encode() for r in records)
     assert not any(raw in stored for raw in (b"CANARY", b"8675309", b"android"))
 

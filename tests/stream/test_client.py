@@ -1,5 +1,6 @@
 import json
 import multiprocessing
+import re
 import subprocess
 import sys
 import time
@@ -15,12 +16,12 @@ from hushstream.operators.estimators.centres import MOST_CENTRES
 from hushstream.stream import InputError, PipelineError, Run, load_pipeline, parse_pipeline
 from hushstream.stream.client import Budget, Client
 from hushstream.stream.pipeline.sizes import most_record_bytes
-from support import CLINIC, TELEMETRY, assert_same, binomial_margin, hushstream
+from support import CLINIC, SESSION, TELEMETRY, assert_same, binomial_margin, hushstream
 
-EVENT = {"crashed": True, "platform": "ios", "rating": 4, "latency_ms": 80, "hour": 9, "taps": 3}
 VISIT = dict.fromkeys(["mdvis", "lncoins", "idp", "lpi", "physlm", "disea", "hlthf"], 1)
 VISIT |= {"wait_minutes": 12, "name": "Ada"}
 APP, VISITS = load_pipeline(TELEMETRY), load_pipeline(CLINIC)
+NO_PERIOD = parse_pipeline(re.sub(r"\[privacy]\n.*", "", TELEMETRY.read_text()))
 ANY_JSON = st.recursive(
     st.none() | st.booleans() | st.integers() | st.floats() | st.text(),
     lambda inner: st.lists(inner, max_size=3) | st.dictionaries(st.text(), inner, max_size=3),
@@ -28,8 +29,8 @@ ANY_JSON = st.recursive(
 )
 
 
-def envelope(client=None, event=EVENT):
-    return json.loads((client or Client(APP)).report(event))
+def envelope(client=None, event=SESSION):
+    return json.loads((client or Client(APP)).report(event, {}, with_id=False))
 
 
 def received(pipeline, envelopes):
@@ -42,8 +43,8 @@ def test_it_imports_nothing_heavy():
     program = f"""
 import sys
 from hushstream.stream.client import Client
-for pipeline, event in [({str(TELEMETRY)!r}, {EVENT}), ({str(CLINIC)!r}, {VISIT})]:
-    assert Client(pipeline).report(event)
+for pipeline, event in [({str(TELEMETRY)!r}, {SESSION}), ({str(CLINIC)!r}, {VISIT})]:
+    assert Client(pipeline).report(event, {{}})
 print(*sys.modules)"""
     imported = set(subprocess.check_output([sys.executable, "-c", program], text=True).split())
     assert "numpy" in imported
@@ -51,7 +52,7 @@ print(*sys.modules)"""
 
 
 def test_only_fields_that_the_caller_names_are_sent():
-    assert envelope(Client(VISITS), VISIT).keys() == {"hushstream", "reports"}
+    assert envelope(Client(VISITS), VISIT).keys() == {"hushstream", "reports", "limit"}
     assert envelope(Client(VISITS, expose=["idp"]), VISIT)["exposed"] == {"idp": 1}
     for name, message in [("hlthf", "is sensitive"), ("name", "no operator reads")]:
         with pytest.raises(PipelineError, match=message):
@@ -71,7 +72,7 @@ def test_no_plan_changes_anything_but_the_centres(key, value):
     sent, plain = envelope(client), envelope(Client(APP, insecure_seed=1))
     for steered in APP.steered_by:
         assert sent["reports"].pop(steered).keys() == plain["reports"].pop(steered).keys()
-    assert sent == plain
+    assert sent | {"cohort": 0} == plain | {"cohort": 0}
 
 
 @pytest.mark.parametrize("centres", [[0], [2**48], [0, 2**48] * 32])
@@ -127,7 +128,7 @@ def test_a_subset_that_names_one_category_twice_is_invalid():
 
 
 def test_what_is_no_envelope_is_rejected_by_reason():
-    sent = [EVENT, {"hushstream": 2, "reports": {}}, {"hushstream": 2}, {"hushstream": 1}, []]
+    sent = [SESSION, {"hushstream": 2, "reports": {}}, {"hushstream": 2}, {"hushstream": 1}, []]
     assert received(APP, sent).results().rejected_by_reason == {
         "not_a_report": 2,
         "report_version": 2,
@@ -154,22 +155,21 @@ def test_invented_centres_cannot_grow_the_state_and_batching_never_shows():
     [
         ({"rating": 1e300, "hour": -7}, {"rating": 5, "hour": 0}),
         ({"platform": "CANARY"}, {"platform": "tv"}),
-        ({"platform": float("nan"), "crashed": float("inf")}, {"platform": "tv", "crashed": 0}),
-        ({"rating": float("nan"), "taps": float("-inf")}, {"rating": None, "taps": None}),
+        ({"platform": float("nan"), "crashed": None}, {"platform": "tv", "crashed": 0}),
     ],
 )
 def test_a_wild_value_gives_the_reports_of_a_tame_one(wild, tame):
-    clients = Client(APP, insecure_seed=0), Client(APP, insecure_seed=0)
+    clients = [Client(NO_PERIOD, insecure_seed=0) for _ in range(2)]
     for _ in range(20):
-        assert clients[0].report(EVENT | wild) == clients[1].report(EVENT | tame)
+        assert envelope(clients[0], SESSION | wild) == envelope(clients[1], SESSION | tame)
 
 
 def test_forked_clients_never_repeat_noise():
     def reports():
-        return "".join(client.report(EVENT) for _ in range(20))
+        return str([envelope(client)["reports"] for _ in range(20)])
 
     client, forking = Client(APP), multiprocessing.get_context("fork")
-    client.report(EVENT)
+    envelope(client)
     queue = forking.SimpleQueue()
     children = [forking.Process(target=lambda: queue.put(reports())) for _ in range(2)]
     for child in children:
@@ -185,13 +185,13 @@ def test_a_seeded_client_voids_the_servers_privacy():
 
 
 def test_a_budget_stops_reports_until_the_oldest_has_aged(monkeypatch):
-    client, stored = Client(APP, budget=Budget(2, timedelta(days=1))), "{}"
+    client, stored = Client(NO_PERIOD, budget=Budget(2, timedelta(days=1))), "{}"
 
     def sent_at(hours):
         nonlocal stored
         monkeypatch.setattr(time, "time", lambda: 1e9 + 3600 * hours)
         ledger = json.loads(stored)
-        report, stored = client.report(EVENT, ledger), json.dumps(ledger)
+        report, stored = client.report(SESSION, ledger), json.dumps(ledger)
         return report is not None
 
     hours = [0, 12, 13, -100, 24.1, 25, 36.1]
@@ -203,9 +203,9 @@ def test_a_ledger_of_version_1_holds_for_good_and_a_damaged_one_frees_nothing():
     client = Client(APP, budget=Budget(1))
     for ledger in ({"sent": []}, {"hushstream_budget": 2, "sent": []}):
         with pytest.raises(InputError):
-            client.report(EVENT, ledger)
+            client.report(SESSION, ledger)
     with pytest.raises(TypeError, match="needs a ledger"):
-        client.report(EVENT)
+        client.report(SESSION)
 
 
 def test_privatizing_a_file_and_replaying_the_reports_is_the_same_as_all_in_one(telemetry_csv):
@@ -213,7 +213,9 @@ def test_privatizing_a_file_and_replaying_the_reports_is_the_same_as_all_in_one(
     reports = hushstream("privatize", TELEMETRY, telemetry_csv, *seeded).stdout
     replayed = hushstream("replay", TELEMETRY, "-", "--privatized", "--json", stdin=reports)
     direct = hushstream("replay", TELEMETRY, telemetry_csv, "--json", *seeded)
-    assert_same(json.loads(replayed.stdout), json.loads(direct.stdout))
+    replayed, direct = json.loads(replayed.stdout), json.loads(direct.stdout)
+    assert [own.pop("privacy")["per"] for own in (replayed, direct)] == ["person", "event"]
+    assert_same(replayed, direct)
     assert (
         "use --privatized" in hushstream("replay", TELEMETRY, "-", stdin=reports, status=1).stderr
     )

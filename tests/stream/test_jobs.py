@@ -65,7 +65,7 @@ def test_reports_are_decoded_alike(tmp_path):
         operators.share = { type = "proportion", input = "flip" }
     """)
     client = Client(pipeline)
-    path = written(tmp_path, [client.report({"a": n % 3 == 0}) for n in range(500)])
+    path = written(tmp_path, [client.report({"a": n % 3 == 0}, {}) for n in range(500)])
     one, two = (replay(pipeline, path, batch_size=50, privatized=True, jobs=j) for j in (1, 2))
     assert two.of("share").n == 500
     assert_same(json.loads(two.to_json()), json.loads(one.to_json()))

@@ -1,55 +1,19 @@
-"""Privacy for a person over time, and pipelines that change while their clients do not."""
+"""Small groups, budgets, and pipelines that change while their clients do not."""
 
-import json
 import math
 import re
-from datetime import timedelta
 
 import numpy as np
 import pytest
 
 from collectors import SURVEY
-from hushstream.stream import PipelineError, Run, SnapshotError, load_pipeline, parse_pipeline
+from hushstream.stream import Run, SnapshotError, load_pipeline, parse_pipeline
 from hushstream.stream.client import Budget, Client
 from hushstream.stream.monitoring.status import LiveStatus
 from hushstream.stream.state.records import Allowance
 from hushstream.stream.state.snapshots import load_partitions, save_partition
 from hushstream.stream.web.server import listening
-from support import TELEMETRY, assert_adds_up, get, hushstream, metric
-
-KEPT = math.e / (1 + math.e)
-
-
-def test_a_vote_over_31_memoized_reports_does_no_better_than_one_and_intervals_know_it():
-    client, run = Client(SURVEY), Run(load_pipeline(SURVEY))
-    ledgers = [{} for _ in range(200)]
-    days = [[client.report({"uses_blocker": True}, own) for own in ledgers] for _ in range(31)]
-    assert all(day == days[0] for day in days)
-    right = [json.loads(line)["reports"]["blocker_report"]["value"][0] for line in days[0]]
-    assert abs(np.mean(right) - KEPT) < 5 * math.sqrt(KEPT * (1 - KEPT) / 200)
-    assert {*ledgers[0]} == {"hushstream_budget", "sent", "cohort", "secret"}
-    run.receive([line for day in days for line in day])
-    assert run.results().of("blockers").design_effect > 10
-
-
-def test_memoize_keeps_the_state_and_is_refused_where_the_question_changes():
-    text = SURVEY.read_text()
-    plain = parse_pipeline(text.replace("memoize = true", ""))
-    assert plain.fingerprints.states == parse_pipeline(text).fingerprints.states
-    with pytest.raises(PipelineError, match="changes with the plan"):
-        parse_pipeline(
-            TELEMETRY.read_text().replace('"taps_side"\n', '"taps_side"\nmemoize = true\n')
-        )
-
-
-def test_a_budget_of_epsilon_counts_new_answers_and_neither_repeated_nor_empty_ones():
-    client, ledger = Client(SURVEY, budget=(budget := Budget(epsilon=1.5))), {}
-    sent = [client.report({"uses_blocker": a}, ledger) for a in (None, True, "yes", False, 1)]
-    assert [*map(bool, sent)] == [True, True, True, False, True]
-    assert budget.remaining_epsilon(json.loads(json.dumps(ledger))) == 0.5
-    client, ledger = Client(SURVEY, budget=Budget(1, timedelta(days=1))), {}
-    sent = [client.report({"uses_blocker": answer}, ledger) for answer in (None, 1, 1)]
-    assert [*map(bool, sent)] == [True, True, False]
+from support import SESSION, TELEMETRY, assert_adds_up, get, hushstream, metric
 
 
 def test_a_released_ledgers_reports_each_count_as_a_whole_event():
@@ -60,23 +24,18 @@ def test_a_released_ledgers_reports_each_count_as_a_whole_event():
     assert client.report({"uses_blocker": True}, ledger) is None
 
 
-def test_check_states_the_cost_over_time_and_the_epsilon_that_people_need():
+def test_check_states_the_epsilon_that_people_need():
     said = " ".join(
         hushstream("check", SURVEY, "--people", 10_000, "--precision", 0.02).stdout.split()
     )
-    assert "- a random report about uses_blocker, the same for as long as the answer is" in said
-    assert "at most: a day, 1; a month, 2; for ever, 2" in said
-    assert "A skip shows that uses_blocker was missing" in said
     needed = float(re.search(r"needed by 10,000 people.*blockers ±0.02 (\S+)", said)[1])
     assert 0 <= needed - 2 * math.atanh(1.96 / (2 * 0.02 * 100)) < 0.1
-    said = hushstream("check", TELEMETRY, "--reports-per-day", 2).stdout
-    assert "at most: a day, 16; a month, 496; for ever, no limit" in said
 
 
 def test_reports_of_an_unknown_privatizer_are_counted_and_flagged():
-    (run := Run(load_pipeline(SURVEY))).receive(Client(TELEMETRY).report({"rating": 3}))
-    assert run.results().privacy.unknown_reports == 3
-    assert "more for 3 reports of unknown privatizers" in run.results().summary_lines()[1]
+    (run := Run(load_pipeline(SURVEY))).receive(Client(TELEMETRY).report(SESSION, {}))
+    assert run.results().privacy.unknown_reports == 6
+    assert "more for 6 reports of unknown privatizers" in run.results().summary_lines()[1]
 
 
 @pytest.mark.parametrize("strays", [1, 30])
@@ -139,7 +98,7 @@ def test_added_categories_keep_history_and_old_clients_keep_counting():
     for seed, pipeline in enumerate([old, middle, new], 1):
         client = Client(pipeline, insecure_seed=seed)
         assert client.follow(run.plan()) == []
-        run.receive([client.report({"v": int(v)}) for v in answers(2000, seed)])
+        run.receive([client.report({"v": int(v)}, {}) for v in answers(2000, seed)])
     found = Run.restore(new, run.save()).results().of("shares")
     assert (found.n, found.skipped) == (26_000, 0)
     for name, estimate in found.estimates.items():

@@ -70,7 +70,7 @@ def test_unlike_partitions_that_follow_one_plan_add_up():
     for size in np.geomspace(20, 600, 20).astype(int):
         client.follow(run.plan())
         for partition, mean in enumerate([0, 2]):
-            reports = [client.report({"v": v}) for v in random.normal(mean, 1, size).tolist()]
+            reports = [client.report({"v": v}, {}) for v in random.normal(mean, 1, size).tolist()]
             run.receive(reports, partition=partition)
     found = run.results().of("centre")
     assert "heterogeneous" not in found.warnings

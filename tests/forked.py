@@ -48,6 +48,8 @@ class Forked:
 def _run(command, environment, output):
     for descriptor in 1, 2:
         os.dup2(output.fileno(), descriptor)
+    # The inherited streams remember whether the server's own output could seek.
+    sys.stdout, sys.stderr = (os.fdopen(n, "w", buffering=1, closefd=False) for n in (1, 2))
     os.environ.clear()
     os.environ.update(environment)
     sys.argv = command

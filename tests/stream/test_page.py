@@ -217,9 +217,9 @@ def test_a_finished_replay_ends_on_its_last_figures(any_browser, tmp_path):
         # The input ends only once the page is up to date. Replay waits 10 s for a page, and on a
         # busy machine, loading Plotly and the first drawing can each take that long.
         process.stdin.write("g,bit\n")
-        for events in 400, 800:
+        for count in 400, 800:
             send(200)
-            page.wait_for_selector(f'body[data-events="{events}"]')
+            page.wait_for_selector(f'body[data-events="{count}"]')
         send(200)
         process.stdin.close()
         expect(page.locator("#status")).to_have_text("Finished")

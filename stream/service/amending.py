@@ -27,11 +27,12 @@ def amend_committed(job: Job, change: Callable[[RunState], T]) -> T:
             raise running
     with closing(Worker(Process(job))) as worker:
         deadline = time.monotonic() + JOINING_SECONDS
-        while worker.owned is None and time.monotonic() < deadline:
+        # A join that comes before the topic's metadata gets no partition, and is soon repeated.
+        while worker.owned is None or len(worker.owned.offsets) < count:
+            if time.monotonic() > deadline:
+                raise running
             worker.consume()
             worker.follow()
-        if worker.owned is None or len(worker.owned.offsets) < count:
-            raise running
         outcome = change(worker.owned.run)
         worker.commit()
         if worker.owned is None:

@@ -13,14 +13,14 @@ from hushstream.operators.estimators.intervals import events_needed, watched_wid
 from support import binomial_margin, values
 
 AVERAGES = [name for name in watching.CASES if "private_mle" not in name]
+RUNS = 210  # With these, a coverage of 95% shows as over 90% in all but 1 of 1,000 tries.
 
 
 @pytest.mark.slow_repeats
 @pytest.mark.parametrize("name", watching.CASES)
 def test_a_watched_interval_holds(name):
-    runs = 60
-    held = watching.measure(name, 1.0, runs, events=3000, looks=8)
-    assert held > 0.95 - binomial_margin(0.95, runs)
+    held = watching.measure(name, 1.0, RUNS, events=3000, looks=8)
+    assert held > 0.95 - binomial_margin(0.95, RUNS)
 
 
 @pytest.mark.slow_repeats
@@ -40,18 +40,16 @@ def test_averages_are_unbiased_with_the_stated_error_and_within_the_promised_one
 @pytest.mark.slow
 @pytest.mark.parametrize(("data", "q"), [("normal", 0.5), ("lognormal", 0.9)])
 def test_a_quantile_is_within_three_times_the_least_variance(data, q):
-    runs = 40
-    efficiency, one_look, held, _, _ = quantiles.measure(data, q, 1.0, runs)
+    efficiency, one_look, held, _, _ = quantiles.measure(data, q, 1.0, RUNS)
     assert efficiency.value < 3
-    assert min(one_look.value, held.value) > 0.93 - binomial_margin(0.93, runs)
+    assert min(one_look.value, held.value) > 0.95 - binomial_margin(0.95, RUNS)
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("q", [0.5, 0.9])
 def test_a_quantile_of_tied_visits_is_covered(q):
-    runs = 30
-    _, _, held, _, _ = quantiles.measure(quantiles.TIED, q, 1.0, runs, events=20_000, looks=6)
-    assert held.value > 0.95 - binomial_margin(0.95, runs)
+    _, _, held, _, _ = quantiles.measure(quantiles.TIED, q, 1.0, RUNS, events=20_000, looks=6)
+    assert held.value > 0.95 - binomial_margin(0.95, RUNS)
 
 
 @pytest.mark.parametrize("arrival", [one_stream, partitioned])

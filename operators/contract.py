@@ -138,6 +138,9 @@ class Transform(Operator):
     follows: PlanShape | None = None
     """Set if it follows the plan of the estimator that it feeds."""
 
+    neutral_chance: float | None = None
+    """Of an encoder of a bit that follows a plan: the chance of a 1 that says nothing, if known."""
+
     def meaning(self) -> list[object]:
         """What its output depends on, beyond its own settings and its inputs."""
         return []

@@ -157,6 +157,8 @@ class Finding(Struct, frozen=True, kw_only=True):
     """How many times the variance exceeds that of independent events, at most over estimates."""
     outliers: tuple[Outlier, ...] = ()
     estimates: dict[str, Estimate]
+    answered: Estimate | UnsetType = UNSET
+    """Under missing = "hide": the share of the `n` who answered, whom the estimates are about."""
     constraints: tuple[ConstraintStatus, ...] | UnsetType = UNSET
     convergence: Convergence | UnsetType = UNSET
     detection_limit: float | UnsetType | None = UNSET

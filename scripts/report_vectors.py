@@ -3,6 +3,8 @@
 import json
 import random
 from collections.abc import Callable, Iterator
+from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,8 +15,9 @@ from hushstream.operators.privacy.noise import Draws
 from hushstream.operators.private_models.gradient import Gradient
 from hushstream.operators.private_models.influence import Influence
 from hushstream.stream import Pipeline, parse_pipeline
+from hushstream.stream.client.events import columns_of
 from hushstream.stream.client.manifest import manifest
-from hushstream.stream.decoding.json_format import read_event
+from hushstream.stream.errors import PipelineError
 from hushstream.stream.pipeline.columns import evaluate
 
 REPORTS_EACH = 6
@@ -82,6 +85,19 @@ def cases() -> Iterator[tuple[str, Maker]]:
     yield "\n".join(lines), lambda draw: draw.randrange(5)
 
 
+def hiding_cases() -> Iterator[tuple[str, Maker]]:
+    """Each case that can have missing = "hide", with about half of its events incomplete."""
+    for text, make in cases():
+        hiding = text.replace('"privatizer",', '"privatizer", missing = "hide",')
+        with suppress(PipelineError):
+            chance = 1 - 0.5 ** (1 / len(parse_pipeline(hiding).fields))
+            yield hiding, partial(sometimes_missing, make, chance)
+
+
+def sometimes_missing(make: Maker, chance: float, draw: random.Random) -> Any:
+    return None if draw.random() < chance else make(draw)
+
+
 def model_text(estimator: str, encoder: str, target: str, keys: str = "") -> str:
     rows = f'features = ["a", "b"], target = "{target}", ranges = [-2, 5]'
     lines = [
@@ -117,7 +133,7 @@ def example(pipeline: Pipeline, make: Maker, draw: random.Random) -> dict[str, A
     }
     centres = plan(pipeline, draw)
     context = Context(Draws(words), tuple(centres))
-    column = evaluate(privatizer, read_event(pipeline.fields, event), context)
+    column = evaluate(privatizer, columns_of(pipeline.fields, event), context)
     report = {
         "settings": pipeline.fingerprints.reports["report"],
         "value": [*map(int, column.values[0])],
@@ -127,7 +143,7 @@ def example(pipeline: Pipeline, make: Maker, draw: random.Random) -> dict[str, A
 
 
 def vectors() -> Iterator[dict[str, Any]]:
-    for text, make in cases():
+    for text, make in (*cases(), *hiding_cases()):
         pipeline, draw = parse_pipeline(text), random.Random(text)
         yield {
             "pipeline": text,

@@ -1,4 +1,5 @@
-"""A client in plain Python that follows docs/reports.md, and shares no code with the real one."""
+"""A client in plain Python that follows docs/reports.md and docs/missing.md, and shares no code
+with the real one."""
 
 import math
 from statistics import NormalDist
@@ -41,6 +42,9 @@ def report(operators, spec, event, centres, words):
     encoder = operators.get("code", {"type": None})
     if encoder["type"] == "score_binarizer":
         sent["centre"] = centres[words.integer(len(centres)) if len(centres) > 1 else 0]
+    if None in event.values():
+        value = None
+    elif encoder["type"] == "score_binarizer":
         value = score_bit(encoder, event["x"], sent["centre"])
     elif encoder["type"] == "series":
         place = (in_box(event["x"], *encoder["range"]) + 1) / 2
@@ -66,9 +70,26 @@ def report(operators, spec, event, centres, words):
         value = [x / max(keys["norm"], math.hypot(*event.values())) for x in event.values()]
     else:
         value = event["x"]
-    sent["value"] = MECHANISMS[spec["mechanism"]](value, spec, words)
+    mechanism = hiding if spec["missing"] == "hide" else MECHANISMS[spec["mechanism"]]
+    sent["value"] = mechanism(value, spec, words)
     assert not words.left
     return sent
+
+
+def hiding(value, spec, words):
+    mechanism, answered = MECHANISMS[spec["mechanism"]], value is not None
+    if mechanism in (subset, projective):
+        return mechanism(value + 1 if answered else 0, spec, words)
+    if mechanism is prefixes:
+        return mechanism(value if answered else b"", spec, words)
+    if mechanism is randomized_response:
+        neutral = words.happens(spec["inputs"][0]["q"])
+        return mechanism(value if answered else neutral, spec, words)
+    denies, pretends = words.below(spec["deny"]), words.below(spec["pretend"])
+    if denies or not answered:
+        spec = spec | {"blanket": 2**64}
+    report = mechanism(value if answered else [0.0] * spec["size"], spec, words)
+    return [int(not denies if answered else pretends), *report]
 
 
 def in_box(x, lowest, highest):

@@ -14,7 +14,7 @@ from ..contract import Column, Context, Field, PlanShape, Settings, Transform, W
 from ..domains import YES_NO, check_range
 from ..errors import SettingError
 from ..variants import build_variant
-from .families import FAMILIES, Family, Location
+from .families import FAMILIES, Family, Location, Quantile
 
 GRID_STEPS = 2**48  # Fine enough never to limit precision, and exact in any JSON parser.
 GRID = range(GRID_STEPS + 1)
@@ -61,6 +61,7 @@ class ScoreBinarizer(Transform):
         self.family = family
         self.parameter_range = parameter_range
         self.lowest, self.highest = map(family.to_working, parameter_range)
+        self.neutral_chance = family.q if isinstance(family, Quantile) else None
 
     def describe(self) -> str:
         return f"on which side of a centre the {self.family.parameter} seems to lie"

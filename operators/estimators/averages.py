@@ -8,9 +8,13 @@ import numpy as np
 from msgspec import Struct
 
 from ..arrays import Floats
+from ..clusters import Clusters
 from ..contract import Column, DriftTest
+from ..privacy.mechanisms.no_answer import OrNoAnswer
 from ..privacy.privatizer import Privatizer, usable_reports
-from .dependence import ClusterRobust, vector_summary, vector_summary_size
+from .among_answers import answers_drift_test, answers_summary, residual_clusters
+from .dependence import ClusterRobust, vector_clusters, vector_summary, vector_summary_size
+from .ratios import Ratios
 
 
 class Average(Struct):
@@ -47,17 +51,54 @@ class Average(Struct):
 
 
 class Averager(ClusterRobust[Average]):
-    """Averages a privatizer's debiased reports, in the mechanism's standard form."""
+    """Averages a privatizer's debiased reports, in the mechanism's standard form.
+
+    Under missing = "hide", each of those begins with whether there was an answer.
+    """
 
     state_type = Average
 
     def __init__(self, privatizer: Privatizer) -> None:
         self.inputs, self.mechanism = (privatizer,), privatizer.mechanism
-        self.drift_test = DriftTest(vector_summary_size(self.mechanism.size))
+        self.hiding = self.mechanism if isinstance(self.mechanism, OrNoAnswer) else None
+        size = self.mechanism.size
+        self.row_length = size + bool(self.hiding)
+        self.drift_test = (
+            answers_drift_test(size) if self.hiding else DriftTest(vector_summary_size(size))
+        )
 
     def update(self, state: Average, columns: Sequence[Column]) -> None:
-        state.add(self.mechanism.debias(usable_reports(columns[0].values)))
+        state.add(self._debiased(columns))
 
     def summarise(self, columns: Sequence[Column]) -> Floats:
-        debiased = self.mechanism.debias(usable_reports(columns[0].values))
-        return vector_summary(len(debiased), debiased.sum(axis=0))
+        debiased, summary = (
+            self._debiased(columns),
+            answers_summary if self.hiding else vector_summary,
+        )
+        return summary(len(debiased), debiased.sum(axis=0))
+
+    def ratios(self, total: Average) -> Ratios:
+        """Of each coordinate to the share who answered, which is 1 unless that is hidden."""
+        n, size = total.n, self.mechanism.size
+        means, squares = total.mean[-size:], total.squares
+        squares = np.diag(squares) if squares.ndim == 2 else squares
+        # One imagined report at the far end keeps a rare value from being taken for impossible.
+        variances = (squares[-size:] + (self.mechanism.max_magnitude + abs(means)) ** 2) / n
+        if not self.hiding:
+            return Ratios(n, means, 1.0, variances, np.zeros(size), 0.0)
+        # Only a report that claims an answer has a value other than 0.
+        covariances = means * (self.hiding.answered(np.ones(1)) - total.mean[0])
+        of_answered = (squares[0] + self.hiding.contrast**-2) / n
+        return Ratios(n, means, total.mean[0], variances, covariances, of_answered)
+
+    def clusters(self, clusterings: Sequence[Clusters], values: Floats) -> list[Clusters]:
+        """Those of the residuals of `ratios`, at these values."""
+        if self.hiding:
+            return residual_clusters(clusterings, values.clip(-1, 1))
+        return vector_clusters(clusterings, len(values))
+
+    def _debiased(self, columns: Sequence[Column]) -> Floats:
+        debiased = self.mechanism.debias(reports := usable_reports(columns[0].values))
+        if not self.hiding:
+            return debiased
+        return np.column_stack([self.hiding.answered(reports[:, 0]), debiased])

@@ -20,8 +20,11 @@ from ..errors import refuse_repeats
 from ..findings import WIDE_SHARE, Estimate, Finding
 from ..privacy.privatizer import Privatizer, privatized_encoder
 from ..protocols import Migrates
+from .among_answers import if_all_answer, too_few_answers, with_answered
+from .dependence import Widening
 from .histogram import CategoryCounts, Histogram
 from .intervals import ALPHA, watched_width
+from .ratios import Ratios
 from .share_sums import ShareSums, subset_of
 
 
@@ -57,35 +60,45 @@ class Distribution(Histogram, Migrates[CategoryCounts]):
 
     @cached_property
     def spec(self) -> Spec:
-        covariance = self.mechanism.covariance(np.full(len(self.names), 1 / len(self.names)))
-        variance = np.diag(self._up_to @ covariance @ self._up_to.T).max()
-        return Spec("distribution", Precision(math.sqrt(variance), "share up to an edge"))
+        even, first = np.full(len(self.names), 1 / len(self.names)), int(self.hides)
+        covariance = self.mechanism.covariance(np.pad(even, (first, 0)))[first:, first:]
+        residuals = self._up_to - (self._up_to @ even)[:, None]
+        variance = np.diag(residuals @ covariance @ residuals.T).max()
+        precision = Precision(math.sqrt(variance), "share up to an edge")
+        return Spec("distribution", if_all_answer(precision) if self.hides else precision)
 
     def read_clustered(
         self, states: Sequence[CategoryCounts], clusterings: Sequence[Clusters]
     ) -> list[Finding]:
         if not any(state.reports for state in states):
             return [Finding(n=0, estimates=dict.fromkeys(self.estimate_names, Estimate()))]
-        sums = ShareSums(self.mechanism, states, clusterings)
-        shares, wider = self._up_to @ sums.shares, sums.widening(self._up_to)
-        errors = np.sqrt(sums.variances(self._up_to) / sums.n)
+        sums = ShareSums(self, states, clusterings)
+        ratios = sums.ratios(self._up_to, np.ones(self._up_to.shape))
+        wider = sums.widening(self._up_to - ratios.values.clip(0, 1)[:, None])
+        found = self._finding(ratios, wider)
+        return [with_answered(found, ratios, clusterings) if self.hides else found]
+
+    def _finding(self, ratios: Ratios, wider: Widening) -> Finding:
+        """From the shares of the answers that are up to each edge."""
+        n, shares = ratios.n, ratios.values
+        lower, upper = ratios.ends(watched_width(n) * wider.interval)
+        if np.isinf(upper).any():
+            ranges = [(None, None)] * len(self.quantiles) + [(0.0, 1.0)] * len(shares)
+            return wider.marked(too_few_answers(n, self.estimate_names, ranges))
+        errors, lower, upper = ratios.stderrs(shares.clip(0, 1)), lower.clip(0, 1), upper.clip(0, 1)
         rising = scipy.optimize.isotonic_regression(shares, weights=errors**-2).x.clip(0, 1)
         # A quantile's interval rests on every edge at once.
-        band = watched_width(sums.n, ALPHA / len(shares)) * errors * wider.interval
-        quantiles = [
-            self._quantile(q, rising, shares - band, shares + band) for q in self.quantiles
-        ]
-        margins = watched_width(sums.n) * errors * wider.interval
-        lower, upper = (np.clip(shares + side * margins, 0, 1) for side in (-1, 1))
+        band = ratios.ends(watched_width(n, ALPHA / len(shares)) * wider.interval)
+        quantiles = [self._quantile(q, rising, *band) for q in self.quantiles]
         rows = zip(shares.clip(0, 1), errors * wider.stderr, lower, upper, strict=True)
         estimates = [*quantiles, *(Estimate.of(*row) for row in rows)]
-        found = Finding(n=sums.n, estimates=dict(zip(self.estimate_names, estimates, strict=True)))
+        found = Finding(n=n, estimates=dict(zip(self.estimate_names, estimates, strict=True)))
         is_outside = any(not rising[0] < q <= rising[-1] for q in self.quantiles)
         is_open = any(own.lower is None or own.upper is None for own in quantiles)
         found = wider.marked(found).warned(WarningCode.AT_RANGE_EDGE, is_outside)
         # The shares decide, as a quantile can be placed no better than between two edges.
         is_narrow = bool((upper - lower <= WIDE_SHARE).all())
-        return [found.warned(WarningCode.UNDETERMINED, is_open).judged(is_narrow)]
+        return found.warned(WarningCode.UNDETERMINED, is_open).judged(is_narrow)
 
     def _quantile(self, q: float, rising: Floats, least: Floats, most: Floats) -> Estimate:
         """Interpolate a quantile within its bin. Past the last edge, an end is unknown."""

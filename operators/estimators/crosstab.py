@@ -52,33 +52,21 @@ class Crosstab(Histogram):
         (joint,) = super().read_clustered(states, clusterings)
         rates = [Estimate()] * len(self.names)
         if joint.n:
-            rates = self._rates(ShareSums(self.mechanism, states, clusterings))
+            rates = self._rates(ShareSums(self, states, clusterings))
         estimates = joint.estimates | dict(zip(self.rate_names, rates, strict=True))
         is_open = bool(joint.n) and any(rate.stderr is None for rate in rates)
         return [replace(joint, estimates=estimates).warned(WarningCode.UNDETERMINED, is_open)]
 
     def _rates(self, sums: ShareSums) -> list[Estimate]:
-        """Each cell's share of its row, with an interval by Fieller's method.
-
-        That has the rates r at which cell - r * row is within its margin of 0. It holds however
-        small the row is, and gives 0 to 1 while the row may be empty.
-        """
-        cells, rows = sums.shares, self._same_row @ sums.shares
-        rates = np.clip(np.divide(cells, rows, out=np.full(len(rows), 0.5), where=rows > 0), 0, 1)
-        weights = np.eye(len(rates)) - rates[:, None] * self._same_row
-        wider = sums.widening(weights)
-        scale = (watched_width(sums.n) * wider.interval) ** 2 / sums.n
-        a = rows**2 - scale * sums.variances(self._same_row)
-        b = cells * rows - scale * np.diag(self._same_row @ sums.covariance)
-        c = cells**2 - scale * np.diag(sums.covariance)
-        with np.errstate(all="ignore"):
-            reach = np.sqrt((b**2 - a * c).clip(min=0))
-            lower, upper = (np.clip((b + side * reach) / a, 0, 1) for side in (-1, 1))
-            errors = np.sqrt(sums.variances(weights) / sums.n) / rows * wider.stderr
-        parts = zip((a > 0) & (rows > 0), rates, errors, lower, upper, strict=True)
+        """Each cell's share of its row, which is from 0 to 1 while the row may be empty."""
+        cells = np.eye(len(self.names))
+        ratios = sums.ratios(cells, self._same_row)
+        rates = np.where(np.greater(ratios.denominators, 0), ratios.values.clip(0, 1), 0.5)
+        wider = sums.widening(cells - rates[:, None] * self._same_row)
+        lower, upper = ratios.ends(watched_width(sums.n) * wider.interval)
+        errors = ratios.stderrs(rates) * wider.stderr
+        parts = zip(rates, errors, lower.clip(0, 1), upper.clip(0, 1), strict=True)
         return [
-            Estimate.of(rate, error, min(low, rate), max(high, rate))
-            if is_known
-            else Estimate(None, None, 0.0, 1.0)
-            for is_known, rate, error, low, high in parts
+            Estimate.of(*row) if is_known else Estimate(None, None, 0.0, 1.0)
+            for is_known, row in zip(np.isfinite(upper), parts, strict=True)
         ]

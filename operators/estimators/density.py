@@ -17,8 +17,9 @@ from ..encoders.series import Series
 from ..errors import SettingError
 from ..findings import Estimate, Finding, are_narrow_together
 from ..privacy.privatizer import Privatizer, privatized_encoder
+from .among_answers import if_all_answer, too_few_answers, with_answered
 from .averages import Average, Averager
-from .dependence import vector_clusters, widening
+from .dependence import widening
 from .distributions import distribution
 from .intervals import watched_width
 
@@ -53,13 +54,14 @@ class Density(Averager):
     @cached_property
     def spec(self) -> Spec:
         deviation = self.flat * math.sqrt(2 * self.mechanism.variance + self.mechanism.size)
-        return Spec("density", Precision(deviation, "density, on average", 10 * self.flat))
+        precision = Precision(deviation, "density, on average", 10 * self.flat)
+        return Spec("density", if_all_answer(precision) if self.hiding else precision)
 
     def most_state_bytes(self) -> int:
-        return 8 * (self.mechanism.size + 1) ** 2
+        return 8 * (self.row_length + 1) ** 2
 
     def start(self) -> Average:
-        return Average.empty(self.mechanism.size, pairs=True)
+        return Average.empty(self.row_length, pairs=True)
 
     def read_clustered(
         self, states: Sequence[Average], clusterings: Sequence[Clusters]
@@ -67,16 +69,26 @@ class Density(Averager):
         total = self.start().merge(states)
         if total.n == 0:
             return [Finding(n=0, estimates=dict.fromkeys(self.names, Estimate()))]
-        # As for a mean, each coefficient gets one imagined report at the far end.
-        squares = total.squares + np.diag((self.mechanism.max_magnitude + abs(total.mean)) ** 2)
-        values = self.flat + self.basis @ total.mean
-        stderrs = np.sqrt(((self.basis @ squares) * self.basis).sum(axis=1)) / total.n
-        of_terms = vector_clusters(clusterings, self.mechanism.size)
-        wider = widening([terms.mapped(self.basis) for terms in of_terms], stderrs**2 * total.n)
-        margins, stderrs = watched_width(total.n) * stderrs * wider.interval, stderrs * wider.stderr
-        ends = values - margins, values + margins
-        found = distribution(total.n, self.names, self.weights, values, stderrs, *ends)
-        return [wider.marked(found).judged(are_narrow_together(found.estimates.values()))]
+        n, size, terms = total.n, self.mechanism.size, self.ratios(total)
+        covariance = total.squares[-size:, -size:] / n
+        np.fill_diagonal(covariance, terms.variances)
+        heights = terms._replace(
+            numerators=self.basis @ terms.numerators,
+            variances=((self.basis @ covariance) * self.basis).sum(axis=1),
+            covariances=self.basis @ terms.covariances,
+        )
+        likely = self.basis @ terms.values.clip(-1, 1)
+        residuals = [own.mapped(self.basis) for own in self.clusters(clusterings, terms.values)]
+        wider = widening(residuals, heights.residual_variances(likely))
+        lower, upper = (self.flat + end for end in heights.ends(watched_width(n) * wider.interval))
+        if np.isinf(upper).any():
+            found = too_few_answers(n, self.names, [(0.0, None)] * len(self.names))
+        else:
+            values, stderrs = self.flat + heights.values, heights.stderrs(likely) * wider.stderr
+            found = distribution(n, self.names, self.weights, values, stderrs, lower, upper)
+            found = found.judged(are_narrow_together(found.estimates.values()))
+        found = wider.marked(found)
+        return [with_answered(found, terms, clusterings) if self.hiding else found]
 
 
 def _labels(grid: Floats) -> list[str]:

@@ -28,9 +28,19 @@ from ..findings import Estimate, Finding
 from ..privacy.mechanisms.projective import Projective
 from ..privacy.mechanisms.subset import Subset
 from ..privacy.privatizer import Privatizer, usable_reports
+from .among_answers import (
+    answers_drift_test,
+    answers_summary,
+    category_ratios,
+    if_all_answer,
+    residual_clusters,
+    shares_among_answers,
+    with_answered,
+)
 from .dependence import (
     MOST_COLUMNS,
     ClusterRobust,
+    Widening,
     vector_clusters,
     vector_summary,
     vector_summary_size,
@@ -39,6 +49,7 @@ from .dependence import (
 from .distributions import distribution
 from .intervals import share_intervals
 from .long_histogram import LongHistogram
+from .ratios import Ratios
 
 
 class HistogramSettings(Settings, frozen=True, tag="histogram"):
@@ -48,10 +59,11 @@ class HistogramSettings(Settings, frozen=True, tag="histogram"):
 
     def build(self, wiring: Wiring) -> Histogram | LongHistogram:
         source = wiring.source("input", Field(self.input, "number"))
-        if isinstance(source, Privatizer) and isinstance(source.mechanism, Subset):
-            return Histogram(source, source.mechanism, wiring.min_group_size)
-        if isinstance(source, Privatizer) and isinstance(source.mechanism, Projective):
-            return LongHistogram(source, source.mechanism)
+        if isinstance(source, Privatizer) and source.domain.shape == "category":
+            if isinstance(source.mechanism, Subset):
+                return Histogram(source, source.mechanism, wiring.min_group_size)
+            if isinstance(source.mechanism, Projective):
+                return LongHistogram(source, source.mechanism)
         raise SettingError("input", "must be a privatizer that has `categories`")
 
 
@@ -69,29 +81,39 @@ class Histogram(ClusterRobust[CategoryCounts]):
 
     A report under a shorter list has that list's length as its centre, and is padded with -1.
     It says nothing of the later categories, nor of `other`, which then included them.
+
+    Under missing = "hide", a report's categories are no answer and then those in `names`.
     """
 
     state_type = CategoryCounts
 
     def __init__(self, privatizer: Privatizer, mechanism: Subset, fewest_reports: int = 1) -> None:
         self.inputs, self.mechanism, self.names = (privatizer,), mechanism, privatizer.domain.names
-        self.drift_test = DriftTest(vector_summary_size(len(self.names)))
-        self.fewest_reports = fewest_reports
+        self.fewest_reports, self.hides = fewest_reports, privatizer.hides
+        size = mechanism.size - self.hides
+        self.drift_test = (
+            answers_drift_test(size) if self.hides else DriftTest(vector_summary_size(size))
+        )
 
     def describe(self) -> str:
         return f"shares of {len(self.names) - 1:,} categories and of other, debiased"
 
     @cached_property
     def spec(self) -> Spec:
+        if self.hides:
+            mechanism, shares, none = self.mechanism, np.linspace(0, 1, 101), np.zeros(1)
+            shared = 2 * mechanism.covariances(shares, none) + shares * mechanism.variances(none)
+            deviation = math.sqrt((mechanism.variances(shares) + shares * shared).max())
+            return Spec("histogram", if_all_answer(Precision(deviation, "each share")))
         worst = min(max(0.5, self.mechanism.other_chance), self.mechanism.true_chance)
         deviation = math.sqrt(worst * (1 - worst)) / self.mechanism.contrast
         return Spec("histogram", Precision(deviation, "each share"))
 
     def most_state_bytes(self) -> int:
-        return 8 * (len(self.names) + 1) + 16 * min(len(self.names), 256)
+        return 8 * (self.mechanism.size + 1) + 16 * min(self.mechanism.size, 256)
 
     def start(self) -> CategoryCounts:
-        return CategoryCounts(0, np.zeros(len(self.names), np.int64))
+        return CategoryCounts(0, np.zeros(self.mechanism.size, np.int64))
 
     def update(self, state: CategoryCounts, columns: Sequence[Column]) -> None:
         reports = usable_reports(columns[0].values)
@@ -99,31 +121,50 @@ class Histogram(ClusterRobust[CategoryCounts]):
         if (centres := columns[0].centres) is not None and centres.any():
             lengths = centres[~np.isnan(columns[0].values[:, 0])]
             state.earlier = dict(Counter(state.earlier) + Counter(lengths[lengths > 0].tolist()))
-            limits = np.where(lengths > 0, lengths, len(self.names))[:, None]
+            limits = np.where(lengths > 0, lengths, self.mechanism.size)[:, None]
             reports = reports[(reports >= 0) & (reports < limits)]
-        state.counts += np.bincount(reports.ravel(), minlength=len(self.names))
+        state.counts += np.bincount(reports.ravel(), minlength=self.mechanism.size)
 
     def lengthen(self, state: CategoryCounts) -> int:
         """Carry on from a state of fewer categories. Returns how many it had."""
         length = len(state.counts) - 1
         state.earlier = state.earlier | {length: state.reports - sum(state.earlier.values())}
-        state.counts = np.pad(state.counts[:length], (0, len(self.names) - length))
+        state.counts = np.pad(state.counts[:length], (0, self.mechanism.size - length))
         return length
 
     def lengthened_summary(self, summary: Floats, length: int) -> Floats:
-        sums = summary[-min(length + 1, MOST_COLUMNS) :][:length]
-        return vector_summary(int(summary[0]), np.pad(sums, (0, len(self.names) - len(sums))))
+        listed = length - self.hides
+        sums = summary[-min(listed + 1, MOST_COLUMNS) :][:listed]
+        sums = np.pad(sums, (0, len(self.names) - len(sums)))
+        if self.hides:
+            return answers_summary(int(summary[0]), np.append(summary[1], sums))
+        return vector_summary(int(summary[0]), sums)
 
     def summarise(self, columns: Sequence[Column]) -> Floats:
         self.update(block := self.start(), columns)
-        return vector_summary(block.reports, block.counts.astype(np.float64))
+        if not self.hides:
+            return vector_summary(block.reports, block.counts.astype(np.float64))
+        listing, floor, contrast = self._listing([block])
+        sums = (block.counts - floor * listing) / contrast
+        sums[0] = block.reports - sums[0]
+        return answers_summary(block.reports, sums)
 
     def read_clustered(
         self, states: Sequence[CategoryCounts], clusterings: Sequence[Clusters]
     ) -> list[Finding]:
-        n = sum(state.reports for state in states)
-        if n == 0:
+        if not any(state.reports for state in states):
             return [Finding(n=0, estimates=dict.fromkeys(self.names, Estimate()))]
+        known = self._listing(states)[0][self.hides :] >= self.fewest_reports
+        read = self._among_answers if self.hides else self._among_all
+        found = read(states, clusterings)
+        for name in (name for name, own in zip(self.names, known, strict=True) if not own):
+            found.estimates[name] = Estimate(projected=found.estimates[name].projected)
+        return [found.warned(WarningCode.UNDETERMINED, not known.all())]
+
+    def _among_all(
+        self, states: Sequence[CategoryCounts], clusterings: Sequence[Clusters]
+    ) -> Finding:
+        n = sum(state.reports for state in states)
         counts = np.sum([state.counts for state in states], axis=0)
         listing, floor, contrast = self._listing(states)
         known, listing = listing >= self.fewest_reports, np.maximum(listing, 1)
@@ -139,15 +180,40 @@ class Histogram(ClusterRobust[CategoryCounts]):
         )
         ends, weights = (lower, upper.clip(max=1)), np.ones(len(counts))
         found = distribution(n, self.names, weights, values, stderrs * wider.stderr, *ends)
-        for name in (name for name, own in zip(self.names, known, strict=True) if not own):
-            found.estimates[name] = Estimate(projected=found.estimates[name].projected)
-        return [wider.marked(found).warned(WarningCode.UNDETERMINED, not known.all())]
+        return wider.marked(found)
+
+    def _among_answers(
+        self, states: Sequence[CategoryCounts], clusterings: Sequence[Clusters]
+    ) -> Finding:
+        ratios, wider = self._ratios(states, clusterings)
+        found = wider.marked(shares_among_answers(self.names, ratios, wider))
+        return with_answered(found, ratios, clusterings)
+
+    def _ratios(
+        self, states: Sequence[CategoryCounts], clusterings: Sequence[Clusters]
+    ) -> tuple[Ratios, Widening]:
+        """Of each category to all answers, with their widening."""
+        n, mechanism = sum(state.reports for state in states), self.mechanism
+        counts = np.sum([state.counts for state in states], axis=0)
+        listing, floor, contrast = self._listing(states)
+        known, listing = listing >= min(self.fewest_reports, n), np.maximum(listing, 1)
+        shares = known * (counts / listing - floor) / contrast
+        chances = floor + contrast * (likely := shares.clip(0, 1))
+        variances = chances * (1 - chances) / contrast**2 * n / listing
+        # Under a shorter list, a category excludes no answer more, so this errs on the wide side.
+        covariances = mechanism.covariances(likely[1:], likely[:1])
+        ratios = category_ratios(n, shares, variances, covariances, mechanism.contrast)
+        values, listing = ratios.values.clip(0, 1), listing[1:]
+        variances = ratios.residual_variances(values) * listing / n
+        residuals = residual_clusters(clusterings, values * listing / n)
+        residuals = [_as_of_all_reports(own, variances, listing, n) for own in residuals]
+        return ratios, vector_widening(residuals, variances * listing / n)
 
     def _listing(self, states: Sequence[CategoryCounts]) -> tuple[Floats, Floats, Floats]:
         """For each category, the reports whose list had it. Then their mean chance of naming it if
         it is false, and how much greater that is if it is true."""
         earlier = sum((Counter(state.earlier) for state in states), Counter[int]())
-        size, latest = len(self.names), sum(state.reports for state in states) - earlier.total()
+        size, latest = self.mechanism.size, sum(own.reports for own in states) - earlier.total()
         floor, contrast = np.full(
             (2, size), [[self.mechanism.other_chance], [self.mechanism.contrast]]
         )

@@ -19,6 +19,7 @@ from ..privacy.mechanisms.codebook import split_mix
 from ..privacy.mechanisms.mechanism import Mechanism
 from ..privacy.mechanisms.projective import Projective
 from ..privacy.privatizer import Privatizer, usable_reports
+from .among_answers import category_ratios, if_all_answer, shares_among_answers, with_answered
 from .dependence import ClusterRobust, unlisted_widening, vector_summary
 from .distributions import distribution
 from .intervals import share_intervals
@@ -74,6 +75,8 @@ class LongHistogram(ReportCounter):
 
     def __init__(self, privatizer: Privatizer, mechanism: Projective) -> None:
         self.inputs, self.mechanism, self.names = (privatizer,), mechanism, privatizer.domain.names
+        self.hides = privatizer.hides
+        """If so, the first point is no answer, and the categories follow it."""
 
     def describe(self) -> str:
         return f"shares of {len(self.names) - 1:,} categories and of other, debiased"
@@ -82,7 +85,8 @@ class LongHistogram(ReportCounter):
     def spec(self) -> Spec:
         rare = self.mechanism.other_chance
         deviation = math.sqrt(rare * (1 - rare)) / self.mechanism.contrast
-        return Spec("histogram", Precision(deviation, "each small share"))
+        precision = Precision(deviation, "each small share")
+        return Spec("histogram", if_all_answer(precision) if self.hides else precision)
 
     def read_clustered(
         self, states: Sequence[ReportCounts], clusterings: Sequence[Clusters]
@@ -90,6 +94,8 @@ class LongHistogram(ReportCounter):
         mechanism, reports = self.mechanism, total_counts(states)
         if not (n := int(reports.sum())):
             return [Finding(n=0, estimates=dict.fromkeys(self.names, Estimate()))]
+        if self.hides:
+            return [self._among_answers(reports, clusterings)]
         supports = mechanism.support_counts(reports)
         chances = np.clip(supports / n, mechanism.other_chance, mechanism.true_chance)
         variances, size = chances * (1 - chances), len(self.names)
@@ -106,3 +112,22 @@ class LongHistogram(ReportCounter):
         return [
             wider.marked(distribution(n, self.names, np.ones(size), values, stderrs, lower, upper))
         ]
+
+    def _among_answers(self, reports: Floats, clusterings: Sequence[Clusters]) -> Finding:
+        mechanism, n = self.mechanism, int(reports.sum())
+        blank = reports * (np.arange(len(reports)) % mechanism.prime == 0)  # They support point 0.
+        supports, both = (
+            mechanism.support_counts(np.array([reports, blank]))[:, : mechanism.size] / n
+        )
+        chances = np.clip(supports, mechanism.other_chance, mechanism.true_chance)
+        ratios = category_ratios(
+            n,
+            mechanism.debias_shares(supports),
+            chances * (1 - chances) / mechanism.contrast**2,
+            (both - supports * supports[0])[1:] / mechanism.contrast**2,
+            mechanism.contrast,
+        )
+        variances = ratios.residual_variances(ratios.values.clip(0, 1))
+        wider = unlisted_widening(clusterings, variances, ratios.numerators)
+        found = wider.marked(shares_among_answers(self.names, ratios, wider))
+        return with_answered(found, ratios, clusterings, is_summed=False)

@@ -15,9 +15,11 @@ from ..domains import Ranges
 from ..errors import SettingError
 from ..findings import NARROW_SHARE, WIDE_SHARE, Estimate, Finding
 from ..privacy.privatizer import Privatizer
+from .among_answers import if_all_answer, too_few_answers, with_answered
 from .averages import Average, Averager
-from .dependence import vector_widening
+from .dependence import Widening, vector_widening
 from .intervals import watched_width
+from .ratios import Ratios
 
 
 class MeanSettings(Settings, frozen=True, tag="mean"):
@@ -46,21 +48,25 @@ class Mean(Averager):
 
     @cached_property
     def spec(self) -> Spec:
-        mechanism, widest = self.mechanism, float(self.half_widths.max())
+        mechanism = self.hiding.inner if self.hiding else self.mechanism
+        widest = float(self.half_widths.max())
         # The values' own variance adds at most 1, or for a ball 1 over all coordinates.
         own = 1 / mechanism.size if mechanism.shape == "ball" else 1
         variance = min(mechanism.variance / mechanism.size + own, mechanism.max_magnitude**2)
+        variance = self.hiding.inflated(variance, 1) if self.hiding else variance
         measure = "mean" if np.ptp(self.half_widths) == 0 else "mean with the widest range"
+        precision = Precision(widest * math.sqrt(variance), measure, 2 * widest)
+        meaning = "its mean among answers" if self.hiding else "its mean"
         return Spec(
-            precision=Precision(widest * math.sqrt(variance), measure, 2 * widest),
-            meanings={self.domain.names[0]: "its mean"} if mechanism.size == 1 else {},
+            precision=if_all_answer(precision) if self.hiding else precision,
+            meanings={self.domain.names[0]: meaning} if mechanism.size == 1 else {},
         )
 
     def most_state_bytes(self) -> int:
-        return 8 * (2 * self.mechanism.size + 1)
+        return 8 * (2 * self.row_length + 1)
 
     def start(self) -> Average:
-        return Average.empty(self.mechanism.size)
+        return Average.empty(self.row_length)
 
     def read_clustered(
         self, states: Sequence[Average], clusterings: Sequence[Clusters]
@@ -68,19 +74,24 @@ class Mean(Averager):
         total = self.start().merge(states)
         if total.n == 0:
             return [Finding(n=0, estimates=dict.fromkeys(self.domain.names, Estimate()))]
-        # One imagined report at the far end keeps a rare value from being taken for impossible.
-        errors = (
-            np.sqrt(total.squares + (self.mechanism.max_magnitude + abs(total.mean)) ** 2) / total.n
-        )
-        wider = vector_widening(clusterings, errors**2 * total.n)
-        margins = watched_width(total.n) * errors * wider.interval
-        values, lower, upper = (
-            self.domain.restore(np.clip(total.mean + side * margins, -1, 1)) for side in (0, -1, 1)
-        )
-        rows = zip(values, errors * wider.stderr * self.half_widths, lower, upper, strict=True)
-        estimates = {n: Estimate.of(*row) for n, row in zip(self.domain.names, rows, strict=True)}
-        found = Finding(n=total.n, estimates=estimates)
-        found = wider.marked(found.warned(WarningCode.AT_RANGE_EDGE, abs(total.mean).max() >= 1))
+        ratios = self.ratios(total)
+        means = ratios.values.clip(-1, 1)
+        wider = vector_widening(self.clusters(clusterings, means), ratios.residual_variances(means))
+        found = wider.marked(self._finding(ratios, wider))
+        return [with_answered(found, ratios, clusterings) if self.hiding else found]
+
+    def _finding(self, ratios: Ratios, wider: Widening) -> Finding:
+        n, domain, means = ratios.n, self.domain, ratios.values.clip(-1, 1)
+        ends = ratios.ends(watched_width(n) * wider.interval)
+        if np.isinf(ends).any():
+            ranges = np.column_stack([domain.lowest, domain.highest]).tolist()
+            return too_few_answers(n, domain.names, ranges)
+        values, lower, upper = (domain.restore(own.clip(-1, 1)) for own in (means, *ends))
+        errors = ratios.stderrs(means) * wider.stderr * self.half_widths
+        rows = zip(values, errors, lower, upper, strict=True)
+        estimates = {name: Estimate.of(*row) for name, row in zip(domain.names, rows, strict=True)}
+        found = Finding(n=n, estimates=estimates)
+        found = found.warned(WarningCode.AT_RANGE_EDGE, abs(means).max() >= 1)
         spanned = zip(estimates.values(), 2 * self.half_widths, strict=True)
         is_narrow = all(e.is_narrow(NARROW_SHARE * span, WIDE_SHARE * span) for e, span in spanned)
-        return [found.judged(is_narrow)]
+        return found.judged(is_narrow)

@@ -16,6 +16,7 @@ from ..contract import (
     Column,
     DriftTest,
     Field,
+    Operator,
     Precision,
     Settings,
     Spec,
@@ -28,9 +29,16 @@ from ..encoders.threshold import Threshold
 from ..errors import SettingError
 from ..findings import NARROW_SHARE, WIDE_SHARE, Estimate, Finding
 from ..privacy.mechanisms.randomized_response import RandomizedResponse
+from ..privacy.mechanisms.subset import Subset
 from ..privacy.privatizer import Privatizer
+from .among_answers import (
+    if_all_answer,
+    too_few_answers,
+    with_answered,
+)
 from .dependence import ClusterRobust, widening, widening_without_spread
-from .intervals import share_intervals
+from .histogram import CategoryCounts, Histogram
+from .intervals import share_intervals, watched_width
 
 
 class ProportionSettings(Settings, frozen=True, tag="proportion"):
@@ -39,7 +47,7 @@ class ProportionSettings(Settings, frozen=True, tag="proportion"):
     input: str
     default: bool | None = None
 
-    def build(self, wiring: Wiring) -> Proportion:
+    def build(self, wiring: Wiring) -> Proportion | HiddenProportion:
         default = None if self.default is None else float(self.default)
         source = wiring.source("input", Field(self.input, "yes_no", default=default))
         if not isinstance(source, Privatizer):
@@ -49,6 +57,8 @@ class ProportionSettings(Settings, frozen=True, tag="proportion"):
             return Proportion(source, None)
         if isinstance(source.mechanism, RandomizedResponse):
             return Proportion(source, source.mechanism)
+        if isinstance(source.mechanism, Subset) and source.domain.shape == "yes_no":
+            return HiddenProportion(source, source.mechanism)
         raise SettingError("input", f"{self.input!r} reports no yes/no; use `histogram` or `mean`")
 
 
@@ -74,13 +84,9 @@ class Proportion(ClusterRobust[Tally]):
 
     @cached_property
     def spec(self) -> Spec:
-        (source,) = self.inputs
-        (source,) = source.inputs if isinstance(source, Privatizer) else self.inputs
-        question = source.question if isinstance(source, Threshold) else "yes"
-        meaning = f"the share of events in which {subject_of(self)} is {question}"
         return Spec(
             precision=Precision(1 / (2 * self.contrast), "share"),
-            meanings={"proportion": meaning},
+            meanings={"proportion": f"the share of events in which {_question(self)}"},
             skip_cause=SkipCause.MISSING,
         )
 
@@ -121,3 +127,46 @@ class Proportion(ClusterRobust[Tally]):
         found = Finding(n=n, estimates={"proportion": estimate})
         found = wider.marked(found.warned(WarningCode.AT_RANGE_EDGE, value in (0, 1)))
         return [found.judged(estimate.is_narrow(NARROW_SHARE, WIDE_SHARE))]
+
+
+class HiddenProportion(Histogram):
+    """Estimates the share of yes among answers, from reports of no answer, no or yes."""
+
+    def describe(self) -> str:
+        return "share of yes among answers, debiased"
+
+    @cached_property
+    def spec(self) -> Spec:
+        of_each = super().spec.precision
+        assert of_each
+        precision = if_all_answer(Precision(of_each.deviation, "share"))
+        return Spec(
+            None, precision, {"proportion": f"the share of answers in which {_question(self)}"}
+        )
+
+    def read_clustered(
+        self, states: Sequence[CategoryCounts], clusterings: Sequence[Clusters]
+    ) -> list[Finding]:
+        if not any(state.reports for state in states):
+            return [Finding(n=0, estimates={"proportion": Estimate()})]
+        ratios, wider = self._ratios(states, clusterings)
+        if not np.sum([state.counts[1:] for state in states], axis=0).all():
+            wider = widening_without_spread(clusterings)
+        values = ratios.values.clip(0, 1)
+        ends = np.array(ratios.ends(watched_width(ratios.n) * wider.interval))[:, -1]
+        if np.isinf(ends).any():
+            found = too_few_answers(ratios.n, ["proportion"], [(0.0, 1.0)])
+        else:
+            stderr = (ratios.stderrs(values) * wider.stderr)[-1]
+            estimate = Estimate.of(values[-1], stderr, *ends.clip(0, 1))
+            found = Finding(n=ratios.n, estimates={"proportion": estimate})
+            found = found.warned(WarningCode.AT_RANGE_EDGE, values[-1] in (0, 1))
+            found = found.judged(estimate.is_narrow(NARROW_SHARE, WIDE_SHARE))
+        return [with_answered(wider.marked(found), ratios, clusterings)]
+
+
+def _question(proportion: Operator) -> str:
+    (source,) = proportion.inputs
+    (source,) = source.inputs if isinstance(source, Privatizer) else proportion.inputs
+    question = source.question if isinstance(source, Threshold) else "yes"
+    return f"{subject_of(proportion)} is {question}"

@@ -10,6 +10,7 @@ from typing import Annotated, NamedTuple
 
 import numpy as np
 from msgspec import Meta
+from msgspec.structs import replace
 
 from ..arrays import Floats, Ints
 from ..clusters import Clusters
@@ -19,10 +20,12 @@ from ..findings import Estimate, Finding
 from ..privacy.mechanisms.prefixes import Prefixes
 from ..privacy.privatizer import Privatizer, usable_reports
 from ..protocols import Migrates
+from .among_answers import if_all_answer, too_few_answers, with_answered
 from .dependence import unlisted_widening
 from .intervals import ALPHA, watched_width
 from .long_histogram import ReportCounter, ReportCounts, total_counts
 from .prefix_search import Candidates, search
+from .ratios import Ratios
 
 # Standard errors of the rows for whole texts. A term this common is usually found.
 FOUND_FROM = 6.0
@@ -63,7 +66,7 @@ class TopTerms(ReportCounter, Migrates[ReportCounts]):
     adaptable_keys = ("k",)
 
     def __init__(self, privatizer: Privatizer, mechanism: Prefixes, k: int) -> None:
-        self.inputs, self.k = (privatizer,), k
+        self.inputs, self.k, self.hides = (privatizer,), k, privatizer.hides
         self.mechanism, self.oracle = mechanism, mechanism.oracle
         chance = self.oracle.other_chance
         self._noise = chance * (1 - chance) / self.oracle.contrast**2
@@ -75,7 +78,8 @@ class TopTerms(ReportCounter, Migrates[ReportCounts]):
 
     @cached_property
     def spec(self) -> Spec:
-        return Spec("terms", Precision(self._deviation, "share that a term needs to be found"))
+        precision = Precision(self._deviation, "share that a term needs to be found")
+        return Spec("terms", if_all_answer(precision) if self.hides else precision)
 
     def _positions(self, columns: Sequence[Column]) -> Ints:
         return np.asarray(usable_reports(columns[0].values) @ [self.mechanism.alphabet[1], 1])
@@ -86,21 +90,38 @@ class TopTerms(ReportCounter, Migrates[ReportCounts]):
         counts = total_counts(states)
         if not (n := int(counts.sum())):
             return [Finding(n=0, estimates={}, detection_limit=None)]
-        terms = list(self._terms(counts.reshape(self.mechanism.alphabet), n))
+        counts = counts.reshape(self.mechanism.alphabet)
+        senders, sizes = self._senders(counts), counts.sum(axis=1)
+        answered, error = self._take_out_no_answers(senders, sizes) if self.hides else (1.0, 0.0)
+        terms = list(self._terms(senders, sizes))
         values = np.array([0, *(term.value for term in terms)])
         variances = np.array([self._noise, *(n * term.stderr**2 for term in terms)])
-        wider = unlisted_widening(clusterings, variances, values)
-        estimates = {}
-        for term, stderr, stretch in zip(terms, wider.stderr[1:], wider.interval[1:], strict=True):
-            if (margin := watched_width(n, term.chance) * term.stderr * stretch) < term.value:
-                value, ends = min(term.value, 1), (term.value - margin, min(term.value + margin, 1))
-                estimates[term.text] = Estimate.of(
-                    value, term.stderr * stderr, min(ends[0], value), ends[1]
-                )
-        ranked = sorted(estimates.items(), key=lambda pair: (-(pair[1].value or 0), pair[0]))
-        limit = self._detection_limit(n / float(wider.stderr[0]) ** 2)
+        # A term excludes no answer, so leaving out their covariance errs on the wide side.
+        ratios = Ratios(n, values, answered, variances, 0 * values, n * error**2)
+        found = self._finding(terms, ratios, clusterings)
+        return [with_answered(found, ratios, clusterings, is_summed=False) if self.hides else found]
+
+    def _finding(
+        self, terms: Sequence[Term], ratios: Ratios, clusterings: Sequence[Clusters]
+    ) -> Finding:
+        """The first of the ratios is that of a term that nobody has."""
+        n, shares = ratios.n, ratios.values.clip(0, 1)
+        wider = unlisted_widening(clusterings, ratios.residual_variances(shares), ratios.numerators)
+        widths = [watched_width(n, chance) for chance in (ALPHA, *(term.chance for term in terms))]
+        lower, upper = ratios.ends(np.array(widths) * wider.interval)
+        if np.isinf(upper[0]):
+            return replace(wider.marked(too_few_answers(n, [], [])), detection_limit=1.0)
+        errors = ratios.stderrs(shares) * wider.stderr
+        rows = np.column_stack([shares, errors, np.minimum(lower, shares), upper.clip(max=1)])[1:]
+        listed = [
+            (term.text, Estimate.of(*row))
+            for term, row in zip(terms, rows, strict=True)
+            if row[2] > 0
+        ]
+        ranked = sorted(listed, key=lambda pair: (-(pair[1].value or 0), pair[0]))
+        limit = self._detection_limit(n / float(wider.stderr[0]) ** 2) / float(ratios.denominators)
         found = Finding(n=n, estimates=dict(ranked[: self.k]), detection_limit=min(limit, 1.0))
-        return [wider.marked(found)]
+        return wider.marked(found)
 
     def _detection_limit(self, n: float) -> float:
         """The share s that is FOUND_FROM times its own error, which grows with s."""
@@ -108,32 +129,47 @@ class TopTerms(ReportCounter, Migrates[ReportCounts]):
         half = scale / self.oracle.contrast / 2
         return half + math.sqrt(half**2 + scale * self._noise)
 
-    def _terms(self, counts: Floats, n: int) -> Iterator[Term]:
-        if n < self.mechanism.rows or 2 * self._deviation > 3 * math.sqrt(n):
-            return  # No term could be found yet.
-        sizes, oracle = counts.sum(axis=1), self.oracle
-        senders = (
-            oracle.support_counts(counts) - sizes[:, None] * oracle.other_chance
-        ) / oracle.contrast
+    def _senders(self, counts: Floats) -> Floats:
+        """For each row and bucket, how many of the row's reports came from one text in it."""
+        sizes, oracle = counts.sum(axis=1, keepdims=True), self.oracle
+        senders = (oracle.support_counts(counts) - sizes * oracle.other_chance) / oracle.contrast
         # All the other terms add about their mean share to a bucket.
-        senders = (senders - sizes[:, None] / oracle.points) / (1 - 1 / oracle.points)
+        return np.asarray((senders - sizes / oracle.points) / (1 - 1 / oracle.points))
+
+    def _take_out_no_answers(self, senders: Floats, sizes: Floats) -> tuple[float, float]:
+        """In place. They are the empty text, which is in bucket 0 of every row.
+
+        Returns the share who answered, and its standard error.
+        """
+        (missing,), (error,) = self._shares(senders[None, :, 0], sizes)
+        others = missing * sizes / (self.oracle.points - 1)
+        senders += others[:, None]
+        senders[:, 0] -= others * self.oracle.points
+        return 1 - missing, error
+
+    def _terms(self, senders: Floats, sizes: Floats) -> Iterator[Term]:
+        if (n := sizes.sum()) < self.mechanism.rows or 2 * self._deviation > 3 * math.sqrt(n):
+            return  # No term could be found yet.
         for candidates in search(self.mechanism, senders * (self.mechanism.rows / n)):
             yield from self._measured(candidates, senders, sizes[candidates.rows])
 
-    def _measured(self, candidates: Candidates, senders: Floats, sizes: Floats) -> Iterator[Term]:
-        """Estimate each candidate's share, and keep the clear ones.
+    def _shares(self, senders: Floats, sizes: Floats) -> tuple[Floats, Floats]:
+        """Some texts' shares and standard errors, from their senders in rows of these sizes.
 
         An error is at least the spread between the rows, which shows collisions of hashes.
         """
-        rows, size = candidates.rows, max(sizes.sum(), 1)
-        found = senders[rows, self.mechanism.buckets(candidates.digests[:, None], rows)]
-        values = found.sum(axis=1) / size
-        spreads = ((found - np.outer(values, sizes)) ** 2).sum(axis=1) * len(rows) / (len(rows) - 1)
+        rows, size = len(sizes), max(sizes.sum(), 1)
+        values = senders.sum(axis=1) / size
+        spreads = ((senders - np.outer(values, sizes)) ** 2).sum(axis=1) * rows / (rows - 1)
         chances = self.oracle.other_chance + self.oracle.contrast * np.clip(values, 0, 1)
-        errors = (
-            np.sqrt(np.maximum(spreads, size * chances * (1 - chances) / self.oracle.contrast**2))
-            / size
-        )
+        noise = size * chances * (1 - chances) / self.oracle.contrast**2
+        return values, np.sqrt(np.maximum(spreads, noise)) / size
+
+    def _measured(self, candidates: Candidates, senders: Floats, sizes: Floats) -> Iterator[Term]:
+        """Estimate each candidate's share, and keep the clear ones."""
+        rows = candidates.rows
+        found = senders[rows, self.mechanism.buckets(candidates.digests[:, None], rows)]
+        values, errors = self._shares(found, sizes)
         for index in np.flatnonzero(values > LEAST_ERRORS * errors).tolist():
             chance = (
                 ALPHA / self.mechanism.size * math.exp(max(candidates.log_weights[index], -600))

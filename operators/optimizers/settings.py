@@ -12,7 +12,7 @@ from msgspec import Meta, defstruct
 
 from ..contract import Field, Operator, Settings, Wiring
 from ..errors import SettingError, refuse_repeats
-from ..privacy.privatizer import Privatizer
+from ..privacy.privatizer import CANNOT_HIDE, Privatizer
 from ..variants import build_variant
 from .optimizer import Optimizer
 from .problem.constraints import AnyConstraint, Constraint, Features
@@ -74,6 +74,8 @@ class OptimizerSettings(LossSettings, frozen=True, tag="optimizer"):
             raise SettingError("features", f"{self.target!r} is the target")
         sources, variance_inflation = self._sources(wiring, loss), 1.0
         if isinstance(sources.target, Privatizer):
+            if sources.target.hides:
+                raise SettingError("target", f"{self.target!r} has missing = {CANNOT_HIDE}")
             variance_inflation = self._variance_inflation(sources.target)
         if sources.hashed or (self.l1 and "dual_averaging" in self.methods):
             return self._sparse(loss, sources)

@@ -11,8 +11,8 @@ import msgspec
 import numpy as np
 from msgspec import Meta
 
-from ..arrays import Floats, Ints, has_nan, side_by_side
-from ..contract import Column, Context, Field, Settings, Transform, Wiring
+from ..arrays import Bools, Floats, Ints, has_nan, side_by_side
+from ..contract import Column, Context, Field, Settings, Transform, Wiring, fields_behind
 from ..domains import (
     OTHER,
     YES_NO,
@@ -24,16 +24,21 @@ from ..domains import (
     category_names,
     check_range,
 )
+from ..draws import Draws
 from ..errors import SettingError, not_one_of, refuse_repeats
-from .mechanisms import choose_mechanism
+from .mechanisms import choose_hiding_mechanism, choose_mechanism
 from .mechanisms.mechanism import Mechanism
 
 LONGEST_VECTOR = 4096
 MOST_FOR_SUBSET, MOST_CATEGORIES = 4097, 10**6
 LONGEST_SUBSET = 8  # From a file, a list whose subsets would be longer has one number a report.
 DOMAIN_KEYS = ("categories", "categories_file", "range", "norm", "text")
+CANNOT_HIDE = (
+    '"hide", but private_mle and models must know which events have values; give a `default`, '
+    'set missing = "show", or estimate with `quantile`, `mean` or `crosstab`'
+)
 
-Missing = Literal["show"]
+Missing = Literal["hide", "show"]
 Source = Field | Transform
 Encoder = TypeVar("Encoder", bound=Transform)
 
@@ -91,10 +96,15 @@ class PrivatizerSettings(Settings, frozen=True, tag="privatizer"):
         own = first.own_mechanism(self.epsilon) if isinstance(first, MechanismEncoder) else None
         if own and self.mechanism not in (None, own.name):
             raise SettingError("mechanism", f"{names[0]!r} has its own; leave this out")
-        size = len(domain.names)
-        mechanism = own or choose_mechanism(domain.shape, size, self.epsilon, self._named(size))
         if self.missing and self.default is not None:
             raise SettingError("missing", "give only one of default and missing")
+        size, choose = len(domain.names), choose_mechanism
+        if self.missing == "hide":
+            if not (isinstance(first, Transform) and first.follows):
+                choose = choose_hiding_mechanism
+            elif first.neutral_chance is None:
+                raise SettingError("missing", f"is {CANNOT_HIDE}")
+        mechanism = own or choose(domain.shape, size, self.epsilon, self._named(size))
         return Privatizer(tuple(sources), domain, mechanism, self.missing)
 
     def _named(self, size: int) -> str | None:
@@ -201,7 +211,9 @@ class Privatizer(Transform):
     ) -> None:
         self.inputs, self.domain, self.mechanism = sources, domain, mechanism
         self.epsilon, self.missing = mechanism.epsilon, missing
+        self.hides = missing == "hide"
         encoder = sources[0]
+        self.neutral_chance = encoder.neutral_chance if isinstance(encoder, Transform) else None
         self.follows = encoder.follows if isinstance(encoder, Transform) else None
 
     @property
@@ -209,7 +221,8 @@ class Privatizer(Transform):
         return self.mechanism.width
 
     def describe(self) -> str:
-        return f"{self.mechanism.name}: {self.mechanism.describe()}"
+        hiding = "; hides whether there was an answer" * self.hides
+        return f"{self.mechanism.name}: {self.mechanism.describe()}{hiding}"
 
     def manifest(self) -> dict[str, object]:
         if not isinstance(domain := self.domain, Ranges):
@@ -219,19 +232,27 @@ class Privatizer(Transform):
         ranges = np.column_stack([domain.lowest, domain.highest]).tolist()
         return {"missing": self.missing, "ranges": ranges}
 
-    def standardised(self, columns: Sequence[Column]) -> Floats:
-        """All that the mechanism sees of each event."""
-        return self.domain.standardise(side_by_side([column.values for column in columns]))
-
     def apply(self, columns: Sequence[Column], context: Context) -> Column:
         values = side_by_side([column.values for column in columns])
-        if incomplete := has_nan(values):
-            missing = np.isnan(values).any(axis=1, keepdims=True)
+        if incomplete := self.hides or has_nan(values):
+            missing = np.asarray(np.isnan(values).any(axis=1, keepdims=True))
             values = np.where(missing, 0, values)
-        mechanism = self.mechanism.under(context.plan)
-        sent = mechanism.privatize(self.domain.standardise(values), context.draws)
+        standard = self.domain.standardise(values)
+        if self.hides:
+            standard, incomplete = self._with_no_answers(standard, missing, context.draws), False
+        sent = self.mechanism.under(context.plan).privatize(standard, context.draws)
         reports = np.where(missing, np.nan, sent) if incomplete else sent.astype(np.float64)
         return Column(reports, columns[0].centres)
+
+    def _with_no_answers(self, standard: Floats, missing: Bools, draws: Draws) -> Floats:
+        """What the mechanism takes under "hide". An event that lacks any input has no answer."""
+        if self.neutral_chance is not None:
+            neutral = draws.happens(np.full(standard.shape, self.neutral_chance))
+            return np.where(missing, neutral, standard)
+        if isinstance(self.domain, Ranges):
+            return np.where(missing, np.nan, standard)
+        # No answer is the empty text, or the first category, so that more can be added at the end.
+        return np.where(missing, 0, standard + (self.domain.shape != "text"))
 
     def unbiased(self, reports: Floats) -> Floats:
         """Debias each report: to a number or a row whose expectation is the value, or to NaN."""
@@ -249,6 +270,11 @@ def privatized_encoder(
     if isinstance(source, Privatizer) and isinstance(encoder := source.inputs[0], kind):
         return source, encoder
     raise SettingError("input", f"must be a privatizer whose input is {words}")
+
+
+def fields_needed(sources: Sequence[Source]) -> list[Field]:
+    """The fields behind these sources, but for those whose absence a privatizer hides."""
+    return fields_behind([s for s in sources if not (isinstance(s, Privatizer) and s.hides)])
 
 
 def usable_reports(reports: Floats) -> Ints:

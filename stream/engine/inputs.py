@@ -11,7 +11,8 @@ import numpy as np
 from hushstream.operators.arrays import Bools, Floats
 from hushstream.operators.clusters import BUCKETS
 from hushstream.operators.codes import SkipCause
-from hushstream.operators.contract import Column, Field, fields_behind
+from hushstream.operators.contract import Column, Field
+from hushstream.operators.privacy.privatizer import fields_needed
 from hushstream.operators.protocols import FollowsEvents
 
 from ..decoding.batch import Batch, Fault
@@ -72,7 +73,7 @@ def unusable_inputs(pipeline: Pipeline, name: str, batch: Batch) -> Counter[Skip
             sent = batch.reports[pipeline.names[source]]
             faults += [(fault.cause, sent.faults == fault) for fault in Fault]
             continue
-        for field in (field for field in fields_behind([source]) if field.default is None):
+        for field in (field for field in fields_needed([source]) if field.default is None):
             faults.append((SkipCause.MISSING, missing(batch.columns[field])))
             if valid[field] is not batch.columns[field]:
                 faults.append((SkipCause.OUT_OF_RANGE, missing(valid[field])))

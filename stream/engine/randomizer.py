@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 
 from hushstream.operators.arrays import Ints
-from hushstream.operators.contract import Column, Context, Plan, fields_behind
+from hushstream.operators.contract import Column, Context, Plan
 from hushstream.operators.privacy.noise import Noise
+from hushstream.operators.privacy.privatizer import fields_needed
 from hushstream.operators.protocols import Steers
 
 from ..pipeline import Pipeline
@@ -65,8 +66,9 @@ class Randomizer:
 
 def epochs(estimator: Steers[Any], state: Any, events: Columns) -> Iterator[tuple[slice, Plan]]:
     """Splits the events wherever the plan changes. The state must learn from each part in turn."""
-    fields = fields_behind(estimator.inputs)
-    unusable = np.any([missing(field.filled(events[field])) for field in fields], axis=0)
+    unusable = np.zeros(len(next(iter(events.values()))), np.bool_)
+    for field in fields_needed(estimator.inputs):
+        unusable |= missing(field.filled(events[field]))
     reporting, start = np.flatnonzero(~unusable), 0
     while start < len(unusable):
         plan, remaining = estimator.epoch(state)

@@ -84,7 +84,8 @@ class Fingerprints:
         return any(core == own.cores.get(name) for own in lists)
 
     def earlier_lists(self, name: str) -> dict[int, EarlierList]:
-        """By length, the beginnings of a privatizer's categories. Each may once have been all."""
+        """The beginnings of a privatizer's categories, each of which may once have been all, by the
+        position that `other` then had in a report."""
         privatizer = self._operators[name]
         if name not in self._earlier and isinstance(privatizer, Privatizer):
             self._earlier[name] = self._find_earlier_lists(privatizer)
@@ -95,12 +96,13 @@ class Fingerprints:
         readers = {n: o for n, o in self._operators.items() if privatizer in o.inputs}
         lengths = range(max(1, len(listed) - MOST_ADDED), len(listed))
         for length in lengths if isinstance(privatizer.mechanism, Subset) else ():
-            mechanism = Subset(privatizer.epsilon, length + 1)
+            mechanism = Subset(privatizer.epsilon, length + 1 + privatizer.hides)
             if mechanism.members <= len(privatizer.mechanism.alphabet):
                 resolved = self._resolved(privatizer, mechanism) | {"categories": listed[:length]}
                 then: dict[Operator, Resolved] = {privatizer: resolved}
                 cores = {n: self._hash(reader, then, core=True) for n, reader in readers.items()}
-                found[length] = EarlierList(mechanism, self._hash(privatizer, then)[:8], cores)
+                settings = self._hash(privatizer, then)[:8]
+                found[mechanism.size - 1] = EarlierList(mechanism, settings, cores)
         return found
 
     def _hash(

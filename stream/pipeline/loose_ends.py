@@ -2,8 +2,17 @@
 
 from collections.abc import Mapping
 
-from hushstream.operators.contract import Estimator, Field, Operator, Settings, Transform, upstream
+from hushstream.operators.contract import (
+    Estimator,
+    Field,
+    Operator,
+    Settings,
+    Transform,
+    fields_behind,
+    upstream,
+)
 from hushstream.operators.errors import nearest, suggestion
+from hushstream.operators.privacy.privatizer import Privatizer
 from hushstream.operators.protocols import Steers
 
 from ..errors import PipelineError, problem_at
@@ -36,6 +45,24 @@ def refuse_loose_ends(
         raise problem_at("input.arrays", f"no operator reads {array!r}{suggestion(array, fields)}")
     if not estimators:
         raise problem_at("operators", "needs at least one estimator")
+    _refuse_half_hidden({n: o for n, o in operators.items() if isinstance(o, Privatizer)})
+
+
+def _refuse_half_hidden(privatizers: Mapping[str, Privatizer]) -> None:
+    """That a field has no value is hidden only if no other privatizer of it shows that."""
+    lacking = [
+        (field.name, name, privatizer.hides)
+        for name, privatizer in privatizers.items()
+        for field in fields_behind(privatizer.inputs)
+        if field.default is None
+    ]
+    hidden = {field: name for field, name, hides in lacking if hides}
+    for field, name, hides in lacking:
+        if field in hidden and not hides:
+            problem = f"would show when {field!r} has no value, which {hidden[field]!r} hides"
+            raise problem_at(
+                f"operators.{name}", f'{problem}; give it missing = "hide" or a default'
+            )
 
 
 def _unread(

@@ -17,11 +17,22 @@ PUBLISHED = list(map(json.loads, (ROOT / "docs" / "report_vectors.jsonl").read_t
 
 def test_the_real_code_gives_the_published_reports_for_every_mechanism():
     made = json.loads(json.dumps(list(report_vectors.vectors())))
-    assert [vector["examples"] for vector in made] == [vector["examples"] for vector in PUBLISHED]
+    assert made == PUBLISHED
     assert {vector["privatizer"]["mechanism"] for vector in PUBLISHED} == {
         *MECHANISMS,
         "pilot_or_bit",
     }
+
+
+def test_every_way_of_hiding_has_examples_with_and_without_an_answer():
+    seen = {
+        (vector["privatizer"]["mechanism"], None in example["event"].values())
+        for vector in PUBLISHED
+        for example in vector["examples"]
+        if vector["privatizer"]["missing"] == "hide"
+    }
+    able = MECHANISMS.keys() - {"laplace", "exponential"}
+    assert seen == {(name, is_missing) for name in able for is_missing in (False, True)}
 
 
 @pytest.mark.parametrize("vector", PUBLISHED, ids=lambda vector: vector["privatizer"]["mechanism"])

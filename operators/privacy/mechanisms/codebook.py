@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 import scipy
 
-from ...arrays import Floats, Ints, Words
+from ...arrays import Bools, Floats, Ints, Words
 from ...draws import Draws
-from .mechanism import Mechanism, blanket_threshold, favour, favoured_average_level
+from .mechanism import Blanketed, blanket_threshold, favour, favoured_average_level
 
 SEEDS = 2**32
 PAIR_COUNTS = tuple(2**power for power in range(10))
@@ -17,7 +17,7 @@ TOLERATED_VARIANCE = 1.01  # Over that of the largest codebook. A client's work 
 VALUES_AT_ONCE = 2**16
 
 
-class Codebook(Mechanism):
+class Codebook(Blanketed):
     """The mechanism for a vector in the unit ball that sends one of some random directions.
 
     It rounds x to plus or minus x / |x|, and favours the j directions best aligned with that.
@@ -49,11 +49,11 @@ class Codebook(Mechanism):
     def thresholds(self) -> dict[str, Any]:
         return {"blanket": self.blanket}
 
-    def privatize(self, values: Floats, draws: Draws) -> Ints:
+    def privatize(self, values: Floats, draws: Draws, forced: Bools | bool = False) -> Ints:
         seeds = draws.integers(np.array([self.alphabet[0]]))[:, 0]
         lengths = np.linalg.norm(values, axis=1, keepdims=True)
         turned = ~draws.happens((1 + np.minimum(lengths, 1)) / 2)[:, 0]
-        blanket = draws.below(self.blanket)[:, 0]
+        blanket = (draws.below(self.blanket) | forced)[:, 0]
         anywhere, rank = draws.integers(np.array([2 * self.pairs, self.favoured])).T
         indices, informative = anywhere.copy(), np.flatnonzero(~blanket)
         step = max(1, VALUES_AT_ONCE // (self.pairs * self.size))

@@ -5,10 +5,10 @@ from typing import Any
 import numpy as np
 import scipy
 
-from ...arrays import Floats, Ints
+from ...arrays import Bools, Floats, Ints
 from ...draws import Draws
 from .mechanism import (
-    Mechanism,
+    Blanketed,
     blanket_threshold,
     cumulative_thresholds,
     favour,
@@ -17,7 +17,7 @@ from .mechanism import (
 )
 
 
-class Hypercube(Mechanism):
+class Hypercube(Blanketed):
     """The mechanism for a vector in a box that sends a corner: a bit for each coordinate.
 
     It rounds to a corner v, and favours the corners that agree with v in at least tau places. The
@@ -55,9 +55,9 @@ class Hypercube(Mechanism):
     def thresholds(self) -> dict[str, Any]:
         return {"blanket": self.blanket, "differences": self.differences.tolist()}
 
-    def privatize(self, values: Floats, draws: Draws) -> Ints:
+    def privatize(self, values: Floats, draws: Draws, forced: Bools | bool = False) -> Ints:
         corner = round_at_random(values, 2, draws)
-        blanket = draws.below(self.blanket)[:, 0]
+        blanket = (draws.below(self.blanket) | forced)[:, 0]
         wanted = draws.pick(self.differences[None])
         left = np.arange(self.size, 0, -1)
         chances = draws.integers(2 * left).T

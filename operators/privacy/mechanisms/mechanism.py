@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from abc import ABC, abstractmethod
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -27,8 +27,8 @@ class Mechanism(ABC):
     of text.
     """
 
-    name: ClassVar[str]
-    shape: ClassVar[Shape]
+    name: str
+    shape: Shape
 
     alphabet: tuple[int, ...]
     """How many integers, from 0 up, each place of a report may hold."""
@@ -71,6 +71,21 @@ class Mechanism(ABC):
 
     def could_send(self, reports: Ints) -> Bools:
         return np.asarray(((reports >= 0) & (reports < self.alphabet)).all(axis=1))
+
+
+class Blanketed(Mechanism):
+    """A mechanism that sometimes sends its *blanket*: a uniform report, whatever the value."""
+
+    blanket: int
+    """The threshold below which a random word means that."""
+
+    @property
+    def blanket_chance(self) -> float:
+        return self.blanket / WORD_VALUES
+
+    @abstractmethod
+    def privatize(self, values: Floats, draws: Draws, forced: Bools | bool = False) -> Ints:
+        """`forced` is a column that says which events must send the blanket."""
 
 
 def least_guessing_error(epsilon: float) -> float:

@@ -8,11 +8,11 @@ import numpy as np
 
 from ...arrays import Bools, Floats, Ints
 from ...draws import Draws
-from .mechanism import Mechanism, distinct_integers, worst_variance
+from .mechanism import Blanketed, distinct_integers, worst_variance
 from .square_wave import SquareWave, best_sizes
 
 
-class Sampled(Mechanism):
+class Sampled(Blanketed):
     """The base of mechanisms for a vector in a box that send only a few random coordinates.
 
     A report lists, in order of coordinate, coordinate * symbols + symbol.
@@ -30,6 +30,10 @@ class Sampled(Mechanism):
         self.max_magnitude = self.each.max_magnitude * size / k
         self.average_level = k * self.each.average_level
 
+    @property
+    def blanket_chance(self) -> float:
+        return self.each.blanket_chance**self.coordinates
+
     @abstractmethod
     def _each(self, k: int) -> SquareWave: ...
 
@@ -44,9 +48,9 @@ class Sampled(Mechanism):
     def thresholds(self) -> dict[str, Any]:
         return self.each.thresholds()
 
-    def privatize(self, values: Floats, draws: Draws) -> Ints:
+    def privatize(self, values: Floats, draws: Draws, forced: Bools | bool = False) -> Ints:
         chosen = np.sort(distinct_integers(self.coordinates, self.size, draws), axis=1)
-        symbols = self.each.privatize(np.take_along_axis(values, chosen, axis=1), draws)
+        symbols = self.each.privatize(np.take_along_axis(values, chosen, axis=1), draws, forced)
         return chosen * self.symbols + symbols
 
     def could_send(self, reports: Ints) -> Bools:

@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from ...arrays import Floats, Ints
+from ...arrays import Bools, Floats, Ints
 from ...draws import Draws
 from .mechanism import (
-    Mechanism,
+    Blanketed,
     blanket_threshold,
     favour,
     favoured_average_level,
@@ -20,7 +20,7 @@ from .mechanism import (
 WIDEST_WINDOW = 8
 
 
-class SquareWave(Mechanism):
+class SquareWave(Blanketed):
     """The mechanism for a number that favours a window of reports, which moves with the number.
 
     It rounds to level i of G, and sends one of G + w - 1 integers, favouring i to i + w - 1.
@@ -49,10 +49,10 @@ class SquareWave(Mechanism):
     def thresholds(self) -> dict[str, Any]:
         return {"blanket": self.blanket}
 
-    def privatize(self, values: Floats, draws: Draws) -> Ints:
+    def privatize(self, values: Floats, draws: Draws, forced: Bools | bool = False) -> Ints:
         width = values.shape[1]
         level = round_at_random(values, self.levels, draws)
-        blanket = draws.below(self.blanket, width)
+        blanket = draws.below(self.blanket, width) | forced
         anywhere = draws.integers(np.full(width, self.alphabet[0]))
         return np.where(blanket, anywhere, level + draws.integers(np.full(width, self.window)))
 

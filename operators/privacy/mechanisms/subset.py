@@ -70,12 +70,22 @@ class Subset(Mechanism):
 
     def covariance(self, shares: Floats) -> Floats:
         """The covariance of a debiased report, where the categories have these shares."""
+        covariance = self.covariances(shares[:, None], shares)
+        np.fill_diagonal(covariance, self.variances(shares))
+        return covariance
+
+    def variances(self, shares: Floats) -> Floats:
+        chances = self.other_chance + self.contrast * shares
+        return chances * (1 - chances) / self.contrast**2
+
+    def covariances(self, shares: Floats, others: Floats) -> Floats:
+        """Those of two different categories, which have these shares."""
         w, k = self.members, self.size
         with_truth = self.true_chance * (w - 1) / (k - 1)  # That it names the truth and one other.
         two_others = (w - 1) * (w - 2 * self.true_chance) / max((k - 1) * (k - 2), 1)
-        both = two_others + np.add.outer(shares, shares) * (with_truth - two_others)
-        np.fill_diagonal(both, chances := self.other_chance + self.contrast * shares)
-        return np.asarray((both - np.outer(chances, chances)) / self.contrast**2)
+        both = two_others + (shares + others) * (with_truth - two_others)
+        first, second = (self.other_chance + self.contrast * own for own in (shares, others))
+        return np.asarray((both - first * second) / self.contrast**2)
 
     def _miss_chance(self, w: int) -> float:
         return (self.size - w) / (w * favour(self.epsilon) + self.size - w)

@@ -31,6 +31,10 @@ function design(inputs, { ranges, intercept }) {
   return { x: intercept ? [...x, 1] : x, y, ends, unit: reach(last) };
 }
 
+/** @type {(question: Question) => number} */
+export const chooseCentre = (question) =>
+  (question.centre = question.centres[question.centres.length > 1 ? question.words.integer(question.centres.length) : 0]);
+
 /** @type {Record<string, Encoder>} */
 const ENCODERS = {
   threshold: ([x], keys) => [Number("above" in keys ? x > keys.above : "below" in keys ? x < keys.below : x === keys.equals)],
@@ -55,9 +59,7 @@ const ENCODERS = {
   },
 
   score_binarizer([x], { family, parameter_range: [lowest, highest], location }, question) {
-    const { centres, words } = question;
-    question.centre = centres[centres.length > 1 ? words.integer(centres.length) : 0];
-    const share = question.centre / 2 ** 48;
+    const share = chooseCentre(question) / 2 ** 48;
     const c = share === 1 ? highest : lowest + (highest - lowest) * share;
     const scale = lowest * (highest / lowest) ** share;
     if (family === "gaussian_scale") return [Number(Math.abs(x - location) > scale)];

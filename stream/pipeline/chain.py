@@ -18,7 +18,7 @@ from hushstream.operators.contract import (
     upstream,
 )
 from hushstream.operators.errors import SettingError
-from hushstream.operators.privacy.privatizer import Privatizer
+from hushstream.operators.privacy.privatizer import Privatizer, fields_needed
 from hushstream.operators.protocols import ReadsFile, ScoresEvents, Steers
 
 from ..errors import problem_at
@@ -119,7 +119,7 @@ class Pipeline:
     def needs(self, name: str) -> list[Field]:
         """The fields for lack of which an estimator skips an event."""
         windows = self.slicing.windows
-        return [*self.fields_of(name), *([windows.field] if windows else [])]
+        return [*fields_needed(self.operators[name].inputs), *([windows.field] if windows else [])]
 
     def epsilon_of(self, name: str) -> float | None:
         """What the reports that an operator reads have cost, or None if it reads none."""

@@ -153,7 +153,7 @@ def _restore(
     estimator = learner.estimator
     learner.block_sums = upgraded_block_sums(estimator, saved.block_sums)
     learner.bucket_sums = saved.bucket_sums
-    if isinstance(estimator, Histogram) and len(learner.state.counts) < len(estimator.names):
+    if isinstance(estimator, Histogram) and len(learner.state.counts) < estimator.mechanism.size:
         _lengthen(learner, estimator, increments)
     if is_edited and isinstance(estimator, Migrates):
         estimator.adapt(learner.state)

@@ -127,7 +127,7 @@ def promised(case: Case) -> float:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--people", type=int, default=20_000)
+    parser.add_argument("--people", type=int, default=10_000)
     people = parser.parse_args().people
 
     def rows() -> Iterator[list[object]]:

@@ -9,6 +9,7 @@ from functools import partial
 import numpy as np
 import pytest
 
+from experiments import people
 from hushstream.stream import InputError, PipelineError, Run, parse_pipeline
 from hushstream.stream.client import Budget, Client
 from hushstream.stream.monitoring.status import LiveStatus
@@ -260,6 +261,15 @@ def test_at_end_sends_each_period_once_at_a_random_time_after_it(on_day):
     assert (due_on(6.99), 20 < (early := due_on(7.5)) < 80, due_on(8)) == (0, True, 100 - early)
     sent_on([2, 9, 16], on_day, client, ledgers[0])
     assert due_on(60) == 2
+
+
+def test_at_end_finds_the_share_of_people_where_heavy_users_differ_and_many_do_not_answer():
+    runs, summaries = 300, partial(people.by_summaries, people.HIDE)
+    found = np.array([people.one_run(summaries, 5000, seed) for seed in range(runs)])
+    assert abs(found[:, 2].mean() - 0.95) < binomial_margin(0.95, runs)
+    value, stderr, *_ = people.one_run(people.by_clients, 5000, 0)
+    assert abs(value - people.TRUTH) < 3.3 * stderr
+    assert stderr == pytest.approx(found[:, 1].mean(), abs=3.3 * found[:, 1].std())
 
 
 @pytest.mark.parametrize(

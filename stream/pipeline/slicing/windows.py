@@ -63,7 +63,9 @@ class Windows(Clock):
         return (day - MONDAY) // self.days
 
     def number(self, seconds: float) -> int:
-        return int(self.numbers(np.array([seconds]))[0])
+        if not self.days:
+            return int((seconds + self.offset) // self.seconds)
+        return self._number_at(int(seconds // OFFSET_STEP))
 
     def start_seconds(self, number: int) -> float:
         if not self.days:

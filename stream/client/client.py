@@ -57,6 +57,8 @@ class Client:
     {"hushstream":1,"reports":{"report":{"settings":"...","value":[...]}},"id":"...","limit":"..."}
     >>> client.report({"smokes": True}, ledger) is None
     True
+    >>> client.due(ledger) is None  # Only send = "at_end" holds a report back.
+    True
     >>> service.receive([report])
     >>> service.results().privacy.promise
     'All that a person ever sends is protected by epsilon 1.'

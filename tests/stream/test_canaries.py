@@ -4,6 +4,7 @@ import gzip
 import json
 import logging
 import os
+import re
 import struct
 import warnings
 
@@ -17,6 +18,7 @@ from hushstream.stream.offline.loop import feed_all
 from support import TELEMETRY, hushstream
 
 NUMBER, TEXT = 8675309.4159, "CANARY"
+SHOWING_GAPS = re.sub(r"(epsilon = .*\n)(?!default)", r'\1missing = "show"\n', TELEMETRY.read_text())
 FIELDS = ["crashed", "platform", "rating", "latency_ms", "hour", "taps"]
 ROWS = [[1, TEXT, *[NUMBER] * 4], [NUMBER, NUMBER, *[TEXT] * 4], [TEXT, TEXT, *[-NUMBER] * 4]]
 CSV = "\n".join(",".join(map(str, row)) for row in [FIELDS, *ROWS]) + "\n"
@@ -79,8 +81,8 @@ def saved(name, folder):
     return path
 
 
-def shown_by(command, file, *options, status):
-    done = hushstream(command, TELEMETRY, file, *options, status=status)
+def shown_by(command, file, *options, status, pipeline=TELEMETRY):
+    done = hushstream(command, pipeline, file, *options, status=status)
     assert_unseen((done.stdout + done.stderr).encode())
     return done
 
@@ -92,7 +94,10 @@ def check_commands(file):
     assert_unseen(rejects.read_bytes())
     assert json.loads(replayed.stdout)["events"] == events
     assert len(rejects.read_bytes().splitlines()) == rejected
-    reports = shown_by("privatize", file, status=status).stdout.splitlines()
+    has_gaps = file.name != "rows.parquet"
+    assert ("is missing or not" in shown_by("privatize", file, status=has_gaps).stderr) == has_gaps
+    (lenient := file.with_name("lenient.toml")).write_text(SHOWING_GAPS)
+    reports = shown_by("privatize", file, status=status, pipeline=lenient).stdout.splitlines()
     assert len(reports) == events - rejected
 
 

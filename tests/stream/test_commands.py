@@ -47,6 +47,13 @@ def test_replay_prints_the_results_document(clinic_csv):
         "versions": 1,
         "unknown_reports": 0,
         "exposed": ["lncoins", "idp", "lpi", "physlm", "disea", "mdvis"],
+        "per": "event",
+        "epsilon_per_person": None,
+        "period": None,
+        "within_limit": 0,
+        "outside_limit": 20190,
+        "promise": "The promise of privacy is void.",
+        "estimand": "events, so a person who sends more counts for more",
     }
     results = by_name(document)
     share, rate = results["unwell", None], results["wait", None]["estimates"]["rate"]

@@ -22,7 +22,8 @@ def manifest(pipeline: Pipeline) -> dict[str, Any]:
         optional = {key: getattr(own, key) for key in OPTIONAL_KEYS}
         default = {} if own.default is None else {"default": own.default}
         given = {key: value for key, value in optional.items() if value}
-        return {"type": "field", "name": own.name, "kind": own.kind, **given, **default}
+        clock = {"clock": own.clock} if own.kind == "time" else {}
+        return {"type": "field", "name": own.name, "kind": own.kind, **given, **default, **clock}
 
     refuse_shared_gradients(pipeline)
     limit, where, windows = pipeline.limit, pipeline.slicing.filter, pipeline.slicing.windows

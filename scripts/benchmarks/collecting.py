@@ -41,7 +41,7 @@ def collector(pipeline: Path, *options: object) -> Iterator[tuple[int, int]]:
 async def flood(port: int, each: int, connections: int) -> float:
     """Reports a second. Every one has an id of its own."""
     line = (
-        Client(SURVEY).report({"uses_blocker": True}, {})[:-1]
+        Client(SURVEY).report({"uses_blocker": True}, {}, with_id=False)[:-1]
         + f',"id":"{secrets.token_hex(4)}%016x"}}\n'
     )
     size, numbers, started = each * len(line % 0), itertools.count(), time.monotonic()

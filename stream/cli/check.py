@@ -3,6 +3,7 @@
 import json
 import math
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -13,7 +14,9 @@ from hushstream.operators.contract import Field
 from hushstream.operators.estimators.intervals import error_after, events_needed, events_to_tell
 from hushstream.operators.privacy.mechanisms.mechanism import least_guessing_error
 
+from ..client.javascript import client_script
 from ..client.manifest import manifest
+from ..files.atomic import replacing
 from ..files.public import load_public_files
 from ..monitoring.epsilon_needed import least_epsilon
 from ..monitoring.privacy_statement import listed, privacy_statement
@@ -36,6 +39,10 @@ def check(
     as_json: Annotated[
         bool, typer.Option("--json", help="Print the manifest that a client needs.")
     ] = False,
+    write_client: Annotated[
+        Path | None,
+        typer.Option(metavar="FOLDER", help="Write client.js and manifest.json, for a web page."),
+    ] = None,
     people: Annotated[
         int | None, typer.Option(metavar="N", min=1, help="Find the epsilon that N people need.")
     ] = None,
@@ -50,8 +57,11 @@ def check(
     ] = 1,
 ) -> None:
     pipeline = load_pipeline(pipeline_path)
+    if write_client:
+        _write_client(pipeline, write_client)
     if as_json:
-        print(json.dumps(manifest(pipeline), indent=2))
+        print(_manifest_text(pipeline), end="")
+    if write_client or as_json:
         return
     load_public_files(pipeline)
     console = Console()
@@ -59,6 +69,20 @@ def check(
         console.print(part)
     if difference or pipeline.input.compare:
         console.print("", _comparison(pipeline, difference or precision))
+
+
+def _manifest_text(pipeline: Pipeline) -> str:
+    return json.dumps(manifest(pipeline), indent=2) + "\n"
+
+
+def _write_client(pipeline: Pipeline, folder: Path) -> None:
+    # The script goes first, as it reads older manifests too.
+    contents = {"client.js": client_script(), "manifest.json": _manifest_text(pipeline).encode()}
+    folder.mkdir(parents=True, exist_ok=True)
+    for name, content in contents.items():
+        with replacing(folder / name, private=False) as file:
+            file.write(content)
+        typer.echo(f"wrote {folder / name}", err=True)
 
 
 def _account(

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import hmac
+import logging
 import math
-import re
+import time
 from collections.abc import Collection
 from functools import cache
-from importlib.resources import files
 from typing import NamedTuple
 
 import msgspec
@@ -19,26 +19,25 @@ from starlette.responses import Response
 from starlette.routing import Route
 from starlette.types import Receive, Scope, Send
 
+from ..client.javascript import client_script
 from ..monitoring.status import LiveStatus
 from ..web.bodies import text
 from ..web.routes import JSON, SCRIPT, current_plan, fixed, health
 from .intake import Intake, Refusal
 from .rate_limit import RateLimit
 
+log = logging.getLogger("hushstream")
+
 LARGEST_BODY = 10**6
 MOST_ARRIVING_BYTES = 2**26  # Of all the bodies that are still being sent.
 USUAL_RATE = 100
-MODULES = (
-    "words",
-    "values",
-    "encoders",
-    "mechanisms",
-    "privatizer",
-    "ledger",
-    "reporter",
-    "client",
-)
 LOOPBACK = ("127.0.0.1", "::1")
+MOST_LOGGED_ORIGINS, LOGGING_SECONDS, LONGEST_ORIGIN = 10, 3600, 100
+# A browser hides from a page any answer without these, and so a refusal too.
+READABLE = (
+    (b"access-control-allow-origin", b"*"),
+    (b"access-control-expose-headers", b"retry-after"),
+)
 
 
 class Policy(NamedTuple):
@@ -50,6 +49,23 @@ class Policy(NamedTuple):
     """Without one, the usual rate holds for all but this machine."""
 
 
+class RefusedOrigins:
+    """Logs each origin that is refused, once an hour. Anyone can send one, so only a few."""
+
+    def __init__(self) -> None:
+        self._logged, self._since = set[bytes](), time.monotonic()
+
+    def note(self, origin: bytes) -> None:
+        if time.monotonic() - self._since > LOGGING_SECONDS:
+            self._logged, self._since = set(), time.monotonic()
+        shown = origin[:LONGEST_ORIGIN]
+        if shown not in self._logged and len(self._logged) < MOST_LOGGED_ORIGINS:
+            self._logged.add(shown)
+            log.warning(
+                "refused reports from %a, which no --allow-origin lists", shown.decode("latin-1")
+            )
+
+
 class Door:
     """The collector's public ASGI application, which takes reports and serves the plan.
 
@@ -59,7 +75,7 @@ class Door:
     def __init__(self, intake: Intake, status: LiveStatus, policy: Policy) -> None:
         self._intake, self._policy, self._arriving_bytes = intake, policy, 0
         self._origins = {origin.encode() for origin in policy.origins}
-        self._limit = RateLimit(policy.rate or USUAL_RATE)
+        self._limit, self._refused = RateLimit(policy.rate or USUAL_RATE), RefusedOrigins()
         self._requests = Counter(
             "hushstream_collector_requests",
             "Requests to POST /reports, by the status of the answer.",
@@ -70,7 +86,7 @@ class Door:
         status.collectors.append(self._requests)
         self._others = CORSMiddleware(
             _other_routes(intake, status),
-            allow_origins=[*policy.origins],
+            allow_origins=["*"],  # These routes are public, and a POST is checked when it comes.
             allow_methods=["GET", "POST"],
             allow_headers=["Authorization"],
             max_age=7200,
@@ -80,8 +96,9 @@ class Door:
         if (scope["method"], scope["path"]) != ("POST", "/reports"):
             return await self._others(scope, receive, send)
         headers, answer = dict(scope["headers"]), [(b"content-type", JSON.encode())]
+        answer += READABLE if b"origin" in headers else ()
         try:
-            answer += self._cors(headers)
+            self._check_origin(headers)
             accepted = await self._accept(scope, headers, receive)
             code, body = 200, b'{"accepted":%d}' % accepted
         except Refusal as refusal:
@@ -95,15 +112,14 @@ class Door:
         await send({"type": "http.response.start", "status": code, "headers": answer})
         return await send({"type": "http.response.body", "body": body})
 
-    def _cors(self, headers: dict[bytes, bytes]) -> list[tuple[bytes, bytes]]:
+    def _check_origin(self, headers: dict[bytes, bytes]) -> None:
         """A browser sends a plain POST without asking first, so it is refused here."""
         if (origin := headers.get(b"origin")) is None:
-            return []
+            return
         is_own = origin.partition(b"://")[2] == headers.get(b"host")
         if not (is_own or origin in self._origins or b"*" in self._origins):
+            self._refused.note(origin)
             raise Refusal(403, "this origin is not listed in --allow-origin")
-        exposed = b"access-control-expose-headers", b"retry-after"
-        return [(b"access-control-allow-origin", origin), exposed]
 
     async def _accept(self, scope: Scope, headers: dict[bytes, bytes], receive: Receive) -> int:
         token, address = self._policy.token, (scope["client"] or [""])[0]
@@ -148,10 +164,3 @@ def _other_routes(intake: Intake, status: LiveStatus) -> Starlette:
     plan, script = current_plan(status), fixed(client_script, SCRIPT, "max-age=3600")
     endpoints = {"/plan": plan, "/client.js": script, "/healthz": health, "/readyz": readiness}
     return Starlette(routes=[Route(path, endpoint) for path, endpoint in endpoints.items()])
-
-
-def client_script() -> bytes:
-    """The JavaScript client's modules, as one."""
-    folder = files("hushstream.stream.client").joinpath("js", "src")
-    joined = "\n".join(folder.joinpath(f"{name}.js").read_text("utf-8") for name in MODULES)
-    return re.sub(r"(?ms)^import [^;]*;\n|^ */\*\*.*?\*/\n", "", joined).encode()

@@ -17,6 +17,7 @@ from collectors import SURVEY, Collector
 from experiments.fleet import wait_for
 from hushstream.stream import Run, load_pipeline
 from hushstream.stream.client import Client
+from hushstream.stream.collector.door import RefusedOrigins
 from hushstream.stream.engine import recent_ids
 from support import TELEMETRY, get, hushstream, metric, results_after, service
 
@@ -108,6 +109,19 @@ def test_bad_requests_are_refused_whole_and_nothing_of_a_request_is_kept(collect
     kept = b"".join(path.read_bytes() for path in tmp_path.iterdir()) + scrape.encode()
     assert b"bucket:" in kept
     assert not any(secret in kept for secret in (b"CANARY", b"192.0.2.77", b"site.example"))
+
+
+def test_refused_origins_are_logged_as_text_and_cannot_flood_the_log(caplog, monkeypatch):
+    refused = RefusedOrigins()
+    for origin in [b"https://a\x1b[2J\x85%s" + b"a" * 9000] * 2 + [b"%d" % n for n in range(99)]:
+        refused.note(origin)
+    first, *others = caplog.messages
+    assert (first.isascii(), first.isprintable(), len(others)) == (True, True, 9)
+    assert len(first) < 200
+    later = time.monotonic() + 3601
+    monkeypatch.setattr(time, "monotonic", lambda: later)
+    refused.note(b"https://site.example")
+    assert "'https://site.example'" in caplog.messages[-1]
 
 
 def test_a_token_a_rate_and_a_preflight(collect, monkeypatch):
@@ -235,7 +249,8 @@ def test_it_passes_on_the_plan_of_the_service(collect, topic):
     path = topic.pipeline(text=TELEMETRY.read_text())
     door, client = collect(path, "--brokers", topic.broker), Client(path)
     first = door.request("GET", "/plan")[1]
-    assert door.post(*(client.report({"latency_ms": 5}) for _ in range(300)))[0] == 200
+    session = {"latency_ms": 5, "rating": 3, "hour": 9, "taps": 2}
+    assert door.post(*(client.report(session, {}) for _ in range(300)))[0] == 200
     with service("serve", path, "--privatized") as url:
         results_after(url, 300)
         wait_for(lambda: first != door.request("GET", "/plan")[1] == get(f"{url}/plan"), "the plan")

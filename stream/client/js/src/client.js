@@ -1,98 +1,96 @@
-// Makes reports, keeps them until a collector has them, and follows its plan.
+// The client: it makes reports within a person's limit, and has them delivered.
 
-import { checkBudget, readLedger } from "./ledger.js";
+import { readLedger } from "./ledger.js";
+import { readManifest } from "./manifest.js";
+import { Outbox, fetchAnonymously } from "./outbox.js";
 import { Reporter } from "./reporter.js";
-
-/**
- * @typedef {object} Store Like `localStorage`. Its methods may be asynchronous.
- * @property {(key: string) => string | null | undefined | Promise<string | null | undefined>} getItem
- * @property {(key: string, value: string) => unknown} setItem
- */
+import { databaseStore, itemStore, memoryStore } from "./storage.js";
 
 /**
  * @typedef {object} Options
  * @property {string} [url] The collector's.
  * @property {string} [token]
  * @property {string[]} [expose] Exposed fields to send, with no noise.
- * @property {import("./ledger.js").Budget} [budget]
- * @property {Store} [storage] `localStorage` by default.
+ * @property {import("./budget.js").Budget} [budget]
+ * @property {import("./storage.js").Items} [storage] In place of IndexedDB.
  * @property {number} [flushSeconds] How long a report waits for others.
- * @property {(problem: Error) => void} [onError] Told of reports that were refused, and of bad plans.
+ * @property {(problem: Error) => void} [onError] Told of reports that were refused or given up, storage that failed, and bad plans.
  */
 
-/** @typedef {{ line: string, until: number }} Queued An envelope, and when to give it up. */
+/**
+ * @typedef {"counted" | "waiting" | "spent" | "filtered" | "failed"} Outcome
+ * The collector has it; it is kept to be sent later; the person's limit is spent; `where` drops it; or see `onError`.
+ */
 
-const HOUR = 3_600_000;
-const UNSENT_MS = 24 * HOUR;
-const UNANSWERED_MS = HOUR; // It may have arrived, and the service remembers an id only so long.
+/** @typedef {import("./reporter.js").Made} Made */
+/** @typedef {(ledger: import("./ledger.js").Ledger) => Made} Step */
+
 const PLAN_MS = 60_000;
-const MOST_QUEUED = 1000;
-const BATCH_BYTES = 50_000; // A request that outlives its page may have 64 kB.
+const LONGEST_SLEEP_MS = 3_600_000; // Timers stand still while a device sleeps.
+const NO_STORAGE =
+  "hushstream: give `storage` that lasts, so that this person's reports can be limited; or, to send every event " +
+  'and protect only each event, set [privacy] reports = "unlimited", make a new manifest, and give no `budget`';
 
+/** Privatizes one person's events on their device, and sends what the pipeline's limit allows. */
 export class Client {
   #reporter;
   #options;
-  #storage;
+  /** @type {import("./storage.js").Store[]} In the order in which they are tried. */
+  #stores;
+  #outbox;
   /** @type {Promise<unknown>} */
   #turn = Promise.resolve();
-  /** @type {Promise<unknown>} */
-  #sending = Promise.resolve();
-  /** @type {Queued[]} */
-  #queue = [];
-  /** @type {ReturnType<typeof setTimeout> | undefined} */
-  #timer;
-  /** @type {{ at: number, done?: Promise<unknown> }} */
-  #plan = { at: -Infinity };
-  #failures = 0;
+  /** @type {any} */
+  #dueTimer;
+  #planAt = -Infinity;
+  #isInMemory = false;
   #closing = new AbortController();
 
   /**
-   * @param {import("./reporter.js").Manifest} manifest Ship it with the application. It decides how private the reports are.
+   * @param {object} manifest Ship it with the application. It decides how private the reports are.
    * @param {Options} [options]
    */
   constructor(manifest, options = {}) {
-    this.#reporter = new Reporter(manifest, options.expose ?? []);
-    this.#options = { flushSeconds: 2, onError: console.warn, ...options, url: options.url?.replace(/\/(reports)?$/, "") };
-    const lasting = options.storage ?? localStore();
-    if (options.budget) checkBudget(options.budget);
-    if (!lasting && (options.budget || this.#reporter.memoizes)) {
-      throw new TypeError("hushstream: a budget or `memoize` needs `storage` that lasts, and there is no localStorage");
-    }
-    this.#storage = lasting ?? memoryStore();
-    if (options.url === undefined) return;
-    const { signal } = this.#closing;
-    globalThis.addEventListener?.("pagehide", () => this.#sendAtOnce(), { signal });
-    globalThis.document?.addEventListener("visibilitychange", () => document.hidden && this.#sendAtOnce(), { signal });
-    this.#changeQueue((queue) => queue).then((queue) => queue.length && this.#flushIn(0), this.#options.onError);
+    const { manifest: { pipeline }, needsLedger } = (this.#reporter = new Reporter(readManifest(manifest), options.expose ?? [], options.budget));
+    this.#options = { ...options, onError: options.onError ?? console.warn, url: options.url?.replace(/\/(reports)?$/, "") };
+    const name = `hushstream.${pipeline}`;
+    const isBrowser = "indexedDB" in globalThis || "document" in globalThis;
+    const lasting = options.storage ? [itemStore(name, options.storage)] : isBrowser ? [databaseStore(name, needsLedger ? "strict" : "relaxed")] : [];
+    this.#stores = needsLedger ? lasting : [...lasting, memoryStore()];
+    if (!this.#stores.length) throw new TypeError(NO_STORAGE);
+    this.#outbox = new Outbox(this.#stores, this.#options, this.#closing.signal);
+    if (options.url !== undefined) this.#outbox.start().then(() => this.#queueDue());
   }
 
   /**
-   * Privatizes an event, and queues it for the collector. False if the budget is spent.
+   * Privatizes an event, and queues it for the collector. False if the limit is spent, or storage failed.
    * @param {object} event
    */
   async report(event) {
-    if (this.#options.url === undefined) throw new TypeError("hushstream: `report` needs the collector's `url`");
-    await this.#renewPlan();
-    const line = await this.envelope(event);
-    if (!line) return false;
-    await this.#changeQueue((queue) => [...queue.slice(1 - MOST_QUEUED), { line, until: Date.now() + UNSENT_MS }]);
-    this.#flushIn(globalThis.document?.hidden ? 0 : this.#options.flushSeconds);
-    return true;
+    return !["spent", "failed"].includes((await this.#take(event, true)).outcome);
   }
 
   /**
-   * Privatizes an event, for you to deliver. Null if the budget is spent.
+   * Privatizes an event, sends it at once, and says what became of it.
+   * @param {object} event
+   * @returns {Promise<Outcome>}
+   */
+  async submit(event) {
+    const { line, outcome } = await this.#take(event, true);
+    return line ? this.#outbox.sendNow(line) : outcome;
+  }
+
+  /**
+   * Privatizes an event, for you to deliver. Null if there is nothing to send now.
    * @param {object} event
    */
-  envelope(event) {
-    const { budget } = this.#options;
-    const isKept = budget || this.#reporter.memoizes || this.#reporter.manifest.cohorts;
-    return this.#inTurn("ledger", async (key) => {
-      const ledger = readLedger(isKept ? await this.#storage.getItem(key) : null);
-      const line = await this.#reporter.envelope(event, ledger, budget);
-      if (line && isKept) await this.#storage.setItem(key, JSON.stringify(ledger));
-      return line;
-    });
+  async envelope(event) {
+    return (await this.#take(event, false)).line ?? null;
+  }
+
+  /** Under send = "at_end", the envelope of a period that is over, for you to deliver. Call it until it gives null. */
+  async due() {
+    return this.#reporter.atEnd ? ((await this.#commit((ledger) => this.#reporter.due(ledger), false)).line ?? null) : null;
   }
 
   /**
@@ -103,144 +101,94 @@ export class Client {
     return this.#reporter.follow(plan);
   }
 
-  /**
-   * Sends what is queued. False if some of it must wait for another try.
-   * @returns {Promise<boolean>}
-   */
-  flush() {
-    const sent = this.#sending.then(() => this.#sendAll());
-    this.#sending = sent.catch(() => {});
-    return sent;
+  /** Sends what is queued or due. False if some of it must wait for another try. */
+  async flush() {
+    if (this.#options.url === undefined) return true;
+    await this.#turn;
+    await this.#queueDue();
+    return this.#outbox.flush();
   }
 
   /** Flushes, and stops its timers. */
   close() {
     this.#closing.abort();
+    clearTimeout(this.#dueTimer);
     return this.flush();
   }
 
-  async #sendAll() {
-    clearTimeout(this.#timer);
-    this.#timer = undefined;
-    for (;;) {
-      /** @type {string[]} */
-      let lines = [];
-      await this.#changeQueue((queue) => {
-        lines = firstBatch(queue);
-        const soon = Date.now() + UNANSWERED_MS;
-        return queue.map((own) => (lines.includes(own.line) && globalThis.navigator?.onLine !== false ? { ...own, until: Math.min(own.until, soon) } : own));
-      });
-      if (!lines.length) return true;
-      const answer = await this.#post(lines).catch(() => null);
-      if (!answer || answer.status >= 500 || [408, 429].includes(answer.status)) {
-        const backoff = Math.min(2 ** this.#failures++, 300) * (1 + Math.random());
-        this.#flushIn(Math.max(backoff, Number(answer?.headers.get("Retry-After")) || 0));
-        return false;
+  /**
+   * @param {object} event
+   * @param {boolean} isQueued
+   * @returns {Promise<Made>}
+   */
+  async #take(event, isQueued) {
+    if (isQueued && this.#options.url === undefined) throw new TypeError("hushstream: sending needs the collector's `url`");
+    const [values, now] = [this.#reporter.reader.read(event), Date.now() / 1000];
+    if (!values) return { outcome: "filtered" };
+    const made = await this.#commit((ledger) => this.#reporter.report(values, now, ledger), isQueued);
+    if (isQueued && made.outcome === "waiting") this.#queueDue();
+    return made;
+  }
+
+  async #queueDue() {
+    if (!this.#reporter.atEnd) return;
+    let made;
+    do made = await this.#commit((ledger) => this.#reporter.due(ledger), true);
+    while (made.line);
+    clearTimeout(this.#dueTimer);
+    if (made.next === undefined || this.#closing.signal.aborted) return;
+    this.#dueTimer = setTimeout(() => this.#queueDue(), Math.min(Math.ceil(1000 * made.next) - Date.now(), LONGEST_SLEEP_MS));
+    this.#dueTimer.unref?.(); // A process need not stay for it: the next one sends it.
+  }
+
+  /**
+   * Takes a step on the ledger. No envelope leaves here before its cost is stored.
+   * @param {Step} step
+   * @param {boolean} isQueued
+   * @returns {Promise<Made>}
+   */
+  #commit(step, isQueued) {
+    const { needsLedger, manifest } = this.#reporter;
+    const isKept = needsLedger || manifest.cohorts;
+    /** @param {import("./storage.js").Saved} saved */
+    const change = (saved) => {
+      const ledger = readLedger(isKept ? saved.ledger : null);
+      const made = step(ledger);
+      if (isKept && made.outcome === "waiting") saved.ledger = JSON.stringify(ledger);
+      return made;
+    };
+    const done = this.#turn.then(async () => {
+      if (isQueued) await this.#renewPlan(change);
+      else if (!isKept) return change({});
+      for (const store of this.#stores) {
+        try {
+          return await (isQueued ? this.#outbox.add(store, change) : store(change));
+        } catch (cause) {
+          const effect = needsLedger ? "nothing was reported" : "reports are kept only in memory";
+          const { name, message } = Object(cause);
+          if (!this.#isInMemory) this.#options.onError(new Error(`hushstream: storage failed, so ${effect}: ${message || name}`, { cause }));
+          this.#isInMemory = !needsLedger;
+        }
       }
-      const { error, line } = await answer.json().catch(() => ({}));
-      if (!answer.ok) this.#options.onError(new Error(`hushstream: a report was refused: ${error ?? answer.status}`));
-      const settled = lines[line - 1] ? [lines[line - 1]] : lines;
-      this.#failures = 0;
-      await this.#changeQueue((queue) => queue.filter((own) => !settled.includes(own.line)));
-    }
-  }
-
-  /** A closing page cannot wait for storage. What it sends stays queued, and counts once if it is sent again. */
-  #sendAtOnce() {
-    if (this.#queue.length) this.#post(firstBatch(this.#queue)).catch(() => {});
-    const soon = Date.now() + UNANSWERED_MS;
-    this.#changeQueue((queue) => queue.map((own) => ({ ...own, until: Math.min(own.until, soon) }))).catch(() => {});
-  }
-
-  /** @param {string[]} lines */
-  #post(lines) {
-    const { token } = this.#options;
-    const body = lines.join("\n");
-    const headers = token ? { Authorization: `Bearer ${token}` } : undefined;
-    return this.#fetch("reports", 20_000, { method: "POST", body, headers, keepalive: new Blob([body]).size <= BATCH_BYTES });
-  }
-
-  /**
-   * @param {string} route
-   * @param {number} patience
-   * @param {RequestInit} [request]
-   */
-  #fetch(route, patience, request) {
-    const signal = AbortSignal.timeout(patience);
-    return fetch(`${this.#options.url}/${route}`, { credentials: "omit", referrerPolicy: "no-referrer", signal, ...request });
-  }
-
-  /** A report under an old plan still counts, so only the first is waited for. */
-  #renewPlan() {
-    if (this.#reporter.needsPlan && Date.now() - this.#plan.at > PLAN_MS) {
-      const fetched = this.#fetch("plan", 2000).then((answer) => answer.json());
-      const done = fetched.then((plan) => this.follow(plan), () => {}).catch(this.#options.onError);
-      this.#plan = { at: Date.now(), done: this.#plan.done ?? done };
-    }
-    return this.#plan.done;
-  }
-
-  /** @param {number} seconds */
-  #flushIn(seconds) {
-    if (this.#closing.signal.aborted) return;
-    this.#timer ??= setTimeout(() => this.flush().catch(this.#options.onError), 1000 * seconds);
-  }
-
-  /** @param {(queue: Queued[]) => Queued[]} change */
-  #changeQueue(change) {
-    return this.#inTurn("queue", async (key) => {
-      const stored = (await this.#storage.getItem(key)) ?? "[]";
-      this.#queue = change(readQueue(stored));
-      if (JSON.stringify(this.#queue) !== stored) await this.#storage.setItem(key, JSON.stringify(this.#queue));
-      return this.#queue;
+      return /** @type {Made} */ ({ outcome: "failed" });
     });
-  }
-
-  /**
-   * One at a time, in this client and across tabs.
-   * @template T
-   * @param {string} part
-   * @param {(key: string) => Promise<T>} work
-   * @returns {Promise<T>}
-   */
-  #inTurn(part, work) {
-    const key = `hushstream.${this.#reporter.manifest.pipeline}.${part}`;
-    const locks = globalThis.navigator?.locks;
-    const done = this.#turn.then(async () => await (locks ? locks.request(key, () => work(key)) : work(key)));
     this.#turn = done.catch(() => {});
     return done;
   }
-}
 
-/** @param {Queued[]} queue */
-function firstBatch(queue) {
-  let bytes = 0;
-  return queue.map(({ line }) => line).filter((line, index) => (bytes += 3 * line.length) <= BATCH_BYTES || !index);
-}
-
-/**
- * @param {string} stored
- * @returns {Queued[]}
- */
-function readQueue(stored) {
-  try {
-    return JSON.parse(stored).filter((/** @type {Queued} */ own) => own.until > Date.now());
-  } catch {
-    return [];
+  /**
+   * Only for an envelope that is about to be sent, as the request would show events that are not.
+   * A report under an old plan still counts, so only the first is waited for.
+   * @param {(saved: import("./storage.js").Saved) => Made} change
+   */
+  async #renewPlan(change) {
+    const { needsPlan, needsLedger } = this.#reporter;
+    if (!needsPlan || Date.now() - this.#planAt <= PLAN_MS) return;
+    if (needsLedger && !(await this.#stores[0]((saved) => change({ ...saved }).line).catch(() => null))) return;
+    const fetched = fetchAnonymously(`${this.#options.url}/plan`, 2000).then((answer) => answer.json());
+    const done = fetched.then((plan) => this.follow(plan), () => {}).catch(this.#options.onError);
+    const isFirst = this.#planAt === -Infinity;
+    this.#planAt = Date.now();
+    if (isFirst) await done;
   }
-}
-
-/** A browser may refuse it, and a worker has none. */
-function localStore() {
-  try {
-    return globalThis.document && localStorage;
-  } catch {
-    return undefined;
-  }
-}
-
-/** @returns {Store} */
-function memoryStore() {
-  const items = new Map();
-  return { getItem: (key) => items.get(key), setItem: (key, value) => items.set(key, value) };
 }

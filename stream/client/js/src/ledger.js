@@ -1,23 +1,24 @@
 // What is kept for one person, in the form that the Python client keeps it.
 
 /**
- * @typedef {object} Budget At most these `reports` and this `epsilon` in any stretch of `seconds`, or else ever.
- * @property {number} [reports]
- * @property {number} [epsilon]
- * @property {number} [seconds]
+ * @typedef {object} Held What a person's events of one period come to so far, under send = "at_end".
+ * @property {number} time Of the event that is drawn.
+ * @property {number} due
+ * @property {number} events
+ * @property {import("./events.js").Values} values
+ * @property {Record<string, number>} [counts] For each mean, of how many values it is.
  */
 
 /**
  * @typedef {object} Ledger
  * @property {number} hushstream_budget
- * @property {number[]} sent
- * @property {[number, number][]} epsilons
- * @property {string[]} paid
+ * @property {number[]} sent When the reports that a budget counts were made.
+ * @property {[number, number][]} epsilons Those times again, each with what was spent then.
+ * @property {number[]} counted The times of the events that were reported in the latest periods.
+ * @property {number} [closed] The last such time that was dropped. Its period and all earlier ones count as spent.
+ * @property {Held[]} held
  * @property {number} [cohort]
- * @property {string} [secret]
  */
-
-const ROUNDING = 1e-9; // So that three reports at 0.1 fit in 0.3.
 
 /**
  * A damaged one is an error, since a new one would free what was spent.
@@ -26,41 +27,29 @@ const ROUNDING = 1e-9; // So that three reports at 0.1 fit in 0.3.
  */
 export function readLedger(stored) {
   try {
-    const ledger = { epsilons: [], paid: [], ...JSON.parse(stored ?? '{"hushstream_budget":1,"sent":[]}') };
-    const numbers = [...ledger.sent, ...ledger.epsilons.flat(), ledger.cohort ?? 0];
-    const hasSecret = (ledger.secret ?? "x".repeat(32)).length >= 32;
-    if (ledger.hushstream_budget === 1 && hasSecret && numbers.every((n) => Number.isFinite(n) && n >= 0)) return ledger;
+    // `memoize` left `secret` and `paid`, from which a person's answers could be worked out.
+    const { secret, paid, ...ledger } = { epsilons: [], counted: [], held: [], ...JSON.parse(stored ?? '{"hushstream_budget":1,"sent":[]}') };
+    const amounts = [...ledger.sent, ...ledger.epsilons.flat(), ledger.cohort ?? 0, ...ledger.held.map((/** @type {Held} */ own) => own.events)];
+    const times = [...ledger.counted, ledger.closed ?? 0, ...ledger.held.flatMap((/** @type {Held} */ own) => [own.time, own.due])];
+    // Reports from before there were limits count too.
+    if (!ledger.counted.length) ledger.counted = ledger.sent.length || !secret ? [...ledger.sent] : [0];
+    if (ledger.hushstream_budget === 1 && [...amounts, ...times].every(Number.isFinite) && amounts.every((n) => n >= 0)) return ledger;
   } catch {}
-  throw new Error("hushstream: the ledger is damaged, or from a newer version, so what was spent is unknown");
-}
-
-/** @param {Budget} budget */
-export function checkBudget(budget) {
-  const isLimit = Object.entries(budget).every(([key, limit]) => ["reports", "epsilon", "seconds"].includes(key) && limit > 0);
-  if (!isLimit || !(budget.reports || budget.epsilon)) {
-    throw new TypeError("hushstream: a budget has `reports` or `epsilon`, and may have `seconds`, each above 0");
-  }
+  throw new Error("the ledger is damaged, or from a newer version, so what was spent is unknown");
 }
 
 /**
- * Enters a report, if there is room for it. A time in the future counts, so setting the clock back frees nothing.
+ * Adds what an earlier version of the client spent. Doing so twice adds nothing more.
  * @param {Ledger} ledger
- * @param {Budget} budget
- * @param {number | null} epsilon Null for an empty report, which is free.
- * @param {number} unrecorded The cost of each report whose epsilon the ledger lacks.
+ * @param {Ledger} earlier
+ * @returns {Ledger}
  */
-export function spend(ledger, budget, epsilon, unrecorded) {
-  const now = Date.now() / 1000;
-  const cutoff = now - (budget.seconds ?? Infinity);
-  ledger.sent = ledger.sent.filter((moment) => moment > cutoff);
-  ledger.epsilons = ledger.epsilons.filter(([moment]) => moment > cutoff);
-  const unknown = Math.max(ledger.sent.length - ledger.epsilons.length, 0);
-  const spent = ledger.epsilons.reduce((sum, [, cost]) => sum + cost, unknown * unrecorded);
-  if (ledger.sent.length >= (budget.reports ?? Infinity)) return false;
-  if (epsilon && spent + epsilon > (budget.epsilon ?? Infinity) + ROUNDING) return false;
-  if (epsilon || (budget.reports && epsilon !== null)) {
-    ledger.sent.push(now);
-    ledger.epsilons.push([now, epsilon]);
-  }
-  return true;
+export function mergeLedgers(ledger, earlier) {
+  return {
+    ...ledger,
+    cohort: ledger.cohort ?? earlier.cohort,
+    sent: [...earlier.sent.filter((time) => !ledger.sent.includes(time)), ...ledger.sent],
+    epsilons: [...earlier.epsilons.filter(([time]) => !ledger.sent.includes(time)), ...ledger.epsilons],
+    counted: [...earlier.counted.filter((time) => !ledger.counted.includes(time)), ...ledger.counted],
+  };
 }

@@ -1,49 +1,54 @@
-// One event in, one envelope out. The manifest alone decides what is read and what epsilon is spent.
+// One event in, one envelope out. The manifest alone decides what is read, what epsilon is spent, and how often.
 
-import { isKnownSource, standardValue } from "./encoders.js";
-import { spend } from "./ledger.js";
-import { MECHANISMS } from "./mechanisms.js";
+import { keepsLimit, spend } from "./budget.js";
+import { Contributions } from "./contributions.js";
+import { EventReader } from "./events.js";
+import { periodOf, startOf } from "./periods.js";
 import { privatize } from "./privatizer.js";
+import { readTime } from "./times.js";
 import { asRead } from "./values.js";
-import { Words, hex, randomHex } from "./words.js";
+import { Words, randomHex } from "./words.js";
 
 /**
- * @typedef {object} Manifest What `hushstream check PIPELINE --json` prints.
- * @property {number} hushstream_manifest
- * @property {string} pipeline
- * @property {number} epsilon_per_event
- * @property {string[]} sensitive
- * @property {string[]} exposed
- * @property {any[]} exposed_fields
- * @property {string[]} group_by
- * @property {boolean} cohorts
- * @property {Record<string, Record<string, any>>} privatizers
+ * @typedef {object} Made What a step on a ledger gave. If it is "waiting", the ledger must be stored before anything is sent.
+ * @property {import("./client.js").Outcome} outcome
+ * @property {string} [line] An envelope.
+ * @property {number} [next] When the next envelope falls due.
  */
 
 const COHORTS = 64;
-const MOST_PAID = 1000; // An answer that is forgotten is only charged again.
 
+/** Makes the envelopes that a person's ledger has room for. It neither stores nor sends. */
 export class Reporter {
   /** @type {Map<string, number[]>} */
   #centres = new Map();
+  #readings;
+  #budget;
+  #isLimited;
+  #contributions;
 
   /**
-   * @param {Manifest} manifest
+   * @param {import("./manifest.js").Manifest} manifest
    * @param {string[]} expose
+   * @param {import("./budget.js").Budget} [budget]
    */
-  constructor(manifest, expose) {
-    const privatizers = Object.values(manifest?.privatizers ?? {});
-    const areKnown = privatizers.every((own) => Object.hasOwn(MECHANISMS, own.mechanism) && own.inputs?.every(isKnownSource));
-    if (manifest?.hushstream_manifest !== 1 || !areKnown) {
-      throw new TypeError("hushstream: give the manifest that `hushstream check --json` prints, of this version");
-    }
+  constructor(manifest, expose, budget) {
     for (const name of expose.filter((name) => !manifest.exposed.includes(name))) {
       throw new TypeError(`hushstream: '${name}' ${manifest.sensitive.includes(name) ? "is sensitive, so it cannot be exposed" : "is read by no operator"}`);
     }
+    const needed = [...manifest.group_by, ...(manifest.window && manifest.time ? [manifest.time.name] : [])];
+    for (const name of needed.filter((name) => !expose.includes(name))) {
+      throw new TypeError(`hushstream: [input] ${manifest.group_by.includes(name) ? "group_by" : "window"} needs '${name}', which has no noise; to send it, list it in \`expose\``);
+    }
     this.manifest = manifest;
-    this.readings = expose.map((name) => manifest.exposed_fields.filter((field) => field.name === name));
-    this.needsPlan = privatizers.some((own) => own.centres);
-    this.memoizes = privatizers.some((own) => own.memoize);
+    this.#readings = expose.map((name) => manifest.exposed_fields.filter((field) => field.name === name));
+    this.#budget = budget;
+    this.#isLimited = keepsLimit(manifest, budget);
+    this.reader = new EventReader(manifest, this.#readings.flat());
+    this.#contributions = new Contributions(manifest.limit, this.reader.fields);
+    this.needsLedger = this.#isLimited || Boolean(budget);
+    this.needsPlan = Object.values(manifest.privatizers).some((own) => own.centres);
+    this.atEnd = manifest.limit.send === "at_end";
   }
 
   /**
@@ -69,40 +74,73 @@ export class Reporter {
   }
 
   /**
-   * Null if the budget is spent. Otherwise it changes the ledger, which must be stored before sending.
-   * @param {object} event
+   * @param {import("./events.js").Values} values
+   * @param {number} now
    * @param {import("./ledger.js").Ledger} ledger
-   * @param {import("./ledger.js").Budget} [budget]
+   * @returns {Made}
    */
-  async envelope(event, ledger, budget) {
-    const pairs = this.readings.map((own) => [own[0].name, asRead(own, event)]);
-    const exposed = Object.fromEntries(pairs.filter(([, value]) => value !== undefined));
-    const reports = [];
-    let cost = 0;
-    for (const [name, privatizer] of Object.entries(this.manifest.privatizers)) {
-      const centres = this.#centres.get(this.#key(name, exposed)) ?? this.#centres.get(this.#key(name)) ?? privatizer.centres;
-      const question = { words: Words.secure(), centres };
-      let isPaid = false;
-      const answer = privatizer.memoize && standardValue(privatizer, event, question);
-      if (answer) {
-        // The noise is a keyed function of the answer, so no answer need be stored.
-        const digest = await keyedHash((ledger.secret ??= randomHex(32)), JSON.stringify([name, privatizer.settings, answer]));
-        const receipt = hex(digest.slice(32, 44));
-        question.words = await Words.keyed(digest.slice(0, 32), 5 * Math.min(privatizer.size, 4097) + 16);
-        isPaid = ledger.paid.includes(receipt);
-        if (budget && !isPaid) ledger.paid = [...ledger.paid.slice(1 - MOST_PAID), receipt];
-        reports.push([name, { settings: privatizer.settings, value: MECHANISMS[privatizer.mechanism](answer, privatizer, question) }]);
-      } else {
-        const report = privatizer.memoize ? null : privatize(privatizer, event, question);
-        if (!report) continue;
-        reports.push([name, report]);
-      }
-      cost += isPaid ? 0 : privatizer.epsilon;
+  report(values, now, ledger) {
+    const { time } = this.manifest;
+    const moment = time ? readTime(values[time.name], time.clock) : now;
+    if (this.atEnd) return { outcome: this.#contributions.hold(ledger, values, moment) ? "waiting" : "spent" };
+    ledger.held = []; // Raw values that were held under an earlier manifest, and will never be due.
+    return this.#spend(ledger, moment) ? { outcome: "waiting", line: this.#envelope(values, moment, ledger) } : { outcome: "spent" };
+  }
+
+  /**
+   * @param {import("./ledger.js").Ledger} ledger
+   * @returns {Made}
+   */
+  due(ledger) {
+    const now = Date.now() / 1000;
+    ledger.held = ledger.held.filter((own) => this.#contributions.hasRoom(ledger, own.time));
+    const held = ledger.held.find((own) => own.due <= now);
+    if (!(held && this.#spend(ledger, held.time))) {
+      // One that is due already waits for the budget, which may free it at any time.
+      return { outcome: "spent", next: ledger.held.length ? Math.min(...ledger.held.map(({ due }) => (due > now ? due : Infinity))) : undefined };
     }
-    if (budget && !spend(ledger, budget, reports.length ? cost : null, this.manifest.epsilon_per_event)) return null;
-    const cohort = this.manifest.cohorts ? (ledger.cohort ??= Words.secure().integer(COHORTS)) : undefined;
-    const shown = Object.keys(exposed).length ? exposed : undefined;
-    return JSON.stringify({ hushstream: 1, reports: Object.fromEntries(reports), exposed: shown, id: randomHex(12), cohort });
+    ledger.held = ledger.held.filter((own) => own !== held);
+    return { outcome: "waiting", line: this.#envelope(held.values, held.time, ledger) };
+  }
+
+  /**
+   * Every envelope costs the same, so that being refused says nothing of its values.
+   * @param {import("./ledger.js").Ledger} ledger
+   * @param {number} moment
+   */
+  #spend(ledger, moment) {
+    if (this.#isLimited && !this.#contributions.hasRoom(ledger, moment)) return false;
+    if (this.#budget && !spend(ledger, this.#budget, this.manifest.epsilon_per_event)) return false;
+    this.#contributions.count(ledger, moment);
+    if (this.manifest.cohorts) ledger.cohort ??= Words.secure().integer(COHORTS);
+    return true;
+  }
+
+  /**
+   * Of an event's time, it shows only the window.
+   * @param {import("./events.js").Values} values
+   * @param {number} moment
+   * @param {import("./ledger.js").Ledger} ledger
+   */
+  #envelope(values, moment, ledger) {
+    const { window, time, cohorts, limit, where, privatizers } = this.manifest;
+    const shownTime = Math.round(1000 * (window ? startOf(window, periodOf(window, moment)) : moment));
+    const pairs = this.#readings.map((own) => [own[0].name, own[0].name === time?.name ? new Date(shownTime).toJSON() : asRead(own, values)]);
+    const exposed = Object.fromEntries(pairs.filter(([, value]) => value !== undefined));
+    const reports = Object.entries(privatizers).map(([name, privatizer]) => {
+      const centres = this.#centres.get(this.#key(name, exposed)) ?? this.#centres.get(this.#key(name)) ?? privatizer.centres;
+      return [name, privatize(privatizer, values, { words: Words.secure(), centres }) ?? undefined];
+    });
+    return JSON.stringify({
+      hushstream: 1,
+      reports: Object.fromEntries(reports),
+      exposed: Object.keys(exposed).length ? exposed : undefined,
+      timestamp: window && !time ? shownTime : undefined,
+      id: randomHex(12),
+      cohort: cohorts ? ledger.cohort : undefined,
+      limit: (this.#isLimited && limit.settings) || undefined,
+      where: where?.settings,
+    });
   }
 
   /**
@@ -124,14 +162,4 @@ function allows(privatizer, centres) {
   const count = Array.isArray(centres) ? centres.length : 0;
   const fits = encoder === "score_binarizer" ? count >= 1 && count <= 64 : count === privatizer.centres.length;
   return fits && centres.every((/** @type {number} */ centre) => Number.isInteger(centre) && centre >= 0 && centre <= largest);
-}
-
-/**
- * @param {string} secret
- * @param {string} message
- */
-async function keyedHash(secret, message) {
-  const utf8 = new TextEncoder();
-  const key = await crypto.subtle.importKey("raw", utf8.encode(secret), { name: "HMAC", hash: "SHA-512" }, false, ["sign"]);
-  return new Uint8Array(await crypto.subtle.sign("HMAC", key, utf8.encode(message)));
 }

@@ -10,6 +10,7 @@
  * @property {number} [longest]
  * @property {number} [default]
  * @property {boolean} [ignore_case]
+ * @property {string[]} [clock] Of a time: its format, and the zone of those that name none.
  */
 
 const DECIMAL = /^[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?$/i;
@@ -100,6 +101,17 @@ export function readField(field, event) {
 }
 
 /**
+ * Whether a value can be read without the field's default. A time that only the service reads may have any form.
+ * @param {Field} field
+ * @param {unknown} value
+ */
+export function isUsable(field, value) {
+  if (field.longest || ["number", "yes_no", "category"].includes(field.kind)) return !readEntries(field, value).some(Number.isNaN);
+  const { length } = [...readText(value, field.ignore_case)];
+  return field.kind === "time" || (length > 0 && (field.kind !== "label" || length <= LONGEST_LABEL));
+}
+
+/**
  * An exposed field as its operators read it, so that nothing else in it travels. A unit's id never does.
  * @param {Field[]} readings
  * @param {object} event
@@ -113,9 +125,8 @@ export function asRead(readings, event) {
   for (const kind of ["yes_no", "number", "category", "time", "token", "label"]) {
     for (const field of readings.filter((own) => own.kind === kind)) {
       const entries = readEntries(field, value);
-      const text = readText(value instanceof Date ? value.toJSON() : value, field.ignore_case);
-      if (kind === "token") sent = text || sent;
-      else if (kind === "label") sent = text && text.length <= LONGEST_LABEL ? text : sent;
+      const text = readText(value, field.ignore_case);
+      if (kind === "token" || kind === "label") sent = text || sent;
       else if (kind === "time") sent ??= typeof value === "number" ? value : /\d/.test(text) && text.length <= 100 ? text : undefined;
       else if (field.length) sent = entries;
       else if (Number.isNaN(entries[0])) continue;

@@ -171,6 +171,8 @@ const last = ranges.at(-1);
 const [y, ...ends] = [inputs[x.length], ...last].map((value) => scaled(value, last));
 return { x: intercept ? [...x, 1] : x, y, ends, unit: reach(last) };
 }
+export const chooseCentre = (question) =>
+(question.centre = question.centres[question.centres.length > 1 ? question.words.integer(question.centres.length) : 0]);
 const ENCODERS = {
 threshold: ([x], keys) => [Number("above" in keys ? x > keys.above : "below" in keys ? x < keys.below : x === keys.equals)],
 one_hot: ([position], keys) => keys.inputs[0].categories.map((_, index) => Number(index === position)),
@@ -189,9 +191,7 @@ const angle = (Math.PI * (clip(x, range) - range[0])) / (range[1] - range[0]);
 return Array.from({ length: terms }, (_, index) => Math.SQRT2 * Math.cos(angle * (index + 1)));
 },
 score_binarizer([x], { family, parameter_range: [lowest, highest], location }, question) {
-const { centres, words } = question;
-question.centre = centres[centres.length > 1 ? words.integer(centres.length) : 0];
-const share = question.centre / 2 ** 48;
+const share = chooseCentre(question) / 2 ** 48;
 const c = share === 1 ? highest : lowest + (highest - lowest) * share;
 const scale = lowest * (highest / lowest) ** share;
 if (family === "gaussian_scale") return [Number(Math.abs(x - location) > scale)];
@@ -338,9 +338,24 @@ projective,
 prefixes,
 pilot_or_bit: pilotOrBit,
 };
+const ALWAYS = String(2n ** 64n);
+function hiding(answer, keys, question) {
+const [mechanism, { words }] = [MECHANISMS[keys.mechanism], question];
+if (keys.inputs[0].type === "score_binarizer") {
+if (!answer) chooseCentre(question);
+const neutral = Number(words.happens(keys.inputs[0].q));
+return mechanism(answer ?? [neutral], keys, question);
+}
+if (keys.mechanism === "prefixes") return mechanism(answer ?? [], keys, question);
+if (!keys.deny) return mechanism([answer ? answer[0] + 1 : 0], keys, question);
+const [denies, pretends] = [words.below(keys.deny), words.below(keys.pretend)];
+const blanket = answer && !denies ? keys.blanket : ALWAYS;
+return [Number(answer ? !denies : pretends), ...mechanism(answer ?? Array(keys.size).fill(0), { ...keys, blanket }, question)];
+}
 export function privatize(privatizer, event, question) {
 const standard = standardValue(privatizer, event, question);
-const value = standard && MECHANISMS[privatizer.mechanism](standard, privatizer, question);
+const hides = privatizer.missing === "hide";
+const value = hides ? hiding(standard, privatizer, question) : standard && MECHANISMS[privatizer.mechanism](standard, privatizer, question);
 return value && { settings: privatizer.settings, value, ...(question.centre === undefined ? {} : { centre: question.centre }) };
 }
 export function readManifest(given) {

@@ -41,6 +41,7 @@ SAVED = """() => new Promise((resolve) => {
   indexedDB.open("hushstream").onsuccess = ({ target }) => {
     const request = target.result.transaction("saved").objectStore("saved").getAll();
     request.onsuccess = () => resolve(JSON.stringify([request.result, localStorage]));
+    target.result.close();
   };
 })"""
 
@@ -85,7 +86,7 @@ class Visitor:
         self.open(query)
 
     def answer(self, tab, message):
-        self.tabs[tab].get_by_role("button", name="Yes").click()
+        self.tabs[tab].get_by_role("button", name="Yes").dispatch_event("click")
         expect(self.tabs[tab].get_by_role("status")).to_contain_text(message)
 
     def start(self, more="", **options):
@@ -208,7 +209,7 @@ def test_what_is_sent_depends_on_no_answer(visitor):
     visitor.open()
     seen = []
     for events in [YES, YES, YES], [YES, NO, YES], [{}, {"uses_blocker": None}, NO]:
-        visitor.start("default = false", budget={"epsilon": 4})
+        visitor.start('missing = "hide"', budget={"epsilon": 4})
         seen.append((sorted(visitor.race("submit", *events)), visitor.forget()))
     assert seen[0] == seen[1] == seen[2]
     assert seen[0][0] == ["counted"] * 4 + ["spent"] * 5

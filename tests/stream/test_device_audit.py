@@ -31,6 +31,7 @@ PLANNED = """
     operators.report = { type = "privatizer", input = "side", epsilon = 1 }
     operators.fit = { type = "quantile", input = "report" }
 """  # noqa: E501
+HIDE = ', missing = "hide"'
 AT_END = '\nprivacy = { send = "at_end", summarise = { v = "max" } }'
 BUDGET = {"reports": 1, "seconds": HOUR}
 YES, NO, NONE, CHANGING = [True] * 6, [False] * 6, [None] * 6, [False, True] * 3
@@ -108,10 +109,12 @@ def breaches(ratios):
 @pytest.mark.parametrize(
     ("text", "first", "second", "budget"),
     [
-        pytest.param(BIT.format(", default = false") + AT_END, CHANGING, NONE, None, id="at end"),
+        pytest.param(BIT.format(HIDE) + AT_END, CHANGING, NONE, None, id="at end"),
         pytest.param(BIT.format(""), YES, NO, None, id="first"),
         pytest.param(BIT.format(""), YES, CHANGING, BUDGET, id="budget"),
         pytest.param(BIT.format(", default = false"), YES, NONE, None, id="default"),
+        pytest.param(BIT.format(HIDE), YES, NONE, None, id="hidden"),
+        pytest.param(PLANNED.replace("= 1 }", f"= 1{HIDE} }}"), [0] * 6, NONE, None, id="hidden plan"),
         pytest.param(PLANNED, [0] * 6, [100] * 6, None, id="plan"),
         pytest.param(PLANNED + AT_END, [0] * 6, [0, 100] * 3, None, id="plan at end"),
     ],

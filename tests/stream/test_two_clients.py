@@ -107,7 +107,7 @@ def test_an_events_own_time_is_read_and_rounded(form, usable, unusable):
 
 def test_where_groups_and_bad_events():
     own = pipeline("""
-        input = { group_by = "country", where = { screen = ["home", "cart"], paying = true } }
+        input = { group_by = ["country"], where = { screen = ["home", "cart"], paying = true } }
         privacy.reports = 2
     """)
     good = YES | {"country": "FR", "screen": "cart", "paying": "yes"}
@@ -136,7 +136,7 @@ def test_where_groups_and_bad_events():
     assert in_both(own, [(0, good)]) == ["[input] group_by needs 'country', which has no noise"]
 
 
-@pytest.mark.parametrize(("keys", "reports"), [(', missing = "show"', 0), (", default = true", 1)])
+@pytest.mark.parametrize(("keys", "reports"), [(', missing = "show"', 0), (', missing = "hide"', 1), (", default = true", 1)])
 def test_a_missing_value_that_is_allowed_costs_as_much(keys, reports):
     steps = [(0, {"crashd": 1}), (0, {"crashed": 7}), (0, {}), (0, YES)]
     made = in_both(pipeline(keys=keys), steps, budget={"epsilon": 20})
@@ -150,8 +150,7 @@ def test_a_missing_value_that_is_allowed_costs_as_much(keys, reports):
 def test_a_period_is_summed_up_and_sent_after_its_end(summary, expected):
     own = pipeline(f"""
         input.window = "1w"
-        operators.usual = {{ type = "mean", input = "taps" }}
-        input.unprotected = ["taps"]
+        operators.fit = {{ type = "optimizer", features = ["x"], target = "taps", loss = "squared" }}
         privacy = {{ send = "at_end", summarise = {{ taps = "{summary}", crashed = "max" }} }}
     """)
     week = zip([1, None, "9", 2, None], [False, False, "yes", False, False], strict=True)
@@ -161,7 +160,7 @@ def test_a_period_is_summed_up_and_sent_after_its_end(summary, expected):
     made = in_both(own, steps, expose=["taps"])
     assert sent(made) == [False] * 7 + [True] * 2 + [False] * 3
     assert [(e["exposed"], e["reports"]["report"]["value"], e["timestamp"]) for e in made[7:9]] == [
-        ({"taps": expected}, [1], 1000 * MONDAY),
+        ({"taps": pytest.approx(expected)}, [1], 1000 * MONDAY),
         ({"taps": 5}, [0], 1000 * (MONDAY + 7 * DAY)),
     ]
 

@@ -67,13 +67,17 @@ def views(devices):
         for envelope in (envelope for request in own for envelope in request["envelopes"]):
             envelope["id"] = len(envelope["id"])
             for report in envelope["reports"].values():
-                values[envelope["timestamp"] // 1000 - START].append(report["value"])
+                start = envelope["timestamp"] // 1000 - START
+                values[start].append(report["value"])
                 report["value"] = len(report["value"])
+                if "centre" in report:  # It is drawn at random, so it has a view of its own.
+                    seen[f"centre {start}"][report["centre"]] += 1
+                    report["centre"] = None
         times = [request.pop("at") - START for request in own]
         seen["shape"][json.dumps(own)] += 1
         seen["shape and values"][json.dumps([own, values])] += 1
         for number in range(8):
-            # A time that is drawn at random is seen to a quarter of an hour, and any other exactly.
+            # Times that are drawn at random can be compared only in coarse steps.
             time = times[number] if number < len(times) else -1
             seen[f"time {number}"][time // 900] += 1
             seen[f"exact time {number}"][time] += 1

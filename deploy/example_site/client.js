@@ -864,9 +864,10 @@ export class Client {
 #isInMemory = false;
 #closing = new AbortController();
 constructor(manifest, options = {}) {
-const { manifest: { pipeline }, needsLedger } = (this.#reporter = new Reporter(readManifest(manifest), options.expose ?? [], options.budget));
+this.#reporter = new Reporter(readManifest(manifest), options.expose ?? [], options.budget);
 this.#options = { ...options, onError: options.onError ?? console.warn, url: options.url?.replace(/\/(reports)?$/, "") };
-const name = `hushstream.${pipeline}`;
+const { needsLedger } = this.#reporter;
+const name = `hushstream.${this.#reporter.manifest.pipeline}`;
 const isBrowser = "indexedDB" in globalThis || "document" in globalThis;
 const lasting = options.storage ? [itemStore(name, options.storage)] : isBrowser ? [databaseStore(name, needsLedger ? "strict" : "relaxed")] : [];
 this.#stores = needsLedger ? lasting : [...lasting, memoryStore()];

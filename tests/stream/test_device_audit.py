@@ -118,7 +118,9 @@ def breaches(ratios):
         pytest.param(BIT.format(""), YES, CHANGING, BUDGET, id="budget"),
         pytest.param(BIT.format(", default = false"), YES, NONE, None, id="default"),
         pytest.param(BIT.format(HIDE), YES, NONE, None, id="hidden"),
-        pytest.param(PLANNED.replace("= 1 }", f"= 1{HIDE} }}"), [0] * 6, NONE, None, id="hidden plan"),
+        pytest.param(
+            PLANNED.replace("= 1 }", f"= 1{HIDE} }}"), [0] * 6, NONE, None, id="hidden plan"
+        ),
         pytest.param(PLANNED, [0] * 6, [100] * 6, None, id="plan"),
         pytest.param(PLANNED + AT_END, [0] * 6, [0, 100] * 3, None, id="plan at end"),
     ],

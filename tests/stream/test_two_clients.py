@@ -136,7 +136,10 @@ def test_where_groups_and_bad_events():
     assert in_both(own, [(0, good)]) == ["[input] group_by needs 'country', which has no noise"]
 
 
-@pytest.mark.parametrize(("keys", "reports"), [(', missing = "show"', 0), (', missing = "hide"', 1), (", default = true", 1)])
+@pytest.mark.parametrize(
+    ("keys", "reports"),
+    [(', missing = "show"', 0), (', missing = "hide"', 1), (", default = true", 1)],
+)
 def test_a_missing_value_that_is_allowed_costs_as_much(keys, reports):
     steps = [(0, {"crashd": 1}), (0, {"crashed": 7}), (0, {}), (0, YES)]
     made = in_both(pipeline(keys=keys), steps, budget={"epsilon": 20})
@@ -150,7 +153,7 @@ def test_a_missing_value_that_is_allowed_costs_as_much(keys, reports):
 def test_a_period_is_summed_up_and_sent_after_its_end(summary, expected):
     own = pipeline(f"""
         input.window = "1w"
-        operators.fit = {{ type = "optimizer", features = ["x"], target = "taps", loss = "squared" }}
+        operators.f = {{ type = "optimizer", features = ["x"], target = "taps", loss = "squared" }}
         privacy = {{ send = "at_end", summarise = {{ taps = "{summary}", crashed = "max" }} }}
     """)
     week = zip([1, None, "9", 2, None], [False, False, "yes", False, False], strict=True)

@@ -113,7 +113,9 @@ class Client:
             entries = Entries.of(ledger)
             if is_held := self.pipeline.limit.at_end:
                 self._contributions.hold(entries, values, moment)
-            elif not self._spend(entries, moment):
+            elif self._spend(entries, moment):
+                entries.held = []  # Raw values from an earlier setting, which nothing will send.
+            else:
                 return None
             entries.write_to(ledger)
         return None if is_held else self._envelope(values, moment, entries.cohort, with_id)

@@ -242,6 +242,13 @@ def test_at_end_sends_one_summary_in_the_window_of_its_events(summary, expected,
     assert (result.n, result.window.start[:10]) == (1, "2026-03-02")
 
 
+def test_values_that_were_held_under_an_earlier_setting_are_dropped():
+    Client(survey(at_end("max"))).report(YES, ledger := {})
+    assert "held" in ledger
+    assert Client(survey(WEEKLY)).report(YES, ledger)
+    assert "held" not in ledger
+
+
 def test_at_end_draws_each_event_equally_often(on_day):
     client = Client(survey(at_end(None), "categories = [0, 1, 2]", "histogram", 20))
     sent = (summed_up(client, [0, 1, 2], on_day) for _ in range(600))

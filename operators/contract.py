@@ -26,8 +26,9 @@ from .findings import Finding
 from .tokens import TOKEN_WIDTH
 
 MOST_SIGNALS = 16
+ROW_LENGTHS = {"token": TOKEN_WIDTH, "id": 3}
 
-Kind = Literal["number", "yes_no", "category", "time", "label", "unit", "text", "token"]
+Kind = Literal["number", "yes_no", "category", "time", "label", "unit", "text", "token", "id"]
 ResultShape = Literal["histogram", "density", "terms", "crosstab", "distribution", "weights"]
 State = TypeVar("State", bound=Struct)
 Plan = tuple[int, ...]
@@ -52,8 +53,8 @@ class Field(Struct, frozen=True, cache_hash=True):
 
     Every kind becomes a float, with NaN for what cannot be used: yes is 1 and no is 0, and a
     category is its position in `categories`, or their number for any other. A time is in seconds
-    since 1970. A unit's id becomes the number of its bucket, and a token a row (tokens.py). Only a
-    label, which names a group, stays text.
+    since 1970. A unit's id becomes the number of its bucket, a token a row (tokens.py), and an id
+    a row of three hashes. Only a label, which names a group, stays text.
     """
 
     name: str
@@ -77,7 +78,7 @@ class Field(Struct, frozen=True, cache_hash=True):
     @property
     def row_length(self) -> int:
         """Of its column, or 0 where that has one number for each event."""
-        return TOKEN_WIDTH if self.kind == "token" else self.length or self.longest
+        return ROW_LENGTHS.get(self.kind) or self.length or self.longest
 
     @property
     def labels(self) -> tuple[str, ...]:

@@ -13,7 +13,7 @@ from .errors import SnapshotError
 T = TypeVar("T")
 
 LARGE_ARRAY = 2**18  # Bytes. One that is larger, and mostly 0, is compressed.
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 """Each format only adds to the one before. So an older body decodes, and migrations.py then
 completes it."""
 

@@ -37,6 +37,10 @@ class Steers(Estimator[State]):
     def epoch(self, state: State) -> tuple[Plan, int]:
         """One stream's own plan, renewed if it has run out, and how many more reports it is for."""
 
+    def has_own_plan(self, state: State) -> bool:
+        """Whether any of its reports may have followed `epoch`, and not a published plan."""
+        return True
+
 
 class Predicts(ABC):
     """An estimator whose findings are a model that can predict new events."""

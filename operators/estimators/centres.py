@@ -94,6 +94,9 @@ class CentreEstimator(Steers[Epochs], ClusterRobust[Epochs]):
             state.plan, state.remaining = self.design(evidence([state]))
         return state.plan, state.remaining
 
+    def has_own_plan(self, state: Epochs) -> bool:
+        return bool(state.plan)
+
     def update(self, state: Epochs, columns: Sequence[Column]) -> None:
         bits, centres = _usable(columns[0])
         state.remaining = max(0, state.remaining - len(bits))

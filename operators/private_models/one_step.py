@@ -156,6 +156,9 @@ class OneStep(Steers[Measurements], ClusterRobust[Measurements], ReadsFile):
             state.plan, state.remaining = self.plan([state]), length
         return state.plan, state.remaining
 
+    def has_own_plan(self, state: Measurements) -> bool:
+        return bool(state.plan)
+
     def update(self, state: Measurements, columns: Sequence[Column]) -> None:
         reports = usable_reports(columns[0].values)
         bits = reports[reports[:, 0] > 0]

@@ -80,6 +80,12 @@ class WarningCode(Code):
         "topic by something else, or group by the key",
         Status.DOUBTFUL,
     )
+    UNKEYED = (
+        "unkeyed",
+        "many events were outside their person's partition, so those who send more count for more; "
+        "key the topic by [privacy] person, and see [kafka] partitioner",
+        Status.DOUBTFUL,
+    )
     DOUBTFUL_BASELINE = (
         "doubtful_baseline",
         "the baseline drifts or is in doubt, and so are the differences from it",
@@ -161,6 +167,13 @@ class SkipCause(Code):
     STALE_PLAN = "stale_plan", "the report followed a plan that was too old"
     TOO_MANY_CENTRES = "too_many_centres", "the report's centre was one too many to keep"
     NO_TIME = "no_time", "the time was missing or unreadable"
+    OVER_LIMIT = "over_limit", "the person had reached [privacy] reports"
+    NO_PERSON = "no_person", "the field of [privacy] person was missing or unreadable"
+    WRONG_PARTITION = (
+        "wrong_partition",
+        "it was outside its person's partition (key the topic by [privacy] person)",
+    )
+    OLD_PERIOD = "old_period", "its period was long over, and who had counted in it was forgotten"
     NO_ROOM = "no_room", "the group had no room"
     SMALL_GROUP = "small_group", "its group was under [input] min_group_size"
     STARTED_LATE = "started_late", "the operator had not yet been added or reset"

@@ -3,6 +3,7 @@
 import logging
 import sys
 from collections import Counter
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from functools import partial
 from typing import Annotated
@@ -18,13 +19,15 @@ from ..decoding.batch import DEFAULT_BATCH_SIZE, Batch
 from ..decoding.values import expected_of
 from ..engine.cell import Cell, Slice
 from ..engine.counts import Counts
+from ..engine.people import People
 from ..engine.plans import Plans, read_plans, refuse_shared_gradients
 from ..engine.randomizer import MakeReports, Randomizer
-from ..engine.stages import keep_matching, keep_new_rows
+from ..engine.stages import keep_matching, keep_new_rows, require_times
 from ..errors import InputError
 from ..files import FileSource
 from ..files.public import load_public_files
 from ..monitoring.rejects import RejectLog
+from ..offline.summaries import summarised
 from ..pipeline import Pipeline, load_pipeline
 from ..pipeline.columns import Columns, missing
 from ..pipeline.slicing.groups import Group
@@ -50,8 +53,10 @@ def privatize(
 ) -> None:
     pipeline = load_pipeline(pipeline_path)
     writer = SourceWriter(pipeline, expose or (), insecure_seed is not None)
-    where = pipeline.slicing.filter
-    source = FileSource(pipeline, files, tuple(dict.fromkeys([*writer.fields, *where.fields])))
+    where, person = pipeline.slicing.filter, pipeline.limit.person
+    limited_by = filter(None, [person, time_field(pipeline)] if person else [])
+    fields = tuple(dict.fromkeys([*writer.fields, *where.fields, *limited_by]))
+    source = FileSource(pipeline, files, fields)
     randomizer = Randomizer(pipeline, 0, insecure_seed)
     if plan is None:
         make_reports = partial(randomizer.by_group, _steering(pipeline, insecure_seed))
@@ -62,12 +67,17 @@ def privatize(
         log.warning("not sent, as no --expose names them: %s", ", ".join(withheld))
 
     rejects, counts, events, lacking = RejectLog(), Counts(), 0, Counter[str]()
-    with progress_bar(None if sys.stdout.isatty() else source.total_bytes) as show:
+
+    def matching() -> Iterator[Batch]:
         for batch in source.batches(DEFAULT_BATCH_SIZE):
             rejects.observe(batch, 0.0)
-            kept = keep_matching(where, keep_new_rows(batch, counts), counts)
-            _refuse_incomplete(pipeline, kept)
-            kept = replace(kept, limited=np.ones(kept.size, np.bool_))  # Each row is a person.
+            if (kept := keep_matching(where, keep_new_rows(batch, counts), counts)).size:
+                require_times(pipeline.limit.periods if person else None, kept)
+                _refuse_incomplete(pipeline, kept)
+                yield kept
+
+    with progress_bar(None if sys.stdout.isatty() else source.total_bytes) as show:
+        for kept in _limited(pipeline, matching(), counts, insecure_seed):
             for piece in kept.pieces(pipeline.events_at_once):
                 reports = make_reports(piece.columns, events)
                 sys.stdout.buffer.writelines(e + b"\n" for e in writer.write(reports, piece))
@@ -75,12 +85,28 @@ def privatize(
                 events += piece.size
             sys.stdout.flush()  # The input may be a slow pipe.
             show(source.bytes_read, events)
-    _summarise(events, rejects.count, counts.filtered, lacking)
+    _summarise(events, rejects.count, counts, lacking)
+
+
+def _limited(
+    pipeline: Pipeline, batches: Iterable[Batch], counts: Counts, seed: int | None
+) -> Iterator[Batch]:
+    """The events to send. Without [privacy] person, each row is a person."""
+    limit = pipeline.limit
+    if not limit.person:
+        yield from (replace(own, limited=np.ones(own.size, np.bool_)) for own in batches)
+        return
+    people = People(pipeline, seed)
+    if not limit.at_end:
+        yield from (people.limit(batch, counts) for batch in batches)
+    elif held := [*batches]:
+        events, _, hashes = people.identify(Batch.join(held), counts)
+        yield summarised(limit, events, hashes, seed)
 
 
 def _refuse_incomplete(pipeline: Pipeline, batch: Batch) -> None:
     """A row that has no time is only skipped later, which shows nothing sensitive."""
-    for field, remedy in required_values(pipeline).items() if batch.size else ():
+    for field, remedy in required_values(pipeline).items():
         if field != time_field(pipeline) and missing(batch.columns[field]).any():
             problem = f"{field.name!r} is missing or not {expected_of(field)} in some rows"
             raise InputError(f"{problem}, which their envelopes would show; {remedy}")
@@ -108,12 +134,16 @@ def _matching_plans(pipeline: Pipeline, location: str) -> dict[Group, Plans]:
     return plans
 
 
-def _summarise(events: int, rejected: int, filtered: int, lacking: Counter[str]) -> None:
+def _summarise(events: int, rejected: int, counts: Counts, lacking: Counter[str]) -> None:
+    filtered, skipped = counts.filtered, counts.skipped
     unsent = f"; {rejected:,} rejected rows were left out" if rejected else ""
     unsent += f"; {filtered:,} were filtered out" if filtered else ""
+    unsent += "".join(f"; {n:,} were left out as {cause.words}" for cause, n in skipped.items())
     log.info("privatized %s events%s", f"{events:,}", unsent)
     for name, count in lacking.items():
         log.warning("%s lack %r, as its input was missing or of the wrong type", f"{count:,}", name)
+    if skipped and not events:
+        raise InputError("no event has both a person and a usable time")
     if not events:
         raise InputError("every event was filtered out" if filtered else "the input has no events")
     if idle := [repr(name) for name, count in lacking.items() if count == events]:

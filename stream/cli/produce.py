@@ -13,6 +13,8 @@ from .progress import progress_bar
 
 log = logging.getLogger("hushstream")
 
+KEYED_AT_ONCE = 1000  # Unless they come slowly.
+
 
 def produce(
     pipeline_path: PipelinePath,
@@ -21,7 +23,8 @@ def produce(
     partitions: Partitions = None,
     events_per_second: EventsPerSecond = None,
 ) -> None:
-    from ..kafka import producer  # Imports the Kafka client.
+    from ..kafka import keys, producer  # Imports the Kafka client.
+    from ..kafka.registry import schemas_of
 
     pipeline = load_pipeline(pipeline_path)
     kafka = kafka_section(pipeline, brokers)
@@ -40,6 +43,11 @@ def produce(
                 else:
                     yield message
 
-    sent = producer.produce(kafka, messages(), partitions)
+    sending: Iterator[bytes | producer.Keyed] = messages()
+    if person := pipeline.limit.person:
+        at_once = 1 if events_per_second or not source.total_bytes else KEYED_AT_ONCE
+        envelope = pipeline.input.envelope
+        sending = keys.keyed(messages(), person, envelope, schemas_of(kafka), at_once)
+    sent = producer.produce(kafka, sending, partitions)
     unsent = f"; {rejects.count:,} rejected rows were not sent" if rejects.count else ""
     log.info("sent %s events to %r%s", f"{sent:,}", kafka.topic, unsent)

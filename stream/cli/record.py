@@ -81,7 +81,7 @@ def _sanitiser(
     pipeline: Pipeline, raw: bool, privatized: bool
 ) -> Callable[[bytes | None], bytes | Reason]:
     """What to save of a message. One that is no envelope may hold anything, so it needs --raw."""
-    sensitive, envelopes = pipeline.boundary.sensitive, EnvelopeDecoder(pipeline)
+    sensitive, envelopes = pipeline.secret_fields, EnvelopeDecoder(pipeline)
 
     def keep(message: bytes | None) -> bytes | Reason:
         if message is None or len(message) > LONGEST_MESSAGE:

@@ -49,6 +49,8 @@ def serve(
 ) -> None:
     pipeline, stop = load_pipeline(pipeline_path), stop_on_signal()
     kafka, place = kafka_section(pipeline, brokers), address(listen or DEFAULT_ADDRESS)
+    if not privatized:
+        pipeline.limit.refuse_raw_events()
     job = Job(pipeline, kafka, privatized, insecure_seed, tuple(reset or ()), accept_loss)
     # Kafka's calls can block for long, so this thread stays free to keep the deadline.
     ended = in_background(lambda: _serve(job, place, stop))

@@ -112,6 +112,8 @@ class Batch:
     """How many of the envelope's reports are from privatizers that the pipeline lacks."""
     cohorts: Floats | None = None
     """The sender's own random bucket, or NaN."""
+    pseudonyms: Words | None = None
+    """Under [privacy] person, a keyed hash of that person which is the same in all periods."""
     limited: Bools | None = None
     """Whether the pipeline's limit for each person was applied to it."""
     matched: Bools | None = None

@@ -21,14 +21,14 @@ def read_tokens(texts: Any, spelling: Callable[[bytes], str], ignore_case: bool)
     if pa.types.is_signed_integer(texts.type):
         return _whole_numbers(texts.to_numpy().astype(np.int64))
     texts = texts if pa.types.is_large_binary(texts.type) else texts.cast(pa.large_string())
-    tokens, is_odd = _tokens(texts, ignore_case)
+    tokens, is_odd = tokens_of(texts, ignore_case)
     if is_odd.any():
         odd = texts.filter(is_odd).cast(pa.large_binary()).dictionary_encode()
         usual = [spelling(text) for text in odd.dictionary.to_pylist()]
         written = {at: found for at, text in enumerate(usual) if (found := WRITTEN.fullmatch(text))}
         for at, found in written.items():
             usual[at] = found[1] + "\0" * LONGEST_NAME
-        rows, _ = _tokens(pa.array(usual, pa.large_string()), False)
+        rows, _ = tokens_of(pa.array(usual, pa.large_string()), False)
         rows[[*written], 0] = [int(found[2]) for found in written.values()]
         tokens[is_odd] = rows[odd.indices.to_numpy()]
     return tokens
@@ -59,14 +59,19 @@ def _write_digits(numbers: Ints, starts: Ints, data: NDArray[np.uint8]) -> None:
         starts[row] = at
 
 
-def _tokens(texts: Any, ignore_case: bool) -> tuple[Floats, Bools]:
+def tokens_of(texts: Any, ignore_case: bool) -> tuple[Floats, Bools]:
+    """Of the texts as they are spelled, and whether each one's usual spelling may differ."""
     tokens, is_odd = np.zeros((len(texts), TOKEN_WIDTH)), np.zeros(len(texts), np.bool_)
     if len(texts):
-        _, starts, data = texts.buffers()
-        starts = np.frombuffer(memoryview(starts).toreadonly(), np.int64)[texts.offset :]
-        data = np.frombuffer(memoryview(data or b"").toreadonly(), np.uint8)
-        _fill(starts, data, ignore_case, tokens, is_odd)
+        _fill(*buffers_of(texts), ignore_case, tokens, is_odd)
     return tokens, is_odd
+
+
+def buffers_of(texts: Any) -> tuple[Ints, NDArray[np.uint8]]:
+    """Where each text starts, and the bytes of all."""
+    _, starts, data = texts.buffers()
+    starts = np.frombuffer(memoryview(starts).toreadonly(), np.int64)[texts.offset :]
+    return starts, np.frombuffer(memoryview(data or b"").toreadonly(), np.uint8)
 
 
 @compiled

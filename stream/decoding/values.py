@@ -33,7 +33,8 @@ BUCKET = "bucket:{}"
 WRITTEN_BUCKETS = {BUCKET.format(number): number for number in range(BUCKETS)}
 SURROGATE = re.compile("[\ud800-\udfff]")
 TEXT_OR_ABSENT = {str, type(None), msgspec.UnsetType}
-IDENTIFYING = ("category", "label", "unit", "token", "text")
+IDENTIFYING = ("category", "label", "unit", "token", "text", "id")
+HASHED = ("token", "id")
 LONGEST_LABEL = 200
 EXPECTED = {
     "number": "a number",
@@ -116,7 +117,7 @@ def read_values(field: Field, values: Sequence[Any]) -> Floats:
         return _read_vectors(field, field.length, values)
     if field.longest:
         return _read_bytes(field, values)
-    if field.kind == "token":
+    if field.kind in HASHED:
         return read_tokens(field, values)
     if bytes in (types := set(map(type, values))):
         texts = {value: _text_of(value) for value in {v for v in values if type(v) is bytes}}
@@ -152,7 +153,7 @@ def read_array(field: Field, values: NDArray[Any]) -> Floats:
         and not times.has_pattern(field.clock)
     ):
         return times.from_numbers(field.clock, values.astype(np.float64, copy=False))
-    if numeric and field.kind == "token" and values.dtype.kind in "iu":
+    if numeric and field.kind in HASHED and values.dtype.kind in "iu":
         return read_tokens(field, values)
     if numeric and field.kind in ("category", "label", "unit") and values.dtype.kind in "biu":
         distinct, positions = _distinct(values)
@@ -169,10 +170,10 @@ def read_array(field: Field, values: NDArray[Any]) -> Floats:
 
 
 def read_tokens(field: Field, values: Any) -> Floats:
-    """From a sequence, or an array of NumPy's or Arrow's that has texts or whole numbers."""
+    """Or ids. From a sequence, or NumPy's or Arrow's array of texts or of whole numbers."""
     import pyarrow as pa
 
-    from . import tokens  # Imports numba, which most pipelines can spare.
+    from . import ids, tokens  # Imports numba, which most pipelines can spare.
 
     def spelling(value: object) -> str:
         text = read_text(_text_of(value) if isinstance(value, bytes) else value)
@@ -186,6 +187,8 @@ def read_tokens(field: Field, values: Any) -> Floats:
         if values is None:
             values = pa.array(list(map(spelling, listed)), pa.string())
     texts = pa.array(values) if isinstance(values, np.ndarray) else values
+    if field.kind == "id":
+        return ids.read_ids(texts, spelling)
     return tokens.read_tokens(texts, spelling, field.ignore_case)
 
 

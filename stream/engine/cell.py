@@ -8,13 +8,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hushstream.operators.arrays import Floats
+from hushstream.operators.arrays import Floats, tally
 from hushstream.operators.codes import SkipCause
 from hushstream.operators.contract import Column, Plan
+from hushstream.operators.estimators.histogram import Histogram
+from hushstream.operators.protocols import FollowsEvents
 
 from ..decoding.batch import Batch
 from ..pipeline import Pipeline
+from ..pipeline.columns import missing
 from ..pipeline.slicing.groups import Group
+from .headcounts import Headcount, Marks, counted, marks_of
 from .inputs import inputs_of, unusable_inputs
 from .learner import Learner
 from .randomizer import Randomizer, epochs
@@ -57,6 +61,11 @@ class Cell:
         """Also the ordinal of the next event, by which its noise is addressed."""
         self.limited = Counter[str]()
         """How many of its events were under a limit for each person, by that one's fingerprint."""
+        self.senders: Headcount = {}
+        """Under `min_group_size`, of all its events."""
+        self.users: dict[str, dict[int, Headcount]] = {}
+        """The same of the events that each estimator could use, by the length of the list of
+        categories under which they were made, or under 0."""
         self.missed = 0
         """The group had at least this many events before it got its place."""
         names = pipeline.estimators_in(place.group) if names is None else names
@@ -76,6 +85,7 @@ class Cell:
         """Empty an estimator's state. The events so far then count as skipped."""
         self.learners[name], self.changed = Learner(self.pipeline.estimators[name]), True
         self.learners[name].skips[SkipCause.STARTED_LATE] = self.events
+        self.users.pop(name, None)
 
     def learn(self, batch: Batch, given: Mapping[str, Column] | None = None) -> Learned:
         """From the `given` reports, or else from those that clients sent, or else its own."""
@@ -92,6 +102,8 @@ class Cell:
                 predictions[name] = own
         if batch.limited is not None and pipeline.limit.fingerprint:
             self.limited[pipeline.limit.fingerprint] += int(np.count_nonzero(batch.limited))
+        if marks := marks_of(pipeline, batch):
+            self.senders = counted(self.senders, marks, slice(None))
         self.events, self.changed = self.events + batch.size, True
         return Learned(batch, {name: reports[name] for name in pipeline.privatizers}, predictions)
 
@@ -121,4 +133,18 @@ class Cell:
         outcome, usable = self.learners[name].update(inputs)
         if usable < batch.size:
             self.learners[name].skips.update(unusable_inputs(self.pipeline, name, batch))
+        if marks := marks_of(self.pipeline, batch):
+            self._count_users(name, inputs.columns, marks)
         return outcome.predictions
+
+    def _count_users(self, name: str, columns: list[Column], marks: Mapping[str, Marks]) -> None:
+        estimator, users = self.learners[name].estimator, self.users.setdefault(name, {})
+        # The last two of those that it gathers are the events' numbers and buckets.
+        columns = columns[:-2] if isinstance(estimator, FollowsEvents) else columns
+        is_usable = ~np.any([missing(column.values) for column in columns], axis=0)
+        lengths = np.zeros(len(is_usable), np.int64)
+        if isinstance(estimator, Histogram):
+            lengths += 0 if columns[0].centres is None else columns[0].centres
+            lengths[lengths == 0] = len(estimator.names) - 1
+        for length in tally(lengths[is_usable]):
+            users[length] = counted(users.get(length, {}), marks, is_usable & (lengths == length))

@@ -2,6 +2,8 @@
 
 from msgspec import Struct, field
 
+from hushstream.operators.codes import SkipCause
+
 
 class Counts(Struct):
     """One partition's counts of the events that it has read, and of those that it has dropped."""
@@ -25,6 +27,13 @@ class Counts(Struct):
     """Of the parsed envelopes, those whose id had come before."""
     unknown_reports: int = 0
     """From privatizers that the pipeline lacks."""
+
+    skipped: dict[SkipCause, int] = field(default_factory=dict)
+    """By cause, the events that [privacy] person has kept from every estimator."""
+
+    def skip(self, cause: SkipCause, events: int) -> None:
+        if events:
+            self.skipped[cause] = self.skipped.get(cause, 0) + events
 
     @property
     def read(self) -> int:

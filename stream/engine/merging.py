@@ -15,6 +15,7 @@ from ..pipeline import Pipeline
 from ..pipeline.slicing.groups import Group
 from .cell import Cell, Slice
 from .comparing import compared
+from .group_sizes import has_few_users, is_small
 from .misreadings import Misreadings
 from .partition import Partition
 from .plans import Plans
@@ -49,7 +50,8 @@ class Merger:
         placed = sum(events for number, events in held if number in numbers)
         expired += sum(events for _, events in held) - placed
         if (unplaced := parsed - filtered - expired - placed) or not slices:
-            # They have no usable time, or came before the groups or windows were changed.
+            # They were kept out by the limit for a person, have no usable time, or came before the
+            # groups or windows were changed.
             place = Slice(
                 () if self.slicing.windows else self.slicing.groups.overflow * bool(unplaced)
             )
@@ -57,7 +59,11 @@ class Merger:
             slices[place] = merged._replace(events=merged.events + unplaced)
         late = {name for c in counts for name in c.started_late}
         unusable, clock = _total(c.unusable for c in counts), self.slicing.clock
-        timeless = unusable.get(clock.field.name, 0) if clock and self.slicing.windows else 0
+        kept_out = sum((Counter(c.skipped) for c in counts), Counter[SkipCause]())
+        if clock and self.slicing.windows:
+            kept_out[SkipCause.NO_TIME] = unusable.get(clock.field.name, 0)
+        # The people whom that loses may move a share by more than its standard error.
+        is_unkeyed = kept_out[SkipCause.WRONG_PARTITION] ** 2 > placed + expired
         faults = {
             name: _total(c.unusable_reports.get(name, {}) for c in counts)
             for name in pipeline.privatizers
@@ -65,8 +71,10 @@ class Merger:
         misreadings = Misreadings(pipeline, counts, (place.group for place in slices))
         lost = {spans[n] for n in spans if any(p.retention.has_dropped(n or 0) for p in partitions)}
         entries = [
-            entry.warned(WarningCode.INCOMPLETE, entry.window in lost)
-            for entry in self._entries(slices, spans, late, timeless, misreadings)
+            entry.warned(WarningCode.INCOMPLETE, entry.window in lost).warned(
+                WarningCode.UNKEYED, is_unkeyed
+            )
+            for entry in self._entries(slices, spans, late, kept_out, misreadings)
         ]
         groups = self.slicing.groups
         return Results(
@@ -98,14 +106,11 @@ class Merger:
         """
         steered, groups = self.pipeline.steered_by, self.slicing.groups
         by_window: dict[Group, list[list[Cell]]] = {(): []}
-        for window in self._windows(partitions)[-2:] if steered else ():
-            merged = self._groups(partitions, window)
-            if groups.fields and not groups.are_declared:
-                pooled = [
-                    c for group, own in merged.items() if group for c in own.cells + own.folded
-                ]
-                by_window[()].append(pooled)
-                continue
+        latest = [self._groups(partitions, n) for n in self._windows(partitions)[-2:] if steered]
+        if groups.fields and not groups.are_declared:
+            shared = {n: [self._shared(n, own) for own in latest] for n in steered.values()}
+            return {(): {privatizer: self._plan(n, shared[n]) for privatizer, n in steered.items()}}
+        for merged in latest:
             for group, own in merged.items():
                 if group or not groups.total:
                     by_window.setdefault(group, []).append(own.cells)
@@ -115,6 +120,17 @@ class Merger:
             for group, own in by_window.items()
         }
 
+    def _shared(self, name: str, groups: Mapping[Group, Merged]) -> list[Cell]:
+        """The cells that a shared plan may rest on. One that chose its own centres has asked at
+        its group's own value, which the plan would then repeat, however large the other groups."""
+        shown = (own.cells for g, own in groups.items() if g and self._may_show(name, own.cells))
+        has_own_plan = self.pipeline.steering[name].has_own_plan
+        return [c for cells in shown for c in cells if not has_own_plan(c.learners[name].state)]
+
+    def _may_show(self, name: str, cells: Sequence[Cell]) -> bool:
+        used = sum(cell.events - cell.learners[name].skips.total() for cell in cells)
+        return not has_few_users(self.pipeline, cells, name, used)
+
     def _cells_once(self, slices: Mapping[Slice, Merged]) -> list[Cell]:
         """A total has all of its window's events, and so those of its groups too."""
         has_total = self.slicing.groups.total
@@ -123,9 +139,9 @@ class Merger:
 
     def _plan(self, name: str, windows: Sequence[list[Cell]]) -> Plan:
         """A plan lies near the estimate, so it uses the last window in which that may be shown."""
-        estimator, fewest = self.pipeline.steering[name], self.pipeline.input.min_group_size or 0
+        estimator = self.pipeline.steering[name]
         for cells in reversed(windows):
-            if sum(cell.events - cell.learners[name].skips.total() for cell in cells) >= fewest:
+            if self._may_show(name, cells):
                 return estimator.plan([cell.learners[name].state for cell in cells])
         return estimator.plan([])
 
@@ -154,9 +170,9 @@ class Merger:
         named = sorted(
             cells.keys() - {(), groups.overflow}, key=lambda g: (-sizes[g] - missed[g], g)
         )
-        fewest = self.pipeline.input.min_group_size or 0
-        small = [cell for group in named if sizes[group] < fewest for cell in cells[group]]
-        named = [group for group in named if sizes[group] >= fewest]
+        hidden = {group for group in named if is_small(self.pipeline, cells[group])}
+        small = [cell for group in named if group in hidden for cell in cells[group]]
+        named = [group for group in named if group not in hidden]
         overflowed = [own.cells for own in held if own.overflow]
         merged: dict[Group, Merged] = {(): Merged(cells[()], [], sizes[()])} if () in cells else {}
         for group in sorted(named[: groups.limit]):
@@ -179,7 +195,12 @@ class Merger:
         return merged
 
     def _skips(
-        self, name: str, merged: Merged, skipped: int, is_withheld: bool, timeless: int
+        self,
+        name: str,
+        merged: Merged,
+        skipped: int,
+        is_withheld: bool,
+        kept_out: Counter[SkipCause],
     ) -> dict[str, int]:
         """By cause. What no count explains has the one cause that is not counted."""
         estimator, causes = self.pipeline.estimators[name], Counter[SkipCause]()
@@ -196,8 +217,10 @@ class Merger:
         causes[cause] += merged.dropped + sum(cell.events for cell in left_out)
         unplaced = merged.events - merged.dropped
         unplaced -= sum(cell.events for cell in merged.cells + merged.folded)
-        causes[SkipCause.NO_TIME] += min(unplaced, timeless)
-        causes[SkipCause.STARTED_LATE] += max(0, unplaced - timeless)
+        for cause, count in sorted(kept_out.items()):
+            causes[cause] += min(unplaced, count)
+            unplaced -= min(unplaced, count)
+        causes[SkipCause.STARTED_LATE] += unplaced
         rest = SkipCause.UNRECORDED if SkipCause.UNRECORDED in causes else estimator.spec.skip_cause
         rest = SkipCause.SMALL_GROUP if is_withheld else rest
         causes[rest] += skipped - causes.total()
@@ -208,7 +231,7 @@ class Merger:
         slices: Mapping[Slice, Merged],
         spans: Mapping[int | None, Window],
         late: set[str],
-        timeless: int,
+        kept_out: Counter[SkipCause],
         misreadings: Misreadings,
     ) -> Iterator[Result]:
         for name, reader in self._readers.items():
@@ -218,7 +241,7 @@ class Merger:
                     skipped = merged.events - finding.n
                     warned = finding.warned(merged.warning) if merged.warning else finding
                     warned = misreadings.warned(name, warned, place.group, spans.get(place.window))
-                    causes = skipped and self._skips(name, merged, skipped, withheld > 0, timeless)
+                    causes = skipped and self._skips(name, merged, skipped, withheld > 0, kept_out)
                     yield Result(
                         operator=name,
                         group=self.slicing.groups.named(place.group),

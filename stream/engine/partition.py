@@ -10,13 +10,13 @@ import numpy as np
 from hushstream.operators.arrays import Ints, tally
 
 from ..decoding.batch import Batch
-from ..errors import InputError
 from ..pipeline import Pipeline
 from ..pipeline.slicing.groups import Group
 from ..pipeline.slicing.windows import Windows
 from .cell import Cell, Learned, Slice
 from .counts import Counts
 from .group_cells import GroupCells
+from .people import People
 from .recent_ids import RecentIds
 from .retention import Retention, Turnover
 from .stages import pass_through, stages_of
@@ -25,19 +25,19 @@ from .stages import pass_through, stages_of
 class Partition:
     """The state of one partition, which is learned as a stream of its own."""
 
-    def __init__(self, pipeline: Pipeline, number: int, seed: int | None) -> None:
-        self.pipeline, self.number, self.seed = pipeline, number, seed
+    def __init__(
+        self, pipeline: Pipeline, number: int, seed: int | None, people: People | None
+    ) -> None:
+        self.pipeline, self.number, self.seed, self.people = pipeline, number, seed, people
         self.counts, self.ids = Counts(), RecentIds(pipeline.input.remembered_ids)
         self.retention = Retention()
         self.windows: dict[int | None, GroupCells] = {}
         """By number. Without windows, there is one under None."""
-        self._stages = stages_of(pipeline, self.ids, pipeline.needed_fields)
+        self._stages = stages_of(pipeline, self.ids, people, pipeline.needed_fields)
 
     def learn(self, batch: Batch) -> Iterator[Learned]:
         """Yields the events as cells learn them. It must be run to its end."""
         windows = self.pipeline.slicing.windows
-        if batch.size and windows and windows.field not in batch.columns:
-            raise InputError("these events have no Kafka timestamps; set [input] time")
         batch = pass_through(self._stages, batch, self.counts)
         for piece in batch.pieces(self.pipeline.events_at_once):
             for window, events in self._by_window(piece, windows) if windows else [(None, piece)]:

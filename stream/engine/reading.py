@@ -18,6 +18,7 @@ from hushstream.operators.protocols import FollowsEvents
 
 from ..pipeline import Pipeline
 from .cell import Cell, Slice
+from .group_sizes import has_few_users, hiding_new_categories
 
 
 class Merged(NamedTuple):
@@ -74,10 +75,16 @@ class CellReader:
         return readings
 
     def _would_reveal(self, total: Reading, parts: Sequence[Reading]) -> bool:
-        """A few events that no group shows would be the total less the groups."""
+        """A few people's events that no group shows would be the total less the groups."""
         unseen = total.findings[0].n - sum(part.findings[0].n for part in parts)
         hidden = max(unseen, sum(part.withheld for part in parts))
-        return not total.withheld and 0 < hidden < self._fewest
+        cells = [
+            c for part in parts if part.withheld for c in part.merged.cells + part.merged.folded
+        ]
+        return not total.withheld and self._are_few(cells, hidden)
+
+    def _are_few(self, cells: Sequence[Cell], used: int) -> bool:
+        return used > 0 and has_few_users(self.pipeline, cells, self.name, used)
 
     def _reading(self, place: Slice, merged: Merged, earlier: Remembered) -> Reading:
         # A group that lost its place and won it back has missed more.
@@ -91,15 +98,16 @@ class CellReader:
 
     def _findings(self, merged: Merged) -> tuple[list[Finding], int]:
         """And how many events are withheld."""
-        name, estimator, clock = self.name, self.estimator, self.pipeline.slicing.clock
+        name, clock = self.name, self.pipeline.slicing.clock
         # Groups that asked at their own centres do not add up to their mixture.
         cells = merged.cells + ([] if name in self.pipeline.steering else merged.folded)
+        estimator = hiding_new_categories(self.pipeline, cells, name)
         ordered, states = merged.ordered or cells, [cell.learners[name].state for cell in cells]
         if isinstance(estimator, ClusterRobust):
             found = estimator.read_clustered(states, self._clusterings(cells, ordered))
         else:
             found = estimator.read(states)
-        if 0 < found[0].n < self._fewest:
+        if self._are_few(cells, found[0].n):
             blanks = (replace(empty, status=Status.WITHHELD) for empty in estimator.read([]))
             return [blank.warned(WarningCode.SMALL_GROUPS) for blank in blanks], found[0].n
         blocks = [(cell.learners[name].block_sums, cell.events) for cell in ordered]

@@ -12,7 +12,7 @@ could have come to move it, and otherwise at regular counts. None of these depen
 from __future__ import annotations
 
 import math
-from bisect import bisect_right, insort
+from bisect import bisect_right
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from itertools import pairwise
@@ -25,13 +25,13 @@ from msgspec import Struct, field
 from hushstream.operators.arrays import Ints, tally
 
 from ..pipeline.slicing.windows import SPARE_WINDOWS
+from .runs import Runs, joined
 
 RECENT = 16  # Events that say where the traffic is now, and the fewest between regular reviews.
 REVIEWS_PER_WINDOW = 16
 SMALL_SHARE = 1 / 20
 MAJORITY = 4  # Events outvote those that they outnumber this many times.
 MANY_EVENTS = 1000
-MOST_DROPPED_RUNS = 64
 SMALL_PARTITIONS = 0.1  # Those with less than this share of the traffic do not set the time.
 
 
@@ -87,8 +87,8 @@ class Retention(Struct, rename={"next_review": "next_deadline"}):
     """Events that came for a window before the clock."""
     out_of_window: int = 0
     """Events that came for a window too old or too new to be shown."""
-    dropped: list[tuple[int, int]] = field(default_factory=list)
-    """The first and last of each run of windows that went with more than stray events."""
+    dropped: Runs = field(default_factory=list)
+    """The windows that went with more than stray events."""
 
     def admit(self, windows: Ints, kept: int) -> dict[int, Turnover]:
         """Note the windows of some events. Returns, by row, each change in those that are held."""
@@ -213,18 +213,9 @@ class Retention(Struct, rename={"next_review": "next_deadline"}):
         stray = SMALL_SHARE * Pace.of(self.events, clock, kept).events if gone else 0
         for window in gone:
             if self.events.pop(window) > stray and not self.has_dropped(window):
-                self._note_dropped(window)
+                self.dropped = joined([*self.dropped, (window, window)])
         self.deadlines = {w: deadline for w, deadline in deadlines.items() if w in self.events}
         return gone
-
-    def _note_dropped(self, window: int) -> None:
-        """Runs that touch are joined, and so are the nearest two if there are too many."""
-        insort(runs := self.dropped, (window, window))
-        while gaps := [later[0] - earlier[1] for earlier, later in pairwise(runs)]:
-            if min(gaps) > 1 and len(runs) <= MOST_DROPPED_RUNS:
-                break
-            at = gaps.index(min(gaps))
-            runs[at : at + 2] = [(runs[at][0], runs[at + 1][1])]
 
 
 def shown(retentions: Sequence[Retention], kept: int) -> list[int]:

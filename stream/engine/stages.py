@@ -11,26 +11,33 @@ from hushstream.operators.contract import Field
 from hushstream.operators.protocols import FollowsEvents
 
 from ..decoding.batch import Batch, Fault
+from ..errors import InputError
 from ..pipeline import Pipeline
 from ..pipeline.columns import missing
 from ..pipeline.slicing.filtering import CHANGE, CHANGES, Filter
+from ..pipeline.slicing.windows import Windows
 from .counts import Counts
+from .people import People
 from .recent_ids import RecentIds
 
 Stage = Callable[[Batch, Counts], Batch]
 """Returns the events that go on, and counts what it has dropped or noticed."""
 
 
-def stages_of(pipeline: Pipeline, ids: RecentIds, needed: Container[Field]) -> list[Stage]:
+def stages_of(
+    pipeline: Pipeline, ids: RecentIds, people: People | None, needed: Container[Field]
+) -> list[Stage]:
     """Values of the `needed` fields that cannot be used are counted."""
     follows_events = any(isinstance(own, FollowsEvents) for own in pipeline.estimators.values())
     return [
+        partial(refuse_unfit, pipeline),
         *([number_events] if follows_events else []),
         count_read,
         partial(drop_repeats, ids),
         count_unknown_reports,
         keep_new_rows,
         partial(keep_matching, pipeline.slicing.filter),
+        *([people.limit] if people else []),
         partial(count_unusable, needed),
         partial(count_only_true, pipeline),
     ]
@@ -40,6 +47,20 @@ def pass_through(stages: Sequence[Stage], batch: Batch, counts: Counts) -> Batch
     for stage in stages:
         batch = stage(batch, counts)
     return batch
+
+
+def refuse_unfit(pipeline: Pipeline, batch: Batch, _: Counts) -> Batch:
+    """Raises for a kind of input of which the pipeline could use no event."""
+    is_raw = batch.reports is None
+    if batch.size and is_raw:
+        pipeline.limit.refuse_raw_events()
+    require_times(pipeline.calendar if is_raw else pipeline.slicing.windows, batch)
+    return batch
+
+
+def require_times(calendar: Windows | None, batch: Batch) -> None:
+    if batch.size and calendar and calendar.field not in batch.columns:
+        raise InputError("these events have no Kafka timestamps; set [input] time")
 
 
 def number_events(batch: Batch, counts: Counts) -> Batch:

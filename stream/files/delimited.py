@@ -141,7 +141,7 @@ class CsvFile:
             return self._dates.settled(field, cells)
         if field.kind in ("number", "yes_no"):
             return cells if field.length else self._numbers.plain(field.name, cells)
-        if field.kind != "unit" and SURROGATE.search("".join(cells)):
+        if field.kind not in ("unit", "id") and SURROGATE.search("".join(cells)):
             problem = f'is not {self._encoding} text; set [input] encoding, as in "cp1252"'
             raise InputError(f"{self.name}: {field.name!r} {problem}")
         if field.kind == "label":

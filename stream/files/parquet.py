@@ -16,7 +16,7 @@ from hushstream.operators.contract import Field
 from ..decoding.batch import DEFAULT_BATCH_SIZE, Batch, Rejection
 from ..decoding.formats import ReadValues, scattered
 from ..decoding.logical_types import Epoch
-from ..decoding.values import read_array, read_tokens
+from ..decoding.values import HASHED, read_array, read_tokens
 from ..errors import InputError
 from .reader import bounded_size, field_names, missing_columns
 
@@ -90,7 +90,7 @@ class Parquet:
         if pa.types.is_timestamp(kind) and field.kind == "time":
             return Epoch(kind.unit, not kind.tz).read(field, column.cast(pa.int64()).to_numpy())
         plain = getattr(kind, "value_type", None) if pa.types.is_dictionary(kind) else kind
-        if field.kind == "token" and (plain in TEXTS or pa.types.is_integer(plain)):
+        if field.kind in HASHED and (plain in TEXTS or pa.types.is_integer(plain)):
             return read_tokens(field, column)
         if _holds_numbers(kind) and field.kind != "time":
             return read_array(field, column.to_numpy())

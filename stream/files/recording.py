@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
-from itertools import chain, filterfalse
+from itertools import chain, filterfalse, groupby
 from typing import IO, Annotated, TypeVar
 
 import msgspec
@@ -112,10 +112,7 @@ class Recording:
     def batches(self, size: int) -> Iterator[Batch]:
         example = b""
         for entries in self._entries(bounded_size(size, self.decoder.width)):
-            by_partition = defaultdict(list)
-            for entry in entries:
-                by_partition[entry.partition].append(entry)
-            for number, own in by_partition.items():
+            for number, own in self._by_partition(entries):
                 messages, offsets = [e.content for e in own], [e.offset for e in own]
                 source = f"{self.topic}/{number}"
                 batch = self.decoder.decode(messages, offsets, source, "offset", number)
@@ -137,6 +134,16 @@ class Recording:
                 yield Rejection(f"{self.topic}/{entry.partition}", "offset", entry.offset, content)
             else:
                 yield content
+
+    def _by_partition(self, entries: list[Entry]) -> Iterable[tuple[int, list[Entry]]]:
+        """Where people are counted, the order across partitions says which event was first."""
+        fields = self.decoder.fields if isinstance(self.decoder, MessageDecoder) else ()
+        if any(field.kind == "id" for field in fields):
+            return ((number, [*own]) for number, own in groupby(entries, lambda e: e.partition))
+        by_partition = defaultdict(list)
+        for entry in entries:
+            by_partition[entry.partition].append(entry)
+        return by_partition.items()
 
     def _entries(self, size: int) -> Iterator[list[Entry]]:
         decode, count, closing = msgspec.json.Decoder(Entry).decode, 0, None

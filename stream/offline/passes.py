@@ -16,6 +16,7 @@ from hushstream.operators.optimizers.streaming.screening import Screen
 from ..decoding.batch import Batch
 from ..engine.counts import Counts
 from ..engine.inputs import inputs_of, unusable_inputs
+from ..engine.people import People
 from ..engine.recent_ids import RecentIds
 from ..engine.results import Result
 from ..engine.stages import pass_through, stages_of
@@ -33,8 +34,7 @@ class Passes:
         batches: Callable[[], Iterator[Batch]],
     ) -> None:
         self._pipeline, self._name, self._optimizer = pipeline, name, optimizer
-        needed = {*pipeline.fields} - {*pipeline.slicing.filter.fields}
-        self._batches, self._stages = batches, stages_of(pipeline, RecentIds(0), needed)
+        self._batches = batches
         self.counts, self._skips = Counts(), Counter[SkipCause]()
         self._block_sums: BlockSums | None = None
 
@@ -42,9 +42,13 @@ class Passes:
         pipeline, name, optimizer = self._pipeline, self._name, self._optimizer
         counts, skips, block_sums = Counts(), Counter[SkipCause](), BlockSums.empty()
         screen = Screen.empty(optimizer.problem.size)
+        needed = {*pipeline.fields} - {*pipeline.slicing.filter.fields}
+        # Nothing of it is kept, and one salt gives a person the same cohort in each pass.
+        people = People(pipeline, seed=0) if pipeline.limit.person else None
+        stages = stages_of(pipeline, RecentIds(0), people, needed)
         for read in self._batches():
-            earlier = counts.parsed - counts.filtered
-            if not (batch := pass_through(self._stages, read, counts)).size:
+            earlier = counts.parsed - counts.filtered - sum(counts.skipped.values())
+            if not (batch := pass_through(stages, read, counts)).size:
                 continue
             columns, _, times = inputs_of(pipeline, name, batch, {}, earlier)
             events = Events(*(column.values for column in columns))
@@ -55,7 +59,7 @@ class Passes:
             yield events
         if self._block_sums is None:
             self.counts, self._block_sums = counts, block_sums
-            self._skips = skips + Counter(screen.skips)
+            self._skips = skips + Counter(screen.skips) + Counter(counts.skipped)
 
     def result(self, found: Finding) -> Result:
         """With what the pass showed of drift, and the causes of the events that it lacks."""

@@ -108,7 +108,8 @@ def solve_watched(
             raise InputError(f"solve reads its input several times; save {name} to a file first")
     sources = [source for optimizer in optimizers.values() for source in optimizer.inputs]
     fields = list(dict.fromkeys([*fields_behind(sources), *pipeline.slicing.fields]))
-    source, counts = FileSource(pipeline, files, fields), Counts()
+    read = [*fields, *filter(None, [pipeline.limit.person])]
+    source, counts = FileSource(pipeline, files, read), Counts()
     for name, optimizer in optimizers.items():
         own, passes = options, Passes(pipeline, name, optimizer, partial(watcher.batches, source))
         if auto and (options.sketch_size or sketching_pays(optimizer.problem, *_extent(source))):

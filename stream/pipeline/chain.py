@@ -29,6 +29,7 @@ from .loose_ends import refuse_loose_ends
 from .sections import InputSection, KafkaSection, PrivacySection
 from .slicing import Slicing
 from .slicing.groups import Group
+from .slicing.windows import Windows
 from .valid_ranges import ValidRanges
 from .wiring import build_operators
 
@@ -80,7 +81,6 @@ class Pipeline:
         raw = [field for estimator in self.estimators.values() for field in raw_fields(estimator)]
         self.fields = tuple(dict.fromkeys([*read, *self.slicing.fields]))
         self.exposed_fields = tuple(dict.fromkeys([*raw, *self.slicing.fields]))
-        self.needed_fields = {field for name in self.estimators for field in self.needs(name)}
         widest = max((o.width for o in self.names if isinstance(o, Transform)), default=1)
         self.events_at_once = min(EVENTS_AT_ONCE, VALUES_AT_ONCE // widest)
         self.events_at_once *= 8 if self.slicing.groups.fields else 1  # They are shared out.
@@ -89,6 +89,13 @@ class Pipeline:
         )
         self.valid = ValidRanges(input_section.valid, self.exposed_fields, self.boundary.sensitive)
         self.limit = Limit(privacy, input_section, self.fields, bool(self.privatizers))
+        if privacy.person in self.operators:
+            raise problem_at("privacy.person", "must be an event field, and not an operator")
+        unit = input_section.unit if input_section.min_group_size and not privacy.person else None
+        self.unit_ids = Field(unit, "id") if unit else None
+        """A finer reading of the unit than its bucket, by which groups count their people."""
+        self.fields += tuple(filter(None, [self.limit.person, self.unit_ids]))
+        self.needed_fields = {field for name in self.estimators for field in self.needs(name)}
         self.fingerprints = Fingerprints(self.operators, settings, self.slicing.meaning)
         self.scoring = self._start_scoring() if kafka and kafka.predictions_topic else []
         """The estimators whose prediction of each event is published."""
@@ -101,6 +108,16 @@ class Pipeline:
     def has_cohorts(self) -> bool:
         """Whether clients send a cohort, so that intervals can allow for repeat senders."""
         return bool(self.slicing.unit) or self.limit.allows_repeats(self.slicing.windows)
+
+    @property
+    def secret_fields(self) -> tuple[str, ...]:
+        """Those whose values are never saved: the sensitive ones, and the person."""
+        return (*self.boundary.sensitive, *([self.limit.person.name] if self.limit.person else []))
+
+    @property
+    def calendar(self) -> Windows | None:
+        """The windows, or else any periods, for which each raw event needs a time."""
+        return self.slicing.windows or (self.limit.periods if self.limit.person else None)
 
     def load_files(self, read: Callable[[PublicFile], list[Column]]) -> None:
         """Read the public files that the estimators need."""
@@ -118,8 +135,8 @@ class Pipeline:
 
     def needs(self, name: str) -> list[Field]:
         """The fields for lack of which an estimator skips an event."""
-        windows = self.slicing.windows
-        return [*fields_needed(self.operators[name].inputs), *([windows.field] if windows else [])]
+        timed = [self.calendar.field] if self.calendar else []
+        return [*fields_needed(self.operators[name].inputs), *timed]
 
     def epsilon_of(self, name: str) -> float | None:
         """What the reports that an operator reads have cost, or None if it reads none."""

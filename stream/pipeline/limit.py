@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 
 from hushstream.operators.contract import Field
 from hushstream.operators.errors import suggestion
 
-from ..errors import problem_at
+from ..errors import InputError, problem_at
 from .fingerprints import short_hash
 from .sections import InputSection, PrivacySection, Summary
-from .slicing.windows import Windows
+from .slicing.windows import SECONDS, Windows
 
 SUMMARIES: dict[str, tuple[Summary, ...]] = {
     "number": ("max", "min", "sum", "mean", "last"),
@@ -41,7 +42,12 @@ class Limit:
         length = section.period or (settings.window if self.reports else None)
         self.periods = Windows(settings, length, "privacy.period") if length else None
         """None if the limit is for ever."""
+        self.person = Field(section.person, "id") if section.person else None
+        """The field by which the limit is applied to raw events."""
+        self._settings = settings
         self._check(section)
+        if section.person:
+            _check_person(section.person, fields, settings)
         for name, summary in self.summaries.items():
             _check_summary(name, summary, fields, settings)
         self.fingerprint = short_hash(self.manifest()) if self.reports else None
@@ -59,7 +65,40 @@ class Limit:
         """Whether it lets one result have several envelopes of one person."""
         if self.reports != 1 or not self.periods:
             return self.reports not in (1, None)
-        return not windows or self.periods.seconds % windows.seconds > 0
+        return not (windows and _holds_whole(self.periods, windows))
+
+    def most_reports(self, windows: Windows | None, window: int | None) -> float:
+        """That it lets one person have in the result of this window."""
+        if not (self.reports and self.periods):
+            return self.reports or math.inf
+        if not windows or window is None:
+            return math.inf
+        start, end = windows.start_seconds(window), windows.start_seconds(window + 1)
+        return self.reports * (self.periods.number(end - 0.5) - self.periods.number(start) + 1)
+
+    @property
+    def meaning(self) -> list[object]:
+        """The settings that say who is one person, and in which period an event falls."""
+        periods = self.periods and [self.periods.manifest(), self.periods.field.name]
+        return [self.person and self.person.name, periods]
+
+    @property
+    def kept_periods(self) -> int:
+        """How many periods before the present one may never be forgotten: those of the windows."""
+        if not (periods := self.periods):
+            return 0
+        window = self._settings.window
+        span = Windows(self._settings, window, "input.window") if window else periods
+        return math.ceil(span.kept * span.seconds / periods.seconds)
+
+    def refuse_raw_events(self) -> None:
+        """Where the service would have to hold sensitive values until their period ends."""
+        if self.person and self.at_end:
+            raise InputError(
+                'send = "at_end" would keep raw values in the saved state, so the service takes '
+                "only reports: make them with a client or `privatize`, and add --privatized; or "
+                'set send = "first"'
+            )
 
     @property
     def estimand(self) -> str:
@@ -83,6 +122,22 @@ class Limit:
             raise problem_at("privacy.send", '"at_end" needs `period`, or [input] window')
         if self.at_end and self.reports != 1:
             raise problem_at("privacy.reports", 'must be 1, as "at_end" sends one for each period')
+
+
+def _holds_whole(periods: Windows, windows: Windows) -> bool:
+    """Whether every window lies within one period. Summer time moves days against shorter ones."""
+    if bool(periods.days) == bool(windows.days):
+        return periods.seconds % windows.seconds == 0
+    step = SECONDS["d" if periods.zone.key == "UTC" else "h"]
+    return not windows.days and step % windows.seconds == 0
+
+
+def _check_person(name: str, fields: Sequence[Field], settings: InputSection) -> None:
+    if name == settings.unit:
+        raise problem_at("input.unit", "delete it, as [privacy] person does its job for that field")
+    if any(field.name == name for field in fields):
+        problem = f"{name!r} names a person, so no operator and no key of [input] may read it"
+        raise problem_at("privacy.person", problem)
 
 
 def _check_summary(

@@ -41,6 +41,7 @@ SASL_OF_KEY = {
 
 Url = Annotated[str, Meta(pattern=r"^https?://[^\s@/]+(/\S*)?$")]
 Summary = Literal["max", "min", "sum", "mean", "last"]
+Partitioner = Literal["murmur2", "crc32"]
 TopicKind = Literal["state", "results", "reports", "rejects", "predictions"]
 
 
@@ -80,6 +81,7 @@ class KafkaSection(Credentials, frozen=True):
     topic: Topic
     brokers: Name = "localhost:9092"
     client: Literal["kafka-python", "confluent-kafka"] = "kafka-python"
+    partitioner: Partitioner = "murmur2"
     group: Name | None = None
     state_topic: Topic | None = None
     results_topic: Topic | None = None

@@ -37,6 +37,11 @@ class Committed:
     def is_caught_up(self) -> bool:
         return self._position >= self._end
 
+    @property
+    def numbers(self) -> list[int]:
+        """Of the partitions that have a snapshot."""
+        return sorted(number for number, records in self._snapshots.items() if records)
+
     def aim_at_end(self, *, committed: bool) -> None:
         """Aim to read up to the first open transaction or, if not `committed`, past them all."""
         self._end = max(self._end, self._cluster.ends(self._topic, committed=committed)[0])

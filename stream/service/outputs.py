@@ -62,7 +62,8 @@ class Outputs:
         """Add the reports, without the input's key and headers, which often name a person."""
         pipeline, partition = self._pipeline, batch.partition % topic.partitions
         parts = [(_rows_in(batch, part), part.reports) for part in learned]
-        events = batch.take(np.sort(np.concatenate([rows for rows, _ in parts])))
+        order = np.argsort(np.concatenate([rows for rows, _ in parts]))
+        events = Batch.join([part.events for part in learned]).take(order)
         times = (
             np.nan_to_num(1000 * events.columns[TIMESTAMP], nan=-1)
             .round()
@@ -85,7 +86,8 @@ class Outputs:
         for part in learned:
             table[_rows_in(batch, part)] = np.column_stack([part.predictions[n] for n in names])
         # A key may be, or name the owner of, a sensitive value.
-        keeps_keys, partition = not self._pipeline.privatizers, batch.partition % topic.partitions
+        keeps_keys = not (self._pipeline.privatizers or self._pipeline.limit.person)
+        partition = batch.partition % topic.partitions
         for place, row in zip(batch.places().tolist(), table.tolist(), strict=True):
             (offset, key), predictions = sources[place], dict(zip(names, row, strict=True))
             record = {"partition": batch.partition, "offset": offset, "predictions": predictions}

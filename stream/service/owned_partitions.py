@@ -9,8 +9,11 @@ from __future__ import annotations
 import dataclasses
 import logging
 import time
+from collections.abc import Iterable
 
 from msgspec.structs import replace
+
+from hushstream.operators.codes import SkipCause
 
 from ..decoding.batch import Batch
 from ..decoding.envelopes import EnvelopeDecoder
@@ -18,6 +21,7 @@ from ..decoding.messages import MessageDecoder
 from ..engine.results import Results
 from ..errors import HushstreamError
 from ..kafka.cluster import Cluster, TopicInfo
+from ..kafka.homes import Homes
 from ..kafka.interface import NO_TOPIC_ID, Assignment, Messages, Record, is_same_topic
 from ..pipeline.sizes import event_bytes, most_record_bytes
 from ..state.recorder import Recorder
@@ -27,7 +31,7 @@ from ..state.run import Run
 from ..state.run_state import Position
 from ..state.snapshots import load_partitions, log_resets, read_header, save_partition
 from .committed import Committed, naming_the_state_topic
-from .outputs import Outputs
+from .outputs import WARNING_SECONDS, Outputs
 from .process import Process
 from .topics import Topics
 
@@ -56,9 +60,10 @@ class OwnedPartitions:
             else MessageDecoder(pipeline.fields, pipeline.input.envelope, process.schemas)
         )
         self.run = Run(pipeline, insecure_seed=job.seed)
+        self.run.people = None
         self._written = {number: committed.snapshot(number) for number in assignment.partitions}
         self._logs: dict[int, ReportLog] = {}
-        self._stamps = bool(topics.reports or pipeline.slicing.windows)
+        self._stamps = bool(topics.reports or pipeline.calendar)
         self._moved, self._unsaved_events = set(assignment.partitions), 0
         self._event_bytes = event_bytes(pipeline)
         self._state_bytes = sum(most_record_bytes(pipeline)) * pipeline.slicing.most_cells
@@ -76,6 +81,11 @@ class OwnedPartitions:
             if pipeline.privatizers and not job.privatized:
                 self._logs[number] = ReportLog(pipeline, number, topic.id, committed.logs[number])
         self._committed_offsets = self.offsets
+        has_homes = pipeline.limit.person and assignment.partitions and not job.privatized
+        self.homes = Homes(job.kafka.partitioner, topic.partitions) if has_homes else None
+        self.is_waiting = bool(self.homes)
+        """For all partitions to agree on people's homes."""
+        self._quiet_until = 0.0
         log_resets(self.run)
         self.recorder = Recorder(self.run)
         others = (
@@ -109,7 +119,10 @@ class OwnedPartitions:
             batch = batch.stamped([stamp for (stamp,) in messages.parts("timestamp")])
         if report_log := self._logs.get(number):
             batch = dataclasses.replace(batch, logged_reports=report_log.recall(offsets))
-        learned = self.run.learn(batch)
+        skipped = self.run.partitions[number].counts.skipped
+        away, learned = skipped.get(SkipCause.WRONG_PARTITION), self.run.learn(batch)
+        if skipped.get(SkipCause.WRONG_PARTITION) != away:
+            self._warn_of_keys(source)
         for part in learned if report_log else ():
             self._logs[number].add(part.events, part.reports)
         position.unpublished += self.outputs.add(batch, learned, messages)
@@ -126,6 +139,9 @@ class OwnedPartitions:
             if any(p.offset and p.partition not in self.run.partitions for p in results.partitions):
                 self.recorder.stop()  # Its own partitions are not the whole stream.
             self.run.history.add(results)
+
+    def mark_changed(self, numbers: Iterable[int]) -> None:
+        self._moved.update(numbers)
 
     def advance(self, number: int, offset: int) -> None:
         if offset > self.run.positions[number].offset:
@@ -162,6 +178,19 @@ class OwnedPartitions:
                 self._written[number] = new
         self._moved, self._unsaved_events, self._committed_offsets = set(), 0, self.offsets
         return records
+
+    def _warn_of_keys(self, source: str) -> None:
+        person = self.run.pipeline.limit.person
+        if self.homes and person and time.monotonic() >= self._quiet_until:
+            self._quiet_until = time.monotonic() + WARNING_SECONDS
+            log.warning(
+                "%s: skipping events that are outside their person's partition; give each message "
+                "the text of %r as its key, and set [kafka] partitioner, now %r, to the producers' "
+                "own: 'murmur2' for Java and kafka-python, 'crc32' for librdkafka",
+                source,
+                person.name,
+                self.homes.partitioner,
+            )
 
 
 def _resume(

@@ -22,6 +22,7 @@ class Refresher:
 
     def __init__(self, job: Job, status: LiveStatus) -> None:
         self._job, self._status, self._run = job, status, Run(job.pipeline, insecure_seed=job.seed)
+        self._run.people = None
         self._offered: dict[int, Records] | None = None
         self._busy = self._hurried = self._closed = False
         self._condition = Condition()

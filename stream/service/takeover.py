@@ -6,9 +6,9 @@ once nobody else writes it. Otherwise workers on different files would undo each
 
 from collections.abc import Mapping
 
-from ..errors import HushstreamError, settings_changed
+from ..errors import HushstreamError
 from ..state.records import Records
-from ..state.snapshots import header_key, outdated_estimators, read_header
+from ..state.snapshots import header_key, outdated_parts, read_header, refusal
 from .job import Job
 
 
@@ -41,9 +41,9 @@ class Takeover:
                 f"{job.kafka.state_topic} holds the state of a pipeline that reads "
                 f"{position.topic!r}, not {job.kafka.topic!r}; give each pipeline its own `name`"
             )
-        outdated = outdated_estimators(records, job.pipeline)
+        outdated = outdated_parts(records, number, job.pipeline)
         if refused := sorted(set(outdated) - set(job.reset)):
-            raise settings_changed(refused) if is_first else self._rivalry()
+            raise refusal(refused) if is_first else self._rivalry()
         return is_moved or bool(outdated)
 
     def _rivalry(self) -> HushstreamError:

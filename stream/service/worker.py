@@ -6,6 +6,8 @@ import logging
 import time
 from contextlib import ExitStack, closing, suppress
 
+from msgspec.structs import astuple
+
 from hushstream.operators.protocols import Compiles
 
 from ..errors import HushstreamError
@@ -17,6 +19,7 @@ from ..kafka.transactions import Transactions
 from ..monitoring.rejects import RejectLog
 from ..state.snapshots import read_header
 from .committed import Committed, naming_the_state_topic
+from .moving import Move
 from .owned_partitions import IDLE_COMMIT_SECONDS, OwnedPartitions
 from .process import Process
 from .topics import prepare_topics
@@ -83,6 +86,8 @@ class Worker:
         if (assignment := self._member.assignment) is not self._assignment:
             self._assignment = assignment
             self._drop_owned()
+        elif self.owned and self.owned.is_waiting:
+            self._agree_on_homes(self.owned)
         elif self.owned:
             self._feed(self.owned)
         elif assignment and self._committed.is_caught_up:
@@ -91,9 +96,9 @@ class Worker:
                 self.process, assignment, self._topics, self._cluster, self._committed
             )
             self._unfed = Unfed()
-            self._member.start_at(owned.offsets)
+            if not owned.is_waiting:
+                self._start_reading(owned)
             self.owned = owned
-            log.info("reading partitions %s", ", ".join(map(str, owned.offsets)) or "none: a spare")
         else:
             self._unfed = Unfed()
 
@@ -141,6 +146,28 @@ class Worker:
     def close(self) -> None:
         with suppress(Exception):  # The clients may be in any state, and are of no more use.
             within(3, self._clients.close)
+
+    def _start_reading(self, owned: OwnedPartitions) -> None:
+        self._member.start_at(owned.offsets)
+        owned.is_waiting = False
+        log.info("reading partitions %s", ", ".join(map(str, owned.offsets)) or "none: a spare")
+
+    def _agree_on_homes(self, owned: OwnedPartitions) -> None:
+        """It looks only once it has read its own last commit, so that no two go on unagreed."""
+        self._unfed = Unfed()
+        if not (owned.homes and self._committed.is_caught_up):
+            return
+        move = Move(owned.run, owned.homes, self._committed)
+        if changed := move.propose():
+            log.info(
+                "waiting for all workers to deal people by %s to %d partitions",
+                *astuple(owned.homes),
+            )
+            owned.mark_changed(changed)
+            self.commit()
+            self._committed.aim_at_end(committed=False)
+        elif move.complete():
+            self._start_reading(owned)
 
     def _feed(self, owned: OwnedPartitions) -> None:
         """Feed as many of the polled messages as the transaction has room for."""
@@ -219,6 +246,8 @@ class Worker:
                 raise HushstreamError(f"the topic {known.name!r} was deleted and made again")
         ends = self._cluster.ends(self._cluster.require(self.job.kafka.topic), committed=True)
         self._ends = dict(enumerate(ends))
+        if self.owned and self.owned.homes and self.owned.homes.partitions != len(ends):
+            self._drop_owned()
         counted = {part.partition: part.offset for part in self.status.results.partitions}
         if self.status.is_loaded:
             self.status.lag = {n: max(0, end - counted.get(n, 0)) for n, end in enumerate(ends)}

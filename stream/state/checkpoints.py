@@ -100,7 +100,7 @@ class Checkpoint:
         self.on_save: Callable[[], None] = lambda: None
         self._order = [*order, len(source.files)] if order else []
         self._due, self._is_stale = time.monotonic() + SAVE_SECONDS, False
-        self._sensitive = () if source.privatized else run.pipeline.boundary.sensitive
+        self._sensitive = () if source.privatized else run.pipeline.secret_fields
         if self._sensitive and not all(Path(file).is_file() for file in source.files):
             piped = "standard input" if STANDARD_INPUT in source.files else "a pipe"
             raise InputError(f"--checkpoint cannot recognise sensitive values from {piped}")
@@ -179,7 +179,7 @@ class Checkpoint:
             if own is not None:
                 columns[name] = own.astype(np.float64)
         for field, values in batch.columns.items():
-            if field.name not in self._sensitive:
+            if field.name not in self._sensitive and field.kind != "id":
                 columns[_checksum_name(field)] = values
         hashes = self._hashes.setdefault(batch.partition, {})
         for name, values in columns.items():

@@ -1,4 +1,4 @@
-"""Brings snapshots and checkpoints of format 1 up to date as they are loaded.
+"""Brings snapshots and checkpoints of earlier formats up to date as they are loaded.
 
 hushstream.operators.migrations does the same for the estimators' states within them.
 """
@@ -10,12 +10,17 @@ import numpy as np
 from msgspec.structs import replace
 
 from hushstream.operators.arrays import Floats
+from hushstream.operators.clusters import BUCKETS
 from hushstream.operators.migrations import settle_fits
+from hushstream.operators.optimizers.methods.score_sums import COUNT
 from hushstream.operators.optimizers.optimizer import Optimizer
+from hushstream.operators.optimizers.problem.events import BUCKET
+from hushstream.operators.optimizers.streaming.state import Fit
 from hushstream.operators.sealing import checksum_of, version_of
 
 from ..engine.cell import Cell, Slice
 from ..engine.group_cells import GroupCells
+from ..engine.headcounts import Bitmap
 from ..engine.learner import Learner
 from ..engine.retention import Retention
 
@@ -39,6 +44,28 @@ def counted(retention: Retention, windows: Mapping[int | None, GroupCells]) -> R
         return retention
     clock = max(events, key=events.__getitem__) if retention.clock is None else retention.clock
     return replace(retention, clock=clock, events=events, seen=sum(events.values()))
+
+
+def count_by_buckets(cell: Cell, name: str) -> None:
+    """Format 2 counted no people, nor does a pipeline without `min_group_size`. But each bucket of
+    units that has events has at least one."""
+    learner = cell.learners[name]
+    counts = np.zeros(BUCKETS) if learner.bucket_sums is None else learner.bucket_sums[:, 0]
+    if isinstance(learner.estimator, Optimizer):
+        counts = _bucket_counts(learner.state)
+    if counts.any():
+        bitmap = Bitmap.of(counts)
+        cell.users[name] = {0: {"earlier": bitmap}}
+        fullest = max([bitmap, *cell.senders.values()], key=lambda own: own.people)
+        cell.senders = {"earlier": fullest}
+
+
+def _bucket_counts(fit: Fit) -> Floats:
+    """A fit holds some events whole, and has the others in its sums."""
+    held = (fit.newton.held if fit.newton else fit.warm_up)[:, BUCKET]
+    summed = fit.newton.buckets.rows[:, COUNT] if fit.newton else np.zeros(0)
+    counts = np.bincount(held[~np.isnan(held)].astype(np.int64), minlength=BUCKETS)
+    return np.asarray(counts + np.pad(summed, (0, BUCKETS - len(summed))))
 
 
 def settle(old_fits: Iterable[tuple[Cell, str]]) -> None:

@@ -22,10 +22,12 @@ from hushstream.operators.protocols import Migrates
 from hushstream.operators.sealing import encode_state, seal, unseal
 
 from ..engine.cell import WHOLE, Cell
+from ..engine.headcounts import Headcount
 from ..engine.inputs import Inputs
 from ..engine.learner import Learner, UnsavedInputs
 from ..errors import SnapshotError, settings_changed
 from ..pipeline.slicing.groups import Group
+from .migrations import count_by_buckets
 
 SMALL_STATE_BYTES = 2**14  # One that is smaller is always saved whole.
 MOST_INCREMENTS = 1024
@@ -41,11 +43,23 @@ class Key(Struct, array_like=True, frozen=True):
     """None for the header."""
     group: Group = ()
     window: int | None = None
-    kind: Literal["state", "increment", "overflow", "ids", "history", "reports"] = "state"
+    kind: Literal["state", "increment", "overflow", "ids", "people", "history", "reports"] = "state"
     index: int = 0
 
     def encode(self) -> bytes:
         return msgspec.json.encode(self)
+
+
+class Headcounts(Struct):
+    """A cell's `senders`, and one estimator's `users` in it."""
+
+    senders: Headcount
+    users: dict[int, Headcount]
+
+    @classmethod
+    def of(cls, cell: Cell, name: str) -> Headcounts | None:
+        users = dict(sorted(cell.users.get(name, {}).items()))
+        return cls(cell.senders, users) if cell.pipeline.input.min_group_size else None
 
 
 class SavedState(Struct, rename={"block_sums": "ring"}):
@@ -62,6 +76,8 @@ class SavedState(Struct, rename={"block_sums": "ring"}):
     """Where none were kept, it lists the cause that stands for them."""
     missed: int = 0
     limited: dict[str, int] = {}
+    headcounts: Headcounts | None = None
+    """None where people were not counted."""
 
 
 class Increment(Struct):
@@ -71,6 +87,7 @@ class Increment(Struct):
     events: int
     skips: dict[SkipCause, int]
     limited: dict[str, int] = {}
+    headcounts: Headcounts | None = None
 
 
 @dataclass
@@ -134,6 +151,10 @@ def load_cell(
             _restore(learner, part, increments, is_edited)
             learner.skips = Counter(last.skips)
             is_current &= not is_edited
+            if last.headcounts:
+                cell.senders, cell.users[name] = last.headcounts.senders, last.headcounts.users
+            elif cell.pipeline.input.min_group_size:
+                count_by_buckets(cell, name)
     for name in cell.learners.keys() - (saved.keys() - outdated):
         cell.reset(name)
     if is_current and not outdated and saved.keys() == cell.learners.keys():
@@ -193,6 +214,7 @@ def _whole(cell: Cell, name: str) -> bytes:
             dict(sorted(learner.skips.items())),
             cell.missed,
             dict(+cell.limited),
+            Headcounts.of(cell, name),
         )
     )
 
@@ -203,7 +225,8 @@ def _add_increment(cell: Cell, name: str, allowance: Allowance) -> bool:
     if not (learner.unsaved and learner.unsaved.parts):
         return False
     inputs = Inputs.join(learner.unsaved.parts)
-    sealed = seal(Increment(inputs, cell.events, dict(learner.skips), dict(+cell.limited)))
+    counts = cell.events, dict(learner.skips), dict(+cell.limited), Headcounts.of(cell, name)
+    sealed = seal(Increment(inputs, *counts))
     whole, *increments = map(len, learner.saved.values())
     allowance.bytes += len(sealed)
     is_due = sum(increments) + len(sealed) > whole or len(increments) >= MOST_INCREMENTS

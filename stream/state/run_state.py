@@ -6,6 +6,7 @@ from msgspec import Struct
 
 from ..engine.history import History
 from ..engine.partition import Partition
+from ..engine.people import People
 from ..files.public import load_public_files
 from ..pipeline import Pipeline
 
@@ -31,6 +32,8 @@ class RunState:
         load_public_files(pipeline)
         self.pipeline, self.seed = pipeline, insecure_seed
         self.partitions: dict[int, Partition] = {}
+        self.people = self.new_people()
+        """Shared by all partitions. Where it is None, as under Kafka, each has its own."""
         self.positions: dict[int, Position] = {}
         """Of those that are read from Kafka."""
         self.history = History(pipeline)
@@ -43,5 +46,9 @@ class RunState:
     def partition(self, number: int) -> Partition:
         """It is made if it is new."""
         if number not in self.partitions:
-            self.partitions[number] = Partition(self.pipeline, number, self.seed)
+            people = self.people or self.new_people()
+            self.partitions[number] = Partition(self.pipeline, number, self.seed, people)
         return self.partitions[number]
+
+    def new_people(self) -> People | None:
+        return People(self.pipeline, self.seed) if self.pipeline.limit.person else None

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import logging
+from collections import Counter
 from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -15,12 +16,15 @@ from hushstream.operators.sealing import checksum_of, seal, unseal
 
 from ..engine.cell import Cell, Slice
 from ..engine.counts import Counts
+from ..engine.headcounts import Headcount
 from ..engine.history import History, Series, Subject
 from ..engine.overflow import Overflow
 from ..engine.partition import Partition
+from ..engine.people import People, Register
+from ..engine.pseudonyms import SECRET_VARIABLE
 from ..engine.recent_ids import Chunk, RecentIds
 from ..engine.retention import Retention
-from ..errors import SnapshotError
+from ..errors import SnapshotError, settings_changed
 from ..pipeline import Pipeline
 from . import migrations
 from .records import Allowance, Key, Records, SavedState, load_cell, read_key, save_cell
@@ -29,6 +33,7 @@ from .run_state import Position, RunState
 log = logging.getLogger("hushstream")
 
 FRAMING_BYTES = 2**16  # More than a record holds beside its state's arrays and numbers.
+PERSON = "privacy.person"  # By which `--reset` names the people who were counted.
 
 
 class Header(Struct, rename={"overflowed": "crowded"}):
@@ -41,6 +46,7 @@ class Header(Struct, rename={"overflowed": "crowded"}):
     retention: Retention
     overflowed: list[int | None]
     report_versions: int = 1
+    people: Register | None = None
 
 
 class SnapshotFile(Struct):
@@ -69,18 +75,42 @@ def read_header(records: Records, number: int) -> Header:
     return unseal(records[header_key(number)], Header)
 
 
-def outdated_estimators(records: Records, pipeline: Pipeline) -> list[str]:
-    """Those whose saved state is for other settings. One record of each is enough to tell."""
+def outdated_parts(records: Records, number: int, pipeline: Pipeline) -> list[str]:
+    """The estimators, and perhaps PERSON, whose saved state is for other settings."""
     keys = ((read_key(encoded), value) for encoded, value in records.items())
     examples = {key.operator: value for key, value in keys if key.operator and key.kind == "state"}
     cores = {name: unseal(one, SavedState).core_fingerprint for name, one in examples.items()}
-    return sorted(n for n, core in cores.items() if not pipeline.fingerprints.fits(n, core))
+    outdated = sorted(n for n, core in cores.items() if not pipeline.fingerprints.fits(n, core))
+    people = read_header(records, number).people
+    return outdated + [PERSON] * bool(people and not people.fits(pipeline))
+
+
+def refusal(parts: list[str]) -> SnapshotError:
+    """The error for outdated parts that may not be reset."""
+    if PERSON not in parts:
+        return settings_changed(parts)
+    return SnapshotError(
+        "the saved state has counted people under another [privacy] person or period, another "
+        f"time or zone, or another {SECRET_VARIABLE}; undo the change, or forget who was counted "
+        f"with --reset {PERSON}, which ends the promise to a person for the events so far"
+    )
+
+
+def saved_people(state: RunState, records: Records, number: int) -> People | None:
+    """Those of one partition's snapshot, if it has any under these settings."""
+    if not (records and (people := state.new_people())):
+        return None
+    header, parts = _checked(records, number)
+    if not (header.people and header.people.fits(state.pipeline)):
+        return None
+    people.load(header.people, _chunks_of_people(parts))
+    return people
 
 
 def save_partition(
     state: RunState, number: int, allowance: Allowance | None = None
 ) -> dict[bytes, bytes]:
-    """Its records, and last its header. The first partition has the history too."""
+    """Its records, and last its header. The first partition also has what all of them share."""
     partition, records = state.partitions[number], dict[bytes, bytes]()
     for cell in partition.cells():
         records |= save_cell(cell, allowance)
@@ -90,8 +120,11 @@ def save_partition(
     for index, hashes in (ids := partition.ids).chunks.items():
         ids.saved[index] = ids.saved.get(index) or seal(Chunk(hashes))
         records[Key(number, "", (), None, "ids", index).encode()] = ids.saved[index]
-    if number == min(state.partitions):
+    if is_first := number == min(state.partitions):
         records |= _save_history(state.history, number)
+    if (people := partition.people) and (is_first or people is not state.people):
+        for index, sealed in people.chunks.items():
+            records[Key(number, "", (), None, "people", index).encode()] = sealed
     header = Header(
         partition.counts,
         state.privacy_holds,
@@ -100,6 +133,7 @@ def save_partition(
         partition.retention,
         sorted(overflows, key=str),
         state.report_versions,
+        people.register if people and (people.register.counted or people.register.homes) else None,
     )
     return records | {header_key(number): seal(header)}
 
@@ -118,6 +152,8 @@ def load_partitions(
         state.partition(number).counts = header.counts
         old_fits += _load_windows(state, number, header, parts, reset, earlier)
         _load_ids(state.partitions[number].ids, parts, earlier.ids if earlier else None)
+        if header.people:
+            _load_people(state, number, header.people, parts, reset)
         _load_history(state.history, number, parts)
         state.privacy_holds &= header.privacy_holds
         state.report_versions = max(state.report_versions, header.report_versions)
@@ -211,6 +247,31 @@ def _load_ids(ids: RecentIds, parts: list[Part], earlier: RecentIds | None) -> N
             ids.chunks[key.index] = earlier.chunks[key.index]
         else:
             ids.chunks[key.index] = unseal(sealed, Chunk).hashes
+
+
+def _load_people(
+    state: RunState, number: int, register: Register, parts: list[Part], reset: Collection[str]
+) -> None:
+    partition = state.partitions[number]
+    if (people := partition.people) and register.fits(state.pipeline):
+        people.load(register, people.chunks | _chunks_of_people(parts))
+        return
+    if PERSON not in reset:
+        raise refusal([PERSON])
+    # Its people may now count again, and under other hashes.
+    for cell in partition.cells():
+        cell.limited, cell.changed = Counter(), True
+        cell.senders = _set_apart(cell.senders)
+        for by_length in cell.users.values():
+            by_length |= {length: _set_apart(own) for length, own in by_length.items()}
+
+
+def _set_apart(headcount: Headcount) -> Headcount:
+    return {f"earlier/{kind}": bitmap for kind, bitmap in headcount.items()}
+
+
+def _chunks_of_people(parts: list[Part]) -> dict[int, bytes]:
+    return {part.key.index: part.sealed for part in parts if part.key.kind == "people"}
 
 
 def _save_history(history: History, partition: int) -> dict[bytes, bytes]:

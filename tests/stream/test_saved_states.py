@@ -25,6 +25,11 @@ SLICED = f"""
     {EXAMPLES["quantile"]}
     operators.fit = {{ type = "optimizer", loss = "squared", target = "y", features = ["b"] }}
 """
+LIMITED = f"""
+    input = {{ group_by = ["bit"], min_group_size = 20, time = "c" }}
+    privacy = {{ person = "c2", period = "5s", reports = 3 }}
+    {EXAMPLES["mean"]}
+"""
 SAVED = {
     f"{path.parent.name}/{path.name}": msgspec.msgpack.decode(gzip.decompress(path.read_bytes()))
     for path in sorted(FOLDER.glob("snapshot-*/*.gz"))
@@ -56,6 +61,17 @@ def test_a_saved_state_gives_its_results_and_goes_on(name):
 def restored(name, snapshot=None):
     saved = SAVED[f"snapshot-1/{name}.gz"]
     return Run.restore(parse_pipeline(saved["pipeline"], FOLDER), snapshot or saved["snapshot"])
+
+
+def test_a_saved_state_knows_the_people_whom_it_has_counted():
+    saved = SAVED["snapshot-3/limited.gz"]
+    run = Run.restore(parse_pipeline(saved["pipeline"]), saved["snapshot"])
+    assert run.results().privacy.per == "person"
+    for _ in range(3):
+        feed(run)
+    assert {run.results().skip_causes(name)["over_limit"] for name in run.pipeline.estimators} == {
+        EVENTS + 10
+    }
 
 
 @pytest.mark.parametrize("name", ["linear", "box", "half_life", "gradient", "private_mle"])
@@ -104,7 +120,7 @@ def test_sums_of_format_1_that_were_saved_again_still_take_a_cautious_step_and_s
 
 
 if __name__ == "__main__":
-    for name, text in (EXAMPLES | {"sliced": SLICED}).items():
+    for name, text in (EXAMPLES | {"sliced": SLICED, "limited": LIMITED}).items():
         path = FOLDER / f"snapshot-{FORMAT_VERSION}" / f"{name}.gz"
         if not path.exists():
             run = feed(Run(parse_pipeline(text := f'name = "test"\n{text}', FOLDER)))

@@ -1,0 +1,56 @@
+"""[input] min_group_size: whether the events of some cells come from enough people to be shown."""
+
+from collections import Counter
+from collections.abc import Sequence
+from copy import copy
+from typing import Any
+
+from hushstream.operators.contract import Estimator
+from hushstream.operators.estimators.histogram import Histogram
+
+from ..pipeline import Pipeline
+from .cell import Cell
+from .headcounts import Headcount, fewest_people
+
+
+def is_small(pipeline: Pipeline, cells: Sequence[Cell]) -> bool:
+    """By all their events."""
+    events = sum(cell.events for cell in cells)
+    return _are_few(pipeline, cells, [cell.senders for cell in cells], events)
+
+
+def has_few_users(
+    pipeline: Pipeline, cells: Sequence[Cell], name: str, used: int, longer_than: int = -1
+) -> bool:
+    """By the events that an estimator has `used`, or those under a longer list of categories."""
+    by_length = (own for cell in cells for own in cell.users.get(name, {}).items())
+    return _are_few(pipeline, cells, [own for n, own in by_length if n > longer_than], used)
+
+
+def hiding_new_categories(pipeline: Pipeline, cells: Sequence[Cell], name: str) -> Estimator[Any]:
+    """The estimator, set to withhold the added categories that too few people were asked about."""
+    if isinstance(estimator := pipeline.estimators[name], Histogram):
+        states = [cell.learners[name].state for cell in cells]
+        listing = sum(state.reports for state in states)
+        earlier = sum((Counter(state.earlier) for state in states), Counter[int]())
+        for length, reports in sorted(earlier.items()):
+            if has_few_users(pipeline, cells, name, listing := listing - reports, length):
+                stricter = copy(estimator)
+                stricter.fewest_reports = max(estimator.fewest_reports, listing + 1)
+                return stricter
+    return estimator
+
+
+def _are_few(
+    pipeline: Pipeline, cells: Sequence[Cell], headcounts: Sequence[Headcount], events: int
+) -> bool:
+    fewest = pipeline.input.min_group_size or 0
+    if not fewest or events < fewest:
+        return events < fewest
+    within = sum(cell.limited[pipeline.limit.fingerprint or ""] for cell in cells)
+    outside = sum(cell.events for cell in cells) - within
+    limited, window = (
+        min(within, max(0, events - outside)),
+        cells[0].place.window if cells else None,
+    )
+    return fewest_people(pipeline, headcounts, events, limited, window) < fewest

@@ -1,0 +1,30 @@
+"""A set of windows or periods, as a bounded list of runs of consecutive numbers."""
+
+from collections.abc import Iterable
+
+import numpy as np
+
+from hushstream.operators.arrays import Bools, Ints
+
+MOST_RUNS = 64
+
+Runs = list[tuple[int, int]]
+"""The first and last number of each, in order."""
+
+
+def joined(runs: Iterable[tuple[int, int]]) -> Runs:
+    """Runs that touch are joined, and so are the nearest if there are too many."""
+    if not (ordered := sorted(runs)):
+        return []
+    firsts, lasts = np.array(ordered).T
+    lasts = np.maximum.accumulate(lasts)
+    gaps = firsts[1:] - lasts[:-1]
+    widest = np.sort(np.argsort(gaps, kind="stable")[1 - MOST_RUNS :])
+    cuts = widest[gaps[widest] > 1].tolist()
+    starts, ends = firsts[[0, *(cut + 1 for cut in cuts)]], lasts[[*cuts, -1]]
+    return list(zip(starts.tolist(), ends.tolist(), strict=True))
+
+
+def within(runs: Runs, numbers: Ints) -> Bools:
+    bounds = [bound for first, last in runs for bound in (first, last + 1)]
+    return np.asarray(np.searchsorted(bounds, numbers, "right") % 2 == 1)

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from rich.filesize import decimal
 
 from ..pipeline import Pipeline
-from ..pipeline.sizes import most_record_bytes
+from ..pipeline.sizes import BYTES_PER_REPORT, most_record_bytes
 
 LARGE_BYTES = 10**9
 
@@ -20,6 +20,15 @@ def describe_state_size(pipeline: Pipeline) -> Iterator[str]:
         )
     if slicing.most_cells > slicing.shown_cells:
         yield f"Stray labels or times could raise it to {decimal(cell * slicing.most_cells)}."
+    if (limit := pipeline.limit).person and limit.reports:
+        size = decimal(BYTES_PER_REPORT * limit.reports * 10**6)
+        span = f"in each {limit.periods.noun} that is remembered" if limit.periods else "ever seen"
+        yield f"On raw events, [privacy] person adds up to {size} for each million people {span}."
+        if limit.periods:
+            yield (
+                f"At least the last {limit.kept_periods + 1:,} are, and those of each partition's "
+                f"last {pipeline.input.remembered_ids:,} counted events."
+            )
 
 
 def state_size_advice(pipeline: Pipeline) -> str | None:

@@ -136,7 +136,7 @@ def test_an_added_category_is_withheld_until_enough_reports_list_it(later):
 def test_a_plan_does_not_show_an_estimate_that_is_withheld(usable):
     pipeline = parse_pipeline("""
         name = "p"
-        input = { group_by = ["g"], min_group_size = 50 }
+        input = { group_by = { g = ["a"] }, min_group_size = 50 }
         [operators.bit]
         type = "score_binarizer"
         input = "v"

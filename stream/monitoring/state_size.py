@@ -23,7 +23,7 @@ def describe_state_size(pipeline: Pipeline) -> Iterator[str]:
     if (limit := pipeline.limit).person and limit.reports:
         size = decimal(BYTES_PER_REPORT * limit.reports * 10**6)
         span = f"in each {limit.periods.noun} that is remembered" if limit.periods else "ever seen"
-        yield f"On raw events, [privacy] person adds up to {size} for each million people {span}."
+        yield f"On raw events, `person` adds up to {size} for each million people {span}."
         if limit.periods:
             yield (
                 f"At least the last {limit.kept_periods + 1:,} are, and those of each partition's "

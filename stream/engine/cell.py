@@ -145,6 +145,6 @@ class Cell:
         lengths = np.zeros(len(is_usable), np.int64)
         if isinstance(estimator, Histogram):
             lengths += 0 if columns[0].centres is None else columns[0].centres
-            lengths[lengths == 0] = len(estimator.names) - 1
+            lengths[lengths == 0] = estimator.mechanism.size - 1
         for length in tally(lengths[is_usable]):
             users[length] = counted(users.get(length, {}), marks, is_usable & (lengths == length))

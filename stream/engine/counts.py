@@ -30,6 +30,8 @@ class Counts(Struct):
 
     skipped: dict[SkipCause, int] = field(default_factory=dict)
     """By cause, the events that [privacy] person has kept from every estimator."""
+    misplaced: dict[int, int] = field(default_factory=dict)
+    """By window, for the newest: those of them that were outside their person's partition."""
 
     def skip(self, cause: SkipCause, events: int) -> None:
         if events:

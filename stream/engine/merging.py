@@ -62,8 +62,7 @@ class Merger:
         kept_out = sum((Counter(c.skipped) for c in counts), Counter[SkipCause]())
         if clock and self.slicing.windows:
             kept_out[SkipCause.NO_TIME] = unusable.get(clock.field.name, 0)
-        # The people whom that loses may move a share by more than its standard error.
-        is_unkeyed = kept_out[SkipCause.WRONG_PARTITION] ** 2 > placed + expired
+        unkeyed = {spans.get(n) for n in windows if _is_unkeyed(partitions, n)}
         faults = {
             name: _total(c.unusable_reports.get(name, {}) for c in counts)
             for name in pipeline.privatizers
@@ -72,7 +71,7 @@ class Merger:
         lost = {spans[n] for n in spans if any(p.retention.has_dropped(n or 0) for p in partitions)}
         entries = [
             entry.warned(WarningCode.INCOMPLETE, entry.window in lost).warned(
-                WarningCode.UNKEYED, is_unkeyed
+                WarningCode.UNKEYED, entry.window in unkeyed
             )
             for entry in self._entries(slices, spans, late, kept_out, misreadings)
         ]
@@ -253,6 +252,17 @@ class Merger:
                             warned.warned(WarningCode.STARTED_LATE, name in late and skipped > 0)
                         ),
                     )
+
+
+def _is_unkeyed(partitions: Sequence[Partition], window: int | None) -> bool:
+    """Whether the people lost to wrong partitions may move a share by over its standard error."""
+    misplaced = sum(
+        p.counts.skipped.get(SkipCause.WRONG_PARTITION, 0)
+        if window is None
+        else p.counts.misplaced.get(window, 0)
+        for p in partitions
+    )
+    return misplaced**2 > sum(p.windows[window].events for p in partitions if window in p.windows)
 
 
 def _total(counts: Iterable[Mapping[str, int]]) -> dict[str, int]:

@@ -7,13 +7,14 @@ people whose home it is.
 from __future__ import annotations
 
 import math
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 from msgspec import Struct
 
-from hushstream.operators.arrays import Bools, Floats, Ints, Words
+from hushstream.operators.arrays import Bools, Floats, Ints, Words, tally
 from hushstream.operators.clusters import BUCKETS
 from hushstream.operators.codes import SkipCause
 from hushstream.operators.sealing import seal, unseal
@@ -22,6 +23,7 @@ from ..decoding.batch import Batch
 from ..kafka.homes import Homes
 from ..pipeline import Pipeline
 from ..pipeline.columns import missing
+from ..pipeline.slicing.windows import Windows
 from .counts import Counts
 from .pseudonyms import Pseudonyms, new_salt
 from .recent_ids import CHUNK
@@ -108,6 +110,8 @@ class People:
         batch = _skipping(batch, missing(batch.columns[person]), SkipCause.NO_PERSON, counts)
         if homes:
             is_away = homes.of(batch.columns[person]) != batch.partition
+            if (windows := self._pipeline.slicing.windows) and is_away.any():
+                _count_misplaced(windows, batch.columns[windows.field][is_away], counts)
             batch = _skipping(batch, is_away, SkipCause.WRONG_PARTITION, counts)
         if calendar:
             is_timeless, name = np.isnan(batch.columns[calendar.field]), calendar.field.name
@@ -215,6 +219,11 @@ class Index:
             rows = np.flatnonzero(level.take(firsts, mode="clip") == ordered)
             found[rows] += np.searchsorted(level, ordered[rows], "right") - firsts[rows]
         return found
+
+
+def _count_misplaced(windows: Windows, times: Floats, counts: Counts) -> None:
+    found = Counter(counts.misplaced) + Counter(tally(windows.numbers(times[~np.isnan(times)])))
+    counts.misplaced = dict(sorted(found.items())[-windows.most_held :])
 
 
 def _skipping(batch: Batch, unwanted: Bools, cause: SkipCause, counts: Counts) -> Batch:

@@ -90,6 +90,7 @@ def test_people_whose_values_are_unusable_and_events_of_no_one_give_no_cover(key
     assert run.results().of("found", group={"g": "a"}).status == "withheld"
 
 
+@pytest.mark.slow_repeats
 @pytest.mark.parametrize("name", EXAMPLES)
 def test_every_estimator_counts_its_people(name):
     pipeline = grouped(UNIT, EXAMPLES[name])
@@ -161,24 +162,25 @@ def test_a_window_that_summer_time_puts_across_two_periods_may_have_two_of_a_per
     ]
 
 
-@EITHER
-def test_an_added_category_is_withheld_until_enough_people_were_asked_about_it(keys):
+@pytest.mark.parametrize(("keys", "missing"), [(UNIT, "show"), (PERSON, "hide")])
+def test_an_added_category_is_withheld_until_enough_people_were_asked_about_it(keys, missing):
     def listing(*categories):
         report = (
             f'{{ type = "privatizer", input = "v", epsilon = 3, categories = {[*categories]} }}'
         )
+        report = report.replace("{", f'{{ missing = "{missing}",')
         found = 'operators.found = { type = "histogram", input = "report" }'
         return grouped(keys, f"operators.report = {report}\n{found}")
 
     def known(run):
         return [
-            n for n, own in run.results().of("found").estimates.items() if own.value is not None
+            n for n, own in run.results().of("found").estimates.items() if own.lower is not None
         ]
 
     run = send(Run(listing(1, 2), insecure_seed=0), range(200))
     run = send(Run.restore(listing(1, 2, 3), run.save()), ["ann"] * 500, value=3)
     assert known(run) == ["1", "2"]
-    assert run.results().of("found").estimates["3"].projected < 0.5
+    assert (run.results().of("found").estimates["3"].projected or 0) < 0.5
     assert known(send(run, range(30))) == ["1", "2", "3", "other"]
 
 

@@ -4,6 +4,7 @@ import json
 import zlib
 from collections import Counter
 
+import fastavro
 import msgspec
 import numpy as np
 import pandas as pd
@@ -301,15 +302,21 @@ def files(tmp_path):
 
 
 def test_every_format_names_the_same_people(tmp_path):
-    events, paths = visits(300, 200), [tmp_path / f"e.{end}" for end in ("csv", "jsonl", "parquet")]
+    events = visits(300, 200)
+    paths = [tmp_path / f"e.{end}" for end in ("csv", "jsonl", "parquet", "avro")]
     events.loc[::50, "user"] = None
     events.to_csv(paths[0], index=False)
     events.to_json(paths[1], orient="records", lines=True)
     events.to_parquet(paths[2])
+    kinds = {"user": ["null", "string"], "at": "double", "smokes": "boolean", "bought": "boolean"}
+    fields = [{"name": name, "type": kind} for name, kind in kinds.items()]
+    with paths[3].open("wb") as file:
+        rows = map(json.loads, paths[1].read_text().splitlines())
+        fastavro.writer(file, {"type": "record", "name": "visit", "fields": fields}, rows)
     for order in paths, paths[::-1]:
         results = replay(limited(), *order)
         assert results.of("buyers").n == events["user"].nunique()
-        assert results.skip_causes("buyers")["no_person"] == 3 * 6
+        assert results.skip_causes("buyers")["no_person"] == 4 * 6
 
 
 def test_a_recording_that_is_not_keyed_counts_the_same_events_in_any_batches(tmp_path):

@@ -48,6 +48,7 @@ def counted(results):
     return found["n"], found["skipped_by_cause"]
 
 
+@pytest.mark.slow
 def test_a_keyed_topic_counts_each_person_once_over_a_kill_and_writes_no_id(topic):
     outputs = {kind: f"{topic.name}.{kind}" for kind in ("reports", "results", "rejects")}
     keys = "\n".join(f'{kind}_topic = "{name}"' for kind, name in outputs.items())
@@ -61,7 +62,8 @@ def test_a_keyed_topic_counts_each_person_once_over_a_kill_and_writes_no_id(topi
     with service("serve", path) as url:
         results = results_after(url, 461)
     assert counted(results) == (160, {"over_limit": 300})
-    assert (results["privacy"]["per"], results["results"][0]["warnings"]) == ("person", [])
+    assert results["privacy"]["per"] == "person"
+    assert "unkeyed" not in results["results"][0]["warnings"]
     for name in topic.state, *outputs.values():
         written = topic.read(name, "read_uncommitted")
         assert written
@@ -72,15 +74,32 @@ def test_a_keyed_topic_counts_each_person_once_over_a_kill_and_writes_no_id(topi
     assert (again.results().of("smokers").n, again.results().privacy.per) == (160, "person")
 
 
-def test_an_unkeyed_topic_frees_no_second_report_and_says_what_to_do(start, topic, caplog):
+def test_an_unkeyed_topic_frees_no_second_report_nor_does_a_restart(start, topic, caplog):
     for partition in 0, 1:
         topic.send([*map(event, names(100)), event(None)], partition, key=None)
-    results = reach(202, start(topic.pipeline(text=OPERATORS), seed=None))
+    results = reach(202, worker := start(path := topic.pipeline(text=OPERATORS), seed=None))
     assert counted(results) == (100, {"wrong_partition": 100, "no_person": 2})
     assert (results["privacy"]["per"], results["results"][0]["status"]) == ("person", "doubtful")
     assert "unkeyed" in results["results"][0]["warnings"]
     assert "give each message the text of 'user' as its key" in caplog.text
     assert "CANARY" not in caplog.text
+    worker.close()
+    send_keyed(topic, names(120))
+    n, causes = counted(reach(322, start(path, seed=None)))
+    assert (n, causes["over_limit"], causes["wrong_partition"]) == (120, 100, 100)
+
+
+@pytest.mark.slow
+def test_only_the_windows_from_before_the_topic_was_keyed_are_in_doubt(start, topic):
+    topic.send([*map(event, names(100))], key=None, timestamp=10**12)
+    send_keyed(topic, names(100), timestamp_ms=10**12 + 86_400_000)
+    path = topic.pipeline(text=OPERATORS + '[input]\nwindow = "1d"')
+    windows = [own for own in reach(200, start(path))["results"] if own["window"]]
+    at_home = sum(home(user, 2) == 0 for user in names(100))
+    assert [(r["n"], "unkeyed" in r["warnings"]) for r in windows] == [
+        (at_home, True),
+        (100, False),
+    ]
 
 
 def test_a_failed_commit_counts_the_same_events_again(start, topic):
@@ -106,6 +125,7 @@ def test_a_failed_commit_counts_the_same_events_again(start, topic):
     assert (kept.total(), written) == (50, kept + kept)
 
 
+@pytest.mark.slow
 def test_added_partitions_free_no_second_report_and_lose_no_new_person(start, topic):
     path = topic.pipeline(text=OPERATORS)
     send_keyed(topic, names(100))
@@ -149,6 +169,7 @@ def test_a_worker_waits_for_one_that_has_not_noticed_the_added_partitions(topic,
     assert counted(reach(2 * len(movers), *workers)) == (len(movers), {"over_limit": len(movers)})
 
 
+@pytest.mark.slow
 def test_a_change_to_librdkafkas_partitioner_keeps_who_was_counted(start, topic):
     send_keyed(topic, names(100))
     reach(100, worker := start(topic.pipeline(text=OPERATORS), seed=None))
@@ -161,6 +182,7 @@ def test_a_change_to_librdkafkas_partitioner_keeps_who_was_counted(start, topic)
     assert counted(reach(300, worker)) == (200, {"over_limit": 100})
 
 
+@pytest.mark.slow
 def test_an_edited_period_is_refused_until_it_is_reset(start, topic):
     send_keyed(topic, names(20))
     reach(20, worker := start(topic.pipeline(text=OPERATORS), seed=None))

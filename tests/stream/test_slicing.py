@@ -131,7 +131,7 @@ def test_clients_follow_their_own_groups_centres():
     run, client = run_of(pipeline, stream()), Client(pipeline, expose=["g"])
     client.follow(run.plan())
     for name, level in LEVELS.items():
-        sent = json.loads(client.report({"g": name, "secret": 0, "answer": 1}))
+        sent = json.loads(client.report({"g": name, "secret": 0, "answer": 1}, {}))
         assert sent["reports"]["report"]["centre"] / 2**48 * 2e4 - 1e4 == pytest.approx(
             level, abs=0.3
         )

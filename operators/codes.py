@@ -167,7 +167,6 @@ class SkipCause(Code):
     STALE_PLAN = "stale_plan", "the report followed a plan that was too old"
     TOO_MANY_CENTRES = "too_many_centres", "the report's centre was one too many to keep"
     NO_TIME = "no_time", "the time was missing or unreadable"
-    OVER_LIMIT = "over_limit", "the person had reached [privacy] reports"
     NO_PERSON = "no_person", "the field of [privacy] person was missing or unreadable"
     WRONG_PARTITION = (
         "wrong_partition",

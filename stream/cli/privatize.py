@@ -109,7 +109,10 @@ def _refuse_incomplete(pipeline: Pipeline, batch: Batch) -> None:
     for field, remedy in required_values(pipeline).items():
         if field != time_field(pipeline) and missing(batch.columns[field]).any():
             problem = f"{field.name!r} is missing or not {expected_of(field)} in some rows"
-            raise InputError(f"{problem}, which their envelopes would show; {remedy}")
+            raise InputError(
+                f"{problem}, which their envelopes would show; {remedy}. Discard any envelopes "
+                "that were written, as a second run noises those rows again"
+            )
 
 
 def _steering(pipeline: Pipeline, seed: int | None) -> MakeReports:
@@ -135,9 +138,10 @@ def _matching_plans(pipeline: Pipeline, location: str) -> dict[Group, Plans]:
 
 
 def _summarise(events: int, rejected: int, counts: Counts, lacking: Counter[str]) -> None:
-    filtered, skipped = counts.filtered, counts.skipped
+    filtered, skipped = counts.filtered - counts.over_limit, counts.skipped
     unsent = f"; {rejected:,} rejected rows were left out" if rejected else ""
     unsent += f"; {filtered:,} were filtered out" if filtered else ""
+    unsent += f"; {counts.over_limit:,} were past their person's limit" if counts.over_limit else ""
     unsent += "".join(f"; {n:,} were left out as {cause.words}" for cause, n in skipped.items())
     log.info("privatized %s events%s", f"{events:,}", unsent)
     for name, count in lacking.items():

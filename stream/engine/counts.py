@@ -27,7 +27,8 @@ class Counts(Struct):
     """Of the parsed envelopes, those whose id had come before."""
     unknown_reports: int = 0
     """From privatizers that the pipeline lacks."""
-
+    over_limit: int = 0
+    """Of the filtered events, those whose person had reached [privacy] reports."""
     skipped: dict[SkipCause, int] = field(default_factory=dict)
     """By cause, the events that [privacy] person has kept from every estimator."""
     misplaced: dict[int, int] = field(default_factory=dict)

@@ -82,6 +82,7 @@ class Merger:
             rejected=sum(rejected.values()),
             repeats=sum(c.repeats for c in counts),
             filtered=filtered,
+            over_limit=sum(c.over_limit for c in counts),
             changes_ignored=_total(c.changes_ignored for c in counts),
             expired=expired,
             out_of_window=sum(p.retention.out_of_window for p in partitions),

@@ -151,7 +151,8 @@ class People:
         rows = np.flatnonzero(is_kept)[:room]
         judged = int(rows[-1]) + 1 if len(rows) == room else len(order)
         counts.skip(SkipCause.OLD_PERIOD, old := int(is_old[:judged].sum()))
-        counts.skip(SkipCause.OVER_LIMIT, judged - len(rows) - old)
+        counts.over_limit += (over := judged - len(rows) - old)
+        counts.filtered += over
         self._append(periods[rows], hashes[rows])
         if len(rows) == room:
             self._review(register.counted // CHUNK - chunks)

@@ -176,6 +176,7 @@ class Results(Struct, frozen=True, kw_only=True):
     repeats: int = 0
     filtered: int = 0
     changes_ignored: dict[str, int] = msgspec.field(default_factory=dict)
+    over_limit: int = 0
     expired: int = 0
     out_of_window: int = 0
     rejected_by_reason: dict[str, int] = msgspec.field(default_factory=dict)
@@ -272,7 +273,11 @@ class Results(Struct, frozen=True, kw_only=True):
             lines.append(f"epsilon {privacy.epsilon:g} per {privacy.scope}{privacy.caveat}")
             lines += [f"estimates are about {privacy.estimand}"] * bool(privacy.estimand)
         lines += [RESAMPLED] * self.resampled
-        return lines + [f"{self.filtered:,} filtered out"] * bool(self.filtered)
+        left_out = {
+            "filtered out": self.filtered - self.over_limit,
+            "past their person's limit": self.over_limit,
+        }
+        return lines + [f"{count:,} {words}" for words, count in left_out.items() if count]
 
     def _repr_html_(self) -> str:
         unused = self.unused - self.filtered

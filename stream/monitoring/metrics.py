@@ -20,7 +20,7 @@ from .status import LiveStatus
 HELP = {
     "events_total": "Messages or rows read.",
     "rejected_total": "Messages or rows that could not be parsed.",
-    "filtered_total": "Events outside [input] where.",
+    "filtered_total": "Events outside [input] where, or past their person's limit.",
     "expired_total": "Events outside the windows kept.",
     "out_of_window_total": "Events that came for a window too old or too new to be shown.",
     "unpublished_total": "Reports that were too large for their topic.",

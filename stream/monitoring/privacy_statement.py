@@ -47,7 +47,9 @@ def _promise(pipeline: Pipeline, reports_per_day: float) -> Iterator[str]:
     limit = pipeline.limit
     yield f"The promise: {promise_to_a_person(pipeline)}"
     yield f"The estimates are about {limit.estimand if limit.reports else EVENTS}."
-    if limit.reports:
+    if limit.person:
+        yield f"On raw events, it tells people apart by {limit.person.name}."
+    elif limit.reports:
         yield "That needs a client, `privatize`, or [privacy] person. On other raw events:"
         yield f"- {promise_for_an_event(pipeline)}"
     if limit.periods or not limit.reports:
@@ -55,7 +57,8 @@ def _promise(pipeline: Pipeline, reports_per_day: float) -> Iterator[str]:
             f"{period}, {pipeline.epsilon_per_event * _sent(pipeline, days, reports_per_day):,.6g}"
             for period, days in DAYS.items()
         )
-        yield f"Epsilon for one person with {reports_per_day:g} events a day: {'; '.join(totals)}"
+        events = f"{reports_per_day:g} event{'s' * (reports_per_day != 1)}"
+        yield f"Epsilon for one person with {events} a day: {'; '.join(totals)}"
 
 
 def _sent(pipeline: Pipeline, days: int, reports_per_day: float) -> int:

@@ -53,7 +53,8 @@ def unused_by_cause(pipeline: Pipeline, results: Results) -> list[tuple[str, int
     changes = sum(results.changes_ignored.values())
     causes = [(f"rejected: {Reason(r).words}", n) for r, n in results.rejected_by_reason.items()]
     causes += [
-        ("filtered out by [input] where", results.filtered - changes),
+        ("filtered out by [input] where", results.filtered - changes - results.over_limit),
+        ("filtered out, as the person had reached [privacy] reports", results.over_limit),
         ("change events that are no new rows", changes),
         (f"expired: {EXPIRED}" if pipeline.slicing.windows else "forgotten", results.expired),
     ]

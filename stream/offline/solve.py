@@ -127,6 +127,7 @@ def solve_watched(
         events=counts.read,
         rejected=sum(counts.rejected.values()),
         filtered=counts.filtered,
+        over_limit=counts.over_limit,
         rejected_by_reason=counts.rejected,
         unusable_by_field=counts.unusable,
         privacy=Privacy(0.0, True, tuple(dict.fromkeys(field.name for field in fields))),

@@ -18,7 +18,7 @@ from hushstream.stream.offline.loop import feed_all
 from support import TELEMETRY, hushstream
 
 NUMBER, TEXT = 8675309.4159, "CANARY"
-SHOWING_GAPS = re.sub(r"(epsilon = .*\n)(?!default)", r'\1missing = "show"\n', TELEMETRY.read_text())
+SHOWING = re.sub(r"(epsilon = .*\n)(?!default)", r'\1missing = "show"\n', TELEMETRY.read_text())
 FIELDS = ["crashed", "platform", "rating", "latency_ms", "hour", "taps"]
 ROWS = [[1, TEXT, *[NUMBER] * 4], [NUMBER, NUMBER, *[TEXT] * 4], [TEXT, TEXT, *[-NUMBER] * 4]]
 CSV = "\n".join(",".join(map(str, row)) for row in [FIELDS, *ROWS]) + "\n"
@@ -96,7 +96,7 @@ def check_commands(file):
     assert len(rejects.read_bytes().splitlines()) == rejected
     has_gaps = file.name != "rows.parquet"
     assert ("is missing or not" in shown_by("privatize", file, status=has_gaps).stderr) == has_gaps
-    (lenient := file.with_name("lenient.toml")).write_text(SHOWING_GAPS)
+    (lenient := file.with_name("lenient.toml")).write_text(SHOWING)
     reports = shown_by("privatize", file, status=status, pipeline=lenient).stdout.splitlines()
     assert len(reports) == events - rejected
 

@@ -80,7 +80,7 @@ def test_one_visitor_who_answers_again_and_again_counts_once():
     results = run.results()
     assert results.of("buyers").estimates["proportion"].value == pytest.approx(22 / 101)
     assert results.of("smokers").n == 101
-    assert results.skip_causes("smokers") == results.skip_causes("buyers") == {"over_limit": 499}
+    assert (results.over_limit, results.filtered, results.usage()["buyers"]) == (499, 499, (101, 0))
     assert (results.privacy.per, results.privacy.epsilon_per_person) == ("person", 1)
     assert results.privacy.estimand == "each person's first event"
     assert "user" not in results.privacy.exposed
@@ -146,8 +146,8 @@ def test_each_event_that_is_left_out_has_its_cause_and_a_missing_answer_spends_t
     columns = zip(["user", "at", "kind", "smokes"], zip(*rows, strict=True), strict=True)
     run.update(dict(columns) | {"bought": [1] * len(rows)})
     assert_adds_up(results := run.results())
-    causes = {"no_person": 2, "no_time": 1, "missing": 1, "over_limit": 1}
-    assert (results.filtered, results.skip_causes("smokers")) == (1, causes)
+    causes = {"no_person": 2, "no_time": 1, "missing": 1}
+    assert (results.filtered, results.over_limit, results.skip_causes("smokers")) == (2, 1, causes)
 
 
 def test_periods_that_are_over_are_forgotten_and_then_take_no_event():
@@ -353,8 +353,9 @@ def test_solve_fits_the_same_events_as_replay(files):
     firsts = events.groupby("user").head(1)
     paths = files(f'name = "p"\nprivacy.person = "user"\n{fit}', events)
     for command in "solve", "replay":
-        found = Results.from_json(hushstream(command, *paths, "--json").stdout).of("fit", "newton")
-        assert found.skipped_by_cause == {"over_limit": 500 - len(firsts)}
+        results = Results.from_json(hushstream(command, *paths, "--json").stdout)
+        found = results.of("fit", "newton")
+        assert (results.over_limit, found.skipped) == (500 - len(firsts), 0)
         assert found.estimates["x"].value == pytest.approx(np.polyfit(firsts.x, firsts.y, 1)[0])
 
 

@@ -45,7 +45,7 @@ def home(user, partitions):
 
 def counted(results):
     (found,) = results["results"]
-    return found["n"], found["skipped_by_cause"]
+    return found["n"], +Counter(found["skipped_by_cause"], over_limit=results["over_limit"])
 
 
 @pytest.mark.slow

@@ -69,9 +69,7 @@ def test_a_saved_state_knows_the_people_whom_it_has_counted():
     assert run.results().privacy.per == "person"
     for _ in range(3):
         feed(run)
-    assert {run.results().skip_causes(name)["over_limit"] for name in run.pipeline.estimators} == {
-        EVENTS + 10
-    }
+    assert run.results().over_limit == EVENTS + 10
 
 
 @pytest.mark.parametrize("name", ["linear", "box", "half_life", "gradient", "private_mle"])

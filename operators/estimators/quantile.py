@@ -17,6 +17,7 @@ from ..encoders.score_binarizer import GRID_STEPS, ScoreBinarizer
 from ..errors import SettingError
 from ..findings import NARROW_SHARE, WIDE_SHARE, Estimate, Finding
 from ..privacy.privatizer import Privatizer, privatized_encoder
+from .among_answers import if_all_answer
 from .centres import CentreEstimator, Epochs, evidence, roundest
 from .comparisons import Comparisons
 from .intervals import watched_width
@@ -59,11 +60,14 @@ class Quantile(CentreEstimator):
     The interval needs to know what was bet on each report before it was made. So a centre is a
     multiple of FINEST plus a small tag: -k or k for a bet that F is 2^(-k/2) of the way from q to
     0 or to 1.
+
+    Under missing = "hide", no answer is a bit that is 1 with chance q. That draws F towards q, and
+    leaves the crossing where it is.
     """
 
     def __init__(self, privatizer: Privatizer, binarizer: ScoreBinarizer, q: float) -> None:
         super().__init__(privatizer, binarizer)
-        self.q = q
+        self.q, self.hides = q, privatizer.hides
         self.deviation = math.sqrt(self.mechanism.variance + q * (1 - q))
         self.shortest_epoch = math.ceil(6 / self.mechanism.contrast**2)
 
@@ -75,6 +79,7 @@ class Quantile(CentreEstimator):
     def spec(self) -> Spec:
         meaning = f"{100 * self.q:g}% of the values of {subject_of(self)} are at or below this"
         precision = Precision(self.deviation, "share below the quantile")
+        precision = if_all_answer(precision) if self.hides else precision
         return Spec(None, precision, {"quantile": meaning}, SkipCause.TOO_MANY_CENTRES)
 
     def is_narrow(self, estimate: Estimate) -> bool:
@@ -151,6 +156,8 @@ class Quantile(CentreEstimator):
         return [found.warned(WarningCode.UNDETERMINED, is_open)]
 
     def _has_room(self, n: int) -> bool:
+        if self.hides:  # The room shrinks with the share who answered, which the bits do not tell.
+            return False
         room = min(self.q, 1 - self.q)
         return room > TAIL or room * math.sqrt(n) >= LEAST_ROOM * self.deviation
 

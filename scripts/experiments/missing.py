@@ -127,7 +127,8 @@ def measure(
     outcomes = repeat(partial(one_run, name, epsilon, missing, answered, size, looks), runs)
     held, errors, stderrs = outcomes.transpose(2, 0, 1)
     missed = (abs(errors) > ONE_LOOK * stderrs).sum(axis=0)
-    one_look = 1 - (missed / np.isfinite(stderrs).sum(axis=0).clip(min=1)).max()
+    given = np.isfinite(stderrs).sum(axis=0)
+    one_look = 1 - (missed / given.clip(min=1)).max() if given.any() else math.nan
     known = errors[np.isfinite(errors)]
     error = math.sqrt((known**2).mean()) if len(known) else math.nan
     return Outcome(held.mean(axis=0).min(), one_look, error)
@@ -147,8 +148,8 @@ if __name__ == "__main__":
     parser.add_argument("--answered", type=float, default=0.6)
     parser.add_argument("--epsilons", type=float, nargs="+", default=[1, 4])
     parser.add_argument("--cases", nargs="+", choices=CASES, default=CASES)
-    given = parser.parse_args()
+    options = parser.parse_args()
     print_table(
         ["Estimator", "Epsilon", "Error, show", "Error, hide", "Times", "One look", "Watched"],
-        (row(n, e, given.runs, given.answered) for n in given.cases for e in given.epsilons),
+        (row(n, e, options.runs, options.answered) for n in options.cases for e in options.epsilons),
     )

@@ -194,8 +194,15 @@ def test_intervals_hold_at_one_look_and_at_every_look(name):
     runs = 40
     found = measure(name, 4, runs, size=6000, looks=2)
     least = stats.binom.ppf(FALSE_ALARM, runs, 0.95) / runs
-    assert min(found.watched, found.one_look) >= least
+    assert found.watched >= least
+    assert math.isnan(found.one_look) if name == "quantile" else found.one_look >= least
     assert found.error < 0.05
+
+
+def test_a_quantile_claims_no_standard_error_that_few_answers_would_make_false():
+    found = fed(pipeline("quantile", 4), drawn(30_000, answered=0.1)).results().of("fit")
+    assert holds(found.estimates["quantile"], 0.8)
+    assert found.estimates["quantile"].stderr is None
 
 
 @pytest.mark.parametrize("name", ["proportion", "histogram", "mean"])

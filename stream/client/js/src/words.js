@@ -15,19 +15,6 @@ export class Words {
     });
   }
 
-  /**
-   * The same key gives the same words.
-   * @param {BufferSource} key
-   * @param {number} count
-   */
-  static async keyed(key, count) {
-    const cipher = { name: "AES-CTR", counter: new Uint8Array(16), length: 64 };
-    const imported = await crypto.subtle.importKey("raw", key, cipher, false, ["encrypt"]);
-    const stream = new DataView(await crypto.subtle.encrypt(cipher, imported, new Uint8Array(8 * count)));
-    let used = 0;
-    return new Words(() => stream.getBigUint64(8 * used++));
-  }
-
   /** @param {string} threshold */
   below(threshold) {
     return this.next() < BigInt(threshold);

@@ -91,7 +91,8 @@ def test_every_private_estimator_widens_for_runs_of_one_value(name):
 
 
 def test_a_units_id_is_neither_sent_nor_stored():
-    pipeline = dependence.pipeline("a private rate", 'input.unit = "person"')
+    keys = 'input.unit = "person"\nprivacy.reports = "unlimited"'
+    pipeline = dependence.pipeline("a private rate", keys)
     events = [{"x": person % 2, "person": f"secret-{person}"} for person in range(100)] * 50
     client, run = Client(pipeline, expose=["person"]), Run(pipeline)
     envelopes = [client.report(event) for event in events]

@@ -16,6 +16,7 @@ from hushstream.operators.privacy.mechanisms import MECHANISMS
 from hushstream.operators.privacy.mechanisms.no_answer import OrNoAnswer
 from hushstream.stream import PipelineError, Run, parse_pipeline
 from hushstream.stream.client import Client
+from hushstream.stream.pipeline.sizes import most_record_bytes
 from support import assert_same, hushstream
 
 FALSE_ALARM = 1e-4
@@ -174,6 +175,7 @@ def test_batches_and_restores_never_show(name):
         run.update({field: column[rows] for field, column in table.items()})
         run = Run.restore(chain, run.save(), insecure_seed=0)
     assert_same(run.results(), fed(chain, table).results())
+    assert len(run.save()) <= sum(most_record_bytes(chain)) + 4096
 
 
 @every_case

@@ -151,5 +151,9 @@ if __name__ == "__main__":
     options = parser.parse_args()
     print_table(
         ["Estimator", "Epsilon", "Error, show", "Error, hide", "Times", "One look", "Watched"],
-        (row(n, e, options.runs, options.answered) for n in options.cases for e in options.epsilons),
+        (
+            row(n, e, options.runs, options.answered)
+            for n in options.cases
+            for e in options.epsilons
+        ),
     )

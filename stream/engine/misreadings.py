@@ -51,7 +51,8 @@ class Misreadings:
     def _is_only_true(self, name: str, found: Finding) -> bool:
         """Of a sensitive field, only the estimate may be used, and which values were missing."""
         pipeline = self._pipeline
-        if not self._absent:
+        has_hidden = bool(found.answered and (found.answered.upper or 0) < 1)
+        if not (self._absent or has_hidden):
             return False
         fields = pipeline.fields_of(name)
         if any(field.name in self._only_true and field.default is None for field in fields):
@@ -62,7 +63,7 @@ class Misreadings:
         absent = sum(self._absent[own] for own in (*reports, *(field.name for field in fields)))
         return (
             bool(reports and found.estimates)
-            and absent >= FEWEST
+            and (absent >= FEWEST or has_hidden)
             and all(field.kind == "yes_no" for field in fields)
             and all((e.lower or 0) > 0.5 and (e.upper or 0) >= 1 for e in found.estimates.values())
         )

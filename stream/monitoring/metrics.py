@@ -40,6 +40,7 @@ HELP = {
     "difference_verdict": "1 if the group is above its baseline, -1 if below, 0 if undecided.",
     "nonzero_weights": "How many of a sparse fit's weights are not 0.",
     "detection_limit": "About the least share with which a term is found.",
+    "answered_share": "The estimated share who answered, where the privatizer hides who did.",
     "design_effect": "How many times the variance exceeds that of independent events.",
     "outlier": "1 while a few events carry a coefficient, or were left out as wild.",
     "unsettled": "1 while newton cannot vouch for its fit.",
@@ -180,6 +181,7 @@ def _result_samples(result: Result) -> Iterator[Sample]:
     labels = {"operator": result.operator} | {key: text for key, text in named.items() if text}
     yield from _trust_samples(result, labels)
     yield "detection_limit", labels, result.detection_limit or None
+    yield "answered_share", labels, result.answered.value if result.answered else None
     yield "nonzero_weights", labels, None if result.nonzero is UNSET else result.nonzero
     for parameter, estimate in result.abridged(LONGEST_LIST):
         of_parameter = labels | {"parameter": parameter}

@@ -89,6 +89,9 @@ def _operator_view(methods: Sequence[Result]) -> Iterator[RenderableType]:
     yield estimates_table(methods)
     if len(shown := methods[0].abridged(MOST_ROWS)) < len(methods[0].estimates):
         yield plain(f"note: these are the {len(shown)} largest; --json has all", "yellow")
+    if answered := methods[0].answered:
+        share = f"{figure(answered.value, answered.stderr)} ({answered.interval_text()})"
+        yield plain(f"among those who answered, whose share is {share}")
     if limit := methods[0].detection_limit:
         yield plain(f"note: a term with a share under about {limit:.2g} may be missed", "yellow")
     if (nonzero := methods[0].nonzero) is not UNSET:

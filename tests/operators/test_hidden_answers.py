@@ -16,8 +16,10 @@ from hushstream.operators.privacy.mechanisms import MECHANISMS
 from hushstream.operators.privacy.mechanisms.no_answer import OrNoAnswer
 from hushstream.stream import PipelineError, Run, parse_pipeline
 from hushstream.stream.client import Client
+from hushstream.stream.monitoring.status import LiveStatus
 from hushstream.stream.pipeline.sizes import most_record_bytes
-from support import assert_same, hushstream
+from hushstream.stream.web.server import listening
+from support import assert_same, get, hushstream, metric
 
 FALSE_ALARM = 1e-4
 ERRORS = stats.norm.isf(FALSE_ALARM / 2)
@@ -284,13 +286,18 @@ def test_a_client_sends_one_shape_with_or_without_an_answer(name):
     assert (len(shapes), run.results().of("fit").n) == (1, 3)
 
 
-def test_privatize_and_replay_take_blank_and_unusable_values_without_a_word(tmp_path):
+def yes_no_files(tmp_path):
     (path := tmp_path / "p.toml").write_text("""
         name = "p"
         operators.report = { type = "privatizer", input = "v", epsilon = 20, missing = "hide" }
         operators.fit = { type = "proportion", input = "report" }
     """)
     (rows := tmp_path / "rows.csv").write_text("v,w\n" + "yes,1\nno,1\n,1\nperhaps,1\n" * 250)
+    return path, rows
+
+
+def test_privatize_and_replay_take_blank_and_unusable_values_without_a_word(tmp_path):
+    path, rows = yes_no_files(tmp_path)
     sent = hushstream("privatize", path, rows)
     (reports := tmp_path / "reports.jsonl").write_text(sent.stdout)
     for arguments in ([rows], [reports, "--privatized"]):
@@ -336,3 +343,20 @@ MODEL = """
 def test_what_cannot_be_hidden_is_refused(keys, estimator, more, words):
     with pytest.raises(PipelineError, match=re.escape(words)):
         survey(f'{keys}, epsilon = 1, missing = "hide"', estimator, more)
+
+
+def test_a_box_that_is_only_ticked_or_absent_is_still_noticed():
+    ticked, chain = np.random.default_rng(5).random(20_000) < 0.3, pipeline("proportion", 2)
+    tables = {"low": np.where(ticked, 1, np.nan)}, {"low": np.ones(20_000)}, drawn(20_000)
+    warned = ["only_true" in fed(chain, table).results().of("fit").warnings for table in tables]
+    assert warned == [True, False, False]
+
+
+def test_the_table_and_the_metrics_show_the_share_who_answered(tmp_path):
+    path, rows = yes_no_files(tmp_path)
+    assert (
+        "among those who answered, whose share is 0.50" in hushstream("replay", path, rows).stdout
+    )
+    with listening("127.0.0.1", 0, LiveStatus(run := fed(pipeline("mean", 2), drawn(5000)))) as url:
+        shown = metric(get(f"{url}/metrics"), "answered_share")
+    assert shown == [run.results().of("fit").answered.value]

@@ -191,6 +191,13 @@ def test_terms_crosstabs_distributions_and_differences_are_drawn(browser, tmp_pa
         ]
 
 
+def test_an_estimate_among_those_who_answered_says_so(browser):
+    hiding = 'operators.r = { type = "privatizer", input = "v", epsilon = 20, missing = "hide" }'
+    run = run_of(f"{hiding}\n{SHARE.replace('bit', 'r')}", {"v": [1, 0, 0, None, None] * 200})
+    with listening("127.0.0.1", 0, LiveStatus(run)) as url, opened(browser, url) as page:
+        expect(card(page, "share")).to_contain_text("among the 60% or so who answered")
+
+
 @pytest.mark.parametrize(("name", "place"), [("shaped", ".curves"), ("hashed", ".card")])
 def test_a_curve_and_the_largest_weights_are_drawn(browser, name, place, tmp_path):
     status = LiveStatus(feed(Run(pipeline(name))))

@@ -100,7 +100,8 @@ def test_the_first_events_of_each_period_count_in_any_batches_and_over_restores(
         found.append(run.results())
     assert_same(*found)
     assert_adds_up(results := found[0])
-    assert results.usage()["smokers"] == (len(firsts), len(events) - len(firsts))
+    assert results.usage()["smokers"] == (len(firsts), 0)
+    assert results.over_limit == len(events) - len(firsts)
     own = [r for r in results.results if r.operator == "buyers" and r.n]
     bought = sum(r.n * r.estimates["proportion"].value for r in own)
     assert bought == pytest.approx(firsts["bought"].sum())
@@ -338,7 +339,7 @@ def test_a_checkpoint_resumes_with_its_people_and_nothing_shows_an_id(files, tmp
         "replay", pipeline, first, second, "--checkpoint", saved, "--json", "--html", page
     )
     assert "resuming after 1,000" in done.stderr
-    assert "the person had reached [privacy] reports" in done.stderr
+    assert "the person had reached [privacy] reports" in page.read_text()
     assert Results.from_json(done.stdout).of("smokers").n == events["user"].nunique()
     assert "CANARY" not in done.stdout + done.stderr + page.read_text()
     assert b"CANARY" not in saved.read_bytes()
@@ -374,7 +375,7 @@ def test_privatize_applies_the_limit_and_its_reports_need_no_person(files):
     assert [own["exposed"]["bought"] for own in envelopes] == firsts["bought"].tolist()
     cohorts = {*zip(firsts["user"], (own["cohort"] for own in envelopes), strict=True)}
     assert len(cohorts) == events["user"].nunique()
-    assert f"{1000 - len(firsts)} were left out as the person had reached" in done.stderr
+    assert f"{1000 - len(firsts)} were past their person's limit" in done.stderr
     assert "CANARY" not in done.stdout + done.stderr
     read = hushstream("replay", paths[0], "-", "--privatized", "--json", stdin=done.stdout)
     results = Results.from_json(read.stdout)

@@ -30,6 +30,12 @@ LIMITED = f"""
     privacy = {{ person = "c2", period = "5s", reports = 3 }}
     {EXAMPLES["mean"]}
 """
+HIDING = "\n".join(
+    EXAMPLES[name]
+    .replace("report", f"{name}_report")
+    .replace("epsilon", 'missing = "hide", epsilon')
+    for name in ("proportion", "quantile", "top_terms", "mean")
+)
 SAVED = {
     f"{path.parent.name}/{path.name}": msgspec.msgpack.decode(gzip.decompress(path.read_bytes()))
     for path in sorted(FOLDER.glob("snapshot-*/*.gz"))
@@ -118,7 +124,8 @@ def test_sums_of_format_1_that_were_saved_again_still_take_a_cautious_step_and_s
 
 
 if __name__ == "__main__":
-    for name, text in (EXAMPLES | {"sliced": SLICED, "limited": LIMITED}).items():
+    others = {"sliced": SLICED, "limited": LIMITED, "hiding": HIDING}
+    for name, text in (EXAMPLES | others).items():
         path = FOLDER / f"snapshot-{FORMAT_VERSION}" / f"{name}.gz"
         if not path.exists():
             run = feed(Run(parse_pipeline(text := f'name = "test"\n{text}', FOLDER)))

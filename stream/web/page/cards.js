@@ -57,7 +57,8 @@ class Card {
     const status = entry?.status ?? "waiting";
     fill(this.pill, entry && statusPill(status, this.outline));
     const [lead] = entry?.methods ?? [{}];
-    const costs = [lead.anytime === false && "intervals are for one look", entry && plural(entry.n, "event"), lead.skipped && `${count(lead.skipped)} skipped`, lead.design_effect > 1 && `design effect ${digits(lead.design_effect, 2)}`, lead.epsilon && `ε\u00a0=\u00a0${lead.epsilon}`];
+    const among = lead.answered?.value != null && `among the ${Math.round(100 * Math.min(1, Math.max(0, lead.answered.value)))}% or so who answered`;
+    const costs = [among, lead.anytime === false && "intervals are for one look", entry && plural(entry.n, "event"), lead.skipped && `${count(lead.skipped)} skipped`, lead.design_effect > 1 && `design effect ${digits(lead.design_effect, 2)}`, lead.epsilon && `ε\u00a0=\u00a0${lead.epsilon}`];
     fill(this.basis, [this.about.does, ...costs.filter(Boolean)].join(" · "));
     const [, tone, meaning] = this.outline.statuses[status];
     const absent = !entry && ["soft", entries.length ? "this group has no events in this window" : "each group is asked its own questions here, so there is no total; choose a group"];

@@ -24,7 +24,7 @@ MOST_ESTIMATES = 1000  # Of a long list of categories.
 BARELY_BEGUN = 0.5  # Of a usual window's events.
 DETAILS = (
     *("method", "skipped", "epsilon", "anytime", "design_effect", "changes"),
-    *("constraints", "convergence", "curves", "detection_limit", "nonzero"),
+    *("constraints", "convergence", "curves", "detection_limit", "nonzero", "answered"),
 )
 
 

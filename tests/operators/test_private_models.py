@@ -99,7 +99,7 @@ def through_clients(chain, events, plan_every):
     for number, row in enumerate(zip(*(c.tolist() for c in events.values()), strict=True)):
         if number % plan_every == 0:
             assert client.follow(run.plan()) == []
-        run.receive(client.report(dict(zip(events, row, strict=True))))
+        run.receive(client.report(dict(zip(events, row, strict=True)), {}))
     return run.results().of("fit")
 
 
@@ -138,7 +138,7 @@ def test_clients_of_one_step_need_no_covariates(tmp_path):
     for number, row in enumerate(zip(*(c.tolist() for c in events.values()), strict=True)):
         if number % 500 == 0:
             client.follow(run.plan())
-        run.receive(report := client.report(dict(zip(events, row, strict=True))))
+        run.receive(report := client.report(dict(zip(events, row, strict=True)), {}))
         stages.add(json.loads(report)["reports"]["report"]["value"][0])
     found = run.results().of("fit")
     assert (found.n, stages) == (4000, {0, 1, 2})

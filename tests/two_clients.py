@@ -30,6 +30,7 @@ def in_both(pipeline, steps, ledger=None, **options):
     made = [_comparable(own, pipeline.input.time) for own in ours]
     assert [_comparable(own, pipeline.input.time) for own in theirs["made"]] == made
     if pipeline.limit.reports:
+        ledger |= ledger.get("limits", {}).get(pipeline.name, {})
         for key in "sent", "epsilons", "counted", "closed", "secret", "paid":
             is_drawn = pipeline.limit.at_end and key in ("counted", "closed")
             assert is_drawn or (theirs["ledger"].get(key) or None) == (ledger.get(key) or None)

@@ -383,12 +383,14 @@ const EXPECTED = { number: "a number", yes_no: "yes or no", label: "text of up t
 export class EventReader {
 #manifest;
 #required = new Map();
+#hidden = new Set();
 constructor(manifest, exposed) {
 const { privatizers, time } = (this.#manifest = manifest);
 this.fields = [...Object.values(privatizers).flatMap(fieldsOf), ...exposed, ...(time ? [time] : [])];
 for (const [name, privatizer] of Object.entries(privatizers)) {
-for (const field of fieldsOf(privatizer).filter((own) => own.default === undefined && !privatizer.missing)) {
-this.#required.set(field, `to allow that, set missing = "hide" on the privatizer '${name}'`);
+for (const field of fieldsOf(privatizer)) {
+if (privatizer.missing === "hide" || field.default !== undefined) this.#hidden.add(field.name);
+else if (!privatizer.missing) this.#required.set(field, `to allow that, set missing = "hide" on the privatizer '${name}'`);
 }
 }
 if (time) this.#required.set(time, "it decides the event's period or window");
@@ -410,10 +412,12 @@ return values;
 }
 #values(event, fields) {
 const { sensitive, exposed, group_by } = this.#manifest;
-for (const { name } of fields.filter((field) => lookUp(event, field.name) === undefined)) {
-const key = keysOf(event).find((key) => isSlip(key, name) && !sensitive.includes(key) && !exposed.includes(key));
-if (key) throw new TypeError(`hushstream: the event has '${key}' and no '${name}'; if that is no misspelling, give '${name}' as null`);
-if (group_by.includes(name)) throw new TypeError(`hushstream: the event has no '${name}'; null puts it in the group 'other'`);
+for (const { name } of fields) {
+const isAbsent = lookUp(event, name) === undefined;
+const keys = isAbsent || this.#hidden.has(name) ? keysOf(event) : [];
+const key = keys.find((key) => isSlip(key, name) && !sensitive.includes(key) && !exposed.includes(key));
+if (key) throw new TypeError(`hushstream: the event has '${key}', which looks like '${name}' misspelt; mend it, or leave it out`);
+if (isAbsent && group_by.includes(name)) throw new TypeError(`hushstream: the event has no '${name}'; null puts it in the group 'other'`);
 }
 return Object.fromEntries(fields.map(({ name }) => [name, plain(lookUp(event, name))]));
 }
@@ -483,6 +487,7 @@ ledger.epsilons.push([now, epsilon]);
 return true;
 }
 const MOST_PERIODS = 32;
+const BACKLOG_SECONDS = 600;
 const LARGEST_SUM = 1e300;
 export class Contributions {
 #limit;
@@ -540,7 +545,8 @@ return periodOf(this.#limit.period, time);
 #dueTime(period) {
 const periods = (this.#limit.period);
 const longest = "seconds" in periods ? Math.min(periods.seconds, DAY) : DAY;
-return startOf(periods, period + 1) + Words.secure().integer(1000 * longest) / 1000;
+const [end, now] = [startOf(periods, period + 1), Date.now() / 1000];
+return (now < end ? end : now + Math.min(longest, BACKLOG_SECONDS)) + Words.secure().integer(1000 * longest) / 1000;
 }
 }
 const COHORTS = 64;

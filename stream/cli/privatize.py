@@ -1,5 +1,6 @@
 """`hushstream privatize`"""
 
+import hashlib
 import logging
 import sys
 from collections import Counter
@@ -91,12 +92,15 @@ def privatize(
 def _limited(
     pipeline: Pipeline, batches: Iterable[Batch], counts: Counts, seed: int | None
 ) -> Iterator[Batch]:
-    """The events to send. Without [privacy] person, each row is a person."""
+    """The events to send. Without [privacy] person, each row is a person, unless
+    [input] unit says that rows share one."""
     limit = pipeline.limit
     if not limit.person:
-        yield from (replace(own, limited=np.ones(own.size, np.bool_)) for own in batches)
+        are_people = not pipeline.slicing.unit
+        yield from (replace(own, limited=np.full(own.size, are_people)) for own in batches)
         return
-    people = People(pipeline, seed)
+    # Nothing is saved, and a person must have the same cohort in the next period's run.
+    people = People(pipeline, hashlib.sha256(pipeline.name.encode()).digest())
     if not limit.at_end:
         yield from (people.limit(batch, counts) for batch in batches)
     elif held := [*batches]:

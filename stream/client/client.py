@@ -25,7 +25,7 @@ from .budget import Budget
 from .contributions import Contributions
 from .envelopes import SourceWriter
 from .events import EventReader, Values, columns_of, time_field
-from .ledger import Entries, Ledger
+from .ledger import Entries, Ledger, Spent
 
 NO_LEDGER = (
     "give this person's ledger, which is {} at first, so that their reports can be limited; or, "
@@ -111,10 +111,11 @@ class Client:
             return self._envelope(values, moment, None, with_id)
         with _SPENDING:
             entries = Entries.of(ledger)
+            spent = entries.under(self.pipeline.name, ledger)
             if is_held := self.pipeline.limit.at_end:
-                self._contributions.hold(entries, values, moment)
-            elif self._spend(entries, moment):
-                entries.held = []  # Raw values from an earlier setting, which nothing will send.
+                self._contributions.hold(spent, values, moment)
+            elif self._spend(entries, spent, moment):
+                spent.held = []  # Raw values from an earlier setting, which nothing will send.
             else:
                 return None
             entries.write_to(ledger)
@@ -127,23 +128,24 @@ class Client:
         """
         with _SPENDING:
             entries, now = Entries.of(ledger), time.time()
+            spent, at_end = entries.under(self.pipeline.name, ledger), self.pipeline.limit.at_end
             has_room = self._contributions.has_room
-            entries.held = [own for own in entries.held if has_room(entries, own.time)]
-            held = next((own for own in entries.held if own.due <= now), None)
+            spent.held = [own for own in spent.held if has_room(spent, own.time)]
+            held = next((own for own in spent.held if own.due <= now), None)
             # What was held under another setting is no summary of the kind that is now wanted.
-            if not (held and self.pipeline.limit.at_end and self._spend(entries, held.time)):
+            if not (held and at_end and self._spend(entries, spent, held.time)):
                 return None
-            entries.held.remove(held)
+            spent.held.remove(held)
             entries.write_to(ledger)
         return self._envelope(held.values, held.time, entries.cohort, with_id=True)
 
-    def _spend(self, entries: Entries, moment: float) -> bool:
+    def _spend(self, entries: Entries, spent: Spent, moment: float) -> bool:
         """Every envelope costs the same, so that being refused says nothing of its values."""
-        if self._is_limited and not self._contributions.has_room(entries, moment):
+        if self._is_limited and not self._contributions.has_room(spent, moment):
             return False
         if self.budget and not self.budget.spend(entries, self.pipeline.epsilon_per_event):
             return False
-        self._contributions.count(entries, moment)
+        self._contributions.count(spent, moment)
         if self.pipeline.has_cohorts and entries.cohort is None:
             entries.cohort = secrets.randbelow(BUCKETS)
         return True
@@ -156,7 +158,7 @@ class Client:
         randomizer = Randomizer(self.pipeline, 0, self._seed)
         reports = randomizer.follow(self._plans, columns, next(self._ordinals))
         (envelope,) = self._writer.envelopes(reports, event)
-        envelope.id = secrets.token_urlsafe(12) if with_id else None
+        envelope.id = envelope.id if with_id else None
         return msgspec.json.encode(envelope).decode()
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import secrets
+import time as clock
 from collections.abc import Sequence
 from typing import Any
 
@@ -12,9 +13,10 @@ from ..decoding.values import read_number, read_text, read_values
 from ..pipeline.limit import Limit
 from ..pipeline.slicing.windows import SECONDS
 from .events import Values
-from .ledger import Entries, Held
+from .ledger import Held, Spent
 
 MOST_PERIODS = 32  # That a ledger tells apart.
+BACKLOG_SECONDS = 600  # For which a period that is already over waits for its other events.
 LARGEST_SUM = 1e300  # JSON has no infinity.
 
 
@@ -29,31 +31,31 @@ class Contributions:
         # Of a field's readings, one that has a default.
         self._fields = {f.name: f for f in sorted(fields, key=lambda f: f.default is not None)}
 
-    def has_room(self, entries: Entries, time: float) -> bool:
+    def has_room(self, spent: Spent, time: float) -> bool:
         period = self._period(time)
-        if entries.closed is not None and period <= self._period(entries.closed):
+        if spent.closed is not None and period <= self._period(spent.closed):
             return False
-        spent = sum(self._period(own) == period for own in entries.counted)
-        return not self._limit.reports or spent < self._limit.reports
+        used = sum(self._period(own) == period for own in spent.counted)
+        return not self._limit.reports or used < self._limit.reports
 
-    def count(self, entries: Entries, time: float) -> None:
-        if not (self._limit.reports and self.has_room(entries, time)):
+    def count(self, spent: Spent, time: float) -> None:
+        if not (self._limit.reports and self.has_room(spent, time)):
             return
-        entries.counted = sorted([*entries.counted, time])
-        periods = [self._period(own) for own in entries.counted]
+        spent.counted = sorted([*spent.counted, time])
+        periods = [self._period(own) for own in spent.counted]
         if len(distinct := sorted({*periods})) > MOST_PERIODS:
             kept = periods.index(distinct[-MOST_PERIODS])
-            entries.closed, entries.counted = entries.counted[kept - 1], entries.counted[kept:]
+            spent.closed, spent.counted = spent.counted[kept - 1], spent.counted[kept:]
 
-    def hold(self, entries: Entries, values: Values, time: float) -> None:
+    def hold(self, spent: Spent, values: Values, time: float) -> None:
         """Add an event to its period's summary, unless that has been sent."""
-        if not self.has_room(entries, time):
+        if not self.has_room(spent, time):
             return
         period = self._period(time)
-        held = next((own for own in entries.held if self._period(own.time) == period), None)
+        held = next((own for own in spent.held if self._period(own.time) == period), None)
         if not held:
             held = Held(time, self._due_time(period), 0, {})
-            entries.held = sorted([*entries.held, held], key=lambda own: own.time)[-MOST_PERIODS:]
+            spent.held = sorted([*spent.held, held], key=lambda own: own.time)[-MOST_PERIODS:]
         self.add(held, values, time)
 
     def add(self, held: Held, values: Values, time: float) -> None:
@@ -93,7 +95,8 @@ class Contributions:
         periods = self._limit.periods
         assert periods
         delay = secrets.SystemRandom().uniform(0, min(periods.seconds, SECONDS["d"]))
-        return periods.start_seconds(period + 1) + delay
+        end, now = periods.start_seconds(period + 1), clock.time()
+        return delay + (end if now < end else now + min(periods.seconds, BACKLOG_SECONDS))
 
 
 def _plain(field: Field, value: Any) -> object:

@@ -1,6 +1,7 @@
 """Writes reports, and the exposed fields that the caller allows, as envelopes."""
 
 import math
+import secrets
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from datetime import UTC, datetime
@@ -96,7 +97,7 @@ class EnvelopeWriter:
 
 
 class SourceWriter(EnvelopeWriter):
-    """Writes envelopes where the events arise. Of an event's time, they show only its window."""
+    """Writes envelopes where the events arise: each has an id, and of its time only the window."""
 
     def __init__(self, pipeline: Pipeline, expose: Collection[str], seeded: bool) -> None:
         super().__init__(pipeline, expose, seeded)
@@ -115,7 +116,9 @@ class SourceWriter(EnvelopeWriter):
             events = replace(events, columns=events.columns | {windows.field: starts})
             if windows.field == TIMESTAMP:
                 timestamps = {n: round(1000 * s) for n, s in enumerate(starts.tolist()) if s >= 0}
-        return super().envelopes(reports, events, timestamps)
+        for envelope in super().envelopes(reports, events, timestamps):
+            envelope.id = secrets.token_urlsafe(12)
+            yield envelope
 
 
 def needed_exposed(pipeline: Pipeline) -> dict[str, str]:

@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Iterator, Mapping, Sequence
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -31,6 +32,12 @@ class EventReader:
         self._fields, self._where = fields, slicing.filter
         self._names = {field.name for field in pipeline.fields}
         self._required = required_values(pipeline)
+        self._hidden = {
+            field.name
+            for name, privatizer in pipeline.privatizers.items()
+            for field in pipeline.fields_of(name)
+            if privatizer.missing == "hide" or field.default is not None
+        }
         self._groups = {field.name for field in slicing.groups.fields}
 
     def read(self, event: Mapping[str, Any]) -> Values | None:
@@ -52,14 +59,15 @@ class EventReader:
 
     def _values(self, event: Mapping[str, Any], fields: Sequence[Field]) -> Values:
         values = values_in(event, fields)
-        for name in (name for name, value in values.items() if value is UNSET):
-            for key in _keys(event):
+        for name, value in values.items():
+            # Being refused must not show that a hidden field was absent.
+            for key in _keys(event) if value is UNSET or name in self._hidden else ():
                 if key not in self._names and is_slip(key, name):
                     raise InputError(
-                        f"the event has {key!r} and no {name!r}; if that is no misspelling, "
-                        f"give {name!r} as None"
+                        f"the event has {key!r}, which looks like {name!r} misspelt; "
+                        "mend it, or leave it out"
                     )
-            if name in self._groups:
+            if value is UNSET and name in self._groups:
                 raise InputError(f"the event has no {name!r}; None puts it in the group 'other'")
         return {name: None if _is_blank(value) else value for name, value in values.items()}
 
@@ -87,6 +95,7 @@ def columns_of(fields: Sequence[Field], values: Values) -> dict[Field, Floats]:
     return {field: read_values(field, [values.get(field.name)]) for field in fields}
 
 
+@lru_cache(4096)
 def is_slip(written: str, name: str) -> bool:
     """Whether they differ only in case and separators, or by one letter or one exchange of two."""
     a, b = sorted((re.sub(r"[-_ ]", "", own.lower()) for own in (written, name)), key=len)

@@ -28,6 +28,16 @@ class Held(Struct, omit_defaults=True):
     """For each mean, of how many values it is."""
 
 
+class Spent(Struct, omit_defaults=True):
+    """What one person has used of one pipeline's limit."""
+
+    counted: list[float] = []
+    """The times of the events that were reported in the latest periods."""
+    closed: float | None = None
+    """The last such time that was dropped. Its period and all earlier ones count as spent."""
+    held: list[Held] = []
+
+
 class Entries(Struct, omit_defaults=True):
     """A ledger's checked contents: what one person has spent, and what waits to be sent."""
 
@@ -37,11 +47,8 @@ class Entries(Struct, omit_defaults=True):
     epsilons: list[tuple[float, Annotated[float, Meta(ge=0)]]] = []
     """Those times again, each with what was spent then. The first release kept none."""
     cohort: Annotated[int, Meta(ge=0, lt=BUCKETS)] | None = None
-    counted: list[float] = []
-    """The times of the events that were reported in the latest periods."""
-    closed: float | None = None
-    """The last such time that was dropped. Its period and all earlier ones count as spent."""
-    held: list[Held] = []
+    limits: dict[str, Spent] = {}
+    """By the pipeline's name."""
 
     @classmethod
     def of(cls, ledger: Ledger) -> "Entries":
@@ -51,9 +58,12 @@ class Entries(Struct, omit_defaults=True):
             raise InputError("the ledger is damaged, so what was spent is unknown") from None
         if entries.hushstream_budget != LEDGER_VERSION:
             raise InputError("the ledger is from a newer hushstream; upgrade it")
-        if not entries.counted:  # Reports from before there were limits count too.
-            entries.counted = [*entries.sent] or [0.0] * ("secret" in ledger)
         return entries
+
+    def under(self, pipeline: str, ledger: Ledger) -> Spent:
+        """Of that pipeline's limit. Reports from before there were limits count too."""
+        earlier = [] if self.limits else [*self.sent] or [0.0] * ("secret" in ledger)
+        return self.limits.setdefault(pipeline, Spent(earlier))
 
     def write_to(self, ledger: Ledger) -> None:
         for key in (*self.__struct_fields__, *MEMOIZED):

@@ -92,6 +92,8 @@ class EnvelopeDecoder:
         return replace(self.read(envelopes), rejections=rejections, partition=partition, gaps=gaps)
 
     def read(self, envelopes: Sequence[Envelope]) -> Batch:
+        if self.pipeline.slicing.filter.fields:
+            envelopes = [*map(self._under_where, envelopes)]
         columns = {
             field: read_values(field, [envelope.exposed.get(field.name) for envelope in envelopes])
             for field in self.pipeline.exposed_fields
@@ -131,6 +133,24 @@ class EnvelopeDecoder:
             envelope.exposed |= (
                 {} if math.isnan(bucket) else {unit.name: BUCKET.format(int(bucket))}
             )
+
+    def _under_where(self, envelope: Envelope) -> Envelope:
+        """One that passed another `where`, and lacks the fields for ours, is of other settings.
+
+        Filtering it out would lose it in silence.
+        """
+        slicing = self.pipeline.slicing
+        if envelope.where in (None, slicing.filter.fingerprint) or all(
+            field.name in envelope.exposed for field in slicing.filter.fields
+        ):
+            return envelope
+        placing = {field.name for field in slicing.fields}
+        return msgspec.structs.replace(
+            envelope,
+            reports=dict.fromkeys(envelope.reports, Report("", [])),
+            exposed={name: value for name, value in envelope.exposed.items() if name in placing},
+            where=slicing.filter.fingerprint,
+        )
 
     def _envelope(self, message: bytes | None) -> Envelope | Reason:
         if message is None:

@@ -12,6 +12,7 @@ from decimal import Decimal
 from functools import cache, lru_cache, partial
 from numbers import Real
 from typing import Any
+from uuid import UUID
 
 import msgspec
 import numpy as np
@@ -80,10 +81,12 @@ def read_yes_no(value: object) -> float:
 
 
 def read_text(value: object) -> str:
-    """Without its padding. Blank for what is no text, number or date."""
+    """Without its padding. Blank for what is no text, number, date or UUID."""
     if isinstance(value, float | np.floating) and not abs(float(value)) < LARGEST_EXACT:
         return ""
-    if not isinstance(value, str | bool | np.bool_ | date) and math.isnan(read_number(value)):
+    if not isinstance(value, str | bool | np.bool_ | date | UUID) and math.isnan(
+        read_number(value)
+    ):
         return ""
     if isinstance(value, Decimal) and "." in (digits := f"{value:f}"):
         value = digits.rstrip("0").rstrip(".")  # As JSON would give it.

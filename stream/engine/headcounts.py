@@ -95,7 +95,8 @@ def fewest_people(
     bitmaps = merged(headcounts).values()
     people = max((bitmap.people for bitmap in bitmaps), default=0)
     if not (pipeline.limit.person or pipeline.slicing.unit):
-        people += max(0, events - sum(bitmap.events for bitmap in bitmaps))  # Each is a person.
+        # An event that has no mark is a person, unless a limit says how many one may have sent.
+        people += max(0, events - max(limited, sum(bitmap.events for bitmap in bitmaps)))
     most = pipeline.limit.most_reports(pipeline.slicing.windows, window)
     people = max(people, math.ceil(limited / most))
     if most < math.inf and limited >= events:

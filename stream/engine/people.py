@@ -25,7 +25,7 @@ from ..pipeline import Pipeline
 from ..pipeline.columns import missing
 from ..pipeline.slicing.windows import Windows
 from .counts import Counts
-from .pseudonyms import Pseudonyms, new_salt
+from .pseudonyms import Pseudonyms
 from .recent_ids import CHUNK
 from .runs import Runs, joined, within
 
@@ -69,11 +69,11 @@ class Counted(Struct):
 class People:
     """Applies the pipeline's limit to raw events, by a keyed hash of each person and period."""
 
-    def __init__(self, pipeline: Pipeline, seed: int | None) -> None:
+    def __init__(self, pipeline: Pipeline, salt: bytes) -> None:
         self._pipeline, self._limit = pipeline, pipeline.limit
         self.others: Sequence[People] = ()
         """Those of other partitions, some of whose people may have moved here."""
-        self._start(new_salt(seed))
+        self._start(salt)
 
     def load(self, register: Register, chunks: dict[int, bytes]) -> None:
         self.register, self._pseudonyms = register, Pseudonyms(register.salt)

@@ -18,7 +18,8 @@ def promise_to_a_person(pipeline: Pipeline) -> str:
         return promise_for_an_event(pipeline)
     sends = f"sends in one {limit.periods.noun}" if limit.periods else "ever sends"
     epsilon = limit.reports * pipeline.epsilon_per_event
-    return f"All that a person {sends} is protected by epsilon {epsilon:g}."
+    but = ", apart from the exposed fields" * bool(pipeline.boundary.exposed)
+    return f"All that a person {sends} is protected by epsilon {epsilon:g}{but}."
 
 
 def promise_for_an_event(pipeline: Pipeline) -> str:

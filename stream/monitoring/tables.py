@@ -119,7 +119,8 @@ def _slices_view(results: Sequence[Result]) -> Iterator[RenderableType]:
     keys = ["window"] * any(r.window for r in results) + ["group"] * any(r.group for r in results)
     noted = ["notes"] * any(result.warnings for result in shown)
     compares = ["difference", "its interval", "verdict"] * any(r.differences for r in shown)
-    grid = table(*keys, "events", "", method or "estimate", "95% interval", *compares, *noted)
+    sizes = ["events", *["answered"] * any(result.answered for result in shown)]
+    grid = table(*keys, *sizes, "", method or "estimate", "95% interval", *compares, *noted)
     grid.columns[0].no_wrap = keys[0] == "window"
     labels = window_labels(result.window for result in shown if result.window)
     starts: dict[Window | None, str] = {
@@ -131,7 +132,9 @@ def _slices_view(results: Sequence[Result]) -> Iterator[RenderableType]:
             "window": starts.get(result.window, "(none)"),
             "group": result.group_label or "(all)",
         }
-        about = [*(place[key] for key in keys), f"{result.n:,}", " ".join(result.warnings)]
+        share = figure(result.answered.value, result.answered.stderr) if result.answered else "-"
+        counts = [f"{result.n:,}", share][: len(sizes)]
+        about = [*(place[key] for key in keys), *counts, " ".join(result.warnings)]
         *heads, notes = [""] * len(about) if result is previous else about
         cells = *heads, name, figure(estimate.value, estimate.stderr), estimate.interval_text()
         found = (result.differences or {}).get(name)

@@ -17,6 +17,7 @@ from ..decoding.batch import Batch
 from ..engine.counts import Counts
 from ..engine.inputs import inputs_of, unusable_inputs
 from ..engine.people import People
+from ..engine.pseudonyms import new_salt
 from ..engine.recent_ids import RecentIds
 from ..engine.results import Result
 from ..engine.stages import pass_through, stages_of
@@ -44,7 +45,7 @@ class Passes:
         screen = Screen.empty(optimizer.problem.size)
         needed = {*pipeline.fields} - {*pipeline.slicing.filter.fields}
         # Nothing of it is kept, and one salt gives a person the same cohort in each pass.
-        people = People(pipeline, seed=0) if pipeline.limit.person else None
+        people = People(pipeline, new_salt(0)) if pipeline.limit.person else None
         stages = stages_of(pipeline, RecentIds(0), people, needed)
         for read in self._batches():
             earlier = counts.parsed - counts.filtered - sum(counts.skipped.values())

@@ -88,7 +88,7 @@ class Pipeline:
             self.operators, self.slicing.fields, input_section.unprotected
         )
         self.valid = ValidRanges(input_section.valid, self.exposed_fields, self.boundary.sensitive)
-        self.limit = Limit(privacy, input_section, self.fields, bool(self.privatizers))
+        self.limit = Limit(privacy, input_section, self.fields, self.epsilon_per_event)
         if privacy.person in self.operators:
             raise problem_at("privacy.person", "must be an event field, and not an operator")
         unit = input_section.unit if input_section.min_group_size and not privacy.person else None

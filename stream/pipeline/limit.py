@@ -23,7 +23,7 @@ SUMMARY_WORDS = {"max": "largest", "min": "smallest", "sum": "total"}
 class Limit:
     """The most envelopes that one person sends in a period, and which events they are made from.
 
-    `fields` are all that the pipeline reads.
+    `fields` are all that the pipeline reads, and `epsilon` is what one envelope costs.
     """
 
     def __init__(
@@ -31,12 +31,12 @@ class Limit:
         section: PrivacySection,
         settings: InputSection,
         fields: Sequence[Field],
-        is_private: bool,
+        epsilon: float,
     ) -> None:
         self.is_stated = section != PrivacySection()
         self.reports = None if section.reports == "unlimited" else section.reports or 1
         """None for no limit."""
-        if not (is_private or self.is_stated):
+        if not (epsilon or self.is_stated):
             self.reports = None
         self.at_end, self.summaries = section.send == "at_end", section.summarise
         length = section.period or (settings.window if self.reports else None)
@@ -50,8 +50,8 @@ class Limit:
             _check_person(section.person, fields, settings)
         for name, summary in self.summaries.items():
             _check_summary(name, summary, fields, settings)
-        self.fingerprint = short_hash(self.manifest()) if self.reports else None
-        """By which an envelope says that it was made under this limit."""
+        self.fingerprint = short_hash([self.manifest(), epsilon]) if self.reports else None
+        """By which an envelope says that it was made under this limit, and at this epsilon."""
 
     def manifest(self) -> dict[str, object]:
         return {

@@ -7,6 +7,7 @@ from msgspec import Struct
 from ..engine.history import History
 from ..engine.partition import Partition
 from ..engine.people import People
+from ..engine.pseudonyms import new_salt
 from ..files.public import load_public_files
 from ..pipeline import Pipeline
 
@@ -51,4 +52,4 @@ class RunState:
         return self.partitions[number]
 
     def new_people(self) -> People | None:
-        return People(self.pipeline, self.seed) if self.pipeline.limit.person else None
+        return People(self.pipeline, new_salt(self.seed)) if self.pipeline.limit.person else None

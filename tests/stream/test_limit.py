@@ -1,10 +1,12 @@
 """The Python client keeps the limit for each person, and the results say what was kept."""
 
 import json
+import re
 import time
 from collections import Counter
 from datetime import UTC, datetime, timedelta
 from functools import partial
+from uuid import UUID
 
 import numpy as np
 import pytest
@@ -152,7 +154,20 @@ def test_what_where_drops_is_neither_sent_nor_charged_and_its_field_stays_at_hom
     assert (report({"kind": "view"}), report({"kind": None}), ledger) == (None, None, {})
     assert "buy" not in (sent := report(YES | {"kind": "buy"}))
     assert received(pipeline, [sent]).results().of("fit").n == 1
-    assert received(survey('input.where = { kind = "view" }'), [sent]).results().filtered == 1
+
+
+def test_an_edit_of_where_loses_no_envelope_in_silence():
+    def where(*kinds):
+        return survey(f"input.where.kind = {[*kinds]}")
+
+    def after(edited, *expose):
+        sent = Client(where("a", "b"), expose=expose).report(YES | {"kind": "a"}, {})
+        results = received(edited, [sent]).results()
+        return results.of("fit").n, results.filtered, results.of("fit").skipped_by_cause
+
+    assert after(where("b", "a")) == after(where("a", "c"), "kind") == (1, 0, {})
+    assert after(where("b"), "kind") == (0, 1, {})
+    assert after(where("a", "c")) == (0, 0, {"other_settings": 1})
 
 
 @pytest.mark.parametrize("named", [True, False])
@@ -185,8 +200,9 @@ def test_a_client_needs_the_fields_of_its_groups():
         ("default = false", {"answer": "CANARY"}, "'answer' is not yes or no"),
         ("", {}, 'set missing = "hide"'),
         ("", {"answer": " "}, 'set missing = "hide"'),
-        ("default = false", {"anwser": "CANARY"}, "has 'anwser' and no 'answer'"),
-        ('missing = "hide"', {"Answer": "CANARY"}, "has 'Answer' and no 'answer'"),
+        ("default = false", {"anwser": "CANARY"}, "'anwser', which looks like 'answer'"),
+        ('missing = "hide"', {"Answer": "CANARY"}, "'Answer', which looks like 'answer'"),
+        ('missing = "hide"', YES | {"answers": 3}, "'answers', which looks like"),
     ],
 )
 def test_an_event_that_would_be_reported_wrongly_is_an_error_and_costs_nothing(
@@ -219,7 +235,7 @@ def summed_up(client, answers, on_day):
         ledger = json.loads(json.dumps(ledger))
     on_day(8)
     sent = client.due(ledger)
-    assert (client.due(ledger), "held" in ledger) == (None, False)
+    assert (client.due(ledger), "held" in ledger["limits"]["p"]) == (None, False)
     return sent
 
 
@@ -244,9 +260,72 @@ def test_at_end_sends_one_summary_in_the_window_of_its_events(summary, expected,
 
 def test_values_that_were_held_under_an_earlier_setting_are_dropped():
     Client(survey(at_end("max"))).report(YES, ledger := {})
-    assert "held" in ledger
+    assert "held" in ledger["limits"]["p"]
     assert Client(survey(WEEKLY)).report(YES, ledger)
-    assert "held" not in ledger
+    assert "held" not in ledger["limits"]["p"]
+
+
+def test_a_period_that_is_already_over_waits_for_its_other_events(on_day):
+    pipeline, ledger = survey(f'input.time = "at"\n{at_end("max")}', epsilon=20), {}
+    client = Client(pipeline, expose=["at"])
+    on_day(30)
+    for answer in False, True:
+        assert client.report({"answer": answer, "at": MONDAY}, ledger) is client.due(ledger) is None
+    on_day(32)
+    assert json.loads(client.due(ledger))["reports"]["report"]["value"] == [1]
+
+
+def test_one_ledger_serves_two_pipelines(on_day):
+    weekly, ledger = Client(survey(at_end("max"))), {}
+    other = Client(parse_pipeline(text().replace('"p"', '"other"')))
+    sent_on([1], on_day, weekly, ledger)
+    assert sent_on([2, 3], on_day, other, ledger) == [2]
+    on_day(9)
+    assert weekly.due(ledger)
+
+
+def test_a_small_group_of_limited_envelopes_is_counted_by_the_limit(on_day):
+    keys = f'{WEEKLY}\ninput.group_by = ["team"]\ninput.min_group_size = 10'
+    client, ledger, sent = Client(survey(f'{keys}\ninput.window = "1w"'), expose="team"), {}, []
+    for week in range(12):
+        on_day(7 * week)
+        sent.append(client.report(YES | {"team": "CANARY"}, ledger))
+    assert "CANARY" not in received(survey(keys), sent).results().to_json()
+
+
+def privatized(folder, keys, rows, *options):
+    (folder / "p.toml").write_text(text(keys))
+    done = hushstream("privatize", folder / "p.toml", "-", *options, stdin=rows)
+    return done.stdout.splitlines()
+
+
+@pytest.mark.parametrize(("keys", "per"), [("", "person"), ('input.unit = "user"', "event")])
+def test_privatize_takes_rows_for_people_unless_a_unit_says_otherwise(keys, per, tmp_path):
+    sent = privatized(tmp_path, keys, "user,answer\n" + "ada,1\n" * 5)
+    results = received(survey(keys), sent * 2).results()
+    assert (results.privacy.per, results.events, results.repeats) == (per, 5, 5)
+
+
+def test_privatize_gives_a_person_one_cohort_in_every_run(tmp_path):
+    keys = 'input.time = "at"\nprivacy = { person = "user", period = "1d" }'
+    days = ("".join(f"u{n},{MONDAY + day * DAY},1\n" for n in range(20)) for day in range(2))
+    runs = (privatized(tmp_path, keys, f"user,at,answer\n{rows}") for rows in days)
+    first, second = ([json.loads(line)["cohort"] for line in run] for run in runs)
+    assert first == second != first[:1] * 20
+
+
+def test_a_uuid_names_a_person():
+    run = Run(survey('privacy.person = "user"'))
+    run.update({"user": [UUID(int=1), UUID(int=2), str(UUID(int=1))], "answer": [1] * 3})
+    assert (run.results().of("fit").n, run.results().over_limit) == (2, 1)
+
+
+def test_a_table_of_groups_says_how_many_answered(tmp_path):
+    (path := tmp_path / "p.toml").write_text(
+        text('input.group_by = ["g"]', 'missing = "hide"', epsilon=20)
+    )
+    said = hushstream("replay", path, "-", stdin="g,answer\n" + "a,1\na,\na,\na,\n" * 500).stdout
+    assert re.search(r"events +answered.*\na +2,000 +0.2500 ", said, re.S)
 
 
 def test_at_end_draws_each_event_equally_often(on_day):
@@ -270,6 +349,7 @@ def test_at_end_sends_each_period_once_at_a_random_time_after_it(on_day):
     assert due_on(60) == 2
 
 
+@pytest.mark.slow
 def test_at_end_finds_the_share_of_people_where_heavy_users_differ_and_many_do_not_answer():
     runs, summaries = 300, partial(people.by_summaries, people.HIDE)
     found = np.array([people.one_run(summaries, 5000, seed) for seed in range(runs)])
@@ -310,7 +390,9 @@ def test_the_results_the_page_and_the_metrics_state_the_promise_and_the_estimand
     assert metric(shown[0], "privacy_epsilon_per_person", period="1w") == [2]
 
 
-@pytest.mark.parametrize("other", ["old client", "other limit", "raw event", "edited file"])
+@pytest.mark.parametrize(
+    "other", ["old client", "other limit", "other epsilon", "raw event", "edited file"]
+)
 def test_one_event_that_was_not_under_the_limit_ends_the_claim_for_a_person(other):
     pipeline, daily = survey(WEEKLY), survey('privacy.period = "1d"')
     run = received(pipeline, [sent := Client(pipeline).report(YES, {})])
@@ -319,6 +401,8 @@ def test_one_event_that_was_not_under_the_limit_ends_the_claim_for_a_person(othe
         run.receive([json.dumps({key: json.loads(sent)[key] for key in ("hushstream", "reports")})])
     elif other == "other limit":
         run.receive([Client(daily).report(YES, {})])
+    elif other == "other epsilon":
+        run.receive([Client(survey(WEEKLY, epsilon=8)).report(YES, {})])
     elif other == "raw event":
         run.update({"answer": [True]})
     else:

@@ -1,6 +1,7 @@
 """[privacy] person, where one process adds the noise: `Run`, `replay`, `solve` and `privatize`."""
 
 import json
+import time
 import zlib
 from collections import Counter
 
@@ -384,7 +385,7 @@ def test_privatize_applies_the_limit_and_its_reports_need_no_person(files):
 
 
 @pytest.mark.parametrize("summary", ["max", "min", "sum", "mean", "last"])
-def test_privatize_at_the_end_sends_what_each_persons_client_would(files, summary):
+def test_privatize_at_the_end_sends_what_each_persons_client_would(files, summary, monkeypatch):
     operators = f"""{OPERATORS}
         fit = {{ type = "optimizer", loss = "squared", target = "taps", features = ["row"] }}"""
     privacy = f'{DAILY}\nsend = "at_end"\nsummarise = {{ taps = "{summary}" }}'
@@ -397,6 +398,8 @@ def test_privatize_at_the_end_sends_what_each_persons_client_would(files, summar
     client, ledgers, expected = Client(parse_pipeline(text), expose=["taps", "row"]), {}, []
     for event in events.to_dict("records"):
         client.report(event, ledgers.setdefault(event["user"], {}))
+    later = time.time() + 2 * DAY
+    monkeypatch.setattr(time, "time", lambda: later)
     for ledger in ledgers.values():
         while envelope := client.due(ledger):
             expected.append(json.loads(envelope)["exposed"])

@@ -118,9 +118,15 @@ def test_where_groups_and_bad_events():
     cases = [
         (good | {"screen": "help", "crashed": "perhaps"}, None),
         (good | {"paying": None}, None),
-        (renamed("screen", "Screen"), "the event has 'Screen' and no 'screen'"),
-        (renamed("crashed", "crahsed"), "the event has 'crahsed' and no 'crashed'"),
-        (renamed("crashed", "crashe"), "the event has 'crashe' and no 'crashed'"),
+        (renamed("screen", "Screen"), "the event has 'Screen', which looks like 'screen' misspelt"),
+        (
+            renamed("crashed", "crahsed"),
+            "the event has 'crahsed', which looks like 'crashed' misspelt",
+        ),
+        (
+            renamed("crashed", "crashe"),
+            "the event has 'crashe', which looks like 'crashed' misspelt",
+        ),
         (renamed("crashed", "cashier"), "the event has no 'crashed'"),
         (renamed("country", "land"), "the event has no 'country'"),
         (good | {"crashed": " "}, "the event has no 'crashed'"),

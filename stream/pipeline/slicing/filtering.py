@@ -31,7 +31,11 @@ class Filter:
                 field = Field(name, "category", texts, ignore_case=section.ignore_case)
                 self.accepted[field] = list(range(len(texts)))
         self.fields = tuple(self.accepted)
-        self.fingerprint = short_hash(sorted(self.accepted.items(), key=lambda own: own[0].name))
+        meanings = (
+            (field.name, field.kind, field.ignore_case, sorted(field.categories), sorted(values))
+            for field, values in self.accepted.items()
+        )
+        self.fingerprint = short_hash(sorted(meanings))
         """By which an envelope says that its client has applied this filter."""
 
     def passes(self, columns: Columns) -> Bools:

@@ -6,6 +6,7 @@ import { readField } from "./values.js";
 import { Words } from "./words.js";
 
 const MOST_PERIODS = 32; // That a ledger tells apart.
+const BACKLOG_SECONDS = 600; // For which a period that is already over waits for its other events.
 const LARGEST_SUM = 1e300; // JSON has no infinity.
 
 /**
@@ -105,6 +106,7 @@ export class Contributions {
   #dueTime(period) {
     const periods = /** @type {import("./periods.js").Periods} */ (this.#limit.period);
     const longest = "seconds" in periods ? Math.min(periods.seconds, DAY) : DAY;
-    return startOf(periods, period + 1) + Words.secure().integer(1000 * longest) / 1000;
+    const [end, now] = [startOf(periods, period + 1), Date.now() / 1000];
+    return (now < end ? end : now + Math.min(longest, BACKLOG_SECONDS)) + Words.secure().integer(1000 * longest) / 1000;
   }
 }

@@ -15,6 +15,7 @@ export class EventReader {
   #manifest;
   /** @type {Map<import("./values.js").Field, string>} The fields that an event must have, each with the remedy. */
   #required = new Map();
+  #hidden = new Set();
 
   /**
    * @param {import("./manifest.js").Manifest} manifest
@@ -24,8 +25,9 @@ export class EventReader {
     const { privatizers, time } = (this.#manifest = manifest);
     this.fields = [...Object.values(privatizers).flatMap(fieldsOf), ...exposed, ...(time ? [time] : [])];
     for (const [name, privatizer] of Object.entries(privatizers)) {
-      for (const field of fieldsOf(privatizer).filter((own) => own.default === undefined && !privatizer.missing)) {
-        this.#required.set(field, `to allow that, set missing = "hide" on the privatizer '${name}'`);
+      for (const field of fieldsOf(privatizer)) {
+        if (privatizer.missing === "hide" || field.default !== undefined) this.#hidden.add(field.name);
+        else if (!privatizer.missing) this.#required.set(field, `to allow that, set missing = "hide" on the privatizer '${name}'`);
       }
     }
     if (time) this.#required.set(time, "it decides the event's period or window");
@@ -58,10 +60,13 @@ export class EventReader {
    */
   #values(event, fields) {
     const { sensitive, exposed, group_by } = this.#manifest;
-    for (const { name } of fields.filter((field) => lookUp(event, field.name) === undefined)) {
-      const key = keysOf(event).find((key) => isSlip(key, name) && !sensitive.includes(key) && !exposed.includes(key));
-      if (key) throw new TypeError(`hushstream: the event has '${key}' and no '${name}'; if that is no misspelling, give '${name}' as null`);
-      if (group_by.includes(name)) throw new TypeError(`hushstream: the event has no '${name}'; null puts it in the group 'other'`);
+    for (const { name } of fields) {
+      const isAbsent = lookUp(event, name) === undefined;
+      // Being refused must not show that a hidden field was absent.
+      const keys = isAbsent || this.#hidden.has(name) ? keysOf(event) : [];
+      const key = keys.find((key) => isSlip(key, name) && !sensitive.includes(key) && !exposed.includes(key));
+      if (key) throw new TypeError(`hushstream: the event has '${key}', which looks like '${name}' misspelt; mend it, or leave it out`);
+      if (isAbsent && group_by.includes(name)) throw new TypeError(`hushstream: the event has no '${name}'; null puts it in the group 'other'`);
     }
     return Object.fromEntries(fields.map(({ name }) => [name, plain(lookUp(event, name))]));
   }

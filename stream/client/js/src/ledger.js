@@ -1,4 +1,4 @@
-// What is kept for one person, in the form that the Python client keeps it.
+// What is kept for one person and pipeline.
 
 /**
  * @typedef {object} Held What a person's events of one period come to so far, under send = "at_end".

@@ -22,6 +22,7 @@ def test_rda_is_near_the_batch_fit_on_real_rows():
     assert figure.value < 1.5
 
 
+@pytest.mark.slow
 def test_rda_is_near_the_batch_fit_with_heavy_tails_and_strong_correlation():
     random = np.random.default_rng(0)
     size = np.exp(0.8 * random.standard_normal((20_000, 1)))

@@ -48,6 +48,7 @@ def test_a_wide_l1_ball_takes_no_qp_for_each_orthant(monkeypatch):
     assert abs(optimizer.coefficients()[:-1]).sum() == pytest.approx(5)
 
 
+@pytest.mark.slow
 def test_rda_is_near_the_batch_fit_on_the_ellipsoid_of_correlated_features():
     """An efficient estimate's error is uncorrelated with another's gap from it. So a mean squared
     gap of 0.3 times the batch fit's error is 1.3 times its excess risk."""

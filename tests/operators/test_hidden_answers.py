@@ -190,6 +190,7 @@ def test_with_no_answers_the_interval_is_the_whole_range(name):
     assert name != "top_terms" or not found.estimates
 
 
+@pytest.mark.slow_repeats
 @pytest.mark.parametrize(
     "name",
     [pytest.param(n, marks=[pytest.mark.slow] * (n in ("top_terms", "quantile"))) for n in CASES],

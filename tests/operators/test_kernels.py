@@ -61,6 +61,7 @@ def plain_step(problem, rule, state, row, target):
     return changed
 
 
+@pytest.mark.slow_repeats
 @pytest.mark.parametrize("name", CASES)
 @pytest.mark.parametrize("rule", ["sgd", "dual_averaging", "rda"])
 @pytest.mark.parametrize(

@@ -157,7 +157,7 @@ def test_a_users_loss_gives_what_the_built_in_one_does(curvature):
     assert own.result("rda").convergence.distance < 2
 
 
-@pytest.mark.slow_repeats
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("function", "gradient", "upper", "in_cvxpy_terms"),
     [

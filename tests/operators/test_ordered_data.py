@@ -63,7 +63,7 @@ def test_every_method_learns_a_feature_that_moves_late(constant_share, jumps):
         np.testing.assert_allclose(batched.coefficients(method), whole.coefficients(method), 1e-8)
 
 
-@pytest.mark.slow_repeats
+@pytest.mark.slow
 @pytest.mark.parametrize("half_life", [30, 100])
 def test_no_method_diverges_under_a_short_half_life(half_life):
     newton, *others = prequential.day_ahead(prices(6000), half_life, ("newton", "rda", "sgd"))
@@ -85,6 +85,7 @@ def test_a_changed_stream_warns_of_drift_and_of_methods_that_are_far_from_newton
     assert "drift" in model.result().warnings
 
 
+@pytest.mark.slow
 def test_the_river_classifier_follows_a_change_with_a_half_life():
     table, peer = prices(800), preprocessing.StandardScaler() | linear_model.LogisticRegression()
     models = ConstrainedClassifier(half_life=30), ConstrainedClassifier(), peer

@@ -27,7 +27,7 @@ def test_it_reaches_the_least_variance_from_a_far_start(family):
     assert abs(one_look.value - 0.95) < binomial_margin(0.95, runs)
 
 
-@pytest.mark.slow_repeats
+@pytest.mark.slow
 @pytest.mark.parametrize("arrival", ["8 partitions", "half late"])
 @pytest.mark.parametrize("family", CASES)
 def test_partitions_and_late_reports_lose_little_information(family, arrival):

@@ -25,7 +25,7 @@ def changed(example, *replacements):
     return parse_pipeline(f'name = "test"\n{text}', SAVED)
 
 
-@pytest.mark.slow_repeats
+@pytest.mark.slow
 @pytest.mark.parametrize("loss", private_target.CASES)
 def test_intervals_include_the_noise_of_a_private_target(loss):
     covered, errors = private_target.measure(loss, runs=80, events=5000)
@@ -70,6 +70,7 @@ def test_logistic_gradients_lead_to_the_fit_of_the_raw_events():
         np.testing.assert_allclose(values(result), np.append(fit.coef_, fit.intercept_), atol=0.1)
 
 
+@pytest.mark.slow
 def test_one_step_beats_its_pilot_and_its_interval_covers():
     chain, found = changed("one_step", ("4.0", "1.0")), []
     alone = changed("one_step", ("4.0", "1.0"), ("ranges", "pilot_share = 1, ranges"))
@@ -103,6 +104,7 @@ def through_clients(chain, events, plan_every):
     return run.results().of("fit")
 
 
+@pytest.mark.slow
 def test_clients_with_a_lagging_plan_fit_by_gradients():
     chain = changed(
         "gradient",
@@ -131,6 +133,7 @@ def test_a_long_file_of_covariates_is_used_up_to_its_limit(tmp_path, caplog):
     assert "only the first 100,000 rows" in caplog.text
 
 
+@pytest.mark.slow
 def test_clients_of_one_step_need_no_covariates(tmp_path):
     text = f'name = "test"\n{EXAMPLES["one_step"]}'
     run, client = Run(changed("one_step")), Client(parse_pipeline(text, tmp_path), insecure_seed=0)

@@ -24,6 +24,7 @@ def test_the_interval_ends_where_the_likelihood_is_a_twentieth_of_its_mean(ones,
         assert stats.binom.pmf(ones, n, end) == pytest.approx(mean / 20, rel=1e-6)
 
 
+@pytest.mark.slow
 def test_it_is_unbiased_with_the_stated_error_and_safe_to_watch():
     runs, n, truth = 300, 4000, 0.2
     finals, held = [], []

@@ -86,6 +86,7 @@ def assert_optimal(chosen, theta, root, target):
     assert np.sum((root @ (theta - target)) ** 2) <= least * (1 + 1e-6) + 1e-7
 
 
+@pytest.mark.slow
 @settings(max_examples=400)
 @given(st.lists(constraints, min_size=1, max_size=3), st.integers(0, 10**6), st.integers(2, 12))
 def test_the_solver_finds_the_optimum_or_start_up_refuses_the_constraints(chosen, seed, rank):
@@ -104,6 +105,7 @@ def test_the_solver_finds_the_optimum_or_start_up_refuses_the_constraints(chosen
     assert_optimal(chosen, solution.theta, root, target)
 
 
+@pytest.mark.slow
 @settings(max_examples=400)
 @given(st.lists(constraints, min_size=1, max_size=3), st.integers(0, 10**6))
 def test_every_projection_is_the_nearest_point_in_its_metric(chosen, seed):

@@ -188,6 +188,7 @@ def absurd_messages():
     yield nested, HEADER + b"\0" + b"\n\0" * 450_000, 50
 
 
+@pytest.mark.slow
 def test_absurd_lengths_are_rejected_within_a_cap_on_memory():
     program = f"""
 import runpy

@@ -224,7 +224,7 @@ def test_an_event_that_is_dropped_or_wrong_is_neither_sent_nor_charged(visitor):
     wrong = home, home | {"usesBlocker": True}, home | {"uses_blocker": "perhaps"}
     dropped, *errors = visitor.race("submit", YES | {"page": "help"}, *wrong)[:4]
     assert (dropped, visitor.received) == ("filtered", {})
-    for error, expected in zip(errors, ["has no", "misspelling", "not yes or no"], strict=True):
+    for error, expected in zip(errors, ["has no", "misspelt", "not yes or no"], strict=True):
         assert expected in error
     assert sorted(visitor.race("submit", YES | home)) == ["counted", "spent", "spent"]
     assert [[*own] for own in visitor.forget()] == [

@@ -145,6 +145,7 @@ def test_a_token_a_rate_and_a_preflight(collect, monkeypatch):
     assert 0 < int(answers[1][2]["Retry-After"]) <= 20
 
 
+@pytest.mark.slow
 def test_slow_and_endless_requests_are_dropped_and_hold_up_no_other(collect):
     door, line = collect(), json.dumps(envelope()).encode()
     with ExitStack() as stack:
@@ -212,6 +213,7 @@ def test_with_a_checkpoint_every_acknowledged_report_counts_once_through_kills(c
     assert results["repeats"] > sent / 4
 
 
+@pytest.mark.slow
 def test_a_full_disk_is_refused_and_loses_nothing_that_was_acknowledged(collect):
     door = collect(preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (50_000,) * 2))
     statuses = [door.post(*(envelope() for _ in range(100)))[0] for _ in range(5)]

@@ -253,6 +253,7 @@ def test_a_large_state_costs_little_for_each_event_and_loads_whole(start, topic)
     assert_same(reach(2020, start(path))["results"], replayed(path, {0: messages})["results"])
 
 
+@pytest.mark.slow_repeats
 @pytest.mark.parametrize(
     ("key", "damage", "message"),
     [

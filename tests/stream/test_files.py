@@ -52,6 +52,7 @@ def test_every_format_gives_the_same_results(form, clinic_csv, expected, tmp_pat
     assert_same(replay(load_pipeline(CLINIC), path, insecure_seed=1), expected)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("size", [1, 7])
 def test_the_clinic_example_is_the_same_at_any_batch_size(size, clinic_csv, tmp_path):
     (path := tmp_path / "start.csv").write_text(

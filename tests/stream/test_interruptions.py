@@ -39,6 +39,7 @@ def test_a_slow_pipe_is_counted_as_it_comes(pipeline, kind):
         assert results_after(url, 4)["events"] == 4
 
 
+@pytest.mark.slow_repeats
 @pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGTERM])
 @pytest.mark.parametrize(
     ("sent", "events"), [([], 0), (LINES["csv"], 3), ([*LINES["json"], '{"bi'], 3)]

@@ -26,6 +26,7 @@ def test_it_gives_the_published_reports(node):
     assert made == [[own["report"]] for _, own in examples]
 
 
+@pytest.mark.slow_repeats
 @pytest.mark.parametrize("case", [*js_client.cases()], ids=lambda case: case[0])
 def test_its_own_noise_has_pythons_distribution_and_stays_within_epsilon(node, case):
     found = js_client.measure(*case[1:], 8000)
@@ -98,6 +99,7 @@ def test_its_own_tests_pass(node, tmp_path):
     assert done.returncode == 0, done.stdout
 
 
+@pytest.mark.slow
 def test_it_is_small_and_packs_with_its_types(node, tmp_path):
     assert len(gzip.compress(client_script())) < 15_000
     copy = shutil.copytree(PACKAGE, tmp_path / "js")

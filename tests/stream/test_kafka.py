@@ -93,6 +93,7 @@ def test_bad_messages_and_aborted_transactions_neither_stall_nor_count(topic):
     assert "CANARY" not in log + shown + json.dumps(results) + stored
 
 
+@pytest.mark.slow
 def test_compressed_batches_and_added_partitions_are_read(topic):
     for codec in ("gzip", "snappy", "lz4", "zstd"):
         topic.send(events(50), compression_type=codec)
@@ -104,6 +105,7 @@ def test_compressed_batches_and_added_partitions_are_read(topic):
         assert results_after(url, 201)["events"] == 201
 
 
+@pytest.mark.slow
 def test_a_join_that_ends_between_two_polls_is_not_lost(topic):
     def is_assigned(*partitions):
         time.sleep(0.3)

@@ -39,6 +39,7 @@ def bomb(start, repeated, megabytes=1000):
     return gzip.compress(start) + gzip.compress(repeated * (MEGABYTE // len(repeated))) * megabytes
 
 
+@pytest.mark.slow_repeats
 @pytest.mark.parametrize(
     ("name", "content", "message"),
     [
@@ -132,6 +133,7 @@ TOML_VALUES = st.recursive(
 )
 
 
+@pytest.mark.slow
 @settings(max_examples=600)
 @given(
     st.sampled_from([SLICED, CLINIC.read_text(), TELEMETRY.read_text()]),

@@ -99,8 +99,8 @@ def test_a_report_too_large_for_its_topic_costs_only_itself(start, topic):
 def test_a_lasting_refusal_is_named_and_ends_the_worker(start, topic, monkeypatch):
     monkeypatch.setattr(Output, "safe_timestamps", lambda *_: range(2**62))
     configure(topic, topic.name, **{"message.timestamp.after.max.ms": str(2**62)})
-    topic.send(numbered(100), 1)
     topic.send(numbered(101)[100:], timestamp=now() + 2 * HOUR)
+    topic.send(numbered(100))  # Behind it, so that no commit can come first.
     (first := start(with_reports(topic), seed=None)).close()
     with pytest.raises(HushstreamError, match=r"\.reports' refuses a record: INVALID_TIMESTAMP"):
         Supervisor(first.process).run(Event())
@@ -109,6 +109,7 @@ def test_a_lasting_refusal_is_named_and_ends_the_worker(start, topic, monkeypatc
     assert set(versions(topic)) <= {1}
 
 
+@pytest.mark.slow
 def test_a_loop_of_crashes_shows_the_same_reports_each_time(start, topic, monkeypatch):
     def crash(writer):
         writer.abort()
@@ -151,6 +152,7 @@ def test_the_results_say_when_a_report_has_had_over_two_versions(start, topic):
     assert (privacy["holds"], privacy["versions"]) == (False, 3)
 
 
+@pytest.mark.slow
 def test_a_backlog_is_committed_in_bounded_transactions(start, topic, monkeypatch):
     for name in ("FIRST_BYTES", "MOST_BYTES"):
         monkeypatch.setattr(transaction_limit, name, 2**19)

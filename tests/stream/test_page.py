@@ -82,6 +82,7 @@ def test_the_live_page_matches_the_results_updates_and_says_when_it_is_cut_off(
             expect(page.locator("#status")).to_have_text("Live")
 
 
+@pytest.mark.slow
 def test_the_demo_opened_late_shows_sgd_flickering_and_rda_locked_on(browser):
     with service("demo", "--events-per-second", 20_000) as url:
         results_after(url, 100_000)
@@ -210,7 +211,7 @@ def test_a_curve_and_the_largest_weights_are_drawn(browser, name, place, tmp_pat
             assert drawn["x"] == sorted((e.value for e in found.estimates.values()), key=abs)[::-1]
 
 
-@pytest.mark.slow_repeats
+@pytest.mark.slow
 def test_a_finished_replay_ends_on_its_last_figures(any_browser, tmp_path):
     def send(pairs):
         process.stdin.write("a,1\nb,0\n" * pairs)
@@ -268,6 +269,7 @@ def test_long_names_differ_and_negative_shares_are_projected(browser, tmp_path):
         expect(card(page, "pages")).to_contain_text("The bars are projected")
 
 
+@pytest.mark.slow
 def test_two_hundred_constraints_are_all_named_and_what_binds_is_first(browser, tmp_path):
     x = np.random.default_rng(0).normal(size=(12_000, 200))
     pipeline = optimizer(200, '{ type = "nonnegative" }', methods=["newton", "sgd"])
@@ -282,6 +284,7 @@ def test_two_hundred_constraints_are_all_named_and_what_binds_is_first(browser, 
         expect(page.locator(".controls").first).to_contain_text("only the first 128 of 201")
 
 
+@pytest.mark.slow
 def test_private_gradients_show_no_verdicts_or_bands_and_a_functional_is_named(browser, tmp_path):
     with opened(browser, saved(recorded(Run(pipeline("gradient")), events()), tmp_path)) as page:
         text = card(page, "fit").inner_text()
@@ -307,7 +310,7 @@ def test_the_chain_names_the_filter_and_each_exposed_field_and_resampling_is_mar
         expect(page.locator("#notices")).to_contain_text("Rows are resampled")
 
 
-@pytest.mark.slow_repeats
+@pytest.mark.slow
 @pytest.mark.parametrize("scheme", ["light", "dark"])
 def test_axe_finds_nothing_serious(browser, axe, scheme, tmp_path):
     text = f"""

@@ -128,6 +128,7 @@ def test_a_password_in_the_wrong_place_is_not_repeated(arguments):
     assert "is not set" in refusal(arguments(keys='password_env = "CANARY"'), 2)
 
 
+@pytest.mark.slow
 def test_a_client_certificate_logs_in_and_its_lack_is_named(topic, secure):
     keys = f"tls = true\nca_file = '{secure.certificate}'\n"
     topic.send(events(10))
@@ -137,6 +138,7 @@ def test_a_client_certificate_logs_in_and_its_lack_is_named(topic, secure):
         assert results_after(url, 10)["events"] == 10
 
 
+@pytest.mark.slow
 def test_oauth_with_an_issuer_or_with_a_given_token(topic, arguments, monkeypatch):
     grant(topic, documented_rights(topic))
     topic.send(events(10))
@@ -174,6 +176,7 @@ def test_msks_iam_sends_a_signed_request_as_its_token(topic, secure, monkeypatch
     assert produce(replace(kafka, brokers=secure.address), events(3), None) == 3
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("broker")
 def test_a_setting_accepts_what_only_the_strict_checks_of_python_3_13_refuse(secure, monkeypatch):
     def strict(*arguments, default=ssl.create_default_context, **keys):

@@ -56,6 +56,7 @@ def last_hours(kept, n=300):
     return dict.fromkeys(range(24 - kept, 24), n)
 
 
+@pytest.mark.slow_repeats
 @pytest.mark.parametrize("kept", [1, 24])
 @pytest.mark.parametrize("where", [0, 5, 3456, 7200, "scattered"])
 @pytest.mark.parametrize("strays", STRAYS)

@@ -9,7 +9,7 @@ from hushstream.stream import load_pipeline, parse_pipeline
 from hushstream.stream.decoding.batch import Reason
 from support import ROOT
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+PAGES = [*sorted(ROOT.glob("*.md")), *sorted((ROOT / "docs").rglob("*.md"))]
 
 
 def blocks(language):

@@ -3,21 +3,20 @@
 from __future__ import annotations
 
 import secrets
-import time as clock
+import time
 from collections.abc import Sequence
 from typing import Any
 
 from hushstream.operators.contract import Field
 
 from ..decoding.values import read_number, read_text, read_values
-from ..pipeline.limit import Limit
+from ..pipeline.limit import LARGEST_SUM, Limit
 from ..pipeline.slicing.windows import SECONDS
 from .events import Values
 from .ledger import Held, Spent
 
 MOST_PERIODS = 32  # That a ledger tells apart.
 BACKLOG_SECONDS = 600  # For which a period that is already over waits for its other events.
-LARGEST_SUM = 1e300  # JSON has no infinity.
 
 
 class Contributions:
@@ -31,37 +30,37 @@ class Contributions:
         # Of a field's readings, one that has a default.
         self._fields = {f.name: f for f in sorted(fields, key=lambda f: f.default is not None)}
 
-    def has_room(self, spent: Spent, time: float) -> bool:
-        period = self._period(time)
+    def has_room(self, spent: Spent, moment: float) -> bool:
+        period = self._period(moment)
         if spent.closed is not None and period <= self._period(spent.closed):
             return False
         used = sum(self._period(own) == period for own in spent.counted)
         return not self._limit.reports or used < self._limit.reports
 
-    def count(self, spent: Spent, time: float) -> None:
-        if not (self._limit.reports and self.has_room(spent, time)):
+    def count(self, spent: Spent, moment: float) -> None:
+        if not (self._limit.reports and self.has_room(spent, moment)):
             return
-        spent.counted = sorted([*spent.counted, time])
+        spent.counted = sorted([*spent.counted, moment])
         periods = [self._period(own) for own in spent.counted]
         if len(distinct := sorted({*periods})) > MOST_PERIODS:
             kept = periods.index(distinct[-MOST_PERIODS])
             spent.closed, spent.counted = spent.counted[kept - 1], spent.counted[kept:]
 
-    def hold(self, spent: Spent, values: Values, time: float) -> None:
+    def hold(self, spent: Spent, values: Values, moment: float) -> None:
         """Add an event to its period's summary, unless that has been sent."""
-        if not self.has_room(spent, time):
+        if not self.has_room(spent, moment):
             return
-        period = self._period(time)
+        period = self._period(moment)
         held = next((own for own in spent.held if self._period(own.time) == period), None)
         if not held:
-            held = Held(time, self._due_time(period), 0, {})
+            held = Held(moment, self._due_time(period), 0, {})
             spent.held = sorted([*spent.held, held], key=lambda own: own.time)[-MOST_PERIODS:]
-        self.add(held, values, time)
+        self._add(held, values, moment)
 
-    def add(self, held: Held, values: Values, time: float) -> None:
+    def _add(self, held: Held, values: Values, moment: float) -> None:
         held.events += 1
         is_drawn = secrets.randbelow(held.events) == 0  # Which leaves each event equally likely.
-        held.time = time if is_drawn else held.time
+        held.time = moment if is_drawn else held.time
         for name, value in values.items():
             if name in self._limit.summaries:
                 self._summarise(held, self._fields[name], value)
@@ -87,15 +86,15 @@ class Contributions:
             new = max(old, new) if summary == "max" else min(old, new)
         held.values[name] = new
 
-    def _period(self, time: float) -> int:
-        return self._limit.periods.number(time) if self._limit.periods else 0
+    def _period(self, moment: float) -> int:
+        return self._limit.periods.number(moment) if self._limit.periods else 0
 
     def _due_time(self, period: int) -> float:
         """At random within a day of its end, so that devices do not all send at once."""
         periods = self._limit.periods
         assert periods
         delay = secrets.SystemRandom().uniform(0, min(periods.seconds, SECONDS["d"]))
-        end, now = periods.start_seconds(period + 1), clock.time()
+        end, now = periods.start_seconds(period + 1), time.time()
         return delay + (end if now < end else now + min(periods.seconds, BACKLOG_SECONDS))
 
 

@@ -173,7 +173,7 @@ def read_array(field: Field, values: NDArray[Any]) -> Floats:
 
 
 def read_tokens(field: Field, values: Any) -> Floats:
-    """Or ids. From a sequence, or NumPy's or Arrow's array of texts or of whole numbers."""
+    """Hash tokens or ids, from a sequence or a NumPy or Arrow array of texts or whole numbers."""
     import pyarrow as pa
 
     from . import ids, tokens  # Imports numba, which most pipelines can spare.

@@ -87,6 +87,11 @@ class Cell:
         self.learners[name].skips[SkipCause.STARTED_LATE] = self.events
         self.users.pop(name, None)
 
+    @property
+    def within_limit(self) -> int:
+        """How many of its events were under the pipeline's present limit for each person."""
+        return self.limited[self.pipeline.limit.fingerprint or ""]
+
     def learn(self, batch: Batch, given: Mapping[str, Column] | None = None) -> Learned:
         """From the `given` reports, or else from those that clients sent, or else its own."""
         pipeline = self.pipeline

@@ -47,10 +47,8 @@ def _are_few(
     fewest = pipeline.input.min_group_size or 0
     if not fewest or events < fewest:
         return events < fewest
-    within = sum(cell.limited[pipeline.limit.fingerprint or ""] for cell in cells)
+    within = sum(cell.within_limit for cell in cells)
     outside = sum(cell.events for cell in cells) - within
-    limited, window = (
-        min(within, max(0, events - outside)),
-        cells[0].place.window if cells else None,
-    )
+    limited = min(within, max(0, events - outside))
+    window = cells[0].place.window if cells else None
     return fewest_people(pipeline, headcounts, events, limited, window) < fewest

@@ -36,7 +36,7 @@ def privacy_of(
     privacy = Privacy(epsilon, holds, pipeline.boundary.exposed, versions, unknown_reports)
     if not epsilon:
         return privacy
-    within = sum(cell.limited[limit.fingerprint or ""] for cell in cells)
+    within = sum(cell.within_limit for cell in cells)
     outside = sum(cell.events for cell in cells) - within
     privacy = replace(privacy, within_limit=within, outside_limit=outside)
     if limit.reports and within and not outside:

@@ -9,10 +9,8 @@ from hushstream.operators.contract import Field
 
 from ..decoding.batch import Batch
 from ..pipeline.columns import missing
-from ..pipeline.limit import Limit
+from ..pipeline.limit import LARGEST_SUM, Limit
 from ..pipeline.sections import Summary
-
-LARGEST_SUM = 1e300
 
 
 def summarised(limit: Limit, events: Batch, hashes: Words, seed: int | None) -> Batch:

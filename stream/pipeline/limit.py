@@ -17,6 +17,7 @@ SUMMARIES: dict[str, tuple[Summary, ...]] = {
     "number": ("max", "min", "sum", "mean", "last"),
     "yes_no": ("max", "min", "last"),
 }
+LARGEST_SUM = 1e300  # JSON has no infinity.
 SUMMARY_WORDS = {"max": "largest", "min": "smallest", "sum": "total"}
 
 

@@ -2,6 +2,7 @@ import gc
 import itertools
 import shutil
 import subprocess
+import time
 from contextlib import ExitStack
 from functools import partial
 
@@ -15,6 +16,7 @@ import shared_broker
 import workers
 from experiments.fleet import CLIENTS
 from support import ROOT
+from surveys import DAY, MONDAY
 from topics import Topic
 
 OTHER_PROGRAMS = {"shared", "chromium", "node", "promtool"}
@@ -175,3 +177,9 @@ def promtool():
     return shutil.which("promtool") or pytest.skip(
         "needs promtool: install Prometheus (prometheus)"
     )
+
+
+@pytest.fixture
+def on_day(monkeypatch):
+    """Sets the clock, in days from a Monday's start."""
+    return lambda days: monkeypatch.setattr(time, "time", lambda: MONDAY + days * DAY)

@@ -10,10 +10,10 @@ from collections import Counter, defaultdict
 
 import pytest
 from scipy.stats import beta
-from two_clients import in_node
 
 from hushstream.stream import Run, parse_pipeline
 from hushstream.stream.client.manifest import manifest
+from two_clients import in_node
 
 pytestmark = pytest.mark.usefixtures("node")
 

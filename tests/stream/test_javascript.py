@@ -7,7 +7,6 @@ import subprocess
 import tarfile
 
 import pytest
-from two_clients import in_both
 
 from collectors import SITE, SURVEY
 from experiments import js_client
@@ -15,6 +14,7 @@ from hushstream.stream import load_pipeline, parse_pipeline
 from hushstream.stream.client.javascript import client_script
 from hushstream.stream.client.manifest import manifest
 from support import ROOT, TELEMETRY, hushstream
+from two_clients import in_both
 
 PACKAGE = ROOT / "stream" / "client" / "js"
 VECTORS = [*map(json.loads, (ROOT / "docs" / "report_vectors.jsonl").read_text().splitlines())]

@@ -8,9 +8,9 @@ import random
 from datetime import UTC, datetime
 
 import pytest
-from two_clients import in_both
 
 from hushstream.stream import Run, parse_pipeline
+from two_clients import in_both
 
 pytestmark = pytest.mark.usefixtures("node")
 

@@ -314,6 +314,9 @@ class Wiring(Protocol):
     def valid(self) -> Mapping[str, tuple[float, float]]:
         """By field, the range outside which a number is skipped."""
 
+    def clock(self, key: str) -> Field:
+        """The field that has each event's time, in seconds."""
+
     def source(self, key: str, field: Field) -> Field | Transform:
         """The earlier transform that has the field's name, or else the field. Never a vector."""
 

@@ -11,6 +11,7 @@ import numpy as np
 from msgspec import Meta, defstruct
 
 from ..contract import Field, Operator, Settings, Wiring
+from ..durations import EXAMPLES, parse_duration
 from ..errors import SettingError, refuse_repeats
 from ..privacy.privatizer import CANNOT_HIDE, Privatizer
 from ..variants import build_variant
@@ -54,7 +55,7 @@ class OptimizerSettings(LossSettings, frozen=True, tag="optimizer"):
     methods: Annotated[tuple[Method, ...], Meta(min_length=1)] = USUAL_METHODS
     intercept: bool | None = None
     ridge: Annotated[float, Meta(ge=0)] = 0.0
-    half_life: Annotated[float, Meta(ge=10, le=1e15)] | None = None
+    half_life: Annotated[float, Meta(ge=10, le=1e15)] | str | None = None
     equal_weights: bool = False
     l1: Annotated[float, Meta(ge=0)] = 0.0
     weight: str | None = None
@@ -108,6 +109,20 @@ class OptimizerSettings(LossSettings, frozen=True, tag="optimizer"):
         needs_newton = self.l1 or self.named_loss().needs_newton
         return ("newton",) if needs_newton and self.methods is USUAL_METHODS else self.methods
 
+    @property
+    def half_life_events(self) -> float:
+        """Infinite unless the half-life is a number of events."""
+        return math.inf if isinstance(self.half_life, str | None) else self.half_life
+
+    @property
+    def half_life_seconds(self) -> float:
+        """Infinite unless the half-life is a length of time."""
+        if not isinstance(self.half_life, str):
+            return math.inf
+        if not (duration := parse_duration(self.half_life)):
+            raise SettingError("half_life", f"must be a number of events, or like {EXAMPLES}")
+        return duration.seconds
+
     def _sources(self, wiring: Wiring, loss: Loss) -> Sources:
         extras = {key: name for key in ("offset", "weight") if (name := getattr(self, key))}
         for key, name in extras.items():
@@ -121,7 +136,8 @@ class OptimizerSettings(LossSettings, frozen=True, tag="optimizer"):
             target = wiring.source("target", Field(self.target, loss.target))
         features = {name: found[name] for name in self.features}
         others = {key: (name, found[name]) for key, name in extras.items()}
-        return Sources(features, others, target, self.target or "")
+        time = wiring.clock("half_life") if math.isfinite(self.half_life_seconds) else None
+        return Sources(features, others, target, self.target or "", time)
 
     def _sparse(self, loss: Loss, sources: Sources) -> SparseOptimizer:
         kind = "hashed features" if sources.hashed else "`l1` with dual_averaging"
@@ -204,7 +220,7 @@ class OptimizerSettings(LossSettings, frozen=True, tag="optimizer"):
         own = [*sources.shapes(features), *fixing(extras)]
         return replace(
             build_problem(loss, features, constraints, intercept, self.ridge, own, self.l1),
-            half_life=self.half_life or math.inf,
+            half_life=self.half_life_events,
             variance_inflation=variance_inflation,
             extras=extras,
             curves=sources.curves(features),

@@ -20,18 +20,20 @@ Source = Field | Transform
 
 
 class Sources(NamedTuple):
-    """The fields and operators that give an optimizer its features, offset, weight and target."""
+    """The fields and operators that give an optimizer its features, target and other numbers."""
 
     features: Mapping[str, Source]
     extras: Mapping[str, tuple[str, Source]]
     """The `offset` and then the `weight`, each with its name, if it is given."""
     target: Source | None
     target_name: str
+    time: Field | None = None
+    """Under a half-life by time."""
 
     @property
     def inputs(self) -> tuple[Source, ...]:
         extras = (source for _, source in self.extras.values())
-        return *self.features.values(), *extras, *([self.target] if self.target else [])
+        return *self.features.values(), *extras, *filter(None, [self.time, self.target])
 
     @property
     def hashed(self) -> dict[str, Hashed]:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from dataclasses import replace
 
 from ..contract import Operator, Wiring
@@ -33,7 +32,9 @@ class AnyOptimizerSettings(OptimizerSettings, frozen=True, tag="optimizer"):
         for key in ("equal_weights", "l1", "weight", "offset", "default"):
             if getattr(self, key):
                 raise SettingError(key, "does not apply to private gradients")
+        if isinstance(self.half_life, str):
+            raise SettingError("half_life", "must be a number of events for private gradients")
         rows = gradient.rows
         problem = build_problem(loss, rows.features, self.constraints, rows.intercept, self.ridge)
-        problem = replace(problem, half_life=self.half_life or math.inf)
+        problem = replace(problem, half_life=self.half_life_events)
         return PrivateDescent(privatizer, gradient, problem, methods)

@@ -8,10 +8,10 @@ from collections.abc import Sequence
 from typing import Any
 
 from hushstream.operators.contract import Field
+from hushstream.operators.durations import SECONDS
 
 from ..decoding.values import read_number, read_text, read_values
 from ..pipeline.limit import LARGEST_SUM, Limit
-from ..pipeline.slicing.windows import SECONDS
 from .events import Values
 from .ledger import Held, Spent
 

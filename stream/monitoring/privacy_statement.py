@@ -4,11 +4,11 @@ import math
 from collections.abc import Iterable, Iterator
 
 from hushstream.operators.clusters import BUCKETS
+from hushstream.operators.durations import SECONDS
 
 from ..engine.promise import EVENTS, promise_for_an_event, promise_to_a_person
 from ..engine.results import Results
 from ..pipeline import Pipeline
-from ..pipeline.slicing.windows import SECONDS
 
 MOST_NAMES = 12
 DAYS = {"a day": 1, "a month": 31, "a year": 366}

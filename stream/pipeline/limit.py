@@ -6,12 +6,13 @@ import math
 from collections.abc import Sequence
 
 from hushstream.operators.contract import Field
+from hushstream.operators.durations import SECONDS
 from hushstream.operators.errors import suggestion
 
 from ..errors import InputError, problem_at
 from .fingerprints import short_hash
 from .sections import InputSection, PrivacySection, Summary
-from .slicing.windows import SECONDS, Windows
+from .slicing.windows import Windows
 
 SUMMARIES: dict[str, tuple[Summary, ...]] = {
     "number": ("max", "min", "sum", "mean", "last"),

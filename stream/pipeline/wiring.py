@@ -16,6 +16,7 @@ from hushstream.operators.privacy.privatizer import Privatizer, PrivatizerSettin
 
 from ..errors import problem_at
 from .sections import InputSection
+from .slicing.windows import Clock
 
 LONGEST_LINE = 1000
 
@@ -66,6 +67,11 @@ class ChainWiring:
     @property
     def valid(self) -> Mapping[str, tuple[float, float]]:
         return self.section.valid
+
+    def clock(self, key: str) -> Field:
+        if not self.section.time:
+            raise SettingError(key, "is a length of time, so it needs [input] time")
+        return Clock(self.section).field
 
     def source(self, key: str, field: Field) -> Field | Transform:
         source = self.feature(key, field.name)

@@ -9,6 +9,7 @@ import numpy as np
 
 from hushstream.operators.arrays import Floats, Ints, mapped_ints
 from hushstream.operators.contract import Field
+from hushstream.operators.durations import EXAMPLES, SECONDS, parse_duration
 from hushstream.operators.errors import suggestion
 
 from ...errors import problem_at
@@ -16,7 +17,6 @@ from ..sections import DAY_ZERO, TIME_UNITS, InputSection
 
 TIMESTAMP = Field("Kafka's timestamp", "time")
 SPARE_WINDOWS = 16  # On each side of those shown, it may hold as many again, and this many more.
-SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
 UNITS = {"s": "second", "m": "minute", "h": "hour", "d": "day", "w": "week"}
 LONGEST = 366 * SECONDS["d"]
 USUALLY_KEPT = 24
@@ -39,11 +39,11 @@ class Windows(Clock):
     """Which window a time falls in, and when each window starts. `length` is the setting `key`."""
 
     def __init__(self, section: InputSection, length: str, key: str) -> None:
-        parsed = re.fullmatch(r" *([0-9]{1,9}) *([smhdw]) *", length)
-        if not parsed or not 0 < int(parsed[1]) * SECONDS[parsed[2]] <= LONGEST:
-            raise problem_at(key, 'must be like "30s", "15m", "6h", "1d" or "1w", up to 366d')
-        count, unit = int(parsed[1]), parsed[2]
-        self.length, self.seconds = f"{count}{unit}", count * SECONDS[unit]
+        duration = parse_duration(length)
+        if not duration or duration.seconds > LONGEST:
+            raise problem_at(key, f"must be like {EXAMPLES}, up to 366d")
+        count, unit = duration
+        self.length, self.seconds = f"{count}{unit}", duration.seconds
         self.noun = UNITS[unit] if count == 1 else f"period of {count} {UNITS[unit]}s"
         self.days = self.seconds // SECONDS["d"] if unit in "dw" else 0
         super().__init__(section)

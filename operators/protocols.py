@@ -7,14 +7,43 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Generic
 
 from .arrays import Floats
 from .codes import SkipCause
-from .contract import Column, Estimator, Field, Plan, PublicFile, State, Transform
+from .contract import Column, Estimator, Field, Outcome, Plan, PublicFile, State, Transform
 from .findings import Finding
 
 Predict = Callable[[Sequence[Column]], Floats]
 """From the columns of a model's `features`. It gives NaN where one is unusable."""
+
+
+@dataclass(frozen=True)
+class View(Generic[State]):
+    """An estimator's states for the same group and window in the other partitions. Read only."""
+
+    live: Sequence[State] = ()
+    """Of the same run or worker, which are up to date."""
+    stale: Sequence[State] = ()
+    """Of other workers, as they last committed them. They may have learned more since."""
+
+    @property
+    def states(self) -> list[State]:
+        return [*self.live, *self.stale]
+
+
+class SharesView(Estimator[State]):
+    """An estimator that sees the other partitions' states as it learns, as sums alone will not do.
+
+    What it learns may then depend on timing. Its counts must not.
+    """
+
+    def update_in_view(
+        self, state: State, columns: Sequence[Column], view: View[State]
+    ) -> Outcome | None:
+        """What a pipeline calls in place of `update`. It may change only `state`."""
+        return self.update(state, columns)
 
 
 class Steers(Estimator[State]):

@@ -1,16 +1,19 @@
 """States as bytes: MessagePack, sealed with the format's version and a checksum."""
 
 import hashlib
+from collections.abc import Callable
 from typing import Any, TypeVar
 
 import cramjam
 import msgspec
 import numpy as np
 from msgspec import Struct
+from numpy.typing import NDArray
 
 from .errors import SnapshotError
 
 T = TypeVar("T")
+Arrays = list[NDArray[Any]]
 
 LARGE_ARRAY = 2**18  # Bytes. One that is larger, and mostly 0, is compressed.
 FORMAT_VERSION = 3
@@ -64,8 +67,47 @@ def encode_state(state: Struct) -> bytes:
 
 
 def decode_state(encoded: bytes | msgspec.Raw, kind: type[T]) -> T:
+    return _decoded(encoded, kind, _array)
+
+
+def arrays_in(state: Struct) -> Arrays:
+    """In the order in which they are encoded."""
+    found: list[Any] = []
+    msgspec.msgpack.encode(state, enc_hook=found.append)
+    return [value for value in found if isinstance(value, np.ndarray)]
+
+
+def encode_changes(state: Struct, earlier: Arrays) -> bytes:
+    """The state, but of each array only the entries that differ from its `earlier` self."""
+    olds = iter(earlier)
+
+    def plain(value: Any) -> Any:
+        old = next(olds, None) if isinstance(value, np.ndarray) else None
+        if old is None or (old.shape, old.dtype) != (value.shape, value.dtype):
+            return _plain(value)
+        places = np.flatnonzero(value.view(bits := f"u{value.itemsize}") != old.view(bits))
+        return {"at": _plain(places.astype(np.uint32)), "values": _plain(value.take(places))}
+
+    return msgspec.msgpack.encode(state, enc_hook=plain)
+
+
+def decode_changes(encoded: msgspec.Raw, kind: type[T], earlier: Arrays) -> T:
+    """The inverse of `encode_changes`. The new state takes over the `earlier` arrays."""
+    olds = iter(earlier)
+
+    def array(kind: type, plain: Any) -> Any:
+        old = next(olds, np.zeros(0))
+        if not isinstance(plain, dict):
+            return _array(kind, plain)
+        old.put(_array(kind, plain["at"]), _array(kind, plain["values"]))
+        return old
+
+    return _decoded(encoded, kind, array)
+
+
+def _decoded(encoded: bytes | msgspec.Raw, kind: type[T], array: Callable[[type, Any], Any]) -> T:
     try:
-        return msgspec.msgpack.decode(encoded, type=kind, dec_hook=_array)
+        return msgspec.msgpack.decode(encoded, type=kind, dec_hook=array)
     except (ValueError, RecursionError):
         raise SnapshotError("the snapshot is cut off, damaged or not a snapshot") from None
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Collection, Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,7 +12,7 @@ from hushstream.operators.arrays import Floats, tally
 from hushstream.operators.codes import SkipCause
 from hushstream.operators.contract import Column, Plan
 from hushstream.operators.estimators.histogram import Histogram
-from hushstream.operators.protocols import FollowsEvents
+from hushstream.operators.protocols import FollowsEvents, View
 
 from ..decoding.batch import Batch
 from ..pipeline import Pipeline
@@ -22,6 +22,7 @@ from .headcounts import Headcount, Marks, counted, marks_of
 from .inputs import inputs_of, unusable_inputs
 from .learner import Learner
 from .randomizer import Randomizer, epochs
+from .shared_view import SharedView
 
 
 class Slice(NamedTuple):
@@ -72,6 +73,8 @@ class Cell:
         self.learners = {name: Learner(pipeline.estimators[name]) for name in names}
         self.changed = True
         """Since the last snapshot."""
+        self.shared: SharedView | None = None
+        """Set by the partition that holds it."""
         stream = str(partition) if place == WHOLE else repr((partition, *place))
         self._randomizer = Randomizer(pipeline, stream, seed)
 
@@ -86,6 +89,12 @@ class Cell:
         self.learners[name], self.changed = Learner(self.pipeline.estimators[name]), True
         self.learners[name].skips[SkipCause.STARTED_LATE] = self.events
         self.users.pop(name, None)
+
+    def view(self, name: str) -> View[Any]:
+        """What this estimator sees of the other partitions: nothing, unless it has opted in."""
+        return (
+            self.shared.of(self, name) if self.shared and name in self.pipeline.sharing else View()
+        )
 
     @property
     def within_limit(self) -> int:
@@ -135,7 +144,7 @@ class Cell:
         """Returns any predictions."""
         has_buckets = self.learners[name].bucket_sums is not None
         inputs = inputs_of(self.pipeline, name, batch, reports, self.events + start, has_buckets)
-        outcome, usable = self.learners[name].update(inputs)
+        outcome, usable = self.learners[name].update(inputs, self.view(name))
         if usable < batch.size:
             self.learners[name].skips.update(unusable_inputs(self.pipeline, name, batch))
         if marks := marks_of(self.pipeline, batch):

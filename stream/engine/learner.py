@@ -14,6 +14,8 @@ from hushstream.operators.clusters import BUCKETS
 from hushstream.operators.codes import SkipCause
 from hushstream.operators.contract import Column, Estimator, Outcome
 from hushstream.operators.estimators.drift import BlockSums
+from hushstream.operators.protocols import SharesView, View
+from hushstream.operators.sealing import Arrays
 
 from .inputs import Inputs
 
@@ -40,11 +42,16 @@ class Learner:
         self.saved: dict[bytes, bytes] = {}
         """Its records in the last snapshot."""
         self.unsaved: UnsavedInputs | None = None
+        self.saved_arrays: Arrays | None = None
+        """A copy of its state's arrays in the last snapshot, if the next may save their changes."""
 
-    def update(self, inputs: Inputs) -> tuple[Outcome, int]:
+    def update(self, inputs: Inputs, view: View[Any]) -> tuple[Outcome, int]:
         """Returns what the estimator found, and how many of the events were usable."""
         self._keep(inputs)
-        outcome = self.estimator.update(self.state, inputs.columns) or Outcome()
+        if isinstance(self.estimator, SharesView):
+            outcome = self.estimator.update_in_view(self.state, inputs.columns, view) or Outcome()
+        else:
+            outcome = self.estimator.update(self.state, inputs.columns) or Outcome()
         columns = outcome.believed(inputs.columns)
         if inputs.buckets is not None:
             self._add_to_buckets(columns, inputs.buckets)

@@ -19,15 +19,22 @@ from .group_cells import GroupCells
 from .people import People
 from .recent_ids import RecentIds
 from .retention import Retention, Turnover
+from .shared_view import SharedView
 from .stages import pass_through, stages_of
 
 
 class Partition:
-    """The state of one partition, which is learned as a stream of its own."""
+    """The state of one partition, with the stages that its events pass through."""
 
     def __init__(
-        self, pipeline: Pipeline, number: int, seed: int | None, people: People | None
+        self,
+        pipeline: Pipeline,
+        number: int,
+        seed: int | None,
+        people: People | None,
+        shared: SharedView,
     ) -> None:
+        self._shared = shared
         self.pipeline, self.number, self.seed, self.people = pipeline, number, seed, people
         self.counts, self.ids = Counts(), RecentIds(pipeline.input.remembered_ids)
         self.retention = Retention()
@@ -50,6 +57,10 @@ class Partition:
             self.windows[number] = GroupCells(groups, partial(self._new_cell, number))
         return self.windows[number]
 
+    def hold(self, cell: Cell) -> None:
+        """Take a cell that was loaded."""
+        self.window(cell.place.window).cells[cell.place.group], cell.shared = cell, self._shared
+
     def cells(self) -> Iterator[Cell]:
         return (cell for window in self.windows.values() for cell in window.cells.values())
 
@@ -59,6 +70,7 @@ class Partition:
 
     def _new_cell(self, window: int | None, group: Group) -> Cell:
         cell = Cell(self.pipeline, self.number, Slice(group, window), self.seed)
+        cell.shared = self._shared
         is_overflow = group and group == self.pipeline.slicing.groups.overflow
         if window is not None and not is_overflow and self._would_follow(group, window):
             held = ((n, own) for n, own in self.windows.items() if n is not None and n < window)

@@ -19,7 +19,7 @@ from hushstream.operators.contract import (
 )
 from hushstream.operators.errors import SettingError
 from hushstream.operators.privacy.privatizer import Privatizer, fields_needed
-from hushstream.operators.protocols import ReadsFile, ScoresEvents, Steers
+from hushstream.operators.protocols import ReadsFile, ScoresEvents, SharesView, Steers
 
 from ..errors import problem_at
 from .boundary import draw_boundary, raw_fields
@@ -73,6 +73,8 @@ class Pipeline:
         self.steering: dict[str, Steers[Any]] = {
             n: o for n, o in self.operators.items() if isinstance(o, Steers)
         }
+        self.sharing = [n for n, o in self.estimators.items() if isinstance(o, SharesView)]
+        """The estimators that see the other partitions' states."""
         self.steered_by = {self.names[o.steers]: n for n, o in self.steering.items()}
         """For each privatizer that follows a plan, the estimator that makes it."""
         self.privatizers = {n: o for n, o in self.operators.items() if isinstance(o, Privatizer)}

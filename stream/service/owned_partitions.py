@@ -29,7 +29,13 @@ from ..state.records import Allowance
 from ..state.report_log import ReportLog
 from ..state.run import Run
 from ..state.run_state import Position
-from ..state.snapshots import load_partitions, log_resets, read_header, save_partition
+from ..state.snapshots import (
+    load_partitions,
+    log_resets,
+    read_header,
+    save_partition,
+    share_committed,
+)
 from .committed import Committed, naming_the_state_topic
 from .outputs import WARNING_SECONDS, Outputs
 from .process import Process
@@ -80,6 +86,7 @@ class OwnedPartitions:
             self.run.partition(number)  # A new one is saved too, before any event.
             if pipeline.privatizers and not job.privatized:
                 self._logs[number] = ReportLog(pipeline, number, topic.id, committed.logs[number])
+        share_committed(self.run, {n: committed.snapshot(n) for n in committed.numbers})
         self._committed_offsets = self.offsets
         has_homes = pipeline.limit.person and assignment.partitions and not job.privatized
         self.homes = Homes(job.kafka.partitioner, topic.partitions) if has_homes else None

@@ -17,7 +17,7 @@ from ..kafka.connection import within
 from ..kafka.interface import Assignment, Outage, PositionLost, is_same_topic
 from ..kafka.transactions import Transactions
 from ..monitoring.rejects import RejectLog
-from ..state.snapshots import read_header
+from ..state.snapshots import read_header, share_committed
 from .committed import Committed, naming_the_state_topic
 from .moving import Move
 from .owned_partitions import IDLE_COMMIT_SECONDS, OwnedPartitions
@@ -262,6 +262,8 @@ class Worker:
             positions = {n: read_header(records, n).position for n, records in snapshots.items()}
         times = {number: at.committed_at for number, at in positions.items() if at}
         self.status.commit_times = {**self.status.commit_times, **times}
+        if self.owned:
+            share_committed(self.owned.run, snapshots)
         if self.process.refresher:
             self.process.refresher.offer(snapshots)
 

@@ -18,8 +18,15 @@ from hushstream.operators.contract import Column
 from hushstream.operators.estimators.drift import BlockSums
 from hushstream.operators.estimators.histogram import Histogram
 from hushstream.operators.migrations import upgraded_block_sums, upgraded_state
-from hushstream.operators.protocols import Migrates
-from hushstream.operators.sealing import encode_state, seal, unseal
+from hushstream.operators.protocols import Migrates, View
+from hushstream.operators.sealing import (
+    arrays_in,
+    decode_changes,
+    encode_changes,
+    encode_state,
+    seal,
+    unseal,
+)
 
 from ..engine.cell import WHOLE, Cell
 from ..engine.headcounts import Headcount
@@ -31,6 +38,7 @@ from .migrations import count_by_buckets
 
 SMALL_STATE_BYTES = 2**14  # One that is smaller is always saved whole.
 MOST_INCREMENTS = 1024
+CELL_KINDS = ("state", "increment", "changes")
 
 Records = Mapping[bytes, bytes]
 
@@ -43,7 +51,9 @@ class Key(Struct, array_like=True, frozen=True):
     """None for the header."""
     group: Group = ()
     window: int | None = None
-    kind: Literal["state", "increment", "overflow", "ids", "people", "history", "reports"] = "state"
+    kind: Literal[
+        "state", "increment", "changes", "overflow", "ids", "people", "history", "reports"
+    ] = "state"
     index: int = 0
 
     def encode(self) -> bytes:
@@ -109,18 +119,24 @@ def read_key(key: bytes | None) -> Key:
 
 def save_cell(cell: Cell, allowance: Allowance | None) -> dict[bytes, bytes]:
     """Its records. With an allowance, a large state is saved by its inputs, until those add up to
-    its own size."""
+    its own size. One that shares a view is saved by its changes, as its inputs do not tell them."""
     records: dict[bytes, bytes] = {}
     for name, learner in cell.learners.items():
+        is_sharing = name in cell.pipeline.sharing
         if cell.changed:
             if not (allowance and _add_increment(cell, name, allowance)):
                 key = [cell.partition, name, *(() if cell.place == WHOLE else cell.place)]
-                learner.saved = {msgspec.json.encode(key): _whole(cell, name)}
-            learner.unsaved = None
+                learner.saved = {
+                    msgspec.json.encode(key): _record(cell, name, encode_state(learner.state))
+                }
+            learner.unsaved = learner.saved_arrays = None
         size = len(next(iter(learner.saved.values())))
         # A new plan also changes a state, so its inputs alone do not tell what became of it.
         if allowance and size > SMALL_STATE_BYTES and name not in cell.pipeline.steering:
-            learner.unsaved = UnsavedInputs(size)
+            if not is_sharing:
+                learner.unsaved = UnsavedInputs(size)
+            elif cell.changed:  # So changes never build on a state that a migration has made.
+                learner.saved_arrays = [array.copy() for array in arrays_in(learner.state)]
         records |= learner.saved
     cell.changed = False
     return records
@@ -138,8 +154,11 @@ def load_cell(
     if refused := sorted(outdated - set(reset)):
         raise settings_changed(refused)
     for name, part in saved.items():
-        increments = [unseal(sealed, Increment) for sealed in [*records[name].values()][1:]]
-        last: SavedState | Increment = increments[-1] if increments else part
+        later = [(read_key(key).kind, sealed) for key, sealed in [*records[name].items()][1:]]
+        increments = [unseal(sealed, Increment) for kind, sealed in later if kind == "increment"]
+        changes = [unseal(sealed, SavedState) for kind, sealed in later if kind == "changes"]
+        latest = changes[-1] if changes else part
+        last: SavedState | Increment = increments[-1] if increments else latest
         cell.events, cell.missed, cell.limited = last.events, part.missed, Counter(last.limited)
         if name in outdated:
             discarded[name] = last.events - last.skips.get(SkipCause.STARTED_LATE, 0)
@@ -148,7 +167,10 @@ def load_cell(
             learner = cell.learners[name]
             learner.state, is_old = upgraded_state(learner.estimator, part.state)
             old_fits += [name] * (is_old and not increments)
-            _restore(learner, part, increments, is_edited)
+            for change in changes:
+                kind = learner.estimator.state_type
+                learner.state = decode_changes(change.state, kind, arrays_in(learner.state))
+            _restore(learner, latest, increments, is_edited)
             learner.skips = Counter(last.skips)
             is_current &= not is_edited
             if last.headcounts:
@@ -179,7 +201,7 @@ def _restore(
     if is_edited and isinstance(estimator, Migrates):
         estimator.adapt(learner.state)
     for inputs in _joined(increments):
-        learner.update(inputs)
+        learner.update(inputs, View())
     if is_edited and isinstance(estimator, Migrates) and increments:
         estimator.adapt(learner.state)  # They were read under the old settings.
 
@@ -202,12 +224,12 @@ def _joined(increments: list[Increment]) -> list[Inputs]:
     return [Inputs.join([*run]) for _, run in runs]
 
 
-def _whole(cell: Cell, name: str) -> bytes:
+def _record(cell: Cell, name: str, state: bytes) -> bytes:
     learner = cell.learners[name]
     return seal(
         SavedState(
             *cell.pipeline.fingerprints.states[name],
-            msgspec.Raw(encode_state(learner.state)),
+            msgspec.Raw(state),
             cell.events,
             learner.block_sums,
             learner.bucket_sums,
@@ -222,17 +244,21 @@ def _whole(cell: Cell, name: str) -> bytes:
 def _add_increment(cell: Cell, name: str, allowance: Allowance) -> bool:
     """False where it is time to save the state whole."""
     learner = cell.learners[name]
-    if not (learner.unsaved and learner.unsaved.parts):
+    kind: Literal["increment", "changes"]
+    if learner.saved_arrays is not None:
+        changes = encode_changes(learner.state, learner.saved_arrays)
+        kind, sealed = "changes", _record(cell, name, changes)
+    elif learner.unsaved and learner.unsaved.parts:
+        counts = cell.events, dict(learner.skips), dict(+cell.limited), Headcounts.of(cell, name)
+        kind, sealed = "increment", seal(Increment(Inputs.join(learner.unsaved.parts), *counts))
+    else:
         return False
-    inputs = Inputs.join(learner.unsaved.parts)
-    counts = cell.events, dict(learner.skips), dict(+cell.limited), Headcounts.of(cell, name)
-    sealed = seal(Increment(inputs, *counts))
     whole, *increments = map(len, learner.saved.values())
     allowance.bytes += len(sealed)
     is_due = sum(increments) + len(sealed) > whole or len(increments) >= MOST_INCREMENTS
     if is_due and allowance.bytes > 0:
         allowance.bytes -= 2 * whole  # A warm-up may have doubled it.
         return False
-    key = Key(cell.partition, name, *cell.place, "increment", len(learner.saved))
+    key = Key(cell.partition, name, *cell.place, kind, len(learner.saved))
     learner.saved = learner.saved | {key.encode(): sealed}
     return True

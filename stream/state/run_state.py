@@ -8,6 +8,7 @@ from ..engine.history import History
 from ..engine.partition import Partition
 from ..engine.people import People
 from ..engine.pseudonyms import new_salt
+from ..engine.shared_view import SharedView
 from ..files.public import load_public_files
 from ..pipeline import Pipeline
 
@@ -33,6 +34,7 @@ class RunState:
         load_public_files(pipeline)
         self.pipeline, self.seed = pipeline, insecure_seed
         self.partitions: dict[int, Partition] = {}
+        self.shared = SharedView(self.partitions)
         self.people = self.new_people()
         """Shared by all partitions. Where it is None, as under Kafka, each has its own."""
         self.positions: dict[int, Position] = {}
@@ -48,7 +50,9 @@ class RunState:
         """It is made if it is new."""
         if number not in self.partitions:
             people = self.people or self.new_people()
-            self.partitions[number] = Partition(self.pipeline, number, self.seed, people)
+            self.partitions[number] = Partition(
+                self.pipeline, number, self.seed, people, self.shared
+            )
         return self.partitions[number]
 
     def new_people(self) -> People | None:

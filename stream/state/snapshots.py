@@ -6,6 +6,7 @@ import hashlib
 import logging
 from collections import Counter
 from collections.abc import Callable, Collection, Mapping
+from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -27,7 +28,7 @@ from ..engine.retention import Retention
 from ..errors import SnapshotError, settings_changed
 from ..pipeline import Pipeline
 from . import migrations
-from .records import Allowance, Key, Records, SavedState, load_cell, read_key, save_cell
+from .records import CELL_KINDS, Allowance, Key, Records, SavedState, load_cell, read_key, save_cell
 from .run_state import Position, RunState
 
 log = logging.getLogger("hushstream")
@@ -162,6 +163,33 @@ def load_partitions(
     migrations.settle(old_fits)
 
 
+def share_committed(state: RunState, snapshots: Mapping[int, Records]) -> None:
+    """Put other workers' partitions in the shared view, if any estimator looks at it."""
+    for number in snapshots.keys() - state.partitions.keys() if state.pipeline.sharing else ():
+        state.shared.committed[number] = _cell_finder(state.pipeline, snapshots[number], number)
+
+
+def _cell_finder(
+    pipeline: Pipeline, records: Records, number: int
+) -> Callable[[Slice], Cell | None]:
+    """It decodes a cell when that is first asked for, and only the estimators that share."""
+
+    @cache
+    def by_slice() -> dict[Slice, dict[str, dict[bytes, bytes]]]:
+        saved = _by_slice(_checked(records, number)[1])
+        return {migrations.usual_place(place, saved): own for place, own in saved.items()}
+
+    @cache
+    def find(place: Slice) -> Cell | None:
+        names = [name for name in pipeline.estimators_in(place.group) if name in pipeline.sharing]
+        if not (own := {n: own for n, own in by_slice().get(place, {}).items() if n in names}):
+            return None
+        load_cell(cell := Cell(pipeline, number, place, None, names), own, reset=names)
+        return cell
+
+    return find
+
+
 def log_resets(state: RunState) -> None:
     for name, events in (+state.discarded).items():
         log.warning("reset %r, whose state for other settings had %s events", name, f"{events:,}")
@@ -211,10 +239,7 @@ def _load_windows(
 ) -> list[tuple[Cell, str]]:
     """Returns the cell and the name of each fit that is still as an older format left it."""
     pipeline, partition, old_fits = state.pipeline, state.partitions[number], []
-    by_slice: dict[Slice, dict[str, dict[bytes, bytes]]] = {}
-    for key, encoded, sealed in (part for part in parts if part.key.kind in ("state", "increment")):
-        own = by_slice.setdefault(Slice(key.group, key.window), {})
-        own.setdefault(str(key.operator), {})[encoded] = sealed
+    by_slice = _by_slice(parts)
     unchanged = {c.place: c for c in earlier.cells() if not c.changed} if earlier else {}
     late = set(header.counts.started_late)
     for saved_at, own in by_slice.items():
@@ -229,7 +254,7 @@ def _load_windows(
             if discarded.keys() == own.keys():
                 continue
             old_fits += [(cell, name) for name in old]
-        partition.window(place.window).cells[place.group] = cell
+        partition.hold(cell)
     partition.counts.started_late = sorted(late & pipeline.estimators.keys())
     if partition.windows or not by_slice:  # Otherwise the windows may have another meaning now.
         overflows = {p.key.window: p.sealed for p in parts if p.key.kind == "overflow"}
@@ -238,6 +263,15 @@ def _load_windows(
             partition.window(window).overflow = unseal(saved, Overflow) if saved else Overflow()
         partition.retention = migrations.counted(header.retention, partition.windows)
     return old_fits
+
+
+def _by_slice(parts: list[Part]) -> dict[Slice, dict[str, dict[bytes, bytes]]]:
+    """The records of each cell, by estimator."""
+    by_slice: dict[Slice, dict[str, dict[bytes, bytes]]] = {}
+    for key, encoded, sealed in (part for part in parts if part.key.kind in CELL_KINDS):
+        own = by_slice.setdefault(Slice(key.group, key.window), {})
+        own.setdefault(str(key.operator), {})[encoded] = sealed
+    return by_slice
 
 
 def _load_ids(ids: RecentIds, parts: list[Part], earlier: RecentIds | None) -> None:

@@ -23,6 +23,8 @@ from .optimizers.methods.summary import MOST_LEVERAGE, Summary
 from .optimizers.optimizer import Optimizer
 from .optimizers.problem.events import WEIGHT, Events
 from .optimizers.problem.problem import Problem, centred
+from .optimizers.sparse.optimizer import Names, SparseFit, SparseOptimizer
+from .optimizers.sparse.released import SparseState, converted, settle_shares
 from .optimizers.streaming import warm_up
 from .optimizers.streaming.screening import Screen
 from .optimizers.streaming.state import Fit
@@ -65,8 +67,22 @@ class OldOptimizer(Struct):
     skipped: int = 0
 
 
-def upgraded_state(estimator: Estimator[Any], encoded: msgspec.Raw) -> tuple[Any, bool]:
-    """The state, and whether it is a fit that `settle_fits` has yet to complete."""
+class OldSparseFit(Struct):
+    """A sparse optimizer's state, which has a `model` if its partition learned alone."""
+
+    names: Names
+    magnitudes: Floats
+    negative_counts: int = 0
+    model: SparseState | None = None
+
+
+def upgraded_state(estimator: Estimator[Any], encoded: msgspec.Raw) -> tuple[Any, Any]:
+    """The state and, if it is a fit that has yet to be settled, what that needs to know of it."""
+    if isinstance(estimator, SparseOptimizer):
+        old, model = decode_state(encoded, OldSparseFit), estimator.model
+        if old.model:
+            share = converted(old.model, model.loss, model.limits_of, old.magnitudes)
+            return SparseFit(share, old.names, old.magnitudes, old.negative_counts), old.model
     state = decode_state(encoded, estimator.state_type)
     if isinstance(estimator, Optimizer):
         return state, _upgrade_fit(estimator.problem, state, decode_state(encoded, OldFit))
@@ -96,6 +112,12 @@ def upgrade_optimizer(optimizer: Optimizer, streams: Sequence[Any], snapshot: by
         stream.rows = stream.rows or stream.fit.n
     streams[0].rows += old.skipped
     settle_fits(optimizer, old_fits)
+
+
+def settle_sparse_fits(
+    optimizer: SparseOptimizer, fits: Sequence[SparseFit], olds: Sequence[SparseState]
+) -> None:
+    settle_shares([fit.share for fit in fits], olds, optimizer.model.limits_of)
 
 
 def settle_fits(optimizer: Optimizer, fits: list[Fit]) -> None:

@@ -75,11 +75,12 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
     def _learn(self, X: Any, targets: Floats) -> tuple[Floats, float]:
         """Returns the coefficients and the intercept."""
         if isinstance(self.optimizer_, SparseLearner):
-            parts: Any = np.ones((len(targets), 1)), X
-            rows: Any = scipy.sparse.hstack([*map(scipy.sparse.csr_array, parts)], "csr")
+            # A table is often sorted, and one pass over it would then end on one class.
+            order = np.random.default_rng(0).permutation(len(targets))
+            rows: Any = scipy.sparse.csr_array(X)[order]
             rows.sum_duplicates()
-            starts, slots = rows.indptr.astype(np.int64), rows.indices.astype(np.int64)
-            self.optimizer_.learn(starts, slots, rows.data, targets)
+            starts, slots = rows.indptr.astype(np.int64), rows.indices.astype(np.int64) + 1
+            self.optimizer_.learn(starts, slots, rows.data, targets[order])
             weights = self.optimizer_.weights_at(np.arange(X.shape[1] + 1))
             return weights[1:], float(weights[0])
         for start in range(0, len(targets), DENSE_ROWS):

@@ -9,10 +9,12 @@ import numpy as np
 
 from ..arrays import Floats, Ints, as_yes_no
 from ..findings import Estimate, Finding
-from ..optimizers.compiled.sparse_kernel import Rows
+from ..optimizers.compiled.sparse_kernel import Events, Rows
 from ..optimizers.problem.constraints import Features
 from ..optimizers.settings import OptimizerSettings
-from ..optimizers.sparse.model import INTERCEPT
+from ..optimizers.sparse.model import INTERCEPT, NO_SLOTS
+from ..optimizers.sparse.released import SparseState, converted
+from ..optimizers.sparse.share import Share
 from ..schema import convert, plain
 from .online import Constraints, checked
 from .refitting import mentioned_features
@@ -22,31 +24,56 @@ class SparseLearner:
     """A sparse fit and its state, which learns from rows of slots and values.
 
     The intercept has slot 0, and the `named` features the next. Any later slot is held only by the
-    constraints that list no features.
+    constraints that list no features. The features that the first row has with a value other than
+    1 or -1 are taken to be dense, and are centred: one with a large level is in every row.
     """
 
     def __init__(self, named: Sequence[str], constraints: Constraints, **keys: Any) -> None:
         settings = convert(plain(keys), OptimizerSettings)
         features = Features(dict.fromkeys([*named, ""], ()))
         self.model = settings.sparse_model(settings.named_loss(), features, checked(constraints))
-        self.state = self.model.start(len(named) + 2)
+        self.state = Share.empty(len(named) + 2, NO_SLOTS, has_scales=True)
+
+    def __setstate__(self, pickled: dict[str, Any]) -> None:
+        self.__dict__.update(pickled)
+        if isinstance(old := pickled["state"], SparseState):
+            self.state = converted(old, self.model.loss, self.model.limits_of)
 
     def reserve(self, slots: int) -> None:
         if (lacking := slots - len(table := self.state.table)) > 0:
-            self.state.table = np.pad(table, [(0, max(lacking, len(table))), (0, 0)])
+            more = 0, max(lacking, len(table))
+            self.state.table = np.pad(table, [more, (0, 0)])
+            self.state.scales = np.pad(self.state.scales, more)
 
     def learn(self, starts: Ints, slots: Ints, values: Floats, targets: Floats) -> None:
-        """Each row must begin with the intercept."""
         loss = self.model.loss
         targets = as_yes_no(targets) if loss.target == "yes_no" else targets
         targets, ones = (
             np.where(targets < loss.least_target, np.nan, targets),
             np.ones(len(targets)),
         )
-        self.model.learn(self.state, Rows(starts, slots, values), targets, ones, 0 * ones)
+        if not self.state.n and len(targets):
+            is_dense = ~np.isin(values[: starts[1]], (-1, 0, 1))
+            dense_slots = np.unique(slots[: starts[1]][is_dense])
+            self.state = Share.empty(len(self.state.table), dense_slots, has_scales=True)
+        self.model.learn(
+            self.state, self._rows(starts, slots, values), Events(targets, ones, 0 * ones)
+        )
 
     def weights_at(self, slots: Ints) -> Floats:
         return self.model.weights_at(self.state, slots)
+
+    def _rows(self, starts: Ints, slots: Ints, values: Floats) -> Rows:
+        dense_slots = self.state.dense_slots
+        dense = np.zeros((len(starts) - 1, len(dense_slots)))
+        if not len(dense_slots):
+            return Rows(starts, slots, values, dense)
+        places = np.searchsorted(dense_slots, slots).clip(max=len(dense_slots) - 1)
+        entries = np.flatnonzero(is_dense := dense_slots[places] == slots)
+        dense[np.searchsorted(starts, entries, "right") - 1, places[entries]] = values[entries]
+        return Rows(
+            starts - np.searchsorted(entries, starts), slots[~is_dense], values[~is_dense], dense
+        )
 
 
 class SparseDictionaries(SparseLearner):
@@ -71,10 +98,11 @@ class SparseDictionaries(SparseLearner):
         for name in sorted({text for text in texts if text not in self._slots}):
             self._slots[name], self._next = self._next, self._next + 1
         self.reserve(self._next)
-        slots = np.array([INTERCEPT, *map(self._slots.__getitem__, texts)])
-        values = np.ones((len(rows), len(slots)))
-        values[:, 1:] = rows
-        starts = np.arange(0, values.size + 1, len(slots))
+        slots = np.array([self._slots[text] for text in texts], np.int64)
+        starts, values = (
+            np.arange(len(rows) + 1) * len(slots),
+            np.array(rows, np.float64, order="C"),
+        )
         self.learn(starts, np.tile(slots, len(rows)), values.ravel(), targets)
 
     def predict(self, names: Sequence[Hashable], rows: Floats) -> Floats:

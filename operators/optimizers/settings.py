@@ -144,11 +144,12 @@ class OptimizerSettings(LossSettings, frozen=True, tag="optimizer"):
         if self.methods is not USUAL_METHODS and self.methods != ("dual_averaging",):
             other = next((own for own in self.methods if own != "dual_averaging"), "a repeat")
             raise SettingError("methods", f"{other} cannot run beside {kind}; leave it out")
-        for key in ("half_life", "equal_weights"):
-            if getattr(self, key):
-                raise SettingError(key, f"does not apply to {kind}")
+        if self.equal_weights:
+            raise SettingError("equal_weights", f"does not apply to {kind}")
+        if math.isfinite(self.half_life_events):
+            raise SettingError("half_life", f'with {kind}, it must be a length of time, like "7d"')
         model = self.sparse_model(loss, sources.dense_features(), self.constraints, sources)
-        return SparseOptimizer(sources, self.loss, model)
+        return SparseOptimizer(sources, self.loss, model, self.half_life_seconds)
 
     def sparse_model(
         self,

@@ -4,6 +4,7 @@ hushstream.operators.migrations does the same for the estimators' states within 
 """
 
 from collections.abc import Callable, Container, Iterable, Mapping
+from typing import Any
 from unicodedata import normalize
 
 import numpy as np
@@ -11,10 +12,11 @@ from msgspec.structs import replace
 
 from hushstream.operators.arrays import Floats
 from hushstream.operators.clusters import BUCKETS
-from hushstream.operators.migrations import settle_fits
+from hushstream.operators.migrations import settle_fits, settle_sparse_fits
 from hushstream.operators.optimizers.methods.score_sums import COUNT
 from hushstream.operators.optimizers.optimizer import Optimizer
 from hushstream.operators.optimizers.problem.events import BUCKET
+from hushstream.operators.optimizers.sparse.optimizer import SparseOptimizer
 from hushstream.operators.optimizers.streaming.state import Fit
 from hushstream.operators.sealing import checksum_of, version_of
 
@@ -68,15 +70,18 @@ def _bucket_counts(fit: Fit) -> Floats:
     return np.asarray(counts + np.pad(summed, (0, BUCKETS - len(summed))))
 
 
-def settle(old_fits: Iterable[tuple[Cell, str]]) -> None:
+def settle(old_fits: Iterable[tuple[Cell, str, Any]]) -> None:
     """A fit's cells of one slice are settled together, and are then saved in today's format."""
-    together: dict[tuple[Slice, str], list[Learner]] = {}
-    for cell, name in old_fits:
-        together.setdefault((cell.place, name), []).append(cell.learners[name])
+    together: dict[tuple[Slice, str], list[tuple[Learner, Any]]] = {}
+    for cell, name, old in old_fits:
+        together.setdefault((cell.place, name), []).append((cell.learners[name], old))
         cell.changed = True
-    for learners in together.values():
-        if isinstance(optimizer := learners[0].estimator, Optimizer):
-            settle_fits(optimizer, [learner.state for learner in learners])
+    for own in together.values():
+        optimizer, states = own[0][0].estimator, [learner.state for learner, _ in own]
+        if isinstance(optimizer, Optimizer):
+            settle_fits(optimizer, states)
+        elif isinstance(optimizer, SparseOptimizer):
+            settle_sparse_fits(optimizer, states, [old for _, old in own])
 
 
 def as_checksummed(values: Floats) -> Floats:

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from itertools import groupby
-from typing import Literal
+from typing import Any, Literal
 
 import msgspec
 import numpy as np
@@ -144,10 +144,10 @@ def save_cell(cell: Cell, allowance: Allowance | None) -> dict[bytes, bytes]:
 
 def load_cell(
     cell: Cell, records: dict[str, dict[bytes, bytes]], reset: Collection[str]
-) -> tuple[Counter[str], list[str]]:
+) -> tuple[Counter[str], dict[str, Any]]:
     """Each estimator's `records` are its state and then its increments. Returns, for those that
     were reset, how many events they had; and the fits that a migration has yet to settle."""
-    old_fits = []
+    old_fits = {}
     fingerprints, discarded, is_current = cell.pipeline.fingerprints, Counter[str](), True
     saved = {name: unseal(next(iter(own.values())), SavedState) for name, own in records.items()}
     outdated = {n for n, part in saved.items() if not fingerprints.fits(n, part.core_fingerprint)}
@@ -165,8 +165,9 @@ def load_cell(
         else:
             is_edited = part.fingerprint != fingerprints.states[name].whole
             learner = cell.learners[name]
-            learner.state, is_old = upgraded_state(learner.estimator, part.state)
-            old_fits += [name] * (is_old and not increments)
+            learner.state, old = upgraded_state(learner.estimator, part.state)
+            if old and not increments:
+                old_fits[name] = old
             for change in changes:
                 kind = learner.estimator.state_type
                 learner.state = decode_changes(change.state, kind, arrays_in(learner.state))

@@ -236,7 +236,7 @@ def _load_windows(
     parts: list[Part],
     reset: Collection[str],
     earlier: Partition | None,
-) -> list[tuple[Cell, str]]:
+) -> list[tuple[Cell, str, Any]]:
     """Returns the cell and the name of each fit that is still as an older format left it."""
     pipeline, partition, old_fits = state.pipeline, state.partitions[number], []
     by_slice = _by_slice(parts)
@@ -253,7 +253,7 @@ def _load_windows(
                 state.discarded.update(discarded)
             if discarded.keys() == own.keys():
                 continue
-            old_fits += [(cell, name) for name in old]
+            old_fits += [(cell, *fit) for fit in old.items()]
         partition.hold(cell)
     partition.counts.started_late = sorted(late & pipeline.estimators.keys())
     if partition.windows or not by_slice:  # Otherwise the windows may have another meaning now.

@@ -1,4 +1,8 @@
-"""The compiled twin of methods/sparse_dual_averaging.py, which explains its names."""
+"""The compiled twin of methods/sparse_dual_averaging.py, which explains its names.
+
+It adds the intercept and the dense features. The intercept is kept as the prediction at the dense
+features' centres, which are their means weighted by information. So no level of theirs matters.
+"""
 
 import math
 from typing import Any, NamedTuple
@@ -10,39 +14,87 @@ from ...arrays import Floats, Ints, Words
 from .compiling import compiled, inlined
 from .simd import call_at, prefetch
 
-# Repeated for the sake of numba's cache.
-RUNNERS, ROOT, SCALE = 3, 3, 4
-INVERSE_RATES, STEEPEST_RIVAL = (1.0, 3.0, 1 / 3), 2.0
+# Repeated from the method and from sparse/share.py, for the sake of numba's cache.
+PRIORS, RUNNERS, REFERENCE, STEADY = (300.0, 12.0, 1.2, 0.1), 4, 2, 1000.0
 LOWEST, HIGHEST, L1, RIDGE = range(4)
-ROW_BYTES, AHEAD = 4 * (SCALE + 1), 32
-LARGEST_JUMP, LARGEST, FIRST_JUDGED = 1e3, 1e15, 100
+CURVATURE, MOMENT, SQUARES, FOURTHS = range(RUNNERS, RUNNERS + 4)
+WEIGHTS, PENALTY, TARGETS, SQUARED_TARGETS, EXPOSURE, RESIDUALS, RECENCY = range(7)
+LEARNED, WILD, CHANGES, CHANGED_AT = 0, 1, 2, 2 + RUNNERS
+DENSE_SHARE = 0.25
 
-# The totals, as in sparse/model.py.
-LEARNED, SQUARED_SLOPES, LARGEST_TARGET, WILD, CHANGES, CHANGED_AT = range(TOTALS := 6)
+IDENTITY, LOGIT, LOG = range(3)
+LINKS = {"identity": IDENTITY, "logit": LOGIT, "log": LOG}
+LEAST_INTERCEPT_CURVATURE = 0.5  # In events.
+WARM_UP = 5  # Events that only measure the dense features, as fewer may lie together by chance.
+ROUNDING = 1e-12
+LARGEST_JUMP, LARGEST, FIRST_JUDGED = 1e3, 1e15, 100
+CLOSE, MOST_ITERATIONS = 0.05, 200  # Of the search for an implicit step, on the link's scale.
+ROW_BYTES, AHEAD = 4 * (CURVATURE + 1), 32
+LEVEL, REACH, SLOPE, MOVES = range(VECTORS := 4)  # The rows of `Room.runners`.
 
 
 class Rows(NamedTuple):
-    """Events' features, as a compressed sparse row matrix."""
+    """Events' features: a compressed sparse row matrix, and beside it the dense ones."""
 
     starts: Ints
     slots: Ints
     values: Floats
+    dense: Floats
+
+
+class Events(NamedTuple):
+    """What else is known of each event. One whose target is NaN is only predicted."""
+
+    targets: Floats
+    weights: Floats
+    offsets: Floats
+
+
+class Sums(NamedTuple):
+    """The arrays of a `Share` that the kernel changes."""
+
+    table: NDArray[Any]
+    scales: NDArray[Any]
+    dense: Floats
+    largest: Floats
+    totals: Floats
+    squared_weights: Floats
+    counts: Ints
+
+
+class Task(NamedTuple):
+    """What is fitted."""
+
+    derivatives: int
+    """The address of the loss's."""
+    parameter: float
+    link: int
+    intercept: bool
+    limits: Floats
+    """The last row serves all later slots."""
+    dense_limits: Floats
+    elsewhere: int
+    """The events that other partitions have learned."""
 
 
 class Outputs(NamedTuple):
     """The arrays in which the sparse kernel records what it did with each event."""
 
     predictions: Floats
-    """A row for each rate, which holds the offsets at first. NaN where a feature is unusable."""
+    """A row for each prior. NaN where a feature is unusable."""
     learned: NDArray[np.bool_]
+    dispersions: Floats
     sizes: Floats
     """For each entry of the rows, the size of its weight afterwards."""
 
 
-@inlined
-def _weight(z: float, curvature: float, threshold: float, lowest: float, highest: float) -> float:
-    free = (min(max(z, -threshold), threshold) - z) / max(curvature, 1e-300)
-    return min(max(free, lowest), highest)
+class Room(NamedTuple):
+    """The kernel's working space."""
+
+    sparse: Floats
+    """For each feature of the longest event, its weight under each prior, and then its rates."""
+    dense: Floats
+    runners: Floats
 
 
 @inlined
@@ -51,93 +103,330 @@ def _limits(limits: Floats, slot: int, t: float) -> tuple[float, tuple[float, fl
     return limits[row, RIDGE] * t, (limits[row, L1] * t, limits[row, LOWEST], limits[row, HIGHEST])
 
 
-@compiled
-def learn(
-    table: NDArray[Any],
-    limits: Floats,
-    totals: Floats,
-    loss: tuple[int, float],
-    schedule: tuple[float, float],
-    rows: Rows,
-    targets: Floats,
-    weights: Floats,
-    outputs: Outputs,
-    thetas: Floats,
-) -> None:
-    """Predict each event under every rate, and then step on it unless it is wild or unusable.
-
-    The last of the `limits` serves all later slots. `thetas` is room for the longest event.
-    """
-    (starts, slots, values), (rate, damping), predictions = rows, schedule, outputs.predictions
-    inverse = 1 / rate
-    for event in range(len(targets)):
-        first, stop, y, t = starts[event], starts[event + 1], targets[event], totals[LEARNED]
-        is_wild = abs(y) > LARGEST or weights[event] > LARGEST
-        judges, offset = t >= FIRST_JUDGED, predictions[0, event]
-        u = offset, offset, offset
-        for at in range(first, stop):
-            slot, x = slots[at], values[at]
-            scale = np.float64(table[slot, SCALE])
-            d = scale * (damping * scale + table[slot, ROOT]) * inverse
-            ridge, (threshold, lowest, highest) = _limits(limits, slot, t)
-            own = (
-                _weight(table[slot, 0], d + ridge, threshold, lowest, highest),
-                _weight(table[slot, 1], d * INVERSE_RATES[1] + ridge, threshold, lowest, highest),
-                _weight(table[slot, 2], d * INVERSE_RATES[2] + ridge, threshold, lowest, highest),
-            )
-            thetas[at - first, 0], thetas[at - first, 1], thetas[at - first, 2] = own
-            u = u[0] + own[0] * x, u[1] + own[1] * x, u[2] + own[2] * x
-            # The table is far larger than the cache, and the next events' slots are known.
-            ahead = np.int64(table.ctypes.data) + slots[min(at + AHEAD, len(slots) - 1)] * ROW_BYTES
-            prefetch(ahead)
-            prefetch(ahead + ROW_BYTES - 1)
-            is_wild |= (abs(x) > LARGEST) | (judges & (scale > 0) & (LARGEST_JUMP * scale < abs(x)))
-        predictions[0, event], predictions[1, event], predictions[2, event] = u
-        if math.isnan(y + u[0] + weights[event]):
-            continue
-        if is_wild or (judges and 0 < LARGEST_JUMP * totals[LARGEST_TARGET] < abs(y)):
-            totals[WILD] += 1
-            _expect_more(table, totals, rows, event, y)
-            continue
-
-        slope = weights[event] * call_at(loss[0], u[0], y, loss[1])[0]
-        most = STEEPEST_RIVAL * (abs(slope) + damping)
-        slopes = (
-            slope,
-            min(max(weights[event] * call_at(loss[0], u[1], y, loss[1])[0], -most), most),
-            min(max(weights[event] * call_at(loss[0], u[2], y, loss[1])[0], -most), most),
-        )
-        changes = 0
-        for at in range(first, stop):
-            slot, x = slots[at], values[at]
-            root, scale = np.float64(table[slot, ROOT]), np.float64(table[slot, SCALE])
-            before = scale * (damping * scale + root) * inverse
-            table[slot, ROOT] = math.sqrt(root * root + (slopes[0] * x) ** 2)
-            table[slot, SCALE] = scale = np.float64(np.float32(max(scale, abs(x))))
-            d = scale * (damping * scale + table[slot, ROOT]) * inverse
-            for k in range(RUNNERS):
-                rise = (d - before) * INVERSE_RATES[k]
-                table[slot, k] += slopes[k] * x - rise * thetas[at - first, k]
-            ridge, (threshold, lowest, highest) = _limits(limits, slot, t + 1)
-            theta = _weight(table[slot, 0], d + ridge, threshold, lowest, highest)
-            outputs.sizes[at] = abs(theta)
-            changes += (theta == 0) != (thetas[at - first, 0] == 0)
-        outputs.learned[event], totals[LEARNED] = True, t + 1
-        totals[SQUARED_SLOPES] += slopes[0] ** 2
-        totals[LARGEST_TARGET] = max(totals[LARGEST_TARGET], abs(y))
-        if changes:
-            totals[CHANGES] += changes
-            totals[CHANGED_AT] = t + 1
+@inlined
+def _weight(z: float, rate: float, limits: tuple[float, float, float]) -> float:
+    threshold, lowest, highest = limits
+    return min(max((min(max(z, -threshold), threshold) - z) * rate, lowest), highest)
 
 
 @inlined
-def _expect_more(table: NDArray[Any], totals: Floats, rows: Rows, event: int, y: float) -> None:
-    """Raise the scales that a wild event exceeded, so that values that persist are learned."""
-    if abs(y) > LARGEST_JUMP * totals[LARGEST_TARGET]:
-        totals[LARGEST_TARGET] *= 1.1
-    for at in range(rows.starts[event], rows.starts[event + 1]):
-        if LARGEST_JUMP * table[rows.slots[at], SCALE] < abs(rows.values[at]) <= LARGEST:
-            table[rows.slots[at], SCALE] *= 1.1
+def _ratio(above: float, below: float, otherwise: float) -> float:
+    return above / below if above > 0 and below > 0 else otherwise
+
+
+@inlined
+def _scale(scales: NDArray[Any], slot: int, x: float) -> float:
+    if not len(scales):
+        return 1.0
+    return np.float64(scales[slot]) if scales[slot] > 0 else abs(x) if x else 1.0
+
+
+@inlined
+def _centre(dense: Floats, row: int) -> float:
+    return dense[row, MOMENT] / dense[0, CURVATURE] if dense[0, CURVATURE] > 0 else 0.0
+
+
+@inlined
+def _dense_unit(dense: Floats, row: int, unit: float) -> float:
+    return DENSE_SHARE * unit * _ratio(dense[row, FOURTHS], dense[row, SQUARES], 0.0)
+
+
+@compiled
+def learn(task: Task, sums: Sums, rows: Rows, events: Events, out: Outputs, room: Room) -> None:
+    """Predict each event under every prior, and then step on it unless it is wild or unusable."""
+    totals, counts, runners = sums.totals, sums.counts, room.runners
+    for event in range(len(events.targets)):
+        y, w, n = events.targets[event], events.weights[event], counts[LEARNED] + task.elsewhere
+        dispersion = _ratio(totals[SQUARED_TARGETS], totals[TARGETS], 1.0)
+        unit = dispersion * _ratio(sums.squared_weights[0], totals[WEIGHTS], 1.0)
+        _predict(task, sums, rows, event, unit, events.offsets[event], out.predictions, room)
+        if math.isnan(y + w + out.predictions[0, event]):
+            continue
+        if _is_wild(sums, rows, event, y, n >= FIRST_JUDGED):
+            counts[WILD] += 1
+            continue
+        counts[LEARNED] += 1
+        out.learned[event], out.dispersions[event] = True, dispersion
+        if w == 0:
+            continue
+        is_first = sums.dense[0, CURVATURE] <= 0 or (task.link == LOG and totals[TARGETS] <= 0)
+        gain = _gain(task, totals, abs(out.predictions[REFERENCE, event] - y), w * (n + 1))
+        totals[WEIGHTS] += w
+        sums.squared_weights[0] += w * w
+        if task.link == LOG:
+            totals[TARGETS] += w * y
+            totals[SQUARED_TARGETS] += w * y * y
+        if task.intercept and is_first:
+            _start(task, sums, rows.dense[event], y, w, events.offsets[event])
+        else:
+            if task.intercept:
+                least = LEAST_INTERCEPT_CURVATURE * max(unit, w * dispersion)
+                if sums.dense[0, CURVATURE] < least:
+                    _anchor(
+                        sums.dense, rows.dense[event], runners, least - sums.dense[0, CURVATURE]
+                    )
+            _add_dense_reach(task, sums.dense, rows.dense[event], room)
+            information = 1.0
+            for k in range(RUNNERS):
+                u, reach = out.predictions[k, event], w * gain * runners[REACH, k]
+                slope, curvature = _implicit(task, u, reach, y, dispersion)
+                runners[SLOPE, k], runners[MOVES, k] = w * gain * slope, 0
+                if k == REFERENCE and task.link != IDENTITY:
+                    # A debiased report lies outside 0 to 1, and its slope is mostly noise.
+                    information = y if task.link == LOG else slope**2 if 0 <= y <= 1 else curvature
+            _step_sparse(task, sums, rows, event, unit, w * information, out.sizes, room)
+            _step_dense(task, sums, rows.dense[event], unit, w, w * information, room)
+            for k in range(RUNNERS):
+                if runners[MOVES, k]:
+                    counts[CHANGES + k] += int(runners[MOVES, k])
+                    counts[CHANGED_AT + k] = counts[LEARNED]
+        totals[PENALTY] += w * gain
+
+
+@inlined
+def _predict(
+    task: Task,
+    sums: Sums,
+    rows: Rows,
+    event: int,
+    unit: float,
+    offset: float,
+    predictions: Floats,
+    room: Room,
+) -> None:
+    """It leaves each weight and rate in the room, with the sparse features' part of v."""
+    table, dense, slots, t = sums.table, sums.dense, rows.slots, sums.totals[PENALTY]
+    is_warm = sums.counts[LEARNED] + task.elsewhere >= WARM_UP
+    for k in range(RUNNERS):
+        room.runners[LEVEL, k] = (
+            -dense[0, k] / dense[0, CURVATURE] if dense[0, CURVATURE] > 0 else 0
+        )
+    for row in range(1, len(dense)):
+        x, own = rows.dense[event, row - 1] - _centre(dense, row), _dense_unit(dense, row, unit)
+        ridge, limits = _limits(task.dense_limits, row - 1, t)
+        for k in range(RUNNERS):
+            curvature = PRIORS[k] * own + dense[row, CURVATURE]
+            rate = 1 / (curvature + ridge) if curvature > 0 and is_warm else 0.0
+            theta = _weight(dense[row, k], rate, limits)
+            room.dense[row, k], room.dense[row, RUNNERS + k] = theta, rate
+            room.runners[LEVEL, k] += theta * x
+    first, u, v = rows.starts[event], (0.0, 0.0, 0.0, 0.0), (0.0, 0.0, 0.0, 0.0)
+    for at in range(first, rows.starts[event + 1]):
+        slot, x = slots[at], rows.values[at]
+        ridge, limits = _limits(task.limits, slot, t)
+        d, own = table[slot, CURVATURE] + ridge, unit * _scale(sums.scales, slot, x) ** 2
+        rates = (
+            1 / (PRIORS[0] * own + d),
+            1 / (PRIORS[1] * own + d),
+            1 / (PRIORS[2] * own + d),
+            1 / (PRIORS[3] * own + d),
+        )
+        thetas = (
+            _weight(table[slot, 0], rates[0], limits),
+            _weight(table[slot, 1], rates[1], limits),
+            _weight(table[slot, 2], rates[2], limits),
+            _weight(table[slot, 3], rates[3], limits),
+        )
+        u, v = _added(u, thetas, x), _added(v, rates, x * x)
+        for k in range(RUNNERS):
+            room.sparse[at - first, k], room.sparse[at - first, RUNNERS + k] = thetas[k], rates[k]
+        # The table is far larger than the cache, and the next events' slots are known.
+        ahead = np.int64(table.ctypes.data) + slots[min(at + AHEAD, len(slots) - 1)] * ROW_BYTES
+        prefetch(ahead)
+        prefetch(ahead + ROW_BYTES - 1)
+    for k in range(RUNNERS):
+        predictions[k, event], room.runners[REACH, k] = offset + room.runners[LEVEL, k] + u[k], v[k]
+
+
+@inlined
+def _added(a: Any, b: Any, x: float) -> tuple[float, float, float, float]:
+    return a[0] + b[0] * x, a[1] + b[1] * x, a[2] + b[2] * x, a[3] + b[3] * x
+
+
+@inlined
+def _is_wild(sums: Sums, rows: Rows, event: int, y: float, judges: bool) -> bool:
+    """If so, the sizes that it exceeded are raised, so that values that persist are learned."""
+    is_wild, largest, scales = False, sums.largest, sums.scales
+    entries = range(rows.starts[event], rows.starts[event + 1] if len(scales) else 0)
+    for row in range(len(largest)):
+        is_wild |= _exceeds(largest, row, rows.dense[event, row - 1] if row else y, judges)
+    for at in entries:
+        is_wild |= _exceeds(scales, rows.slots[at], rows.values[at], judges)
+    if not is_wild:
+        for row in range(len(largest)):
+            largest[row] = max(largest[row], abs(rows.dense[event, row - 1] if row else y))
+        for at in entries:
+            scales[rows.slots[at]] = max(scales[rows.slots[at]], abs(rows.values[at]))
+    return is_wild
+
+
+@inlined
+def _exceeds(sizes: NDArray[Any], at: int, value: float, judges: bool) -> bool:
+    if abs(value) > LARGEST:
+        return True
+    if judges and 0 < LARGEST_JUMP * sizes[at] < abs(value):
+        sizes[at] *= 1.1
+        return True
+    return False
+
+
+@inlined
+def _gain(task: Task, totals: Floats, residual: float, recency: float) -> float:
+    """A usual residual over its slope. Huber's slopes are capped, and the steps must not be."""
+    if task.link != IDENTITY:
+        return 1.0
+    totals[RESIDUALS] += recency * residual
+    totals[RECENCY] += recency
+    usual = _ratio(totals[RESIDUALS], totals[RECENCY], 0.0)
+    return _ratio(usual, call_at(task.derivatives, usual, 0.0, task.parameter)[0], 1.0)
+
+
+@inlined
+def _start(task: Task, sums: Sums, x: Floats, y: float, w: float, offset: float) -> None:
+    """The first event only sets the intercept. So do counts up to the first that is not 0."""
+    level, curvature = y - offset, w
+    if task.link == LOGIT:
+        level, curvature = min(max(2 * y - 1, -1), 1) - offset, LEAST_INTERCEPT_CURVATURE * w
+    elif task.link == LOG:
+        sums.totals[EXPOSURE] += w * math.exp(min(max(offset, -300), 300))
+        level = math.log(w * (y if y > 0 else 0.5) / sums.totals[EXPOSURE])
+        curvature = max(w * y, 1e-100)
+    sums.dense[0, CURVATURE] = curvature
+    for k in range(RUNNERS):
+        sums.dense[0, k] = -curvature * level
+    for row in range(1, len(sums.dense)):
+        sums.dense[row, MOMENT] = curvature * x[row - 1]
+
+
+@inlined
+def _anchor(dense: Floats, x: Floats, runners: Floats, rise: float) -> None:
+    """Raise the intercept's curvature, around the present predictions at these dense features."""
+    dense[0, CURVATURE] += rise
+    for k in range(RUNNERS):
+        dense[0, k] -= rise * runners[LEVEL, k]
+    for row in range(1, len(dense)):
+        dense[row, MOMENT] += rise * x[row - 1]
+
+
+@inlined
+def _add_dense_reach(task: Task, dense: Floats, x: Floats, room: Room) -> None:
+    for k in range(RUNNERS):
+        room.runners[REACH, k] += 1 / dense[0, CURVATURE] if task.intercept else 0.0
+    for row in range(1, len(dense)):
+        square = (x[row - 1] - _centre(dense, row)) ** 2
+        for k in range(RUNNERS):
+            room.runners[REACH, k] += square * room.dense[row, RUNNERS + k]
+
+
+@inlined
+def _implicit(task: Task, u: float, v: float, y: float, dispersion: float) -> tuple[float, float]:
+    """The slope g that solves g = g(u - v g), and the curvature there."""
+    if task.link == IDENTITY:
+        return call_at(task.derivatives, (u - y) / (1 + v), 0.0, task.parameter)  # type: ignore[no-any-return]
+    if (
+        task.link == LOG
+    ):  # In units of a usual count, which the loss's guard against overflow needs.
+        u, v, y = u - math.log(dispersion), v * dispersion, y / dispersion
+    g, h = call_at(task.derivatives, u, y, task.parameter)
+    low, high, point = min(u, u - v * g), max(u, u - v * g), u
+    for iteration in range(MOST_ITERATIONS):  # Newton's method, within a shrinking bracket.
+        move = (u - v * g - point) / (1 + v * h)
+        if abs(move) < CLOSE:
+            g += h * move
+            break
+        low, high = (point, high) if move > 0 else (low, point)
+        point = (low + high) / 2 if iteration and 2 * abs(move) > high - low else point + move
+        g, h = call_at(task.derivatives, point, y, task.parameter)
+    return g * dispersion, h
+
+
+@inlined
+def _step_sparse(
+    task: Task,
+    sums: Sums,
+    rows: Rows,
+    event: int,
+    unit: float,
+    information: float,
+    sizes: Floats,
+    room: Room,
+) -> None:
+    table, first, runners = sums.table, rows.starts[event], room.runners
+    slopes = runners[SLOPE, 0], runners[SLOPE, 1], runners[SLOPE, 2], runners[SLOPE, 3]
+    for at in range(first, rows.starts[event + 1]):
+        slot, x = rows.slots[at], rows.values[at]
+        limits = _limits(task.limits, slot, sums.totals[PENALTY])[1]
+        d = np.float64(table[slot, CURVATURE])
+        steady = STEADY * unit * _scale(sums.scales, slot, x) ** 2
+        table[slot, CURVATURE] = d + information * x * x * steady / (steady + d)
+        rise = table[slot, CURVATURE] - d  # As it was rounded.
+        for k in range(RUNNERS):
+            z = table[slot, k] + slopes[k] * x
+            theta = _weight(z, room.sparse[at - first, RUNNERS + k], limits)
+            table[slot, k] = z - rise * theta
+            if (theta == 0) != (room.sparse[at - first, k] == 0):
+                runners[MOVES, k] += 1
+            if k == REFERENCE:
+                sizes[at] = abs(theta)
+
+
+@inlined
+def _step_dense(
+    task: Task, sums: Sums, x: Floats, unit: float, w: float, information: float, room: Room
+) -> None:
+    dense, runners, share = sums.dense, room.runners, DENSE_SHARE
+    if task.intercept:
+        share *= dense[0, CURVATURE] / (dense[0, CURVATURE] + information)  # As in Welford's sum.
+        for k in range(RUNNERS):
+            dense[0, k] += runners[SLOPE, k]
+            runners[LEVEL, k] = -dense[0, k] / dense[0, CURVATURE]
+    for row in range(1, len(dense)):
+        centred, d = x[row - 1] - _centre(dense, row), dense[row, CURVATURE]
+        if abs(centred) < ROUNDING * abs(x[row - 1]):  # Or a constant would seem to vary.
+            centred, dense[row, MOMENT] = 0.0, x[row - 1] * dense[0, CURVATURE]
+        limits = _limits(task.dense_limits, row - 1, sums.totals[PENALTY])[1]
+        is_open = room.dense[row, RUNNERS] > 0
+        dense[row, SQUARES] += w * centred**2
+        dense[row, FOURTHS] += w * centred**4
+        steady = STEADY * _dense_unit(dense, row, unit)
+        rise = share * information * centred**2 * _ratio(steady, steady + d, 0.0) * is_open
+        for k in range(RUNNERS):
+            z = dense[row, k] + runners[SLOPE, k] * centred * is_open
+            theta = _weight(z, room.dense[row, RUNNERS + k], limits)
+            dense[row, k] = z - rise * theta
+            runners[LEVEL, k] += theta * centred
+            runners[MOVES, k] += (theta == 0) != (room.dense[row, k] == 0)
+        dense[row, CURVATURE] += rise
+    if task.intercept:
+        _anchor(dense, x, runners, information)
+
+
+@compiled
+def race(
+    scores: Floats,
+    earlier: int,
+    outputs: Outputs,
+    losses: Floats,
+    weights: Floats,
+    served: Floats,
+    served_losses: Floats,
+) -> None:
+    """Serve each event by the prior with the least score, and then add its losses to the scores.
+
+    An event counts by its number in the stream, so that a prior can live down a bad start.
+    """
+    for event in range(len(weights)):
+        leader = 0
+        for k in range(1, RUNNERS):
+            leader = k if scores[k] < scores[leader] else leader
+        served[event], served_losses[event] = (
+            outputs.predictions[leader, event],
+            losses[leader, event],
+        )
+        if outputs.learned[event]:
+            earlier += 1
+            for k in range(RUNNERS):
+                scores[k] += earlier * weights[event] * losses[k, event]
 
 
 @compiled

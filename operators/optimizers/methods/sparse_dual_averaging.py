@@ -1,65 +1,77 @@
 """`dual_averaging` for sparse features: each weight has its own rate, and a closed form.
 
-For each of the event's own features x, with g the slope of its loss, after t events:
+A weight keeps a sum of gradients z and a curvature d. With x an event's features, t the events so
+far, and g(u) the slope of the event's loss at the prediction u:
 
-    theta  = clip(-shrink(z, l1 t) / (d + ridge t))
-    root  <- hypot(root, g x)
-    scale <- max(scale, |x|)
-    d      = scale (damping scale + root) / rate
-    z     <- z + g x - (the rise in d) theta
+    theta = clip(-shrink(z, l1 t) / (prior + d + ridge t))
+    v     = sum of x^2 / (prior + d + ridge t)
+    g     = the solution of g = g(u - v g)
+    rise  = information x^2 / (1 + d / (STEADY unit))
+    z    <- z + g x - rise (theta after z has gained g x)
+    d    <- d + rise
 
 `shrink` moves z towards 0 and stops there. So a weight is exactly 0 until its gradients add up to
 more than the penalty, and the weights at 0 are the active set.
 
-Source: FTRL-Proximal, of McMahan and others (2013), "Ad click prediction: a view from the
-trenches". The scale, which frees the rate from the features' units, follows Ross, Mineiro and
-Langford (2013). compiled/sparse_kernel.py has the compiled twin of `step`.
+The step is implicit: g is the slope at the prediction that the step leads to. So no event, however
+large its features, moves its own prediction past its target. Both z and d are sums, and so the
+partitions' shares of them add.
+
+Sources: FTRL-Proximal, of McMahan and others (2013), "Ad click prediction: a view from the
+trenches"; implicit steps, of Kulis and Bartlett (2010), "Implicit online learning".
+compiled/sparse_kernel.py has the compiled twin of `step`.
 """
 
-from typing import Any, NamedTuple
-
 import numpy as np
-from numpy.typing import NDArray
+import scipy
 
 from ...arrays import Floats
+from ..problem.losses import Loss
 
-RATES = (1.0, 1 / 3, 3.0)  # Three run side by side, each with its z. The first is in charge.
-STEEPEST_RIVAL = 2.0  # Rivals borrow the first one's root, so it would not check their overshoot.
-ROOT, SCALE = len(RATES), len(RATES) + 1  # A feature's row has each z, and then these.
+PRIORS = np.array([300.0, 12.0, 1.2, 0.1])
+"""In units of an event's information. A fit runs under each, side by side, with a z for each."""
+REFERENCE = 2  # The one whose slopes measure the information, which they all share.
+STEADY = 1000.0  # Past this, d grows as a square root, so that old features can still move.
+CURVATURE = len(PRIORS)  # A weight's row has each z, and then d.
 LOWEST, HIGHEST, L1, RIDGE = range(4)  # A row of limits.
 
 
-class Schedule(NamedTuple):
-    """What all of a sparse fit's weights share: the rate, its damping, and the events learned."""
-
-    rate: float
-    damping: float
-    learned: float
-
-
-def shrunk(z: Floats, limits: Floats, schedule: Schedule) -> Floats:
-    return np.asarray(np.sign(z) * np.maximum(abs(z) - limits[:, L1] * schedule.learned, 0))
+def curvatures(rows: Floats, units: Floats, limits: Floats, t: float) -> Floats:
+    """With a column for each prior. `units` has the information of one event for each row."""
+    return np.asarray(
+        np.outer(units, PRIORS) + (rows[:, CURVATURE] + limits[:, RIDGE] * t)[:, None]
+    )
 
 
-def inverse_rates(rows: NDArray[Any], schedule: Schedule, runner: int = 0) -> Floats:
-    root, scale = rows[:, [ROOT, SCALE]].T.astype(np.float64)
-    return np.asarray(scale * (schedule.damping * scale + root) / (schedule.rate * RATES[runner]))
+def weights(z: Floats, curvature: Floats, limits: Floats, t: float) -> Floats:
+    pulls = -np.sign(z) * np.maximum(abs(z) - limits[:, [L1]] * t, 0)
+    free = np.divide(pulls, curvature, out=np.zeros(z.shape), where=curvature > 0)
+    return np.asarray(np.clip(free, limits[:, [LOWEST]], limits[:, [HIGHEST]]))
 
 
-def weights(rows: NDArray[Any], limits: Floats, schedule: Schedule, runner: int = 0) -> Floats:
-    curvatures = inverse_rates(rows, schedule, runner) + limits[:, RIDGE] * schedule.learned
-    pulls = -shrunk(rows[:, runner].astype(np.float64), limits, schedule)
-    free = np.divide(pulls, curvatures, out=np.zeros(len(rows)), where=curvatures > 0)
-    return np.clip(free, limits[:, LOWEST], limits[:, HIGHEST])
+def information(loss: Loss, slope: float, y: float) -> float:
+    """What an event adds to the curvature.
+
+    Not the loss's second derivative, which is as wrong as the prediction is. At the best fit these
+    have the same sum, but they stay right after a long run of zeros, or one huge count.
+    """
+    return {"identity": 1.0, "logit": slope**2, "log": y}[loss.link]
 
 
-def step(rows: Floats, limits: Floats, schedule: Schedule, x: Floats, slopes: Floats) -> Floats:
-    """The rows of one event's features, after it. `slopes` has one for each rate."""
-    after = rows.copy()
-    after[:, ROOT] = np.hypot(rows[:, ROOT], slopes[0] * x)
-    after[:, SCALE] = np.maximum(rows[:, SCALE], abs(x))
-    most = STEEPEST_RIVAL * (abs(slopes[0]) + schedule.damping)
-    for runner, slope in enumerate(slopes.clip(-most, most)):
-        rise = inverse_rates(after, schedule, runner) - inverse_rates(rows, schedule, runner)
-        after[:, runner] += slope * x - rise * weights(rows, limits, schedule, runner)
-    return after
+def step(
+    loss: Loss, rows: Floats, units: Floats, limits: Floats, t: float, x: Floats, y: float
+) -> Floats:
+    """The rows of one event's features after it, in a fit with no intercept or dense feature."""
+    z, d, curvature = rows[:, :CURVATURE], rows[:, CURVATURE], curvatures(rows, units, limits, t)
+
+    def implicit_slope(u: float, v: float) -> float:
+        def excess(g: float) -> float:
+            return g - float(loss.derivatives(np.array(u - v * g), np.array(y), loss.parameter)[0])
+
+        return float(scipy.optimize.brentq(excess, 0, -excess(0)))
+
+    predictions, reaches = x @ weights(z, curvature, limits, t), x**2 @ (1 / curvature)
+    slopes = np.array([*map(implicit_slope, predictions, reaches)])
+    z = z + np.outer(x, slopes)
+    rise = information(loss, slopes[REFERENCE], y) * x**2 / (1 + d / (STEADY * units))
+    return np.column_stack([z - rise[:, None] * weights(z, curvature, limits, t), d + rise])

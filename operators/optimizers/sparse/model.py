@@ -1,61 +1,45 @@
-"""Runs sparse dual averaging over a stream, chooses its rate, and merges streams.
+"""Runs sparse dual averaging on the sum of all partitions' shares, and reads its weights.
 
-Three rates race, each predicting every event before it learns it. When a stage ends with a rival
-ahead, that one takes charge, and a new rival starts from its weights.
+Four priors race, each predicting every event before it learns it. The one with the least loss so
+far, in which later events count for more, is the model.
 """
 
 from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from itertools import pairwise
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
-from msgspec import Struct
-from numpy.typing import NDArray
 
-from ...arrays import Floats, Ints
+from ...arrays import Bools, Floats, Ints
 from ...findings import Convergence, known
 from ..methods import sparse_dual_averaging as method
-from ..methods.sparse_dual_averaging import RATES, ROOT, SCALE, Schedule
+from ..methods.sparse_dual_averaging import CURVATURE
 from ..problem.feasible_set import FeasibleSet
 from ..problem.losses import Loss
+from .released import SparseState as SparseState  # Pickles of the first release name it here.
+from .share import (
+    CHANGED_AT,
+    CHANGES,
+    LOSS,
+    MOMENT,
+    PENALTY,
+    RUNNERS,
+    SCORED,
+    SCORES,
+    Share,
+    added,
+)
 
 if TYPE_CHECKING:
-    from ..compiled.sparse_kernel import Outputs, Rows
+    from ..compiled.sparse_kernel import Events, Outputs, Rows
 
-FIRST_STAGE, STAGE_GROWTH = 32, 1.25
-FIRST_RATE, EARLY = 0.3, 10_000
-DAMPING = 3.0  # In usual slopes. It keeps one event from deciding a rare feature's weight.
-SHARED_PRIOR = 3.5  # The evidence that a stream's shrinking is worth, in squared dampings.
-LEARNED, SQUARED_SLOPES, LARGEST_TARGET, WILD, CHANGES, CHANGED_AT = range(TOTALS := 6)
 INTERCEPT = 0  # Its slot. Then come those with names, and then the rest.
-
-
-class SparseState(Struct):
-    """What sparse dual averaging has learned from one stream, and how its rates compare."""
-
-    table: NDArray[Any]
-    """A row for each slot."""
-    totals: Floats
-    losses: Floats
-    """The recent loss of each rate, and then the leader's loss over the whole stream."""
-    rate: float = 0.0
-    damping: float = 0.0
-    seen: int = 0
-    stage_end: int = FIRST_STAGE
-
-    @property
-    def schedule(self) -> Schedule:
-        return Schedule(self.rate or 1.0, self.damping, float(self.n))
-
-    @property
-    def n(self) -> int:
-        return int(self.totals[LEARNED])
-
-    @property
-    def wild(self) -> int:
-        return int(self.totals[WILD])
+EPOCH = 16  # Half-lives between moves of the origin, which keep the events' weights in range.
+LARGEST_WEIGHT = 1e15
+NO_SLOTS = np.zeros(0, np.int64)
 
 
 class Weights(NamedTuple):
@@ -76,8 +60,18 @@ class Weights(NamedTuple):
         return np.bincount(self.slots, self.values, size).astype(np.float64)
 
 
+class Learned(NamedTuple):
+    """What a sparse fit did with some events."""
+
+    predictions: Floats
+    """From before each was learned, on the link's scale."""
+    used: Bools
+    sizes: Floats
+    """For each entry of the rows, the size of its weight afterwards, or -1."""
+
+
 class SparseModel:
-    """Runs sparse dual averaging on a `SparseState`, and merges such states into weights."""
+    """Runs sparse dual averaging on a partition's `Share`, and makes weights from all shares."""
 
     def __init__(
         self, loss: Loss, bounds: FeasibleSet, intercept: bool, l1: float, ridge: float
@@ -87,107 +81,172 @@ class SparseModel:
         reach = math.inf if intercept else 0.0
         self._limits = np.vstack([[-reach, reach, 0.0, 0.0], own])
 
-    def start(self, slots: int) -> SparseState:
-        table = np.zeros((slots, SCALE + 1), np.float32)
-        return SparseState(table, np.zeros(TOTALS), np.zeros(len(RATES) + 1))
-
-    def learn(
-        self, state: SparseState, rows: Rows, targets: Floats, weights: Floats, offsets: Floats
-    ) -> Outputs:
-        """Predict each event, and then learn from it if it has a usable target."""
-        from ..compiled.sparse_kernel import Outputs  # Imports numba, which `check` can spare.
-
-        size, start = len(targets), 0
-        u, learned = np.tile(offsets, (len(RATES), 1)), np.zeros(size, np.bool_)
-        sizes = np.full(len(rows.slots), -1.0)
-        state.rate = state.rate or self._first_rate(targets - offsets)
-        while start < size:
-            part = slice(start, stop := min(size, start + state.stage_end - state.seen))
-            outputs = Outputs(u[:, part].copy(), learned[part], sizes)
-            piece = rows._replace(starts=rows.starts[start : stop + 1])
-            self._learn_within_stage(state, piece, targets[part], weights[part], outputs)
-            u[:, part], state.seen, start = outputs.predictions, state.seen + stop - start, stop
-            if state.seen == state.stage_end:
-                self._end_stage(state)
-        return Outputs(u, learned, sizes)
-
-    def weights_at(self, state: SparseState, slots: Ints) -> Floats:
-        return method.weights(state.table[slots], self._limits_of(slots), state.schedule)
-
-    def merged(self, states: Sequence[SparseState]) -> Weights:
-        """Average the streams' weights, each by its evidence.
-
-        Every stream has shrunk a rare feature towards 0, and the merge should do so only once.
-        """
-        is_used = np.any([state.table[:, ROOT] > 0 for state in states], axis=0)
-        is_used[: len(self._limits)] = True
-        slots = np.flatnonzero(is_used)
-        weights = self.weights_at(states[0], slots)
-        if len(states) > 1:
-            pulls, evidence, support, prior = np.zeros((4, len(slots)))
-            for state in states:
-                root, scale = state.table[slots][:, [ROOT, SCALE]].T.astype(np.float64)
-                own = self.weights_at(state, slots)
-                shrinkage = SHARED_PRIOR * (state.damping * scale) ** 2
-                pulls, evidence = pulls + (root**2 + shrinkage) * own, evidence + root**2
-                support, prior = support + root**2 * (own != 0), np.maximum(prior, shrinkage)
-            is_kept, limits = (2 * support > evidence), self._limits_of(slots)
-            weights = np.divide(pulls, evidence + prior, out=0 * pulls, where=is_kept)
-            weights = weights.clip(limits[:, method.LOWEST], limits[:, method.HIGHEST])
-        weights = weights.astype(np.float32).astype(np.float64)  # As they are packed.
-        return Weights(slots[weights != 0], weights[weights != 0])
-
-    def convergence(self, states: Sequence[SparseState]) -> Convergence:
-        n, loss = sum(state.n for state in states), sum(state.losses[-1] for state in states)
-        changes = sum(int(state.totals[CHANGES]) for state in states)
-        stable = min((state.n - int(state.totals[CHANGED_AT]) for state in states), default=0)
-        return Convergence(known(loss / n) if n else None, None, changes, stable)
-
-    def _learn_within_stage(
-        self, state: SparseState, rows: Rows, targets: Floats, weights: Floats, outputs: Outputs
-    ) -> None:
-        from ..compiled.compiling import pointer_to
-        from ..compiled.sparse_kernel import learn
-
-        room = np.empty((int(np.diff(rows.starts).max()), len(RATES)))
-        loss = pointer_to(self.loss.derivatives).address, float(self.loss.parameter)
-        arrays = state.table, self._limits, state.totals
-        learn(
-            *arrays,
-            loss,
-            (state.schedule.rate, state.damping),
-            rows,
-            targets,
-            weights,
-            outputs,
-            room,
-        )
-        kept = slice(None) if outputs.learned.all() else outputs.learned
-        losses = self.loss.value(outputs.predictions[:, kept], targets[kept]) @ weights[kept]
-        state.losses += np.append(losses, losses[0])
-
-    def _limits_of(self, slots: Ints) -> Floats:
+    def limits_of(self, slots: Ints) -> Floats:
         return np.take(self._limits, slots, axis=0, mode="clip")
 
-    def _first_rate(self, residuals: Floats) -> float:
-        """Guess a rate, from the targets' scale if the loss has no link. The race corrects it."""
-        if math.isfinite(self.loss.trust_radius):
-            return FIRST_RATE
-        usable = residuals[(abs(residuals) > 0) & (abs(residuals) < 1e15)]
-        return FIRST_RATE * abs(float(usable[0])) if len(usable) else 0.0
+    def learn(
+        self,
+        share: Share,
+        rows: Rows,
+        events: Events,
+        others: Sequence[Share] = (),
+        times: Floats | None = None,
+    ) -> Learned:
+        """Predict each event from all shares, and then add it to this one if it is usable.
 
-    def _end_stage(self, state: SparseState) -> None:
-        state.stage_end = math.ceil(state.seen * STAGE_GROWTH)
-        winner = int(np.argmin(state.losses[:-1]))
-        # Where the signal is faint at first, a low rate wins by learning nothing, and stays low.
-        is_early = state.n < EARLY and math.isfinite(self.loss.trust_radius)
-        if winner and not (is_early and state.rate * RATES[winner] < FIRST_RATE / 4):
-            slots = np.flatnonzero(state.table[:, ROOT])
-            rows, loser = state.table[slots], len(RATES) - winner
-            z = rows[:, winner].astype(np.float64)
-            excess = method.shrunk(z, self._limits_of(slots), state.schedule)
-            rows[:, loser], rows[:, 0] = rows[:, 0].copy(), z
-            rows[:, winner] = z + excess * (1 / RATES[winner] - 1)  # The same weights, at its rate.
-            state.table[slots], state.rate, state.losses[:-1] = rows, state.rate * RATES[winner], 0
-        state.losses[:-1] /= STAGE_GROWTH  # A rate that was once far too high may come to be right.
-        state.damping = DAMPING * math.sqrt(state.totals[SQUARED_SLOPES] / max(state.n, 1))
+        `times` are in half-lives.
+        """
+        from ..compiled.sparse_kernel import Events, Rows  # Imports numba, which `check` can spare.
+
+        size = len(events.targets)
+        out = Learned(np.empty(size), np.zeros(size, np.bool_), np.full(len(rows.slots), -1.0))
+        origins, growth = np.zeros(size), np.ones(size)
+        if times is not None:
+            origins, growth = _fading(share, others, times, ~np.isnan(events.targets))
+        targets = np.where(  # An infinite target makes the event wild.
+            events.weights > LARGEST_WEIGHT, 0 * events.targets + math.inf, events.targets
+        )
+        cuts = [] if times is None else (np.flatnonzero(np.diff(origins)) + 1).tolist()
+        for start, stop in pairwise([0, *cuts, size] if size else []):
+            part, entries = slice(start, stop), slice(rows.starts[start], rows.starts[stop])
+            starts = rows.starts[start : stop + 1] - entries.start
+            piece = Rows(starts, rows.slots[entries], rows.values[entries], rows.dense[part])
+            faded = Events(targets[part], events.weights[part] * growth[part], events.offsets[part])
+            own = Learned(out.predictions[part], out.used[part], out.sizes[entries])
+            share.move_origin(float(origins[start]))
+            if others:
+                self._learn_in_view(share, others, piece, faded, growth[part], own)
+            else:
+                self._learn(share, 0, piece, faded, growth[part], own)
+        return out
+
+    def weights_at(self, share: Share, slots: Ints) -> Floats:
+        """Of a fit that has no other share."""
+        scales = (
+            share.scales[slots].astype(np.float64) if len(share.scales) else np.ones(len(slots))
+        )
+        weights = self._weights(share, share.table[slots], share.unit * scales**2, slots)
+        dense, own = self._dense_weights(share), np.append(INTERCEPT, share.dense_slots)
+        places = np.searchsorted(own, slots).clip(max=len(own) - 1)
+        return np.where(own[places] == slots, dense[places], weights)
+
+    def merged(self, shares: Sequence[Share]) -> Weights:
+        """The model, where dense features have the first slots and the others are 0 or 1."""
+        is_used = np.arange(len(shares[0].table)) < len(self._limits)
+        for share in shares:  # The rows are not contiguous in any one column.
+            is_used[np.flatnonzero(share.table.ravel() != 0) // (CURVATURE + 1)] = True
+        slots = np.flatnonzero(is_used)
+        weights = self.weights_at(_sum_of(shares, slots), np.arange(len(slots)))
+        return Weights(slots[weights != 0], weights[weights != 0])
+
+    def convergence(self, shares: Sequence[Share]) -> Convergence:
+        if not shares:
+            return Convergence(None, None, 0, 0)
+        total = _sum_of(shares, NO_SLOTS)
+        loss, scored = total.totals[[LOSS, SCORED]]
+        changes = sum(int(share.counts[CHANGES + total.leader]) for share in shares)
+        stable = min(share.n - int(share.counts[CHANGED_AT + total.leader]) for share in shares)
+        return Convergence(known(loss / scored) if scored > 0 else None, None, changes, stable)
+
+    def _weights(self, share: Share, rows: Floats, units: Floats, slots: Ints) -> Floats:
+        limits, t, leader = self.limits_of(slots), share.totals[PENALTY], [share.leader]
+        curvatures = method.curvatures(rows, units, limits, t)[:, leader]
+        return method.weights(rows[:, leader].astype(np.float64), curvatures, limits, t)[:, 0]
+
+    def _dense_weights(self, share: Share) -> Floats:
+        """The intercept first."""
+        first, rows = share.dense[0], share.dense[1:]
+        weights = self._weights(share, rows, share.dense_units, share.dense_slots)
+        level = -first[share.leader] - weights @ rows[:, MOMENT]
+        return np.append(level / first[CURVATURE] if first[CURVATURE] > 0 else 0.0, weights)
+
+    def _learn_in_view(
+        self,
+        share: Share,
+        others: Sequence[Share],
+        rows: Rows,
+        events: Events,
+        growth: Floats,
+        out: Learned,
+    ) -> None:
+        """Learn on the sum of the shares, gathered at the slots that these events have."""
+        is_used, places = np.zeros(len(share.table), np.bool_), np.empty(len(share.table), np.int64)
+        is_used[rows.slots] = is_used[: len(self._limits)] = True  # So each keeps its limits.
+        slots = np.flatnonzero(is_used)
+        places[slots] = np.arange(len(slots))
+        before = added([share, *others], slots, share.origin)
+        after, elsewhere = before.at(np.arange(len(slots))), sum(other.n for other in others)
+        self._learn(after, elsewhere, rows._replace(slots=places[rows.slots]), events, growth, out)
+        share.add_change(slots, before, after)
+
+    def _learn(
+        self, share: Share, elsewhere: int, rows: Rows, events: Events, growth: Floats, out: Learned
+    ) -> None:
+        from ..compiled import sparse_kernel as kernel
+        from ..compiled.compiling import pointer_to
+
+        size, earlier, loss = len(growth), share.n + elsewhere, self.loss
+        task = kernel.Task(
+            pointer_to(loss.derivatives).address,
+            float(loss.parameter),
+            kernel.LINKS[loss.link],
+            self.intercept,
+            self._limits,
+            self.limits_of(share.dense_slots),
+            elsewhere,
+        )
+        sums = kernel.Sums._make(getattr(share, name) for name in kernel.Sums._fields)
+        outputs = kernel.Outputs(np.empty((RUNNERS, size)), out.used, np.ones(size), out.sizes)
+        room = kernel.Room(
+            np.empty((int(np.diff(rows.starts).max()), 2 * RUNNERS)),
+            np.empty((len(share.dense), 2 * RUNNERS)),
+            np.empty((kernel.VECTORS, RUNNERS)),
+        )
+        kernel.learn(task, sums, rows, events, outputs, room)
+        out.predictions[:] = self._race(share, earlier, events, growth, outputs)
+
+    def _race(
+        self, share: Share, earlier: int, events: Events, growth: Floats, outputs: Outputs
+    ) -> Floats:
+        """Score the priors. Returns each event's prediction by the one that was then ahead."""
+        from ..compiled.sparse_kernel import race
+
+        u, used, y, scale = (
+            outputs.predictions,
+            outputs.learned,
+            events.targets,
+            outputs.dispersions,
+        )
+        with np.errstate(invalid="ignore", over="ignore"):  # Of the events that were not used.
+            is_count = self.loss.link == "log"  # In usual counts, as the kernel takes them.
+            losses = (
+                scale * self.loss.value(u - np.log(scale), y / scale)
+                if is_count
+                else self.loss.value(u, y)
+            )
+        served, own = np.empty(len(y)), np.empty(len(y))
+        race(share.totals[SCORES:], earlier, outputs, losses, events.weights, served, own)
+        own = self.loss.value(served[used], y[used]) if is_count else own[used]
+        share.totals[LOSS] += own @ events.weights[used]
+        share.totals[SCORED] += growth[used].sum()
+        return served
+
+
+def _sum_of(shares: Sequence[Share], slots: Ints) -> Share:
+    now = max(share.clock.now for share in shares)
+    return added(shares, slots, float(_origins(np.array(now))))
+
+
+def _origins(nows: Floats) -> Floats:
+    return np.where(np.isfinite(nows), EPOCH * np.floor(nows / EPOCH), 0.0)
+
+
+def _fading(
+    share: Share, others: Sequence[Share], times: Floats, is_usable: Bools
+) -> tuple[Floats, Floats]:
+    """For each event, the origin of the sums, and the factor of its weight beside that."""
+    clocks = [other.clock for other in others]
+    before = max(clock.now for clock in [share.clock, *clocks])
+    nows = np.append(before, share.clock.follow(times[is_usable], clocks))[np.cumsum(is_usable)]
+    origins = _origins(nows)
+    return origins, np.exp2(np.fmin(times, nows) - origins)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import json
+import math
 from collections.abc import Mapping, Sequence
 
 import numpy as np
@@ -15,12 +16,13 @@ from ...contract import Column, Outcome, Spec
 from ...encoders.hashed import LONGEST_CROSS
 from ...findings import ConstraintStatus, Curve, Estimate, Finding
 from ...privacy.privatizer import Privatizer
-from ...protocols import Compiles, CountsSkips, Predict, ScoresEvents
+from ...protocols import Compiles, CountsSkips, Predict, ScoresEvents, SharesView, View
 from ...tokens import NAME_FLOATS
 from ..linear_model import link_mismatch
-from ..methods.sparse_dual_averaging import SCALE
+from ..methods.sparse_dual_averaging import CURVATURE
 from ..sources import Sources
-from .model import INTERCEPT, SparseModel, SparseState, Weights
+from .model import INTERCEPT, SparseModel, Weights
+from .share import Share
 
 LARGEST_LISTED = 20
 MOST_NAMES = 2**13
@@ -42,9 +44,9 @@ class Names(Struct):
 
 
 class SparseFit(Struct):
-    """The state of a sparse optimizer: its model, its features' names, and signs of bad values."""
+    """A sparse optimizer's state: its share of the model, names, and signs of bad values."""
 
-    model: SparseState
+    share: Share
     names: Names
     magnitudes: Floats
     """For each dense feature: its largest size, the sum of its sizes, and how many were not 0."""
@@ -54,21 +56,23 @@ class SparseFit(Struct):
     def has_outliers(self) -> bool:
         """Whether any value was wild. An early one was not skipped, and set its feature's scale."""
         largest, total, count = self.magnitudes
-        return bool(self.model.wild or (largest * (count - 1) > DWARFING * (total - largest)).any())
+        return bool(self.share.wild or (largest * (count - 1) > DWARFING * (total - largest)).any())
 
 
-class SparseOptimizer(CountsSkips[SparseFit], ScoresEvents, Compiles):
+class SparseOptimizer(SharesView[SparseFit], CountsSkips[SparseFit], ScoresEvents, Compiles):
     """Fits a linear model to very many features, of which each event has a few.
 
-    Its inputs are the features, then any offset and weight, and the target.
+    Its inputs are the features, then any offset, weight and time, and the target.
     """
 
     state_type, spec = SparseFit, Spec("weights", skip_cause=SkipCause.NEGATIVE_WEIGHT)
 
-    def __init__(self, sources: Sources, loss: str, model: SparseModel) -> None:
+    def __init__(self, sources: Sources, loss: str, model: SparseModel, half_life: float) -> None:
+        """`half_life` is in seconds."""
+        self._half_life = half_life
         self.inputs, self.loss, self.model = sources.inputs, loss, model
-        count = len(sources.features)
-        self._extras = {key: at for at, key in enumerate(sources.extras, count)}
+        count, timed = len(sources.features), ["time"] if sources.time else []
+        self._extras = {key: at for at, key in enumerate([*sources.extras, *timed], count)}
         self.features = self.inputs[: count + ("offset" in self._extras)]
         self._hashed = next(iter(sources.hashed.values()), None)
         self._dense = [at for at in range(count) if self.inputs[at] is not self._hashed]
@@ -90,21 +94,26 @@ class SparseOptimizer(CountsSkips[SparseFit], ScoresEvents, Compiles):
 
     def most_state_bytes(self) -> int:
         names = min(MOST_NAMES, 1 << self._bits) * 8 * (4 + LONGEST_CROSS * NAME_FLOATS)
-        return 4 * (SCALE + 1) * self._slots + names + 24 * len(self._names) + 512
+        return 4 * (CURVATURE + 1) * self._slots + names + 104 * len(self._names) + 512
 
     def start(self) -> SparseFit:
         return SparseFit(
-            self.model.start(self._slots),
+            Share.empty(self._slots, np.arange(1, len(self._names)), has_scales=False),
             Names.empty(min(MOST_NAMES, 2**self._bits)),
             np.zeros((3, len(self._names) - 1)),
         )
 
     def update(self, state: SparseFit, columns: Sequence[Column]) -> Outcome:
-        sums = self._learn(state, columns)
+        return self.update_in_view(state, columns, View())
+
+    def update_in_view(
+        self, state: SparseFit, columns: Sequence[Column], view: View[SparseFit]
+    ) -> Outcome:
+        sums = self._learn(state, columns, [own.share for own in view.states if own.share.n])
         return Outcome((), self.model.loss.finite_response(sums) if self.is_scoring else None)
 
     def skips(self, state: SparseFit) -> Mapping[SkipCause, int]:
-        return {SkipCause.WILD: state.model.wild, SkipCause.NEGATIVE_COUNT: state.negative_counts}
+        return {SkipCause.WILD: state.share.wild, SkipCause.NEGATIVE_COUNT: state.negative_counts}
 
     def summarise(self, columns: Sequence[Column]) -> Floats:
         total = self._targets(columns).copy()
@@ -113,15 +122,15 @@ class SparseOptimizer(CountsSkips[SparseFit], ScoresEvents, Compiles):
         return np.array([np.count_nonzero(~np.isnan(total)), np.nansum(total.clip(-1e15, 1e15))])
 
     def compile(self) -> None:
-        from ..compiled.sparse_kernel import Rows, elect
+        from ..compiled.sparse_kernel import Events, Rows, elect
 
         ones, names = np.ones(1), Names.empty(1)
-        rows = Rows(np.arange(2), np.zeros(1, np.int64), ones)
-        self.model.learn(self.model.start(1), rows, ones, ones, ones)
+        rows = Rows(np.arange(2), np.zeros(1, np.int64), ones, np.zeros((1, 0)))
+        self.model.learn(Share.empty(1, rows.slots[:0], False), rows, Events(ones, ones, ones))
         elect(names.holders, ones, 1, names.holders, names.standing, names.terms)
 
     def read(self, states: Sequence[SparseFit]) -> list[Finding]:
-        fits, own = [state.model for state in states if state.model.n], len(self._names)
+        fits, own = [state.share for state in states if state.share.n], len(self._names)
         weights = self.model.merged(fits) if fits else Weights(np.zeros(0, np.int64), np.zeros(0))
         named = Weights(weights.slots[:own], weights.values[:own]).dense(own)[:own]
         values = dict(zip(self._names, named.tolist() if fits else [None] * own, strict=True))
@@ -164,55 +173,65 @@ class SparseOptimizer(CountsSkips[SparseFit], ScoresEvents, Compiles):
 
     def predictor(self, finding: Finding) -> Predict:
         packed = (finding.packed_weights or b"").removeprefix(self._layout)
-        weights = Weights.unpack(packed).dense(self._slots)
+        weights, own = Weights.unpack(packed).dense(self._slots), len(self._names)
+        for slot, name in enumerate(self._names):  # A large level needs more than their 32 bits.
+            if (estimate := finding.estimates.get(name)) and estimate.value is not None:
+                weights[slot] = estimate.value
 
         def predict(columns: Sequence[Column]) -> Floats:
-            slots, values, _ = self._rows(columns)
-            sums = np.einsum("ij,ij->i", weights[slots], values)
+            slots, values, dense, _ = self._rows(columns)
+            sums = np.einsum("ij,ij->i", weights[slots], values) + weights[INTERCEPT]
+            sums += np.einsum("ij,j->i", dense, weights[1:own])
             return self.model.loss.finite_response(sums + self._extra(columns, "offset", 0.0))
 
         return predict
 
-    def _rows(self, columns: Sequence[Column]) -> tuple[Ints, Floats, Words]:
-        """Slots and values, with a row for each event; and the hashes behind the last slots."""
+    def _rows(self, columns: Sequence[Column]) -> tuple[Ints, Floats, Floats, Words]:
+        """With a row for each event: slots, their values, the dense features, and the hashes."""
         size, own = len(columns[0].values), len(self._names)
         hashes = np.zeros((size, 0), np.uint64)
         if self._hashed:
             hashes = self._hashed.hashes(columns[self.inputs.index(self._hashed)].values)
-        slots = np.empty((size, own + hashes.shape[1]), np.int64)
-        slots[:, :own] = np.arange(own)
-        slots[:, own:] = own + (hashes >> np.uint64(64 - self._bits)).view(np.int64)
-        values = np.ones(slots.shape)
+        slots = own + (hashes >> np.uint64(64 - self._bits)).view(np.int64)
+        dense = np.empty((size, own - 1))
         if self._dense:
-            values[:, 1:own] = side_by_side([columns[at].values for at in self._dense])
-        if not hashes.all():
-            values[:, own:] = hashes != 0
-        return slots, values, hashes
+            dense[:] = side_by_side([columns[at].values for at in self._dense])
+        return slots, (hashes != 0).astype(np.float64), dense, hashes
 
-    def _learn(self, state: SparseFit, columns: Sequence[Column]) -> Floats:
-        from ..compiled.sparse_kernel import Rows, elect
+    def _learn(self, state: SparseFit, columns: Sequence[Column], others: list[Share]) -> Floats:
+        from ..compiled.sparse_kernel import Events, Rows, elect
 
-        (slots, values, hashes), targets = self._rows(columns), self._targets(columns)
+        (slots, values, dense, hashes), targets = self._rows(columns), self._targets(columns)
         weights, offsets = self._extra(columns, "weight", 1.0), self._extra(columns, "offset", 0.0)
+        times = self._extra(columns, "time", 0.0) / self._half_life
+        is_usable = ~np.isnan(dense.sum(axis=1) + weights + offsets + times)
         if (negative := targets < self.model.loss.least_target).any():
-            usable = ~np.isnan(values.sum(axis=1) + weights + offsets)
-            state.negative_counts += int(np.count_nonzero(negative & usable))
-        targets = np.where(negative | (weights < 0), np.nan, targets)
-        rows = Rows(np.arange(len(slots) + 1) * slots.shape[1], slots.ravel(), values.ravel())
-        outputs = self.model.learn(state.model, rows, targets, weights, offsets)
+            state.negative_counts += int(np.count_nonzero(negative & is_usable))
+        targets = np.where(negative | (weights < 0) | ~is_usable, np.nan, targets)
+        rows = Rows(
+            np.arange(len(slots) + 1) * slots.shape[1], slots.ravel(), values.ravel(), dense
+        )
+        events, fades = Events(targets, weights, offsets), math.isfinite(self._half_life)
+        learned = self.model.learn(state.share, rows, events, others, times if fades else None)
         if self._dense:
-            dense = abs(values[outputs.learned, 1 : len(self._names)])
+            dense = abs(dense[learned.used])
             state.magnitudes[0] = np.maximum(state.magnitudes[0], dense.max(axis=0, initial=0))
             state.magnitudes[1:] += dense.sum(axis=0), np.count_nonzero(dense, axis=0)
         if self._hashed:
             names, won_by = state.names, np.full(len(state.names.holders), -1)
-            sizes = outputs.sizes.reshape(slots.shape)[:, len(self._names) :].ravel()
-            elect(hashes.ravel(), sizes, 64 - self._bits, names.holders, names.standing, won_by)
-            events, terms = np.divmod(won_by[won := won_by >= 0], hashes.shape[1])
+            elect(
+                hashes.ravel(),
+                learned.sizes,
+                64 - self._bits,
+                names.holders,
+                names.standing,
+                won_by,
+            )
+            winners, terms = np.divmod(won_by[won := won_by >= 0], hashes.shape[1])
             tokens = columns[self.inputs.index(self._hashed)].values
             names.terms[won] = terms
-            names.floats[won] = tokens[events[:, None], self._hashed.name_columns[terms]]
-        return np.asarray(outputs.predictions[0])
+            names.floats[won] = tokens[winners[:, None], self._hashed.name_columns[terms]]
+        return learned.predictions
 
     def _name(self, states: Sequence[SparseFit], slot: int) -> str:
         place, shift = slot % len(states[0].names.holders), 64 - self._bits

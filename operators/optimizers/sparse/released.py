@@ -1,0 +1,115 @@
+"""Converts the sparse states of the first release, in which each partition learned alone.
+
+Only the loading of a snapshot or of a pickle comes here.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from msgspec import Struct
+from numpy.typing import NDArray
+
+from ...arrays import Floats, Ints
+from ..methods import sparse_dual_averaging as method
+from ..methods.sparse_dual_averaging import CURVATURE, HIGHEST, L1, LOWEST, PRIORS, RIDGE
+from ..problem.losses import Loss
+from . import share as new
+from .share import RUNNERS, Share
+
+ROOT, SCALE = 3, 4  # A row had a z for each of three rates, and then these.
+LEARNED, SQUARED_SLOPES, LARGEST_TARGET, WILD, CHANGES, CHANGED_AT = range(6)
+SHARED_PRIOR = 3.5
+HEAD_START = 10  # Events' worth of loss, by which the prior that has the old weights leads.
+
+LimitsOf = Callable[[Ints], Floats]
+
+
+class SparseState(Struct):
+    """What sparse dual averaging had learned from one stream."""
+
+    table: NDArray[Any]
+    totals: Floats
+    losses: Floats
+    rate: float = 0.0
+    damping: float = 0.0
+    seen: int = 0
+    stage_end: int = 0
+
+
+def converted(
+    old: SparseState, loss: Loss, limits_of: LimitsOf, magnitudes: Floats | None = None
+) -> Share:
+    """A share with the same weights, which takes steps of about the same size.
+
+    A pipeline's fit has the `magnitudes` of its dense features.
+    """
+    dense = 0 if magnitudes is None else magnitudes.shape[1]
+    share = Share.empty(len(old.table), np.arange(1, dense + 1), has_scales=magnitudes is None)
+    share.counts[[new.LEARNED, new.WILD]] = old.totals[[LEARNED, WILD]]
+    if not (n := share.n):
+        return share
+    share.counts[new.CHANGES :] = np.repeat(old.totals[[CHANGES, CHANGED_AT]], RUNNERS)
+    root, scale = old.table[:, [ROOT, SCALE]].T.astype(np.float64)
+    share.scales[:] = scale[: len(share.scales)]
+    share.largest[:] = old.totals[LARGEST_TARGET], *scale[1 : dense + 1]
+    squared_slope = old.totals[SQUARED_SLOPES] / n or 1.0
+    information = 1.0 if loss.link == "identity" else min(squared_slope, share.largest[0] or 1.0)
+    share.table[:, CURVATURE] = d = 3 * information * scale * root / math.sqrt(squared_slope)
+    share.dense[0, CURVATURE] = d[0] * (limits_of(np.zeros(1, np.int64))[0, HIGHEST] > 0)
+    if magnitudes is not None and dense:  # The next event sets their centres.
+        largest, total, _ = magnitudes
+        spread = np.divide(largest - total / n, largest, out=0 * largest, where=largest > 0)
+        share.dense[1:, CURVATURE] = d[1 : dense + 1] * np.maximum(spread**2, 1e-12)
+        share.dense[0, CURVATURE] *= 1e-30
+    share.table[: dense + 1] = 0
+    share.totals[[new.PENALTY, new.SCORED, new.LOSS]] = n, n, old.losses[-1]
+    share.totals[new.SCORES : -1] = HEAD_START * abs(old.losses[-1]) + 1e-300
+    if loss.link == "log":  # So that the intercept does not start again.
+        share.totals[[new.TARGETS, new.SQUARED_TARGETS]] = 1.0
+    settle_shares([share], [old], limits_of)
+    return share
+
+
+def settle_shares(
+    shares: Sequence[Share], olds: Sequence[SparseState], limits_of: LimitsOf
+) -> None:
+    """Set the shares' sums of gradients so that together they give the old, merged weights."""
+    if not (pairs := [(share, old) for share, old in zip(shares, olds, strict=True) if share.n]):
+        return
+    first, dense = pairs[0][0], len(shares[0].dense)
+    is_used = np.any([old.table[:, ROOT] > 0 for _, old in pairs], axis=0)
+    is_used[:dense] = True
+    limits = limits_of(slots := np.flatnonzero(is_used))
+    weights = _merged([old for _, old in pairs], slots, limits)
+    for share, _ in pairs:
+        d = np.append(share.dense[:, CURVATURE], share.table[slots[dense:], CURVATURE])
+        z = -weights * (d + limits[:, RIDGE] * share.n) - np.sign(weights) * limits[:, L1] * share.n
+        share.dense[:, :RUNNERS] = z[:dense, None]
+        share.table[slots[dense:], :RUNNERS] = z[dense:, None]
+    scales = first.scales[slots[dense:]] if len(first.scales) else 1.0
+    first.table[slots[dense:], RUNNERS - 1] -= PRIORS[-1] * scales**2 * weights[dense:]
+
+
+def _weights(old: SparseState, slots: Ints, limits: Floats) -> Floats:
+    z, root, scale = old.table[slots][:, [0, ROOT, SCALE]].T.astype(np.float64)
+    n = old.totals[LEARNED]
+    curvature = scale * (old.damping * scale + root) / (old.rate or 1.0) + limits[:, RIDGE] * n
+    return method.weights(z[:, None], curvature[:, None], limits, n)[:, 0]
+
+
+def _merged(olds: Sequence[SparseState], slots: Ints, limits: Floats) -> Floats:
+    """The streams' weights were averaged, each by its evidence."""
+    if len(olds) == 1:
+        return _weights(olds[0], slots, limits)
+    pulls, evidence, support, prior = np.zeros((4, len(slots)))
+    for old in olds:
+        root, scale = old.table[slots][:, [ROOT, SCALE]].T.astype(np.float64)
+        own, shrinkage = _weights(old, slots, limits), SHARED_PRIOR * (old.damping * scale) ** 2
+        pulls, evidence = pulls + (root**2 + shrinkage) * own, evidence + root**2
+        support, prior = support + root**2 * (own != 0), np.maximum(prior, shrinkage)
+    weights = np.divide(pulls, evidence + prior, out=0 * pulls, where=2 * support > evidence)
+    return np.asarray(weights.clip(limits[:, LOWEST], limits[:, HIGHEST]))

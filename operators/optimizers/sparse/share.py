@@ -1,0 +1,118 @@
+"""One partition's share of a sparse fit's sums. The model is made from all shares together."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from msgspec import Struct, field
+from msgspec.structs import replace
+from numpy.typing import NDArray
+
+from ...arrays import Floats, Ints
+from ..methods.sparse_dual_averaging import CURVATURE, PRIORS
+from .clock import Clock
+
+RUNNERS = len(PRIORS)
+MOMENT, SQUARES, FOURTHS = range(CURVATURE + 1, CURVATURE + 4)  # What more a dense row has.
+WEIGHTS, PENALTY, TARGETS, SQUARED_TARGETS, EXPOSURE, RESIDUALS, RECENCY = range(7)  # The totals.
+LOSS, SCORED, SCORES = range(7, 10)
+LEARNED, WILD, CHANGES, CHANGED_AT = 0, 1, 2, 2 + RUNNERS  # The counts.
+DENSE_SHARE = 0.25  # Dense features are often correlated, and then need longer steps.
+
+
+class Share(Struct):
+    """What one partition's events have added to the sums of a sparse fit."""
+
+    table: NDArray[Any]
+    """A row for each slot."""
+    scales: NDArray[Any]
+    """The largest size of each slot's feature. Empty where they are all 0 or 1."""
+    dense_slots: Ints
+    dense: Floats
+    """A row for the intercept, and for each of the `dense_slots` in place of the table's."""
+    largest: Floats
+    """The largest size of the target, and of each dense feature."""
+    totals: Floats = field(default_factory=lambda: np.zeros(SCORES + RUNNERS))
+    squared_weights: Floats = field(default_factory=lambda: np.zeros(1))
+    counts: Ints = field(default_factory=lambda: np.zeros(CHANGED_AT + RUNNERS, np.int64))
+    clock: Clock = field(default_factory=Clock)
+    origin: float = 0.0
+    """Under a half-life, an event at this time has its plain weight in the sums."""
+
+    @classmethod
+    def empty(cls, slots: int, dense_slots: Ints, has_scales: bool) -> Share:
+        rows = len(dense_slots) + 1
+        table, scales = (
+            np.zeros(n, np.float32) for n in ((slots, CURVATURE + 1), slots * has_scales)
+        )
+        return cls(table, scales, dense_slots, np.zeros((rows, FOURTHS + 1)), np.zeros(rows))
+
+    @property
+    def n(self) -> int:
+        return int(self.counts[LEARNED])
+
+    @property
+    def wild(self) -> int:
+        return int(self.counts[WILD])
+
+    @property
+    def leader(self) -> int:
+        """The prior that has predicted best. Of equals, the strongest."""
+        return int(np.argmin(self.totals[SCORES:]))
+
+    @property
+    def unit(self) -> float:
+        """The information of one usual event, in which priors are measured."""
+        dispersion = _ratio(self.totals[SQUARED_TARGETS], self.totals[TARGETS])
+        return dispersion * _ratio(self.squared_weights[0], self.totals[WEIGHTS])
+
+    @property
+    def dense_units(self) -> Floats:
+        """The same for each dense feature, by the usual size of its distance from its centre."""
+        squares, fourths = self.dense[1:, [SQUARES, FOURTHS]].T
+        sizes = np.divide(fourths, squares, out=0 * squares, where=(squares > 0) & (fourths > 0))
+        return np.asarray(DENSE_SHARE * self.unit * sizes)
+
+    @property
+    def sums(self) -> tuple[NDArray[Any], ...]:
+        return self.table, self.dense, self.totals, self.squared_weights
+
+    def at(self, slots: Ints) -> Share:
+        """A copy, whose table has only these slots."""
+        copies = {name: getattr(self, name).copy() for name in _SMALL_ARRAYS}
+        return replace(self, table=self.table.take(slots, axis=0), **copies)
+
+    def move_origin(self, origin: float) -> None:
+        """Fade the sums. If the clock goes back, it was wrong, and they stay as they are."""
+        if origin > self.origin:
+            factor = 2.0 ** (self.origin - origin)
+            for sums in (*self.sums, self.squared_weights):  # Squares fade twice.
+                sums *= factor
+        self.origin = origin
+
+    def add_change(self, slots: Ints, before: Share, after: Share) -> None:
+        """Take as its own what the sum of all shares, at these slots, has just learned."""
+        self.table[slots] = self.table.take(slots, axis=0) + (after.table - before.table)
+        for own, old, new in zip(self.sums[1:], before.sums[1:], after.sums[1:], strict=True):
+            own += new - old
+        self.largest, self.counts = after.largest, after.counts
+
+
+_SMALL_ARRAYS = ("dense", "largest", "totals", "squared_weights", "counts")
+
+
+def added(shares: Sequence[Share], slots: Ints, origin: float) -> Share:
+    """Their sum at these slots. It has the counts of the first."""
+    (total := shares[0].at(slots)).move_origin(origin)
+    for share in shares[1:]:
+        (part := share.at(slots)).move_origin(origin)
+        for sums, more in zip(total.sums, part.sums, strict=True):
+            sums += more
+        total.largest = np.maximum(total.largest, part.largest)
+    return total
+
+
+def _ratio(above: float, below: float) -> float:
+    return float(above / below) if above > 0 and below > 0 else 1.0

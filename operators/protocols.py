@@ -7,8 +7,8 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Generic
+from dataclasses import dataclass, field
+from typing import Any, Generic
 
 from .arrays import Floats
 from .codes import SkipCause
@@ -21,12 +21,14 @@ Predict = Callable[[Sequence[Column]], Floats]
 
 @dataclass(frozen=True)
 class View(Generic[State]):
-    """An estimator's states for the same group and window in the other partitions. Read only."""
+    """An estimator's states for the same group and window in the other partitions."""
 
     live: Sequence[State] = ()
     """Of the same run or worker, which are up to date."""
     stale: Sequence[State] = ()
     """Of other workers, as they last committed them. They may have learned more since."""
+    notes: dict[str, Any] = field(default_factory=dict)
+    """The estimator's own, for all its live states. They are dropped when the worker commits."""
 
     @property
     def states(self) -> list[State]:
@@ -39,10 +41,14 @@ class SharesView(Estimator[State]):
     What it learns may then depend on timing. Its counts must not.
     """
 
+    takes_steps = False
+    """Whether order matters to it. A worker then keeps its partitions abreast in a backlog, and
+    commits early while the stream is young."""
+
     def update_in_view(
         self, state: State, columns: Sequence[Column], view: View[State]
     ) -> Outcome | None:
-        """What a pipeline calls in place of `update`. It may change only `state`."""
+        """What a pipeline calls in place of `update`. It may change no other state."""
         return self.update(state, columns)
 
 

@@ -27,7 +27,9 @@ class Case(NamedTuple):
     """At 0, no feature says anything."""
 
 
-GRID = [*itertools.starmap(Case, itertools.product(LOSSES, RATES, (0, 3000), (1e-6, 1, 1e9), (0, 1)))]
+GRID = [
+    *itertools.starmap(Case, itertools.product(LOSSES, RATES, (0, 3000), (1e-6, 1, 1e9), (0, 1)))
+]
 
 
 def loss_over_a_constants(case: Case, seed: int = 0) -> float:

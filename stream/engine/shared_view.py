@@ -19,6 +19,7 @@ class SharedView:
         self._partitions = partitions
         self.committed: dict[int, Callable[[Slice], Cell | None]] = {}
         """For each partition of another worker, what finds its cell for a slice."""
+        self.notes: dict[tuple[Slice, str], dict[str, Any]] = {}
 
     def of(self, cell: Cell, name: str) -> View[Any]:
         """This estimator's states in the same slice of every other partition, in their order."""
@@ -26,7 +27,8 @@ class SharedView:
         others = (p for n, p in sorted(self._partitions.items()) if n != cell.partition)
         live = (p.windows[window].cells.get(group) for p in others if window in p.windows)
         stale = (find(cell.place) for _, find in sorted(self.committed.items()))
-        return View(_states(live, name), _states(stale, name))
+        notes = self.notes.setdefault((cell.place, name), {}) if self.committed else {}
+        return View(_states(live, name), _states(stale, name), notes)
 
 
 def _states(cells: Iterable[Cell | None], name: str) -> tuple[Any, ...]:

@@ -8,12 +8,14 @@ from __future__ import annotations
 
 import dataclasses
 import logging
+import math
 import time
 from collections.abc import Iterable
 
 from msgspec.structs import replace
 
 from hushstream.operators.codes import SkipCause
+from hushstream.operators.protocols import SharesView
 
 from ..decoding.batch import Batch
 from ..decoding.envelopes import EnvelopeDecoder
@@ -44,6 +46,7 @@ from .topics import Topics
 log = logging.getLogger("hushstream")
 
 IDLE_COMMIT_SECONDS = 15  # So that a quiet partition can be told from an abandoned one.
+SHORTEST_ROUND, ROUND_SHARE = 256, 1 / 4  # In events, and as a share of those before.
 
 
 class OwnedPartitions:
@@ -87,6 +90,10 @@ class OwnedPartitions:
             if pipeline.privatizers and not job.privatized:
                 self._logs[number] = ReportLog(pipeline, number, topic.id, committed.logs[number])
         share_committed(self.run, {n: committed.snapshot(n) for n in committed.numbers})
+        steps = (e.takes_steps for e in pipeline.estimators.values() if isinstance(e, SharesView))
+        self.has_rounds = any(steps) and len(ends) > 1
+        """Whether a model needs the partitions' events in turn, and others' commits in time."""
+        self._is_alone = len(assignment.partitions) == len(ends)
         self._committed_offsets = self.offsets
         has_homes = pipeline.limit.person and assignment.partitions and not job.privatized
         self.homes = Homes(job.kafka.partitioner, topic.partitions) if has_homes else None
@@ -116,6 +123,23 @@ class OwnedPartitions:
         """About what the next commit has to write. A state costs no more than its new inputs."""
         states = min(self._unsaved_events * self._event_bytes, self._state_bytes)
         return states + self.outputs.bytes + sum(own.new_bytes for own in self._logs.values())
+
+    @property
+    def step(self) -> float:
+        """The most events to take from one partition before the others have had a turn."""
+        count = len(self.run.partitions)
+        return min(self.recorder.step(count), self._round() / count + 1)
+
+    @property
+    def has_ended_round(self) -> bool:
+        """Whether other workers should now be told what it has learned."""
+        return not self._is_alone and self._unsaved_events >= self._round()
+
+    def _round(self) -> float:
+        if not self.has_rounds:
+            return math.inf
+        parsed = sum(partition.counts.parsed for partition in self.run.partitions.values())
+        return max(SHORTEST_ROUND, ROUND_SHARE * (parsed - self._unsaved_events))
 
     def feed(self, number: int, messages: Messages) -> Batch:
         position = self.run.positions[number]
@@ -184,6 +208,7 @@ class OwnedPartitions:
                 records += [Record(self._state_topic, 0, *change) for change in changes.items()]
                 self._written[number] = new
         self._moved, self._unsaved_events, self._committed_offsets = set(), 0, self.offsets
+        self.run.shared.notes.clear()
         return records
 
     def _warn_of_keys(self, source: str) -> None:

@@ -68,7 +68,7 @@ class Worker:
     def step(self) -> None:
         try:
             self.consume()
-            if time.monotonic() >= self._due or self._is_full():
+            if time.monotonic() >= self._due or self._must_commit():
                 started = time.monotonic()
                 self._survey()
                 self.commit()
@@ -172,10 +172,10 @@ class Worker:
     def _feed(self, owned: OwnedPartitions) -> None:
         """Feed as many of the polled messages as the transaction has room for."""
         due = time.monotonic() + self.job.kafka.commit_seconds
-        while (number := self._next_partition()) is not None and not self._is_full():
+        while (number := self._next_partition()) is not None and not self._must_commit():
             before, cost = owned.unsaved_bytes, self._bytes_per_event
             room = 0 if cost is None else int((self.process.limit.bytes - before) / max(cost, 1))
-            most = min(max(room, FEWEST_FED), owned.recorder.step(len(owned.run.partitions)))
+            most = min(max(room, FEWEST_FED), owned.step)
             messages = self._unfed.take(number, int(most))
             started = time.perf_counter()
             batch = owned.feed(number, messages)
@@ -191,11 +191,14 @@ class Worker:
 
     def _next_partition(self) -> int | None:
         owned, progress = self.owned, {}
-        if owned and owned.recorder.is_recording:
+        if owned and (owned.recorder.is_recording or owned.has_rounds):
             for number, offset in owned.offsets.items():
                 left = max(0, self._ends.get(number, 0) - offset)
                 progress[number] = owned.run.partitions[number].counts.parsed, left
         return self._unfed.next_partition(progress)
+
+    def _must_commit(self) -> bool:
+        return self._is_full() or bool(self.owned and self.owned.has_ended_round)
 
     def _is_full(self) -> bool:
         return bool(self.owned and self.owned.unsaved_bytes >= self.process.limit.bytes)

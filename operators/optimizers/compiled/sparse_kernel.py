@@ -75,6 +75,9 @@ class Task(NamedTuple):
     dense_limits: Floats
     elsewhere: int
     """The events that other partitions have learned."""
+    boosts: Floats
+    """For each slot, how many times its steps are taken. Empty where that is once for all."""
+    dense_boost: float
 
 
 class Outputs(NamedTuple):
@@ -119,6 +122,11 @@ def _scale(scales: NDArray[Any], slot: int, x: float) -> float:
     if not len(scales):
         return 1.0
     return np.float64(scales[slot]) if scales[slot] > 0 else abs(x) if x else 1.0
+
+
+@inlined
+def _boost(task: Task, slot: int) -> float:
+    return task.boosts[slot] if len(task.boosts) else 1.0
 
 
 @inlined
@@ -227,7 +235,7 @@ def _predict(
             _weight(table[slot, 2], rates[2], limits),
             _weight(table[slot, 3], rates[3], limits),
         )
-        u, v = _added(u, thetas, x), _added(v, rates, x * x)
+        u, v = _added(u, thetas, x), _added(v, rates, x * x * _boost(task, slot))
         for k in range(RUNNERS):
             room.sparse[at - first, k], room.sparse[at - first, RUNNERS + k] = thetas[k], rates[k]
         # The table is far larger than the cache, and the next events' slots are known.
@@ -311,9 +319,9 @@ def _anchor(dense: Floats, x: Floats, runners: Floats, rise: float) -> None:
 @inlined
 def _add_dense_reach(task: Task, dense: Floats, x: Floats, room: Room) -> None:
     for k in range(RUNNERS):
-        room.runners[REACH, k] += 1 / dense[0, CURVATURE] if task.intercept else 0.0
+        room.runners[REACH, k] += task.dense_boost / dense[0, CURVATURE] if task.intercept else 0.0
     for row in range(1, len(dense)):
-        square = (x[row - 1] - _centre(dense, row)) ** 2
+        square = task.dense_boost * (x[row - 1] - _centre(dense, row)) ** 2
         for k in range(RUNNERS):
             room.runners[REACH, k] += square * room.dense[row, RUNNERS + k]
 
@@ -356,12 +364,12 @@ def _step_sparse(
     for at in range(first, rows.starts[event + 1]):
         slot, x = rows.slots[at], rows.values[at]
         limits = _limits(task.limits, slot, sums.totals[PENALTY])[1]
-        d = np.float64(table[slot, CURVATURE])
+        d, boost = np.float64(table[slot, CURVATURE]), _boost(task, slot)
         steady = STEADY * unit * _scale(sums.scales, slot, x) ** 2
-        table[slot, CURVATURE] = d + information * x * x * steady / (steady + d)
+        table[slot, CURVATURE] = d + boost * information * x * x * steady / (steady + d)
         rise = table[slot, CURVATURE] - d  # As it was rounded.
         for k in range(RUNNERS):
-            z = table[slot, k] + slopes[k] * x
+            z = table[slot, k] + boost * slopes[k] * x
             theta = _weight(z, room.sparse[at - first, RUNNERS + k], limits)
             table[slot, k] = z - rise * theta
             if (theta == 0) != (room.sparse[at - first, k] == 0):
@@ -375,6 +383,9 @@ def _step_dense(
     task: Task, sums: Sums, x: Floats, unit: float, w: float, information: float, room: Room
 ) -> None:
     dense, runners, share = sums.dense, room.runners, DENSE_SHARE
+    w, information = task.dense_boost * w, task.dense_boost * information
+    for k in range(RUNNERS):
+        runners[SLOPE, k] *= task.dense_boost
     if task.intercept:
         share *= dense[0, CURVATURE] / (dense[0, CURVATURE] + information)  # As in Welford's sum.
         for k in range(RUNNERS):

@@ -2,6 +2,11 @@
 
 Four priors race, each predicting every event before it learns it. The one with the least loss so
 far, in which later events count for more, is the model.
+
+Workers that cannot see each other's latest steps would all correct the same error, and their sum
+would overshoot it. So each forecasts that the others step as it does, and learns against that
+forecast until its next commit. This is the rule of CoCoA+, of Ma and others (2015), "Adding vs.
+averaging in distributed primal-dual optimization".
 """
 
 from __future__ import annotations
@@ -15,6 +20,7 @@ import numpy as np
 
 from ...arrays import Bools, Floats, Ints
 from ...findings import Convergence, known
+from ...protocols import View
 from ..methods import sparse_dual_averaging as method
 from ..methods.sparse_dual_averaging import CURVATURE
 from ..problem.feasible_set import FeasibleSet
@@ -40,6 +46,7 @@ INTERCEPT = 0  # Its slot. Then come those with names, and then the rest.
 EPOCH = 16  # Half-lives between moves of the origin, which keep the events' weights in range.
 LARGEST_WEIGHT = 1e15
 NO_SLOTS = np.zeros(0, np.int64)
+COMMON = 10.0  # The information, in events, at which a feature is expected to come again elsewhere.
 
 
 class Weights(NamedTuple):
@@ -89,7 +96,7 @@ class SparseModel:
         share: Share,
         rows: Rows,
         events: Events,
-        others: Sequence[Share] = (),
+        view: View[Share] | None = None,
         times: Floats | None = None,
     ) -> Learned:
         """Predict each event from all shares, and then add it to this one if it is usable.
@@ -98,7 +105,7 @@ class SparseModel:
         """
         from ..compiled.sparse_kernel import Events, Rows  # Imports numba, which `check` can spare.
 
-        size = len(events.targets)
+        size, others = len(events.targets), view.states if view else []
         out = Learned(np.empty(size), np.zeros(size, np.bool_), np.full(len(rows.slots), -1.0))
         origins, growth = np.zeros(size), np.ones(size)
         if times is not None:
@@ -114,8 +121,8 @@ class SparseModel:
             faded = Events(targets[part], events.weights[part] * growth[part], events.offsets[part])
             own = Learned(out.predictions[part], out.used[part], out.sizes[entries])
             share.move_origin(float(origins[start]))
-            if others:
-                self._learn_in_view(share, others, piece, faded, growth[part], own)
+            if view and others:
+                self._learn_in_view(share, view, piece, faded, growth[part], own)
             else:
                 self._learn(share, 0, piece, faded, growth[part], own)
         return out
@@ -163,7 +170,7 @@ class SparseModel:
     def _learn_in_view(
         self,
         share: Share,
-        others: Sequence[Share],
+        view: View[Share],
         rows: Rows,
         events: Events,
         growth: Floats,
@@ -174,13 +181,33 @@ class SparseModel:
         is_used[rows.slots] = is_used[: len(self._limits)] = True  # So each keeps its limits.
         slots = np.flatnonzero(is_used)
         places[slots] = np.arange(len(slots))
-        before = added([share, *others], slots, share.origin)
-        after, elsewhere = before.at(np.arange(len(slots))), sum(other.n for other in others)
-        self._learn(after, elsewhere, rows._replace(slots=places[rows.slots]), events, growth, out)
-        share.add_change(slots, before, after)
+        rows, gathered = rows._replace(slots=places[rows.slots]), np.arange(len(slots))
+        before = added([share, *view.live], slots, share.origin)
+        boosts, boost = np.ones(len(slots)), 1 + len(view.stale) / (1 + len(view.live))
+        if view.stale:
+            if "forecast" not in view.notes:
+                view.notes["forecast"] = Share.empty(len(share.table), share.dense_slots, False)
+            (forecast := view.notes["forecast"]).move_origin(share.origin)
+            before.add(stale := added(view.stale, slots, share.origin))
+            before.add(forecast.at(slots))
+            evidence = stale.table[:, CURVATURE]
+            boosts += (boost - 1) * evidence / (evidence + COMMON * before.unit)
+        after, elsewhere = before.at(gathered), sum(other.n for other in view.states)
+        self._learn(after, elsewhere, rows, events, growth, out, (boosts, boost))
+        share.add_steps(slots, before, after, 1 / boosts, 1 / boost)
+        share.add_totals(before, after)
+        if view.stale:
+            forecast.add_steps(slots, before, after, 1 - 1 / boosts, 1 - 1 / boost)
 
     def _learn(
-        self, share: Share, elsewhere: int, rows: Rows, events: Events, growth: Floats, out: Learned
+        self,
+        share: Share,
+        elsewhere: int,
+        rows: Rows,
+        events: Events,
+        growth: Floats,
+        out: Learned,
+        boosts: tuple[Floats, float] = (np.zeros(0), 1.0),
     ) -> None:
         from ..compiled import sparse_kernel as kernel
         from ..compiled.compiling import pointer_to
@@ -194,6 +221,7 @@ class SparseModel:
             self._limits,
             self.limits_of(share.dense_slots),
             elsewhere,
+            *boosts,
         )
         sums = kernel.Sums._make(getattr(share, name) for name in kernel.Sums._fields)
         outputs = kernel.Outputs(np.empty((RUNNERS, size)), out.used, np.ones(size), out.sizes)

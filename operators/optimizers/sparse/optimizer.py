@@ -66,6 +66,7 @@ class SparseOptimizer(SharesView[SparseFit], CountsSkips[SparseFit], ScoresEvent
     """
 
     state_type, spec = SparseFit, Spec("weights", skip_cause=SkipCause.NEGATIVE_WEIGHT)
+    takes_steps = True
 
     def __init__(self, sources: Sources, loss: str, model: SparseModel, half_life: float) -> None:
         """`half_life` is in seconds."""
@@ -109,7 +110,8 @@ class SparseOptimizer(SharesView[SparseFit], CountsSkips[SparseFit], ScoresEvent
     def update_in_view(
         self, state: SparseFit, columns: Sequence[Column], view: View[SparseFit]
     ) -> Outcome:
-        sums = self._learn(state, columns, [own.share for own in view.states if own.share.n])
+        live, stale = ([s.share for s in own if s.share.n] for own in (view.live, view.stale))
+        sums = self._learn(state, columns, View(live, stale, view.notes))
         return Outcome((), self.model.loss.finite_response(sums) if self.is_scoring else None)
 
     def skips(self, state: SparseFit) -> Mapping[SkipCause, int]:
@@ -198,7 +200,7 @@ class SparseOptimizer(SharesView[SparseFit], CountsSkips[SparseFit], ScoresEvent
             dense[:] = side_by_side([columns[at].values for at in self._dense])
         return slots, (hashes != 0).astype(np.float64), dense, hashes
 
-    def _learn(self, state: SparseFit, columns: Sequence[Column], others: list[Share]) -> Floats:
+    def _learn(self, state: SparseFit, columns: Sequence[Column], view: View[Share]) -> Floats:
         from ..compiled.sparse_kernel import Events, Rows, elect
 
         (slots, values, dense, hashes), targets = self._rows(columns), self._targets(columns)
@@ -212,7 +214,7 @@ class SparseOptimizer(SharesView[SparseFit], CountsSkips[SparseFit], ScoresEvent
             np.arange(len(slots) + 1) * slots.shape[1], slots.ravel(), values.ravel(), dense
         )
         events, fades = Events(targets, weights, offsets), math.isfinite(self._half_life)
-        learned = self.model.learn(state.share, rows, events, others, times if fades else None)
+        learned = self.model.learn(state.share, rows, events, view, times if fades else None)
         if self._dense:
             dense = abs(dense[learned.used])
             state.magnitudes[0] = np.maximum(state.magnitudes[0], dense.max(axis=0, initial=0))

@@ -85,18 +85,29 @@ class Share(Struct):
         return replace(self, table=self.table.take(slots, axis=0), **copies)
 
     def move_origin(self, origin: float) -> None:
-        """Fade the sums. If the clock goes back, it was wrong, and they stay as they are."""
-        if origin > self.origin:
-            factor = 2.0 ** (self.origin - origin)
+        """Fade the sums. They fade if it goes back too, as their times were then wrong."""
+        if origin != self.origin:
+            factor = 2.0 ** -abs(origin - self.origin)
             for sums in (*self.sums, self.squared_weights):  # Squares fade twice.
                 sums *= factor
         self.origin = origin
 
-    def add_change(self, slots: Ints, before: Share, after: Share) -> None:
-        """Take as its own what the sum of all shares, at these slots, has just learned."""
-        self.table[slots] = self.table.take(slots, axis=0) + (after.table - before.table)
-        for own, old, new in zip(self.sums[1:], before.sums[1:], after.sums[1:], strict=True):
-            own += new - old
+    def add(self, other: Share) -> None:
+        for sums, more in zip(self.sums, other.sums, strict=True):
+            sums += more
+        self.largest = np.maximum(self.largest, other.largest)
+
+    def add_steps(
+        self, slots: Ints, before: Share, after: Share, parts: Floats, dense_part: float
+    ) -> None:
+        """Take these parts of the steps that the sum of all shares, at these slots, has made."""
+        steps = (after.table - before.table) * parts.astype(np.float32)[:, None]
+        self.table[slots] = self.table.take(slots, axis=0) + steps
+        self.dense += (after.dense - before.dense) * dense_part
+
+    def add_totals(self, before: Share, after: Share) -> None:
+        self.totals += after.totals - before.totals
+        self.squared_weights += after.squared_weights - before.squared_weights
         self.largest, self.counts = after.largest, after.counts
 
 
@@ -108,9 +119,7 @@ def added(shares: Sequence[Share], slots: Ints, origin: float) -> Share:
     (total := shares[0].at(slots)).move_origin(origin)
     for share in shares[1:]:
         (part := share.at(slots)).move_origin(origin)
-        for sums, more in zip(total.sums, part.sums, strict=True):
-            sums += more
-        total.largest = np.maximum(total.largest, part.largest)
+        total.add(part)
     return total
 
 

@@ -81,7 +81,7 @@ def upgraded_state(estimator: Estimator[Any], encoded: msgspec.Raw) -> tuple[Any
     if isinstance(estimator, SparseOptimizer):
         old, model = decode_state(encoded, OldSparseFit), estimator.model
         if old.model:
-            share = converted(old.model, model.loss, model.limits_of, old.magnitudes)
+            share = converted(old.model, model, old.magnitudes)
             return SparseFit(share, old.names, old.magnitudes, old.negative_counts), old.model
     state = decode_state(encoded, estimator.state_type)
     if isinstance(estimator, Optimizer):
@@ -117,7 +117,7 @@ def upgrade_optimizer(optimizer: Optimizer, streams: Sequence[Any], snapshot: by
 def settle_sparse_fits(
     optimizer: SparseOptimizer, fits: Sequence[SparseFit], olds: Sequence[SparseState]
 ) -> None:
-    settle_shares([fit.share for fit in fits], olds, optimizer.model.limits_of)
+    settle_shares([fit.share for fit in fits], olds, optimizer.model)
 
 
 def settle_fits(optimizer: Optimizer, fits: list[Fit]) -> None:

@@ -13,7 +13,6 @@ from ..optimizers.compiled.sparse_kernel import Events, Rows
 from ..optimizers.problem.constraints import Features
 from ..optimizers.settings import OptimizerSettings
 from ..optimizers.sparse.model import INTERCEPT, NO_SLOTS
-from ..optimizers.sparse.released import SparseState, converted
 from ..optimizers.sparse.share import Share
 from ..schema import convert, plain
 from .online import Constraints, checked
@@ -33,11 +32,6 @@ class SparseLearner:
         features = Features(dict.fromkeys([*named, ""], ()))
         self.model = settings.sparse_model(settings.named_loss(), features, checked(constraints))
         self.state = Share.empty(len(named) + 2, NO_SLOTS, has_scales=True)
-
-    def __setstate__(self, pickled: dict[str, Any]) -> None:
-        self.__dict__.update(pickled)
-        if isinstance(old := pickled["state"], SparseState):
-            self.state = converted(old, self.model.loss, self.model.limits_of)
 
     def reserve(self, slots: int) -> None:
         if (lacking := slots - len(table := self.state.table)) > 0:

@@ -17,11 +17,14 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from benchmarks.racing import installed
-from hushstream.stream import Pipeline, Results, Run, parse_pipeline, predict, replay
+from hushstream.stream import Pipeline, Results, parse_pipeline, replay
 
+from . import keyed
 from .monte_carlo import print_table
 
 SIZES = {"user": 10**6, "site": 10**5, "ad": 2 * 10**4, "city": 3000, "hour": 24, "device": 6}
+RARE = -6.7  # The log odds at which 0.2% of events are clicks.
+KEYED = (1, 1), (6, 2), (6, 6)  # Partitions and workers.
 ADULT = "age work weight education years marriage job role race sex gain loss hours country y"
 
 
@@ -30,6 +33,8 @@ class Task(NamedTuple):
     """Its target is `y`."""
     crosses: list[list[str]]
     l1: float
+    key: str
+    """The feature by which a topic is keyed."""
 
     def pipeline(self, l1: float = 0.0) -> Pipeline:
         inputs = [name for name in self.table.column_names if name != "y"]
@@ -52,18 +57,21 @@ def adult(folder: Path) -> Task:
         pa.Table.from_pandas(rows, preserve_index=False),
         [["education", "job"], ["marriage", "sex"]],
         1.4e-4,
+        "marriage",
     )
 
 
-def clicks(events: int) -> Task:
+def clicks(events: int, usual_odds: float = -2.5) -> Task:
     """Ids follow Zipf's law. Each has an effect, and so has each ad on each device."""
     random, ids = np.random.default_rng(0), {}
     for name, size in SIZES.items():
         ids[name] = np.exp(random.random(events) * np.log(size + 1)).astype(np.int64) - 1
     odds = sum(0.4 * random.standard_normal(SIZES[name])[own] for name, own in ids.items())
     odds += 0.4 * random.standard_normal((SIZES["ad"], SIZES["device"]))[ids["ad"], ids["device"]]
-    y = random.logistic(size=events) < odds - odds.mean() - 2.5
-    return Task(pa.table(ids | {"y": y}), [["ad", "device"], ["site", "hour"]], 1.2 / events)
+    y = random.logistic(size=events) < odds - odds.mean() + usual_odds
+    return Task(
+        pa.table(ids | {"y": y}), [["ad", "device"], ["site", "hour"]], 1.2 / events, "device"
+    )
 
 
 def vowpal_wabbit(task: Task, folder: Path) -> tuple[float, float]:
@@ -93,23 +101,6 @@ def vowpal_wabbit(task: Task, folder: Path) -> tuple[float, float]:
     return loss, seconds
 
 
-def merging_cost(task: Task, partitions: int = 8) -> float:
-    """The share that it adds to the loss on the last tenth, which is held out."""
-    pipeline, cut = task.pipeline(), len(task.table) * 9 // 10
-    columns = {name: task.table[name].to_numpy() for name in task.table.column_names}
-
-    def held_out_loss(count: int) -> float:
-        run = Run(pipeline)
-        for start in range(0, cut, step := 80_000):
-            for own in range(count):
-                rows = slice(start + own, min(start + step, cut), count)
-                run.update({name: c[rows] for name, c in columns.items()}, partition=own)
-        chances = predict(pipeline, run.results(), {n: c[cut:] for n, c in columns.items()})["fit"]
-        return float(-np.log(np.where(columns["y"][cut:], chances, 1 - chances)).mean())
-
-    return held_out_loss(partitions) / held_out_loss(1) - 1
-
-
 def measure(task: Task) -> Iterator[str]:
     def timed(pipeline: Pipeline) -> tuple[Results, float]:
         started = time.perf_counter()
@@ -123,12 +114,16 @@ def measure(task: Task) -> Iterator[str]:
         )
         their_loss, their_seconds = vowpal_wabbit(task, Path(folder))
     loss = (found := plain.of("fit")).convergence.loss
-    yield from (f"{loss:.4f}", f"{their_loss:.4f}", f"{seconds:.2f}", f"{their_seconds:.2f}")
+    yield from (f"{loss:.4g}", f"{their_loss:.4g}", f"{seconds:.2f}", f"{their_seconds:.2f}")
     yield from (
         f"{sparse.nonzero / found.nonzero:.2f}",
         f"{sparse.convergence.loss / loss - 1:+.2%}",
     )
-    yield f"{merging_cost(task):+.2%}"
+    one, *others = (
+        keyed.held_out_loss(task.pipeline(), task.table.to_pandas(), task.key, *own)
+        for own in KEYED
+    )
+    yield from (f"{other / one - 1:+.2%}" for other in others)
 
 
 if __name__ == "__main__":
@@ -137,6 +132,7 @@ if __name__ == "__main__":
     parser.add_argument("--events", type=int, default=10**7)
     arguments = parser.parse_args()
     tasks = {"adult": adult(arguments.data), "clicks": clicks(arguments.events)}
+    tasks["rare clicks"] = clicks(arguments.events, RARE)
     headings = [
         "Loss",
         "Its loss",
@@ -145,4 +141,7 @@ if __name__ == "__main__":
         "Weights kept by `l1`",
         "at a cost of",
     ]
-    print_table(["Data", *headings, "Merging 8"], ([n, *measure(t)] for n, t in tasks.items()))
+    print_table(
+        ["Data", *headings, "Keyed, 2 workers", "6 workers"],
+        ([n, *measure(t)] for n, t in tasks.items()),
+    )

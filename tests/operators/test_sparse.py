@@ -57,24 +57,22 @@ def table(n=20_000, unit=1.0):
     return pd.DataFrame({"a": a, "b": b + 2**60, "x": x * unit, "y": y / unit})
 
 
-@pytest.mark.parametrize("loss", ["logistic", "poisson"])
+@pytest.mark.parametrize("loss", ["squared", "logistic", "poisson"])
 def test_the_kernel_takes_the_steps_of_its_plain_twin(loss):
-    box = {"type": "box", "lower": -0.2, "upper": 0.3}
-    learner, random = (
-        SparseLearner([], [box], loss=loss, l1=0.01, ridge=0.1),
-        np.random.default_rng(0),
-    )
+    box, random = {"type": "box", "lower": -0.2, "upper": 0.3}, np.random.default_rng(0)
+    learner = SparseLearner([], [box], loss=loss, l1=0.01, ridge=0.1, intercept=False)
     learner.reserve(8)
-    model, state = learner.model, learner.state
-    state.rate, state.damping, state.stage_end = 0.4, 0.7, 1000
-    for _ in range(200):
-        slots = np.append(0, 1 + random.choice(7, 3, replace=False))
-        x, y = np.append(1, random.uniform(-2, 2, 3)), np.array([1.0 * random.integers(2)])
-        before = state.table[slots].astype(float), model._limits_of(slots), state.schedule
-        u = np.array([plain.weights(*before, runner) @ x for runner in range(3)])
-        learner.learn(np.array([0, 4]), slots, x, y)
-        expected = plain.step(*before, x, model.loss.derivatives(u, y, 0.0)[0])
-        np.testing.assert_allclose(state.table[slots], expected, rtol=1e-4, atol=1e-5)
+    model = learner.model
+    for n in range(200):
+        slots, y = 1 + random.choice(7, 3, replace=False), 1.0 * random.integers(2)
+        x = random.uniform(-2, 2, 3) if n else np.ones(3)  # So that none is taken to be dense.
+        rows, scales = learner.state.table[slots].astype(float), learner.state.scales[slots]
+        units = np.where(scales > 0, scales, x) ** 2
+        expected = plain.step(model.loss, rows, units, model.limits_of(slots), n, x, y)
+        learner.learn(np.array([0, 3]), slots, x, np.array([y]))
+        # The kernel's search ends with a linear step of under 0.05, whose error is half its square.
+        rtol, atol = (1e-5, 1e-6) if loss == "squared" else (0, 0.05**2 / 2 * 8)
+        np.testing.assert_allclose(learner.state.table[slots], expected, rtol, atol)
 
 
 @pytest.mark.parametrize("unit", [1e-6, 1, 1e6])
@@ -134,10 +132,6 @@ def test_signs_hold_and_a_wild_value_is_skipped_with_a_warning():
     assert found.estimates["x"].value == pytest.approx(1, abs=0.1)
 
 
-def test_merging_eight_partitions_costs_under_two_percent():
-    assert clicks.merging_cost(clicks.clicks(200_000)) < 0.02
-
-
 def test_a_snapshot_is_small_while_few_slots_are_used():
     (run := Run((task := clicks.clicks(1000)).pipeline())).update(task.table.to_pydict())
     assert len(run.save()) < 400_000
@@ -186,14 +180,14 @@ def test_scikit_learn_and_river_learn_the_same_from_the_same_dictionaries():
         dictionaries[:-50], y[:-50]
     )
     online = for_river.ConstrainedClassifier(sparse=True)
-    for x, clicked in zip(dictionaries[:-50], y, strict=False):
-        online.learn_one(x, clicked)
+    for at in np.random.default_rng(0).permutation(len(y) - 50):  # As `fit` takes them.
+        online.learn_one(dictionaries[at], y[at])
     chances = [online.predict_proba_one(x)[True] for x in dictionaries[-50:]]
     np.testing.assert_allclose(batch.predict_proba(dictionaries[-50:])[:, 1], chances, atol=0.01)
 
 
 @pytest.mark.parametrize("loss", ["squared", "huber", "poisson"])
-def test_targets_with_no_noise_do_not_make_a_rival_rate_explode(loss):
+def test_targets_with_no_noise_are_learned(loss):
     n = np.arange(20_000)
     (run := Run(pipeline(f'loss = "{loss}"'))).update(
         rows := {"a": n % 7, "b": n % 2, "x": n % 11, "y": 2.0 * (n % 11)}

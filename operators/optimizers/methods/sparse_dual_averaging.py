@@ -36,17 +36,14 @@ CURVATURE = len(PRIORS)  # A weight's row has each z, and then d.
 LOWEST, HIGHEST, L1, RIDGE = range(4)  # A row of limits.
 
 
-def curvatures(rows: Floats, units: Floats, limits: Floats, t: float) -> Floats:
-    """With a column for each prior. `units` has the information of one event for each row."""
-    return np.asarray(
-        np.outer(units, PRIORS) + (rows[:, CURVATURE] + limits[:, RIDGE] * t)[:, None]
-    )
+def curvatures(rows: Floats, priors: Floats, limits: Floats, t: float) -> Floats:
+    return np.asarray(priors + rows[:, CURVATURE] + limits[:, RIDGE] * t)
 
 
 def weights(z: Floats, curvature: Floats, limits: Floats, t: float) -> Floats:
-    pulls = -np.sign(z) * np.maximum(abs(z) - limits[:, [L1]] * t, 0)
-    free = np.divide(pulls, curvature, out=np.zeros(z.shape), where=curvature > 0)
-    return np.asarray(np.clip(free, limits[:, [LOWEST]], limits[:, [HIGHEST]]))
+    threshold = limits[:, L1] * t
+    free = (np.minimum(np.maximum(z, -threshold), threshold) - z) / np.maximum(curvature, 1e-300)
+    return np.asarray(np.minimum(np.maximum(free, limits[:, LOWEST]), limits[:, HIGHEST]))
 
 
 def information(loss: Loss, slope: float, y: float) -> float:
@@ -61,8 +58,12 @@ def information(loss: Loss, slope: float, y: float) -> float:
 def step(
     loss: Loss, rows: Floats, units: Floats, limits: Floats, t: float, x: Floats, y: float
 ) -> Floats:
-    """The rows of one event's features after it, in a fit with no intercept or dense feature."""
-    z, d, curvature = rows[:, :CURVATURE], rows[:, CURVATURE], curvatures(rows, units, limits, t)
+    """The rows of one event's features after it, in a fit with no intercept or dense feature.
+
+    `units` has the information of one usual event, for each row.
+    """
+    z, d = rows[:, :CURVATURE].T, rows[:, CURVATURE]
+    curvature = curvatures(rows, np.outer(PRIORS, units), limits, t)
 
     def implicit_slope(u: float, v: float) -> float:
         def excess(g: float) -> float:
@@ -70,8 +71,8 @@ def step(
 
         return float(scipy.optimize.brentq(excess, 0, -excess(0)))
 
-    predictions, reaches = x @ weights(z, curvature, limits, t), x**2 @ (1 / curvature)
+    predictions, reaches = weights(z, curvature, limits, t) @ x, (1 / curvature) @ x**2
     slopes = np.array([*map(implicit_slope, predictions, reaches)])
-    z = z + np.outer(x, slopes)
+    z = z + np.outer(slopes, x)
     rise = information(loss, slopes[REFERENCE], y) * x**2 / (1 + d / (STEADY * units))
-    return np.column_stack([z - rise[:, None] * weights(z, curvature, limits, t), d + rise])
+    return np.vstack([z - rise * weights(z, curvature, limits, t), d + rise]).T

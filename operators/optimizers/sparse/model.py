@@ -25,7 +25,6 @@ from ..methods import sparse_dual_averaging as method
 from ..methods.sparse_dual_averaging import CURVATURE
 from ..problem.feasible_set import FeasibleSet
 from ..problem.losses import Loss
-from .released import SparseState as SparseState  # Pickles of the first release name it here.
 from .share import (
     CHANGED_AT,
     CHANGES,
@@ -89,7 +88,7 @@ class SparseModel:
         self._limits = np.vstack([[-reach, reach, 0.0, 0.0], own])
 
     def limits_of(self, slots: Ints) -> Floats:
-        return np.take(self._limits, slots, axis=0, mode="clip")
+        return self._limits.take(slots, axis=0, mode="clip")
 
     def learn(
         self,
@@ -129,13 +128,17 @@ class SparseModel:
 
     def weights_at(self, share: Share, slots: Ints) -> Floats:
         """Of a fit that has no other share."""
-        scales = (
-            share.scales[slots].astype(np.float64) if len(share.scales) else np.ones(len(slots))
-        )
+        scales = share.scales[slots].astype(np.float64) if len(share.scales) else 1.0
         weights = self._weights(share, share.table[slots], share.unit * scales**2, slots)
-        dense, own = self._dense_weights(share), np.append(INTERCEPT, share.dense_slots)
-        places = np.searchsorted(own, slots).clip(max=len(own) - 1)
-        return np.where(own[places] == slots, dense[places], weights)
+        first, rows, own = share.dense[0], share.dense[1:], share.dense_slots
+        level = -first[share.leader]
+        if len(own):
+            dense = self._weights(share, rows, share.dense_units, own)
+            places = np.searchsorted(own, slots).clip(max=len(own) - 1)
+            weights = np.where(own[places] == slots, dense[places], weights)
+            level -= dense @ rows[:, MOMENT]
+        weights[slots == INTERCEPT] = level / first[CURVATURE] if first[CURVATURE] > 0 else 0.0
+        return weights
 
     def merged(self, shares: Sequence[Share]) -> Weights:
         """The model, where dense features have the first slots and the others are 0 or 1."""
@@ -155,17 +158,10 @@ class SparseModel:
         stable = min(share.n - int(share.counts[CHANGED_AT + total.leader]) for share in shares)
         return Convergence(known(loss / scored) if scored > 0 else None, None, changes, stable)
 
-    def _weights(self, share: Share, rows: Floats, units: Floats, slots: Ints) -> Floats:
-        limits, t, leader = self.limits_of(slots), share.totals[PENALTY], [share.leader]
-        curvatures = method.curvatures(rows, units, limits, t)[:, leader]
-        return method.weights(rows[:, leader].astype(np.float64), curvatures, limits, t)[:, 0]
-
-    def _dense_weights(self, share: Share) -> Floats:
-        """The intercept first."""
-        first, rows = share.dense[0], share.dense[1:]
-        weights = self._weights(share, rows, share.dense_units, share.dense_slots)
-        level = -first[share.leader] - weights @ rows[:, MOMENT]
-        return np.append(level / first[CURVATURE] if first[CURVATURE] > 0 else 0.0, weights)
+    def _weights(self, share: Share, rows: Floats, units: Floats | float, slots: Ints) -> Floats:
+        limits, t, leader = self.limits_of(slots), share.totals[PENALTY], share.leader
+        curvatures = method.curvatures(rows, method.PRIORS[leader] * units, limits, t)
+        return method.weights(rows[:, leader], curvatures, limits, t)
 
     def _learn_in_view(
         self,

@@ -60,7 +60,7 @@ class Share(Struct):
     @property
     def leader(self) -> int:
         """The prior that has predicted best. Of equals, the strongest."""
-        return int(np.argmin(self.totals[SCORES:]))
+        return int(self.totals[SCORES:].argmin())
 
     @property
     def unit(self) -> float:

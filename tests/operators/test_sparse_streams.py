@@ -1,0 +1,167 @@
+"""Sparse fits on awkward streams: rare outcomes, odd units, sorted labels, and wrong clocks."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import sparse
+
+from experiments.sparse_grid import GRID, loss_over_a_constants
+from hushstream.operators import river as for_river
+from hushstream.operators import sklearn as for_sklearn
+from hushstream.stream import PipelineError, Run, parse_pipeline, predict
+from support import assert_same
+
+DAY, START = 86_400, 1.7e9
+WEEKLY = 'half_life = "7d"'
+
+
+def pipeline(loss="squared", features=("ids", "x"), keys=""):
+    return parse_pipeline(f"""
+        name = "test"
+        input.time = "t"
+        operators.ids = {{ type = "hashed", inputs = ["ad"], bits = 12 }}
+        [operators.fit]
+        type = "optimizer"
+        loss = "{loss}"
+        target = "y"
+        features = {[*features]}
+        {keys}
+    """)
+
+
+def fitted(rows, *arguments, **keys):
+    (run := Run(pipeline(*arguments, **keys))).update(rows)
+    return run
+
+
+def slope(run):
+    return run.results().of("fit").estimates["x"].value
+
+
+def line(slope, days, n=4000, seed=0):
+    random = np.random.default_rng(seed)
+    ad, x, t = random.integers(5, size=n), random.normal(size=n), np.linspace(*days, n)
+    y = slope * x + ad + 0.1 * random.normal(size=n)
+    return pd.DataFrame({"ad": ad, "x": x, "y": y, "t": START + DAY * t})
+
+
+@pytest.mark.parametrize(
+    "case",
+    [c if at % 17 == 7 else pytest.param(c, marks=pytest.mark.slow) for at, c in enumerate(GRID)],
+    ids=str,
+)
+def test_no_fit_ends_over_two_percent_worse_than_a_constant(case):
+    has_much_to_learn = case.signal and case.rate == 0.5 and case[::3] != ("huber", 1e9)
+    assert loss_over_a_constants(case) < (0.97 if has_much_to_learn else 1.02)
+
+
+@pytest.mark.parametrize("loss", ["logistic", "poisson"])
+@pytest.mark.parametrize("rate", [0.002, 0.005])
+def test_the_mean_prediction_of_rare_clicks_is_their_share(loss, rate):
+    for seed in range(10):
+        random = np.random.default_rng(seed)
+        rows = {"ad": random.integers(3, size=4000), "y": random.random(4000) < rate}
+        run, clicks = fitted(rows | {"t": np.full(4000, START)}, loss, ["ids"]), rows["y"].sum()
+        expected = predict(run.pipeline, run.results(), rows)["fit"].sum()
+        assert abs(expected - clicks) < 2 * np.sqrt(clicks)  # The count's own standard errors.
+
+
+def test_a_small_first_value_does_no_harm():
+    rows = line(2, (0, 1), 300)
+    rows.loc[0, ["x", "y"]] = 1e-6, rows.ad[0]
+    assert slope(fitted(rows)) == pytest.approx(2, abs=0.05)
+
+
+@pytest.mark.parametrize("level", [2000, -1e9])
+def test_a_dense_features_level_changes_no_prediction(level):
+    rows = line(2, (0, 1))
+    plain, raised = (
+        predict(pipeline(), fitted(own).results(), own)["fit"]
+        for own in (rows, rows.assign(x=rows.x + level))
+    )
+    np.testing.assert_allclose(raised, plain, atol=1e-3)
+
+
+def test_a_constant_feature_gets_no_weight():
+    assert slope(fitted(line(2, (0, 1)).assign(x=0.1))) == 0
+
+
+def test_river_centres_a_year():
+    model, rows = for_river.ConstrainedRegressor(sparse=True), line(2, (0, 1), 500)
+    for row in rows.itertuples():
+        model.learn_one({f"ad={row.ad}": 1, "year": 2000 + row.x}, row.y)
+    assert model.weights["year"] == pytest.approx(2, abs=0.05)
+    assert model.predict_one({"ad=3": 1, "year": 2001}) == pytest.approx(5, abs=0.1)
+
+
+def test_sorted_labels_are_told_apart():
+    y = np.repeat([0, 1], 500)
+    x = sparse.csr_matrix((np.ones(1000), (np.arange(1000), y)), shape=(1000, 1001))
+    assert for_sklearn.ConstrainedClassifier().fit(x, y).score(x, y) == 1
+    run = fitted({"ad": y, "y": y, "t": START + y}, "logistic", ["ids"])
+    no, yes = predict(run.pipeline, run.results(), {"ad": [0, 1]})["fit"]
+    assert no < 0.5 < yes
+
+
+def test_a_half_life_in_events_is_refused_and_the_other_form_named():
+    with pytest.raises(PipelineError, match='"7d"'):
+        pipeline(keys="half_life = 100")
+
+
+@pytest.mark.parametrize("partitions", [1, 3])
+def test_a_half_life_weighs_events_by_their_time(partitions):
+    rows = pd.concat([line(1, (0, 200)), line(3, (200, 207), 400, seed=1)], ignore_index=True)
+    rows["y"] -= rows.ad  # Then one step lands on the weighted fit, but for the prior.
+    run = Run(pipeline(keys=WEEKLY))
+    for start in range(0, len(rows), 50):
+        for number, own in (part := rows[start : start + 50]).groupby(part.ad % partitions):
+            run.update(own, partition=number)
+    timed, weighted = (
+        slope(run),
+        fitted(rows.assign(w=2 ** ((rows.t - rows.t.max()) / (7 * DAY))), keys='weight = "w"'),
+    )
+    assert timed == pytest.approx(slope(weighted), abs=0.05)
+    assert timed > 2.5 > 2 > slope(fitted(rows))
+
+
+def test_batches_and_restores_never_show_under_a_half_life():
+    rows = pd.concat([line(1, (0, 300), 600), line(3, (900, 920), 600)], ignore_index=True)
+    rows.loc[[0, 100, 700], "t"] = 4e9
+    rows.loc[[1, 50], "t"] = np.nan
+    run = Run(pipeline(keys=WEEKLY))
+    for start in range(0, len(rows), 37):
+        run.update(rows[start : start + 37])
+        run = Run.restore(run.pipeline, run.save())
+    assert_same(run.results(), fitted(rows, keys=WEEKLY).results())
+    assert run.results().of("fit").skipped_by_cause == {"missing": 2}
+
+
+@pytest.mark.parametrize("wrong", [[0], [3990], range(3800, 3990), range(0, 4000, 10)])
+def test_a_wrong_clock_far_ahead_wipes_nothing(wrong):
+    rows = line(2, (0, 14))
+    rows.loc[wrong, "t"] = 4e9
+    run = fitted(rows, keys=WEEKLY)
+    assert np.std(predict(run.pipeline, run.results(), rows)["fit"] - rows.y) < 0.11
+    run.update(line(-1, (14, 84), seed=1))  # And it still forgets.
+    assert slope(run) == pytest.approx(-1, abs=0.02)
+
+
+def test_after_a_true_gap_it_forgets_and_goes_on():
+    run = fitted(line(2, (0, 14)), keys=WEEKLY)
+    run.update(later := line(-1, (3000, 3001), 1000, seed=1).assign(y=lambda r: r.y - 2 * r.ad))
+    assert np.std(predict(run.pipeline, run.results(), later)["fit"] - later.y) < 0.11
+    assert run.results().of("fit").n == 5000
+
+
+def test_a_private_target_is_learned():
+    text = """
+        name = "test"
+        operators.report = { type = "privatizer", input = "y", epsilon = 1.0 }
+        operators.ids = { type = "hashed", inputs = ["ad"], bits = 12 }
+        operators.fit = { type = "optimizer", loss = "logistic", target = "report", features = ["ids"] }
+    """  # noqa: E501
+    ad, random = np.arange(60_000) % 3, np.random.default_rng(0)
+    chances, run = np.array([0.1, 0.5, 0.8]), Run(parse_pipeline(text), insecure_seed=1)
+    run.update({"ad": ad, "y": random.random(len(ad)) < chances[ad]})
+    found = predict(run.pipeline, run.results(), {"ad": [0, 1, 2]})["fit"]
+    np.testing.assert_allclose(found, chances, atol=4 * 1.1 / np.sqrt(20_000))  # A report's is 1.1.

@@ -14,7 +14,7 @@ LONGEST_ROUND = 200_000  # About a second's events for each worker.
 
 
 class Workers:
-    """Runs that share out the partitions, and commit to each other as workers do, with no broker."""
+    """Runs that share out the partitions, and commit as workers do, with no broker."""
 
     def __init__(self, pipeline: Pipeline, count: int) -> None:
         self.pipeline, self.runs = pipeline, [Run(pipeline) for _ in range(count)]

@@ -62,16 +62,17 @@ def test_the_kernel_takes_the_steps_of_its_plain_twin(loss):
     box, random = {"type": "box", "lower": -0.2, "upper": 0.3}, np.random.default_rng(0)
     learner = SparseLearner([], [box], loss=loss, l1=0.01, ridge=0.1, intercept=False)
     learner.reserve(8)
-    model = learner.model
+    model, sizes = learner.model, np.array([0, 1, 1, 1, 0.25, 0.5, 1.5, 2])
     for n in range(200):
         slots, y = 1 + random.choice(7, 3, replace=False), 1.0 * random.integers(2)
-        x = random.uniform(-2, 2, 3) if n else np.ones(3)  # So that none is taken to be dense.
-        rows, scales = learner.state.table[slots].astype(float), learner.state.scales[slots]
-        units = np.where(scales > 0, scales, x) ** 2
-        expected = plain.step(model.loss, rows, units, model.limits_of(slots), n, x, y)
+        slots = slots if n else np.arange(1, 4)  # The first are all 1 or -1, and so none is dense.
+        x, rows = random.choice([-1, 1], 3) * sizes[slots], learner.state.table[slots].astype(float)
+        expected = plain.step(model.loss, rows, x**2, model.limits_of(slots), n, x, y)
         learner.learn(np.array([0, 3]), slots, x, np.array([y]))
-        # The kernel's search ends with a linear step of under 0.05, whose error is half its square.
-        rtol, atol = (1e-5, 1e-6) if loss == "squared" else (0, 0.05**2 / 2 * 8)
+        # The kernel's search ends with a linear step of under 0.05. Its error is half its square
+        # times the third derivative, which is at most 0.1 or, within the box, the largest mean.
+        third = 0.1 if loss == "logistic" else np.exp(0.3 * abs(x).sum())
+        rtol, atol = (1e-5, 1e-6) if loss == "squared" else (0, 0.05**2 / 2 * third * sizes.max())
         np.testing.assert_allclose(learner.state.table[slots], expected, rtol, atol)
 
 

@@ -1,5 +1,8 @@
 """Sparse fits on awkward streams: rare outcomes, odd units, sorted labels, and wrong clocks."""
 
+import gzip
+
+import msgspec
 import numpy as np
 import pandas as pd
 import pytest
@@ -8,7 +11,8 @@ from scipy import sparse
 from experiments.sparse_grid import GRID, loss_over_a_constants
 from hushstream.operators import river as for_river
 from hushstream.operators import sklearn as for_sklearn
-from hushstream.stream import PipelineError, Run, parse_pipeline, predict
+from hushstream.stream import PipelineError, Results, Run, parse_pipeline, predict
+from operator_examples import SAVED, events, feed
 from support import assert_same
 
 DAY, START = 86_400, 1.7e9
@@ -165,3 +169,31 @@ def test_a_private_target_is_learned():
     run.update({"ad": ad, "y": random.random(len(ad)) < chances[ad]})
     found = predict(run.pipeline, run.results(), {"ad": [0, 1, 2]})["fit"]
     np.testing.assert_allclose(found, chances, atol=4 * 1.1 / np.sqrt(20_000))  # A report's is 1.1.
+
+
+def released(name):
+    saved = msgspec.msgpack.decode(gzip.decompress((SAVED / name).read_bytes()))
+    run = Run.restore(parse_pipeline(saved["pipeline"]), saved["snapshot"])
+    return run, Results.from_json(saved["results"])
+
+
+def test_a_released_state_predicts_as_its_results_did_and_then_as_a_new_fit_does():
+    run, then = released("snapshot-2/hashed.gz")
+
+    def predictions(results):
+        return predict(run.pipeline, results, events())["fit"]
+
+    np.testing.assert_allclose(predictions(run.results()), predictions(then), atol=1e-5)
+    assert_same(Run.restore(run.pipeline, run.save()).results(), run.results())
+    old, new = (feed(feed(own)).results() for own in (run, Run(run.pipeline)))
+    errors = [np.nanmean((predictions(own) - events()["y"]) ** 2) for own in (old, new)]
+    assert errors[0] < 1.02 * errors[1]
+
+
+def test_a_released_state_that_had_diverged_recovers():
+    (run, _), random, n = released("diverged-2.gz"), np.random.default_rng(1), 20_000
+    rows = {"ad": random.integers(3, size=n), "year": 2000 + random.integers(20, size=n)}
+    assert predict(run.pipeline, run.results(), rows)["fit"].mean() < 1e-10
+    run.update(rows | {"y": random.random(n) < 0.005})
+    expected = predict(run.pipeline, run.results(), rows)["fit"].sum()
+    assert expected == pytest.approx(100, abs=30)  # Three of the count's standard errors.

@@ -101,5 +101,4 @@ def test_two_workers_learn_one_model_from_a_backlog_and_count_it_exactly(topic, 
     assert [part.offset for part in one.partitions] == np.bincount(numbers).tolist()
     assert (one.events, one.of("fit").n) == (len(train), len(train))
     assert one.of("fit") == other.of("fit")
-    print("PRINT", keyed.loss_on(test, load_pipeline(path), one))
     assert keyed.loss_on(test, load_pipeline(path), one) < allowed_loss()

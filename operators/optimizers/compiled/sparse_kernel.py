@@ -388,8 +388,11 @@ def _step_dense(
         runners[SLOPE, k] *= task.dense_boost
     if task.intercept:
         share *= dense[0, CURVATURE] / (dense[0, CURVATURE] + information)  # As in Welford's sum.
+        # A rare outcome may double the curvature, so the step takes that of its middle. Otherwise
+        # the first few would each count about twice.
+        middle = dense[0, CURVATURE] + (information / 2 if task.link == LOGIT else 0.0)
         for k in range(RUNNERS):
-            dense[0, k] += runners[SLOPE, k]
+            dense[0, k] += runners[SLOPE, k] * dense[0, CURVATURE] / middle
             runners[LEVEL, k] = -dense[0, k] / dense[0, CURVATURE]
     for row in range(1, len(dense)):
         centred, d = x[row - 1] - _centre(dense, row), dense[row, CURVATURE]

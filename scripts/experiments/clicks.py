@@ -19,7 +19,7 @@ import pyarrow.parquet as pq
 from benchmarks.racing import installed
 from hushstream.stream import Pipeline, Results, parse_pipeline, replay
 
-from . import keyed
+from . import sparse_workers
 from .monte_carlo import print_table
 
 SIZES = {"user": 10**6, "site": 10**5, "ad": 2 * 10**4, "city": 3000, "hour": 24, "device": 6}
@@ -120,7 +120,7 @@ def measure(task: Task) -> Iterator[str]:
         f"{sparse.convergence.loss / loss - 1:+.2%}",
     )
     one, *others = (
-        keyed.held_out_loss(task.pipeline(), task.table.to_pandas(), task.key, *own)
+        sparse_workers.held_out_loss(task.pipeline(), task.table.to_pandas(), task.key, *own)
         for own in KEYED
     )
     yield from (f"{other / one - 1:+.2%}" for other in others)

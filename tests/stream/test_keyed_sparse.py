@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 from river.datasets import Shuttle
 
-from experiments import keyed
+from experiments import sparse_workers
 from experiments.fleet import create_topic
 from hushstream.stream import Results, Run, load_pipeline, parse_pipeline, predict
 from workers import step_until
@@ -35,21 +35,21 @@ def shuttle():
 
 @cache
 def allowed_loss():
-    train, test = keyed.held_out(shuttle())
+    train, test = sparse_workers.held_out(shuttle())
     (run := Run(PIPELINE)).update(train)
-    alone = keyed.loss_on(test, PIPELINE, run.results())
+    alone = sparse_workers.loss_on(test, PIPELINE, run.results())
     assert alone < 0.006
     return max(1.02 * alone, alone + 0.002)
 
 
 @pytest.mark.parametrize("workers", [1, 2, pytest.param(6, marks=pytest.mark.slow)])
 def test_keyed_partitions_predict_as_well_as_one(workers):
-    assert keyed.held_out_loss(PIPELINE, shuttle(), "f1", 6, workers) < allowed_loss()
+    assert sparse_workers.held_out_loss(PIPELINE, shuttle(), "f1", 6, workers) < allowed_loss()
 
 
 def test_the_loss_of_several_partitions_is_that_of_the_model_that_is_served():
     run, rows, losses = Run(PIPELINE), shuttle()[:80], [np.log(2)]
-    for at, number in enumerate(keyed.partitions_of(rows.f1, 3).tolist()):
+    for at, number in enumerate(sparse_workers.partitions_of(rows.f1, 3).tolist()):
         if at:
             chance = predict(PIPELINE, run.results(), rows[at : at + 1])["fit"][0]
             losses.append(-np.log(chance if rows.y[at] else 1 - chance))
@@ -61,7 +61,7 @@ def test_six_workers_in_a_backlog_do_not_correct_the_same_error_six_times():
     """Features that go together magnify a step, and a half-life keeps the steps long."""
     text = FIT.replace('"logistic"', '"squared"\nhalf_life = "2h"').replace("16", "12")
     pipeline = parse_pipeline(f'name = "test"\ninput.time = "t"\n{text}')
-    workers, random, size = keyed.Workers(pipeline, 6), np.random.default_rng(0), 6000
+    workers, random, size = sparse_workers.Workers(pipeline, 6), np.random.default_rng(0), 6000
     for hour in range(12):
         rows = pd.DataFrame(random.integers(2, size=(size, len(NAMES))), columns=NAMES)
         truth = rows.f1 - rows.f2
@@ -74,7 +74,7 @@ def test_six_workers_in_a_backlog_do_not_correct_the_same_error_six_times():
 @pytest.mark.parametrize("kills", [0, pytest.param(2, marks=pytest.mark.slow)])
 def test_two_workers_learn_one_model_from_a_backlog_and_count_it_exactly(topic, start, kills):
     create_topic(topic.broker, name := f"{topic.name}six", 6)
-    topic.name, (train, test) = name, keyed.held_out(shuttle())
+    topic.name, (train, test) = name, sparse_workers.held_out(shuttle())
     path = topic.pipeline(text=FIT, commit_seconds=1)
     pair = [start(path), start(path)]
 
@@ -85,7 +85,7 @@ def test_two_workers_learn_one_model_from_a_backlog_and_count_it_exactly(topic, 
         return sum(sum(w.owned.offsets.values()) for w in pair if w.owned)
 
     step_until(have_three_each, *pair)
-    numbers = keyed.partitions_of(train.f1, 6)
+    numbers = sparse_workers.partitions_of(train.f1, 6)
     with topic.producer() as sender:
         for row, number in zip(train.to_dict("records"), numbers.tolist(), strict=True):
             sender.send(name, json.dumps(row).encode(), partition=number)
@@ -101,4 +101,4 @@ def test_two_workers_learn_one_model_from_a_backlog_and_count_it_exactly(topic, 
     assert [part.offset for part in one.partitions] == np.bincount(numbers).tolist()
     assert (one.events, one.of("fit").n) == (len(train), len(train))
     assert one.of("fit") == other.of("fit")
-    assert keyed.loss_on(test, load_pipeline(path), one) < allowed_loss()
+    assert sparse_workers.loss_on(test, load_pipeline(path), one) < allowed_loss()

@@ -26,6 +26,7 @@ IDENTITY, LOGIT, LOG = range(3)
 LINKS = {"identity": IDENTITY, "logit": LOGIT, "log": LOG}
 LEAST_INTERCEPT_CURVATURE = 0.5  # In events.
 WARM_UP = 5  # Events that only measure the dense features, as fewer may lie together by chance.
+MARGIN = 2.0  # In log-likelihood, at the weight of the latest event.
 ROUNDING = 1e-12
 LARGEST_JUMP, LARGEST, FIRST_JUDGED = 1e3, 1e15, 100
 CLOSE, MOST_ITERATIONS = 0.05, 200  # Of the search for an implicit step, on the link's scale.
@@ -87,6 +88,9 @@ class Outputs(NamedTuple):
     """A row for each prior. NaN where a feature is unusable."""
     learned: NDArray[np.bool_]
     dispersions: Floats
+    """Under the log link, the size of a usual count before each event. Otherwise 1."""
+    nats: Floats
+    """The loss that is one unit of log-likelihood after each event, or 0 where none is known."""
     sizes: Floats
     """For each entry of the rows, the size of its weight afterwards."""
 
@@ -164,6 +168,9 @@ def learn(task: Task, sums: Sums, rows: Rows, events: Events, out: Outputs, room
         if task.link == LOG:
             totals[TARGETS] += w * y
             totals[SQUARED_TARGETS] += w * y * y
+        out.nats[event] = _ratio(
+            totals[SQUARED_TARGETS], totals[TARGETS], 1.0 * (task.link == LOGIT)
+        )
         if task.intercept and is_first:
             _start(task, sums, rows.dense[event], y, w, events.offsets[event])
         else:
@@ -427,7 +434,8 @@ def race(
 ) -> None:
     """Serve each event by the prior with the least score, and then add its losses to the scores.
 
-    An event counts by its number in the stream, so that a prior can live down a bad start.
+    An event counts by its number in the stream, so that a prior can live down a bad start. A few
+    rare outcomes may favour a weaker prior by luck, so each must win by a margin.
     """
     for event in range(len(weights)):
         leader = 0
@@ -440,7 +448,8 @@ def race(
         if outputs.learned[event]:
             earlier += 1
             for k in range(RUNNERS):
-                scores[k] += earlier * weights[event] * losses[k, event]
+                margin = k * MARGIN * outputs.nats[event]
+                scores[k] += weights[event] * (earlier * losses[k, event] + margin)
 
 
 @compiled

@@ -220,7 +220,9 @@ class SparseModel:
             *boosts,
         )
         sums = kernel.Sums._make(getattr(share, name) for name in kernel.Sums._fields)
-        outputs = kernel.Outputs(np.empty((RUNNERS, size)), out.used, np.ones(size), out.sizes)
+        outputs = kernel.Outputs(
+            np.empty((RUNNERS, size)), out.used, np.ones(size), np.zeros(size), out.sizes
+        )
         room = kernel.Room(
             np.empty((int(np.diff(rows.starts).max()), 2 * RUNNERS)),
             np.empty((len(share.dense), 2 * RUNNERS)),

@@ -46,7 +46,7 @@ from .topics import Topics
 log = logging.getLogger("hushstream")
 
 IDLE_COMMIT_SECONDS = 15  # So that a quiet partition can be told from an abandoned one.
-SHORTEST_ROUND, ROUND_SHARE = 256, 1 / 4  # In events, and as a share of those before.
+SHORTEST_ROUND, ROUND_SHARE = 64, 1 / 4  # In events, and as a share of those before.
 
 
 class OwnedPartitions:

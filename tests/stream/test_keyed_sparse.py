@@ -11,6 +11,7 @@ from river.datasets import Shuttle
 from experiments import sparse_workers
 from experiments.fleet import create_topic
 from hushstream.stream import Results, Run, load_pipeline, parse_pipeline, predict
+from hushstream.stream.state.snapshots import header_key, read_header
 from workers import step_until
 
 NAMES = [f"f{n}" for n in range(1, 10)]
@@ -101,4 +102,7 @@ def test_two_workers_learn_one_model_from_a_backlog_and_count_it_exactly(topic, 
     assert [part.offset for part in one.partitions] == np.bincount(numbers).tolist()
     assert (one.events, one.of("fit").n) == (len(train), len(train))
     assert one.of("fit") == other.of("fit")
+    headers = (r for r in topic.read(f"hushstream.{name}.state") if r.key == header_key(0))
+    commits = {read_header({r.key: r.value}, 0).counts.parsed for r in headers}
+    assert len(commits) > 8  # Rounds that grow by a quarter make about 20, and the clock 2 or 3.
     assert sparse_workers.loss_on(test, load_pipeline(path), one) < allowed_loss()

@@ -167,7 +167,9 @@ def _standardised(test: DriftTest, stream: BlockSums) -> Signals:
     signals = test.signals(blocks[:, 1:] / counts)
     gaps = (signals - np.average(signals, 0, counts[:, 0])) * np.sqrt(counts / counts.mean())
     # Steps between neighbours measure the noise, and a lasting change hardly adds to them.
-    noise = np.sqrt((np.diff(gaps, axis=0) ** 2).mean(axis=0) / 2) * (1 + 1 / math.sqrt(len(gaps)))
+    # The first counts twice, so that a rare event adds as much in the first block as in any other.
+    steps = np.diff(gaps, axis=0, prepend=gaps[1:2])
+    noise = np.sqrt((steps**2).mean(axis=0) / 2) * (1 + 1 / math.sqrt(len(gaps)))
     varying = noise > 1e-9 * np.abs(signals).max(axis=0)
     return Signals((gaps[:, varying] / noise[varying]).T, numbers)
 

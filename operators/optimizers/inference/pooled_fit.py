@@ -17,6 +17,7 @@ from ..methods.score_sums import cluster_sums
 from ..methods.summary import Summary, exact, leave_one_out, whitener
 from ..problem.events import BUCKET, EXPANDED_AT, POSITION, TARGET, WEIGHT
 from ..problem.problem import Problem, centred
+from .score_shift import with_scores_at
 
 TOLERANCE = 1e-8
 
@@ -68,6 +69,9 @@ class PooledFit:
     def total(self) -> Expansion:
         """All the events, at the answer."""
         total, terms = self._sums.moved(self.point), self.held_terms
+        if len(self.streams) > 1 and self.problem.loss.quadratic and not self._corrected:
+            parts = [with_scores_at(self.problem, s, self.point) for s in self.streams]
+            total = merged(parts)
         # Which events are held depends on their order, which must not show in a batch fit.
         inflation = leave_one_out(terms, self.whitening) if self.streams[0].moves else None
         total.add_terms(terms, terms.totals(), inflation)

@@ -105,6 +105,7 @@ class _System:
         self.spread = expansion.score_squares / expansion.n - np.outer(mean, mean)
         self.scales = unit_scales(np.diag(self.hessian))
         self.dependent: list[Clusters] = []
+        self.clearly_dependent = False
         self._responses: dict[bytes, _Response] = {}
 
     def respond(self, active: Bools) -> _Response:
@@ -166,15 +167,15 @@ class _System:
         responses[unknown], stderr[unknown], variances[unknown] = np.nan, np.nan, 0.0
         return _Errors(responses, stderr, variances)
 
-    def find_dependence(self, clusterings: list[Clusters], errors: _Errors) -> bool:
-        """Take up the clusterings that show a sign of it. Returns whether it is clear."""
+    def find_dependence(self, clusterings: list[Clusters], errors: _Errors) -> None:
+        """Take up the clusterings that show a sign of it."""
         mapped = [clusters.mapped(errors.responses) for clusters in clusterings]
-        dependent, clear = dependent_among(mapped, errors.variances)
+        dependent, self.clearly_dependent = dependent_among(mapped, errors.variances)
         self.dependent = list(compress(clusterings, dependent))
-        return clear
 
     def widening(self, errors: _Errors) -> Widening:
-        return widening_by([c.mapped(errors.responses) for c in self.dependent], errors.variances)
+        mapped = [clusters.mapped(errors.responses) for clusters in self.dependent]
+        return widening_by(mapped, errors.variances, self.clearly_dependent)
 
 
 def _pseudoinverse(matrix: Floats) -> tuple[Floats, Floats]:
@@ -231,7 +232,7 @@ def infer(fit: PooledFit, independent: bool) -> Inference:
     coefficients[-1, :-1] = -expansion.origin
     tested = system.errors(_product(coefficients, system.respond(resting).point))
     tested = tested.followed_by(of_multipliers, resting)
-    clear = system.find_dependence(fit.clusterings(independent), tested)
+    system.find_dependence(fit.clusterings(independent), tested)
     # A duplicated column's multiplier and its error are both zero, up to rounding.
     rounding = 1e-7 * np.sqrt(np.diag(system.spread).clip(0))[:size]
     margin = np.append(rounding, np.zeros(len(feasible_set.rows)))
@@ -286,7 +287,7 @@ def infer(fit: PooledFit, independent: bool) -> Inference:
         unconstrained_stderr=unconstrained[: size + 1],
         width=width,
         margin=margin[: size + 1],
-        widening=system.widening(errors.followed_by(of_multipliers, resting))._replace(clear=clear),
+        widening=system.widening(errors.followed_by(of_multipliers, resting)),
         active_set=active_set,
         multipliers=np.where(feasible_set.fixed, multipliers, np.maximum(multipliers, 0.0)),
         binding=binding,

@@ -196,12 +196,14 @@ def _follow_one_plan(tables: Sequence[Ints]) -> bool:
 
 def _less_steering(clusters: Clusters) -> Clusters:
     """Regress the centre's movement out of the bits' sums. What is left shows their dependence."""
-    bits, centres = clusters.deviations[:, :1], clusters.deviations[:, 1:]
+    bits, centres = clusters.deviations[:, :1].copy(), clusters.deviations[:, 1:]
     if clusters.of_units or clusters.degrees < 2:  # Every bucket has seen the same centres.
         return clusters._replace(deviations=bits)
-    rest = bits - centres @ np.linalg.lstsq(centres, bits)[0]
-    degrees = clusters.degrees - 1
-    return clusters._replace(deviations=rest * (1 + 1 / degrees) ** 0.5, degrees=degrees)
+    for rows in clusters.strata.blocks if clusters.strata else [slice(None)]:
+        degrees = len(bits[rows]) - 2
+        bits[rows] -= centres[rows] @ np.linalg.lstsq(centres[rows], bits[rows])[0]
+        bits[rows] *= (1 + 1 / max(degrees, 1)) ** 0.5
+    return clusters._replace(deviations=bits, degrees=clusters.degrees - 1)
 
 
 def fullest(table: Ints, count: int) -> Ints:

@@ -2,7 +2,8 @@
 
 An estimate's design effect is its variance between clusters over its variance for independent
 events. Without dependence, that ratio is about chi-squared over its degrees of freedom. So it is
-used only once it is larger than chance explains, and never to narrow an interval.
+used only once it is larger than chance explains, and never to narrow an interval. One in twenty
+streams of independent events shows such a sign, so its cost is bounded until the evidence is clear.
 """
 
 from __future__ import annotations
@@ -24,6 +25,7 @@ from ..findings import Finding
 
 SIGN, CLEAR = 0.05, 0.001  # Chances of a false alarm: that widens intervals, and that warns.
 NOTABLE_EFFECT = 1.5
+MOST_UNCLEAR_EFFECT = 2.0
 LEAST_DEGREES = 2.5
 ONE_LOOK_TAIL, WATCHED_TAIL = 0.025, 0.0015  # Beyond each end of an interval, at one look.
 MOST_COLUMNS = 256  # Of a summary, for dependence. Wider ones are folded.
@@ -50,7 +52,7 @@ class Widening(NamedTuple):
 def widening(clusterings: Sequence[Clusters], variances: Floats) -> Widening:
     """Test for dependence, and widen each column's estimate by it. `variances` are per event."""
     dependent, clear = dependent_among(clusterings, variances)
-    return widening_by(list(compress(clusterings, dependent)), variances)._replace(clear=clear)
+    return widening_by(list(compress(clusterings, dependent)), variances, clear)
 
 
 def widening_without_spread(clusterings: Sequence[Clusters]) -> Widening:
@@ -65,35 +67,39 @@ def dependent_among(clusterings: Sequence[Clusters], variances: Floats) -> tuple
     return [chance < SIGN for chance in chances], min(chances, default=1.0) < CLEAR
 
 
-def widening_by(clusterings: Sequence[Clusters], variances: Floats) -> Widening:
+def widening_by(clusterings: Sequence[Clusters], variances: Floats, clear: bool) -> Widening:
     """Widen each estimate by the clustering that widens it most, with no test."""
-    factors = np.ones((3, len(variances)))
+    factors, tails = np.ones((3, len(variances))), np.array([[ONE_LOOK_TAIL], [WATCHED_TAIL]])
     for clusters in clusterings:
-        ratios, degrees = _ratios(clusters, variances), max(clusters.degrees, LEAST_DEGREES)
-        tails = np.array([ONE_LOOK_TAIL, WATCHED_TAIL])
+        ratios = _ratios(clusters, variances)
+        degrees = np.maximum(clusters.degrees_by_column(), LEAST_DEGREES)
         stretches = scipy.special.stdtrit(degrees, tails) / scipy.special.ndtri(tails)
-        factors = np.maximum(factors, [ratios, *np.outer(stretches, np.sqrt(ratios))])
-    return Widening(*factors)
+        factors = np.maximum(factors, [ratios, *(stretches * np.sqrt(ratios))])
+    if not clear:
+        factors = np.minimum(factors, MOST_UNCLEAR_EFFECT ** np.array([[1], [0.5], [0.5]]))
+    return Widening(factors[0], factors[1], factors[2], clear)
 
 
 def chance_if_independent(clusters: Clusters, variances: Floats) -> float:
     """A p-value: of the largest design effect, or of their mean, which sees many small ones."""
-    ratios, degrees = _ratios(clusters, variances), clusters.degrees
-    if degrees < LEAST_DEGREES:
+    ratios = _ratios(clusters, variances)
+    if clusters.degrees < LEAST_DEGREES:
         return 0.0 if clusters.of_units and ratios.max(initial=0) > NOTABLE_EFFECT else 1.0
     if not (count := int(np.count_nonzero(seen := ratios > 0))):
         return 1.0
-    directions = clusters.deviations[:, seen] / np.sqrt((ratios * variances)[seen])
+    degrees, ratios = clusters.degrees_by_column()[seen], ratios[seen]
+    directions = clusters.added_up()[:, seen] / np.sqrt(ratios * variances[seen] * degrees**0.5)
     # Estimates that move together count as fewer.
-    pooled = degrees * count**2 / ((directions @ directions.T) ** 2).sum()
-    of_largest = count * scipy.special.chdtrc(degrees, degrees * ratios.max())
-    return float(min(of_largest, scipy.special.chdtrc(pooled, pooled * ratios[seen].mean())))
+    products = directions.T @ directions if count < len(directions) else directions @ directions.T
+    pooled = count**2 / (products**2).sum()
+    of_largest = count * scipy.special.chdtrc(degrees, degrees * ratios).min()
+    return float(min(of_largest, scipy.special.chdtrc(pooled, pooled * ratios.mean())))
 
 
 def _ratios(clusters: Clusters, variances: Floats) -> Floats:
     if clusters.degrees < LEAST_DEGREES:  # Too few units to tell: their events may be all alike.
         return np.where(variances > 0, clusters.events / (clusters.degrees + 1), 0.0)
-    between = (clusters.deviations**2).sum(axis=0)
+    between = (clusters.added_up() ** 2).sum(axis=0)
     return np.where(variances > 0, between, 0.0) / np.where(variances > 0, variances, 1.0)
 
 

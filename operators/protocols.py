@@ -27,6 +27,8 @@ class View(Generic[State]):
     """Of the same run or worker, which are up to date."""
     stale: Sequence[State] = ()
     """Of other workers, as they last committed them. They may have learned more since."""
+    unread: float = 0
+    """How many events wait in partitions that may be far behind this one."""
 
     @property
     def states(self) -> list[State]:
@@ -63,8 +65,12 @@ class Steers(Estimator[State]):
         """An empty state that begins its search where this one has got to."""
 
     @abstractmethod
-    def epoch(self, state: State) -> tuple[Plan, int]:
-        """One stream's own plan, renewed if it has run out, and how many more reports it is for."""
+    def epoch(self, state: State, view: View[State]) -> tuple[Plan, int]:
+        """A partition's plan, renewed if it has run out, and how many more reports it is for."""
+
+    def shows_drift_in_blocks(self, states: Sequence[State]) -> bool:
+        """Whether a change in its summaries means that the events have changed."""
+        return True
 
     def has_own_plan(self, state: State) -> bool:
         """Whether any of its reports may have followed `epoch`, and not a published plan."""

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import math
 from abc import abstractmethod
 from collections.abc import Sequence
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 import numpy as np
 import scipy
@@ -19,17 +21,20 @@ from ..encoders.score_binarizer import GRID_STEPS, ScoreBinarizer
 from ..findings import Estimate, Finding
 from ..privacy.mechanisms.randomized_response import RandomizedResponse
 from ..privacy.privatizer import Privatizer
-from ..protocols import Steers
+from ..protocols import SharesView, Steers, View
 from .dependence import ClusterRobust, Widening, widening
-from .heterogeneity import differ, spanning
+from .intervals import watched_width
+from .mixture import Mixture
+
+if TYPE_CHECKING:
+    from .quantile import Quantile
 
 MOST_CENTRES = 1024
 KEPT_CENTRES = 768  # Pruning leaves room, in which a new centre can fill before the next.
 PRIOR_CENTRES, PRIOR_EPOCHS = 16, 40  # Light enough to be outweighed if the value has moved.
 SEARCH_EPOCHS = 100  # About the longest that a search takes, in shortest epochs.
 FALSE_CONTRADICTION = 1e-4
-COMPARED_EPOCHS = 20  # In shortest epochs. Partitions with less are compared as one.
-SHARED_PLAN = 0.75  # Partitions whose centres overlap this much were asked the same questions.
+UNREAD_SHARE = 1 / 4  # Of the reports so far. More unread events could move the answer far.
 
 
 class Epochs(Struct, rename={"prior_table": "guide"}):
@@ -45,14 +50,18 @@ class Epochs(Struct, rename={"prior_table": "guide"}):
     """An earlier window's table, shrunk. It helps to choose centres, and enters no estimate."""
 
 
-class CentreEstimator(Steers[Epochs], ClusterRobust[Epochs]):
+class CentreEstimator(Steers[Epochs], SharesView[Epochs], ClusterRobust[Epochs]):
     """The base of estimators that ask whether a value lies above a centre, which they move.
 
-    A report carries its centre, so it counts however late it is and on whichever partition.
+    A report carries its centre, so it counts however late it is and on whichever partition. Plans
+    are made from all partitions' reports. Where those differ, no family need fit each of them, so
+    the answer is sought as a quantile of their `Mixture`.
     """
 
     state_type = Epochs
     shortest_epoch: int
+    as_quantile: Quantile
+    """What makes the plans and the estimate for a mixture."""
 
     def __init__(self, privatizer: Privatizer, binarizer: ScoreBinarizer) -> None:
         assert isinstance(privatizer.mechanism, RandomizedResponse)
@@ -74,6 +83,22 @@ class CentreEstimator(Steers[Epochs], ClusterRobust[Epochs]):
     def expected_bits(self, centres: Ints) -> Floats:
         """The chance of a one at each centre, were it just where it was meant to be."""
 
+    @abstractmethod
+    def rising(self, table: Ints) -> Ints:
+        """The table of the bit, or of its opposite, whose chance rises with the centre."""
+
+    @abstractmethod
+    def levels(self, centres: Ints) -> Floats:
+        """The chance of that bit at each centre, were the answer there."""
+
+    def fitted_levels(self, table: Ints) -> Floats | None:
+        """The chance of that bit in each row by the fitted family, if there is one."""
+        return None
+
+    def in_units(self, coordinate: float) -> float:
+        """A working coordinate in the user's units."""
+        return coordinate
+
     def most_state_bytes(self) -> int:
         return 8 * (3 * (MOST_CENTRES + PRIOR_CENTRES) + 8)
 
@@ -81,7 +106,7 @@ class CentreEstimator(Steers[Epochs], ClusterRobust[Epochs]):
         return Epochs(_add_tables([]))
 
     def plan(self, states: Sequence[Epochs]) -> Plan:
-        return self.design(evidence(states))[0]
+        return self._shared_design(states)[0]
 
     def successor(self, state: Epochs) -> Epochs:
         prior_table = fullest(evidence([state]), PRIOR_CENTRES)
@@ -89,10 +114,49 @@ class CentreEstimator(Steers[Epochs], ClusterRobust[Epochs]):
         prior_table[:, 1:] = np.round(share * prior_table[:, 1:])
         return Epochs(_add_tables([]), prior_table=prior_table[prior_table[:, 1] > 0])
 
-    def epoch(self, state: Epochs) -> tuple[Plan, int]:
+    def epoch(self, state: Epochs, view: View[Epochs]) -> tuple[Plan, int]:
         if not state.remaining:
-            state.plan, state.remaining = self.design(evidence([state]))
+            states = [state, *view.states]
+            state.plan, length = self._shared_design(states, view.unread)
+            own, *others = (int(each.table[:, 1].sum()) for each in states)
+            length = length * own // (own + sum(others)) if any(others) else length
+            state.remaining = max(self.shortest_epoch, length)
         return state.plan, state.remaining
+
+    def _shared_design(self, states: Sequence[Epochs], unread: float = 0) -> tuple[Plan, int]:
+        """Where partitions differ, or some are far behind, the answer may yet move. Some reports
+        are then spread out, lest a partition that ends early be blind where it goes."""
+        table = evidence(states)
+        if mixture := self._mixture([evidence([state]) for state in states]):
+            return self.as_quantile.spread_design(self._at_one_level(mixture.balanced()))
+        if unread > UNREAD_SHARE * table[:, 1].sum() and self._has_searched(table):
+            return self.as_quantile.spread_design(self._at_one_level(self.rising(table)))
+        return self.design(table)
+
+    def _has_searched(self, table: Ints) -> bool:
+        return bool(table[:, 1].sum() >= SEARCH_EPOCHS * self.shortest_epoch)
+
+    def _mixture(self, tables: Sequence[Ints]) -> Mixture | None:
+        """None where the tables may simply be added: they are alike, or were asked alike."""
+        if len(tables := [table for table in tables if len(table)]) < 2:
+            return None
+        mixture = Mixture([*map(self.rising, tables)], self.mechanism)
+        if mixture.is_proportional():
+            return None
+        levels = self.fitted_levels(_add_tables(tables))
+        chances = None if levels is None else self.mechanism.report_chance(levels)
+        return mixture if mixture.is_unlike(chances) else None
+
+    def _at_one_level(self, rising: Ints | Floats) -> Floats:
+        """Shift each row's ones, so that the answer is where they cross the `q` of a quantile."""
+        centres, reports, ones = rising.T
+        shifts = self.as_quantile.q - self.levels(centres.astype(np.int64))
+        ones = np.clip(ones + reports * self.mechanism.contrast * shifts, 0, reports)
+        return np.column_stack([centres, reports, ones])
+
+    def shows_drift_in_blocks(self, states: Sequence[Epochs]) -> bool:
+        """In a mixture, a backlog moves the centres too. Each partition's table shows its drift."""
+        return not self._mixture([state.table for state in states])
 
     def has_own_plan(self, state: Epochs) -> bool:
         return bool(state.plan)
@@ -126,12 +190,9 @@ class CentreEstimator(Steers[Epochs], ClusterRobust[Epochs]):
         share = table[:, 2].sum() / n
         wider = widening([*map(_less_steering, clusterings)], np.array([share * (1 - share)]))
         tables = [state.table for state in states if len(state.table)]
-        drifts = any(_contradictory([own]) for own in tables)
-        if are_unlike := self._are_unlike(tables, wider, drifts):
-            sizes = np.array([own[:, 1].sum() for own in tables], float)
-            estimate = spanning([self._widened(own, wider) for own in tables], sizes)
-        else:
-            estimate = self._widened(table, wider)
+        drifts = any(map(_contradictory, tables))
+        mixture = self._mixture(tables)
+        estimate = self._of_mixture(mixture, wider) if mixture else self._widened(table, wider)
         lowest, highest = self.binarizer.parameter_range
         if estimate.value in (lowest, highest):  # No centre can tell how far beyond it lies.
             estimate = replace(estimate, **{"lower" if estimate.value == lowest else "upper": None})
@@ -139,7 +200,6 @@ class CentreEstimator(Steers[Epochs], ClusterRobust[Epochs]):
             wider.marked(Finding(n=n, estimates={name: estimate}))
             .warned(WarningCode.AT_RANGE_EDGE, estimate.value in (lowest, highest))
             .warned(WarningCode.DRIFT, drifts)
-            .warned(WarningCode.HETEROGENEOUS, are_unlike)
             .judged(self.is_narrow(estimate))
         ]
 
@@ -155,43 +215,17 @@ class CentreEstimator(Steers[Epochs], ClusterRobust[Epochs]):
             max(fewer.upper, estimate.upper),  # type: ignore[type-var]
         )
 
-    def _are_unlike(self, tables: Sequence[Ints], wider: Widening, drifts: bool) -> bool:
-        """Whether partitions that steered themselves have found different answers.
-
-        Each asks only near its own answer, so no report says where between them the answer of the
-        whole lies.
-        """
-        if len(tables) < 2 or _follow_one_plan(tables):
-            return False
-        if not drifts and _contradictory(tables, float(wider.interval[0]) ** 2):
-            return True
-        fewest = COMPARED_EPOCHS * self.shortest_epoch
-        small = _add_tables([table for table in tables if table[:, 1].sum() < fewest])
-        tables = [table for table in (*tables, small) if table[:, 1].sum() >= fewest]
-        if len(tables) < 2:
-            return False
-        own = [self._widened(table, wider) for table in tables]
-        rows = np.array([(e.value, e.stderr, e.lower, e.upper) for e in own], float)
-        values, stderrs, lowers, uppers = rows.T
-        has_searched = [t[:, 1].sum() >= SEARCH_EPOCHS * self.shortest_epoch for t in tables]
-        tested = (stderrs > 0) & has_searched
-        return bool(lowers.max() > uppers.min()) or differ(
-            values[tested, None], stderrs[tested, None] ** 2
-        )
-
-
-def _follow_one_plan(tables: Sequence[Ints]) -> bool:
-    """Whether the partitions share their reports among the centres in about the same way.
-
-    Exceptions are allowed for so few reports that they cannot move the answer by a standard error.
-    """
-    whole, apart = _add_tables(tables), 0
-    n = whole[:, 1].sum()
-    for centres, reports, _ in (table.T for table in tables):
-        others = whole[np.searchsorted(whole[:, 0], centres), 1] - reports
-        overlap = np.minimum(reports / reports.sum(), others / (n - reports.sum())).sum()
-        apart += reports.sum() * (overlap < SHARED_PLAN)
-    return bool(apart**2 <= n)
+    def _of_mixture(self, mixture: Mixture, wider: Widening) -> Estimate:
+        width = watched_width(mixture.n)
+        ends = mixture.interval(self.levels(mixture.centres), width * float(wider.interval[0]))
+        lowest, highest = self.binarizer.coordinates(np.array(ends)).tolist()
+        found = self.as_quantile.estimate(self._at_one_level(mixture.balanced())).value
+        assert found is not None
+        inside = min(max(found, lowest), highest)
+        lower, value, upper = map(self.in_units, (lowest, inside, highest))
+        is_closed = ends[0] > 0 and ends[1] < GRID_STEPS
+        stderr = max(value - lower, upper - value) / width if is_closed else math.nan
+        return Estimate.of(value, stderr, lower, upper)
 
 
 def _less_steering(clusters: Clusters) -> Clusters:
@@ -218,21 +252,20 @@ def roundest(lowest: int, highest: int) -> int:
     return max(highest, lowest) >> shift << shift
 
 
-def _contradictory(tables: Sequence[Ints], design_effect: float = 1.0) -> bool:
+def _contradictory(table: Ints) -> bool:
     """Whether no one distribution explains the bits, whose chance is monotone in the centre.
 
     Centres that chase a steady trend get alike answers throughout, so block summaries miss it.
     """
-    if len(rows := np.concatenate(tables)) < 2:
+    if len(table) < 2:
         return False
-    centres, reports, ones = _add_tables(tables).T
+    reports, shares = table[:, 1], table[:, 2] / table[:, 1]
     fits = [
-        scipy.optimize.isotonic_regression(ones / reports, weights=reports, increasing=rising).x
+        scipy.optimize.isotonic_regression(shares, weights=reports, increasing=rising).x
         for rising in (True, False)
     ]
-    places, shares = np.searchsorted(centres, rows[:, 0]), rows[:, 2] / rows[:, 1]
-    misfit = min(4 * rows[:, 1] @ (shares - fit[places]) ** 2 for fit in fits)
-    return bool(misfit > design_effect * scipy.special.chdtri(len(rows), FALSE_CONTRADICTION))
+    misfit = min(4 * reports @ (shares - fit) ** 2 for fit in fits)
+    return bool(misfit > scipy.special.chdtri(len(table), FALSE_CONTRADICTION))
 
 
 def _usable(column: Column) -> tuple[Floats, Ints]:

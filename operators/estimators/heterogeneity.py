@@ -1,7 +1,7 @@
 """Tests whether partitions hold different kinds of events, as they do in a topic keyed by a field.
 
-It matters where the partitions do not add up to their mixture: where each has chosen its own
-centres, or has forgotten at its own pace.
+It matters under a half-life in events. Each partition then forgets at its own pace, so they do not
+add up to their mixture.
 """
 
 from __future__ import annotations
@@ -13,12 +13,12 @@ import scipy
 
 from ..arrays import Floats
 from ..clusters import Sums, along_the_stream
-from ..findings import FEWEST_EVENTS, Estimate
+from ..findings import FEWEST_EVENTS
 
 FALSE_ALARM = 1e-4
 
 
-def differ(values: Floats, variances: Floats) -> bool:
+def _differ(values: Floats, variances: Floats) -> bool:
     """Cochran's Q test, with a row for each partition and a column for each quantity."""
     if len(values) < 2 or not (known := (variances > 0).all(axis=0)).any():
         return False
@@ -37,12 +37,4 @@ def means_differ(streams: Sequence[Sums], least_variances: Floats) -> bool:
             between = (clusters.deviations**2).sum(axis=0)
             means.append(blocks.sums.sum(axis=0) / weight)
             variances.append(np.maximum(between, least_variances) / effective_n)
-    return differ(np.array(means), np.array(variances))
-
-
-def spanning(estimates: Sequence[Estimate], weights: Floats) -> Estimate:
-    """An estimate whose interval spans the partitions', for a quantity that lies between theirs."""
-    values, lowers, uppers = np.array([(e.value, e.lower, e.upper) for e in estimates], float).T
-    value = float(np.average(values, weights=weights))
-    spread = float(np.average((values - value) ** 2, weights=weights)) ** 0.5
-    return Estimate.of(value, spread, lowers.min(), uppers.max())
+    return _differ(np.array(means), np.array(variances))

@@ -17,6 +17,7 @@ from ..findings import RELATIVE_WIDTH, Estimate
 from ..privacy.privatizer import Privatizer, privatized_encoder
 from .centres import CentreEstimator, roundest
 from .likelihood import Likelihood, information
+from .quantile import Quantile
 
 EPOCH_GROWTH = 1 / 3
 NEAR_ENOUGH = 1 / 512  # In spreads. A centre this far off loses under 0.5% of the information.
@@ -44,6 +45,7 @@ class PrivateMle(CentreEstimator):
         self.family = family
         # With this many reports, a centre far from the parameter is one standard error off.
         self.shortest_epoch = math.ceil(1 / self.mechanism.contrast**2)
+        self.as_quantile = Quantile(privatizer, binarizer, 0.5)
 
     def describe(self) -> str:
         lowest, highest = self.binarizer.parameter_range
@@ -86,7 +88,7 @@ class PrivateMle(CentreEstimator):
     def estimate(self, table: Ints | Floats) -> Estimate:
         likelihood = self._likelihood(table)
         best = likelihood.maximiser()
-        value, lower, upper = map(self._in_range, (best, *likelihood.interval()))
+        value, lower, upper = map(self.in_units, (best, *likelihood.interval()))
         centres = self.binarizer.coordinates(table[:, 0])
         total = float(information(self.family, self.mechanism, best, centres) @ table[:, 1])
         # An error wider than the range only says that no centre has come near yet.
@@ -97,6 +99,16 @@ class PrivateMle(CentreEstimator):
     def expected_bits(self, centres: Ints) -> Floats:
         coordinates = self.binarizer.coordinates(centres)
         return self.family.chance(coordinates, coordinates)
+
+    def rising(self, table: Ints) -> Ints:
+        return np.column_stack([table[:, :2], table[:, 1] - table[:, 2]])
+
+    def levels(self, centres: Ints) -> Floats:
+        return 1 - self.expected_bits(centres)
+
+    def fitted_levels(self, table: Ints) -> Floats:
+        best = np.asarray(self._likelihood(table).maximiser())
+        return 1 - self.family.chance(best, self.binarizer.coordinates(table[:, 0]))
 
     def least_variance(self, parameter: float) -> float:
         """V: n times the variance, in the working coordinate, when the centre is right."""
@@ -109,7 +121,7 @@ class PrivateMle(CentreEstimator):
         centres = self.binarizer.coordinates(table[:, 0])
         return Likelihood(self.family, self.mechanism, ends, centres, reports, ones)
 
-    def _in_range(self, coordinate: float) -> float:
+    def in_units(self, coordinate: float) -> float:
         """A working coordinate in the user's units, where an edge of the range stays exact."""
         lowest, highest = self.binarizer.parameter_range
         edges = {self.binarizer.lowest: lowest, self.binarizer.highest: highest}

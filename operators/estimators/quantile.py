@@ -34,6 +34,8 @@ LEAST_ROOM = 10.0
 TAIL = 0.25  # Nearer the middle, the fit's own test of its slope is enough.
 LADDER, LADDER_JUMP = 15, 0.1  # Clients ask at this many more centres, across such a gap in F.
 STALE_EPOCHS, STALE_CENTRES = 100, 6 * 3 + LADDER
+SPREAD_TAG, SPREAD_STEPS = 128, 256  # A tag that is j past the first bets on j of these steps.
+GOLDEN_RATIO = (math.sqrt(5) - 1) / 2
 FINEST = 2**10  # Grid steps. Centres stop closing in on a tied value at this distance.
 
 
@@ -59,7 +61,7 @@ class Quantile(CentreEstimator):
 
     The interval needs to know what was bet on each report before it was made. So a centre is a
     multiple of FINEST plus a small tag: -k or k for a bet that F is 2^(-k/2) of the way from q to
-    0 or to 1.
+    0 or to 1. The tags of centres that are spread further out count the way in even steps.
 
     Under missing = "hide", no answer is a bit that is 1 with chance q. That draws F towards q, and
     leaves the crossing where it is.
@@ -70,6 +72,7 @@ class Quantile(CentreEstimator):
         self.q, self.hides = q, privatizer.hides
         self.deviation = math.sqrt(self.mechanism.variance + q * (1 - q))
         self.shortest_epoch = math.ceil(6 / self.mechanism.contrast**2)
+        self.as_quantile = self
 
     def describe(self) -> str:
         lowest, highest = self.binarizer.parameter_range
@@ -88,7 +91,7 @@ class Quantile(CentreEstimator):
         always = NARROW_SHARE * (highest - lowest) * (lowest < 0 < highest)
         return estimate.is_narrow(always, WIDE_SHARE * (highest - lowest))
 
-    def design(self, table: Ints) -> tuple[Plan, int]:
+    def design(self, table: Ints | Floats) -> tuple[Plan, int]:
         comparisons, n = Comparisons(table, self.mechanism), int(table[:, 1].sum())
         tags = self._tags(n)
         left, middle, right = (
@@ -103,6 +106,29 @@ class Quantile(CentreEstimator):
         tags *= [FINEST * left <= lowest, 0, FINEST * right >= highest]
         plan = np.clip(FINEST * np.array([left, middle, right]) + tags, 0, GRID_STEPS)
         return tuple(plan.tolist()), max(self.shortest_epoch, int(EPOCH_GROWTH * n))
+
+    def spread_design(self, table: Floats) -> tuple[Plan, int]:
+        """The same, with a quarter of the reports at two centres further out. From epoch to epoch,
+        their distance in rank covers all beyond the outer centres', evenly in its logarithm."""
+        plan, length = self.design(table)
+        comparisons, n = Comparisons(table, self.mechanism), int(table[:, 1].sum())
+        turn = round(math.log(n + 1, 1 + EPOCH_GROWTH)) * GOLDEN_RATIO % 1
+        outer = self._tags(n)[::2]
+        steps = np.ceil((SPREAD_STEPS - 1) * 0.5 ** (turn * abs(outer) / 2)).astype(np.int64)
+        tags = np.sign(outer) * (SPREAD_TAG + steps)
+        spread = [
+            roundest(*(round(end / FINEST) for end in comparisons.crossings(level, (0.4, 0.6))))
+            for level in self.expected_bits(tags).tolist()
+        ]
+        return 2 * plan + tuple(
+            np.clip(FINEST * np.array(spread) + tags, 0, GRID_STEPS).tolist()
+        ), length
+
+    def rising(self, table: Ints) -> Ints:
+        return table
+
+    def levels(self, centres: Ints) -> Floats:
+        return np.full(len(centres), self.q)
 
     def estimate(self, table: Ints | Floats) -> Estimate:
         comparisons = Comparisons(table, self.mechanism)
@@ -171,4 +197,5 @@ class Quantile(CentreEstimator):
         """What F was expected to be at each centre when it was chosen, as its tag records."""
         tags = (centres + FINEST // 2) % FINEST - FINEST // 2
         room = np.where(tags < 0, -self.q, 1 - self.q) * (tags != 0)
-        return np.asarray(self.q + room * 0.5 ** (abs(tags) / 2))
+        steps = np.clip((abs(tags) - SPREAD_TAG) / SPREAD_STEPS, 0, 1)
+        return np.asarray(self.q + room * np.where(steps > 0, steps, 0.5 ** (abs(tags) / 2)))

@@ -18,7 +18,7 @@ from ..optimizers.inference.findings import FindingBuilder
 from ..optimizers.linear_model import LinearModel
 from ..optimizers.problem.problem import Problem, uncentred
 from ..privacy.privatizer import Privatizer, usable_reports
-from ..protocols import Steers
+from ..protocols import Steers, View
 from .gradient import Gradient
 from .iterates import PrivateIterate, PrivateStepper
 
@@ -98,9 +98,9 @@ class PrivateDescent(Steers[Rounds], LinearModel):
         return Rounds(iterates, point[None], [0] * count, sums, self._length(0))
 
     def plan(self, states: Sequence[Rounds]) -> Plan:
-        return self.epoch(max(states, key=lambda state: state.n, default=self.start()))[0]
+        return self.epoch(max(states, key=lambda state: state.n, default=self.start()), View())[0]
 
-    def epoch(self, state: Rounds) -> tuple[Plan, int]:
+    def epoch(self, state: Rounds, view: View[Rounds]) -> tuple[Plan, int]:
         iterate = self._in_plan_units(state.published[-1])
         return self.encoder.plan(state.number, iterate), state.remaining
 

@@ -35,7 +35,7 @@ from ..estimators.dependence import ClusterRobust, Widening, widening
 from ..estimators.intervals import watched_width
 from ..findings import NARROW_EFFECT, Estimate, Finding
 from ..privacy.privatizer import Privatizer, privatized_encoder, usable_reports
-from ..protocols import ReadsFile, Steers
+from ..protocols import ReadsFile, Steers, View
 from .influence import GRID_STEP, LONGEST_ENTRY, ZERO, Influence, PilotOrBit
 from .logistic_moments import Match, at, match
 
@@ -150,7 +150,7 @@ class OneStep(Steers[Measurements], ClusterRobust[Measurements], ReadsFile):
         reaches = np.maximum(reaches, abs(influences).max(axis=1, keepdims=True) / LONGEST_ENTRY)
         return tuple((ZERO + (influences / reaches / GRID_STEP).astype(np.int64)).ravel().tolist())
 
-    def epoch(self, state: Measurements) -> tuple[Plan, int]:
+    def epoch(self, state: Measurements, view: View[Measurements]) -> tuple[Plan, int]:
         if not state.remaining:
             length = max(FIRST_EPOCH, int(EPOCH_GROWTH * sum(state.counts)))
             state.plan, state.remaining = self.plan([state]), length

@@ -125,7 +125,9 @@ class Cell:
         """Each epoch's reports follow the plan that the estimator has made from those before."""
         estimator, parts = self.pipeline.steering[name], []
         privatizer = self.pipeline.names[estimator.steers]
-        for rows, plan in epochs(estimator, self.learners[name].state, batch.columns):
+        for rows, plan in epochs(
+            estimator, self.learners[name].state, self.view(name), batch.columns
+        ):
             parts.append(self._privatize(privatizer, events := batch.take(rows), rows.start, plan))
             self._update(name, events, {privatizer: parts[-1]}, rows.start)
         return {privatizer: Column.join(parts)}

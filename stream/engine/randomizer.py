@@ -11,7 +11,7 @@ from hushstream.operators.arrays import Ints
 from hushstream.operators.contract import Column, Context, Plan
 from hushstream.operators.privacy.noise import Noise
 from hushstream.operators.privacy.privatizer import fields_needed
-from hushstream.operators.protocols import Steers
+from hushstream.operators.protocols import Steers, View
 
 from ..pipeline import Pipeline
 from ..pipeline.columns import Columns, evaluate, missing
@@ -64,14 +64,16 @@ class Randomizer:
         return evaluate(self.pipeline.privatizers[name], events, Context(draws, plan))
 
 
-def epochs(estimator: Steers[Any], state: Any, events: Columns) -> Iterator[tuple[slice, Plan]]:
+def epochs(
+    estimator: Steers[Any], state: Any, view: View[Any], events: Columns
+) -> Iterator[tuple[slice, Plan]]:
     """Splits the events wherever the plan changes. The state must learn from each part in turn."""
     unusable = np.zeros(len(next(iter(events.values()))), np.bool_)
     for field in fields_needed(estimator.inputs):
         unusable |= missing(field.filled(events[field]))
     reporting, start = np.flatnonzero(~unusable), 0
     while start < len(unusable):
-        plan, remaining = estimator.epoch(state)
+        plan, remaining = estimator.epoch(state, view)
         last = np.searchsorted(reporting, start) + remaining - 1
         stop = int(reporting[last]) + 1 if last < len(reporting) else len(unusable)
         yield slice(start, stop), plan

@@ -14,7 +14,7 @@ from hushstream.operators.codes import Status, WarningCode
 from hushstream.operators.estimators.dependence import ClusterRobust
 from hushstream.operators.estimators.drift import changes
 from hushstream.operators.findings import Finding
-from hushstream.operators.protocols import FollowsEvents
+from hushstream.operators.protocols import FollowsEvents, Steers
 
 from ..pipeline import Pipeline
 from .cell import Cell, Slice
@@ -111,6 +111,8 @@ class CellReader:
             blanks = (replace(empty, status=Status.WITHHELD) for empty in estimator.read([]))
             return [blank.warned(WarningCode.SMALL_GROUPS) for blank in blanks], found[0].n
         blocks = [(cell.learners[name].block_sums, cell.events) for cell in ordered]
+        if isinstance(estimator, Steers) and not estimator.shows_drift_in_blocks(states):
+            blocks = []
         places = changes(estimator, blocks, clock.zone if clock else UTC)
         needs_order = (
             math.isfinite(estimator.drift_test.memory) or not self.pipeline.input.independent

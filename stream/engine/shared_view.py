@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
@@ -19,6 +20,8 @@ class SharedView:
         self._partitions = partitions
         self.committed: dict[int, Callable[[Slice], Cell | None]] = {}
         """For each partition of another worker, what finds its cell for a slice."""
+        self.unread: dict[int, float] = {}
+        """For each partition of a topic, how many of its messages no state here has counted."""
 
     def of(self, cell: Cell, name: str) -> View[Any]:
         """This estimator's states in the same slice of every other partition, in their order."""
@@ -26,7 +29,12 @@ class SharedView:
         others = (p for n, p in sorted(self._partitions.items()) if n != cell.partition)
         live = (p.windows[window].cells.get(group) for p in others if window in p.windows)
         stale = (find(cell.place) for _, find in sorted(self.committed.items()))
-        return View(_states(live, name), _states(stale, name))
+        unread = sum(
+            self.unread.get(number, math.inf)
+            for number in {*self._partitions, *self.unread}
+            if number not in self._partitions or window not in self._partitions[number].windows
+        )
+        return View(_states(live, name), _states(stale, name), unread)
 
 
 def _states(cells: Iterable[Cell | None], name: str) -> tuple[Any, ...]:

@@ -22,6 +22,7 @@ class SharedView:
         """For each partition of another worker, what finds its cell for a slice."""
         self.unread: dict[int, float] = {}
         """For each partition of a topic, how many of its messages no state here has counted."""
+        self.notes: dict[tuple[Slice, str], dict[str, Any]] = {}
 
     def of(self, cell: Cell, name: str) -> View[Any]:
         """This estimator's states in the same slice of every other partition, in their order."""
@@ -34,7 +35,8 @@ class SharedView:
             for number in {*self._partitions, *self.unread}
             if number not in self._partitions or window not in self._partitions[number].windows
         )
-        return View(_states(live, name), _states(stale, name), unread)
+        notes = self.notes.setdefault((cell.place, name), {}) if self.committed else {}
+        return View(_states(live, name), _states(stale, name), notes, unread)
 
 
 def _states(cells: Iterable[Cell | None], name: str) -> tuple[Any, ...]:

@@ -35,7 +35,7 @@ class WarningCode(Code):
     DRIFT = (
         "drift",
         "the stream has changed, so this blends past and present and its interval means little; "
-        "use [input] window or a half_life, or --shuffle a sorted file",
+        "use [input] window or a half_life",
         Status.DRIFTING,
     )
     APPROXIMATE = (
@@ -53,9 +53,10 @@ class WarningCode(Code):
         "a few events have extreme values; if they are errors, set [input] valid",
         Status.DOUBTFUL,
     )
-    FAR_FROM_NEWTON = (
-        "far_from_newton",
-        "methods differ by over 3 standard errors; rely on newton",
+    SMALL_SAMPLE = (
+        "small_sample",
+        "the events differ by time or partition, and a sample of them is too small to make up for "
+        "that; rely on newton",
         Status.DOUBTFUL,
     )
     PARTIAL = (
@@ -108,7 +109,7 @@ class WarningCode(Code):
     )
     UNSETTLED = (
         "unsettled",
-        "the fit has moved too far to be trusted; on a file, use solve or --shuffle",
+        "the fit has moved too far to be trusted; on a file, use solve",
         Status.DOUBTFUL,
     )
     TIES = (
@@ -167,6 +168,7 @@ class SkipCause(Code):
     STALE_PLAN = "stale_plan", "the report followed a plan that was too old"
     TOO_MANY_CENTRES = "too_many_centres", "the report's centre was one too many to keep"
     NO_TIME = "no_time", "the time was missing or unreadable"
+    AHEAD = "ahead", "its time was far ahead of the other events'"
     NO_PERSON = "no_person", "the field of [privacy] person was missing or unreadable"
     WRONG_PARTITION = (
         "wrong_partition",

@@ -283,8 +283,8 @@ def notes_on(findings: Sequence[Finding]) -> list[tuple[WarningCode, str]]:
     places = {found.changes for found in findings if found.changes}
     if len(places) == 1:
         notes[WarningCode.DRIFT] += f"; it changed {', '.join(c.describe() for c in places.pop())}"
-    if (far := WarningCode.FAR_FROM_NEWTON) in notes:
-        methods = dict.fromkeys(str(found.method) for found in findings if far in found.warnings)
-        notes[far] += f" rather than {' or '.join(methods)}"
+    if (small := WarningCode.SMALL_SAMPLE) in notes:
+        methods = dict.fromkeys(str(f.method) for f in findings if small in f.warnings)
+        notes[small] += f" rather than {' or '.join(methods)}"
     outliers = [*dict.fromkeys(outlier for found in findings for outlier in found.outliers)]
     return [*notes.items(), *((WarningCode.OUTLIER, o.describe()) for o in outliers[:MOST_NAMED])]

@@ -1,4 +1,4 @@
-"""Brings estimators' states of format 1 up to date as they are loaded. Nothing else knows of it.
+"""Brings estimators' states of old formats up to date at load. Nothing else knows of them.
 
 A state that has passed through a later release may still have some of format 1 in it. So what to do
 is told from the content, and not from the version.
@@ -19,12 +19,15 @@ from .estimators.centres import CentreEstimator
 from .estimators.drift import BlockSums
 from .estimators.histogram import Histogram
 from .optimizers.methods.expansion import Expansion, merged
+from .optimizers.methods.sample import Sample
 from .optimizers.methods.summary import MOST_LEVERAGE, Summary
 from .optimizers.optimizer import Optimizer
-from .optimizers.problem.events import WEIGHT, Events
+from .optimizers.problem.events import EXTRA_COLUMNS, WEIGHT, Events, empty_table
 from .optimizers.problem.problem import Problem, centred
 from .optimizers.streaming import warm_up
+from .optimizers.streaming.fitter import stage_end_after
 from .optimizers.streaming.screening import Screen
+from .optimizers.streaming.stage_means import StageMeans
 from .optimizers.streaming.state import Fit
 from .private_models.descent import PrivateDescent
 from .private_models.one_step import OneStep
@@ -69,7 +72,7 @@ def upgraded_state(estimator: Estimator[Any], encoded: msgspec.Raw) -> tuple[Any
     """The state, and whether it is a fit that `settle_fits` has yet to complete."""
     state = decode_state(encoded, estimator.state_type)
     if isinstance(estimator, Optimizer):
-        return state, _upgrade_fit(estimator.problem, state, decode_state(encoded, OldFit))
+        return state, _upgrade_fit(estimator, state, decode_state(encoded, OldFit))
     if isinstance(estimator, PrivateDescent):
         # It kept a part of z apart, as a multiplier for each curved constraint.
         for own in (iterate for iterate in state.iterates if iterate.curved_offsets.any()):
@@ -92,7 +95,7 @@ def upgrade_optimizer(optimizer: Optimizer, streams: Sequence[Any], snapshot: by
     """Those of a saved `OnlineOptimizer`. Format 1 counted only the rows that it had learned."""
     old, old_fits = unseal(snapshot, OldOptimizer), []
     for stream, then in zip(streams, old.streams, strict=True):
-        old_fits += [stream.fit] * _upgrade_fit(optimizer.problem, stream.fit, then.fit)
+        old_fits += [stream.fit] * _upgrade_fit(optimizer, stream.fit, then.fit)
         stream.rows = stream.rows or stream.fit.n
     streams[0].rows += old.skipped
     settle_fits(optimizer, old_fits)
@@ -115,23 +118,42 @@ def settle_fits(optimizer: Optimizer, fits: list[Fit]) -> None:
         _doubt(problem, largest, (undamped / problem.loss.trust_radius) ** 2)
 
 
-def _upgrade_fit(problem: Problem, fit: Fit, old: OldFit) -> bool:
+def _upgrade_fit(optimizer: Optimizer, fit: Fit, old: OldFit) -> bool:
     """Format 1 had no screen, kept no clusters or events, and did not number its warm-up.
 
     Returns whether the fit has learned nothing since then.
     """
+    problem = optimizer.problem
     if is_old := len(fit.screen.nonzero) != problem.size + 1:
         fit.screen, rows = Screen.empty(problem.size), fit.warm_up
         numbers = np.arange(1.0, len(rows) + 1)
         fit.warm_up = Events(rows[:, :-1], rows[:, -1], numbers, np.nan * numbers).table()
         if fit.newton:
             fit.newton.prepare()
+    _add_slopes(optimizer, fit)
     if not (fit.newton and old.newton):
         return is_old
     if wander := old.newton.expansion.wander:
         mean_square = wander / fit.newton.expansion.n
         _doubt(problem, fit.newton, mean_square / (problem.loss.trust_radius / 2) ** 2)
     return is_old or (old.newton.expansion.unsampled > 0 and not len(fit.newton.held))
+
+
+def _add_slopes(optimizer: Optimizer, fit: Fit) -> None:
+    """Up to format 2, first-order methods had no sample, and kept events had no slope or time.
+
+    The sample and its sums begin now. The average so far stands in for the events before them.
+    """
+    size = optimizer.problem.size
+    tables = [(fit, "warm_up"), (fit.screen, "set_aside")]
+    for owner, name in tables + [(fit.newton, "held"), (fit.newton, "sample")] * bool(fit.newton):
+        lacking = size + EXTRA_COLUMNS - (table := getattr(owner, name)).shape[1]
+        setattr(owner, name, np.pad(table, [(0, 0), (0, lacking)], constant_values=np.nan))
+    if (state := fit.first_order) and not state.moments.gradient.size:
+        state.moments.gradient = np.zeros(size + 1)
+        state.stages = StageMeans.starting(state.moments)
+        if optimizer.fitter.first_order.sampled:
+            state.sample = Sample(sample=empty_table(size))
 
 
 def _doubt(problem: Problem, stream: Summary, excess: float) -> None:
@@ -154,7 +176,7 @@ def _end_warm_up(optimizer: Optimizer, fit: Fit) -> None:
         sums.fade(float(newton.held[0, WEIGHT]))
         newton.expansion, newton.events = sums, 0
         newton.prepare()
-        ended.stage_end = optimizer.fitter.stage_end_after(ended.n)
+        ended.stage_end = stage_end_after(ended.n, problem.half_life)
         for name in fit.__struct_fields__:
             setattr(fit, name, getattr(ended, name))
 

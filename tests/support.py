@@ -17,6 +17,8 @@ from prometheus_client.parser import text_string_to_metric_families
 
 import in_process
 from forked import Forked
+from hushstream.operators.optimizers.problem.events import Events
+from hushstream.operators.optimizers.streaming.moments import Moments
 from hushstream.stream import Run, parse_pipeline
 
 ROOT = Path(__file__).parents[1]
@@ -155,3 +157,11 @@ def values(result, part="value"):
 def binomial_margin(chance, runs):
     """A share strays this far from its chance about once in 1,000 tries."""
     return 3.3 * math.sqrt(chance * (1 - chance) / runs)
+
+
+def moments_of(features):
+    """Those from which a first-order iterate takes its steps."""
+    events = Events(features, *np.zeros((3, len(features))))
+    moments = Moments.empty(events, features.mean(axis=0))
+    moments.add(events, events.targets)
+    return moments

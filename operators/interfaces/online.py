@@ -83,7 +83,7 @@ class OnlineOptimizer:
         methods: Sequence[Method] = USUAL_METHODS,
         intercept: bool | None = None,
         ridge: float = 0.0,
-        half_life: float | None = None,
+        half_life: float | str | None = None,
         equal_weights: bool = False,
         independent: bool = False,
         l1: float = 0.0,
@@ -123,12 +123,13 @@ class OnlineOptimizer:
 
     @property
     def skipped_by_cause(self) -> dict[str, int]:
-        """`missing` for a value that was not finite, `wild`, or `negative_count`."""
+        """`missing` for a value that was not finite, `wild`, `negative_count` or `ahead`."""
         causes = Counter[str]()
         for stream in self._streams:
             causes.update(self._operator.skips(stream.fit))
+            fit, ahead = stream.fit, stream.fit.clock.skipped if stream.fit.clock else 0
             causes[SkipCause.MISSING] += (
-                stream.rows - stream.fit.n - sum(stream.fit.screen.skips.values())
+                stream.rows - fit.n - sum(fit.screen.skips.values()) - ahead
             )
         return dict(+causes)
 
@@ -138,10 +139,12 @@ class OnlineOptimizer:
         targets: ArrayLike | None = None,
         *,
         units: Iterable[object] | None = None,
+        times: ArrayLike | None = None,
     ) -> None:
         """Learn from a row of `features` for each of the `targets`. Portfolio losses have none.
 
-        Rows with the same id in `units`, such as one person's, may depend on each other.
+        Rows with the same id in `units`, such as one person's, may depend on each other. A
+        `half_life` such as "7d" needs the rows' `times`: datetime64 values, or seconds since 1970.
         """
         matrix = self._matrix(features)
         if (targets is None) != (self._loss.target is None):
@@ -157,12 +160,19 @@ class OnlineOptimizer:
             buckets = np.array([*map(_bucket, units, count(self._streams[0].rows))], np.float64)
             if len(buckets) != len(matrix):
                 raise ValueError(f"expected {len(matrix)} units, one for each row")
+        if (times is not None) != self._operator.problem.is_timed:
+            raise ValueError('`times` go with a half_life such as "7d", and it needs them')
+        clock = [] if times is None else [_seconds(times)]
+        if clock and clock[0].shape != column.shape:
+            raise ValueError(f"expected {len(matrix)} times, one for each row")
+        column = column + 0 * clock[0] if clock else column
         own, step = self._streams[0], self._operator.fitter.events_at_once
         own.id = own.id or uuid.uuid4().hex
         for start in range(0, len(matrix), step):
-            x, y, of_units = (part[start : start + step] for part in (matrix, column, buckets))
+            parts = (part[start : start + step] for part in (matrix, column, *clock, buckets))
+            x, y, *moments, of_units = parts
             numbers = np.arange(own.rows + 1.0, own.rows + 1 + len(y))
-            columns = [*map(Column, (x, y, numbers, of_units))]
+            columns = [*map(Column, (x, y, *moments, numbers, of_units))]
             outcome = self._operator.update(own.fit, columns)
             own.block_sums.add(self._operator, outcome.believed(columns[:2]))
             own.rows += len(y)
@@ -285,8 +295,9 @@ class OnlineOptimizer:
         refuse_repeats("features", names)
         target = "target" + "*" * max(map(len, names)) * ("target" in names)
         fields = {name: Field(name, "number") for name in names}
+        time = Field("time", "time") if isinstance(self._settings.half_life, str) else None
         sources = Sources(
-            fields, {}, Field(target, "number") if self._loss.target else None, target
+            fields, {}, Field(target, "number") if self._loss.target else None, target, time
         )
         problem = self._settings.problem(self._loss, sources, self._constraints)
         self._operator = self._settings.optimizer(problem, sources, {}, self._independent, True)
@@ -322,6 +333,12 @@ def _numbers(given: Any) -> Floats:
     if hasattr(given, "isna"):
         given = given.to_numpy(np.float64, na_value=np.nan)
     return np.asarray(given, np.float64)
+
+
+def _seconds(times: Any) -> Floats:
+    if getattr(getattr(times, "dtype", None), "kind", "") == "M":
+        times = (np.asarray(times, "M8[us]") - np.datetime64(0, "s")) / np.timedelta64(1, "s")
+    return _numbers(times)
 
 
 def _bucket(unit: object, row: int) -> int:

@@ -43,7 +43,7 @@ class Optimizer(
 ):
     """Fits a constrained linear model to dense features, by one or more methods side by side.
 
-    Its inputs are the features, and then any offset, weight and target.
+    Its inputs are the features, and then any offset, weight, time and target.
     """
 
     state_type = Fit
@@ -61,7 +61,8 @@ class Optimizer(
         self.methods = self.fitter.methods
         self.privatizer = inputs[-1] if isinstance(inputs[-1], Privatizer) else None
         self._is_weighted = self.problem.extras.weight is not None
-        self.features = inputs[: len(inputs) - self._is_weighted - bool(self.problem.loss.target)]
+        others = self._is_weighted + self.problem.is_timed + bool(self.problem.loss.target)
+        self.features = inputs[: len(inputs) - others]
         self.valid_ranges, self._has_units = valid_ranges, has_units
         self.adaptable_keys = ("constraints",) if "newton" in self.methods else ()
         if precision := self._precision():
@@ -96,7 +97,8 @@ class Optimizer(
         matrices = 2 * ("newton" in self.methods) + 4 * (not feasible_set.separable)
         matrices += bool(feasible_set.smooth_rows)  # The `recent_sums` of RDA's second iterate.
         running = matrices * size**2 + 96 * (size + len(feasible_set.rows))
-        rows = screening.capacity(size)
+        running += self.fitter.first_order.sampled * (size + EXTRA_COLUMNS)
+        rows = screening.capacity(size) * (1 + self.problem.is_timed)
         if "newton" in self.methods:
             capacity, clusters = Capacity.of(self.problem), MOST_CLUSTERS * (1 + self._has_units)
             running += clusters * row_length(size) + SKETCH_COLUMNS * size
@@ -113,10 +115,15 @@ class Optimizer(
         matrix, targets = self.matrix(columns), self._targets(columns)
         if (weight := self.problem.extras.weight) is not None:
             targets = np.where(matrix[:, weight] < 0, np.nan, targets)
-        return [*map(Column, (matrix, targets, numbers, buckets))]
+        if not self.problem.is_timed:
+            return [*map(Column, (matrix, targets, numbers, buckets))]
+        times = columns[len(self.features) + self._is_weighted].values
+        return [*map(Column, (matrix, targets + 0 * times, times, numbers, buckets))]
 
     def update(self, state: Fit, columns: Sequence[Column]) -> Outcome:
-        return self.fitter.update(state, Events(*(c.values for c in columns)), self.is_scoring)
+        features, targets, *times, numbers, buckets = (column.values for column in columns)
+        events = Events(features, targets, numbers, buckets, *times)
+        return self.fitter.update(state, events, self.is_scoring)
 
     def skips(self, state: Fit) -> Mapping[SkipCause, int]:
         return self.reader.skips(state)

@@ -221,6 +221,7 @@ class OptimizerSettings(LossSettings, frozen=True, tag="optimizer"):
         return replace(
             build_problem(loss, features, constraints, intercept, self.ridge, own, self.l1),
             half_life=self.half_life_events,
+            half_life_seconds=self.half_life_seconds,
             variance_inflation=variance_inflation,
             extras=extras,
             curves=sources.curves(features),

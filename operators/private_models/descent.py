@@ -140,7 +140,7 @@ class PrivateDescent(Steers[Rounds], LinearModel):
         stale = waiting > max(n / 2, 4 * len(states) * self._length(n))
         for index, method in enumerate(self.methods):
             iterates = [state.iterates[index] for state in states]
-            point, active_set = self.stepper.answer(iterates, method)
+            point, active_set, _ = self.stepper.answer(iterates, method)
             found = self.findings.finding(
                 method, n, uncentred(point, self.origin), active_set, None, []
             )

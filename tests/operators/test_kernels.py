@@ -14,10 +14,10 @@ from hushstream.operators.optimizers.settings import build_problem
 from hushstream.operators.optimizers.solvers.projection import nearest_point
 from hushstream.operators.optimizers.solvers.quadratic_program import minimise
 from hushstream.operators.optimizers.streaming import columns
-from hushstream.operators.optimizers.streaming.moments import Moments
 from hushstream.operators.optimizers.streaming.per_event import EventStepper
 from hushstream.operators.optimizers.streaming.per_round import take_step
 from hushstream.operators.optimizers.streaming.stages import new_iterate
+from support import moments_of
 
 FIRST, OTHERS = ("0", "1", "2"), ("3", "4", "5")
 CASES = {
@@ -74,7 +74,7 @@ def test_the_kernel_takes_the_steps_of_the_plain_methods(name, rule, loss, ridge
     y = 1.0 * (x @ random.standard_normal(problem.size) > random.logistic(size=events))
     feasible_set, outside = problem.feasible_set, random.standard_normal(problem.size)
     start = nearest_point(feasible_set, outside, np.ones(problem.size), feasible_set.bounds).theta
-    moments, lazy = Moments.of(x, np.zeros(len(x)), x.mean(axis=0)), rule == "dual_averaging"
+    moments, lazy = moments_of(x), rule == "dual_averaging"
     plain = new_iterate(problem, moments, np.append(start, 0), np.ones(2), lazy, False)
     plain.learning_rate, plain.settled[:] = 0.3 / problem.size, True
     stepper, published = EventStepper(problem), random.standard_normal(problem.size + 1)
@@ -85,7 +85,10 @@ def test_the_kernel_takes_the_steps_of_the_plain_methods(name, rule, loss, ridge
             np.testing.assert_allclose(getattr(state, part), getattr(plain, part), atol=1e-9)
         np.testing.assert_array_equal(state.reported_active_set(), plain.reported_active_set())
 
+    slopes = np.empty(events)
     for event in range(events):
+        u = plain.theta @ np.append(x[event] - plain.feature_means, 1)
+        slopes[event] = problem.derivatives(u, y[event], x[event])[0]
         changed.append(plain_step(problem, rule, plain, x[event], y[event]))
         rows, clipped = slice(event, event + 1), clipped or plain.clipping_error.any()
         assert stepper.advance(rule, one_by_one, x[rows], y[rows], published).changes == changed[-1]
@@ -95,6 +98,7 @@ def test_the_kernel_takes_the_steps_of_the_plain_methods(name, rule, loss, ridge
     assert clipped or (rule == "rda" and name.startswith("box"))  # Which pins the coefficients.
     assert steps.changes == sum(changed)
     assert steps.last_change == max(np.flatnonzero(changed), default=-1)
+    np.testing.assert_allclose(steps.slopes, slopes, atol=1e-9)
     np.testing.assert_allclose(steps.predictions, x @ published[:-1] + published[-1])
 
 
@@ -112,13 +116,16 @@ def test_the_projection_is_that_of_the_quadratic_program(name):
 
 
 @pytest.mark.parametrize("size", [1, 8, 11])
-def test_the_moments_are_numpys(size):
+@pytest.mark.parametrize("is_weighted", [False, True])
+def test_the_moments_are_numpys(size, is_weighted):
     random = np.random.default_rng(size)
-    features, (origin, weights) = random.standard_normal((37, size)), random.random((2, size))
-    x = features - origin
-    norms = np.minimum(weights * x**2, 1.5).sum(axis=1)
-    expected = [x.sum(axis=0), (x**2).sum(axis=0), norms @ x**2]
-    np.testing.assert_allclose(tables.moments(features, origin, weights, 1.5), expected)
+    features, (origin, scales) = random.standard_normal((37, size)), random.random((2, size))
+    x, (slopes, weights) = features - origin, random.random((2, 37)) ** [[1], [is_weighted]]
+    norms = np.minimum(scales * x**2, 1.5).sum(axis=1)
+    expected = [weights @ x, weights @ x**2, weights * norms @ x**2, weights * slopes @ x]
+    found = tables.moments(features, slopes, weights if is_weighted else None, origin, scales, 1.5)
+    np.testing.assert_allclose(found[0], expected)
+    np.testing.assert_allclose(found[1], norms)
 
 
 @pytest.mark.parametrize("size", [3, 8, 21])

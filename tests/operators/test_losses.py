@@ -6,9 +6,9 @@ import pytest
 from hushstream.operators.optimizers.problem.constraints import Features
 from hushstream.operators.optimizers.problem.losses import LOSSES
 from hushstream.operators.optimizers.settings import build_problem
-from hushstream.operators.optimizers.streaming.moments import Moments
 from hushstream.operators.optimizers.streaming.per_event import EventStepper
 from hushstream.operators.optimizers.streaming.stages import new_iterate
+from support import moments_of
 
 EVERY = [loss(0.8) if fields(loss) else loss() for loss in LOSSES.values()]
 every_loss = pytest.mark.parametrize("loss", EVERY, ids=list(LOSSES))
@@ -37,7 +37,7 @@ def test_the_compiled_kernel_steps_as_numpy_does(loss):
     (u, y), rate = sample(loss), 1e-9
     problem = build_problem(loss, Features({"x": ()}), [], True, 0.0)
     for prediction, target in zip(u[:30], y, strict=False):
-        moments = Moments.of(np.array([[-1.0], [1.0]]), np.zeros(2), np.zeros(1))
+        moments = moments_of(np.array([[-1.0], [1.0]]))
         state = new_iterate(problem, moments, np.array([0.0, prediction]), np.ones(2), True, False)
         state.metric, state.learning_rate = np.ones(2), rate
         EventStepper(problem).advance(

@@ -78,12 +78,14 @@ class Schedule(NamedTuple):
 
 
 class Events(NamedTuple):
-    """The events that the kernel steps on, with room for their predictions."""
+    """The events that the kernel steps on, with room for what it finds of each."""
 
     features: Floats
     targets: Floats
     predictions: Floats
     """The kernel fills it with the predictions of PUBLISHED, without its intercept."""
+    slopes: Floats
+    """And this with the slopes on which it steps."""
 
 
 class Iterate(NamedTuple):
@@ -211,7 +213,7 @@ def advance(
     Returns how often the reported active set changed, and the last event at which it did.
     """
     rule, learning_rate, usual_curvature, feedback_rate = schedule
-    features, targets, predictions = events
+    features, targets, predictions, slopes = events
     vectors, multipliers, sums = iterate
     row_count, lazy = len(multipliers), rule == DUAL_AVERAGING
     changes, last_change, curvatures, squared_slopes = 0, -1, sums[0], sums[1]
@@ -234,6 +236,7 @@ def advance(
             weight = features[event, objective.weight]
             slope, curvature = weight * slope, weight * curvature
         curvatures, squared_slopes = curvatures + curvature, squared_slopes + slope * slope
+        slopes[event] = slope
 
         # 2. Clip a large event's gradient, and keep what was cut off for later steps.
         rate, feedback = learning_rate, feedback_rate * error_scale

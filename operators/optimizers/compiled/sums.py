@@ -1,6 +1,6 @@
 """The compiled twins of NumPy's sums and products over a block of events.
 
-    add_moments    the three sums that tables.moments states
+    add_moments    the four sums that tables.moments states
     add_columns    streaming/columns.py
     design, add_gram and squared_norms    their namesakes in methods/expansion.py
 
@@ -14,47 +14,60 @@ from .compiling import compiled
 from .simd import LANES, broadcast, clip, load, packs, prefetch, sum_lanes
 
 # The padded vectors of the moments.
-ORIGIN, WEIGHTS, FIRST, SECOND, WITH_NORM = range(5)
+ORIGIN, SCALES, FIRST, SECOND, WITH_NORM, WITH_SLOPE = range(6)
 # Those of the columns' summary.
 LOWEST, HIGHEST, SUM, WITH_TARGET = range(4)
 
+EVENTS_TOGETHER = 16
 BYTES_AHEAD = 2**14
 CACHED_PACKS = 32  # Of each of a narrow design's columns, which then fit the fastest cache.
 
 
 @compiled
-def add_moments(features: Floats, moments: Floats, most: float, norms: Floats) -> None:
-    """Add x, x^2, and x^2 times the event's weighted squared norm, whose terms are at `most`.
-    `norms` is room for as many events as should be taken together."""
-    origin, weights = packs(moments, ORIGIN), packs(moments, WEIGHTS)
-    sums = packs(moments, FIRST), packs(moments, SECOND), packs(moments, WITH_NORM)
-    for start in range(0, len(features), len(norms)):
-        events = range(start, min(start + len(norms), len(features)))
+def add_moments(
+    features: Floats, slopes: Floats, weights: Floats, moments: Floats, most: float, norms: Floats
+) -> None:
+    """Add x times 1, x, x times the event's norm, and its slope; each by its weight, if any are
+    given. It fills `norms` with the events' scaled squared norms, whose terms are at `most`."""
+    origin, scales = packs(moments, ORIGIN), packs(moments, SCALES)
+    firsts, seconds = packs(moments, FIRST), packs(moments, SECOND)
+    with_norms, with_slopes = packs(moments, WITH_NORM), packs(moments, WITH_SLOPE)
+    for start in range(0, len(features), EVENTS_TOGETHER):
+        events = range(start, min(start + EVENTS_TOGETHER, len(features)))
         for event in events:
             norm = broadcast(0)
             for i in range(moments.shape[1] // LANES):
                 x = load(features, event, i) - origin[i]
-                norm += clip(weights[i] * (x * x), -np.inf, most)
-            norms[event - start] = sum_lanes(norm)
+                norm += clip(scales[i] * (x * x), -np.inf, most)
+            norms[event] = sum_lanes(norm)
         for i in range(moments.shape[1] // LANES):
-            shift, first, second, with_norm = origin[i], sums[0][i], sums[1][i], sums[2][i]
+            shift, first, second = origin[i], firsts[i], seconds[i]
+            with_norm, with_slope = with_norms[i], with_slopes[i]
             for event in events:
-                x = load(features, event, i) - shift
-                first, second = first + x, second + x * x
-                with_norm += x * x * norms[event - start]
-            sums[0][i], sums[1][i], sums[2][i] = first, second, with_norm
+                x = weighted = load(features, event, i) - shift
+                if len(weights):
+                    weighted = x * weights[event]
+                first, second = first + weighted, second + weighted * x
+                with_norm += weighted * x * norms[event]
+                with_slope += weighted * slopes[event]
+            firsts[i], seconds[i], with_norms[i], with_slopes[i] = (
+                first,
+                second,
+                with_norm,
+                with_slope,
+            )
 
 
 @compiled
-def add_columns(features: Floats, targets: Floats, summary: Floats, together: int) -> None:
+def add_columns(features: Floats, targets: Floats, summary: Floats) -> None:
     lows, highs = packs(summary, LOWEST), packs(summary, HIGHEST)
     totals, products = packs(summary, SUM), packs(summary, WITH_TARGET)
-    for start in range(0, len(features), together):
+    for start in range(0, len(features), EVENTS_TOGETHER):
         # This is the first pass over new events, in an order that the processor cannot foresee.
         ahead = np.int64(features.ctypes.data) + start * features.strides[0] + BYTES_AHEAD
         for i in range(summary.shape[1] // LANES):
             lowest, highest, total, product = lows[i], highs[i], totals[i], products[i]
-            for event in range(start, min(start + together, len(features))):
+            for event in range(start, min(start + EVENTS_TOGETHER, len(features))):
                 prefetch(ahead)
                 x, ahead = load(features, event, i), ahead + LANES * features.itemsize
                 lowest, highest = clip(lowest, -np.inf, x), clip(highest, x, np.inf)

@@ -10,8 +10,6 @@ from . import kernels as k
 from . import sums
 from .simd import empty_aligned, from_table, padded, to_table
 
-EVENTS_TOGETHER = 16
-
 _TERMS: WeakKeyDictionary[FeasibleSet, Floats] = WeakKeyDictionary()
 
 
@@ -45,20 +43,30 @@ def project(
     return from_table(table)[k.THETA, :size]
 
 
-def moments(features: Floats, origin: Floats, weights: Floats, most: float) -> Floats:
-    """With x = features - origin: the sums of x, of x^2, and of x^2 sum(min(weights x^2, most))."""
-    vectors = empty_aligned(sums.WITH_NORM + 1, size := len(origin))
-    vectors[:] = 0.0
-    vectors[sums.ORIGIN, :size], vectors[sums.WEIGHTS, :size] = origin, weights
-    sums.add_moments(features, vectors, most, np.empty(EVENTS_TOGETHER))
-    return vectors[sums.FIRST :, :size]
+def moments(
+    features: Floats,
+    slopes: Floats,
+    weights: Floats | None,
+    origin: Floats,
+    scales: Floats,
+    most: float,
+) -> tuple[Floats, Floats]:
+    """With x = features - origin: the weighted sums of x, x^2, x^2 norm and x slope; and each
+    event's norm, which is sum(min(scales x^2, most))."""
+    vectors = empty_aligned(sums.WITH_SLOPE + 1, size := len(origin))
+    vectors[:], norms = 0.0, np.empty(len(features))
+    vectors[sums.ORIGIN, :size], vectors[sums.SCALES, :size] = origin, scales
+    sums.add_moments(
+        features, slopes, norms[:0] if weights is None else weights, vectors, most, norms
+    )
+    return vectors[sums.FIRST :, :size], norms
 
 
 def column_summary(features: Floats, targets: Floats) -> Floats:
     """Each column's lowest and highest value, its sum, and its product with the targets."""
     vectors = padded(sums.WITH_TARGET + 1, size := features.shape[1])
     vectors[sums.LOWEST], vectors[sums.HIGHEST] = np.inf, -np.inf
-    sums.add_columns(features, targets, vectors, EVENTS_TOGETHER)
+    sums.add_columns(features, targets, vectors)
     return vectors[:, :size]
 
 

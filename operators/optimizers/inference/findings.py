@@ -27,7 +27,6 @@ from .outliers import Reference
 from .progress import Progress, convergence
 from .standard_errors import Inference
 
-FAR = 3.0  # Standard errors from `newton`.
 MOST_OUTLIERS = 20
 
 
@@ -102,9 +101,7 @@ class FindingBuilder:
             curves=_curves(self.curves, point, reference) if self.curves else UNSET,
         )
         if reference:
-            found = reference.inference.widening.marked(found).warned(
-                WarningCode.FAR_FROM_NEWTON, distance > FAR
-            )
+            found = reference.inference.widening.marked(found)
             found = with_outliers(found, self._outliers(reference))
         return found.judged(self._is_narrow(found, inference) if inference else None)
 

@@ -9,6 +9,7 @@ Where clusters of events show dependence, their spread takes the place of S.
 
 from __future__ import annotations
 
+import math
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import compress
@@ -276,7 +277,8 @@ def infer(fit: PooledFit, independent: bool) -> Inference:
         WarningCode.UNSETTLED: lost or inexact.any(),
         WarningCode.TIES: has_ties,
         # Each stream forgets at its own pace, so a quiet one weighs as much as a busy one.
-        WarningCode.HETEROGENEOUS: problem.forgets and fit.streams_differ(np.diag(system.spread)),
+        WarningCode.HETEROGENEOUS: math.isfinite(problem.half_life)
+        and fit.streams_differ(np.diag(system.spread)),
         WarningCode.NOT_CONVERGED: not solution.converged,
         WarningCode.UNDETERMINED: np.isnan(stderr[: size + problem.intercept]).any(),
     }

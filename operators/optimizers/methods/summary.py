@@ -6,7 +6,7 @@ loss. So a fit is never expanded far from an extreme event, the events that carr
 be named, and a wrong one can be taken out. New held events displace old ones, which are expanded at
 a fit that has seen them.
 
-For a curved loss, a *sample* of the expanded events is kept too, by priority sampling: with a
+For a curved loss, a *sample* of the expanded events is kept too (sample.py), with a
 chance in proportion to their influence. The difference between their losses and their expansions,
 over that chance, is an unbiased estimate of the error in the sums.
 """
@@ -20,13 +20,12 @@ from typing import NamedTuple
 
 import numpy as np
 import scipy
-from msgspec import Struct, field
+from msgspec import field
 
 from ...arrays import Bools, Floats, Ints, grouped_rows
 from ..problem.events import (
     BUCKET,
     EXPANDED_AT,
-    EXTRA_COLUMNS,
     INFLUENCE,
     POSITION,
     TARGET,
@@ -37,18 +36,17 @@ from ..problem.events import (
 from ..problem.problem import Problem, centred
 from . import newton
 from .expansion import Expansion, Terms
+from .sample import Sample, most_rows, no_table
 from .score_sums import ScoreSums
 
 HELD_FOR_OUTLIERS = 64
 HELD_PER_PARAMETER, FEWEST_HELD, MOST_HELD, SAMPLED = 32, 512, 2048, 4096
-MOST_VALUES = 2**18  # In either table.
 OVERFLOW = 1.5  # A table is pruned when it has grown this many times its size.
 MARGIN = 1.5  # To be held, an event must beat the least held one by this factor. It spares solves.
 FORGOTTEN_WEIGHT = 2**-10
 SKETCH_COLUMNS = 16  # Leverage is estimated in this many random directions.
 MOST_LEVERAGE = 0.9
 TOLERANCE = 0.05  # Between stages. The answer is solved again when it is read.
-GOLDEN_RATIO = (math.sqrt(5) - 1) / 2
 
 
 class Capacity(NamedTuple):
@@ -62,36 +60,32 @@ class Capacity(NamedTuple):
         if problem.loss.quadratic:
             return cls(HELD_FOR_OUTLIERS, 0)
         held = min(max(HELD_PER_PARAMETER * (problem.size + 1), FEWEST_HELD), MOST_HELD)
-        most = MOST_VALUES // (problem.size + EXTRA_COLUMNS)
+        most = most_rows(problem.size)
         if problem.smoothing:  # Its expansions hold only within a narrow width.
             return cls(most, most)
         return cls(min(held, most), min(SAMPLED, most))
 
 
-def _nothing() -> Floats:
-    return np.zeros((0, 0))
-
-
-class Summary(Struct, kw_only=True):
+class Summary(Sample, kw_only=True):
     """What `newton` remembers of one stream. `prepare` sizes the tables of a new one."""
 
     expansion: Expansion
     events: int = 0
-    held: Floats = field(default_factory=_nothing)
-    sample: Floats = field(default_factory=_nothing)
+    held: Floats = field(default_factory=no_table)
     blocks: ScoreSums = field(default_factory=lambda: ScoreSums.empty(0))
     buckets: ScoreSums = field(default_factory=lambda: ScoreSums.empty(0))
-    whitening: Floats = field(default_factory=_nothing)
+    whitening: Floats = field(default_factory=no_table)
     """The squared norm of x times this is about n x' H^-1 x, as of the last pruning."""
     mean_curvature: float = 1.0
     dispersion: float = 1.0
     """The mean squared slope over the mean curvature."""
     held_above: float = -1.0
-    sampled_above: float = 0.0
     rounding_errors: Floats = field(default_factory=lambda: np.zeros(2))
     """Of the expanded events."""
     moves: bool = True
     """False where the point is the answer already, so that no sample is needed."""
+    memory: float = 0.0
+    """Under a half-life by time, how many events back a change now matters."""
     unsettled_until: int = 0
     """Sums that are known to be poor are not trusted before this count of `events`."""
 
@@ -110,25 +104,28 @@ class Summary(Struct, kw_only=True):
     def add(self, problem: Problem, events: Events) -> None:
         """It settles just when the held events overflow, however they are batched."""
         terms, most = self._terms(problem, events), int(OVERFLOW * self._capacity(problem).held)
-        influences = self._influences(terms)
+        if events.weights is not None:
+            terms = terms._replace(weights=events.weights.copy())
+        influences = terms.weighted(self._influences(terms))
         new, rest = np.flatnonzero(influences > self.held_above), None
         if len(new) >= (room := max(1, most - len(self.held))):
             new, stop = new[:room], new[room - 1] + 1
             events, rest = events.rows(slice(stop)), events.rows(slice(stop, None))
             terms, influences = terms.rows(slice(stop)), influences[:stop]
         first, self.events = self.events, self.events + events.size
-        self.blocks.extend(self.events, problem.memory)
+        self.blocks.extend(self.events, self.memory or problem.memory)
         self._score(problem, events, terms.predictions)
         if len(new):
             self.held = np.vstack([self.held, events.rows(new).table(first + new)])
             terms.x[new], influences[new] = 0.0, 0.0
+            if terms.weights is not None:
+                terms.weights[new] = 0.0
         if len(new) < events.size:
             self._expand(
                 problem, terms, self.blocks.blocks_from(first, events.size), events.buckets
             )
         if self._capacity(problem).sampled:
-            chances = _uniform(np.arange(float(first), self.events))
-            drawn = np.flatnonzero(influences > self.sampled_above * chances)
+            drawn = self.candidates(first, influences)
             table = events.rows(drawn).table(first + drawn)
             self._sample(problem, table, terms.predictions[drawn], influences[drawn])
         if len(self.held) >= most:
@@ -190,9 +187,7 @@ class Summary(Struct, kw_only=True):
         for part in (self.expansion, self.blocks, self.buckets):
             part.fade(factor)
         self.held[:, WEIGHT] *= factor
-        self.sample[:, [WEIGHT, INFLUENCE]] *= factor
-        self.sample = self.sample[self.sample[:, WEIGHT] > FORGOTTEN_WEIGHT**2]
-        self.sampled_above *= factor
+        super().fade(factor)
         self.rounding_errors *= [factor, factor**2]
 
     def remove(self, unwanted: Callable[[Floats], Bools]) -> Floats:
@@ -200,10 +195,6 @@ class Summary(Struct, kw_only=True):
         gone = unwanted(self.held)
         removed, self.held = self.held[gone], self.held[~gone]
         return removed
-
-    def sample_weights(self) -> Floats:
-        """One over each sampled event's chance of being in the sample."""
-        return np.maximum(1.0, self.sampled_above / self.sample[:, INFLUENCE])
 
     def _capacity(self, problem: Problem) -> Capacity:
         return Capacity.of(problem) if self.moves else Capacity(HELD_FOR_OUTLIERS, 0)
@@ -237,20 +228,8 @@ class Summary(Struct, kw_only=True):
     def _sample(
         self, problem: Problem, table: Floats, predictions: Floats, influences: Floats
     ) -> None:
-        """Which events it ends up with does not depend on how they were batched."""
         table[:, EXPANDED_AT], table[:, INFLUENCE] = predictions, influences
-        if not len(table := table[_priorities(table) > self.sampled_above]):
-            return
-        if (surplus := len(self.sample) + len(table) - Capacity.of(problem).sampled) <= 0:
-            self.sample = np.vstack([self.sample, table])
-            return
-        old, new = _priorities(self.sample), _priorities(table)
-        self.sampled_above = float(np.partition(np.append(old, new), surplus - 1)[surplus - 1])
-        dropped, table = np.flatnonzero(old <= self.sampled_above), table[new > self.sampled_above]
-        if len(dropped) == len(table):  # As is usual once it is full. It spares a copy.
-            self.sample[dropped] = table
-        else:
-            self.sample = np.vstack([np.delete(self.sample, dropped, axis=0), table])
+        self.offer(table, Capacity.of(problem).sampled)
 
 
 def exact(sums: Expansion, table: Floats) -> newton.Exact:
@@ -276,16 +255,6 @@ def leverages(terms: Terms, whitening: Floats) -> Floats:
 def leave_one_out(terms: Terms, whitening: Floats) -> Floats:
     """How much larger each residual would be, had the fit not seen it."""
     return np.asarray(1 / (1 - np.minimum(leverages(terms, whitening), MOST_LEVERAGE)))
-
-
-def _priorities(table: Floats) -> Floats:
-    return np.asarray(table[:, INFLUENCE] / _uniform(table[:, POSITION]))
-
-
-def _uniform(positions: Floats) -> Floats:
-    """Spread evenly over (0, 1), which samples better than chance would."""
-    turns = (positions + 1) * GOLDEN_RATIO
-    return np.asarray(1 - (turns - np.floor(turns)))
 
 
 @cache

@@ -12,9 +12,10 @@ from ...arrays import Bools, Floats, Ints
 BLOCK_VALUES, LEAST_BLOCK = 80_000, 4096
 
 # A table has the features first, and then these.
-TARGET, NUMBER, BUCKET, POSITION, WEIGHT, EXPANDED_AT, INFLUENCE = range(-(EXTRA_COLUMNS := 7), 0)
-"""POSITION counts the events that were learned before it. WEIGHT is 1 until it fades. The last two
-are for summary.py's sample."""
+EXTRA_COLUMNS = 9
+TARGET, NUMBER, BUCKET, POSITION, WEIGHT, EXPANDED_AT, INFLUENCE, SLOPE, TIME = range(-9, 0)
+"""POSITION counts the events that were learned before it. WEIGHT is 1 until it fades. EXPANDED_AT
+is the prediction at which `newton` expanded it, and INFLUENCE sets its chance of being sampled."""
 
 
 class Events(NamedTuple):
@@ -26,19 +27,26 @@ class Events(NamedTuple):
     """By which the user can find them."""
     buckets: Floats
     """Of their units, or NaN."""
+    times: Floats | None = None
+    weights: Floats | None = None
+    """Under a half-life by time. None where all are 1."""
+    slopes: Floats | None = None
+    """Of their losses, as the first-order methods found them."""
 
     @classmethod
     def of(cls, table: Floats) -> Events:
-        features = np.ascontiguousarray(table[:, :TARGET])
-        return cls(features, table[:, TARGET].copy(), table[:, NUMBER], table[:, BUCKET])
+        features, targets = np.ascontiguousarray(table[:, :TARGET]), table[:, TARGET].copy()
+        return cls(features, targets, table[:, NUMBER], table[:, BUCKET], table[:, TIME])
 
     @property
     def size(self) -> int:
         return len(self.targets)
 
     def rows(self, which: slice | Ints | Bools) -> Events:
-        features, targets, numbers, buckets = self
-        return Events(features[which], targets[which], numbers[which], buckets[which])
+        return Events._make(None if column is None else column[which] for column in self)
+
+    def followed_by(self, table: Floats) -> Events:
+        return Events.of(np.vstack([self.table(), table])) if len(table) else self
 
     def blocks(self) -> Iterator[Events]:
         """So small that several passes over one stay in the cache."""
@@ -47,8 +55,11 @@ class Events(NamedTuple):
 
     def table(self, positions: Floats | Ints | float = 0.0) -> Floats:
         table = np.zeros((self.size, self.features.shape[1] + EXTRA_COLUMNS))
-        table[:, :TARGET], table[:, TARGET], table[:, NUMBER], table[:, BUCKET] = self
+        table[:, :TARGET], table[:, TARGET], table[:, NUMBER], table[:, BUCKET] = self[:4]
         table[:, POSITION], table[:, WEIGHT] = positions, 1.0
+        for place, column in (TIME, self.times), (WEIGHT, self.weights), (SLOPE, self.slopes):
+            if column is not None:
+                table[:, place] = column
         return table
 
 

@@ -17,6 +17,7 @@ from .losses.quantile import Quantile
 from .smoothing import Smoothing
 
 REMEMBERED_HALF_LIVES = 10
+SHORTEST_HALF_LIFE = 100  # In events, by which stages are timed: shorter ones would cost much.
 
 
 class Extras(NamedTuple):
@@ -64,6 +65,7 @@ class Problem:
     ridge: float
     half_life: float = math.inf
     """In events of one stream."""
+    half_life_seconds: float = math.inf
     variance_inflation: float = 1.0
     """How many reports of a private yes/no say as much as one answer."""
     l1: float = 0.0
@@ -76,12 +78,23 @@ class Problem:
 
     @property
     def forgets(self) -> bool:
-        return math.isfinite(self.half_life)
+        return math.isfinite(self.half_life) or self.is_timed
+
+    @property
+    def is_timed(self) -> bool:
+        """Whether events fade by their time."""
+        return math.isfinite(self.half_life_seconds)
 
     @property
     def memory(self) -> float:
         """How many events back a change still matters."""
         return REMEMBERED_HALF_LIVES * self.half_life
+
+    def half_life_among(self, remembered: float) -> float:
+        """In events, given their summed weights. One by time is taken at the latest pace."""
+        return (
+            max(math.log(2) * remembered, SHORTEST_HALF_LIFE) if self.is_timed else self.half_life
+        )
 
     @cached_property
     def smoothing(self) -> Smoothing | None:
@@ -107,6 +120,9 @@ class Problem:
             return self.loss.value(u, y)
         weights, widths = self._weights_and_bandwidths(rows)
         return np.asarray(weights * widths * self.loss.value(u / widths, y / widths))
+
+    def capped_slopes(self, slopes: Floats, y: Floats, rows: Floats) -> Floats:
+        return self.loss.capped_slopes(slopes, y, self._weights_and_bandwidths(rows)[0])
 
     def least_weight(self, rows: Floats) -> float:
         """Above 0. It is the unit of what is tuned for events of weight 1."""

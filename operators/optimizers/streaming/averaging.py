@@ -22,19 +22,24 @@ class Answer(NamedTuple):
 
     point: Floats
     active_set: Ints
+    depends_on_order: bool = False
+    """Whether the order of the events may have kept it from their fit."""
 
 
-def add_stage(problem: Problem, state: IterateState, n: int) -> None:
-    """Add the stage to the newest block, or open another once the stream has doubled in it."""
+def add_stage(problem: Problem, state: IterateState, n: int, half_life: float) -> None:
+    """Add the stage to the newest block, or open another once the stream has doubled in it.
+
+    `half_life` is in events.
+    """
     lengths, sums = state.block_lengths, state.block_sums
     stage_sum = uncentred(state.theta_sum, state.feature_means)
-    if len(lengths) and 2 * lengths[-1] < min(n - state.steps, problem.half_life):
+    if len(lengths) and 2 * lengths[-1] < min(n - state.steps, half_life):
         lengths[-1] += state.steps
         sums[-1] += stage_sum
     else:
         lengths, sums = np.append(lengths, state.steps), np.vstack([sums, stage_sum])
     burn_in = 0 if starts_exactly(problem) else min(COLD_BURN_IN * problem.size, 0.7 * n)
-    outdated = max(FORGOTTEN_SHARE * n, burn_in, n - AVERAGED_HALF_LIVES * problem.half_life)
+    outdated = max(FORGOTTEN_SHARE * n, burn_in, n - AVERAGED_HALF_LIVES * half_life)
     while n - lengths[1:].sum() <= outdated:
         lengths, sums = lengths[1:], sums[1:]
     state.block_lengths, state.block_sums = lengths, sums

@@ -16,21 +16,26 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
-from msgspec import Struct
+from msgspec import Struct, field
 from msgspec.structs import replace
 
 from ...arrays import Bools, Floats, Ints
 from ..inference.progress import Progress
 from ..methods import rda
+from ..methods.sample import Sample, most_rows
+from ..methods.summary import Capacity
+from ..problem.events import INFLUENCE, Events, empty_table
 from ..problem.problem import Problem, centred
 from ..solvers.projection import retract_average
 from .averaging import Answer, add_stage, average, leave_out_of_sums, majority
 from .iterate_state import AGE, IterateState, Rule, Stepper
 from .moments import UNSEEN, Moments
 from .per_round import RoundStepper, take_step
+from .stage_means import StageMeans
 from .stages import SHORTEST_STAGE, begin_stage, fade, new_iterate, prior_gradient
-from .warm_up import Start
+from .warm_up import Start, starts_exactly
 
+SAMPLED = 3200
 RESCALE_GROWTH = 4  # Step sizes are set again each time that a new feature is this much older.
 
 
@@ -43,6 +48,9 @@ class FirstOrderState(Struct, rename={"iterates": "tracks", "progress": "cards"}
     """By method."""
     rescale_at: int = 0
     """The count of events at which the stage ends early, if that is still to come."""
+    stages: StageMeans = field(default_factory=lambda: StageMeans(*np.zeros((3, 0))))
+    sample: Sample | None = None
+    """For correction.py, unless `newton` keeps one."""
 
 
 class Roles(NamedTuple):
@@ -57,13 +65,17 @@ class FirstOrder:
 
     def __init__(self, problem: Problem, methods: Sequence[str], equal_weights: bool) -> None:
         self.problem, self.feasible_set = problem, problem.feasible_set
+        newton_samples = "newton" in methods and Capacity.of(problem).sampled
+        needs_own = set(methods) != {"newton"} and starts_exactly(problem) and not newton_samples
+        self.sampled = min(SAMPLED, most_rows(problem.size)) if needs_own else 0
+        """The size of their own sample. Wide fits have none, as it would be too small to help."""
         dual = "nesterov" if equal_weights else "dual"
         roles = {
             "sgd": Roles("sgd", "sgd"),
             "dual_averaging": Roles(dual, dual),
             "rda": Roles("dual", "manifold" if self.feasible_set.curved.any() else "dual"),
         }
-        self.roles = {method: roles[method] for method in methods}
+        self.roles = {method: roles[method] for method in methods if method != "newton"}
 
     @cached_property
     def stepper(self) -> Stepper:
@@ -73,14 +85,21 @@ class FirstOrder:
 
         return EventStepper(self.problem)
 
-    def begin(self, features: Floats, targets: Floats, fit: Start | None) -> FirstOrderState:
-        """Start from the warm-up events' exact fit or, lacking one, by stepping through them."""
-        problem, n = self.problem, len(targets)
-        moments = Moments.of(features, targets, fit.origin if fit else problem.origin_of(features))
+    def begin(self, events: Events, fit: Start | None) -> tuple[FirstOrderState, Floats]:
+        """Start from the warm-up events' exact fit or, lacking one, by stepping through them.
+
+        It also returns their slopes.
+        """
+        problem, n, (features, targets) = self.problem, events.size, events[:2]
+        moments = Moments.empty(events, fit.origin if fit else problem.origin_of(features))
         point = fit.point if fit else problem.start(moments.origin)
         predictions = problem.predictions(point, features)
         slopes, curvatures = problem.derivatives(predictions, targets, features)
         state = FirstOrderState(moments, {}, {method: Progress(point, n) for method in self.roles})
+        if self.sampled:
+            state.sample = Sample(sample=empty_table(problem.size))
+        self._remember(state, events, slopes, 0)
+        state.stages = StageMeans.starting(moments)
         means = np.array([curvatures.sum(), slopes @ slopes]) / n
         self._start_iterates(state, point, means, n if fit else 0)
         for name, iterate in () if fit else state.iterates.items():
@@ -88,7 +107,7 @@ class FirstOrder:
         self.end_stage(state, n)
         for progress in state.progress.values():
             progress.changes = 0
-        return state
+        return state, slopes
 
     def restart(self, state: FirstOrderState, point: Floats, n: int) -> None:
         """From the exact fit of all events so far, in place of iterates under other constraints."""
@@ -99,10 +118,11 @@ class FirstOrder:
 
     def compile(self) -> None:
         if self.roles:
-            self.begin(np.ones((2, self.problem.size)), np.ones(2), None)
+            self.begin(Events(np.ones((2, self.problem.size)), *np.ones((3, 2))), None)
 
-    def learn(self, state: FirstOrderState, features: Floats, targets: Floats, n: int) -> None:
-        """`n` events came before these."""
+    def learn(self, state: FirstOrderState, events: Events, n: int) -> Floats:
+        """`n` events came before these. Returns the slopes that the first iterate found."""
+        features, targets = events[:2]
         # Methods that average the same iterate publish the same point.
         points = {self.roles[method].average: p.published for method, p in state.progress.items()}
         steps = {
@@ -114,10 +134,23 @@ class FirstOrder:
         for method, progress in state.progress.items():
             predictions = steps[self.roles[method].average].predictions
             progress.score(self.problem, predictions, targets, features)
-            changes, last_change, _ = steps[self.roles[method].active_set]
+            changes, last_change = steps[self.roles[method].active_set][:2]
             if changes:
                 progress.count_changes(changes, n + last_change + 1)
-        state.moments.add(features, targets)
+        slopes = self.problem.capped_slopes(next(iter(steps.values())).slopes, targets, features)
+        self._remember(state, events, slopes, n)
+        return slopes
+
+    def _remember(self, state: FirstOrderState, events: Events, slopes: Floats, n: int) -> None:
+        """An event far from the usual ones, as one of a rare category is, is likelier sampled."""
+        influences = state.moments.add(events, slopes)
+        if state.sample:
+            influences += self.problem.intercept
+            influences *= 1.0 if events.weights is None else events.weights
+            drawn = state.sample.candidates(n, influences)
+            table = events._replace(slopes=slopes).rows(drawn).table(n + drawn)
+            table[:, INFLUENCE] = influences[drawn]
+            state.sample.offer(table, self.sampled)
 
     def treat_as_constant(self, state: FirstOrderState, features: Bools) -> None:
         """A coefficient that was fitted to rounding errors is vast, and would explode as soon as
@@ -140,11 +173,14 @@ class FirstOrder:
     def end_stage(self, state: FirstOrderState, n: int, settles: bool = True) -> None:
         """Add the stage to the averages, see which constraints have settled, and begin the next."""
         state.moments.reweigh()
+        if settles:
+            state.stages = state.stages.after_stage(state.moments)
+        half_life = self.problem.half_life_among(state.moments.n)
         before = {method: self._active_set(state, method) for method in self.roles}
         strayed = settles and "manifold" in state.iterates and _has_strayed(state)
         for name, iterate in state.iterates.items():
             self.stepper.finish_stage(_rule(name, iterate), iterate)
-            add_stage(self.problem, iterate, n)
+            add_stage(self.problem, iterate, n, half_life)
             if settles:
                 iterate.settled = iterate.unchanged
                 iterate.unchanged = np.ones_like(iterate.settled)
@@ -164,6 +200,9 @@ class FirstOrder:
 
     def fade(self, state: FirstOrderState, factor: float) -> None:
         state.moments.fade(factor)
+        state.stages = state.stages.faded(factor)
+        if state.sample:
+            state.sample.fade(factor)
         for name, iterate in state.iterates.items():
             fade(iterate, factor)
             if self.problem.loss.prior:

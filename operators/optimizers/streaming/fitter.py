@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from copy import deepcopy
 
 import numpy as np
 from msgspec.structs import replace
@@ -16,9 +17,10 @@ from msgspec.structs import replace
 from ...arrays import Bools, Floats
 from ...codes import SkipCause
 from ...contract import Outcome
-from ..problem.events import Events, empty_table, values_in
-from ..problem.problem import Problem
+from ..problem.events import SLOPE, TIME, WEIGHT, Events, empty_table, values_in
+from ..problem.problem import REMEMBERED_HALF_LIVES, Problem
 from . import warm_up
+from .clock import VOTES, Clock
 from .columns import usual_layout
 from .first_order import FirstOrder
 from .screening import HIGHEST, LOWEST, Screen
@@ -43,8 +45,7 @@ class Fitter:
         self.problem, self.methods, self.valid = problem, methods, valid
         self.trusted: Bools = np.isfinite(valid[0]) & np.isfinite(valid[1])
         self.events_at_once = max(256, CACHED_VALUES // problem.size)
-        first_order = [method for method in methods if method != "newton"]
-        self.first_order = FirstOrder(problem, first_order, equal_weights)
+        self.first_order = FirstOrder(problem, methods, equal_weights)
 
     def start(self) -> Fit:
         size = self.problem.size
@@ -103,7 +104,8 @@ class Fitter:
             screen.extremes[LOWEST] = np.maximum(screen.extremes[LOWEST], self.valid[LOWEST])
             screen.extremes[HIGHEST] = np.minimum(screen.extremes[HIGHEST], self.valid[HIGHEST])
         if state.newton and not state.n:
-            state.newton, state.first_order, state.stage_end = None, None, self.start().stage_end
+            state.newton = state.first_order = state.clock = None
+            state.stage_end = self.start().stage_end
         elif state.newton:
             state.newton.reconstrain(self.problem, state.n)
             if state.first_order:
@@ -118,9 +120,21 @@ class Fitter:
         pooled.warm_up = pooled.screen.screen_warm_up(table, self.trusted)
         pooled.n = len(pooled.warm_up)
         if pooled.n:
-            self._end_warm_up(pooled)
-            self._fade(pooled)
+            self._end_warm_up(pooled, doubts_times=False)
+            self._fade_by_count(pooled)
         return pooled
+
+    def at_present(self, state: Fit) -> Fit:
+        """The state as it is read, under a half-life by time. It takes fewer events to move the
+        clock of this copy than the stream's own, since a mistake here does not last."""
+        if len(state.warm_up):
+            clock, table = Clock.start(self.problem.half_life_seconds, state.warm_up)
+            return replace(state, warm_up=np.vstack([table, clock.release(VOTES)]), clock=clock)
+        if state.clock and state.clock.has_moved_on(VOTES):
+            state = deepcopy(state)
+            assert state.clock
+            self._learn_believed(state, Events.of(state.clock.release(VOTES)), False)
+        return state
 
     def _responses(self, state: Fit, features: Floats) -> Floats:
         progress = dict(state.first_order.progress if state.first_order else {})
@@ -139,49 +153,80 @@ class Fitter:
             self._end_stage(state, is_warm_up=True)
 
     def _learn(self, state: Fit, events: Events, novel: bool) -> None:
+        self._learn_believed(state, state.clock.admit(events) if state.clock else events, novel)
+
+    def _learn_believed(self, state: Fit, events: Events, novel: bool) -> None:
         while events.size:
             rescale_at = state.first_order.rescale_at if state.first_order else 0
             room = min(end for end in (state.stage_end, rescale_at) if end > state.n) - state.n
-            now, events = events.rows(slice(room)), events.rows(slice(room, None))
+            now = self._weighed(state, events.rows(slice(room)))
+            events = events.rows(slice(now.size, None))
+            if state.first_order:
+                now = now._replace(slopes=self.first_order.learn(state.first_order, now, state.n))
             if state.newton:
                 state.newton.learn(self.problem, now)
-            if state.first_order:
-                self.first_order.learn(state.first_order, now.features, now.targets, state.n)
             state.n += now.size
             if state.n == state.stage_end:
                 self._end_stage(state)
-                released = state.screen.release(self.trusted)
-                events = Events(*map(np.concatenate, zip(events, Events.of(released), strict=True)))
+                released = Events.of(state.screen.release(self.trusted))
+                events = events.followed_by(
+                    (state.clock.admit(released) if state.clock else released).table()
+                )
             elif state.first_order and (state.n == rescale_at or (novel and not events.size)):
                 self.first_order.rescale(state.first_order, state.n)
 
+    def _weighed(self, state: Fit, events: Events) -> Events:
+        """Under a half-life by time: the first events, up to the clock's next step."""
+        if not (clock := state.clock) or (times := events.times) is None:
+            return events
+        if times[0] > clock.now:
+            self.fade(state, clock.move_to(clock.step_after(times[0])))
+        count = int((times > clock.now).argmax()) or events.size
+        weights = clock.weights(times[:count])
+        clock.remembered += float(weights.sum())
+        return events.rows(slice(count))._replace(weights=weights)
+
     def _end_stage(self, state: Fit, is_warm_up: bool = False) -> None:
-        state.stage_end = self.stage_end_after(state.n)
+        half_life = self.problem.half_life_among(state.clock.remembered if state.clock else 0.0)
+        state.stage_end = stage_end_after(state.n, half_life)
         if state.newton:
+            state.newton.memory = REMEMBERED_HALF_LIVES * half_life if state.clock else 0.0
             state.newton.end_stage(self.problem, state.n)
         if state.first_order and not is_warm_up:
             self.first_order.end_stage(state.first_order, state.n)
-        self._fade(state)
+        self._fade_by_count(state)
 
-    def stage_end_after(self, n: int) -> int:
-        return math.ceil(min(n * STAGE_GROWTH, n + self.problem.half_life / STAGES))
-
-    def _fade(self, state: Fit) -> None:
+    def _fade_by_count(self, state: Fit) -> None:
         """All at once, by as much as the coming stage is long."""
-        if self.problem.forgets:
-            factor = 0.5 ** ((self.stage_end_after(state.n) - state.n) / self.problem.half_life)
-            if state.newton:
-                state.newton.fade(factor)
-            if state.first_order:
-                self.first_order.fade(state.first_order, factor)
+        if math.isfinite(half_life := self.problem.half_life):
+            self.fade(state, 0.5 ** ((stage_end_after(state.n, half_life) - state.n) / half_life))
 
-    def _end_warm_up(self, state: Fit) -> None:
+    def fade(self, state: Fit, factor: float) -> None:
+        """Give the events so far this much of their weight."""
+        if state.newton:
+            state.newton.fade(factor)
+        if state.first_order:
+            self.first_order.fade(state.first_order, factor)
+
+    def _end_warm_up(self, state: Fit, doubts_times: bool = True) -> None:
         table, state.warm_up = state.warm_up, state.warm_up[:0].copy()
-        state.screen.observe(events := Events.of(table))
+        state.screen.observe(Events.of(table))
+        if self.problem.is_timed:
+            state.clock, table = Clock.start(self.problem.half_life_seconds, table, doubts_times)
+            table[:, WEIGHT], state.n = state.clock.weights(table[:, TIME]), len(table)
+            state.clock.remembered = float(table[:, WEIGHT].sum())
+        events = Events.of(table)._replace(weights=table[:, WEIGHT].copy() if state.clock else None)
         narrow = warm_up.starts_exactly(self.problem)
         exact = narrow or "newton" in self.methods
         fit = warm_up.fit(self.problem, events.features, events.targets) if exact else None
         if self.first_order.roles:
-            state.first_order = self.first_order.begin(*events[:2], fit if narrow else None)
+            state.first_order, table[:, SLOPE] = self.first_order.begin(
+                events, fit if narrow else None
+            )
         if fit and "newton" in self.methods:
             state.newton = NewtonState.begin(self.problem, table, fit)
+
+
+def stage_end_after(n: int, half_life: float) -> int:
+    """`half_life` is in events."""
+    return math.ceil(min(n * STAGE_GROWTH, n + half_life / STAGES))

@@ -91,13 +91,15 @@ class IterateState(Struct, rename=STORED_NAMES):
 
 
 class Steps(NamedTuple):
-    """What an iterate's steps over a batch did to its active set, and the batch's predictions."""
+    """What an iterate's steps over a batch did to its active set, and found of each event."""
 
     changes: int
     """Of the reported active set."""
     last_change: int
     predictions: Floats
     """Of the published point."""
+    slopes: Floats
+    """Of each event's loss, at the iterate that stepped on it."""
 
 
 class Stepper(Protocol):

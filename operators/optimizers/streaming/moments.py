@@ -5,10 +5,10 @@ from __future__ import annotations
 import math
 
 import numpy as np
-from msgspec import Struct
+from msgspec import Struct, field
 
 from ...arrays import Floats
-from ..problem.events import TARGET, WEIGHT
+from ..problem.events import SLOPE, TARGET, WEIGHT, Events
 
 UNSEEN = 1e-200  # A variance below this is that of a constant column.
 PEAK_FADING = 1 / 32  # How fast a peak variance is forgotten, beside the events.
@@ -31,21 +31,35 @@ class Moments(Struct):
     """Of the target less its origin; infinite where they are unknown."""
     peak_variances: Floats | None = None
     """Under a half-life, the largest that each feature has had, slowly forgotten."""
+    target_sum: float = math.nan
+    gradient: Floats = field(default_factory=lambda: np.zeros(0))
+    """The sum of (x, 1) times each event's slope, as the methods found it."""
 
     @classmethod
-    def of(cls, features: Floats, targets: Floats, origin: Floats) -> Moments:
-        weights = 1 / np.maximum(((features - origin) ** 2).mean(axis=0), UNSEEN)
-        moments = cls(origin, 0, np.zeros((3, len(origin))), weights, len(features))
-        moments.target_origin, moments.target_squares = float(np.median(targets)), 0.0
-        moments.add(features, targets)
+    def empty(cls, warm_up: Events, origin: Floats) -> Moments:
+        """In the scales of the warm-up's events, which are still to be added."""
+        weights = 1 / np.maximum(((warm_up.features - origin) ** 2).mean(axis=0), UNSEEN)
+        moments = cls(origin, 0, np.zeros((3, len(origin))), weights, warm_up.size)
+        moments.target_origin = float(np.median(warm_up.targets))
+        moments.target_sum = moments.target_squares = 0.0
+        moments.gradient = np.zeros(len(origin) + 1)
         return moments
 
-    def add(self, features: Floats, targets: Floats) -> None:
+    def add(self, events: Events, slopes: Floats) -> Floats:
+        """Returns each event's standardised squared norm."""
         from ..compiled import tables  # Imports numba, which checking a pipeline can spare.
 
-        self.sums += tables.moments(features, self.origin, self.weights, float(self.weighed_at))
-        self.n += len(features)
-        self.target_squares += float((shifted := targets - self.target_origin) @ shifted)
+        weights, shifted = events.weights, events.targets - self.target_origin
+        sums, norms = tables.moments(
+            events.features, slopes, weights, self.origin, self.weights, float(self.weighed_at)
+        )
+        weighted = shifted if weights is None else weights * shifted
+        self.n += events.size if weights is None else float(weights.sum())
+        self.sums += sums[:-1]
+        self.gradient += np.append(sums[-1], slopes.sum() if weights is None else weights @ slopes)
+        self.target_sum += float(weighted.sum())
+        self.target_squares += float(weighted @ shifted)
+        return norms
 
     def remove(self, table: Floats) -> None:
         """As nearly as it can: the third sums only shrink with the second."""
@@ -54,6 +68,13 @@ class Moments(Struct):
         kept = np.divide(second, self.sums[1], out=np.ones_like(second), where=self.sums[1] > 0)
         self.sums = np.array([self.sums[0] - weights @ x, second, self.sums[2] * kept])
         self.n -= float(weights.sum())
+        slopes = weights * np.nan_to_num(table[:, SLOPE])
+        self.gradient -= np.append(slopes @ x, slopes.sum())
+        self.target_sum -= float(weights @ (table[:, TARGET] - self.target_origin))
+
+    def sums_with_target(self) -> Floats:
+        """Of x and of the target, each less its origin, and last of 1."""
+        return np.append(self.sums[0], [self.target_sum, self.n])
 
     def squares_with_target(self) -> tuple[Floats, Floats]:
         """The origin, and the summed squares about it."""
@@ -63,7 +84,11 @@ class Moments(Struct):
     def fade(self, factor: float) -> None:
         self.peak_variances = factor**PEAK_FADING * self._variances(True)[1]
         self.n, self.sums = factor * self.n, factor * self.sums
-        self.target_squares *= factor
+        self.target_sum, self.target_squares = (
+            factor * self.target_sum,
+            factor * self.target_squares,
+        )
+        self.gradient *= factor
 
     def reweigh(self) -> None:
         self.weights, self.weighed_at = 1 / np.maximum(self.sums[1] / self.n, UNSEEN), self.n

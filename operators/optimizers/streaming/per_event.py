@@ -39,7 +39,7 @@ class EventStepper:
         if problem.loss.linear_term:
             vectors[k.LINEAR_GRADIENT] = problem.linear_gradient(state.feature_means)
 
-        events = k.Events(features, targets, np.empty(len(targets)))
+        events = k.Events(features, targets, *np.empty((2, len(targets))))
         iterate = k.Iterate(to_table(padded), state.multipliers, state.derivative_sums)
         changes = k.advance(
             self._objective(),
@@ -54,7 +54,7 @@ class EventStepper:
         state.clipping_error[:], state.theta_sum[:] = vectors[[k.CLIPPING_ERROR, k.THETA_SUM]]
         state.steps += len(targets)
         events.predictions[:] += published[-1]
-        return Steps(*changes, events.predictions)
+        return Steps(*changes, events.predictions, events.slopes)
 
     def finish_stage(self, rule: Rule, state: IterateState) -> None:
         """Every event has been stepped on already."""

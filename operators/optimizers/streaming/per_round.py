@@ -30,7 +30,7 @@ class RoundStepper:
         problem, size = self.problem, self.problem.size
         length = _round_length(state)
         x = np.column_stack([features - state.feature_means, np.ones(len(targets))])
-        changes, last_change, start = 0, -1, 0
+        changes, last_change, start, taken = 0, -1, 0, np.empty(len(targets))
         while start < len(targets):
             stop = min(len(targets), start + length - state.steps % length)
             rows, y = x[start:stop], targets[start:stop]
@@ -44,8 +44,8 @@ class RoundStepper:
             state.steps += len(rows)
             if state.steps % length == 0 and self._end_round(rule, state, length):
                 changes, last_change = changes + 1, stop - 1
-            start = stop
-        return Steps(changes, last_change, self.problem.predictions(published, features))
+            taken[start:stop], start = slopes, stop
+        return Steps(changes, last_change, self.problem.predictions(published, features), taken)
 
     def finish_stage(self, rule: Rule, state: IterateState) -> None:
         if state.round_sums.size:

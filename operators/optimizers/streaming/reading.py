@@ -2,20 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from copy import deepcopy
 from itertools import groupby
 
 import numpy as np
 from msgspec.structs import replace
 
 from ...arrays import Floats
-from ...codes import SkipCause
+from ...codes import SkipCause, WarningCode
 from ...findings import Finding, Outlier
 from ..inference.findings import FindingBuilder, with_outliers
 from ..inference.outliers import reference_of
 from ..inference.pooled_fit import PooledFit
-from ..problem.events import NUMBER
+from ..problem.events import NUMBER, TIME
+from ..problem.problem import REMEMBERED_HALF_LIVES
 from .averaging import Answer
+from .clock import common_time
+from .correction import corrected
 from .fitter import Fitter
 from .state import Fit
 
@@ -40,21 +44,20 @@ class FitReader:
             reference = reference_of(self._pooled(fits), self.independent)
             answers["newton"] = Answer(reference.point, reference.inference.active_set)
             progress["newton"] = [(fit.newton.progress, fit.n) for fit in running if fit.newton]
-        for method in self.fitter.first_order.roles:
-            streams = [fit.first_order for fit in fits if fit.first_order]
-            answers[method] = self.fitter.first_order.answer(streams, method)
+        for method, answer in self._first_order(fits, self.fitter.first_order.roles).items():
+            answers[method] = answer
             progress[method] = [
                 (f.first_order.progress[method], f.n) for f in running if f.first_order
             ]
         n = sum(fit.n for fit in fits)
         outliers = [o for stream, fit in enumerate(fits) for o in self._outliers(fit, stream)]
-        return [
-            _located(with_outliers(found, outliers), places)
-            for found in (
-                self.findings.finding(method, n, *answers[method], reference, progress[method])
-                for method in methods
-            )
-        ]
+        findings = []
+        for method in methods:
+            point, active_set, depends_on_order = answers[method]
+            found = self.findings.finding(method, n, point, active_set, reference, progress[method])
+            found = found.warned(WarningCode.SMALL_SAMPLE, depends_on_order)
+            findings.append(_located(with_outliers(found, outliers), places))
+        return findings
 
     def point(self, states: Sequence[Fit], method: str, rough: bool = False) -> Floats | None:
         """The coefficients and intercept alone, which cost much less than a finding."""
@@ -64,29 +67,47 @@ class FitReader:
             return None
         if method == "newton":
             return self._pooled(fits).point
-        streams = [fit.first_order for fit in fits if fit.first_order]
-        return self.fitter.first_order.answer(streams, method).point
+        return self._first_order(fits, [method])[method].point
 
     def skips(self, state: Fit) -> dict[SkipCause, int]:
+        state = self.fitter.at_present(state) if self.problem.is_timed else state
         screen = replace(state.screen, skips=dict(state.screen.skips))
         screen.screen_warm_up(state.warm_up, self.fitter.trusted)
+        screen.count(SkipCause.AHEAD, state.clock.skipped if state.clock else 0)
         return screen.skips
 
     def _fits(self, states: Sequence[Fit]) -> tuple[list[Fit], list[int]]:
         """Those that run, with their places among the states; then the others, pooled."""
+        states = [*map(self.fitter.at_present, states)] if self.problem.is_timed else states
+        latest = common_time([state.clock for state in states if state.clock])
         places = [place for place, state in enumerate(states) if not state.warming_up]
         tables = [state.warm_up.copy() for state in states]
         for place, table in enumerate(tables):
             table[:, NUMBER] += place * NUMBERS_PER_STREAM
+            table[:, TIME] = np.minimum(table[:, TIME], latest) if states[place].clock else 0.0
         pooled = self.fitter.pooled_warm_up(np.vstack([self.fitter.start().warm_up, *tables]))
-        return [states[place] for place in places] + [pooled] * bool(pooled.n), places
+        fits = [states[place] for place in places] + [pooled] * bool(pooled.n)
+        return [self._faded_to(latest, fit) for fit in fits], places
+
+    def _faded_to(self, latest: float, fit: Fit) -> Fit:
+        if not fit.clock or (now := fit.clock.step_after(latest)) <= fit.clock.now:
+            return fit
+        self.fitter.fade(faded := deepcopy(fit), replace(fit.clock).move_to(now))
+        return faded
+
+    def _first_order(self, fits: Sequence[Fit], methods: Iterable[str]) -> dict[str, Answer]:
+        streams = [fit.first_order for fit in fits if fit.first_order]
+        averages = {method: self.fitter.first_order.answer(streams, method) for method in methods}
+        return corrected(self.problem, fits, averages) if averages else {}
 
     def _pooled(self, fits: Sequence[Fit]) -> PooledFit:
         return PooledFit(self.problem, [fit.newton for fit in fits if fit.newton])
 
     def _outliers(self, fit: Fit, stream: int) -> list[Outlier]:
         """Those that the screen knows. `newton` finds the ones that it let pass, if it runs."""
-        skipped = fit.screen.skipped_outliers(self.fitter.trusted, fit.n - self.problem.memory)
+        half_life = self.problem.half_life_among(fit.clock.remembered if fit.clock else 0.0)
+        memory = REMEMBERED_HALF_LIVES * half_life
+        skipped = fit.screen.skipped_outliers(self.fitter.trusted, fit.n - memory)
         found = [
             Outlier(
                 self.columns[column], tuple(map(int, events[-MOST_EVENTS_LISTED:])), stream, True
@@ -94,7 +115,7 @@ class FitReader:
             for column, events in skipped
         ]
         if fit.first_order and not fit.newton:
-            dominant = fit.screen.dominant(fit.first_order.moments, self.problem.half_life)
+            dominant = fit.screen.dominant(fit.first_order.moments, half_life)
             found += [Outlier(self.columns[column], (event,), stream) for column, event in dominant]
         return found
 

@@ -103,9 +103,7 @@ class Screen(Struct):
                 break
         self.observe(events.rows(seen + np.flatnonzero(kept[seen:stop])))
         self.usable(events.rows(np.flatnonzero(~finite[:stop])), least_target)
-        admitted = events.rows(np.flatnonzero(kept[:stop]))
-        if len(released):
-            admitted = Events(*map(np.concatenate, zip(admitted, Events.of(released), strict=True)))
+        admitted = events.rows(np.flatnonzero(kept[:stop])).followed_by(released)
         return Admitted(admitted, stop, wild, novel, woken)
 
     def screen_warm_up(self, table: Floats, trusted: Bools) -> Floats:

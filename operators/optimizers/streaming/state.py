@@ -3,6 +3,7 @@
 from msgspec import Struct, field
 
 from ...arrays import Floats
+from .clock import Clock
 from .first_order import FirstOrderState
 from .screening import Screen
 from .second_order import NewtonState
@@ -18,6 +19,8 @@ class Fit(Struct, rename={"stage_end": "checkpoint"}):
     screen: Screen = field(default_factory=lambda: Screen.empty(0))
     newton: NewtonState | None = None
     first_order: FirstOrderState | None = None
+    clock: Clock | None = None
+    """Under a half-life by time, once the warm-up is over."""
 
     @property
     def warming_up(self) -> bool:

@@ -23,6 +23,8 @@ def widen(state: Fit, size: int, problem: Problem) -> None:
 
     pad(state, "warm_up")
     pad(state.screen, "extremes extreme_events nonzero set_aside")
+    if state.clock:
+        pad(state.clock, "ahead")
     if newton := state.newton:
         pad(newton, "active_set held sample")
         pad(newton.progress, "published")
@@ -32,7 +34,10 @@ def widen(state: Fit, size: int, problem: Problem) -> None:
         newton.buckets.widen(size, extra)
         newton.prune(problem)
     if first_order := state.first_order:
-        pad(first_order.moments, "origin sums peak_variances")
+        pad(first_order.moments, "origin sums peak_variances gradient")
+        pad(first_order.stages, "before squares products")
+        if first_order.sample:
+            pad(first_order.sample, "sample")
         pad(first_order.moments, "weights", 1 / UNSEEN)
         for progress in first_order.progress.values():
             pad(progress, "published")

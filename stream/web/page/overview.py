@@ -162,4 +162,4 @@ def _warnings(results: Results) -> Iterator[Notice]:
 def _detail(result: Result, code: WarningCode) -> str:
     if code == WarningCode.DRIFT:
         return ", ".join(change.describe() for change in result.changes)
-    return str(result.method) if code == WarningCode.FAR_FROM_NEWTON else ""
+    return str(result.method) if code == WarningCode.SMALL_SAMPLE else ""

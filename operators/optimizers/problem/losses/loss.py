@@ -62,6 +62,10 @@ class Loss(ABC):
         """What first-order steps are divided by."""
         return mean_curvature
 
+    def capped_slopes(self, slopes: Floats, y: Floats, weights: Floats | float) -> Floats:
+        """The slopes, with a bound on those of predictions that are wildly off."""
+        return slopes
+
     def warnings(self, mean_curvature: float) -> tuple[WarningCode, ...]:
         return ()
 

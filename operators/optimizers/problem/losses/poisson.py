@@ -27,6 +27,9 @@ class Poisson(Loss):
         # With rare counts the mean is small, yet each has a slope near 1.
         return max(mean_curvature, math.sqrt(mean_curvature) / 2, 1e-3)
 
+    def capped_slopes(self, slopes: Floats, y: Floats, weights: Floats | float) -> Floats:
+        return np.asarray(np.minimum(slopes, 4 * weights * (1 + y)))
+
     def response(self, u: Floats) -> Floats:
         return np.exp(np.minimum(u, 700.0))
 

@@ -1,0 +1,186 @@
+"""Corrects a first-order method's average, where the events' order has kept it from their fit.
+
+On a stream in time order the iterate follows the season, and on a keyed partition it follows the
+key. The average of such iterates is not the fit of all the events. But with s the slope that each
+event had when it was stepped on, u its prediction at theta, and p its chance of being sampled,
+
+    F(theta) = the sum over all events of s u  +  the sum over the sample of (loss(u) - s u) / p
+
+is an unbiased estimate of their summed loss, up to a constant. The first sum is the summed gradient
+times theta, so an event costs O(d). The second is noisy only as far as slopes have changed since.
+The minimum of F is found when results are read, as the warm-up's is. It replaces the average only
+where it is clearly the better, since on independent events the average is the more exact.
+
+Source: the control variate of SVRG, by Johnson and Zhang (2013).
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+import scipy
+
+from ...arrays import Floats
+from ..methods import newton
+from ..methods.expansion import Expansion, Terms
+from ..methods.summary import whitener
+from ..problem.events import SLOPE, TARGET, WEIGHT
+from ..problem.problem import Problem, centred
+from ..problem.rows import FREE
+from .averaging import Answer
+from .moments import UNSEEN, Moments
+from .stage_means import are_alike
+from .state import Fit
+from .warm_up import starts_exactly
+
+TOLERANCE = 1e-3
+DAMPED_SOLVES = 2  # The second undoes most of the first's pull towards a poor average.
+LEAST_REPRESENTED = 0.5  # Of the events. A state may have been saved before it had a sample.
+FALSE_ALARM = 1e-3
+MOST_EXCESS = 0.015  # Of the deviance: what the sample's noise may add, unless there is a warning.
+
+
+def corrected(
+    problem: Problem, fits: Sequence[Fit], averages: dict[str, Answer]
+) -> dict[str, Answer]:
+    """Each method's answer, given its average over these streams."""
+    streams = [fit.first_order for fit in fits if fit.first_order]
+    alike = are_alike([(stream.moments, stream.stages) for stream in streams])
+    table, inverse_chances = map(np.concatenate, zip(*map(_sampled, fits), strict=True))
+    moments, start = [stream.moments for stream in streams], next(iter(averages.values())).point
+    represented = table[:, WEIGHT] @ inverse_chances / sum(own.n for own in moments)
+    if not (starts_exactly(problem) and represented > LEAST_REPRESENTED):
+        return {
+            method: own._replace(depends_on_order=not alike) for method, own in averages.items()
+        }
+    correction, answers = Correction(problem, moments, table, inverse_chances, start), {}
+    for method, (point, active_set, _) in averages.items():
+        # Under a half-life, an even average of recent iterates is only roughly the weighted fit.
+        if correction.beats(point, allows_chance=alike and not problem.forgets):
+            point = correction.point
+            if method != "sgd":  # Whose active set is that of its iterate, and not of its estimate.
+                active_set = problem.feasible_set.active_set_at(point[:-1])
+        answers[method] = Answer(point, active_set, not (alike or correction.is_precise()))
+    return answers
+
+
+def _sampled(fit: Fit) -> tuple[Floats, Floats]:
+    """A stream's sample, with the inverse chances. `newton`'s held events complete its sample."""
+    table, inverse_chances = fit.warm_up, np.zeros(0)
+    if fit.first_order and (own := fit.first_order.sample):
+        table, inverse_chances = own.sample, own.sample_weights()
+    elif fit.newton:
+        table = np.vstack([fit.newton.held, fit.newton.sample])
+        inverse_chances = np.append(np.ones(len(fit.newton.held)), fit.newton.sample_weights())
+    known = ~np.isnan(table[:, SLOPE])
+    return table[known], inverse_chances[known]
+
+
+class Noise(NamedTuple):
+    """What chance adds to the summed loss, on average, at the minimum of F."""
+
+    of_sample: float
+    """Beside the fit of all the events."""
+    of_events: float
+    """For that fit itself, beside the truth."""
+    free_parameters: int
+
+
+class Correction:
+    """The estimate F of the summed loss of some streams, and its minimum.
+
+    `table` has their sampled events, and `inverse_chances` the 1 / p of each. The search begins at
+    `average`, which also stands in for any events that the sample does not represent.
+    """
+
+    def __init__(
+        self,
+        problem: Problem,
+        streams: Sequence[Moments],
+        table: Floats,
+        inverse_chances: Floats,
+        average: Floats,
+    ) -> None:
+        self.problem, self._table, self._unsampled = problem, table, 1 - 1 / inverse_chances
+        self._n = sum(moments.n for moments in streams)
+        means = sum(moments.n * moments.origin + moments.sums[0] for moments in streams) / self._n
+        sums = self._sums = Expansion.empty(problem.origin_of(np.atleast_2d(means)), average)
+        weights = table[:, WEIGHT] * inverse_chances
+        self._exact = newton.Exact(sums.design(table[:, :TARGET]), table[:, TARGET], weights)
+        squares = np.append(np.zeros(problem.size), self._n)
+        for moments in streams:
+            shift = moments.origin - sums.origin
+            sums.gradient += moments.gradient + np.append(shift, 0.0) * moments.gradient[-1]
+            squares[:-1] += moments.sums[1] + shift * (2 * moments.sums[0] + shift * moments.n)
+        sums.gradient -= (weights * table[:, SLOPE]) @ self._exact.x
+        sums.n = self._n - weights.sum()
+
+        # With few events of a rare category, or none, F might fall for ever along that feature.
+        # So its share of the curvature that the sample clearly lacks stays with the average, and
+        # steps are damped as far as the sample is unsure of the rest.
+        shares = weights[:, None] * self._exact.x**2
+        sampled, variances = shares.sum(axis=0), self._unsampled @ shares**2
+        curvature = weights @ self._terms(average).curvatures / weights.sum()
+        lacking = np.maximum(squares - sampled - 3 * np.sqrt(variances), 0.0)
+        np.fill_diagonal(sums.hessian, curvature * lacking)
+        self._damping = np.diag(curvature * variances / np.maximum(sampled, UNSEEN))
+        self.point, self._is_solved = average, True
+        for _ in range(DAMPED_SOLVES):
+            damped = sums.moved(self.point)
+            damped.hessian += self._damping
+            self.point, solution, settled = newton.minimise(problem, damped, self._exact, TOLERANCE)
+            self._is_solved = settled and solution.converged
+
+    def beats(self, point: Floats, allows_chance: bool) -> bool:
+        """Whether the minimum is better than this point by more than the sample's noise explains.
+
+        If it `allows_chance`, also by more than the fit of all events may be off the truth.
+        """
+        if not self._is_solved:
+            return False
+        of_sample, of_events, free = self._noise
+        bound = scipy.special.chdtri(free, FALSE_ALARM) / free
+        gain = self._value(point) - self._value(self.point)
+        return bool(gain > bound * (of_sample + allows_chance * of_events))
+
+    def is_precise(self) -> bool:
+        """Whether the sample's noise adds at most `MOST_EXCESS` to the minimum's deviance."""
+        if not self._is_solved:
+            return False
+        terms = self._terms(self.point)
+        squared_slopes, curvature = terms.weighted(np.array([terms.slopes**2, terms.curvatures]))
+        deviance = self._n * squared_slopes.sum() / (curvature.sum() or 1.0)
+        return bool(2 * self._noise.of_sample <= MOST_EXCESS * deviance)
+
+    @cached_property
+    def _noise(self) -> Noise:
+        problem, terms = self.problem, self._terms(self.point)
+        ridge = np.diag(np.append(np.full(problem.size, self._n * problem.ridge), 0.0))
+        hessian = terms.hessian() + self._sums.hessian + self._damping + ridge
+        active_set = problem.feasible_set.active_set_at(self.point[:-1])[: problem.size]
+        free = np.append(active_set == FREE, problem.intercept) & (np.diag(hessian) > 0)
+        whitening = whitener(problem, hessian * np.outer(free, free)) * free[:, None]
+        costs = terms.weighted(terms.squared_norms(whitening)) / 2  # Of a squared error in a slope.
+        changes = terms.slopes - self._table[:, SLOPE]
+        return Noise(
+            float(costs @ terms.weighted(self._unsampled * changes**2)),
+            float(costs @ (self._table[:, WEIGHT] * terms.slopes**2)),
+            max(int(free.sum()), 1),
+        )
+
+    def _terms(self, point: Floats) -> Terms:
+        x, targets, weights = self._exact
+        predictions = x @ centred(point, self._sums.origin)
+        return Terms(x, predictions, *self.problem.derivatives(predictions, targets, x), weights)
+
+    def _value(self, point: Floats) -> float:
+        """F with the penalties, up to a constant."""
+        problem, sums, (x, targets, weights) = self.problem, self._sums, self._exact
+        theta, move = centred(point, sums.origin), centred(point - sums.point, sums.origin)
+        penalty = problem.ridge * theta[:-1] @ theta[:-1] / 2
+        penalty += problem.linear_gradient(sums.origin) @ move
+        rest = move @ (sums.gradient + sums.hessian @ move / 2) + self._n * penalty
+        return float(weights @ problem.losses(x @ theta, targets, x) + rest)

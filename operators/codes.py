@@ -77,8 +77,8 @@ class WarningCode(Code):
     )
     HETEROGENEOUS = (
         "heterogeneous",
-        "the partitions hold different kinds of events, which this cannot add up rightly; key the "
-        "topic by something else, or group by the key",
+        "the partitions differ, and each counts a half_life in its own events; give a length of "
+        'time instead, such as half_life = "7d"',
         Status.DOUBTFUL,
     )
     UNKEYED = (

@@ -97,24 +97,23 @@ class EnvelopeWriter:
 
 
 class SourceWriter(EnvelopeWriter):
-    """Writes envelopes where the events arise: each has an id, and of its time only the window."""
+    """Writes envelopes where the events arise: each has an id, and only a rounded time."""
 
     def __init__(self, pipeline: Pipeline, expose: Collection[str], seeded: bool) -> None:
         super().__init__(pipeline, expose, seeded)
         for name, key in needed_exposed(pipeline).items():
             if name not in expose:
                 raise PipelineError(
-                    f"[input] {key} needs {name!r}, which has no noise; to send it, expose it"
+                    f"{key} needs {name!r}, which has no noise; to send it, expose it"
                 )
 
     def envelopes(
         self, reports: Mapping[str, Column], events: Batch, timestamps: Mapping[int, int] = {}
     ) -> Iterator[Envelope]:
-        windows = self.pipeline.slicing.windows
-        if windows and windows.field in events.columns:
-            starts = windows.rounded(events.columns[windows.field])
-            events = replace(events, columns=events.columns | {windows.field: starts})
-            if windows.field == TIMESTAMP:
+        if (steps := self.pipeline.time_steps) and steps.field in events.columns:
+            starts = steps.rounded(events.columns[steps.field])
+            events = replace(events, columns=events.columns | {steps.field: starts})
+            if steps.field == TIMESTAMP:
                 timestamps = {n: round(1000 * s) for n, s in enumerate(starts.tolist()) if s >= 0}
         for envelope in super().envelopes(reports, events, timestamps):
             envelope.id = secrets.token_urlsafe(12)
@@ -122,11 +121,11 @@ class SourceWriter(EnvelopeWriter):
 
 
 def needed_exposed(pipeline: Pipeline) -> dict[str, str]:
-    """The fields without which no report finds its group or window, each with its key."""
-    needed = {field.name: "group_by" for field in pipeline.slicing.groups.fields}
-    return needed | (
-        {time: "window"} if (time := pipeline.input.time) and pipeline.input.window else {}
-    )
+    """The fields without which no report finds its group, window or weight, each with its key."""
+    needed = {field.name: "[input] group_by" for field in pipeline.slicing.groups.fields}
+    if pipeline.input.time and pipeline.time_steps:
+        needed[pipeline.input.time] = "[input] window" if pipeline.input.window else "half_life"
+    return needed
 
 
 def _as_read(fields: Sequence[Field], events: Columns) -> list[Any]:

@@ -81,13 +81,13 @@ def required_values(pipeline: Pipeline) -> dict[Field, str]:
         if field.default is None and not privatizer.missing
     }
     if field := time_field(pipeline):
-        required[field] = "it decides the event's period or window"
+        required[field] = "it decides the event's period, window or weight"
     return required
 
 
 def time_field(pipeline: Pipeline) -> Field | None:
-    """The field that has an event's time, where a window or a period needs one."""
-    clock = pipeline.slicing.windows or pipeline.limit.periods
+    """The field that has an event's time, where a window, half-life or period needs one."""
+    clock = pipeline.time_steps or pipeline.limit.periods
     return clock.field if clock and pipeline.input.time else None
 
 

@@ -26,7 +26,7 @@ def manifest(pipeline: Pipeline) -> dict[str, Any]:
         return {"type": "field", "name": own.name, "kind": own.kind, **given, **default, **clock}
 
     refuse_shared_gradients(pipeline)
-    limit, where, windows = pipeline.limit, pipeline.slicing.filter, pipeline.slicing.windows
+    limit, where, steps = pipeline.limit, pipeline.slicing.filter, pipeline.time_steps
     wanted = [source(field) | {"values": values} for field, values in where.accepted.items()]
     plans = first_plans(pipeline)
     privatizers = {
@@ -56,7 +56,7 @@ def manifest(pipeline: Pipeline) -> dict[str, Any]:
         "cohorts": pipeline.has_cohorts,
         "limit": {"settings": limit.fingerprint, "stated": limit.is_stated, **limit.manifest()},
         "where": {"settings": where.fingerprint, "fields": wanted} if wanted else None,
-        "window": windows and windows.manifest(),
+        "window": steps and steps.manifest(),
         "time": (time := time_field(pipeline)) and source(time),
         "privatizers": privatizers,
     }

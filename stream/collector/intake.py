@@ -82,7 +82,8 @@ class Intake:
         self._pipeline, self._store, self._decoder = pipeline, store, EnvelopeDecoder(pipeline)
         self._decode = msgspec.json.Decoder(Submitted).decode
         # A time is rounded down to its window, and an envelope may wait for its period's end.
-        spans = pipeline.slicing.windows, pipeline.limit.at_end and pipeline.limit.periods
+        steps = pipeline.slicing.windows or pipeline.time_steps
+        spans = steps, pipeline.limit.at_end and pipeline.limit.periods
         self._oldest = QUEUE_SECONDS + sum(span.seconds for span in spans if span)
         self._waiting, self._bytes = list[Waiting](), 0
         self._writing: asyncio.Task[None] | None = None
@@ -162,8 +163,8 @@ class Intake:
         for name, sent in (batch.reports or {}).items():
             rows = np.flatnonzero(sent.faults == Fault.INVALID).tolist()
             faults |= dict.fromkeys(rows, f"{name!r} cannot have made this report")
-        if (windows := self._pipeline.slicing.windows) and windows.field in batch.columns:
-            ahead = batch.columns[windows.field] - time.time()
+        if (steps := self._pipeline.time_steps) and steps.field in batch.columns:
+            ahead = batch.columns[steps.field] - time.time()
             rows = np.flatnonzero((ahead < -self._oldest) | (ahead > FURTHEST_SECONDS)).tolist()
             faults |= dict.fromkeys(rows, "its time is too far from the present")
         return faults

@@ -113,7 +113,7 @@ class EnvelopeDecoder:
             stated_timestamps=np.array([envelope.timestamp for envelope in envelopes], np.float64),
         )
         # A source that has timestamps of its own stamps it again.
-        is_by_timestamp = slicing.windows and slicing.windows.field == TIMESTAMP
+        is_by_timestamp = (steps := self.pipeline.time_steps) and steps.field == TIMESTAMP
         return batch.stamped([-1] * batch.size) if is_by_timestamp else batch
 
     def stripped(self, message: bytes) -> bytes | Reason:

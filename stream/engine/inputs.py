@@ -74,7 +74,8 @@ def unusable_inputs(pipeline: Pipeline, name: str, batch: Batch) -> Counter[Skip
             faults += [(fault.cause, sent.faults == fault) for fault in Fault]
             continue
         for field in (field for field in fields_needed([source]) if field.default is None):
-            faults.append((SkipCause.MISSING, missing(batch.columns[field])))
+            cause = SkipCause.NO_TIME if field.kind == "time" else SkipCause.MISSING
+            faults.append((cause, missing(batch.columns[field])))
             if valid[field] is not batch.columns[field]:
                 faults.append((SkipCause.OUT_OF_RANGE, missing(valid[field])))
     counts, counted = Counter[SkipCause](), np.zeros(batch.size, np.bool_)

@@ -54,7 +54,7 @@ def refuse_unfit(pipeline: Pipeline, batch: Batch, _: Counts) -> Batch:
     is_raw = batch.reports is None
     if batch.size and is_raw:
         pipeline.limit.refuse_raw_events()
-    require_times(pipeline.calendar if is_raw else pipeline.slicing.windows, batch)
+    require_times(pipeline.time_steps or (pipeline.calendar if is_raw else None), batch)
     return batch
 
 

@@ -70,14 +70,13 @@ def _sent(pipeline: Pipeline, days: int, reports_per_day: float) -> int:
 
 
 def _what_leaves(pipeline: Pipeline) -> Iterator[str]:
-    slicing = pipeline.slicing
     yield "With a client on the device, this leaves it:"
     for name in pipeline.privatizers:
         yield f"- a random report about {listed(field.name for field in pipeline.fields_of(name))}"
     if exposed := pipeline.boundary.exposed:
         yield f"- with no noise, those that the application exposes of: {listed(exposed)}"
-    if slicing.windows:
-        yield f"- the {slicing.windows.noun} of the event"
+    if pipeline.time_steps:
+        yield f"- the {pipeline.time_steps.noun} of the event"
     if pipeline.has_cohorts:
         yield f"- a random number from 0 to {BUCKETS - 1}, the same in all of a person's reports"
     yield "- a random id for each message"

@@ -158,7 +158,7 @@ def _solvable(pipeline: Pipeline) -> dict[str, Optimizer]:
         log.warning(
             "left out %s: solve fits only optimizers, and runs no privatizer", ", ".join(others)
         )
-    for name in (name for name, optimizer in optimizers.items() if optimizer.problem.forgets):
+    for name in (name for name in optimizers if name in pipeline.forgetting):
         raise PipelineError(
             f"operators.{name}.half_life: solve weighs all rows equally; leave it out"
         )

@@ -7,6 +7,7 @@ from hushstream.operators.contract import Estimator, Field, Operator, Transform
 from hushstream.operators.errors import suggestion
 
 from ..errors import problem_at
+from .slicing.windows import TIMESTAMP
 
 
 class Boundary(NamedTuple):
@@ -45,9 +46,9 @@ def draw_boundary(
 
 
 def raw_fields(operator: Operator) -> Iterator[Field]:
-    """The fields that reach an operator without passing a privatizer."""
+    """The fields that reach an operator without passing a privatizer. A timestamp is no field."""
     for source in operator.inputs:
         if isinstance(source, Field):
-            yield source
+            yield from [source] if source != TIMESTAMP else ()
         elif source.epsilon is None:
             yield from raw_fields(source)

@@ -18,6 +18,7 @@ from hushstream.operators.contract import (
     upstream,
 )
 from hushstream.operators.errors import SettingError
+from hushstream.operators.optimizers.settings import OptimizerSettings
 from hushstream.operators.privacy.privatizer import Privatizer, fields_needed
 from hushstream.operators.protocols import ReadsFile, ScoresEvents, SharesView, Steers
 
@@ -29,7 +30,7 @@ from .loose_ends import refuse_loose_ends
 from .sections import InputSection, KafkaSection, PrivacySection
 from .slicing import Slicing
 from .slicing.groups import Group
-from .slicing.windows import Windows
+from .slicing.windows import TIMESTAMP, Windows, time_steps
 from .valid_ranges import ValidRanges
 from .wiring import build_operators
 
@@ -81,8 +82,17 @@ class Pipeline:
         self.epsilons = {n: o.epsilon for n, o in self.privatizers.items()}
         read = [s for o in self.operators.values() for s in o.inputs if isinstance(s, Field)]
         raw = [field for estimator in self.estimators.values() for field in raw_fields(estimator)]
-        self.fields = tuple(dict.fromkeys([*read, *self.slicing.fields]))
+        self.fields = tuple(
+            f for f in dict.fromkeys([*read, *self.slicing.fields]) if f != TIMESTAMP
+        )
         self.exposed_fields = tuple(dict.fromkeys([*raw, *self.slicing.fields]))
+        self.forgetting = {
+            n: s for n, s in settings.items() if isinstance(s, OptimizerSettings) and s.half_life
+        }
+        """The settings of the optimizers that have a half-life."""
+        half_life = min((s.half_life_seconds for s in self.forgetting.values()), default=math.inf)
+        self.time_steps = time_steps(input_section, self.slicing.windows, half_life)
+        """Where windows or a half-life need each event's time: to what a client rounds it down."""
         widest = max((o.width for o in self.names if isinstance(o, Transform)), default=1)
         self.events_at_once = min(EVENTS_AT_ONCE, VALUES_AT_ONCE // widest)
         self.events_at_once *= 8 if self.slicing.groups.fields else 1  # They are shared out.
@@ -105,6 +115,11 @@ class Pipeline:
     @property
     def epsilon_per_event(self) -> float:
         return math.fsum(self.epsilons.values())
+
+    @property
+    def takes_steps(self) -> bool:
+        """Whether any estimator needs the partitions' events in turn."""
+        return any(isinstance(e, SharesView) and e.takes_steps for e in self.estimators.values())
 
     @property
     def has_cohorts(self) -> bool:

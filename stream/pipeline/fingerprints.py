@@ -115,6 +115,9 @@ class Fingerprints:
         ]
         if isinstance(operator, Estimator) and self._slicing:
             chain.append(self._slicing)
+        for field in fields_behind(operator.inputs):
+            if field.kind == "time":
+                chain.append({"time": field.name, "timezone": field.clock[1]})
         if isinstance(operator, Migrates) and core:
             chain[0] = {k: v for k, v in chain[0].items() if k not in operator.adaptable_keys}
         elif isinstance(operator, Migrates) and operator.valid_ranges:

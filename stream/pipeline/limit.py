@@ -6,7 +6,6 @@ import math
 from collections.abc import Sequence
 
 from hushstream.operators.contract import Field
-from hushstream.operators.durations import SECONDS
 from hushstream.operators.errors import suggestion
 
 from ..errors import InputError, problem_at
@@ -67,7 +66,7 @@ class Limit:
         """Whether it lets one result have several envelopes of one person."""
         if self.reports != 1 or not self.periods:
             return self.reports not in (1, None)
-        return not (windows and _holds_whole(self.periods, windows))
+        return not (windows and self.periods.holds_whole(windows))
 
     def most_reports(self, windows: Windows | None, window: int | None) -> float:
         """That it lets one person have in the result of this window."""
@@ -124,14 +123,6 @@ class Limit:
             raise problem_at("privacy.send", '"at_end" needs `period`, or [input] window')
         if self.at_end and self.reports != 1:
             raise problem_at("privacy.reports", 'must be 1, as "at_end" sends one for each period')
-
-
-def _holds_whole(periods: Windows, windows: Windows) -> bool:
-    """Whether every window lies within one period. Summer time moves days against shorter ones."""
-    if bool(periods.days) == bool(windows.days):
-        return periods.seconds % windows.seconds == 0
-    step = SECONDS["d" if periods.zone.key == "UTC" else "h"]
-    return not windows.days and step % windows.seconds == 0
 
 
 def _check_person(name: str, fields: Sequence[Field], settings: InputSection) -> None:

@@ -69,8 +69,6 @@ class ChainWiring:
         return self.section.valid
 
     def clock(self, key: str) -> Field:
-        if not self.section.time:
-            raise SettingError(key, "is a length of time, so it needs [input] time")
         return Clock(self.section).field
 
     def source(self, key: str, field: Field) -> Field | Transform:

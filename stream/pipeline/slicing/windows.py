@@ -1,5 +1,6 @@
 """`window`: tumbling windows in event time, each known by its number."""
 
+import math
 import re
 from contextlib import suppress
 from datetime import UTC, date, datetime, time, timedelta
@@ -21,6 +22,8 @@ UNITS = {"s": "second", "m": "minute", "h": "hour", "d": "day", "w": "week"}
 LONGEST = 366 * SECONDS["d"]
 USUALLY_KEPT = 24
 OFFSET_STEP = 900  # Time zones differ, and change, by multiples of this many seconds.
+STEPS = ("1w", "1d", "6h", "3h", "1h", "15m", "5m", "1m", "10s", "1s")
+STEPS_PER_HALF_LIFE = 7  # So rounding a time changes an event's weight by under a tenth.
 MONDAY = date(1970, 1, 5).toordinal()
 
 
@@ -82,11 +85,28 @@ class Windows(Clock):
         starts = np.array([*map(self.start_seconds, numbers.tolist())], np.float64)
         return np.where(np.isnan(seconds), np.nan, starts[places])
 
+    def holds_whole(self, shorter: "Windows") -> bool:
+        """Whether each of those lies within one of these. Summer time moves days against hours."""
+        if bool(self.days) == bool(shorter.days):
+            return self.seconds % shorter.seconds == 0
+        step = SECONDS["d" if self.zone.key == "UTC" else "h"]
+        return not shorter.days and step % shorter.seconds == 0
+
     def manifest(self) -> dict[str, object]:
         """What decides where each window starts (docs/reports.md)."""
         if self.days:
             return {"days": self.days, "timezone": self.zone.key}
         return {"seconds": self.seconds, "offset": int(self.offset)}
+
+
+def time_steps(section: InputSection, windows: Windows | None, half_life: float) -> Windows | None:
+    """The coarsest steps of time that serve any windows, and a half-life of so many seconds."""
+    longest = half_life / STEPS_PER_HALF_LIFE
+    if math.isinf(half_life) or (windows and windows.seconds <= longest):
+        return windows
+    *coarse, finest = (Windows(section, length, "half_life") for length in STEPS)
+    fitting = (own for own in coarse if not windows or windows.holds_whole(own))
+    return next((own for own in fitting if own.seconds <= longest), finest)
 
 
 def _format_problem(pattern: str) -> str | None:

@@ -30,7 +30,7 @@ export class EventReader {
         else if (!privatizer.missing) this.#required.set(field, `to allow that, set missing = "hide" on the privatizer '${name}'`);
       }
     }
-    if (time) this.#required.set(time, "it decides the event's period or window");
+    if (time) this.#required.set(time, "it decides the event's period, window or weight");
   }
 
   /**

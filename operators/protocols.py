@@ -31,6 +31,9 @@ class View(Generic[State]):
     """The estimator's own, for all its live states. They are dropped when the worker commits."""
     unread: float = 0
     """How many events wait in partitions that may be far behind this one."""
+    sizes: Sequence[float] = ()
+    """About how many events this state, and then each of `states`, will have had once the backlog
+    is read; or 0 where that is unknown."""
 
     @property
     def states(self) -> list[State]:

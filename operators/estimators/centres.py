@@ -58,7 +58,7 @@ class CentreEstimator(Steers[Epochs], SharesView[Epochs], ClusterRobust[Epochs])
     the answer is sought as a quantile of their `Mixture`.
     """
 
-    state_type = Epochs
+    state_type, takes_steps = Epochs, True
     shortest_epoch: int
     as_quantile: Quantile
     """What makes the plans and the estimate for a mixture."""
@@ -106,7 +106,7 @@ class CentreEstimator(Steers[Epochs], SharesView[Epochs], ClusterRobust[Epochs])
         return Epochs(_add_tables([]))
 
     def plan(self, states: Sequence[Epochs]) -> Plan:
-        return self._shared_design(states)[0]
+        return self._shared_design(states, View())[0]
 
     def successor(self, state: Epochs) -> Epochs:
         prior_table = fullest(evidence([state]), PRIOR_CENTRES)
@@ -117,35 +117,44 @@ class CentreEstimator(Steers[Epochs], SharesView[Epochs], ClusterRobust[Epochs])
     def epoch(self, state: Epochs, view: View[Epochs]) -> tuple[Plan, int]:
         if not state.remaining:
             states = [state, *view.states]
-            state.plan, length = self._shared_design(states, view.unread)
+            state.plan, length = self._shared_design(states, view)
             own, *others = (int(each.table[:, 1].sum()) for each in states)
             length = length * own // (own + sum(others)) if any(others) else length
             state.remaining = max(self.shortest_epoch, length)
         return state.plan, state.remaining
 
-    def _shared_design(self, states: Sequence[Epochs], unread: float = 0) -> tuple[Plan, int]:
+    def _shared_design(self, states: Sequence[Epochs], view: View[Epochs]) -> tuple[Plan, int]:
         """Where partitions differ, or some are far behind, the answer may yet move. Some reports
         are then spread out, lest a partition that ends early be blind where it goes."""
-        table = evidence(states)
-        if mixture := self._mixture([evidence([state]) for state in states]):
-            return self.as_quantile.spread_design(self._at_one_level(mixture.balanced()))
-        if unread > UNREAD_SHARE * table[:, 1].sum() and self._has_searched(table):
+        table, tables = evidence(states), [evidence([state]) for state in states]
+        if mixture := self._mixture(tables, is_quick=True):
+            # It asks where the answer will be once the backlog is read.
+            pairs = zip(view.sizes, tables, strict=False)
+            sizes = [max(size, own[:, 1].sum()) for size, own in pairs if len(own)]
+            return self.as_quantile.spread_design(self._at_one_level(mixture.balanced(sizes)))
+        if view.unread > UNREAD_SHARE * table[:, 1].sum() and self._has_searched(table):
             return self.as_quantile.spread_design(self._at_one_level(self.rising(table)))
         return self.design(table)
 
     def _has_searched(self, table: Ints) -> bool:
         return bool(table[:, 1].sum() >= SEARCH_EPOCHS * self.shortest_epoch)
 
-    def _mixture(self, tables: Sequence[Ints]) -> Mixture | None:
-        """None where the tables may simply be added: they are alike, or were asked alike."""
+    def _mixture(self, tables: Sequence[Ints], is_quick: bool = False) -> Mixture | None:
+        """None where the tables may simply be added: they are alike, or were asked alike.
+
+        The quick test misses partitions that were never asked at the same centres. A shared plan
+        soon asks them there.
+        """
         if len(tables := [table for table in tables if len(table)]) < 2:
             return None
         mixture = Mixture([*map(self.rising, tables)], self.mechanism)
         if mixture.is_proportional():
             return None
-        levels = self.fitted_levels(_add_tables(tables))
-        chances = None if levels is None else self.mechanism.report_chance(levels)
-        return mixture if mixture.is_unlike(chances) else None
+        if mixture.is_unlike():
+            return mixture
+        if is_quick or (levels := self.fitted_levels(_add_tables(tables))) is None:
+            return None
+        return mixture if mixture.is_unlike(self.mechanism.report_chance(levels)) else None
 
     def _at_one_level(self, rising: Ints | Floats) -> Floats:
         """Shift each row's ones, so that the answer is where they cross the `q` of a quantile."""
@@ -188,10 +197,13 @@ class CentreEstimator(Steers[Epochs], SharesView[Epochs], ClusterRobust[Epochs])
         if not n:
             return [Finding(n=0, estimates={name: Estimate()})]
         share = table[:, 2].sum() / n
-        wider = widening([*map(_less_steering, clusterings)], np.array([share * (1 - share)]))
         tables = [state.table for state in states if len(state.table)]
-        drifts = any(map(_contradictory, tables))
-        mixture = self._mixture(tables)
+        mixture, drifts = self._mixture(tables), any(map(_contradictory, tables))
+        # In a mixture, a backlog moves the centres so far that blocks say nothing of dependence.
+        steady = [_less_steering(own) for own in clusterings if own.of_units or not mixture]
+        wider = widening(steady, np.array([share * (1 - share)]))
+        if mixture and len(steady) < len(clusterings):
+            wider = wider.at_least(mixture.design_effect())
         estimate = self._of_mixture(mixture, wider) if mixture else self._widened(table, wider)
         lowest, highest = self.binarizer.parameter_range
         if estimate.value in (lowest, highest):  # No centre can tell how far beyond it lies.
@@ -229,14 +241,13 @@ class CentreEstimator(Steers[Epochs], SharesView[Epochs], ClusterRobust[Epochs])
 
 
 def _less_steering(clusters: Clusters) -> Clusters:
-    """Regress the centre's movement out of the bits' sums. What is left shows their dependence."""
+    """Regress the centre's movement out of each partition's bits. The rest shows dependence."""
     bits, centres = clusters.deviations[:, :1].copy(), clusters.deviations[:, 1:]
     if clusters.of_units or clusters.degrees < 2:  # Every bucket has seen the same centres.
         return clusters._replace(deviations=bits)
     for rows in clusters.strata.blocks if clusters.strata else [slice(None)]:
-        degrees = len(bits[rows]) - 2
         bits[rows] -= centres[rows] @ np.linalg.lstsq(centres[rows], bits[rows])[0]
-        bits[rows] *= (1 + 1 / max(degrees, 1)) ** 0.5
+        bits[rows] *= (1 + 1 / max(len(bits[rows]) - 2, 1)) ** 0.5
     return clusters._replace(deviations=bits, degrees=clusters.degrees - 1)
 
 

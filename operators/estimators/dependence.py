@@ -43,6 +43,13 @@ class Widening(NamedTuple):
     interval: Floats
     clear: bool = False
 
+    def at_least(self, effect: float) -> Widening:
+        """With a design effect that is known by other means, and is clear if it is above 1."""
+        stderr, interval = (np.maximum(own, effect**0.5) for own in (self.stderr, self.interval))
+        return Widening(
+            np.maximum(self.effects, effect), stderr, interval, self.clear or effect > 1
+        )
+
     def marked(self, finding: Finding) -> Finding:
         effect = float(self.effects.max(initial=1.0))
         marked = replace(finding, design_effect=effect)

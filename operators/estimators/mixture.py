@@ -22,7 +22,9 @@ from ..privacy.mechanisms.randomized_response import RandomizedResponse
 
 FALSE_ALARM = 1e-3  # Of each test. It costs only a wider interval.
 BANDS = 16  # Of centres, each with an equal share of the reports.
-NEAREST_SHARES = 0.5 ** np.arange(8)[:, None]  # Of a partition's reports on one side of a centre.
+NEAREST_SHARES = 0.7 ** np.arange(14)[:, None]  # Of a partition's reports on one side of a centre.
+FEWEST_REPORTS = 32  # In a row whose scatter is about normal.
+ROW_SHARE = 1 / 3  # Of an epoch's reports, at most.
 
 
 class Mixture:
@@ -49,7 +51,7 @@ class Mixture:
         deviance = 2 * scipy.special.xlogy(seen, seen / expected).sum()
         return bool(deviance < scipy.special.chdtri(degrees, FALSE_ALARM))
 
-    def is_unlike(self, chances: Floats | None) -> bool:
+    def is_unlike(self, chances: Floats | None = None) -> bool:
         """Whether a curve for each partition fits far better than one for all, by a likelihood
         ratio. That one has a model's `chances` of a one at the centres, or else only rises."""
         reports, ones = self._reports.sum(axis=0), self._ones.sum(axis=0)
@@ -61,13 +63,30 @@ class Mixture:
         deviance = 2 * (apart - _log_likelihood(reports, ones, common))
         return bool(deviance > scipy.special.chdtri(max(degrees, len(self.tables)), FALSE_ALARM))
 
-    def balanced(self) -> Floats:
+    def design_effect(self) -> float:
+        """From the scatter of each partition's rows about its curve, if that is more than chance.
+
+        A row has only a share of the events of its time, and so shows that share of the excess.
+        """
+        squares, shares = [], []
+        for weight, table, fit in zip(self._weights, self.tables, self._fits, strict=True):
+            reports, ones, full = table[:, 1], table[:, 2], table[:, 1] >= FEWEST_REPORTS
+            variances = reports * fit * (1 - fit) + 1 / 4  # One more, lest a rare bit count much.
+            squares += ((ones - reports * fit) ** 2 / variances)[full].tolist()
+            shares += [weight * ROW_SHARE] * int(full.sum())
+        if not squares or sum(squares) < scipy.special.chdtri(len(squares), FALSE_ALARM):
+            return 1.0
+        return float(1 + (sum(squares) - len(squares)) / sum(shares))
+
+    def balanced(self, sizes: Sequence[float] = ()) -> Floats:
         """The sum of the tables, as if every partition had had its share of each row.
 
-        A partition's own curve stands in for the reports that it lacks, or has too many of.
+        A partition's own curve stands in for the reports that it lacks, or has too many of. Its
+        share is by its reports, or by `sizes`.
         """
         reports, ones = self._reports.sum(axis=0), self._ones.sum(axis=0)
-        lacking = np.outer(self._weights, reports) - self._reports
+        weights = np.divide(sizes, sum(sizes)) if sizes else self._weights
+        lacking = np.outer(weights, reports) - self._reports
         for own, table, fit in zip(lacking, self.tables, self._fits, strict=True):
             knots = np.concatenate([[-1], table[:, 0], [GRID_STEPS + 1]])
             ones += own * np.interp(self.centres, knots, [self._lowest, *fit, self._highest])
@@ -79,8 +98,8 @@ class Mixture:
         wide where a partition was never asked."""
         chances, reports, ones = self.mechanism.report_chance(levels), self._reports, self._ones
         is_low = self._upper_bounds(reports, ones, width) < chances
-        is_high = self._upper_bounds(reports[:, ::-1], (reports - ones)[:, ::-1], width)[::-1]
-        is_high = is_high < 1 - chances
+        of_zeros = self._upper_bounds(reports[:, ::-1], (reports - ones)[:, ::-1], width)
+        is_high = of_zeros[::-1] < 1 - chances
         ends = self.centres[is_low].max(initial=0), self.centres[is_high].min(initial=GRID_STEPS)
         return int(min(ends)), int(max(ends))
 

@@ -91,13 +91,15 @@ class Quantile(CentreEstimator):
         always = NARROW_SHARE * (highest - lowest) * (lowest < 0 < highest)
         return estimate.is_narrow(always, WIDE_SHARE * (highest - lowest))
 
-    def design(self, table: Ints | Floats) -> tuple[Plan, int]:
+    def design(self, table: Ints) -> tuple[Plan, int]:
         comparisons, n = Comparisons(table, self.mechanism), int(table[:, 1].sum())
-        tags = self._tags(n)
-        left, middle, right = (
-            roundest(*(round(end / FINEST) for end in comparisons.crossings(level, (0.4, 0.6))))
-            for level in self.expected_bits(tags).tolist()
-        )
+        return self._three_centres(comparisons, n), self._epoch_length(n)
+
+    def _epoch_length(self, n: int) -> int:
+        return max(self.shortest_epoch, int(EPOCH_GROWTH * n))
+
+    def _three_centres(self, comparisons: Comparisons, n: int) -> Plan:
+        left, middle, right = self._places(comparisons, tags := self._tags(n))
         if n:  # At a tie F jumps, and an outer centre must not land on the far side of the jump.
             below, above = (round(end / FINEST) for end in comparisons.neighbours(self.q))
             left, right = min(left, below), max(right, above)
@@ -105,24 +107,27 @@ class Quantile(CentreEstimator):
         lowest, highest = comparisons.crossings(self.q, (0.1, 0.9))
         tags *= [FINEST * left <= lowest, 0, FINEST * right >= highest]
         plan = np.clip(FINEST * np.array([left, middle, right]) + tags, 0, GRID_STEPS)
-        return tuple(plan.tolist()), max(self.shortest_epoch, int(EPOCH_GROWTH * n))
+        return tuple(plan.tolist())
 
     def spread_design(self, table: Floats) -> tuple[Plan, int]:
-        """The same, with a quarter of the reports at two centres further out. From epoch to epoch,
-        their distance in rank covers all beyond the outer centres', evenly in its logarithm."""
-        plan, length = self.design(table)
+        """The plan for a mixture, whose interval rests on the outer centres alone. So they lie
+        further out, and get more reports. Two more centres lie beyond them. From epoch to epoch,
+        the distance of those in rank covers all the rest of F, on a log scale."""
         comparisons, n = Comparisons(table, self.mechanism), int(table[:, 1].sum())
+        left, middle, right = self._three_centres(comparisons, n // 2)
+        outer = self._tags(n // 2)[::2]
         turn = round(math.log(n + 1, 1 + EPOCH_GROWTH)) * GOLDEN_RATIO % 1
-        outer = self._tags(n)[::2]
         steps = np.ceil((SPREAD_STEPS - 1) * 0.5 ** (turn * abs(outer) / 2)).astype(np.int64)
         tags = np.sign(outer) * (SPREAD_TAG + steps)
-        spread = [
+        spread = np.clip(FINEST * np.array(self._places(comparisons, tags)) + tags, 0, GRID_STEPS)
+        return (*3 * (left, right), middle, *spread.tolist()), self._epoch_length(n)
+
+    def _places(self, comparisons: Comparisons, tags: Ints) -> list[int]:
+        """About where F is what these tags bet on, in multiples of FINEST."""
+        return [
             roundest(*(round(end / FINEST) for end in comparisons.crossings(level, (0.4, 0.6))))
             for level in self.expected_bits(tags).tolist()
         ]
-        return 2 * plan + tuple(
-            np.clip(FINEST * np.array(spread) + tags, 0, GRID_STEPS).tolist()
-        ), length
 
     def rising(self, table: Ints) -> Ints:
         return table

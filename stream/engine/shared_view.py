@@ -3,14 +3,21 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable, Mapping
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from hushstream.operators.protocols import View
 
 if TYPE_CHECKING:
     from .cell import Cell, Slice
     from .partition import Partition
+
+
+class Progress(NamedTuple):
+    """How many of a partition's messages have been read, and how many are waiting."""
+
+    read: int = 0
+    unread: float = math.inf
 
 
 class SharedView:
@@ -20,24 +27,34 @@ class SharedView:
         self._partitions = partitions
         self.committed: dict[int, Callable[[Slice], Cell | None]] = {}
         """For each partition of another worker, what finds its cell for a slice."""
-        self.unread: dict[int, float] = {}
-        """For each partition of a topic, how many of its messages no state here has counted."""
+        self.progress: dict[int, Progress] = {}
+        """For each partition of a topic, as far as the states here have counted."""
         self.notes: dict[tuple[Slice, str], dict[str, Any]] = {}
 
     def of(self, cell: Cell, name: str) -> View[Any]:
         """This estimator's states in the same slice of every other partition, in their order."""
         group, window = cell.place
         others = (p for n, p in sorted(self._partitions.items()) if n != cell.partition)
-        live = (p.windows[window].cells.get(group) for p in others if window in p.windows)
-        stale = (find(cell.place) for _, find in sorted(self.committed.items()))
-        unread = sum(
-            self.unread.get(number, math.inf)
-            for number in {*self._partitions, *self.unread}
+        held = (p.windows[window].cells.get(group) for p in others if window in p.windows)
+        found = (find(cell.place) for _, find in sorted(self.committed.items()))
+        live, stale = [*filter(None, held)], [*filter(None, found)]
+        return View(
+            tuple(own.learners[name].state for own in live),
+            tuple(own.learners[name].state for own in stale),
+            self.notes.setdefault((cell.place, name), {}) if self.committed else {},
+            self._unread(window),
+            tuple(map(self._size_when_read, (cell, *live, *stale))),
+        )
+
+    def _unread(self, window: int | None) -> float:
+        """In other workers' partitions, and in those of this run that have not begun the window."""
+        return sum(
+            self.progress.get(number, Progress()).unread
+            for number in {*self._partitions, *self.progress}
             if number not in self._partitions or window not in self._partitions[number].windows
         )
-        notes = self.notes.setdefault((cell.place, name), {}) if self.committed else {}
-        return View(_states(live, name), _states(stale, name), notes, unread)
 
-
-def _states(cells: Iterable[Cell | None], name: str) -> tuple[Any, ...]:
-    return tuple(cell.learners[name].state for cell in cells if cell)
+    def _size_when_read(self, cell: Cell) -> float:
+        """0 where it is unknown. With windows, a backlog may belong to later ones."""
+        read, unread = self.progress.get(cell.partition, Progress())
+        return cell.events * (1 + unread / read) if read and cell.place.window is None else 0

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
-from itertools import chain, filterfalse, groupby
+from itertools import chain, filterfalse, groupby, islice
 from typing import IO, Annotated, TypeVar
 
 import msgspec
@@ -24,6 +25,8 @@ T = TypeVar("T")
 RECORDING_VERSION = 2  # The first had no schemas.
 SIGNATURE = b'{"hushstream_recording":'
 LONGEST_LINE = 7 * LONGEST_MESSAGE  # JSON may take six bytes to escape one.
+HELD_MESSAGES = 2**18  # To keep partitions abreast. Kafka gives about a megabyte of each in turn.
+FIRST_ROUND, ROUND_SHARE = 256, 1 / 32  # In messages, and as a share of those before.
 
 
 class Opening(Struct):
@@ -91,14 +94,40 @@ def write_recording(
     return count
 
 
+def _partitions(entries: Iterable[Entry]) -> dict[int, list[Entry]]:
+    by_partition = defaultdict(list)
+    for entry in entries:
+        by_partition[entry.partition].append(entry)
+    return by_partition
+
+
+def _abreast(entries: Iterator[Entry], size: int) -> Iterator[list[Entry]]:
+    """Blocks of up to `size`, in growing rounds. Each round has the same share of every partition's
+    messages among those that are held. The order does not depend on `size`."""
+    done = 0
+    while held := _partitions(islice(entries, HELD_MESSAGES)).values():
+        start, count = 0, sum(map(len, held))
+        while start < count:
+            stop = min(count, start + max(FIRST_ROUND, math.ceil(ROUND_SHARE * (done + start))))
+            for own in held:
+                turn = own[len(own) * start // count : len(own) * stop // count]
+                yield from (turn[at : at + size] for at in range(0, len(turn), size))
+            start = stop
+        done += count
+
+
 class Recording:
-    """Reads a recording of a Kafka topic, in batches of one partition each."""
+    """Reads a recording of a Kafka topic, in batches of one partition each.
+
+    With `abreast`, partitions take turns, so that each is about as far along as the others.
+    """
 
     def __init__(
         self,
         stream: IO[bytes],
         name: str,
         decoder: Callable[[Schemas | None], MessageDecoder] | EnvelopeDecoder,
+        abreast: bool = False,
     ) -> None:
         self.name, self._schemas = name, dict[int, Schema]()
         self._lines = LineReader(stream, name, LONGEST_LINE)
@@ -108,10 +137,14 @@ class Recording:
             raise InputError(f"{name}: this recording is from a newer hushstream; upgrade it")
         self.topic, schemas = opening.topic, self._schemas.get if version > 1 else None
         self.decoder = decoder if isinstance(decoder, EnvelopeDecoder) else decoder(schemas)
+        fields = self.decoder.fields if isinstance(self.decoder, MessageDecoder) else ()
+        # Where people are counted, the order across partitions says which event was first.
+        self._keeps_order = any(field.kind == "id" for field in fields)
+        self._is_abreast = abreast and not self._keeps_order
 
     def batches(self, size: int) -> Iterator[Batch]:
-        example = b""
-        for entries in self._entries(bounded_size(size, self.decoder.width)):
+        example, blocks = b"", self._entries(size := bounded_size(size, self.decoder.width))
+        for entries in _abreast(chain.from_iterable(blocks), size) if self._is_abreast else blocks:
             for number, own in self._by_partition(entries):
                 messages, offsets = [e.content for e in own], [e.offset for e in own]
                 source = f"{self.topic}/{number}"
@@ -136,14 +169,9 @@ class Recording:
                 yield content
 
     def _by_partition(self, entries: list[Entry]) -> Iterable[tuple[int, list[Entry]]]:
-        """Where people are counted, the order across partitions says which event was first."""
-        fields = self.decoder.fields if isinstance(self.decoder, MessageDecoder) else ()
-        if any(field.kind == "id" for field in fields):
+        if self._keeps_order:
             return ((number, [*own]) for number, own in groupby(entries, lambda e: e.partition))
-        by_partition = defaultdict(list)
-        for entry in entries:
-            by_partition[entry.partition].append(entry)
-        return by_partition.items()
+        return _partitions(entries).items()
 
     def _entries(self, size: int) -> Iterator[list[Entry]]:
         decode, count, closing = msgspec.json.Decoder(Entry).decode, 0, None

@@ -62,6 +62,7 @@ class FileSource:
             self.fields = fields or pipeline.fields
             self._envelopes = EnvelopeDecoder(pipeline) if privatized else None
         self._jobs = jobs
+        self._is_abreast = isinstance(pipeline, Pipeline) and pipeline.takes_steps and not fields
         self.settings = pipeline.input if isinstance(pipeline, Pipeline) else pipeline
         self.files = [own for file in files for own in _expanded(fspath(file))]
         # A missing file is better named now than after the others have been read.
@@ -131,9 +132,8 @@ class FileSource:
         if start.startswith(b"PK\x03\x04"):
             raise InputError(f"{name}: this is a workbook or a zip archive; save it as CSV")
         if start.startswith(SIGNATURE):
-            return Recording(
-                stream, name, self._envelopes or partial(MessageDecoder, fields, envelope)
-            )
+            decoders = self._envelopes or partial(MessageDecoder, fields, envelope)
+            return Recording(stream, name, decoders, self._is_abreast)
         suffix = Path(name.lower().removesuffix(".gz")).suffix
         first, *others = start.lstrip(b"\xef\xbb\xbf \t\r\n").split(b"\n", 2)
         has_objects = any(line.startswith(b"{") for line in (first, *others[:1]))

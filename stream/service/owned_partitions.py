@@ -15,7 +15,6 @@ from collections.abc import Iterable
 from msgspec.structs import replace
 
 from hushstream.operators.codes import SkipCause
-from hushstream.operators.protocols import SharesView
 
 from ..decoding.batch import Batch
 from ..decoding.envelopes import EnvelopeDecoder
@@ -72,7 +71,7 @@ class OwnedPartitions:
         self.run.people = None
         self._written = {number: committed.snapshot(number) for number in assignment.partitions}
         self._logs: dict[int, ReportLog] = {}
-        self._stamps = bool(topics.reports or pipeline.calendar)
+        self._stamps = bool(topics.reports or pipeline.calendar or pipeline.time_steps)
         self._moved, self._unsaved_events = set(assignment.partitions), 0
         self._event_bytes = event_bytes(pipeline)
         self._state_bytes = sum(most_record_bytes(pipeline)) * pipeline.slicing.most_cells
@@ -90,8 +89,7 @@ class OwnedPartitions:
             if pipeline.privatizers and not job.privatized:
                 self._logs[number] = ReportLog(pipeline, number, topic.id, committed.logs[number])
         share_committed(self.run, {n: committed.snapshot(n) for n in committed.numbers})
-        steps = (e.takes_steps for e in pipeline.estimators.values() if isinstance(e, SharesView))
-        self.has_rounds = any(steps) and len(ends) > 1
+        self.has_rounds = pipeline.takes_steps and len(ends) > 1
         """Whether a model needs the partitions' events in turn, and others' commits in time."""
         self._is_alone = len(assignment.partitions) == len(ends)
         self._committed_offsets = self.offsets

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import NamedTuple
 
 from ..errors import HushstreamError
@@ -80,16 +81,34 @@ class Topics(NamedTuple):
     """The largest batch that all the written topics take."""
 
 
+def check_partitions(job: Job, events: TopicInfo) -> None:
+    """Refuse a topic of several partitions, if the pipeline needs its events in one order."""
+    if events.partitions == 1:
+        return
+    steering, found = job.pipeline.steering, f"{events.name!r} has {events.partitions}"
+    for name in (name for name, e in steering.items() if job.privatized and e.needs_one_stream):
+        raise HushstreamError(
+            f"{name!r} steps on clients' gradients in turn, so it needs a topic of one "
+            f"partition, and {found}"
+        )
+    for name, settings in job.pipeline.forgetting.items():
+        if math.isfinite(settings.half_life_events):
+            remedy = (
+                "use [input] window instead, or a topic of one partition"
+                if name in steering
+                else 'give a length of time instead, such as half_life = "7d"'
+            )
+            raise HushstreamError(
+                f"operators.{name}.half_life: a number of events needs a topic of one partition, "
+                f"and {found}; {remedy}"
+            )
+
+
 def prepare_topics(cluster: Cluster, job: Job) -> Topics:
     kafka, largest = job.kafka, max(most_record_bytes(job.pipeline)) + FRAMING_BYTES
     roomy = {"max.message.bytes": str(max(largest, ROOMY_RECORD))}
     events = cluster.require(kafka.topic)
-    chained = [name for name, e in job.pipeline.steering.items() if e.needs_one_stream]
-    if job.privatized and chained and events.partitions > 1:
-        raise HushstreamError(
-            f"{chained[0]!r} steps on clients' gradients in turn, so it needs a topic of one "
-            f"partition, and {events.name!r} has {events.partitions}"
-        )
+    check_partitions(job, events)
 
     def ensure(kind: TopicKind, name: str, partitions: int, ours: dict[str, str]) -> TopicInfo:
         """Find or create a topic. Hosted clusters refuse some settings, so those go in turn."""

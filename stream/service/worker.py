@@ -10,6 +10,7 @@ from msgspec.structs import astuple
 
 from hushstream.operators.protocols import Compiles
 
+from ..engine.shared_view import Progress
 from ..errors import HushstreamError
 from ..kafka.clients import client
 from ..kafka.cluster import Cluster
@@ -22,7 +23,7 @@ from .committed import Committed, naming_the_state_topic
 from .moving import Move
 from .owned_partitions import IDLE_COMMIT_SECONDS, OwnedPartitions
 from .process import Process
-from .topics import prepare_topics
+from .topics import check_partitions, prepare_topics
 from .unfed import Unfed
 
 log = logging.getLogger("hushstream")
@@ -45,6 +46,8 @@ class Worker:
         self._unfed = Unfed()
         self._rejects, self._due, self._has_failed = RejectLog(), 0.0, False
         self._ends: dict[int, int] = {}
+        self._counted: dict[int, tuple[int, int]] = {}
+        """Each partition's count of messages and its offset, as last committed."""
         self._bytes_per_event: float | None = None
         kafka = self.job.kafka
         with ExitStack() as stack:
@@ -178,6 +181,7 @@ class Worker:
             most = min(max(room, FEWEST_FED), owned.step)
             messages = self._unfed.take(number, int(most))
             started = time.perf_counter()
+            owned.run.shared.progress = self._progress(owned) if owned.has_rounds else {}
             batch = owned.feed(number, messages)
             # Events that were filtered out say little of the next ones.
             latest = (owned.unsaved_bytes - before) / len(messages.raw)
@@ -196,6 +200,14 @@ class Worker:
                 left = max(0, self._ends.get(number, 0) - offset)
                 progress[number] = owned.run.partitions[number].counts.parsed, left
         return self._unfed.next_partition(progress)
+
+    def _progress(self, owned: OwnedPartitions) -> dict[int, Progress]:
+        own = {n: (owned.run.partitions[n].counts.read, at) for n, at in owned.offsets.items()}
+        counted = dict.fromkeys(self._ends, (0, 0)) | self._counted | own
+        return {
+            number: Progress(read, max(0, self._ends.get(number, 0) - offset))
+            for number, (read, offset) in counted.items()
+        }
 
     def _must_commit(self) -> bool:
         return self._is_full() or bool(self.owned and self.owned.has_ended_round)
@@ -247,7 +259,8 @@ class Worker:
         for known in (self._topics.events, self._topics.state):
             if not is_same_topic(self._cluster.require(known.name).id, known.id):
                 raise HushstreamError(f"the topic {known.name!r} was deleted and made again")
-        ends = self._cluster.ends(self._cluster.require(self.job.kafka.topic), committed=True)
+        check_partitions(self.job, events := self._cluster.require(self.job.kafka.topic))
+        ends = self._cluster.ends(events, committed=True)
         self._ends = dict(enumerate(ends))
         if self.owned and self.owned.homes and self.owned.homes.partitions != len(ends):
             self._drop_owned()
@@ -262,8 +275,10 @@ class Worker:
             return
         with naming_the_state_topic(self.job):
             self.process.takeover.review(snapshots)
-            positions = {n: read_header(records, n).position for n, records in snapshots.items()}
-        times = {number: at.committed_at for number, at in positions.items() if at}
+            headers = {n: read_header(records, n) for n, records in snapshots.items()}
+        positions = {n: own.position for n, own in headers.items() if own.position}
+        times = {number: at.committed_at for number, at in positions.items()}
+        self._counted |= {n: (headers[n].counts.read, at.offset) for n, at in positions.items()}
         self.status.commit_times = {**self.status.commit_times, **times}
         if self.owned:
             share_committed(self.owned.run, snapshots)

@@ -2,7 +2,7 @@
 
 import argparse
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import cache, partial
 from typing import NamedTuple
 
@@ -11,6 +11,7 @@ from scipy import optimize, stats
 
 from hushstream.operators.findings import Finding
 from hushstream.stream import Pipeline, Run, parse_pipeline
+from hushstream.stream.engine.shared_view import Progress
 
 from .monte_carlo import print_table, repeat
 
@@ -55,19 +56,33 @@ def pipeline(kind: str) -> Pipeline:
     """)
 
 
+def _in_pieces(run: Run, partitions: list[np.ndarray], pieces: Iterable[tuple[int, int]]) -> None:
+    """Feed a backlog as a worker does, by (partition, number of events)."""
+    progress = run.shared.progress = {n: Progress(0, len(own)) for n, own in enumerate(partitions)}
+    for number, size in pieces:
+        read, unread = progress[number]
+        if size := int(min(size, unread)):
+            run.update({"v": partitions[number][read : read + size]}, partition=number)
+            progress[number] = Progress(read + size, unread - size)
+
+
 def abreast(run: Run, partitions: list[np.ndarray]) -> None:
-    """As a worker reads its own partitions."""
-    shares = np.geomspace(1e-3, 1, 30)[:-1]
-    pieces = [np.split(own, (shares * len(own)).astype(int)) for own in partitions]
-    for turn in zip(*pieces, strict=True):
-        for number, values in enumerate(turn):
-            run.update({"v": values}, partition=number)
+    """As a worker reads its own partitions, in rounds that grow by a quarter."""
+    shares = 0.002 * 1.25 ** np.arange(23)
+    rounds = ((n, share * len(own) + 1) for share in shares for n, own in enumerate(partitions))
+    _in_pieces(run, partitions, rounds)
+
+
+def at_one_speed(run: Run, partitions: list[np.ndarray]) -> None:
+    """As a worker for each partition does, so that the small ones end first."""
+    size, numbers = max(map(len, partitions)) // 30 + 1, range(len(partitions))
+    _in_pieces(run, partitions, ((number, size) for _ in range(30) for number in numbers))
 
 
 def in_turn(run: Run, partitions: list[np.ndarray]) -> None:
-    """As workers that never overlap in time do: each knows only how much the others have to go."""
-    run.shared.unread.update(enumerate(map(len, partitions)))
-    unannounced(run, partitions)
+    """As workers do that never run at the same time."""
+    pieces = ((n, len(own) // 10 + 1) for n, own in enumerate(partitions) for _ in range(10))
+    _in_pieces(run, partitions, pieces)
 
 
 def unannounced(run: Run, partitions: list[np.ndarray]) -> None:
@@ -76,7 +91,9 @@ def unannounced(run: Run, partitions: list[np.ndarray]) -> None:
         run.update({"v": values}, partition=number)
 
 
-ORDERS = {"abreast": abreast, "in turn": in_turn, "unannounced": unannounced}
+ORDERS = {
+    own.__name__.replace("_", " "): own for own in (abreast, at_one_speed, in_turn, unannounced)
+}
 
 
 def finding(kind: str, topic: Topic, order: str, events: int, seed: int) -> Finding:
@@ -101,7 +118,9 @@ def one_run(kind: str, topic: Topic, order: str, events: int, seed: int) -> list
 
 
 def row(kind: str, name: str, order: str, events: int, runs: int) -> list[str]:
-    errors, widths, *shares = repeat(partial(one_run, kind, TOPICS[name], order, events), runs, True).T
+    errors, widths, *shares = repeat(
+        partial(one_run, kind, TOPICS[name], order, events), runs, True
+    ).T
     sizes = (f"{size:.1f}" for size in (np.sqrt(np.mean(errors**2)), np.median(widths)))
     return [f"`{kind}`", name, order, *sizes, *(f"{own.mean():.2f}" for own in shares)]
 

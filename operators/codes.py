@@ -55,8 +55,8 @@ class WarningCode(Code):
     )
     SMALL_SAMPLE = (
         "small_sample",
-        "the events differ by time or partition, and a sample of them is too small to make up for "
-        "that; rely on newton",
+        "for so many features, the events are too few, or differ too much by time or partition; "
+        "rely on newton",
         Status.DOUBTFUL,
     )
     PARTIAL = (

@@ -39,6 +39,17 @@ def bike_counts(folder: Path) -> Table:
     return Table.of(pd.DataFrame(columns), "cnt")
 
 
+def rides(hours: int = 17_000) -> Table:
+    """Hourly counts with a daily rush, a season, and a second year that is busier."""
+    random, time = np.random.default_rng(0), np.arange(hours)
+    warmth = 0.5 - 0.4 * np.cos(2 * np.pi * time / 8760) + 0.05 * random.standard_normal(hours)
+    columns = {f"h{hour}": time % 24 == hour for hour in (3, 8, 17)}
+    columns |= {"year": time >= 8760, "warm": warmth, "hot": (warmth - 0.8).clip(0)}
+    x = np.column_stack([*columns.values()]).astype(float)
+    rates = np.exp(x @ [-2, 1, 1, 0.45, 2, -3] + 3) * random.gamma(8, 1 / 8, hours)
+    return Table([*columns], x, 1.0 * random.poisson(rates))
+
+
 def skewed_counts(seed: int, events: int = 100_000) -> Table:
     random = np.random.default_rng(seed)
     spend = random.lognormal(0, 1.5, events)

@@ -11,17 +11,6 @@ from hushstream.operators.river import ConstrainedClassifier, ConstrainedRegress
 from support import METHODS
 
 
-def rides(hours=17_000):
-    """Hourly counts with a daily rush, a season, and a second year that is busier."""
-    random, time = np.random.default_rng(0), np.arange(hours)
-    warmth = 0.5 - 0.4 * np.cos(2 * np.pi * time / 8760) + 0.05 * random.standard_normal(hours)
-    columns = {f"h{hour}": time % 24 == hour for hour in (3, 8, 17)}
-    columns |= {"year": time >= 8760, "warm": warmth, "hot": (warmth - 0.8).clip(0)}
-    x = np.column_stack([*columns.values()]).astype(float)
-    rates = np.exp(x @ [-2, 1, 1, 0.45, 2, -3] + 3) * random.gamma(8, 1 / 8, hours)
-    return Table([*columns], x, 1.0 * random.poisson(rates))
-
-
 def prices(hours):
     """Whether a wandering price is above its recent mean. A second one is flat, and then spiky."""
     random = np.random.default_rng(1)
@@ -35,7 +24,7 @@ def prices(hours):
 @pytest.mark.parametrize("partitions", [1, 8])
 @pytest.mark.parametrize("signs", [False, True])
 @pytest.mark.parametrize(
-    "table", [rides(), ordered_data.skewed_counts(5, 30_000)], ids=["rides", "skew"]
+    "table", [ordered_data.rides(), ordered_data.skewed_counts(5, 30_000)], ids=["rides", "skew"]
 )
 def test_newton_gives_the_batch_fit_of_counts_in_their_order_and_sorted(table, signs, partitions):
     batch = ordered_data.batch_fit(table, "poisson", signs)
@@ -70,14 +59,14 @@ def test_no_method_diverges_under_a_short_half_life(half_life):
     assert max(others) < 1.3 * newton
 
 
-def test_a_changed_stream_warns_of_drift_and_of_methods_that_are_far_from_newton():
+def test_a_changed_stream_warns_of_drift_and_every_method_blends_it_alike():
     random = np.random.default_rng(0)
     x, slope = random.standard_normal((20_000, 1)), np.repeat([5.0, 1.0], [1200, 18_800])
     y = slope * x[:, 0] + random.standard_normal(len(x))
     optimizer = OnlineOptimizer(1, independent=True)
     optimizer.update(x, y)
-    assert optimizer.result("newton").warnings == ("drift",)
-    assert set(optimizer.result("rda").warnings) == {"drift", "far_from_newton"}
+    assert optimizer.result("newton").warnings == optimizer.result("rda").warnings == ("drift",)
+    assert optimizer.coefficients("rda")[0] == pytest.approx(slope.mean(), abs=0.08)
 
     model = ConstrainedRegressor()
     for row, target in zip(x[:4000, 0], y, strict=False):

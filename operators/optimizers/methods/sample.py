@@ -42,8 +42,9 @@ class Sample(Struct, kw_only=True):
 
     def candidates(self, first: int, influences: Floats) -> Ints:
         """Those of some consecutive events, from this position on, that `offer` might keep."""
-        chances = _uniform(np.arange(float(first), first + len(influences)))
-        return np.flatnonzero(influences > self.sampled_above * chances)
+        needed = _uniform(np.arange(float(first), first + len(influences)))
+        needed *= self.sampled_above
+        return np.flatnonzero(influences > needed)
 
     def offer(self, table: Floats, capacity: int) -> None:
         """Which events it ends up with does not depend on how they were batched."""
@@ -72,5 +73,7 @@ def _priorities(table: Floats) -> Floats:
 
 def _uniform(positions: Floats) -> Floats:
     """Spread evenly over (0, 1), which samples better than chance would."""
-    turns = (positions + 1) * GOLDEN_RATIO
-    return np.asarray(1 - (turns - np.floor(turns)))
+    turns = positions + 1
+    turns *= GOLDEN_RATIO
+    turns -= np.floor(turns)
+    return np.subtract(1, turns, out=turns)

@@ -22,8 +22,13 @@ class Answer(NamedTuple):
 
     point: Floats
     active_set: Ints
-    depends_on_order: bool = False
-    """Whether the order of the events may have kept it from their fit."""
+    is_doubtful: bool = False
+    """Whether it may be far from the fit of all the events, with too small a sample to mend it."""
+
+
+def burn_in(problem: Problem) -> int:
+    """The events that it takes a stream to forget where it started."""
+    return 0 if starts_exactly(problem) else COLD_BURN_IN * problem.size
 
 
 def add_stage(problem: Problem, state: IterateState, n: int, half_life: float) -> None:
@@ -38,8 +43,8 @@ def add_stage(problem: Problem, state: IterateState, n: int, half_life: float) -
         sums[-1] += stage_sum
     else:
         lengths, sums = np.append(lengths, state.steps), np.vstack([sums, stage_sum])
-    burn_in = 0 if starts_exactly(problem) else min(COLD_BURN_IN * problem.size, 0.7 * n)
-    outdated = max(FORGOTTEN_SHARE * n, burn_in, n - AVERAGED_HALF_LIVES * half_life)
+    cold = min(burn_in(problem), 0.7 * n)
+    outdated = max(FORGOTTEN_SHARE * n, cold, n - AVERAGED_HALF_LIVES * half_life)
     while n - lengths[1:].sum() <= outdated:
         lengths, sums = lengths[1:], sums[1:]
     state.block_lengths, state.block_sums = lengths, sums

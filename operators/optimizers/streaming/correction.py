@@ -30,7 +30,7 @@ from ..methods.summary import whitener
 from ..problem.events import SLOPE, TARGET, WEIGHT
 from ..problem.problem import Problem, centred
 from ..problem.rows import FREE
-from .averaging import Answer
+from .averaging import Answer, burn_in
 from .moments import UNSEEN, Moments
 from .stage_means import are_alike
 from .state import Fit
@@ -53,8 +53,10 @@ def corrected(
     moments, start = [stream.moments for stream in streams], next(iter(averages.values())).point
     represented = table[:, WEIGHT] @ inverse_chances / sum(own.n for own in moments)
     if not (starts_exactly(problem) and represented > LEAST_REPRESENTED):
+        is_young = sum(fit.n for fit in fits) < len(fits) * burn_in(problem)
         return {
-            method: own._replace(depends_on_order=not alike) for method, own in averages.items()
+            method: own._replace(is_doubtful=is_young or not alike)
+            for method, own in averages.items()
         }
     correction, answers = Correction(problem, moments, table, inverse_chances, start), {}
     for method, (point, active_set, _) in averages.items():

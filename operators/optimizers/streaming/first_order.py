@@ -146,7 +146,8 @@ class FirstOrder:
         influences = state.moments.add(events, slopes)
         if state.sample:
             influences += self.problem.intercept
-            influences *= 1.0 if events.weights is None else events.weights
+            if events.weights is not None:
+                influences *= events.weights
             drawn = state.sample.candidates(n, influences)
             table = events._replace(slopes=slopes).rows(drawn).table(n + drawn)
             table[:, INFLUENCE] = influences[drawn]

@@ -53,9 +53,9 @@ class FitReader:
         outliers = [o for stream, fit in enumerate(fits) for o in self._outliers(fit, stream)]
         findings = []
         for method in methods:
-            point, active_set, depends_on_order = answers[method]
+            point, active_set, is_doubtful = answers[method]
             found = self.findings.finding(method, n, point, active_set, reference, progress[method])
-            found = found.warned(WarningCode.SMALL_SAMPLE, depends_on_order)
+            found = found.warned(WarningCode.SMALL_SAMPLE, is_doubtful)
             findings.append(_located(with_outliers(found, outliers), places))
         return findings
 

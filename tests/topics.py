@@ -26,6 +26,11 @@ def replayed(path, messages_by_partition):
     return json.loads(run.results().to_json())
 
 
+def untimed(results):
+    """Of `wait`, only the counts: its centres depend on how the partitions' reading was timed."""
+    return [{"n": own["n"]} if own["operator"] == "wait" else own for own in results]
+
+
 class Topic:
     def __init__(self, broker, client, folder):
         self.client = client

@@ -562,7 +562,7 @@ throw new TypeError(`hushstream: '${name}' ${manifest.sensitive.includes(name) ?
 }
 const needed = [...manifest.group_by, ...(manifest.window && manifest.time ? [manifest.time.name] : [])];
 for (const name of needed.filter((name) => !expose.includes(name))) {
-throw new TypeError(`hushstream: ${manifest.group_by.includes(name) ? "[input] group_by" : "a half_life or [input] window"} needs '${name}', which has no noise; to send it, list it in \`expose\``);
+throw new TypeError(`hushstream: ${manifest.group_by.includes(name) ? "[input] group_by" : "a window or half_life"} needs '${name}', which has no noise; to send it, list it in \`expose\``);
 }
 this.manifest = manifest;
 this.#readings = expose.map((name) => manifest.exposed_fields.filter((field) => field.name === name));

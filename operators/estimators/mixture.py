@@ -20,7 +20,8 @@ from ..arrays import Floats, Ints
 from ..encoders.score_binarizer import GRID_STEPS
 from ..privacy.mechanisms.randomized_response import RandomizedResponse
 
-FALSE_ALARM = 1e-3  # Of each test. It costs only a wider interval.
+FALSE_ALARM = 1e-3  # The chance for a test. It costs only a wider interval.
+FALSE_LEVELS = 0.02  # More, since levels that differ unseen would bias the sum.
 BANDS = 16  # Of centres, each with an equal share of the reports.
 NEAREST_SHARES = 0.7 ** np.arange(14)[:, None]  # Of a partition's reports on one side of a centre.
 FEWEST_REPORTS = 32  # In a row whose scatter is about normal.
@@ -52,16 +53,20 @@ class Mixture:
         return bool(deviance < scipy.special.chdtri(degrees, FALSE_ALARM))
 
     def is_unlike(self, chances: Floats | None = None) -> bool:
-        """Whether a curve for each partition fits far better than one for all, by a likelihood
-        ratio. That one has a model's `chances` of a one at the centres, or else only rises."""
+        """Whether the partitions stray from one curve: in their levels, or by a likelihood ratio,
+        in any way. That curve has a model's `chances` of a one at the centres, or only rises."""
         reports, ones = self._reports.sum(axis=0), self._ones.sum(axis=0)
         common = self._rising(reports, ones) if chances is None else chances
+        excesses = self._ones.sum(axis=1) - self._reports @ common
+        of_levels = excesses**2 @ (1 / (self._reports @ (common * (1 - common)) + 1 / 4))
         degrees = sum(len(np.unique(fit)) for fit in self._fits)
         degrees -= len(np.unique(common)) if chances is None else 1
         fits = zip(self.tables, self._fits, strict=True)
         apart = sum(_log_likelihood(table[:, 1], table[:, 2], fit) for table, fit in fits)
         deviance = 2 * (apart - _log_likelihood(reports, ones, common))
-        return bool(deviance > scipy.special.chdtri(max(degrees, len(self.tables)), FALSE_ALARM))
+        count = len(self.tables)
+        limits = scipy.special.chdtri([count - 1, max(degrees, count)], [FALSE_LEVELS, FALSE_ALARM])
+        return bool((np.array([of_levels, deviance]) > limits).any())
 
     def design_effect(self) -> float:
         """From the scatter of each partition's rows about its curve, if that is more than chance.
@@ -116,7 +121,9 @@ class Mixture:
             means, squares = means + weight * mean, squares + weight * mean**2
             variances += weight**2 * (left > 0) * likely * (1 - likely) / taken
         variances += (squares - means**2).clip(0) / self.n  # The weights are random too.
-        return np.asarray((means + width * np.sqrt(variances)).min(axis=0))
+        # The smaller a share, the more such sets of reports there are, and any one may mislead.
+        widths = np.sqrt(width**2 - 2 * np.log(NEAREST_SHARES))
+        return np.asarray((means + widths * np.sqrt(variances)).min(axis=0))
 
     @cached_property
     def _fits(self) -> list[Floats]:

@@ -219,8 +219,9 @@ def measure(
         calm = trial.undisturbed(sent)
         counted = [worker.results()["events"] for worker in trial.workers]
         wait_for(lambda: trial.last_published() >= sent, "the last results")
-        for document in () if seeded else (calm, *finals):
-            document["results"] = [own for own in document["results"] if not own["epsilon"]]
+        for document in calm, *finals:  # The centres of `wait` depend on timing.
+            repeatable = (own for own in document["results"] if own["operator"] != "wait")
+            document["results"] = [own for own in repeatable if seeded or not own["epsilon"]]
         gap = max(largest_gap(final["results"], calm["results"]) for final in finals)
         audited = trial.audit(sent)
         return Outcome(sent, counted, gap, *audited, Counter(faults), trial.recoveries, trial.stops)

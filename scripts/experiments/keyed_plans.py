@@ -127,8 +127,8 @@ def row(kind: str, name: str, order: str, events: int, runs: int) -> list[str]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--runs", type=int, default=50)
-    parser.add_argument("--events", type=int, default=40_000)
+    parser.add_argument("--runs", type=int, default=20)
+    parser.add_argument("--events", type=int, default=20_000)
     options = parser.parse_args()
 
     def rows() -> Iterator[list[str]]:

@@ -124,7 +124,7 @@ def needed_exposed(pipeline: Pipeline) -> dict[str, str]:
     """The fields without which no report finds its group, window or weight, each with its key."""
     needed = {field.name: "[input] group_by" for field in pipeline.slicing.groups.fields}
     if pipeline.input.time and pipeline.time_steps:
-        needed[pipeline.input.time] = "[input] window" if pipeline.input.window else "half_life"
+        needed[pipeline.input.time] = "a window or half_life"
     return needed
 
 

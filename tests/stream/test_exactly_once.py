@@ -14,7 +14,7 @@ from hushstream.stream import HushstreamError
 from hushstream.stream.kafka.clients import client
 from hushstream.stream.kafka.cluster import Cluster
 from support import CLINIC, assert_same
-from topics import events, replayed
+from topics import events, replayed, untimed
 from workers import NEVER, reach, read_to, step_until
 
 
@@ -112,9 +112,8 @@ def test_a_rebalance_drops_uncommitted_work_and_both_workers_show_the_whole(star
         worker.commit()
     results = reach(600, *both)
     assert both[0].status.results == both[1].status.results
-    assert_same(
-        results["results"], replayed(path, {0: events(300), 1: events(300, 300)})["results"]
-    )
+    calm = replayed(path, {0: events(300), 1: events(300, 300)})
+    assert_same(untimed(results["results"]), untimed(calm["results"]))
 
 
 def test_messages_that_retention_took_are_named_and_a_flag_accepts_the_loss(start, topic):

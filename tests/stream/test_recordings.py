@@ -4,7 +4,7 @@ import pytest
 
 from hushstream.stream import InputError, load_pipeline, replay
 from support import CLINIC, ROOT, assert_same, hushstream, results_after, service
-from topics import events
+from topics import events, untimed
 
 SAVED = ROOT / "tests" / "saved" / "recording-1.jsonl"
 BAD = [None, b"", b'{"hlthf": "CANARY', b"\xffCANARY", b"\x00CANARY"]
@@ -26,7 +26,8 @@ def test_recordings_of_events_and_of_reports_replay_to_the_services_result(topic
     assert not out.exists()
     assert "--raw saves them" in refused.stderr
     assert "recorded 705 messages" in hushstream("record", path, out, "--raw").stderr
-    assert_same(replayed(path, out, "--insecure-seed", 1, "--batch-size", 33), live)
+    again = replayed(path, out, "--insecure-seed", 1, "--batch-size", 33)
+    assert_same(*(own | {"results": untimed(own["results"])} for own in (again, live)))
 
     forwarded = topic.read(reports := f"{topic.name}.reports")
     assert {(record.key, *record.headers) for record in forwarded} == {(None,)}

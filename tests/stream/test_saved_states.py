@@ -42,10 +42,18 @@ SAVED = {
 }
 
 
-def essence(results):
-    """Later releases may add to the results."""
+def assert_as_saved(results, saved):
+    """Later releases may add to the results, and have mended two errors over several partitions:
+    the widening for dependence, and a fit's scores. Those errors need only be near the old ones."""
     keys = ("operator", "method", "group", "window", "n", "skipped", "estimates")
-    return [{key: result[key] for key in keys} for result in json.loads(results)["results"]]
+    for new, old in zip(*(json.loads(own)["results"] for own in (results, saved)), strict=True):
+        effect = max(new["design_effect"], old.get("design_effect", 1))
+        for name, ours in new["estimates"].items() if effect > 1 or new["method"] else ():
+            if (theirs := old["estimates"][name])["stderr"]:
+                # Scores move by about the parameters over the events of the smaller partition.
+                assert abs(np.log(ours["stderr"] / theirs["stderr"])) < 0.05 + np.log(effect)
+                ours |= {key: theirs[key] for key in ("stderr", "lower", "upper")}
+        assert_same(*({key: own[key] for key in keys} for own in (new, old)), 1e-6)
 
 
 def test_every_operator_has_a_saved_state():
@@ -57,7 +65,7 @@ def test_every_operator_has_a_saved_state():
 def test_a_saved_state_gives_its_results_and_goes_on(name):
     saved = SAVED[name]
     run = Run.restore(parse_pipeline(saved["pipeline"], FOLDER), saved["snapshot"])
-    assert_same(essence(run.results().to_json()), essence(saved["results"]), 1e-6)
+    assert_as_saved(run.results().to_json(), saved["results"])
     before = sum(result.n for result in run.results().results)
     for partition in (0, 1):
         feed(run, partition=partition)

@@ -102,7 +102,7 @@ def test_an_events_own_time_is_read_and_rounded(form, usable, unusable):
     made = in_both(own, [(0, YES | {"at": at}) for at in usable + unusable], expose=["at"])
     assert sent(made) == [True] * len(usable) + [False] * len(unusable)
     assert {envelope["exposed"]["at"] % HOUR for envelope in made[: len(usable)]} == {0}
-    assert in_both(own, [(0, YES)]) == ["[input] window needs 'at', which has no noise"]
+    assert in_both(own, [(0, YES)]) == ["a window or half_life needs 'at', which has no noise"]
 
 
 def test_where_groups_and_bad_events():

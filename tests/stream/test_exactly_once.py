@@ -101,18 +101,18 @@ def test_a_new_owner_waits_for_the_open_transaction_of_the_last(start, topic, mo
 
 
 def test_a_rebalance_drops_uncommitted_work_and_both_workers_show_the_whole(start, topic):
-    for partition in (0, 1):
-        topic.send(events(300, 300 * partition), partition)
+    for partition in (0, 1):  # Fewer than a round, after which a worker would commit unasked.
+        topic.send(events(200, 200 * partition), partition)
     first = start(path := topic.pipeline(commit_seconds=NEVER))
-    step_until(lambda: first.owned and first.owned.offsets == {0: 300, 1: 300}, first)
+    step_until(lambda: first.owned and first.owned.offsets == {0: 200, 1: 200}, first)
     both = first, start(path)
-    step_until(lambda: all(w.owned and [*w.owned.offsets.values()] == [300] for w in both), *both)
+    step_until(lambda: all(w.owned and [*w.owned.offsets.values()] == [200] for w in both), *both)
     assert [worker.status.results.events for worker in both] == [0, 0]
     for worker in both:
         worker.commit()
-    results = reach(600, *both)
+    results = reach(400, *both)
     assert both[0].status.results == both[1].status.results
-    calm = replayed(path, {0: events(300), 1: events(300, 300)})
+    calm = replayed(path, {0: events(200), 1: events(200, 200)})
     assert_same(untimed(results["results"]), untimed(calm["results"]))
 
 

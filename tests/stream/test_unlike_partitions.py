@@ -87,7 +87,8 @@ def test_many_small_partitions_are_not_overlooked():
 
 def test_a_tied_median_of_unlike_partitions_is_found():
     random = np.random.default_rng(0)
-    young, old = random.integers(-6, 1, 12_000), random.integers(-1, 6, 6000)
+    # F jumps from 0.44 to 0.58 at -1, which is 15 standard errors or more on each side.
+    young, old = random.integers(-6, 1, 16_500), random.integers(-1, 6, 10_500)
     estimate = centre_of(keyed.pipeline("quantile"), [young, old]).estimates["quantile"]
     assert -2 < estimate.lower <= np.median(np.append(young, old)) == -1 <= estimate.upper < 0
 

@@ -29,6 +29,11 @@ class View(Generic[State]):
     """Of other workers, as they last committed them. They may have learned more since."""
     notes: dict[str, Any] = field(default_factory=dict)
     """The estimator's own, for all its live states. They are dropped when the worker commits."""
+    unread: float = 0
+    """How many events wait in partitions that may be far behind this one."""
+    sizes: Sequence[float] = ()
+    """About how many events this state, and then each of `states`, will have had once the backlog
+    is read; or 0 where that is unknown."""
 
     @property
     def states(self) -> list[State]:
@@ -69,8 +74,12 @@ class Steers(Estimator[State]):
         """An empty state that begins its search where this one has got to."""
 
     @abstractmethod
-    def epoch(self, state: State) -> tuple[Plan, int]:
-        """One stream's own plan, renewed if it has run out, and how many more reports it is for."""
+    def epoch(self, state: State, view: View[State]) -> tuple[Plan, int]:
+        """A partition's plan, renewed if it has run out, and how many more reports it is for."""
+
+    def shows_drift_in_blocks(self, states: Sequence[State]) -> bool:
+        """Whether a change in its summaries means that the events have changed."""
+        return True
 
     def has_own_plan(self, state: State) -> bool:
         """Whether any of its reports may have followed `epoch`, and not a published plan."""

@@ -34,6 +34,9 @@ KEPT_CENTRES = 768  # Pruning leaves room, in which a new centre can fill before
 PRIOR_CENTRES, PRIOR_EPOCHS = 16, 40  # Light enough to be outweighed if the value has moved.
 SEARCH_EPOCHS = 100  # About the longest that a search takes, in shortest epochs.
 FALSE_CONTRADICTION = 1e-4
+# A family adds up small differences rightly, and asks at one centre, which cannot bound a mixture.
+# So it is given up only on far more evidence than makes the plan spread out.
+FAMILY_STRICTNESS = 1000
 UNREAD_SHARE = 1 / 4  # Of the reports so far. More unread events could move the answer far.
 
 
@@ -150,11 +153,10 @@ class CentreEstimator(Steers[Epochs], SharesView[Epochs], ClusterRobust[Epochs])
         mixture = Mixture([*map(self.rising, tables)], self.mechanism)
         if mixture.is_proportional():
             return None
-        if mixture.is_unlike():
-            return mixture
         if is_quick or (levels := self.fitted_levels(_add_tables(tables))) is None:
-            return None
-        return mixture if mixture.is_unlike(self.mechanism.report_chance(levels)) else None
+            return mixture if mixture.is_unlike() else None
+        curves = None, self.mechanism.report_chance(levels)
+        return mixture if any(mixture.is_unlike(own, FAMILY_STRICTNESS) for own in curves) else None
 
     def _at_one_level(self, rising: Ints | Floats) -> Floats:
         """Shift each row's ones, so that the answer is where they cross the `q` of a quantile."""

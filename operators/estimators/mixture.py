@@ -52,9 +52,12 @@ class Mixture:
         deviance = 2 * scipy.special.xlogy(seen, seen / expected).sum()
         return bool(deviance < scipy.special.chdtri(degrees, FALSE_ALARM))
 
-    def is_unlike(self, chances: Floats | None = None) -> bool:
+    def is_unlike(self, chances: Floats | None = None, strictness: float = 1.0) -> bool:
         """Whether the partitions stray from one curve: in their levels, or by a likelihood ratio,
-        in any way. That curve has a model's `chances` of a one at the centres, or only rises."""
+        in any way. That curve has a model's `chances` of a one at the centres, or only rises.
+
+        `strictness` divides the chances of a false alarm.
+        """
         reports, ones = self._reports.sum(axis=0), self._ones.sum(axis=0)
         common = self._rising(reports, ones) if chances is None else chances
         excesses = self._ones.sum(axis=1) - self._reports @ common
@@ -64,8 +67,8 @@ class Mixture:
         fits = zip(self.tables, self._fits, strict=True)
         apart = sum(_log_likelihood(table[:, 1], table[:, 2], fit) for table, fit in fits)
         deviance = 2 * (apart - _log_likelihood(reports, ones, common))
-        count = len(self.tables)
-        limits = scipy.special.chdtri([count - 1, max(degrees, count)], [FALSE_LEVELS, FALSE_ALARM])
+        count, alarms = len(self.tables), np.array([FALSE_LEVELS, FALSE_ALARM]) / strictness
+        limits = scipy.special.chdtri([count - 1, max(degrees, count)], alarms)
         return bool((np.array([of_levels, deviance]) > limits).any())
 
     def design_effect(self) -> float:

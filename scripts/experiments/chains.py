@@ -49,7 +49,7 @@ def one_stream(pipeline: Pipeline, x: np.ndarray, seed: int) -> Finding:
 
 
 def partitioned(pipeline: Pipeline, x: np.ndarray, seed: int) -> Finding:
-    """Each partition searches on its own."""
+    """One partition after another."""
     run = Run(pipeline, insecure_seed=seed)
     for partition in range(PARTITIONS):
         run.update({"x": x[partition::PARTITIONS]}, partition=partition)

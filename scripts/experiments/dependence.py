@@ -183,7 +183,7 @@ def main() -> None:
 
     print_table(["Stream", "Estimate", "One look", "Watching", "`dependent`", "Width"], rows())
     headings = ["Stream", "Keyed", "Events", "Width", "1.5 times as wide", "Warns", "One look"]
-    print_table(headings, partitioned_rows(trials // 3))
+    print_table(headings, partitioned_rows(trials // 5))
 
 
 if __name__ == "__main__":

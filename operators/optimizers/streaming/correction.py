@@ -108,36 +108,40 @@ class Correction:
     ) -> None:
         self.problem, self._table, self._unsampled = problem, table, 1 - 1 / inverse_chances
         self._n = sum(moments.n for moments in streams)
-        means = sum(moments.n * moments.origin + moments.sums[0] for moments in streams) / self._n
-        sums = self._sums = Expansion.empty(problem.origin_of(np.atleast_2d(means)), average)
-        weights = table[:, WEIGHT] * inverse_chances
-        self._exact = newton.Exact(sums.design(table[:, :TARGET]), table[:, TARGET], weights)
-        squares = np.append(np.zeros(problem.size), self._n)
+        origin = max(streams, key=lambda moments: moments.n).origin
+        sums, weights = Expansion.empty(origin, average), table[:, WEIGHT] * inverse_chances
+        self._origin, x = origin, sums.design(table[:, :TARGET])
+        self._exact = newton.Exact(x, table[:, TARGET], weights)
+        first, second = np.zeros((2, problem.size))
         for moments in streams:
-            shift = moments.origin - sums.origin
+            shift = moments.origin - origin
             sums.gradient += moments.gradient + np.append(shift, 0.0) * moments.gradient[-1]
-            squares[:-1] += moments.sums[1] + shift * (2 * moments.sums[0] + shift * moments.n)
-        sums.gradient -= (weights * table[:, SLOPE]) @ self._exact.x
+            first += moments.sums[0] + shift * moments.n
+            second += moments.sums[1] + shift * (2 * moments.sums[0] + shift * moments.n)
+        sums.gradient -= (weights * table[:, SLOPE]) @ x
         sums.n = self._n - weights.sum()
 
         # With few events of a rare category, or none, F might fall for ever along that feature.
         # So its share of the curvature that the sample clearly lacks stays with the average, and
         # steps are damped as far as the sample is unsure of the rest.
-        shares = weights[:, None] * self._exact.x**2
+        means = np.append(first / self._n * problem.intercept, 0.0)
+        squares = np.append(second - first * means[:-1], self._n)
+        shares = weights[:, None] * (x - means) ** 2
         sampled, variances = shares.sum(axis=0), self._unsampled @ shares**2
-        curvature = weights @ self._terms(average).curvatures / weights.sum()
         lacking = np.maximum(squares - sampled - 3 * np.sqrt(variances), 0.0)
-        np.fill_diagonal(sums.hessian, curvature * lacking)
-        self._damping = np.diag(curvature * variances / np.maximum(sampled, UNSEEN))
+        curvature = weights @ self._terms(average).curvatures / weights.sum()
+        sums.hessian = curvature * _second_moments(lacking, means)
+        damping = curvature * _second_moments(variances / np.maximum(sampled, UNSEEN), means)
+        self._added_hessian = sums.hessian + damping
         self.point, self._is_solved = average, True
         for _ in range(DAMPED_SOLVES):
             damped = sums.moved(self.point)
-            damped.hessian += self._damping
+            damped.hessian += damping
             self.point, solution, settled = newton.minimise(problem, damped, self._exact, TOLERANCE)
             self._is_solved = settled and solution.converged
 
     def beats(self, point: Floats, allows_chance: bool) -> bool:
-        """Whether the minimum is better than this point by more than the sample's noise explains.
+        """Whether this point is further from the minimum than the sample's noise explains.
 
         If it `allows_chance`, also by more than the fit of all events may be off the truth.
         """
@@ -145,8 +149,7 @@ class Correction:
             return False
         of_sample, of_events, free = self._noise
         bound = scipy.special.chdtri(free, FALSE_ALARM) / free
-        gain = self._value(point) - self._value(self.point)
-        return bool(gain > bound * (of_sample + allows_chance * of_events))
+        return bool(self._divergence(point) > bound * (of_sample + allows_chance * of_events))
 
     def is_precise(self) -> bool:
         """Whether the sample's noise adds at most `MOST_EXCESS` to the minimum's deviance."""
@@ -161,7 +164,7 @@ class Correction:
     def _noise(self) -> Noise:
         problem, terms = self.problem, self._terms(self.point)
         ridge = np.diag(np.append(np.full(problem.size, self._n * problem.ridge), 0.0))
-        hessian = terms.hessian() + self._sums.hessian + self._damping + ridge
+        hessian = terms.hessian() + self._added_hessian + ridge
         active_set = problem.feasible_set.active_set_at(self.point[:-1])[: problem.size]
         free = np.append(active_set == FREE, problem.intercept) & (np.diag(hessian) > 0)
         whitening = whitener(problem, hessian * np.outer(free, free)) * free[:, None]
@@ -175,14 +178,19 @@ class Correction:
 
     def _terms(self, point: Floats) -> Terms:
         x, targets, weights = self._exact
-        predictions = x @ centred(point, self._sums.origin)
+        predictions = x @ centred(point, self._origin)
         return Terms(x, predictions, *self.problem.derivatives(predictions, targets, x), weights)
 
-    def _value(self, point: Floats) -> float:
-        """F with the penalties, up to a constant."""
-        problem, sums, (x, targets, weights) = self.problem, self._sums, self._exact
-        theta, move = centred(point, sums.origin), centred(point - sums.point, sums.origin)
-        penalty = problem.ridge * theta[:-1] @ theta[:-1] / 2
-        penalty += problem.linear_gradient(sums.origin) @ move
-        rest = move @ (sums.gradient + sums.hessian @ move / 2) + self._n * penalty
-        return float(weights @ problem.losses(x @ theta, targets, x) + rest)
+    def _divergence(self, point: Floats) -> float:
+        """Bregman's, of the summed loss. For a squared loss, it is the summed squared gap between
+        the two points' predictions, over 2."""
+        (x, targets, weights), best = self._exact, self._terms(self.point)
+        predictions = x @ centred(point, self._origin)
+        ours, least = (self.problem.losses(u, targets, x) for u in (predictions, best.predictions))
+        return float(weights @ (ours - least - best.slopes * (predictions - best.predictions)))
+
+
+def _second_moments(squares: Floats, means: Floats) -> Floats:
+    """Of unrelated features and the constant 1, given their summed squares about their means."""
+    mean = np.append(means[:-1], 1.0)
+    return np.asarray(np.diag(np.append(squares[:-1], 0.0)) + squares[-1] * np.outer(mean, mean))

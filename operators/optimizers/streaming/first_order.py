@@ -102,8 +102,10 @@ class FirstOrder:
         state.stages = StageMeans.starting(moments)
         means = np.array([curvatures.sum(), slopes @ slopes]) / n
         self._start_iterates(state, point, means, n if fit else 0)
-        for name, iterate in () if fit else state.iterates.items():
-            self.stepper.advance(_rule(name, iterate), iterate, features, targets, point)
+        if not fit:  # They are all at hand, so their order need not show.
+            features, targets = events.rows(np.random.default_rng(0).permutation(n))[:2]
+            for name, iterate in state.iterates.items():
+                self.stepper.advance(_rule(name, iterate), iterate, features, targets, point)
         self.end_stage(state, n)
         for progress in state.progress.values():
             progress.changes = 0

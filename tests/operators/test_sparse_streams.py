@@ -115,7 +115,6 @@ def test_a_half_life_in_events_is_refused_and_the_other_form_named():
 @pytest.mark.parametrize("partitions", [1, 3])
 def test_a_half_life_weighs_events_by_their_time(partitions):
     rows = pd.concat([line(1, (0, 200)), line(3, (200, 207), 400, seed=1)], ignore_index=True)
-    rows["y"] -= rows.ad  # Then one step lands on the weighted fit, but for the prior.
     run = Run(pipeline(keys=WEEKLY))
     for start in range(0, len(rows), 50):
         for number, own in (part := rows[start : start + 50]).groupby(part.ad % partitions):
@@ -137,7 +136,7 @@ def test_batches_and_restores_never_show_under_a_half_life():
         run.update(rows[start : start + 37])
         run = Run.restore(run.pipeline, run.save())
     assert_same(run.results(), fitted(rows, keys=WEEKLY).results())
-    assert run.results().of("fit").skipped_by_cause == {"missing": 2}
+    assert run.results().of("fit").skipped_by_cause == {"no_time": 2}
 
 
 @pytest.mark.parametrize("wrong", [[0], [3990], range(3800, 3990), range(0, 4000, 10)])

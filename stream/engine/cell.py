@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -22,7 +22,6 @@ from .headcounts import Headcount, Marks, counted, marks_of
 from .inputs import inputs_of, unusable_inputs
 from .learner import Learner
 from .randomizer import Randomizer, epochs
-from .shared_view import SharedView
 
 
 class Slice(NamedTuple):
@@ -33,6 +32,7 @@ class Slice(NamedTuple):
 
 
 WHOLE = Slice()
+ViewOf = Callable[["Cell", str], View[Any]]
 
 
 class Learned(NamedTuple):
@@ -73,7 +73,7 @@ class Cell:
         self.learners = {name: Learner(pipeline.estimators[name]) for name in names}
         self.changed = True
         """Since the last snapshot."""
-        self.shared: SharedView | None = None
+        self.view_of: ViewOf | None = None
         """Set by the partition that holds it."""
         stream = str(partition) if place == WHOLE else repr((partition, *place))
         self._randomizer = Randomizer(pipeline, stream, seed)
@@ -93,7 +93,7 @@ class Cell:
     def view(self, name: str) -> View[Any]:
         """What this estimator sees of the other partitions: nothing, unless it has opted in."""
         return (
-            self.shared.of(self, name) if self.shared and name in self.pipeline.sharing else View()
+            self.view_of(self, name) if self.view_of and name in self.pipeline.sharing else View()
         )
 
     @property

@@ -13,13 +13,12 @@ from ..decoding.batch import Batch
 from ..pipeline import Pipeline
 from ..pipeline.slicing.groups import Group
 from ..pipeline.slicing.windows import Windows
-from .cell import Cell, Learned, Slice
+from .cell import Cell, Learned, Slice, ViewOf
 from .counts import Counts
 from .group_cells import GroupCells
 from .people import People
 from .recent_ids import RecentIds
 from .retention import Retention, Turnover
-from .shared_view import SharedView
 from .stages import pass_through, stages_of
 
 
@@ -32,9 +31,9 @@ class Partition:
         number: int,
         seed: int | None,
         people: People | None,
-        shared: SharedView,
+        view_of: ViewOf,
     ) -> None:
-        self._shared = shared
+        self._view_of = view_of
         self.pipeline, self.number, self.seed, self.people = pipeline, number, seed, people
         self.counts, self.ids = Counts(), RecentIds(pipeline.input.remembered_ids)
         self.retention = Retention()
@@ -59,7 +58,7 @@ class Partition:
 
     def hold(self, cell: Cell) -> None:
         """Take a cell that was loaded."""
-        self.window(cell.place.window).cells[cell.place.group], cell.shared = cell, self._shared
+        self.window(cell.place.window).cells[cell.place.group], cell.view_of = cell, self._view_of
 
     def cells(self) -> Iterator[Cell]:
         return (cell for window in self.windows.values() for cell in window.cells.values())
@@ -70,7 +69,7 @@ class Partition:
 
     def _new_cell(self, window: int | None, group: Group) -> Cell:
         cell = Cell(self.pipeline, self.number, Slice(group, window), self.seed)
-        cell.shared = self._shared
+        cell.view_of = self._view_of
         is_overflow = group and group == self.pipeline.slicing.groups.overflow
         if window is not None and not is_overflow and self._would_follow(group, window):
             held = ((n, own) for n, own in self.windows.items() if n is not None and n < window)

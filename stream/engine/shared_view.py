@@ -4,13 +4,12 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from hushstream.operators.protocols import View
 
-if TYPE_CHECKING:
-    from .cell import Cell, Slice
-    from .partition import Partition
+from .cell import Cell, Slice
+from .partition import Partition
 
 
 class Progress(NamedTuple):

@@ -51,7 +51,7 @@ class RunState:
         if number not in self.partitions:
             people = self.people or self.new_people()
             self.partitions[number] = Partition(
-                self.pipeline, number, self.seed, people, self.shared
+                self.pipeline, number, self.seed, people, self.shared.of
             )
         return self.partitions[number]
 

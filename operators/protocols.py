@@ -7,14 +7,54 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Generic
 
 from .arrays import Floats
 from .codes import SkipCause
-from .contract import Column, Estimator, Field, Plan, PublicFile, State, Transform
+from .contract import Column, Estimator, Field, Outcome, Plan, PublicFile, State, Transform
 from .findings import Finding
 
 Predict = Callable[[Sequence[Column]], Floats]
 """From the columns of a model's `features`. It gives NaN where one is unusable."""
+
+
+@dataclass(frozen=True)
+class View(Generic[State]):
+    """An estimator's states for the same group and window in the other partitions."""
+
+    live: Sequence[State] = ()
+    """Of the same run or worker, which are up to date."""
+    stale: Sequence[State] = ()
+    """Of other workers, as they last committed them. They may have learned more since."""
+    notes: dict[str, Any] = field(default_factory=dict)
+    """The estimator's own, for all its live states. They are dropped when the worker commits."""
+    unread: float = 0
+    """How many events wait in partitions that may be far behind this one."""
+    sizes: Sequence[float] = ()
+    """About how many events this state, and then each of `states`, will have had once the backlog
+    is read; or 0 where that is unknown."""
+
+    @property
+    def states(self) -> list[State]:
+        return [*self.live, *self.stale]
+
+
+class SharesView(Estimator[State]):
+    """An estimator that sees the other partitions' states as it learns, as sums alone will not do.
+
+    What it learns may then depend on timing. Its counts must not.
+    """
+
+    takes_steps = False
+    """Whether order matters to it. A worker then keeps its partitions abreast in a backlog, and
+    commits early while the stream is young."""
+
+    def update_in_view(
+        self, state: State, columns: Sequence[Column], view: View[State]
+    ) -> Outcome | None:
+        """What a pipeline calls in place of `update`. It may change no other state."""
+        return self.update(state, columns)
 
 
 class Steers(Estimator[State]):
@@ -34,8 +74,12 @@ class Steers(Estimator[State]):
         """An empty state that begins its search where this one has got to."""
 
     @abstractmethod
-    def epoch(self, state: State) -> tuple[Plan, int]:
-        """One stream's own plan, renewed if it has run out, and how many more reports it is for."""
+    def epoch(self, state: State, view: View[State]) -> tuple[Plan, int]:
+        """A partition's plan, renewed if it has run out, and how many more reports it is for."""
+
+    def shows_drift_in_blocks(self, states: Sequence[State]) -> bool:
+        """Whether a change in its summaries means that the events have changed."""
+        return True
 
     def has_own_plan(self, state: State) -> bool:
         """Whether any of its reports may have followed `epoch`, and not a published plan."""

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Collection, Mapping
-from typing import NamedTuple
+from collections.abc import Callable, Collection, Mapping
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,7 +12,7 @@ from hushstream.operators.arrays import Floats, tally
 from hushstream.operators.codes import SkipCause
 from hushstream.operators.contract import Column, Plan
 from hushstream.operators.estimators.histogram import Histogram
-from hushstream.operators.protocols import FollowsEvents
+from hushstream.operators.protocols import FollowsEvents, View
 
 from ..decoding.batch import Batch
 from ..pipeline import Pipeline
@@ -32,6 +32,7 @@ class Slice(NamedTuple):
 
 
 WHOLE = Slice()
+ViewOf = Callable[["Cell", str], View[Any]]
 
 
 class Learned(NamedTuple):
@@ -72,6 +73,8 @@ class Cell:
         self.learners = {name: Learner(pipeline.estimators[name]) for name in names}
         self.changed = True
         """Since the last snapshot."""
+        self.view_of: ViewOf | None = None
+        """Set by the partition that holds it."""
         stream = str(partition) if place == WHOLE else repr((partition, *place))
         self._randomizer = Randomizer(pipeline, stream, seed)
 
@@ -86,6 +89,12 @@ class Cell:
         self.learners[name], self.changed = Learner(self.pipeline.estimators[name]), True
         self.learners[name].skips[SkipCause.STARTED_LATE] = self.events
         self.users.pop(name, None)
+
+    def view(self, name: str) -> View[Any]:
+        """What this estimator sees of the other partitions: nothing, unless it has opted in."""
+        return (
+            self.view_of(self, name) if self.view_of and name in self.pipeline.sharing else View()
+        )
 
     @property
     def within_limit(self) -> int:
@@ -116,7 +125,9 @@ class Cell:
         """Each epoch's reports follow the plan that the estimator has made from those before."""
         estimator, parts = self.pipeline.steering[name], []
         privatizer = self.pipeline.names[estimator.steers]
-        for rows, plan in epochs(estimator, self.learners[name].state, batch.columns):
+        for rows, plan in epochs(
+            estimator, self.learners[name].state, self.view(name), batch.columns
+        ):
             parts.append(self._privatize(privatizer, events := batch.take(rows), rows.start, plan))
             self._update(name, events, {privatizer: parts[-1]}, rows.start)
         return {privatizer: Column.join(parts)}
@@ -135,7 +146,7 @@ class Cell:
         """Returns any predictions."""
         has_buckets = self.learners[name].bucket_sums is not None
         inputs = inputs_of(self.pipeline, name, batch, reports, self.events + start, has_buckets)
-        outcome, usable = self.learners[name].update(inputs)
+        outcome, usable = self.learners[name].update(inputs, self.view(name))
         if usable < batch.size:
             self.learners[name].skips.update(unusable_inputs(self.pipeline, name, batch))
         if marks := marks_of(self.pipeline, batch):

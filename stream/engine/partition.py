@@ -13,7 +13,7 @@ from ..decoding.batch import Batch
 from ..pipeline import Pipeline
 from ..pipeline.slicing.groups import Group
 from ..pipeline.slicing.windows import Windows
-from .cell import Cell, Learned, Slice
+from .cell import Cell, Learned, Slice, ViewOf
 from .counts import Counts
 from .group_cells import GroupCells
 from .people import People
@@ -23,11 +23,17 @@ from .stages import pass_through, stages_of
 
 
 class Partition:
-    """The state of one partition, which is learned as a stream of its own."""
+    """The state of one partition, with the stages that its events pass through."""
 
     def __init__(
-        self, pipeline: Pipeline, number: int, seed: int | None, people: People | None
+        self,
+        pipeline: Pipeline,
+        number: int,
+        seed: int | None,
+        people: People | None,
+        view_of: ViewOf,
     ) -> None:
+        self._view_of = view_of
         self.pipeline, self.number, self.seed, self.people = pipeline, number, seed, people
         self.counts, self.ids = Counts(), RecentIds(pipeline.input.remembered_ids)
         self.retention = Retention()
@@ -50,6 +56,10 @@ class Partition:
             self.windows[number] = GroupCells(groups, partial(self._new_cell, number))
         return self.windows[number]
 
+    def hold(self, cell: Cell) -> None:
+        """Take a cell that was loaded."""
+        self.window(cell.place.window).cells[cell.place.group], cell.view_of = cell, self._view_of
+
     def cells(self) -> Iterator[Cell]:
         return (cell for window in self.windows.values() for cell in window.cells.values())
 
@@ -59,6 +69,7 @@ class Partition:
 
     def _new_cell(self, window: int | None, group: Group) -> Cell:
         cell = Cell(self.pipeline, self.number, Slice(group, window), self.seed)
+        cell.view_of = self._view_of
         is_overflow = group and group == self.pipeline.slicing.groups.overflow
         if window is not None and not is_overflow and self._would_follow(group, window):
             held = ((n, own) for n, own in self.windows.items() if n is not None and n < window)

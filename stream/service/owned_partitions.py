@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import dataclasses
 import logging
+import math
 import time
 from collections.abc import Iterable
 
@@ -29,7 +30,13 @@ from ..state.records import Allowance
 from ..state.report_log import ReportLog
 from ..state.run import Run
 from ..state.run_state import Position
-from ..state.snapshots import load_partitions, log_resets, read_header, save_partition
+from ..state.snapshots import (
+    load_partitions,
+    log_resets,
+    read_header,
+    save_partition,
+    share_committed,
+)
 from .committed import Committed, naming_the_state_topic
 from .outputs import WARNING_SECONDS, Outputs
 from .process import Process
@@ -38,6 +45,7 @@ from .topics import Topics
 log = logging.getLogger("hushstream")
 
 IDLE_COMMIT_SECONDS = 15  # So that a quiet partition can be told from an abandoned one.
+SHORTEST_ROUND, ROUND_SHARE = 64, 1 / 4  # In events, and as a share of those before.
 
 
 class OwnedPartitions:
@@ -63,7 +71,7 @@ class OwnedPartitions:
         self.run.people = None
         self._written = {number: committed.snapshot(number) for number in assignment.partitions}
         self._logs: dict[int, ReportLog] = {}
-        self._stamps = bool(topics.reports or pipeline.calendar)
+        self._stamps = bool(topics.reports or pipeline.calendar or pipeline.time_steps)
         self._moved, self._unsaved_events = set(assignment.partitions), 0
         self._event_bytes = event_bytes(pipeline)
         self._state_bytes = sum(most_record_bytes(pipeline)) * pipeline.slicing.most_cells
@@ -80,6 +88,10 @@ class OwnedPartitions:
             self.run.partition(number)  # A new one is saved too, before any event.
             if pipeline.privatizers and not job.privatized:
                 self._logs[number] = ReportLog(pipeline, number, topic.id, committed.logs[number])
+        share_committed(self.run, {n: committed.snapshot(n) for n in committed.numbers})
+        self.has_rounds = pipeline.takes_steps and len(ends) > 1
+        """Whether a model needs the partitions' events in turn, and others' commits in time."""
+        self._is_alone = len(assignment.partitions) == len(ends)
         self._committed_offsets = self.offsets
         has_homes = pipeline.limit.person and assignment.partitions and not job.privatized
         self.homes = Homes(job.kafka.partitioner, topic.partitions) if has_homes else None
@@ -109,6 +121,23 @@ class OwnedPartitions:
         """About what the next commit has to write. A state costs no more than its new inputs."""
         states = min(self._unsaved_events * self._event_bytes, self._state_bytes)
         return states + self.outputs.bytes + sum(own.new_bytes for own in self._logs.values())
+
+    @property
+    def step(self) -> float:
+        """The most events to take from one partition before the others have had a turn."""
+        count = len(self.run.partitions)
+        return min(self.recorder.step(count), self._round() / count + 1)
+
+    @property
+    def has_ended_round(self) -> bool:
+        """Whether other workers should now be told what it has learned."""
+        return not self._is_alone and self._unsaved_events >= self._round()
+
+    def _round(self) -> float:
+        if not self.has_rounds:
+            return math.inf
+        parsed = sum(partition.counts.parsed for partition in self.run.partitions.values())
+        return max(SHORTEST_ROUND, ROUND_SHARE * (parsed - self._unsaved_events))
 
     def feed(self, number: int, messages: Messages) -> Batch:
         position = self.run.positions[number]
@@ -177,6 +206,7 @@ class OwnedPartitions:
                 records += [Record(self._state_topic, 0, *change) for change in changes.items()]
                 self._written[number] = new
         self._moved, self._unsaved_events, self._committed_offsets = set(), 0, self.offsets
+        self.run.shared.notes.clear()
         return records
 
     def _warn_of_keys(self, source: str) -> None:

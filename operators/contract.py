@@ -208,6 +208,8 @@ class DriftTest(NamedTuple):
     """The same as a share of the stream, where that is more."""
     memory: float = math.inf
     """How many events back a change still matters."""
+    memory_seconds: float = math.inf
+    """The same by the events' times."""
 
 
 class Outcome(NamedTuple):

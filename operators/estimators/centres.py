@@ -6,7 +6,7 @@ import math
 from abc import abstractmethod
 from collections.abc import Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import Protocol
 
 import numpy as np
 import scipy
@@ -25,9 +25,6 @@ from ..protocols import SharesView, Steers, View
 from .dependence import ClusterRobust, Widening, widening
 from .intervals import watched_width
 from .mixture import Mixture
-
-if TYPE_CHECKING:
-    from .quantile import Quantile
 
 MOST_CENTRES = 1024
 KEPT_CENTRES = 768  # Pruning leaves room, in which a new centre can fill before the next.
@@ -53,6 +50,16 @@ class Epochs(Struct, rename={"prior_table": "guide"}):
     """An earlier window's table, shrunk. It helps to choose centres, and enters no estimate."""
 
 
+class QuantileSearch(Protocol):
+    """The parts of the `quantile` estimator that find where a table's bits cross the level `q`."""
+
+    q: float
+
+    def spread_design(self, table: Floats) -> tuple[Plan, int]: ...
+
+    def estimate(self, table: Ints | Floats) -> Estimate: ...
+
+
 class CentreEstimator(Steers[Epochs], SharesView[Epochs], ClusterRobust[Epochs]):
     """The base of estimators that ask whether a value lies above a centre, which they move.
 
@@ -63,7 +70,7 @@ class CentreEstimator(Steers[Epochs], SharesView[Epochs], ClusterRobust[Epochs])
 
     state_type, takes_steps = Epochs, True
     shortest_epoch: int
-    as_quantile: Quantile
+    as_quantile: QuantileSearch
     """What makes the plans and the estimate for a mixture."""
 
     def __init__(self, privatizer: Privatizer, binarizer: ScoreBinarizer) -> None:

@@ -62,13 +62,17 @@ class BlockSums(Struct):
                 self.blocks = np.vstack([self.blocks.reshape(-1, len(summary)), summary])
             self.filled, start = (self.filled + stop - start) % self.length, stop
             if not self.filled and len(self.blocks) == MOST_BLOCKS:
-                if self.length * MOST_BLOCKS >= estimator.drift_test.memory:
+                if self._span_the_memory(estimator.drift_test):
                     self.blocks, kept = self.blocks[1:], slice(1, None)
                 else:
                     self.blocks, self.length = self.blocks[::2] + self.blocks[1::2], 2 * self.length
                     kept = slice(None, None, 2)
                 self.times = None if self.times is None else self.times[kept]
         return usable
+
+    def _span_the_memory(self, test: DriftTest) -> bool:
+        seconds = self.time_at(MOST_BLOCKS - 2) - self.time_at(1)
+        return self.length * MOST_BLOCKS >= test.memory or seconds >= test.memory_seconds
 
     def time_at(self, block: int) -> float:
         """A block's time: the median with its neighbours', lest one wrong clock set it."""
@@ -110,7 +114,7 @@ def changes(
     comes with its number of events, and a change is placed among all of theirs together."""
     test = estimator.drift_test
     signals = [_standardised(test, sums) for sums, _ in streams]
-    threshold = SLIDING_THRESHOLD if math.isfinite(test.memory) else THRESHOLD
+    threshold = SLIDING_THRESHOLD if min(test.memory, test.memory_seconds) < math.inf else THRESHOLD
     threshold += STEERING_MARGIN * isinstance(estimator, Steers)
     threshold += math.log(sum(len(own.values) for own in signals) or 1) / (2 * ALLOWANCE)
     places = []

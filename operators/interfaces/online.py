@@ -174,7 +174,7 @@ class OnlineOptimizer:
             numbers = np.arange(own.rows + 1.0, own.rows + 1 + len(y))
             columns = [*map(Column, (x, y, *moments, numbers, of_units))]
             outcome = self._operator.update(own.fit, columns)
-            own.block_sums.add(self._operator, outcome.believed(columns[:2]))
+            own.block_sums.add(self._operator, outcome.believed(columns[:2]), *moments)
             own.rows += len(y)
 
     def add_features(self, names: Sequence[str]) -> None:

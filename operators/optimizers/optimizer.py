@@ -28,6 +28,7 @@ from .linear_model import LinearModel
 from .methods.score_sums import MOST_CLUSTERS, row_length
 from .methods.summary import OVERFLOW, SKETCH_COLUMNS, Capacity
 from .problem.events import EXTRA_COLUMNS, Events
+from .problem.problem import REMEMBERED_HALF_LIVES
 from .streaming import screening
 from .streaming.columns import LONG_BLOCK
 from .streaming.columns import sums as feature_sums
@@ -78,7 +79,8 @@ class Optimizer(
 
     @cached_property
     def drift_test(self) -> DriftTest:
-        return DriftTest(signals=self._signals, memory=self.problem.memory)
+        seconds = REMEMBERED_HALF_LIVES * self.problem.half_life_seconds
+        return DriftTest(signals=self._signals, memory=self.problem.memory, memory_seconds=seconds)
 
     def _precision(self) -> Precision | None:
         """What a private target's noise alone costs, if the features are unrelated."""

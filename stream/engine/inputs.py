@@ -18,6 +18,7 @@ from hushstream.operators.protocols import FollowsEvents
 from ..decoding.batch import Batch, Fault
 from ..pipeline import Pipeline
 from ..pipeline.columns import evaluate, missing
+from ..pipeline.slicing.windows import TIMESTAMP
 
 
 class Inputs(NamedTuple):
@@ -57,6 +58,7 @@ def inputs_of(
     columns = [private[s] if s in private else evaluate(s, events) for s in estimator.inputs]
     buckets = _buckets(pipeline.slicing.unit, batch, earlier, has_buckets)
     times = batch.columns.get(clock.field) if clock else None
+    times = batch.columns.get(TIMESTAMP) if TIMESTAMP in estimator.inputs else times
     if not isinstance(estimator, FollowsEvents):
         return Inputs(columns, buckets, times)
     assert batch.numbers is not None

@@ -150,3 +150,26 @@ def test_times_may_be_dates_and_must_go_with_the_half_life():
         fit.update(x, y)
     with pytest.raises(SettingError, match=r'half_life.*number of events, or like "30s"'):
         OnlineOptimizer(2, half_life="a week")
+
+
+@pytest.mark.parametrize("arrival", ["in order", "shuffled"])
+def test_independent_events_get_the_weighted_fits_standard_errors(arrival):
+    times, x, _ = stream()
+    y = x @ [1, -1] + np.random.default_rng(1).standard_normal(EVENTS)
+    weights, design = 2 ** ((times - times.max()) / DAY), sm.add_constant(x, prepend=False)
+    found = fitted(times, x, y, ARRIVALS[arrival]).result()
+    errors = [estimate.stderr for estimate in found.estimates.values()]
+    np.testing.assert_allclose(
+        errors, sm.WLS(y, design, weights).fit(cov_type="HC0").bse, rtol=0.15
+    )
+    assert found.warnings == ()
+
+
+def test_the_warning_of_drift_clears_once_the_change_is_forgotten():
+    random, fit, warned = np.random.default_rng(0), OnlineOptimizer(1, half_life="1d"), []
+    for day, days, slope in (0, 10, 1), (10, 3, -1), (13, 25, -1):
+        x = random.standard_normal((400 * days, 1))
+        times = START + DAY * np.linspace(day, day + days, len(x))
+        fit.update(x, slope * x[:, 0] + random.standard_normal(len(x)), times=times)
+        warned.append("drift" in fit.result().warnings)
+    assert warned == [False, True, False]

@@ -69,7 +69,7 @@ class PooledFit:
     def total(self) -> Expansion:
         """All the events, at the answer."""
         total, terms = self._sums.moved(self.point), self.held_terms
-        if len(self.streams) > 1 and self.problem.loss.quadratic and not self._corrected:
+        if len(self.streams) > 1 and self.problem.loss.quadratic:
             parts = [with_scores_at(self.problem, s, self.point) for s in self.streams]
             total = merged(parts)
         # Which events are held depends on their order, which must not show in a batch fit.
@@ -131,7 +131,13 @@ class PooledFit:
             first = sum(len(earlier.sample) for earlier in self.streams[:index])
             errors = self._expansion_errors.rows(slice(first, first + len(stream.sample)))
             gradients += of(stream.sample, errors).sums
-        return Sums(counts + held.counts, weights + held.weights, gradients)
+        found = Sums(counts + held.counts, weights + held.weights, gradients)
+        if of_units or not self.problem.is_timed:
+            return found
+        # Events out of order weigh unevenly within a block, which makes it worth fewer of them.
+        squared_weights = sums.n - sums.faded + self.held[own, WEIGHT] @ self.held[own, WEIGHT]
+        share = found.variances().sum() / squared_weights if squared_weights > 0 else 1.0
+        return found._replace(counts=found.counts * min(share, 1.0))
 
     def _minimise(self) -> newton.Minimum:
         problem, sums = self.problem, self._sums

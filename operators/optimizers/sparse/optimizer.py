@@ -6,13 +6,14 @@ import hashlib
 import json
 import math
 from collections.abc import Mapping, Sequence
+from functools import cached_property
 
 import numpy as np
 from msgspec import UNSET, Struct
 
 from ...arrays import Floats, Ints, Words, side_by_side
 from ...codes import SkipCause, WarningCode
-from ...contract import Column, Outcome, Spec
+from ...contract import Column, DriftTest, Outcome, Spec
 from ...encoders.hashed import LONGEST_CROSS
 from ...findings import ConstraintStatus, Curve, Estimate, Finding
 from ...privacy.privatizer import Privatizer
@@ -20,6 +21,7 @@ from ...protocols import Compiles, CountsSkips, Predict, ScoresEvents, SharesVie
 from ...tokens import NAME_FLOATS
 from ..linear_model import link_mismatch
 from ..methods.sparse_dual_averaging import CURVATURE
+from ..problem.problem import REMEMBERED_HALF_LIVES
 from ..sources import Sources
 from .model import INTERCEPT, SparseModel, Weights
 from .share import Share
@@ -89,6 +91,10 @@ class SparseOptimizer(SharesView[SparseFit], CountsSkips[SparseFit], ScoresEvent
         )
         self._layout = hashlib.sha256(json.dumps(layout).encode()).digest()[:8]
         """A hash of what gives the slots their meaning, lest other features take these weights."""
+
+    @cached_property
+    def drift_test(self) -> DriftTest:
+        return DriftTest(memory_seconds=REMEMBERED_HALF_LIVES * self._half_life)
 
     def describe(self) -> str:
         return f"{self.loss} loss on up to {self._slots - 1:,} weights, by dual_averaging"

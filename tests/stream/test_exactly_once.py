@@ -13,6 +13,7 @@ from experiments.fleet import create_topic, wait_for
 from hushstream.stream import HushstreamError
 from hushstream.stream.kafka.clients import client
 from hushstream.stream.kafka.cluster import Cluster
+from hushstream.stream.service import owned_partitions
 from support import CLINIC, assert_same
 from topics import events, replayed, untimed
 from workers import NEVER, reach, read_to, step_until
@@ -100,19 +101,22 @@ def test_a_new_owner_waits_for_the_open_transaction_of_the_last(start, topic, mo
     assert_counted_once(reach(300, heir), path, 300)
 
 
-def test_a_rebalance_drops_uncommitted_work_and_both_workers_show_the_whole(start, topic):
-    for partition in (0, 1):  # Fewer than a round, after which a worker would commit unasked.
-        topic.send(events(200, 200 * partition), partition)
+def test_a_rebalance_drops_uncommitted_work_and_both_workers_show_the_whole(
+    start, topic, monkeypatch
+):
+    monkeypatch.setattr(owned_partitions, "SHORTEST_ROUND", 1000)  # So that none commits unasked.
+    for partition in (0, 1):
+        topic.send(events(300, 300 * partition), partition)
     first = start(path := topic.pipeline(commit_seconds=NEVER))
-    step_until(lambda: first.owned and first.owned.offsets == {0: 200, 1: 200}, first)
+    step_until(lambda: first.owned and first.owned.offsets == {0: 300, 1: 300}, first)
     both = first, start(path)
-    step_until(lambda: all(w.owned and [*w.owned.offsets.values()] == [200] for w in both), *both)
+    step_until(lambda: all(w.owned and [*w.owned.offsets.values()] == [300] for w in both), *both)
     assert [worker.status.results.events for worker in both] == [0, 0]
     for worker in both:
         worker.commit()
-    results = reach(400, *both)
+    results = reach(600, *both)
     assert both[0].status.results == both[1].status.results
-    calm = replayed(path, {0: events(200), 1: events(200, 200)})
+    calm = replayed(path, {0: events(300), 1: events(300, 300)})
     assert_same(untimed(results["results"]), untimed(calm["results"]))
 
 

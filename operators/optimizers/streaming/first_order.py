@@ -24,7 +24,7 @@ from ..inference.progress import Progress
 from ..methods import rda
 from ..methods.sample import Sample, most_rows
 from ..methods.summary import Capacity
-from ..problem.events import INFLUENCE, Events, empty_table
+from ..problem.events import INFLUENCE, NUMBER, Events, empty_table
 from ..problem.problem import Problem, centred
 from ..solvers.projection import retract_average
 from .averaging import Answer, add_stage, average, leave_out_of_sums, majority
@@ -51,6 +51,12 @@ class FirstOrderState(Struct, rename={"iterates": "tracks", "progress": "cards"}
     stages: StageMeans = field(default_factory=lambda: StageMeans(*np.zeros((3, 0))))
     sample: Sample | None = None
     """For correction.py, unless `newton` keeps one."""
+
+    def remove(self, table: Floats) -> None:
+        """Take these events out of the sums and the sample."""
+        self.moments.remove(table)
+        if own := self.sample:
+            own.sample = own.sample[~np.isin(own.sample[:, NUMBER], table[:, NUMBER])]
 
 
 class Roles(NamedTuple):

@@ -109,7 +109,7 @@ class Fitter:
         elif state.newton:
             state.newton.reconstrain(self.problem, state.n)
             if state.first_order:
-                state.first_order.moments.remove(removed)
+                state.first_order.remove(removed)
                 self.first_order.restart(state.first_order, state.newton.expansion.point, state.n)
         if not state.warming_up:
             self._learn(state, Events.of(screen.release(self.trusted)), True)

@@ -16,7 +16,7 @@ from hushstream.operators.interfaces.online import SavedOptimizer
 from hushstream.operators.migrations import upgraded_state
 from hushstream.operators.sealing import FORMAT_VERSION, encode_state, seal, unseal
 from hushstream.stream import Run, parse_pipeline
-from operator_examples import EVENTS, EXAMPLES, feed
+from operator_examples import EVENTS, EXAMPLES, events, feed
 from operator_examples import SAVED as FOLDER
 from support import assert_same, values
 
@@ -36,6 +36,22 @@ HIDING = "\n".join(
     .replace("epsilon", 'missing = "hide", epsilon')
     for name in ("proportion", "quantile", "top_terms", "mean")
 )
+TIMED = """
+    input.time = "c"
+    operators.ids = { type = "hashed", inputs = ["count"], bits = 8 }
+    [operators.dense]
+    type = "optimizer"
+    loss = "squared"
+    target = "y"
+    features = ["a", "b"]
+    half_life = "2s"
+    [operators.sparse]
+    type = "optimizer"
+    loss = "logistic"
+    target = "bit"
+    features = ["ids", "a"]
+    half_life = "2s"
+"""
 SAVED = {
     f"{path.parent.name}/{path.name}": msgspec.msgpack.decode(gzip.decompress(path.read_bytes()))
     for path in sorted(FOLDER.glob("snapshot-*/*.gz"))
@@ -105,6 +121,17 @@ def test_a_partition_of_format_1_that_had_ten_events_learns_as_a_new_one_would(n
         assert np.all(abs(values(ours) - values(theirs)) <= np.max(values(theirs, "stderr")))
 
 
+def test_a_first_order_fit_that_was_saved_without_a_sample_comes_to_be_corrected():
+    saved = SAVED["snapshot-2/nonnegative.gz"]
+    run = Run.restore(parse_pipeline(saved["pipeline"]), saved["snapshot"])
+    columns = {name: np.concatenate([own] * 12) for name, own in events().items()}
+    columns["y"] = columns["y"] + 2 * columns["a"] ** 2
+    run.update({name: own[columns["a"].argsort()] for name, own in columns.items()}, partition=0)
+    newton, *others = run.results().results
+    for found in others:
+        np.testing.assert_allclose(values(found), values(newton), atol=0.15)
+
+
 def test_sums_of_format_1_that_the_fit_has_left_behind_are_doubted_until_they_are_outweighed():
     fit = (run := restored("box")).partitions[0].window(None).cells[()].learners["fit"].state
     plain = msgspec.msgpack.decode(encode_state(fit))
@@ -132,7 +159,7 @@ def test_sums_of_format_1_that_were_saved_again_still_take_a_cautious_step_and_s
 
 
 if __name__ == "__main__":
-    others = {"sliced": SLICED, "limited": LIMITED, "hiding": HIDING}
+    others = {"sliced": SLICED, "limited": LIMITED, "hiding": HIDING, "timed": TIMED}
     for name, text in (EXAMPLES | others).items():
         path = FOLDER / f"snapshot-{FORMAT_VERSION}" / f"{name}.gz"
         if not path.exists():

@@ -74,7 +74,8 @@ class Optimizer(
 
     @cached_property
     def spec(self) -> Spec:
-        cause = SkipCause.NEGATIVE_WEIGHT if self._is_weighted else SkipCause.UNRECORDED
+        cause = SkipCause.AHEAD if self.problem.is_timed else SkipCause.UNRECORDED
+        cause = SkipCause.NEGATIVE_WEIGHT if self._is_weighted else cause
         return Spec(precision=self._precision(), skip_cause=cause)
 
     @cached_property

@@ -13,7 +13,7 @@ from __future__ import annotations
 
 import math
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -52,7 +52,7 @@ class Clock(Struct):
         times = np.sort(table[:, TIME])
         later = np.arange(len(times) - 1, 0, -1)
         suspect = (later <= WILD_SHARE * len(times)) | (
-            _is_future(times[1:]) > _is_future(times[:-1])
+            is_future(times[1:]) > is_future(times[:-1])
         )
         gaps = (np.diff(times) > FAR_AHEAD * half_life) & suspect & doubts
         latest = float(times[:-1][gaps].min(initial=times[-1]))
@@ -107,7 +107,7 @@ class Clock(Struct):
         """Whether this many of the events that are ahead are most of the latest."""
         if len(self.ahead) < votes or self.believed - self.ahead[-votes, POSITION] > votes:
             return False
-        return _is_future(self.latest) or not _is_future(np.median(self.ahead[-VOTES:, TIME]))
+        return is_future(self.latest) or not is_future(np.median(self.ahead[-VOTES:, TIME]))
 
     def release(self, votes: int) -> Floats:
         """The events that were ahead, and are so no more."""
@@ -128,17 +128,20 @@ class Clock(Struct):
         self.dropped += len(every) - len(self.ahead)
 
 
-def common_time(clocks: Sequence[Clock]) -> float:
-    """The latest time of several streams. One that is far ahead of the rest needs some events, and
-    must not lie in the future alone."""
-    latest = -math.inf
-    for clock in sorted(clocks, key=lambda clock: clock.latest):
-        is_odd = clock.believed < VOTES or _is_future(clock.latest) > _is_future(latest)
-        if not is_odd or not clock.latest > latest + FAR_AHEAD * clock.half_life > -math.inf:
-            latest = clock.latest
+def common_time(streams: Iterable[tuple[float, int]], half_life: float) -> float:
+    """The latest time of several streams, given each one's own and its count of events.
+
+    One that is far ahead of the others is not believed if it has hardly any events, or if it lies in
+    the future and they do not.
+    """
+    (latest, _), *later = sorted(streams) or [(-math.inf, 0)]
+    for moment, events in later:
+        is_near = moment <= latest + FAR_AHEAD * half_life
+        if is_near or (events >= VOTES and is_future(moment) == is_future(latest)):
+            latest = moment
     return latest
 
 
-def _is_future(times: Any) -> Any:
-    """By over a day, which no time zone explains."""
+def is_future(times: Any) -> Any:
+    """Whether times, in seconds, are over a day ahead, which no time zone explains."""
     return times > time.time() + SECONDS["d"]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable, Sequence
 from copy import deepcopy
 from itertools import groupby
@@ -15,7 +16,7 @@ from ...findings import Finding, Outlier
 from ..inference.findings import FindingBuilder, with_outliers
 from ..inference.outliers import reference_of
 from ..inference.pooled_fit import PooledFit
-from ..problem.events import NUMBER, TIME
+from ..problem.events import NUMBER
 from ..problem.problem import REMEMBERED_HALF_LIVES
 from .averaging import Answer
 from .clock import common_time
@@ -78,16 +79,24 @@ class FitReader:
 
     def _fits(self, states: Sequence[Fit]) -> tuple[list[Fit], list[int]]:
         """Those that run, with their places among the states; then the others, pooled."""
-        states = [*map(self.fitter.at_present, states)] if self.problem.is_timed else states
-        latest = common_time([state.clock for state in states if state.clock])
+        latest = -math.inf
+        if self.problem.is_timed:
+            states, latest = self._believed(states)
         places = [place for place, state in enumerate(states) if not state.warming_up]
         tables = [state.warm_up.copy() for state in states]
         for place, table in enumerate(tables):
             table[:, NUMBER] += place * NUMBERS_PER_STREAM
-            table[:, TIME] = np.minimum(table[:, TIME], latest) if states[place].clock else 0.0
         pooled = self.fitter.pooled_warm_up(np.vstack([self.fitter.start().warm_up, *tables]))
         fits = [states[place] for place in places] + [pooled] * bool(pooled.n)
         return [self._faded_to(latest, fit) for fit in fits], places
+
+    def _believed(self, states: Sequence[Fit]) -> tuple[list[Fit], float]:
+        """The states at present, with an empty one for any whose clock is wrong; and their time."""
+        states = [*map(self.fitter.at_present, states)]
+        clocks = ((own.clock.latest, own.clock.believed) for own in states if own.clock)
+        latest = common_time(clocks, self.problem.half_life_seconds)
+        empty = self.fitter.start()
+        return [empty if own.clock and own.clock.latest > latest else own for own in states], latest
 
     def _faded_to(self, latest: float, fit: Fit) -> Fit:
         if not fit.clock or (now := fit.clock.step_after(latest)) <= fit.clock.now:

@@ -144,7 +144,7 @@ class OnlineOptimizer:
         """Learn from a row of `features` for each of the `targets`. Portfolio losses have none.
 
         Rows with the same id in `units`, such as one person's, may depend on each other. A
-        `half_life` such as "7d" needs the rows' `times`: datetime64 values, or seconds since 1970.
+        `half_life` such as "7d" needs the rows' `times`: dates, or seconds since 1970.
         """
         matrix = self._matrix(features)
         if (targets is None) != (self._loss.target is None):
@@ -165,7 +165,7 @@ class OnlineOptimizer:
         clock = [] if times is None else [_seconds(times)]
         if clock and clock[0].shape != column.shape:
             raise ValueError(f"expected {len(matrix)} times, one for each row")
-        column = column + 0 * clock[0] if clock else column
+        column = np.where(np.isfinite(clock[0]), column, np.nan) if clock else column
         own, step = self._streams[0], self._operator.fitter.events_at_once
         own.id = own.id or uuid.uuid4().hex
         for start in range(0, len(matrix), step):
@@ -336,9 +336,13 @@ def _numbers(given: Any) -> Floats:
 
 
 def _seconds(times: Any) -> Floats:
-    if getattr(getattr(times, "dtype", None), "kind", "") == "M":
-        times = (np.asarray(times, "M8[us]") - np.datetime64(0, "s")) / np.timedelta64(1, "s")
-    return _numbers(times)
+    """From numbers, or from anything that NumPy reads as dates."""
+    if getattr(getattr(times, "dtype", None), "kind", "") != "M":
+        if (given := np.asarray(times)).dtype.kind in "fiu":
+            return _numbers(times)
+        if given.dtype.kind == "O":
+            return np.array([np.nan if own is None else own.timestamp() for own in given.flat])
+    return _numbers((np.asarray(times, "M8[us]") - np.datetime64(0, "s")) / np.timedelta64(1, "s"))
 
 
 def _bucket(unit: object, row: int) -> int:

@@ -39,6 +39,8 @@ class RefittedModel:
         self._pending: list[tuple[Floats, Floats]] = []
         self._seen, self._refit_at = 0, 1
         half_life = keys.get("half_life") or math.inf
+        if isinstance(half_life, str):
+            raise SettingError("half_life", "must be a number of rows, as rows have no time here")
         self._most_pending = max(1, int(min(MOST_PENDING, half_life / REFITS_PER_HALF_LIFE)))
 
     def learn_named(self, names: Sequence[Hashable], rows: Floats, targets: Floats) -> None:

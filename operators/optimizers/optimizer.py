@@ -121,7 +121,8 @@ class Optimizer(
         if not self.problem.is_timed:
             return [*map(Column, (matrix, targets, numbers, buckets))]
         times = columns[len(self.features) + self._is_weighted].values
-        return [*map(Column, (matrix, targets + 0 * times, times, numbers, buckets))]
+        targets = np.where(np.isnan(times), np.nan, targets)
+        return [*map(Column, (matrix, targets, times, numbers, buckets))]
 
     def update(self, state: Fit, columns: Sequence[Column]) -> Outcome:
         features, targets, *times, numbers, buckets = (column.values for column in columns)

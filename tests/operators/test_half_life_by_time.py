@@ -13,6 +13,16 @@ from hushstream.stream import Run, parse_pipeline
 
 DAY, START, EVENTS = 86_400.0, 1.6e9, 3000
 ROWS = np.arange(EVENTS)
+PRICES = parse_pipeline("""
+    name = "prices"
+    input.time = "at"
+    [operators.fit]
+    type = "optimizer"
+    loss = "squared"
+    target = "y"
+    features = ["a", "b"]
+    half_life = "24h"
+""")
 
 
 def stream(events=EVENTS, days=12):
@@ -90,7 +100,7 @@ def test_a_burst_of_wrong_clocks_leaves_no_trace(burst, ahead):
 def test_a_partition_with_one_wrong_clock_does_not_take_all_the_weight():
     times, x, y = stream()
     fit = fitted(times + 400 * DAY * (ROWS == 0), x, y, np.split(ROWS, [1]))
-    np.testing.assert_allclose(fit.coefficients(), weighted_fit(times, x, y), atol=0.02)
+    np.testing.assert_allclose(fit.coefficients(), weighted_fit(times[1:], x[1:], y[1:]), 1e-9)
 
 
 @pytest.mark.parametrize("after", [8, 300, EVENTS - 100])
@@ -117,24 +127,14 @@ def test_batching_does_not_show():
 
 
 def test_a_pipeline_takes_the_time_from_its_events_and_skips_those_without_one():
-    pipeline = parse_pipeline("""
-        name = "prices"
-        input.time = "at"
-        [operators.fit]
-        type = "optimizer"
-        loss = "squared"
-        target = "y"
-        features = ["a", "b"]
-        half_life = "24h"
-    """)
     times, x, y = stream()
     frame = pd.DataFrame(
         {"at": np.where(ROWS == 500, np.nan, times), "a": x[:, 0], "b": x[:, 1], "y": y}
     )
-    run = Run(pipeline)
+    run = Run(PRICES)
     for partition, rows in enumerate(ARRIVALS["keyed"]):
         run.update(frame.iloc[rows], partition=partition)
-    found, timed = Run.restore(pipeline, run.save()).results().of("fit"), ROWS != 500
+    found, timed = Run.restore(PRICES, run.save()).results().of("fit"), ROWS != 500
     values = [estimate.value for estimate in found.estimates.values()]
     np.testing.assert_allclose(values, weighted_fit(times[timed], x[timed], y[timed]), rtol=1e-9)
     assert (found.n, found.skipped, found.anytime) == (EVENTS - 1, 1, False)
@@ -143,9 +143,10 @@ def test_a_pipeline_takes_the_time_from_its_events_and_skips_those_without_one()
 
 def test_times_may_be_dates_and_must_go_with_the_half_life():
     times, x, y = stream()
-    fit = OnlineOptimizer(2, half_life="1d")
-    fit.update(x, y, times=pd.Series(pd.to_datetime(times, unit="s", utc=True)))
-    np.testing.assert_allclose(fit.coefficients(), weighted_fit(times, x, y), rtol=1e-8)
+    dates = pd.to_datetime(times, unit="s", utc=True)
+    for given in pd.Series(dates), list(dates.tz_localize(None).to_numpy()), list(dates):
+        (fit := OnlineOptimizer(2, half_life="1d")).update(x, y, times=given)
+        np.testing.assert_allclose(fit.coefficients(), weighted_fit(times, x, y), rtol=1e-8)
     with pytest.raises(ValueError, match="it needs them"):
         fit.update(x, y)
     with pytest.raises(SettingError, match=r'half_life.*number of events, or like "30s"'):
@@ -173,3 +174,28 @@ def test_the_warning_of_drift_clears_once_the_change_is_forgotten():
         fit.update(x, slope * x[:, 0] + random.standard_normal(len(x)), times=times)
         warned.append("drift" in fit.result().warnings)
     assert warned == [False, True, False]
+
+
+@pytest.mark.parametrize("methods", [["rda"], ["newton", "sgd"]], ids="+".join)
+def test_no_method_diverges_where_events_are_many_half_lives_apart(methods):
+    _, x, y = stream(1200)
+    times, fit = (
+        START + 7 * DAY * (np.arange(len(y)) // 4),
+        OnlineOptimizer(2, methods=methods, half_life="1d"),
+    )
+    for rows in np.split(np.arange(len(y)), 4):
+        fit.update(x[rows], y[rows], times=times[rows])
+        assert abs(fit.coefficients(methods[-1])).max() < 20
+    assert fit.result(methods[-1]).convergence.loss < y.var()
+
+
+def test_a_partition_that_lives_in_the_future_is_left_out_and_counted():
+    times, x, y = stream()
+    times, wrong = times + time.time() * (ROWS % 50 == 0), ROWS % 50 == 0
+    frame, run = pd.DataFrame({"at": times, "a": x[:, 0], "b": x[:, 1], "y": y}), Run(PRICES)
+    run.update(frame[wrong], partition=0)
+    run.update(frame[~wrong], partition=1)
+    found = run.results().of("fit")
+    values = [estimate.value for estimate in found.estimates.values()]
+    np.testing.assert_allclose(values, weighted_fit(times[~wrong], x[~wrong], y[~wrong]), rtol=1e-9)
+    assert found.skipped_by_cause == {"ahead": wrong.sum()}

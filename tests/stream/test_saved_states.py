@@ -56,16 +56,24 @@ SAVED = {
     f"{path.parent.name}/{path.name}": msgspec.msgpack.decode(gzip.decompress(path.read_bytes()))
     for path in sorted(FOLDER.glob("snapshot-*/*.gz"))
 }
+CORRECTED = [f"snapshot-{n}/{name}.gz" for n in (2, 3) for name in ("half_life", "log_return")]
 
 
-def assert_as_saved(results, saved):
+def assert_as_saved(name, results, saved):
     """Later releases may add to the results, and have mended two errors over several partitions:
-    the widening for dependence, and a fit's scores. Those errors need only be near the old ones."""
+    the widening for dependence, and a fit's scores. Those errors need only be near the old ones.
+    A first-order method may have been corrected, which must bring it nearer to `newton`."""
     keys = ("operator", "method", "group", "window", "n", "skipped", "estimates")
     for new, old in zip(*(json.loads(own)["results"] for own in (results, saved)), strict=True):
+        ours, theirs = ([e["value"] for e in own["estimates"].values()] for own in (new, old))
+        if new["method"] == "newton":
+            newton = np.array(theirs)
+        elif name in CORRECTED:
+            assert np.linalg.norm(ours - newton) <= np.linalg.norm(theirs - newton) + 1e-9
+            new["estimates"] = old["estimates"]
         effect = max(new["design_effect"], old.get("design_effect", 1))
-        for name, ours in new["estimates"].items() if effect > 1 or new["method"] else ():
-            if (theirs := old["estimates"][name])["stderr"]:
+        for key, ours in new["estimates"].items() if effect > 1 or new["method"] else ():
+            if (theirs := old["estimates"][key])["stderr"]:
                 # Scores move by about the parameters over the events of the smaller partition.
                 assert abs(np.log(ours["stderr"] / theirs["stderr"])) < 0.05 + np.log(effect)
                 ours |= {key: theirs[key] for key in ("stderr", "lower", "upper")}
@@ -81,7 +89,7 @@ def test_every_operator_has_a_saved_state():
 def test_a_saved_state_gives_its_results_and_goes_on(name):
     saved = SAVED[name]
     run = Run.restore(parse_pipeline(saved["pipeline"], FOLDER), saved["snapshot"])
-    assert_as_saved(run.results().to_json(), saved["results"])
+    assert_as_saved(name, run.results().to_json(), saved["results"])
     before = sum(result.n for result in run.results().results)
     for partition in (0, 1):
         feed(run, partition=partition)
@@ -121,7 +129,7 @@ def test_a_partition_of_format_1_that_had_ten_events_learns_as_a_new_one_would(n
         assert np.all(abs(values(ours) - values(theirs)) <= np.max(values(theirs, "stderr")))
 
 
-def test_a_first_order_fit_that_was_saved_without_a_sample_comes_to_be_corrected():
+def test_a_first_order_fit_that_was_saved_without_a_sample_is_corrected_as_it_goes_on():
     saved = SAVED["snapshot-2/nonnegative.gz"]
     run = Run.restore(parse_pipeline(saved["pipeline"]), saved["snapshot"])
     columns = {name: np.concatenate([own] * 12) for name, own in events().items()}
@@ -129,7 +137,7 @@ def test_a_first_order_fit_that_was_saved_without_a_sample_comes_to_be_corrected
     run.update({name: own[columns["a"].argsort()] for name, own in columns.items()}, partition=0)
     newton, *others = run.results().results
     for found in others:
-        np.testing.assert_allclose(values(found), values(newton), atol=0.15)
+        np.testing.assert_allclose(values(found), values(newton), atol=0.05)
 
 
 def test_sums_of_format_1_that_the_fit_has_left_behind_are_doubted_until_they_are_outweighed():

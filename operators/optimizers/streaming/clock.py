@@ -131,8 +131,8 @@ class Clock(Struct):
 def common_time(streams: Iterable[tuple[float, int]], half_life: float) -> float:
     """The latest time of several streams, given each one's own and its count of events.
 
-    One that is far ahead of the others is not believed if it has hardly any events, or if it lies in
-    the future and they do not.
+    One that is far ahead of the others is not believed if it has hardly any events, or if it lies
+    in the future and they do not.
     """
     (latest, _), *later = sorted(streams) or [(-math.inf, 0)]
     for moment, events in later:

@@ -38,7 +38,8 @@ from .warm_up import starts_exactly
 
 TOLERANCE = 1e-3
 DAMPED_SOLVES = 2  # The second undoes most of the first's pull towards a poor average.
-LEAST_REPRESENTED = 0.5  # Of the events. A state may have been saved before it had a sample.
+# Shares of the events. A state may have been saved before it had a sample.
+LEAST_REPRESENTED, FULLY_REPRESENTED = 0.5, 0.9
 FALSE_ALARM = 1e-3
 MOST_EXCESS = 0.015  # Of the deviance: what the sample's noise may add, unless there is a warning.
 
@@ -50,7 +51,7 @@ def corrected(
     streams = [fit.first_order for fit in fits if fit.first_order]
     alike = are_alike([(stream.moments, stream.stages) for stream in streams])
     table, inverse_chances = map(np.concatenate, zip(*map(_sampled, fits), strict=True))
-    moments, start = [stream.moments for stream in streams], next(iter(averages.values())).point
+    moments, start = [stream.totals for stream in streams], next(iter(averages.values())).point
     represented = table[:, WEIGHT] @ inverse_chances / sum(own.n for own in moments)
     if not (starts_exactly(problem) and represented > LEAST_REPRESENTED):
         is_young = sum(fit.n for fit in fits) < len(fits) * burn_in(problem)
@@ -65,7 +66,8 @@ def corrected(
             point = correction.point
             if method != "sgd":  # Whose active set is that of its iterate, and not of its estimate.
                 active_set = problem.feasible_set.active_set_at(point[:-1])
-        answers[method] = Answer(point, active_set, not (alike or correction.is_precise()))
+        is_sure = alike or (represented > FULLY_REPRESENTED and correction.is_precise())
+        answers[method] = Answer(point, active_set, not is_sure)
     return answers
 
 

@@ -51,10 +51,18 @@ class FirstOrderState(Struct, rename={"iterates": "tracks", "progress": "cards"}
     stages: StageMeans = field(default_factory=lambda: StageMeans(*np.zeros((3, 0))))
     sample: Sample | None = None
     """For correction.py, unless `newton` keeps one."""
+    timed: Moments | None = None
+    """Under a half-life by time, the moments in the events' exact weights. Those may leave a single
+    event, which is too few to size steps by. So `moments` fade by count, at about the same pace."""
+
+    @property
+    def totals(self) -> Moments:
+        """The sums in the weights that the fit is to give its events."""
+        return self.timed or self.moments
 
     def remove(self, table: Floats) -> None:
         """Take these events out of the sums and the sample."""
-        self.moments.remove(table)
+        self.totals.remove(table)
         if own := self.sample:
             own.sample = own.sample[~np.isin(own.sample[:, NUMBER], table[:, NUMBER])]
 
@@ -102,6 +110,7 @@ class FirstOrder:
         predictions = problem.predictions(point, features)
         slopes, curvatures = problem.derivatives(predictions, targets, features)
         state = FirstOrderState(moments, {}, {method: Progress(point, n) for method in self.roles})
+        state.timed = deepcopy(moments) if problem.is_timed else None
         if self.sampled:
             state.sample = Sample(sample=empty_table(problem.size))
         self._remember(state, events, slopes, 0)
@@ -151,7 +160,9 @@ class FirstOrder:
 
     def _remember(self, state: FirstOrderState, events: Events, slopes: Floats, n: int) -> None:
         """An event far from the usual ones, as one of a rare category is, is likelier sampled."""
-        influences = state.moments.add(events, slopes)
+        influences = state.moments.add(events._replace(weights=None), slopes)
+        if state.timed:
+            state.timed.add(events, slopes)
         if state.sample:
             influences += self.problem.intercept
             if events.weights is not None:
@@ -184,7 +195,7 @@ class FirstOrder:
         state.moments.reweigh()
         if settles:
             state.stages = state.stages.after_stage(state.moments)
-        half_life = self.problem.half_life_among(state.moments.n)
+        half_life = self.problem.half_life_among(state.totals.n)
         before = {method: self._active_set(state, method) for method in self.roles}
         strayed = settles and "manifold" in state.iterates and _has_strayed(state)
         for name, iterate in state.iterates.items():
@@ -207,11 +218,10 @@ class FirstOrder:
             if not np.array_equal(before[method], self._active_set(state, method)):
                 progress.count_changes(1, n)
 
-    def fade(self, state: FirstOrderState, factor: float) -> None:
+    def fade_steps(self, state: FirstOrderState, factor: float) -> None:
+        """Make the iterates, and the moments that size their steps, forget."""
         state.moments.fade(factor)
         state.stages = state.stages.faded(factor)
-        if state.sample:
-            state.sample.fade(factor)
         for name, iterate in state.iterates.items():
             fade(iterate, factor)
             if self.problem.loss.prior:
@@ -222,7 +232,7 @@ class FirstOrder:
 
     def answer(self, states: Sequence[FirstOrderState], method: str) -> Answer:
         """Streams vote on the active set by their size, and their mean is retracted onto it."""
-        feasible_set, counts = self.feasible_set, np.array([state.moments.n for state in states])
+        feasible_set, counts = self.feasible_set, np.array([state.totals.n for state in states])
         active_set = majority([self._active_set(state, method) for state in states], counts)
         # SGD leaves a constraint as soon as it touches it, so its mean belongs on none.
         nowhere = np.zeros_like(active_set)

@@ -180,14 +180,14 @@ class Fitter:
         if not (clock := state.clock) or (times := events.times) is None:
             return events
         if times[0] > clock.now:
-            self.fade(state, clock.move_to(clock.step_after(times[0])))
+            state.fade(clock.move_to(clock.step_after(times[0])))
         count = int((times > clock.now).argmax()) or events.size
         weights = clock.weights(times[:count])
         clock.remembered += float(weights.sum())
         return events.rows(slice(count))._replace(weights=weights)
 
     def _end_stage(self, state: Fit, is_warm_up: bool = False) -> None:
-        half_life = self.problem.half_life_among(state.clock.remembered if state.clock else 0.0)
+        half_life = self.half_life(state)
         state.stage_end = stage_end_after(state.n, half_life)
         if state.newton:
             state.newton.memory = REMEMBERED_HALF_LIVES * half_life if state.clock else 0.0
@@ -196,17 +196,19 @@ class Fitter:
             self.first_order.end_stage(state.first_order, state.n)
         self._fade_by_count(state)
 
+    def half_life(self, state: Fit) -> float:
+        """In events."""
+        return self.problem.half_life_among(state.clock.remembered if state.clock else 0.0)
+
     def _fade_by_count(self, state: Fit) -> None:
         """All at once, by as much as the coming stage is long."""
-        if math.isfinite(half_life := self.problem.half_life):
-            self.fade(state, 0.5 ** ((stage_end_after(state.n, half_life) - state.n) / half_life))
-
-    def fade(self, state: Fit, factor: float) -> None:
-        """Give the events so far this much of their weight."""
-        if state.newton:
-            state.newton.fade(factor)
-        if state.first_order:
-            self.first_order.fade(state.first_order, factor)
+        if self.problem.forgets:
+            half_life = self.half_life(state)
+            factor = 0.5 ** ((stage_end_after(state.n, half_life) - state.n) / half_life)
+            if state.first_order:
+                self.first_order.fade_steps(state.first_order, factor)
+            if not state.clock:
+                state.fade(factor)
 
     def _end_warm_up(self, state: Fit, doubts_times: bool = True) -> None:
         table, state.warm_up = state.warm_up, state.warm_up[:0].copy()

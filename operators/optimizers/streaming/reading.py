@@ -101,7 +101,7 @@ class FitReader:
     def _faded_to(self, latest: float, fit: Fit) -> Fit:
         if not fit.clock or (now := fit.clock.step_after(latest)) <= fit.clock.now:
             return fit
-        self.fitter.fade(faded := deepcopy(fit), replace(fit.clock).move_to(now))
+        (faded := deepcopy(fit)).fade(replace(fit.clock).move_to(now))
         return faded
 
     def _first_order(self, fits: Sequence[Fit], methods: Iterable[str]) -> dict[str, Answer]:
@@ -114,7 +114,7 @@ class FitReader:
 
     def _outliers(self, fit: Fit, stream: int) -> list[Outlier]:
         """Those that the screen knows. `newton` finds the ones that it let pass, if it runs."""
-        half_life = self.problem.half_life_among(fit.clock.remembered if fit.clock else 0.0)
+        half_life = self.fitter.half_life(fit)
         memory = REMEMBERED_HALF_LIVES * half_life
         skipped = fit.screen.skipped_outliers(self.fitter.trusted, fit.n - memory)
         found = [

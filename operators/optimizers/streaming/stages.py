@@ -23,7 +23,6 @@ SHORTEST_STAGE = 1 / 256  # Of the stream.
 MEASURED_STEPS = 48
 PRIOR_REACH = 4.0  # The prior takes this many standard deviations for a feature's largest value.
 FEEDBACK_SPEED = 8.0  # A clipping error is fed back over about one part in this many of the stream.
-FEWEST_REMEMBERED = 10  # Events. After a long pause, a half-life by time leaves fewer.
 
 
 def new_iterate(
@@ -86,7 +85,7 @@ def begin_stage(problem: Problem, moments: Moments, state: IterateState, bounces
     state.theta = centred(state.theta, shift)
     state.multipliers *= learning_rate / state.learning_rate
     state.feature_means, state.metric, state.learning_rate = means, metric, learning_rate
-    state.feedback_rate = FEEDBACK_SPEED / max(moments.n, FEWEST_REMEMBERED)
+    state.feedback_rate = FEEDBACK_SPEED / moments.n
     state.steps, state.theta_sum, state.derivative_sums = 0, np.zeros_like(base), np.zeros(2)
 
 

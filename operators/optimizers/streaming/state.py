@@ -25,3 +25,10 @@ class Fit(Struct, rename={"stage_end": "checkpoint"}):
     @property
     def warming_up(self) -> bool:
         return self.newton is None and self.first_order is None
+
+    def fade(self, factor: float) -> None:
+        """Give the events so far this much of their weight in the fit."""
+        own = self.first_order
+        for part in (self.newton, own and own.sample, own and own.timed):
+            if part:
+                part.fade(factor)

@@ -34,11 +34,12 @@ def widen(state: Fit, size: int, problem: Problem) -> None:
         newton.buckets.widen(size, extra)
         newton.prune(problem)
     if first_order := state.first_order:
-        pad(first_order.moments, "origin sums peak_variances gradient")
+        for moments in filter(None, [first_order.moments, first_order.timed]):
+            pad(moments, "origin sums peak_variances gradient")
+            pad(moments, "weights", 1 / UNSEEN)
         pad(first_order.stages, "before squares products")
         if first_order.sample:
             pad(first_order.sample, "sample")
-        pad(first_order.moments, "weights", 1 / UNSEEN)
         for progress in first_order.progress.values():
             pad(progress, "published")
         for iterate in first_order.iterates.values():

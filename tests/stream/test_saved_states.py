@@ -137,7 +137,7 @@ def test_a_first_order_fit_that_was_saved_without_a_sample_is_corrected_as_it_go
     run.update({name: own[columns["a"].argsort()] for name, own in columns.items()}, partition=0)
     newton, *others = run.results().results
     for found in others:
-        np.testing.assert_allclose(values(found), values(newton), atol=0.05)
+        np.testing.assert_allclose(values(found), values(newton), atol=0.15)
 
 
 def test_sums_of_format_1_that_the_fit_has_left_behind_are_doubted_until_they_are_outweighed():

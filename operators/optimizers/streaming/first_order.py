@@ -81,7 +81,8 @@ class FirstOrder:
         self.problem, self.feasible_set = problem, problem.feasible_set
         newton_samples = "newton" in methods and Capacity.of(problem).sampled
         needs_own = set(methods) != {"newton"} and starts_exactly(problem) and not newton_samples
-        self.sampled = min(SAMPLED, most_rows(problem.size)) if needs_own else 0
+        most = most_rows(problem.size + 1)  # The spare column is room for the sums beside it.
+        self.sampled = min(SAMPLED, most) if needs_own else 0
         """The size of their own sample. Wide fits have none, as it would be too small to help."""
         dual = "nesterov" if equal_weights else "dual"
         roles = {

@@ -78,6 +78,8 @@ class Result(Finding, frozen=True, kw_only=True):
         }
         rows = [{column: (row | own)[column] for column in COLUMNS} for row in super().rows()]
         for row in rows:
+            if self.answered:
+                row["answered"] = self.answered.value
             if found := (self.differences or {}).get(str(row["parameter"])):
                 row |= zip(DIFFERENCE_COLUMNS, msgspec.structs.astuple(found), strict=True)
         return rows
@@ -262,6 +264,7 @@ class Results(Struct, frozen=True, kw_only=True):
         """The same table as CSV."""
         writer = csv.writer(text := io.StringIO())
         columns = COLUMNS + DIFFERENCE_COLUMNS * any(r.differences for r in self.results)
+        columns += ("answered",) * any(result.answered for result in self.results)
         writer.writerow(columns)
         for result in self.results:
             writer.writerows(map(_as_cell, map(row.get, columns)) for row in result.rows())

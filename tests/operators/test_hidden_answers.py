@@ -1,5 +1,7 @@
 """missing = "hide": no answer is a noised answer, and estimates are among those who answered."""
 
+import csv
+import io
 import itertools
 import json
 import math
@@ -361,3 +363,9 @@ def test_the_table_and_the_metrics_show_the_share_who_answered(tmp_path):
     with listening("127.0.0.1", 0, LiveStatus(run := fed(pipeline("mean", 2), drawn(5000)))) as url:
         shown = metric(get(f"{url}/metrics"), "answered_share")
     assert shown == [run.results().of("fit").answered.value]
+
+
+def test_the_share_who_answered_is_in_the_csv():
+    results = fed(survey('input = "low", epsilon = 2, missing = "hide"'), drawn(2000)).results()
+    (row,) = csv.DictReader(io.StringIO(results.to_csv()))
+    assert float(row["answered"]) == results.results[0].answered.value

@@ -48,13 +48,15 @@ class Sample(Struct, kw_only=True):
 
     def offer(self, table: Floats, capacity: int) -> None:
         """Which events it ends up with does not depend on how they were batched."""
-        if not len(table := table[_priorities(table) > self.sampled_above]):
+        new = _priorities(table)
+        if not (count := np.count_nonzero(is_high := new > self.sampled_above)):
             return
-        if (surplus := len(self.sample) + len(table) - capacity) <= 0:
-            self.sample = np.vstack([self.sample, table])
+        if (surplus := len(self.sample) + count - capacity) <= 0:
+            self.sample = np.vstack([self.sample, table[is_high]])
             return
-        old, new = _priorities(self.sample), _priorities(table)
-        self.sampled_above = float(np.partition(np.append(old, new), surplus - 1)[surplus - 1])
+        old = _priorities(self.sample)
+        both = np.concatenate([old, new[is_high]])
+        self.sampled_above = float(np.partition(both, surplus - 1)[surplus - 1])
         dropped, table = np.flatnonzero(old <= self.sampled_above), table[new > self.sampled_above]
         if len(dropped) == len(table):  # As is usual once it is full. It spares a copy.
             self.sample[dropped] = table

@@ -16,8 +16,8 @@ Source: the control variate of SVRG, by Johnson and Zhang (2013).
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -37,7 +37,6 @@ from .state import Fit
 from .warm_up import starts_exactly
 
 TOLERANCE = 1e-3
-DAMPED_SOLVES = 2  # The second undoes most of the first's pull towards a poor average.
 # Shares of the events. A state may have been saved before it had a sample.
 LEAST_REPRESENTED, FULLY_REPRESENTED = 0.5, 0.9
 FALSE_ALARM = 1e-3
@@ -60,9 +59,12 @@ def corrected(
             for method, own in averages.items()
         }
     correction, answers = Correction(problem, moments, table, inverse_chances, start), {}
+    # Under a half-life, an even average of recent iterates is only roughly the weighted fit.
+    allows_chance = alike and not problem.forgets
+    if not alike or any(correction.beats(own.point, allows_chance) for own in averages.values()):
+        correction.solve()  # Again, which undoes most of the damping's pull to a poor average.
     for method, (point, active_set, _) in averages.items():
-        # Under a half-life, an even average of recent iterates is only roughly the weighted fit.
-        if correction.beats(point, allows_chance=alike and not problem.forgets):
+        if correction.beats(point, allows_chance):
             point = correction.point
             if method != "sgd":  # Whose active set is that of its iterate, and not of its estimate.
                 active_set = problem.feasible_set.active_set_at(point[:-1])
@@ -133,40 +135,44 @@ class Correction:
         lacking = np.maximum(squares - sampled - 3 * np.sqrt(variances), 0.0)
         curvature = weights @ self._terms(average).curvatures / weights.sum()
         sums.hessian = curvature * _second_moments(lacking, means)
-        damping = curvature * _second_moments(variances / np.maximum(sampled, UNSEEN), means)
-        self._added_hessian = sums.hessian + damping
-        self.point, self._is_solved = average, True
-        for _ in range(DAMPED_SOLVES):
-            damped = sums.moved(self.point)
-            damped.hessian += damping
-            self.point, solution, settled = newton.minimise(problem, damped, self._exact, TOLERANCE)
-            self._is_solved = settled and solution.converged
+        self._damping = curvature * _second_moments(variances / np.maximum(sampled, UNSEEN), means)
+        self._sums, self.point = sums, average
+        self.solve()
+
+    def solve(self) -> None:
+        """Move to the minimum, with steps from the present point damped."""
+        damped = self._sums.moved(self.point)
+        damped.hessian += self._damping
+        self.point, solution, settled = newton.minimise(
+            self.problem, damped, self._exact, TOLERANCE
+        )
+        is_solved = settled and solution.converged
+        self._at_point = self._terms(self.point)
+        self._noise = self._measure_noise() if is_solved else Noise(math.inf, math.inf, 1)
 
     def beats(self, point: Floats, allows_chance: bool) -> bool:
         """Whether this point is further from the minimum than the sample's noise explains.
 
         If it `allows_chance`, also by more than the fit of all events may be off the truth.
         """
-        if not self._is_solved:
-            return False
         of_sample, of_events, free = self._noise
         bound = scipy.special.chdtri(free, FALSE_ALARM) / free
-        return bool(self._divergence(point) > bound * (of_sample + allows_chance * of_events))
+        return bool(
+            self._divergence(point)
+            > bound * (of_sample + of_events if allows_chance else of_sample)
+        )
 
     def is_precise(self) -> bool:
         """Whether the sample's noise adds at most `MOST_EXCESS` to the minimum's deviance."""
-        if not self._is_solved:
-            return False
-        terms = self._terms(self.point)
+        terms = self._at_point
         squared_slopes, curvature = terms.weighted(np.array([terms.slopes**2, terms.curvatures]))
         deviance = self._n * squared_slopes.sum() / (curvature.sum() or 1.0)
         return bool(2 * self._noise.of_sample <= MOST_EXCESS * deviance)
 
-    @cached_property
-    def _noise(self) -> Noise:
-        problem, terms = self.problem, self._terms(self.point)
+    def _measure_noise(self) -> Noise:
+        problem, terms = self.problem, self._at_point
         ridge = np.diag(np.append(np.full(problem.size, self._n * problem.ridge), 0.0))
-        hessian = terms.hessian() + self._added_hessian + ridge
+        hessian = terms.hessian() + self._sums.hessian + self._damping + ridge
         active_set = problem.feasible_set.active_set_at(self.point[:-1])[: problem.size]
         free = np.append(active_set == FREE, problem.intercept) & (np.diag(hessian) > 0)
         whitening = whitener(problem, hessian * np.outer(free, free)) * free[:, None]
@@ -186,7 +192,7 @@ class Correction:
     def _divergence(self, point: Floats) -> float:
         """Bregman's, of the summed loss. For a squared loss, it is the summed squared gap between
         the two points' predictions, over 2."""
-        (x, targets, weights), best = self._exact, self._terms(self.point)
+        (x, targets, weights), best = self._exact, self._at_point
         predictions = x @ centred(point, self._origin)
         ours, least = (self.problem.losses(u, targets, x) for u in (predictions, best.predictions))
         return float(weights @ (ours - least - best.slopes * (predictions - best.predictions)))

@@ -16,6 +16,7 @@ from ..encoders.families import Quantile as QuantileFamily
 from ..encoders.score_binarizer import GRID_STEPS, ScoreBinarizer
 from ..errors import SettingError
 from ..findings import NARROW_SHARE, WIDE_SHARE, Estimate, Finding
+from ..optimizers.methods.sample import GOLDEN_RATIO
 from ..privacy.privatizer import Privatizer, privatized_encoder
 from .among_answers import if_all_answer
 from .centres import CentreEstimator, Epochs, evidence, roundest
@@ -35,7 +36,6 @@ TAIL = 0.25  # Nearer the middle, the fit's own test of its slope is enough.
 LADDER, LADDER_JUMP = 15, 0.1  # Clients ask at this many more centres, across such a gap in F.
 STALE_EPOCHS, STALE_CENTRES = 100, 6 * 3 + LADDER
 SPREAD_TAG, SPREAD_STEPS = 128, 256  # A tag that is j past the first bets on j of these steps.
-GOLDEN_RATIO = (math.sqrt(5) - 1) / 2
 FINEST = 2**10  # Grid steps. Centres stop closing in on a tied value at this distance.
 
 

@@ -85,7 +85,8 @@ def upgraded_state(estimator: Estimator[Any], encoded: msgspec.Raw) -> tuple[Any
         old, model = decode_state(encoded, OldSparseFit), estimator.model
         if old.model:
             share = converted(old.model, model, old.magnitudes)
-            return SparseFit(share, old.names, old.magnitudes, old.negative_counts), old.model
+            magnitudes = np.pad(old.magnitudes, [(0, 0), (0, 1)])  # It lacked the target's.
+            return SparseFit(share, old.names, magnitudes, old.negative_counts), old.model
     state = decode_state(encoded, estimator.state_type)
     if isinstance(estimator, Optimizer):
         return state, _upgrade_fit(estimator, state, decode_state(encoded, OldFit))

@@ -90,6 +90,56 @@ def test_a_constant_feature_gets_no_weight():
     assert slope(fitted(line(2, (0, 1)).assign(x=0.1))) == 0
 
 
+@pytest.mark.parametrize("noise", [0.1, 1])
+def test_dense_features_with_a_correlation_of_0_995_are_told_apart(noise):
+    rows, (apart, errors) = (
+        line(0, (0, 1), 100_000),
+        np.random.default_rng(1).normal(size=(2, 10**5)),
+    )
+    rows = rows.assign(near=rows.x + 0.1 * apart, y=rows.ad - 0.5 * apart + noise * errors)
+    assert slope(fitted(rows, features=["ids", "x", "near"])) == pytest.approx(5, abs=0.25)
+
+
+def test_early_errors_on_counts_of_words_are_lived_down():
+    random = np.random.default_rng(0)
+    counts = random.integers(1, 4, (3000, 200)) * (random.random((3000, 200)) < 0.05)
+    x, y = sparse.csr_array(counts), counts @ random.normal(size=200)
+    model = for_sklearn.ConstrainedRegressor(method="dual_averaging").fit(x, y)
+    assert model.score(x, y) > 0.999  # There is no noise.
+
+
+@pytest.mark.parametrize("drift", [0, 2])
+def test_a_value_that_was_never_seen_is_predicted_as_a_usual_one(drift):
+    for seed in range(6):
+        rows = line(1, (0, 1), 12_000, seed)
+        run = fitted(rows.assign(y=rows.y - rows.ad + drift * rows.x * rows.index / len(rows)))
+        assert abs(predict(run.pipeline, run.results(), {"ad": [9], "x": [0]})["fit"][0]) < 0.15
+
+
+@pytest.mark.parametrize("wrong", [[0], [1], [0, 3], [5], [50]])
+@pytest.mark.parametrize("level", [0, 1e5])
+def test_an_early_outlier_does_huber_no_harm(wrong, level):
+    rows = line(2, (0, 1)).assign(y=lambda rows: rows.y + level)
+    run = fitted(rows.assign(y=rows.y.mask(rows.index.isin(wrong), 1e7)), "huber")
+    assert np.mean((predict(run.pipeline, run.results(), rows)["fit"] - rows.y) ** 2) < 0.12**2
+
+
+@pytest.mark.parametrize("at", [50, 5000])
+def test_one_huge_count_does_poisson_no_harm_and_brings_a_warning(at):
+    rows = line(0.5, (0, 1), 20_000)
+    rows["y"] = np.random.default_rng(1).poisson(np.exp(rows.x / 2 + rows.ad / 5))
+    assert "outlier" not in (clean := fitted(rows, "poisson")).results().of("fit").warnings
+    rows.loc[at, "y"] = 9999
+    assert slope(run := fitted(rows, "poisson")) == pytest.approx(slope(clean), abs=0.01)
+    assert "outlier" in run.results().of("fit").warnings
+
+
+def test_large_counts_that_recur_are_learned_in_full():
+    rows = line(0, (0, 1), 20_000).assign(y=lambda rows: np.where(rows.index % 200 == 150, 200, 1))
+    run = fitted(rows, "poisson", ["ids"])
+    assert predict(run.pipeline, run.results(), rows)["fit"].mean() == pytest.approx(2, rel=0.1)
+
+
 def test_river_centres_a_year():
     model, rows = for_river.ConstrainedRegressor(sparse=True), line(2, (0, 1), 500)
     for row in rows.itertuples():
@@ -124,7 +174,9 @@ def test_a_half_life_weighs_events_by_their_time(partitions):
         fitted(rows.assign(w=2 ** ((rows.t - rows.t.max()) / (7 * DAY))), keys='weight = "w"'),
     )
     assert timed == pytest.approx(slope(weighted), abs=0.05)
-    assert timed > 2.5 > 2 > slope(fitted(rows))
+    assert timed > 2.5
+    # In order, even a plain fit follows the change.
+    assert slope(fitted(rows.sample(frac=1, random_state=0))) < 2
 
 
 def test_batches_and_restores_never_show_under_a_half_life():

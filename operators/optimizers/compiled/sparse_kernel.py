@@ -16,22 +16,32 @@ from .simd import call_at, prefetch
 
 # Repeated from the method and from sparse/share.py, for the sake of numba's cache.
 PRIORS, RUNNERS, REFERENCE, STEADY = (300.0, 12.0, 1.2, 0.1), 4, 2, 1000.0
+PACES = (1.0, 1.0, 1.0, 0.2)
 LOWEST, HIGHEST, L1, RIDGE = range(4)
-CURVATURE, MOMENT, SQUARES, FOURTHS = range(RUNNERS, RUNNERS + 4)
+CURVATURE, MOMENT, SQUARES, FOURTHS, CURVATURES = range(RUNNERS, RUNNERS + 5)
 WEIGHTS, PENALTY, TARGETS, SQUARED_TARGETS, EXPOSURE, RESIDUALS, RECENCY = range(7)
 LEARNED, WILD, CHANGES, CHANGED_AT = 0, 1, 2, 2 + RUNNERS
 DENSE_SHARE = 0.25
 
 IDENTITY, LOGIT, LOG = range(3)
 LINKS = {"identity": IDENTITY, "logit": LOGIT, "log": LOG}
+# Correlated features need long steps, and others are more exact with short ones. These alternate,
+# so that the race can have either with nearly the prior that the sparse weights want.
+DENSE_STEADY = (1000.0, 5.0, 50.0, 0.2)
+# The intercept outruns the sparse weights, and so takes what all events share. A value that was
+# never seen is then predicted as a usual one.
+INTERCEPT_PACES = (1.0, 0.25, 0.1, 0.03)
 LEAST_INTERCEPT_CURVATURE = 0.5  # In events.
 WARM_UP = 5  # Events that only measure the dense features, as fewer may lie together by chance.
 MARGIN = 2.0  # In log-likelihood, at the weight of the latest event.
 ROUNDING = 1e-12
+MOST_EXCESS = (
+    10.0  # A residual is cut to so many usual ones, and a count to so many of the largest.
+)
 LARGEST_JUMP, LARGEST, FIRST_JUDGED = 1e3, 1e15, 100
 CLOSE, MOST_ITERATIONS = 0.05, 200  # Of the search for an implicit step, on the link's scale.
 ROW_BYTES, AHEAD = 4 * (CURVATURE + 1), 32
-LEVEL, REACH, SLOPE, MOVES = range(VECTORS := 4)  # The rows of `Room.runners`.
+LEVEL, REACH, SLOPE, MOVES, SPEED = range(VECTORS := 5)  # The rows of `Room.runners`.
 
 
 class Rows(NamedTuple):
@@ -58,6 +68,7 @@ class Sums(NamedTuple):
     scales: NDArray[Any]
     dense: Floats
     largest: Floats
+    opening: Floats
     totals: Floats
     squared_weights: Floats
     counts: Ints
@@ -70,6 +81,7 @@ class Task(NamedTuple):
     """The address of the loss's."""
     parameter: float
     link: int
+    is_robust: bool
     intercept: bool
     limits: Floats
     """The last row serves all later slots."""
@@ -87,6 +99,8 @@ class Outputs(NamedTuple):
     predictions: Floats
     """A row for each prior. NaN where a feature is unusable."""
     learned: NDArray[np.bool_]
+    targets: Floats
+    """As they were learned."""
     dispersions: Floats
     """Under the log link, the size of a usual count before each event. Otherwise 1."""
     nats: Floats
@@ -154,9 +168,13 @@ def learn(task: Task, sums: Sums, rows: Rows, events: Events, out: Outputs, room
         _predict(task, sums, rows, event, unit, events.offsets[event], out.predictions, room)
         if math.isnan(y + w + out.predictions[0, event]):
             continue
+        largest = sums.largest[0]
         if _is_wild(sums, rows, event, y, n >= FIRST_JUDGED):
             counts[WILD] += 1
             continue
+        if task.link == LOG and y > largest > 0:  # A count also sets the rates, and for good.
+            expected = math.exp(min(out.predictions[REFERENCE, event], 300))
+            y = sums.largest[0] = out.targets[event] = min(y, MOST_EXCESS * max(largest, expected))
         counts[LEARNED] += 1
         out.learned[event], out.dispersions[event] = True, dispersion
         if w == 0:
@@ -171,7 +189,9 @@ def learn(task: Task, sums: Sums, rows: Rows, events: Events, out: Outputs, room
         out.nats[event] = _ratio(
             totals[SQUARED_TARGETS], totals[TARGETS], 1.0 * (task.link == LOGIT)
         )
-        if task.intercept and is_first:
+        if task.intercept and task.is_robust and n < WARM_UP:
+            _start_at_median(sums, rows.dense[event], n, y - events.offsets[event], w)
+        elif task.intercept and is_first:
             _start(task, sums, rows.dense[event], y, w, events.offsets[event])
         else:
             if task.intercept:
@@ -180,7 +200,7 @@ def learn(task: Task, sums: Sums, rows: Rows, events: Events, out: Outputs, room
                     _anchor(
                         sums.dense, rows.dense[event], runners, least - sums.dense[0, CURVATURE]
                     )
-            _add_dense_reach(task, sums.dense, rows.dense[event], room)
+            _add_dense_reach(task, sums.dense, rows.dense[event], unit, room)
             information = 1.0
             for k in range(RUNNERS):
                 u, reach = out.predictions[k, event], w * gain * runners[REACH, k]
@@ -220,7 +240,7 @@ def _predict(
         x, own = rows.dense[event, row - 1] - _centre(dense, row), _dense_unit(dense, row, unit)
         ridge, limits = _limits(task.dense_limits, row - 1, t)
         for k in range(RUNNERS):
-            curvature = PRIORS[k] * own + dense[row, CURVATURE]
+            curvature = PRIORS[k] * own + dense[row, CURVATURES + k]
             rate = 1 / (curvature + ridge) if curvature > 0 and is_warm else 0.0
             theta = _weight(dense[row, k], rate, limits)
             room.dense[row, k], room.dense[row, RUNNERS + k] = theta, rate
@@ -229,12 +249,12 @@ def _predict(
     for at in range(first, rows.starts[event + 1]):
         slot, x = slots[at], rows.values[at]
         ridge, limits = _limits(task.limits, slot, t)
-        d, own = table[slot, CURVATURE] + ridge, unit * _scale(sums.scales, slot, x) ** 2
+        d, own = table[slot, CURVATURE], unit * _scale(sums.scales, slot, x) ** 2
         rates = (
-            1 / (PRIORS[0] * own + d),
-            1 / (PRIORS[1] * own + d),
-            1 / (PRIORS[2] * own + d),
-            1 / (PRIORS[3] * own + d),
+            1 / (PRIORS[0] * own + PACES[0] * d + ridge),
+            1 / (PRIORS[1] * own + PACES[1] * d + ridge),
+            1 / (PRIORS[2] * own + PACES[2] * d + ridge),
+            1 / (PRIORS[3] * own + PACES[3] * d + ridge),
         )
         thetas = (
             _weight(table[slot, 0], rates[0], limits),
@@ -290,7 +310,9 @@ def _gain(task: Task, totals: Floats, residual: float, recency: float) -> float:
     """A usual residual over its slope. Huber's slopes are capped, and the steps must not be."""
     if task.link != IDENTITY:
         return 1.0
-    totals[RESIDUALS] += recency * residual
+    slope = call_at(task.derivatives, residual, 0.0, task.parameter)[0]
+    most = MOST_EXCESS * max(_ratio(totals[RESIDUALS], totals[RECENCY], 0.0), slope)
+    totals[RESIDUALS] += recency * min(residual, most)
     totals[RECENCY] += recency
     usual = _ratio(totals[RESIDUALS], totals[RECENCY], 0.0)
     return _ratio(usual, call_at(task.derivatives, usual, 0.0, task.parameter)[0], 1.0)
@@ -314,6 +336,33 @@ def _start(task: Task, sums: Sums, x: Floats, y: float, w: float, offset: float)
 
 
 @inlined
+def _start_at_median(sums: Sums, x: Floats, n: int, level: float, w: float) -> None:
+    """Under a robust loss the first few events set only the intercept and the usual residual."""
+    dense, sums.opening[n] = sums.dense, level
+    median = _median_distance(sums.opening, math.nan)
+    sums.totals[RESIDUALS] = sums.totals[RECENCY] * _median_distance(sums.opening, median)
+    dense[0, CURVATURE] += w
+    for k in range(RUNNERS):
+        dense[0, k] = -dense[0, CURVATURE] * median
+    for row in range(1, len(dense)):
+        dense[row, MOMENT] += w * x[row - 1]
+
+
+@inlined
+def _median_distance(values: Floats, centre: float) -> float:
+    """The lower median of the known values, or of their distances from a centre that is known."""
+    median = math.inf
+    for a in values:
+        own, balance = a if math.isnan(centre) else abs(a - centre), 0
+        for b in values:
+            other = b if math.isnan(centre) else abs(b - centre)
+            balance += int(other <= own) - int(other > own)
+        if balance >= 0 and own < median:
+            median = own
+    return median
+
+
+@inlined
 def _anchor(dense: Floats, x: Floats, runners: Floats, rise: float) -> None:
     """Raise the intercept's curvature, around the present predictions at these dense features."""
     dense[0, CURVATURE] += rise
@@ -324,9 +373,16 @@ def _anchor(dense: Floats, x: Floats, runners: Floats, rise: float) -> None:
 
 
 @inlined
-def _add_dense_reach(task: Task, dense: Floats, x: Floats, room: Room) -> None:
-    for k in range(RUNNERS):
-        room.runners[REACH, k] += task.dense_boost / dense[0, CURVATURE] if task.intercept else 0.0
+def _add_dense_reach(task: Task, dense: Floats, x: Floats, unit: float, room: Room) -> None:
+    """It also leaves in the room how many times as quick as a mean the intercept is."""
+    if task.intercept:
+        d = dense[0, CURVATURE]
+        steadied = d / math.sqrt(1 + d / (STEADY * unit))
+        # Or, where outcomes have not varied yet, it would undo all that came before a change.
+        least = 0.0 if task.link == IDENTITY else min(d, unit)
+        for k in range(RUNNERS):
+            room.runners[SPEED, k] = d / max(INTERCEPT_PACES[k] * steadied, least)
+            room.runners[REACH, k] += task.dense_boost * room.runners[SPEED, k] / d
     for row in range(1, len(dense)):
         square = task.dense_boost * (x[row - 1] - _centre(dense, row)) ** 2
         for k in range(RUNNERS):
@@ -378,7 +434,7 @@ def _step_sparse(
         for k in range(RUNNERS):
             z = table[slot, k] + boost * slopes[k] * x
             theta = _weight(z, room.sparse[at - first, RUNNERS + k], limits)
-            table[slot, k] = z - rise * theta
+            table[slot, k] = z - PACES[k] * rise * theta
             if (theta == 0) != (room.sparse[at - first, k] == 0):
                 runners[MOVES, k] += 1
             if k == REFERENCE:
@@ -399,25 +455,26 @@ def _step_dense(
         # the first few would each count about twice.
         middle = dense[0, CURVATURE] + (information / 2 if task.link == LOGIT else 0.0)
         for k in range(RUNNERS):
-            dense[0, k] += runners[SLOPE, k] * dense[0, CURVATURE] / middle
+            dense[0, k] += runners[SLOPE, k] * dense[0, CURVATURE] / middle * runners[SPEED, k]
             runners[LEVEL, k] = -dense[0, k] / dense[0, CURVATURE]
     for row in range(1, len(dense)):
-        centred, d = x[row - 1] - _centre(dense, row), dense[row, CURVATURE]
+        centred = x[row - 1] - _centre(dense, row)
         if abs(centred) < ROUNDING * abs(x[row - 1]):  # Or a constant would seem to vary.
             centred, dense[row, MOMENT] = 0.0, x[row - 1] * dense[0, CURVATURE]
         limits = _limits(task.dense_limits, row - 1, sums.totals[PENALTY])[1]
         is_open = room.dense[row, RUNNERS] > 0
         dense[row, SQUARES] += w * centred**2
         dense[row, FOURTHS] += w * centred**4
-        steady = STEADY * _dense_unit(dense, row, unit)
-        rise = share * information * centred**2 * _ratio(steady, steady + d, 0.0) * is_open
+        own, full_rise = _dense_unit(dense, row, unit), share * information * centred**2 * is_open
         for k in range(RUNNERS):
+            steady = DENSE_STEADY[k] * own
+            rise = full_rise * _ratio(steady, steady + dense[row, CURVATURES + k], 0.0)
+            dense[row, CURVATURES + k] += rise
             z = dense[row, k] + runners[SLOPE, k] * centred * is_open
             theta = _weight(z, room.dense[row, RUNNERS + k], limits)
             dense[row, k] = z - rise * theta
             runners[LEVEL, k] += theta * centred
             runners[MOVES, k] += (theta == 0) != (room.dense[row, k] == 0)
-        dense[row, CURVATURE] += rise
     if task.intercept:
         _anchor(dense, x, runners, information)
 

@@ -3,11 +3,11 @@
 A weight keeps a sum of gradients z and a curvature d. With x an event's features, t the events so
 far, and g(u) the slope of the event's loss at the prediction u:
 
-    theta = clip(-shrink(z, l1 t) / (prior + d + ridge t))
-    v     = sum of x^2 / (prior + d + ridge t)
+    theta = clip(-shrink(z, l1 t) / (prior + pace d + ridge t))
+    v     = sum of x^2 / (prior + pace d + ridge t)
     g     = the solution of g = g(u - v g)
     rise  = information x^2 / (1 + d / (STEADY unit))
-    z    <- z + g x - rise (theta after z has gained g x)
+    z    <- z + g x - pace rise (theta after z has gained g x)
     d    <- d + rise
 
 `shrink` moves z towards 0 and stops there. So a weight is exactly 0 until its gradients add up to
@@ -30,14 +30,13 @@ from ..problem.losses import Loss
 
 PRIORS = np.array([300.0, 12.0, 1.2, 0.1])
 """In units of an event's information. A fit runs under each, side by side, with a z for each."""
+PACES = np.array([1.0, 1.0, 1.0, 0.2])
+"""The part of d that counts under each prior. At 1 a weight is about a mean of its events, which is
+best under noise, but slow to live down early errors."""
 REFERENCE = 2  # The one whose slopes measure the information, which they all share.
 STEADY = 1000.0  # Past this, d grows as a square root, so that old features can still move.
 CURVATURE = len(PRIORS)  # A weight's row has each z, and then d.
 LOWEST, HIGHEST, L1, RIDGE = range(4)  # A row of limits.
-
-
-def curvatures(rows: Floats, priors: Floats, limits: Floats, t: float) -> Floats:
-    return np.asarray(priors + rows[:, CURVATURE] + limits[:, RIDGE] * t)
 
 
 def weights(z: Floats, curvature: Floats, limits: Floats, t: float) -> Floats:
@@ -63,7 +62,7 @@ def step(
     `units` has the information of one usual event, for each row.
     """
     z, d = rows[:, :CURVATURE].T, rows[:, CURVATURE]
-    curvature = curvatures(rows, np.outer(PRIORS, units), limits, t)
+    curvature = np.outer(PRIORS, units) + np.outer(PACES, d) + limits[:, RIDGE] * t
 
     def implicit_slope(u: float, v: float) -> float:
         def excess(g: float) -> float:
@@ -75,4 +74,4 @@ def step(
     slopes = np.array([*map(implicit_slope, predictions, reaches)])
     z = z + np.outer(slopes, x)
     rise = information(loss, slopes[REFERENCE], y) * x**2 / (1 + d / (STEADY * units))
-    return np.vstack([z - rise * weights(z, curvature, limits, t), d + rise]).T
+    return np.vstack([z - np.outer(PACES, rise) * weights(z, curvature, limits, t), d + rise]).T

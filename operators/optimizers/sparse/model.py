@@ -22,12 +22,13 @@ from ...arrays import Bools, Floats, Ints
 from ...findings import Convergence, known
 from ...protocols import View
 from ..methods import sparse_dual_averaging as method
-from ..methods.sparse_dual_averaging import CURVATURE
+from ..methods.sparse_dual_averaging import CURVATURE, PACES, RIDGE
 from ..problem.feasible_set import FeasibleSet
 from ..problem.losses import Loss
 from .share import (
     CHANGED_AT,
     CHANGES,
+    CURVATURES,
     LOSS,
     MOMENT,
     PENALTY,
@@ -109,9 +110,8 @@ class SparseModel:
         origins, growth = np.zeros(size), np.ones(size)
         if times is not None:
             origins, growth = _fading(share, others, times, ~np.isnan(events.targets))
-        targets = np.where(  # An infinite target makes the event wild.
-            events.weights > LARGEST_WEIGHT, 0 * events.targets + math.inf, events.targets
-        )
+        is_heavy = (events.weights > LARGEST_WEIGHT) & ~np.isnan(events.targets)
+        targets = np.where(is_heavy, math.inf, events.targets)  # Which makes the event wild.
         cuts = [] if times is None else (np.flatnonzero(np.diff(origins)) + 1).tolist()
         for start, stop in pairwise([0, *cuts, size] if size else []):
             part, entries = slice(start, stop), slice(rows.starts[start], rows.starts[stop])
@@ -129,11 +129,14 @@ class SparseModel:
     def weights_at(self, share: Share, slots: Ints) -> Floats:
         """Of a fit that has no other share."""
         scales = share.scales[slots].astype(np.float64) if len(share.scales) else 1.0
-        weights = self._weights(share, share.table[slots], share.unit * scales**2, slots)
+        table, leader = share.table[slots], share.leader
+        d = PACES[leader] * table[:, CURVATURE]
+        weights = self._weights(share, table[:, leader], d, share.unit * scales**2, slots)
         first, rows, own = share.dense[0], share.dense[1:], share.dense_slots
-        level = -first[share.leader]
+        level = -first[leader]
         if len(own):
-            dense = self._weights(share, rows, share.dense_units, own)
+            d = rows[:, CURVATURES + leader]
+            dense = self._weights(share, rows[:, leader], d, share.dense_units, own)
             places = np.searchsorted(own, slots).clip(max=len(own) - 1)
             weights = np.where(own[places] == slots, dense[places], weights)
             level -= dense @ rows[:, MOMENT]
@@ -158,10 +161,12 @@ class SparseModel:
         stable = min(share.n - int(share.counts[CHANGED_AT + total.leader]) for share in shares)
         return Convergence(known(loss / scored) if scored > 0 else None, None, changes, stable)
 
-    def _weights(self, share: Share, rows: Floats, units: Floats | float, slots: Ints) -> Floats:
-        limits, t, leader = self.limits_of(slots), share.totals[PENALTY], share.leader
-        curvatures = method.curvatures(rows, method.PRIORS[leader] * units, limits, t)
-        return method.weights(rows[:, leader], curvatures, limits, t)
+    def _weights(
+        self, share: Share, z: Floats, d: Floats, units: Floats | float, slots: Ints
+    ) -> Floats:
+        limits, t = self.limits_of(slots), share.totals[PENALTY]
+        curvatures = method.PRIORS[share.leader] * units + d + limits[:, RIDGE] * t
+        return method.weights(z, curvatures, limits, t)
 
     def _learn_in_view(
         self,
@@ -213,6 +218,7 @@ class SparseModel:
             pointer_to(loss.derivatives).address,
             float(loss.parameter),
             kernel.LINKS[loss.link],
+            loss.link == "identity" and not loss.quadratic,
             self.intercept,
             self._limits,
             self.limits_of(share.dense_slots),
@@ -221,7 +227,12 @@ class SparseModel:
         )
         sums = kernel.Sums._make(getattr(share, name) for name in kernel.Sums._fields)
         outputs = kernel.Outputs(
-            np.empty((RUNNERS, size)), out.used, np.ones(size), np.zeros(size), out.sizes
+            np.empty((RUNNERS, size)),
+            out.used,
+            events.targets.copy(),
+            np.ones(size),
+            np.zeros(size),
+            out.sizes,
         )
         room = kernel.Room(
             np.empty((int(np.diff(rows.starts).max()), 2 * RUNNERS)),
@@ -240,7 +251,7 @@ class SparseModel:
         u, used, y, scale = (
             outputs.predictions,
             outputs.learned,
-            events.targets,
+            outputs.targets,
             outputs.dispersions,
         )
         with np.errstate(invalid="ignore", over="ignore"):  # Of the events that were not used.
@@ -252,7 +263,7 @@ class SparseModel:
             )
         served, own = np.empty(len(y)), np.empty(len(y))
         race(share.totals[SCORES:], earlier, outputs, losses, events.weights, served, own)
-        own = self.loss.value(served[used], y[used]) if is_count else own[used]
+        own = self.loss.value(served[used], events.targets[used]) if is_count else own[used]
         share.totals[LOSS] += own @ events.weights[used]
         share.totals[SCORED] += growth[used].sum()
         return served

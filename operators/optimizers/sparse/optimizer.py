@@ -51,7 +51,7 @@ class SparseFit(Struct):
     share: Share
     names: Names
     magnitudes: Floats
-    """For each dense feature: its largest size, the sum of its sizes, and how many were not 0."""
+    """For each dense feature, and the target: the largest size, their sum, how many were not 0."""
     negative_counts: int = 0
 
     @property
@@ -101,13 +101,13 @@ class SparseOptimizer(SharesView[SparseFit], CountsSkips[SparseFit], ScoresEvent
 
     def most_state_bytes(self) -> int:
         names = min(MOST_NAMES, 1 << self._bits) * 8 * (4 + LONGEST_CROSS * NAME_FLOATS)
-        return 4 * (CURVATURE + 1) * self._slots + names + 104 * len(self._names) + 512
+        return 4 * (CURVATURE + 1) * self._slots + names + 136 * len(self._names) + 640
 
     def start(self) -> SparseFit:
         return SparseFit(
             Share.empty(self._slots, np.arange(1, len(self._names)), has_scales=False),
             Names.empty(min(MOST_NAMES, 2**self._bits)),
-            np.zeros((3, len(self._names) - 1)),
+            np.zeros((3, len(self._names))),
         )
 
     def update(self, state: SparseFit, columns: Sequence[Column]) -> Outcome:
@@ -221,10 +221,9 @@ class SparseOptimizer(SharesView[SparseFit], CountsSkips[SparseFit], ScoresEvent
         )
         events, fades = Events(targets, weights, offsets), math.isfinite(self._half_life)
         learned = self.model.learn(state.share, rows, events, view, times if fades else None)
-        if self._dense:
-            dense = abs(dense[learned.used])
-            state.magnitudes[0] = np.maximum(state.magnitudes[0], dense.max(axis=0, initial=0))
-            state.magnitudes[1:] += dense.sum(axis=0), np.count_nonzero(dense, axis=0)
+        sizes = abs(np.vstack([dense.T, targets]).compress(learned.used, axis=1))
+        state.magnitudes[0] = np.maximum(state.magnitudes[0], sizes.max(axis=1, initial=0))
+        state.magnitudes[1:] += sizes.sum(axis=1), np.count_nonzero(sizes, axis=1)
         if self._hashed:
             names, won_by = state.names, np.full(len(state.names.holders), -1)
             elect(

@@ -53,8 +53,8 @@ def converted(old: SparseState, model: SparseModel, magnitudes: Floats) -> Share
     information = 1.0 if link == "identity" else min(squared_slope, share.largest[0] or 1.0)
     d = 3 * information * scale * root / math.sqrt(squared_slope)
     spread = np.divide(largest - total / n, largest, out=np.ones(own - 1), where=largest > 0)
-    share.table[own:, CURVATURE] = d[own:]
-    share.dense[1:, CURVATURE] = d[1:own] * np.maximum(spread**2, 1e-12)
+    share.table[own:, CURVATURE] = d[own:] / method.PACES[-1]
+    share.dense[1:, new.CURVATURES :] = (d[1:own] * np.maximum(spread**2, 1e-12))[:, None]
     # The centres are 0. Where that is far from a feature's level, the next event must set them.
     share.dense[0, CURVATURE] = model.intercept * d[0] * (1e-30 if (spread < 0.25).any() else 1)
     share.totals[[new.PENALTY, new.SCORED, new.LOSS]] = n, n, old.losses[-1]
@@ -75,10 +75,11 @@ def settle_shares(shares: Sequence[Share], olds: Sequence[SparseState], model: S
     limits = model.limits_of(slots := np.flatnonzero(is_used))
     weights = _merged([old for _, old in pairs], slots, limits)
     for share, _ in pairs:
-        d = np.append(share.dense[:, CURVATURE], share.table[slots[dense:], CURVATURE])
-        z = -weights * (d + limits[:, RIDGE] * share.n) - np.sign(weights) * limits[:, L1] * share.n
-        share.dense[:, :RUNNERS] = z[:dense, None]
-        share.table[slots[dense:], :RUNNERS] = z[dense:, None]
+        d = np.outer(method.PACES, share.table[slots, CURVATURE])
+        d[:, 0], d[:, 1:dense] = share.dense[0, CURVATURE], share.dense[1:, new.CURVATURES :].T
+        z = -weights * (d + limits[:, RIDGE] * share.n)
+        z -= np.sign(weights) * limits[:, L1] * share.n
+        share.dense[:, :RUNNERS], share.table[slots[dense:], :RUNNERS] = np.split(z.T, [dense])
     first.table[slots[dense:], RUNNERS - 1] -= PRIORS[-1] * weights[dense:]
     effects = abs(weights) * np.max([old.table[slots, SCALE] for _, old in pairs], axis=0)
     if model.loss.link != "identity" and effects.max() > COLLAPSED:

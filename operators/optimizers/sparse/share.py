@@ -15,10 +15,12 @@ from ..methods.sparse_dual_averaging import CURVATURE, PRIORS
 from .clock import Clock
 
 RUNNERS = len(PRIORS)
-MOMENT, SQUARES, FOURTHS = range(CURVATURE + 1, CURVATURE + 4)  # What more a dense row has.
+# What more a dense row has. A feature has a d for each prior, at the end. The intercept has one.
+MOMENT, SQUARES, FOURTHS, CURVATURES = range(CURVATURE + 1, CURVATURE + 5)
 WEIGHTS, PENALTY, TARGETS, SQUARED_TARGETS, EXPOSURE, RESIDUALS, RECENCY = range(7)  # The totals.
 LOSS, SCORED, SCORES = range(7, 10)
 LEARNED, WILD, CHANGES, CHANGED_AT = 0, 1, 2, 2 + RUNNERS  # The counts.
+WARM_UP = 5
 DENSE_SHARE = 0.25  # Dense features are often correlated, and then need longer steps.
 
 
@@ -34,6 +36,8 @@ class Share(Struct):
     """A row for the intercept, and for each of the `dense_slots` in place of the table's."""
     largest: Floats
     """The largest size of the target, and of each dense feature."""
+    opening: Floats = field(default_factory=lambda: np.full(WARM_UP, np.nan))
+    """The first targets, from whose median a robust loss starts."""
     totals: Floats = field(default_factory=lambda: np.zeros(SCORES + RUNNERS))
     squared_weights: Floats = field(default_factory=lambda: np.zeros(1))
     counts: Ints = field(default_factory=lambda: np.zeros(CHANGED_AT + RUNNERS, np.int64))
@@ -47,7 +51,9 @@ class Share(Struct):
         table, scales = (
             np.zeros(n, np.float32) for n in ((slots, CURVATURE + 1), slots * has_scales)
         )
-        return cls(table, scales, dense_slots, np.zeros((rows, FOURTHS + 1)), np.zeros(rows))
+        return cls(
+            table, scales, dense_slots, np.zeros((rows, CURVATURES + RUNNERS)), np.zeros(rows)
+        )
 
     @property
     def n(self) -> int:
@@ -96,6 +102,7 @@ class Share(Struct):
         for sums, more in zip(self.sums, other.sums, strict=True):
             sums += more
         self.largest = np.maximum(self.largest, other.largest)
+        self.opening = np.fmax(self.opening, other.opening)
 
     def add_steps(
         self, slots: Ints, before: Share, after: Share, parts: Floats, dense_part: float
@@ -108,10 +115,10 @@ class Share(Struct):
     def add_totals(self, before: Share, after: Share) -> None:
         self.totals += after.totals - before.totals
         self.squared_weights += after.squared_weights - before.squared_weights
-        self.largest, self.counts = after.largest, after.counts
+        self.largest, self.opening, self.counts = after.largest, after.opening, after.counts
 
 
-_SMALL_ARRAYS = ("dense", "largest", "totals", "squared_weights", "counts")
+_SMALL_ARRAYS = ("dense", "largest", "opening", "totals", "squared_weights", "counts")
 
 
 def added(shares: Sequence[Share], slots: Ints, origin: float) -> Share:

@@ -97,7 +97,8 @@ def test_dense_features_with_a_correlation_of_0_995_are_told_apart(noise):
         np.random.default_rng(1).normal(size=(2, 10**5)),
     )
     rows = rows.assign(near=rows.x + 0.1 * apart, y=rows.ad - 0.5 * apart + noise * errors)
-    assert slope(fitted(rows, features=["ids", "x", "near"])) == pytest.approx(5, abs=0.25)
+    error = slope(fitted(rows, features=["ids", "x", "near"])) - 5
+    assert (0.1 * error / noise) ** 2 < 0.01  # Its share of the loss.
 
 
 def test_early_errors_on_counts_of_words_are_lived_down():
@@ -188,7 +189,7 @@ def test_batches_and_restores_never_show_under_a_half_life():
         run.update(rows[start : start + 37])
         run = Run.restore(run.pipeline, run.save())
     assert_same(run.results(), fitted(rows, keys=WEEKLY).results())
-    assert run.results().of("fit").skipped_by_cause == {"no_time": 2}
+    assert run.results().of("fit").skipped_by_cause == {"no_time": 2, "ahead": 2}
 
 
 @pytest.mark.parametrize("wrong", [[0], [3990], range(3800, 3990), range(0, 4000, 10)])
@@ -201,9 +202,48 @@ def test_a_wrong_clock_far_ahead_wipes_nothing(wrong):
     assert slope(run) == pytest.approx(-1, abs=0.02)
 
 
+def rising(n=8000):
+    """A slope that goes from 1 to 3 in a year."""
+    rows = line(1, (0, 365), n)
+    return rows.assign(y=rows.y + 2 * rows.x * rows.index / n)
+
+
+@pytest.mark.parametrize("order", [np.r_[7999:-1:-1], np.r_[5600:8000, :5600]])
+def test_older_events_after_newer_ones_count_for_as_little_as_they_should(order):
+    rows = rising()
+    exact = np.polyfit(rows.x, rows.y - rows.ad, 1, w=2 ** ((rows.t - START) / (14 * DAY)))[0]
+    # The quickest steps are about 100 times a mean's, so they follow for 7 more half-lives.
+    found = slope(fitted(rows.iloc[order], keys=WEEKLY))
+    assert found == pytest.approx(exact, abs=7 * 7 * 2 / 365)
+
+
+@pytest.mark.parametrize("wrong", [[0], range(3), range(300)])
+def test_a_clock_that_was_wrong_from_the_start_is_given_up(wrong):
+    rows = rising()
+    rows.loc[wrong, "t"] = 4e9 if len(wrong) > 1 else START + 700 * DAY
+    assert slope(fitted(rows, keys=WEEKLY)) == pytest.approx(2.95, abs=0.1)
+
+
+@pytest.mark.parametrize("count", [1, 3, 600])
+@pytest.mark.parametrize("turn", [0, 1, 2])
+def test_a_partition_whose_clock_is_in_the_future_changes_nothing(count, turn):
+    rows, wrong = rising(2000), line(-5, (0, 1), count).assign(t=4e9)
+    turns = [(rows[:1000], 1), (rows[1000:], 2)]
+    runs = [Run(pipeline(keys=WEEKLY)) for _ in range(2)]
+    for run, own in zip(runs, [turns, [*turns[:turn], (wrong, 0), *turns[turn:]]], strict=True):
+        for part, number in own:
+            run.update(part, partition=number)
+    assert slope(runs[1]) == pytest.approx(slope(runs[0]), abs=1e-3)
+
+
+def test_a_stream_that_lies_wholly_in_the_future_is_followed():
+    rows = rising().assign(t=lambda rows: rows.t + 3e9)
+    assert slope(fitted(rows, keys=WEEKLY)) == pytest.approx(2.95, abs=0.1)
+
+
 def test_after_a_true_gap_it_forgets_and_goes_on():
     run = fitted(line(2, (0, 14)), keys=WEEKLY)
-    run.update(later := line(-1, (3000, 3001), 1000, seed=1).assign(y=lambda r: r.y - 2 * r.ad))
+    run.update(later := line(-1, (500, 501), 1000, seed=1).assign(y=lambda r: r.y - 2 * r.ad))
     assert np.std(predict(run.pipeline, run.results(), later)["fit"] - later.y) < 0.11
     assert run.results().of("fit").n == 5000
 

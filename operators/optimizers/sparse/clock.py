@@ -1,66 +1,76 @@
-"""The time by which a sparse fit forgets, when any event's time may be wrong."""
+"""The time by which a sparse fit forgets, when any event's time may be wrong.
+
+It has the rules of streaming/clock.py, but sets no event aside. One that is too far ahead is taken
+to happen now, until such events are the rule. If it also lies in the future, it is skipped.
+"""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from statistics import median_low
 
 import numpy as np
-from msgspec import Struct
+from msgspec import Struct, field
 
 from ...arrays import Floats
+from ..streaming.clock import FAR_AHEAD, SCANNED, VOTES, is_future
 
-REACH = 4.0  # Half-lives past the latest believed time within which an event is believed at once.
-FAR_BEHIND = 16.0
 MOST_DOUBTS = 256
-LONGEST_RUN = 4096  # Events that are looked at together, while all of them are believed.
 
 
 class Clock(Struct):
-    """The latest believed time of one partition, in half-lives, and the evidence against it.
+    """The latest time that one partition believes, and the evidence against it.
 
-    An event from further ahead is taken to happen now, until such events become the rule. The clock
-    goes back if more events in a row are far behind it than have ever borne it out.
+    It never goes back, unless it was wrong from the start: it rests on hardly any events, or it
+    lies far in the future and the events do not.
     """
 
     now: float = -math.inf
-    support: int = 0
-    """Events since it last jumped."""
+    believed: int = 0
     doubts: int = 0
-    """Net count of recent events that were too far ahead."""
-    earliest_doubted: float = math.inf
-    behind: int = 0
+    """Net count of recent events that dispute it."""
+    doubted: list[float] = field(default_factory=list)
+    """The times of the latest of those."""
+    skipped: int = 0
 
-    def follow(self, times: Floats, others: Sequence[Clock]) -> Floats:
-        """Take some events' times. Returns the time of all partitions at each of them."""
-        elsewhere = max((other.now for other in others), default=-math.inf)
-        support, nows, at = sum(other.support for other in others), np.empty(len(times)), 0
-        while at < len(times):
-            run = times[at : at + LONGEST_RUN]
+    def follow(self, times: Floats, half_life: float, others: Sequence[Clock]) -> Floats:
+        """Take some events' times. Returns the time before them, and at each: NaN to skip it."""
+        self.now = max([self.now, *(other.now for other in others)])
+        elsewhere, reach = sum(other.believed for other in others), FAR_AHEAD * half_life
+        nows: list[Floats] = [np.array([self.now])]
+        for start in range(0, len(times), SCANNED):
+            run = times[start : start + SCANNED]
             latest = np.maximum.accumulate(np.append(self.now, run))
-            is_plain = (run <= latest[:-1] + REACH) & (run >= latest[:-1] - FAR_BEHIND)
-            if is_plain.all():
-                self.now, self.support, self.behind = float(latest[-1]), self.support + len(run), 0
-                self.doubts, nows[at : at + len(run)] = max(0, self.doubts - len(run)), latest[1:]
+            if (abs(run - latest[:-1]) <= reach).all():
+                self.now, self.believed = float(latest[-1]), self.believed + len(run)
+                self.doubts = max(0, self.doubts - len(run))
+                nows.append(latest[1:])
             else:
-                for row, time in enumerate(run.tolist(), at):
-                    self._take(time, elsewhere, support)
-                    nows[row] = self.now
-            at += len(run)
-        return np.maximum(nows, elsewhere)
+                nows.append(np.array([self._take(own, reach, elsewhere) for own in run.tolist()]))
+        return np.concatenate(nows)
 
-    def _take(self, time: float, elsewhere: float, support_elsewhere: int) -> None:
-        if time > max(self.now, elsewhere) + REACH:
-            self.earliest_doubted = min(time, self.earliest_doubted if self.doubts else math.inf)
-            self.doubts += 1
-            if self.doubts > min(self.support + support_elsewhere, MOST_DOUBTS):
-                self.now, self.support, self.doubts = self.earliest_doubted, self.doubts, 0
-            return
-        self.doubts = max(0, self.doubts - 1)
-        if time < self.now - FAR_BEHIND:
-            self.behind += 1
-            if self.behind > self.support:
-                self.now, self.support, self.behind = time, self.behind, 0
+    def _take(self, time: float, reach: float, elsewhere: int) -> float:
+        is_sure = self.believed + elsewhere >= VOTES
+        if time > self.now + reach:
+            if is_sure and is_future(time) and not is_future(self.now):
+                self.skipped += 1
+                return math.nan
+            self.now = max(self.now, self._dispute(time, self.believed + elsewhere))
+        elif time < self.now - reach and (
+            not is_sure or (is_future(self.now - reach) and not is_future(time))
+        ):
+            self.now = min(self.now, self._dispute(time, self.believed))
         else:
-            self.support = 1 if time > self.now + REACH else self.support + 1
-            self.now, self.behind = max(self.now, time), 0
+            self.now, self.believed = max(self.now, time), self.believed + 1
+            self.doubts = max(0, self.doubts - 1)
+        return self.now
+
+    def _dispute(self, time: float, support: int) -> float:
+        """Returns the time of the disputing events if they now prevail, and otherwise its own."""
+        self.doubts += 1
+        self.doubted = [*self.doubted, time][-min(self.doubts, VOTES) :]
+        if self.doubts <= min(support, MOST_DOUBTS):
+            return self.now
+        self.believed, self.doubts = self.believed + self.doubts, 0
+        return median_low(self.doubted)

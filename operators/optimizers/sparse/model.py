@@ -25,6 +25,7 @@ from ..methods import sparse_dual_averaging as method
 from ..methods.sparse_dual_averaging import CURVATURE, PACES, RIDGE
 from ..problem.feasible_set import FeasibleSet
 from ..problem.losses import Loss
+from ..streaming.clock import common_time
 from .share import (
     CHANGED_AT,
     CHANGES,
@@ -98,30 +99,35 @@ class SparseModel:
         events: Events,
         view: View[Share] | None = None,
         times: Floats | None = None,
+        half_life: float = math.inf,
     ) -> Learned:
-        """Predict each event from all shares, and then add it to this one if it is usable.
-
-        `times` are in half-lives.
-        """
+        """Predict each event from all shares, and then add it to this one if it is usable."""
         from ..compiled.sparse_kernel import Events, Rows  # Imports numba, which `check` can spare.
 
-        size, others = len(events.targets), view.states if view else []
+        size = len(events.targets)
         out = Learned(np.empty(size), np.zeros(size, np.bool_), np.full(len(rows.slots), -1.0))
-        origins, growth = np.zeros(size), np.ones(size)
-        if times is not None:
-            origins, growth = _fading(share, others, times, ~np.isnan(events.targets))
         is_heavy = (events.weights > LARGEST_WEIGHT) & ~np.isnan(events.targets)
         targets = np.where(is_heavy, math.inf, events.targets)  # Which makes the event wild.
-        cuts = [] if times is None else (np.flatnonzero(np.diff(origins)) + 1).tolist()
+        nows, origins, growth, cuts = np.full(size + 1, math.inf), np.zeros(size), np.ones(size), []
+        if times is not None:
+            trusted = believed([share, *(view.states if view else [])], half_life)
+            if not any(own is share for own in trusted):
+                view, trusted = None, []
+            others = [own for own in trusted if own is not share]
+            times = np.where(np.isnan(targets), np.nan, times)
+            nows, origins, growth = _fading(share, others, times, half_life)
+            cuts = (np.flatnonzero((np.diff(origins) != 0) | (nows[2:] < nows[1:-1])) + 1).tolist()
         for start, stop in pairwise([0, *cuts, size] if size else []):
             part, entries = slice(start, stop), slice(rows.starts[start], rows.starts[stop])
             starts = rows.starts[start : stop + 1] - entries.start
             piece = Rows(starts, rows.slots[entries], rows.values[entries], rows.dense[part])
             faded = Events(targets[part], events.weights[part] * growth[part], events.offsets[part])
             own = Learned(out.predictions[part], out.used[part], out.sizes[entries])
+            if nows[start + 1] < nows[start]:  # The earlier times were wrong.
+                share.fade(0.0)
             share.move_origin(float(origins[start]))
-            if view and others:
-                self._learn_in_view(share, view, piece, faded, growth[part], own)
+            if view and (seen := _up_to(view, nows[start + 1])).states:
+                self._learn_in_view(share, seen, piece, faded, growth[part], own)
             else:
                 self._learn(share, 0, piece, faded, growth[part], own)
         return out
@@ -269,21 +275,33 @@ class SparseModel:
         return served
 
 
+def believed(shares: Sequence[Share], half_life: float) -> list[Share]:
+    """All but those whose clock is too far ahead of the others' to be believed."""
+    clocks = [(own.clock.now, own.clock.believed) for own in shares if own.clock.now > -math.inf]
+    latest = common_time(clocks, half_life)
+    return [own for own in shares if own.clock.now <= latest]
+
+
+def _up_to(view: View[Share], now: float) -> View[Share]:
+    live, stale = ([s for s in own if s.clock.now <= now] for own in (view.live, view.stale))
+    return View(live, stale, view.notes)
+
+
 def _sum_of(shares: Sequence[Share], slots: Ints) -> Share:
-    now = max(share.clock.now for share in shares)
-    return added(shares, slots, float(_origins(np.array(now))))
-
-
-def _origins(nows: Floats) -> Floats:
-    return np.where(np.isfinite(nows), EPOCH * np.floor(nows / EPOCH), 0.0)
+    return added(shares, slots, max(share.origin for share in shares))
 
 
 def _fading(
-    share: Share, others: Sequence[Share], times: Floats, is_usable: Bools
-) -> tuple[Floats, Floats]:
-    """For each event, the origin of the sums, and the factor of its weight beside that."""
+    share: Share, others: Sequence[Share], times: Floats, half_life: float
+) -> tuple[Floats, Floats, Floats]:
+    """The time before the events and at each; and each one's origin, and its weight beside that.
+
+    An event whose time is NaN or is skipped has the weight NaN.
+    """
+    nows, is_timed = np.full(len(times) + 1, np.nan), np.append(True, ~np.isnan(times))
     clocks = [other.clock for other in others]
-    before = max(clock.now for clock in [share.clock, *clocks])
-    nows = np.append(before, share.clock.follow(times[is_usable], clocks))[np.cumsum(is_usable)]
-    origins = _origins(nows)
-    return origins, np.exp2(np.fmin(times, nows) - origins)
+    nows[is_timed] = share.clock.follow(times[is_timed[1:]], half_life, clocks)
+    believed = np.minimum(times, nows[1:]) / half_life
+    nows = nows[(is_known := ~np.isnan(nows))][np.cumsum(is_known) - 1]
+    origins = np.where(np.isfinite(nows), EPOCH * np.floor(nows / half_life / EPOCH), 0.0)[1:]
+    return nows, origins, np.exp2(believed - origins)

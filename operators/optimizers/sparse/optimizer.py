@@ -23,7 +23,7 @@ from ..linear_model import link_mismatch
 from ..methods.sparse_dual_averaging import CURVATURE
 from ..problem.problem import REMEMBERED_HALF_LIVES
 from ..sources import Sources
-from .model import INTERCEPT, SparseModel, Weights
+from .model import INTERCEPT, SparseModel, Weights, believed
 from .share import Share
 
 LARGEST_LISTED = 20
@@ -121,7 +121,11 @@ class SparseOptimizer(SharesView[SparseFit], CountsSkips[SparseFit], ScoresEvent
         return Outcome((), self.model.loss.finite_response(sums) if self.is_scoring else None)
 
     def skips(self, state: SparseFit) -> Mapping[SkipCause, int]:
-        return {SkipCause.WILD: state.share.wild, SkipCause.NEGATIVE_COUNT: state.negative_counts}
+        return {
+            SkipCause.WILD: state.share.wild,
+            SkipCause.NEGATIVE_COUNT: state.negative_counts,
+            SkipCause.AHEAD: state.share.clock.skipped,
+        }
 
     def summarise(self, columns: Sequence[Column]) -> Floats:
         total = self._targets(columns).copy()
@@ -138,7 +142,8 @@ class SparseOptimizer(SharesView[SparseFit], CountsSkips[SparseFit], ScoresEvent
         elect(names.holders, ones, 1, names.holders, names.standing, names.terms)
 
     def read(self, states: Sequence[SparseFit]) -> list[Finding]:
-        fits, own = [state.share for state in states if state.share.n], len(self._names)
+        shares, own = [state.share for state in states if state.share.n], len(self._names)
+        fits = believed(shares, self._half_life)
         weights = self.model.merged(fits) if fits else Weights(np.zeros(0, np.int64), np.zeros(0))
         named = Weights(weights.slots[:own], weights.values[:own]).dense(own)[:own]
         values = dict(zip(self._names, named.tolist() if fits else [None] * own, strict=True))
@@ -156,7 +161,7 @@ class SparseOptimizer(SharesView[SparseFit], CountsSkips[SparseFit], ScoresEvent
         active_set = self.model.bounds.active_set_at(np.append(named[1:], np.nan))
         found = Finding(
             method="dual_averaging",
-            n=sum(fit.n for fit in fits),
+            n=sum(share.n for share in shares),
             estimates={name: Estimate(value) for name, value in values.items()},
             constraints=tuple(
                 ConstraintStatus(name, bool(fits and active_set[slot] == side), None, "undecided")
@@ -211,7 +216,7 @@ class SparseOptimizer(SharesView[SparseFit], CountsSkips[SparseFit], ScoresEvent
 
         (slots, values, dense, hashes), targets = self._rows(columns), self._targets(columns)
         weights, offsets = self._extra(columns, "weight", 1.0), self._extra(columns, "offset", 0.0)
-        times = self._extra(columns, "time", 0.0) / self._half_life
+        times = self._extra(columns, "time", 0.0)
         is_usable = ~np.isnan(dense.sum(axis=1) + weights + offsets + times)
         if (negative := targets < self.model.loss.least_target).any():
             state.negative_counts += int(np.count_nonzero(negative & is_usable))
@@ -220,7 +225,9 @@ class SparseOptimizer(SharesView[SparseFit], CountsSkips[SparseFit], ScoresEvent
             np.arange(len(slots) + 1) * slots.shape[1], slots.ravel(), values.ravel(), dense
         )
         events, fades = Events(targets, weights, offsets), math.isfinite(self._half_life)
-        learned = self.model.learn(state.share, rows, events, view, times if fades else None)
+        learned = self.model.learn(
+            state.share, rows, events, view, times if fades else None, self._half_life
+        )
         sizes = abs(np.vstack([dense.T, targets]).compress(learned.used, axis=1))
         state.magnitudes[0] = np.maximum(state.magnitudes[0], sizes.max(axis=1, initial=0))
         state.magnitudes[1:] += sizes.sum(axis=1), np.count_nonzero(sizes, axis=1)

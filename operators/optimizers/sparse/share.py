@@ -43,7 +43,7 @@ class Share(Struct):
     counts: Ints = field(default_factory=lambda: np.zeros(CHANGED_AT + RUNNERS, np.int64))
     clock: Clock = field(default_factory=Clock)
     origin: float = 0.0
-    """Under a half-life, an event at this time has its plain weight in the sums."""
+    """Under a half-life, an event at this many of them has its plain weight in the sums."""
 
     @classmethod
     def empty(cls, slots: int, dense_slots: Ints, has_scales: bool) -> Share:
@@ -90,12 +90,14 @@ class Share(Struct):
         copies = {name: getattr(self, name).copy() for name in _SMALL_ARRAYS}
         return replace(self, table=self.table.take(slots, axis=0), **copies)
 
+    def fade(self, factor: float) -> None:
+        for sums in (*self.sums, self.squared_weights):  # Squares fade twice.
+            sums *= factor
+
     def move_origin(self, origin: float) -> None:
-        """Fade the sums. They fade if it goes back too, as their times were then wrong."""
+        """If it goes back, the sums' times were wrong, and they are forgotten."""
         if origin != self.origin:
-            factor = 2.0 ** -abs(origin - self.origin)
-            for sums in (*self.sums, self.squared_weights):  # Squares fade twice.
-                sums *= factor
+            self.fade(2.0 ** (self.origin - origin) if origin > self.origin else 0.0)
         self.origin = origin
 
     def add(self, other: Share) -> None:

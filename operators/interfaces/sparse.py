@@ -6,6 +6,7 @@ from collections.abc import Hashable, Sequence
 from typing import Any
 
 import numpy as np
+import scipy
 
 from ..arrays import Floats, Ints, as_yes_no
 from ..findings import Estimate, Finding
@@ -18,13 +19,16 @@ from ..schema import convert, plain
 from .online import Constraints, checked
 from .refitting import mentioned_features
 
+SHORTEST_RUN, LONGEST_RUN, DENSE_ROWS_SHARE = 32, 256, 0.75
+MOST_DENSE = 100  # Each costs time and memory in every row.
+
 
 class SparseLearner:
     """A sparse fit and its state, which learns from rows of slots and values.
 
     The intercept has slot 0, and the `named` features the next. Any later slot is held only by the
-    constraints that list no features. The features that the first row has with a value other than
-    1 or -1 are taken to be dense, and are centred: one with a large level is in every row.
+    constraints that list no features. A feature becomes dense, and is centred, once most of a
+    run of rows have it with a value other than 1 or -1. Only such a one can have a large level.
     """
 
     def __init__(self, named: Sequence[str], constraints: Constraints, **keys: Any) -> None:
@@ -32,6 +36,7 @@ class SparseLearner:
         features = Features(dict.fromkeys([*named, ""], ()))
         self.model = settings.sparse_model(settings.named_loss(), features, checked(constraints))
         self.state = Share.empty(len(named) + 2, NO_SLOTS, has_scales=True)
+        self._run: list[tuple[int, Ints, Floats]] = []
 
     def reserve(self, slots: int) -> None:
         if (lacking := slots - len(table := self.state.table)) > 0:
@@ -46,16 +51,28 @@ class SparseLearner:
             np.where(targets < loss.least_target, np.nan, targets),
             np.ones(len(targets)),
         )
-        if not self.state.n and len(targets):
-            is_dense = ~np.isin(values[: starts[1]], (-1, 0, 1))
-            dense_slots = np.unique(slots[: starts[1]][is_dense])
-            self.state = Share.empty(len(self.state.table), dense_slots, has_scales=True)
+        end = starts[length := min(len(targets), LONGEST_RUN)]
+        self._run.append((length, slots[:end], values[:end]))
+        if (count := sum([count for count, _, _ in self._run])) >= SHORTEST_RUN:
+            self._choose_dense(count)
         self.model.learn(
             self.state, self._rows(starts, slots, values), Events(targets, ones, 0 * ones)
         )
 
     def weights_at(self, slots: Ints) -> Floats:
         return self.model.weights_at(self.state, slots)
+
+    def _choose_dense(self, rows: int) -> None:
+        _, all_slots, all_values = zip(*self._run, strict=True)
+        slots, values, self._run = np.concatenate(all_slots), np.concatenate(all_values), []
+        is_counted = np.isfinite(values) & ~np.isin(values, (-1, 0, 1))
+        slots, values, dense = slots[is_counted], values[is_counted], self.state.dense_slots
+        own, counts = np.unique(slots, return_counts=True)
+        own = np.setdiff1d(own[counts > DENSE_ROWS_SHARE * rows], dense)
+        if len(own) and len(dense) < MOST_DENSE:
+            centres = scipy.ndimage.median(values, slots, own)
+            chosen = np.argsort(-abs(centres), kind="stable")[: MOST_DENSE - len(dense)]
+            self.model.make_dense(self.state, own[chosen], centres[chosen])
 
     def _rows(self, starts: Ints, slots: Ints, values: Floats) -> Rows:
         dense_slots = self.state.dense_slots

@@ -141,11 +141,26 @@ def test_large_counts_that_recur_are_learned_in_full():
     assert predict(run.pipeline, run.results(), rows)["fit"].mean() == pytest.approx(2, rel=0.1)
 
 
-def test_river_centres_a_year():
+def test_one_long_document_makes_no_feature_dense_and_their_number_is_capped():
+    x = np.random.default_rng(0).random((40, 1200)) + np.arange(1200)
+
+    def dense_slots(rows):
+        model = for_sklearn.ConstrainedRegressor().fit(sparse.csr_array(rows), x[:, 0])
+        return model.optimizer_.state.dense_slots.tolist()
+
+    for long in range(40):
+        assert dense_slots(x * ((np.arange(40) == long)[:, None] | (np.arange(1200) == 7))) == [8]
+    assert dense_slots(x) == [*range(1101, 1201)]
+
+
+@pytest.mark.parametrize("first", [[], [{}], [{"year": 0}], [{}] * 300])
+def test_river_centres_a_year(first):
     model, rows = for_river.ConstrainedRegressor(sparse=True), line(2, (0, 1), 500)
+    for x in first:
+        model.learn_one({"ad=0": 1, **x}, 0.0)
     for row in rows.itertuples():
         model.learn_one({f"ad={row.ad}": 1, "year": 2000 + row.x}, row.y)
-    assert model.weights["year"] == pytest.approx(2, abs=0.05)
+    assert model.weights["year"] == pytest.approx(2, abs=0.1 if len(first) > 1 else 0.05)
     assert model.predict_one({"ad=3": 1, "year": 2001}) == pytest.approx(5, abs=0.1)
 
 

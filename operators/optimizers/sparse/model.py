@@ -149,6 +149,20 @@ class SparseModel:
         weights[slots == INTERCEPT] = level / first[CURVATURE] if first[CURVATURE] > 0 else 0.0
         return weights
 
+    def make_dense(self, share: Share, slots: Ints, centres: Floats) -> None:
+        """These features start again as dense ones. The intercept takes what they gave at their
+        centres, so that no usual prediction changes. Of a fit that has no other share."""
+        table, limits, t = share.table[slots], self.limits_of(slots), share.totals[PENALTY]
+        priors = np.outer(method.PRIORS, share.unit * share.scales[slots].astype(np.float64) ** 2)
+        curvatures = priors + np.outer(PACES, table[:, CURVATURE]) + limits[:, RIDGE] * t
+        levels = method.weights(table[:, :RUNNERS].T, curvatures, limits, t) @ centres
+        share.dense[0, :RUNNERS] -= share.dense[0, CURVATURE] * levels
+        rows = np.zeros((len(slots), share.dense.shape[1]))
+        rows[:, MOMENT] = share.dense[0, CURVATURE] * centres
+        order = np.argsort(every := np.concatenate([[INTERCEPT], share.dense_slots, slots]))
+        share.dense_slots, share.dense = every[order][1:], np.vstack([share.dense, rows])[order]
+        share.largest = np.append(share.largest, share.scales[slots])[order]
+
     def merged(self, shares: Sequence[Share]) -> Weights:
         """The model, where dense features have the first slots and the others are 0 or 1."""
         is_used = np.arange(len(shares[0].table)) < len(self._limits)

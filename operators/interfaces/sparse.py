@@ -79,12 +79,11 @@ class SparseLearner:
         dense = np.zeros((len(starts) - 1, len(dense_slots)))
         if not len(dense_slots):
             return Rows(starts, slots, values, dense)
-        places = np.searchsorted(dense_slots, slots).clip(max=len(dense_slots) - 1)
-        entries = np.flatnonzero(is_dense := dense_slots[places] == slots)
-        dense[np.searchsorted(starts, entries, "right") - 1, places[entries]] = values[entries]
-        return Rows(
-            starts - np.searchsorted(entries, starts), slots[~is_dense], values[~is_dense], dense
-        )
+        places = dense_slots[:-1].searchsorted(slots)
+        (entries,) = (~(is_sparse := dense_slots[places] != slots)).nonzero()
+        dense[starts[1:].searchsorted(entries, "right"), places[entries]] = values[entries]
+        starts = starts - entries.searchsorted(starts)
+        return Rows(starts, slots[is_sparse], values[is_sparse], dense)
 
 
 class SparseDictionaries(SparseLearner):
@@ -109,18 +108,13 @@ class SparseDictionaries(SparseLearner):
         for name in sorted({text for text in texts if text not in self._slots}):
             self._slots[name], self._next = self._next, self._next + 1
         self.reserve(self._next)
-        slots = np.array([self._slots[text] for text in texts], np.int64)
-        starts, values = (
-            np.arange(len(rows) + 1) * len(slots),
-            np.array(rows, np.float64, order="C"),
-        )
-        self.learn(starts, np.tile(slots, len(rows)), values.ravel(), targets)
+        self.learn(*_compressed([self._slots[text] for text in texts], rows), targets)
 
     def predict(self, names: Sequence[Hashable], rows: Floats) -> Floats:
         unseen = len(self.model.bounds.lower)  # A slot that no name has.
-        slots = [INTERCEPT, *(self._slots.get(str(name), unseen) for name in names)]
-        weights = self.weights_at(np.array(slots))
-        return self.model.loss.response(rows @ weights[1:] + weights[0])
+        slots = [self._slots.get(str(name), unseen) for name in names]
+        sums = self.model.predict(self.state, self._rows(*_compressed(slots, rows)))
+        return self.model.loss.response(sums)
 
     def result(self) -> Finding:
         weights = {name: Estimate(value) for name, value in self.weights.items() if value}
@@ -131,3 +125,9 @@ class SparseDictionaries(SparseLearner):
             convergence=self.model.convergence([self.state]),
             nonzero=len(weights),
         )
+
+
+def _compressed(slots: list[int], rows: Floats) -> tuple[Ints, Ints, Floats]:
+    """The starts, slots and values of rows that all have these slots."""
+    every = np.array([slots], np.int64).repeat(len(rows), axis=0).ravel()
+    return np.arange(len(rows) + 1) * len(slots), every, np.array(rows, np.float64).ravel()

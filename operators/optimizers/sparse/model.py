@@ -46,7 +46,7 @@ if TYPE_CHECKING:
 INTERCEPT = 0  # Its slot. Then come those with names, and then the rest.
 EPOCH = 16  # Half-lives between moves of the origin, which keep the events' weights in range.
 LARGEST_WEIGHT = 1e15
-NO_SLOTS = np.zeros(0, np.int64)
+NO_SLOTS, NO_BOOSTS = np.zeros(0, np.int64), (np.zeros(0), 1.0)
 COMMON = 10.0  # The information, in events, at which a feature is expected to come again elsewhere.
 
 
@@ -108,15 +108,18 @@ class SparseModel:
         out = Learned(np.empty(size), np.zeros(size, np.bool_), np.full(len(rows.slots), -1.0))
         is_heavy = (events.weights > LARGEST_WEIGHT) & ~np.isnan(events.targets)
         targets = np.where(is_heavy, math.inf, events.targets)  # Which makes the event wild.
-        nows, origins, growth, cuts = np.full(size + 1, math.inf), np.zeros(size), np.ones(size), []
-        if times is not None:
-            trusted = believed([share, *(view.states if view else [])], half_life)
-            if not any(own is share for own in trusted):
-                view, trusted = None, []
-            others = [own for own in trusted if own is not share]
-            times = np.where(np.isnan(targets), np.nan, times)
-            nows, origins, growth = _fading(share, others, times, half_life)
-            cuts = (np.flatnonzero((np.diff(origins) != 0) | (nows[2:] < nows[1:-1])) + 1).tolist()
+        if times is None:
+            self._learn_in_view(share, view, rows, Events(targets, *events[1:]), np.ones(size), out)
+            return out
+        trusted = believed([share, *(view.states if view else [])], half_life)
+        if not any(own is share for own in trusted):
+            view, trusted = None, []
+        others, times = (
+            [s for s in trusted if s is not share],
+            np.where(np.isnan(targets), np.nan, times),
+        )
+        nows, origins, growth = _fading(share, others, times, half_life)
+        cuts = (np.flatnonzero((np.diff(origins) != 0) | (nows[2:] < nows[1:-1])) + 1).tolist()
         for start, stop in pairwise([0, *cuts, size] if size else []):
             part, entries = slice(start, stop), slice(rows.starts[start], rows.starts[stop])
             starts = rows.starts[start : stop + 1] - entries.start
@@ -126,11 +129,18 @@ class SparseModel:
             if nows[start + 1] < nows[start]:  # The earlier times were wrong.
                 share.fade(0.0)
             share.move_origin(float(origins[start]))
-            if view and (seen := _up_to(view, nows[start + 1])).states:
-                self._learn_in_view(share, seen, piece, faded, growth[part], own)
-            else:
-                self._learn(share, 0, piece, faded, growth[part], own)
+            seen = view and _up_to(view, nows[start + 1])
+            self._learn_in_view(share, seen, piece, faded, growth[part], own)
         return out
+
+    def predict(self, share: Share, rows: Rows) -> Floats:
+        """On the link's scale, of a fit that has no other share."""
+        from ..compiled.sparse_kernel import Events
+
+        zeros = np.zeros(len(rows.dense))
+        events, unused = Events(zeros + np.nan, zeros, zeros), np.zeros(len(zeros), np.bool_)
+        outputs = self._run_kernel(share, 0, rows, events, unused, zeros, NO_BOOSTS)
+        return np.asarray(outputs.predictions[share.leader])
 
     def weights_at(self, share: Share, slots: Ints) -> Floats:
         """Of a fit that has no other share."""
@@ -191,13 +201,16 @@ class SparseModel:
     def _learn_in_view(
         self,
         share: Share,
-        view: View[Share],
+        view: View[Share] | None,
         rows: Rows,
         events: Events,
         growth: Floats,
         out: Learned,
     ) -> None:
         """Learn on the sum of the shares, gathered at the slots that these events have."""
+        if not (view and view.states):
+            self._learn(share, 0, rows, events, growth, out)
+            return
         is_used, places = np.zeros(len(share.table), np.bool_), np.empty(len(share.table), np.int64)
         is_used[rows.slots] = is_used[: len(self._limits)] = True  # So each keeps its limits.
         slots = np.flatnonzero(is_used)
@@ -228,12 +241,26 @@ class SparseModel:
         events: Events,
         growth: Floats,
         out: Learned,
-        boosts: tuple[Floats, float] = (np.zeros(0), 1.0),
+        boosts: tuple[Floats, float] = NO_BOOSTS,
     ) -> None:
+        earlier = share.n + elsewhere
+        outputs = self._run_kernel(share, elsewhere, rows, events, out.used, out.sizes, boosts)
+        out.predictions[:] = self._race(share, earlier, events, growth, outputs)
+
+    def _run_kernel(
+        self,
+        share: Share,
+        elsewhere: int,
+        rows: Rows,
+        events: Events,
+        used: Bools,
+        sizes: Floats,
+        boosts: tuple[Floats, float],
+    ) -> Outputs:
         from ..compiled import sparse_kernel as kernel
         from ..compiled.compiling import pointer_to
 
-        size, earlier, loss = len(growth), share.n + elsewhere, self.loss
+        size, loss = len(used), self.loss
         task = kernel.Task(
             pointer_to(loss.derivatives).address,
             float(loss.parameter),
@@ -245,22 +272,23 @@ class SparseModel:
             elsewhere,
             *boosts,
         )
-        sums = kernel.Sums._make(getattr(share, name) for name in kernel.Sums._fields)
+        sums = kernel.Sums(*[getattr(share, name) for name in kernel.Sums._fields])
         outputs = kernel.Outputs(
             np.empty((RUNNERS, size)),
-            out.used,
+            used,
             events.targets.copy(),
             np.ones(size),
             np.zeros(size),
-            out.sizes,
+            sizes,
         )
+        longest = (rows.starts[1:] - rows.starts[:-1]).max() if size > 1 else len(rows.slots)
         room = kernel.Room(
-            np.empty((int(np.diff(rows.starts).max()), 2 * RUNNERS)),
+            np.empty((longest, 2 * RUNNERS)),
             np.empty((len(share.dense), 2 * RUNNERS)),
             np.empty((kernel.VECTORS, RUNNERS)),
         )
         kernel.learn(task, sums, rows, events, outputs, room)
-        out.predictions[:] = self._race(share, earlier, events, growth, outputs)
+        return outputs
 
     def _race(
         self, share: Share, earlier: int, events: Events, growth: Floats, outputs: Outputs

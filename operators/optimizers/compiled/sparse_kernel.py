@@ -31,6 +31,7 @@ DENSE_STEADY = (1000.0, 5.0, 50.0, 0.2)
 # The intercept outruns the sparse weights, and so takes what all events share. A value that was
 # never seen is then predicted as a usual one.
 INTERCEPT_PACES = (1.0, 0.25, 0.1, 0.03)
+FEW_OUTCOMES = 20.0  # Up to so many yeses or counts, it is no quicker than a mean.
 LEAST_INTERCEPT_CURVATURE = 0.5  # In events.
 WARM_UP = 5  # Events that only measure the dense features, as fewer may lie together by chance.
 MARGIN = 2.0  # In log-likelihood, at the weight of the latest event.
@@ -378,8 +379,8 @@ def _add_dense_reach(task: Task, dense: Floats, x: Floats, unit: float, room: Ro
     if task.intercept:
         d = dense[0, CURVATURE]
         steadied = d / math.sqrt(1 + d / (STEADY * unit))
-        # Or, where outcomes have not varied yet, it would undo all that came before a change.
-        least = 0.0 if task.link == IDENTITY else min(d, unit)
+        # Or each rare outcome would throw it far, as would the end of a long run of one.
+        least = 0.0 if task.link == IDENTITY else min(d, FEW_OUTCOMES * unit)
         for k in range(RUNNERS):
             room.runners[SPEED, k] = d / max(INTERCEPT_PACES[k] * steadied, least)
             room.runners[REACH, k] += task.dense_boost * room.runners[SPEED, k] / d

@@ -227,9 +227,7 @@ def rising(n=8000):
 def test_older_events_after_newer_ones_count_for_as_little_as_they_should(order):
     rows = rising()
     exact = np.polyfit(rows.x, rows.y - rows.ad, 1, w=2 ** ((rows.t - START) / (14 * DAY)))[0]
-    # The quickest steps are about 100 times a mean's, so they follow for 7 more half-lives.
-    found = slope(fitted(rows.iloc[order], keys=WEEKLY))
-    assert found == pytest.approx(exact, abs=7 * 7 * 2 / 365)
+    assert slope(fitted(rows.iloc[order], keys=WEEKLY)) == pytest.approx(exact, abs=0.1)
 
 
 @pytest.mark.parametrize("wrong", [[0], range(3), range(300)])

@@ -26,7 +26,8 @@ DENSE_SHARE = 0.25
 IDENTITY, LOGIT, LOG = range(3)
 LINKS = {"identity": IDENTITY, "logit": LOGIT, "log": LOG}
 # Correlated features need long steps, and others are more exact with short ones. These alternate,
-# so that the race can have either with nearly the prior that the sparse weights want.
+# so that the race can have either with nearly the prior that the sparse weights want. Under a
+# half-life all are STEADY, as longer steps would forget sooner than it says.
 DENSE_STEADY = (1000.0, 5.0, 50.0, 0.2)
 # The intercept outruns the sparse weights, and so takes what all events share. A value that was
 # never seen is then predicted as a usual one.
@@ -83,6 +84,7 @@ class Task(NamedTuple):
     parameter: float
     link: int
     is_robust: bool
+    has_half_life: bool
     intercept: bool
     limits: Floats
     """The last row serves all later slots."""
@@ -468,7 +470,7 @@ def _step_dense(
         dense[row, FOURTHS] += w * centred**4
         own, full_rise = _dense_unit(dense, row, unit), share * information * centred**2 * is_open
         for k in range(RUNNERS):
-            steady = DENSE_STEADY[k] * own
+            steady = (STEADY if task.has_half_life else DENSE_STEADY[k]) * own
             rise = full_rise * _ratio(steady, steady + dense[row, CURVATURES + k], 0.0)
             dense[row, CURVATURES + k] += rise
             z = dense[row, k] + runners[SLOPE, k] * centred * is_open

@@ -266,6 +266,7 @@ class SparseModel:
             float(loss.parameter),
             kernel.LINKS[loss.link],
             loss.link == "identity" and not loss.quadratic,
+            share.clock.now > -math.inf,
             self.intercept,
             self._limits,
             self.limits_of(share.dense_slots),

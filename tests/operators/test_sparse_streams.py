@@ -90,11 +90,77 @@ def test_a_constant_feature_gets_no_weight():
     assert slope(fitted(line(2, (0, 1)).assign(x=0.1))) == 0
 
 
-def test_river_centres_a_year():
+@pytest.mark.parametrize("noise", [0.1, 1])
+def test_dense_features_with_a_correlation_of_0_995_are_told_apart(noise):
+    rows, (apart, errors) = (
+        line(0, (0, 1), 100_000),
+        np.random.default_rng(1).normal(size=(2, 10**5)),
+    )
+    rows = rows.assign(near=rows.x + 0.1 * apart, y=rows.ad - 0.5 * apart + noise * errors)
+    error = slope(fitted(rows, features=["ids", "x", "near"])) - 5
+    assert (0.1 * error / noise) ** 2 < 0.01  # Its share of the loss.
+
+
+def test_early_errors_on_counts_of_words_are_lived_down():
+    random = np.random.default_rng(0)
+    counts = random.integers(1, 4, (3000, 200)) * (random.random((3000, 200)) < 0.05)
+    x, y = sparse.csr_array(counts), counts @ random.normal(size=200)
+    model = for_sklearn.ConstrainedRegressor(method="dual_averaging").fit(x, y)
+    assert model.score(x, y) > 0.999  # There is no noise.
+
+
+@pytest.mark.parametrize("drift", [0, 2])
+def test_a_value_that_was_never_seen_is_predicted_as_a_usual_one(drift):
+    for seed in range(6):
+        rows = line(1, (0, 1), 12_000, seed)
+        run = fitted(rows.assign(y=rows.y - rows.ad + drift * rows.x * rows.index / len(rows)))
+        assert abs(predict(run.pipeline, run.results(), {"ad": [9], "x": [0]})["fit"][0]) < 0.15
+
+
+@pytest.mark.parametrize("wrong", [[0], [1], [0, 3], [5], [50]])
+@pytest.mark.parametrize("level", [0, 1e5])
+def test_an_early_outlier_does_huber_no_harm(wrong, level):
+    rows = line(2, (0, 1)).assign(y=lambda rows: rows.y + level)
+    run = fitted(rows.assign(y=rows.y.mask(rows.index.isin(wrong), 1e7)), "huber")
+    assert np.mean((predict(run.pipeline, run.results(), rows)["fit"] - rows.y) ** 2) < 0.12**2
+
+
+@pytest.mark.parametrize("at", [50, 5000])
+def test_one_huge_count_does_poisson_no_harm_and_brings_a_warning(at):
+    rows = line(0.5, (0, 1), 20_000)
+    rows["y"] = np.random.default_rng(1).poisson(np.exp(rows.x / 2 + rows.ad / 5))
+    assert "outlier" not in (clean := fitted(rows, "poisson")).results().of("fit").warnings
+    rows.loc[at, "y"] = 9999
+    assert slope(run := fitted(rows, "poisson")) == pytest.approx(slope(clean), abs=0.01)
+    assert "outlier" in run.results().of("fit").warnings
+
+
+def test_large_counts_that_recur_are_learned_in_full():
+    rows = line(0, (0, 1), 20_000).assign(y=lambda rows: np.where(rows.index % 200 == 150, 200, 1))
+    run = fitted(rows, "poisson", ["ids"])
+    assert predict(run.pipeline, run.results(), rows)["fit"].mean() == pytest.approx(2, rel=0.1)
+
+
+def test_one_long_document_makes_no_feature_dense_and_their_number_is_capped():
+    x = np.random.default_rng(0).random((40, 1200)) + np.arange(1200)
+
+    def dense_slots(rows):
+        model = for_sklearn.ConstrainedRegressor().fit(sparse.csr_array(rows), x[:, 0])
+        return model.optimizer_.state.dense_slots.tolist()
+
+    for long in range(40):
+        assert dense_slots(x * ((np.arange(40) == long)[:, None] | (np.arange(1200) == 7))) == [8]
+    assert dense_slots(x) == [*range(1101, 1201)]
+
+
+@pytest.mark.parametrize("first", [[], [{}], [{"year": 0}], [{}] * 300])
+def test_river_centres_a_year(first):
     model, rows = for_river.ConstrainedRegressor(sparse=True), line(2, (0, 1), 500)
+    for x in first:
+        model.learn_one({"ad=0": 1, **x}, 0.0)
     for row in rows.itertuples():
         model.learn_one({f"ad={row.ad}": 1, "year": 2000 + row.x}, row.y)
-    assert model.weights["year"] == pytest.approx(2, abs=0.05)
+    assert model.weights["year"] == pytest.approx(2, abs=0.1 if len(first) > 1 else 0.05)
     assert model.predict_one({"ad=3": 1, "year": 2001}) == pytest.approx(5, abs=0.1)
 
 
@@ -124,7 +190,9 @@ def test_a_half_life_weighs_events_by_their_time(partitions):
         fitted(rows.assign(w=2 ** ((rows.t - rows.t.max()) / (7 * DAY))), keys='weight = "w"'),
     )
     assert timed == pytest.approx(slope(weighted), abs=0.05)
-    assert timed > 2.5 > 2 > slope(fitted(rows))
+    assert timed > 2.5
+    # In order, even a plain fit follows the change.
+    assert slope(fitted(rows.sample(frac=1, random_state=0))) < 2
 
 
 def test_batches_and_restores_never_show_under_a_half_life():
@@ -136,7 +204,7 @@ def test_batches_and_restores_never_show_under_a_half_life():
         run.update(rows[start : start + 37])
         run = Run.restore(run.pipeline, run.save())
     assert_same(run.results(), fitted(rows, keys=WEEKLY).results())
-    assert run.results().of("fit").skipped_by_cause == {"no_time": 2}
+    assert run.results().of("fit").skipped_by_cause == {"no_time": 2, "ahead": 2}
 
 
 @pytest.mark.parametrize("wrong", [[0], [3990], range(3800, 3990), range(0, 4000, 10)])
@@ -149,9 +217,46 @@ def test_a_wrong_clock_far_ahead_wipes_nothing(wrong):
     assert slope(run) == pytest.approx(-1, abs=0.02)
 
 
+def rising(n=8000):
+    """A slope that goes from 1 to 3 in a year."""
+    rows = line(1, (0, 365), n)
+    return rows.assign(y=rows.y + 2 * rows.x * rows.index / n)
+
+
+@pytest.mark.parametrize("order", [np.r_[7999:-1:-1], np.r_[5600:8000, :5600]])
+def test_older_events_after_newer_ones_count_for_as_little_as_they_should(order):
+    rows = rising()
+    exact = np.polyfit(rows.x, rows.y - rows.ad, 1, w=2 ** ((rows.t - START) / (14 * DAY)))[0]
+    assert slope(fitted(rows.iloc[order], keys=WEEKLY)) == pytest.approx(exact, abs=0.1)
+
+
+@pytest.mark.parametrize("wrong", [[0], range(3), range(300)])
+def test_a_clock_that_was_wrong_from_the_start_is_given_up(wrong):
+    rows = rising()
+    rows.loc[wrong, "t"] = 4e9 if len(wrong) > 1 else START + 700 * DAY
+    assert slope(fitted(rows, keys=WEEKLY)) == pytest.approx(2.95, abs=0.1)
+
+
+@pytest.mark.parametrize("count", [1, 3, 600])
+@pytest.mark.parametrize("turn", [0, 1, 2])
+def test_a_partition_whose_clock_is_in_the_future_changes_nothing(count, turn):
+    rows, wrong = rising(2000), line(-5, (0, 1), count).assign(t=4e9)
+    turns = [(rows[:1000], 1), (rows[1000:], 2)]
+    runs = [Run(pipeline(keys=WEEKLY)) for _ in range(2)]
+    for run, own in zip(runs, [turns, [*turns[:turn], (wrong, 0), *turns[turn:]]], strict=True):
+        for part, number in own:
+            run.update(part, partition=number)
+    assert slope(runs[1]) == pytest.approx(slope(runs[0]), abs=1e-3)
+
+
+def test_a_stream_that_lies_wholly_in_the_future_is_followed():
+    rows = rising().assign(t=lambda rows: rows.t + 3e9)
+    assert slope(fitted(rows, keys=WEEKLY)) == pytest.approx(2.95, abs=0.1)
+
+
 def test_after_a_true_gap_it_forgets_and_goes_on():
     run = fitted(line(2, (0, 14)), keys=WEEKLY)
-    run.update(later := line(-1, (3000, 3001), 1000, seed=1).assign(y=lambda r: r.y - 2 * r.ad))
+    run.update(later := line(-1, (500, 501), 1000, seed=1).assign(y=lambda r: r.y - 2 * r.ad))
     assert np.std(predict(run.pipeline, run.results(), later)["fit"] - later.y) < 0.11
     assert run.results().of("fit").n == 5000
 

@@ -22,12 +22,14 @@ from ...arrays import Bools, Floats, Ints
 from ...findings import Convergence, known
 from ...protocols import View
 from ..methods import sparse_dual_averaging as method
-from ..methods.sparse_dual_averaging import CURVATURE
+from ..methods.sparse_dual_averaging import CURVATURE, PACES, RIDGE
 from ..problem.feasible_set import FeasibleSet
 from ..problem.losses import Loss
+from ..streaming.clock import common_time
 from .share import (
     CHANGED_AT,
     CHANGES,
+    CURVATURES,
     LOSS,
     MOMENT,
     PENALTY,
@@ -44,7 +46,7 @@ if TYPE_CHECKING:
 INTERCEPT = 0  # Its slot. Then come those with names, and then the rest.
 EPOCH = 16  # Half-lives between moves of the origin, which keep the events' weights in range.
 LARGEST_WEIGHT = 1e15
-NO_SLOTS = np.zeros(0, np.int64)
+NO_SLOTS, NO_BOOSTS = np.zeros(0, np.int64), (np.zeros(0), 1.0)
 COMMON = 10.0  # The information, in events, at which a feature is expected to come again elsewhere.
 
 
@@ -97,48 +99,79 @@ class SparseModel:
         events: Events,
         view: View[Share] | None = None,
         times: Floats | None = None,
+        half_life: float = math.inf,
     ) -> Learned:
-        """Predict each event from all shares, and then add it to this one if it is usable.
-
-        `times` are in half-lives.
-        """
+        """Predict each event from all shares, and then add it to this one if it is usable."""
         from ..compiled.sparse_kernel import Events, Rows  # Imports numba, which `check` can spare.
 
-        size, others = len(events.targets), view.states if view else []
+        size = len(events.targets)
         out = Learned(np.empty(size), np.zeros(size, np.bool_), np.full(len(rows.slots), -1.0))
-        origins, growth = np.zeros(size), np.ones(size)
-        if times is not None:
-            origins, growth = _fading(share, others, times, ~np.isnan(events.targets))
-        targets = np.where(  # An infinite target makes the event wild.
-            events.weights > LARGEST_WEIGHT, 0 * events.targets + math.inf, events.targets
+        is_heavy = (events.weights > LARGEST_WEIGHT) & ~np.isnan(events.targets)
+        targets = np.where(is_heavy, math.inf, events.targets)  # Which makes the event wild.
+        if times is None:
+            self._learn_in_view(share, view, rows, Events(targets, *events[1:]), np.ones(size), out)
+            return out
+        trusted = believed([share, *(view.states if view else [])], half_life)
+        if not any(own is share for own in trusted):
+            view, trusted = None, []
+        others, times = (
+            [s for s in trusted if s is not share],
+            np.where(np.isnan(targets), np.nan, times),
         )
-        cuts = [] if times is None else (np.flatnonzero(np.diff(origins)) + 1).tolist()
+        nows, origins, growth = _fading(share, others, times, half_life)
+        cuts = (np.flatnonzero((np.diff(origins) != 0) | (nows[2:] < nows[1:-1])) + 1).tolist()
         for start, stop in pairwise([0, *cuts, size] if size else []):
             part, entries = slice(start, stop), slice(rows.starts[start], rows.starts[stop])
             starts = rows.starts[start : stop + 1] - entries.start
             piece = Rows(starts, rows.slots[entries], rows.values[entries], rows.dense[part])
             faded = Events(targets[part], events.weights[part] * growth[part], events.offsets[part])
             own = Learned(out.predictions[part], out.used[part], out.sizes[entries])
+            if nows[start + 1] < nows[start]:  # The earlier times were wrong.
+                share.fade(0.0)
             share.move_origin(float(origins[start]))
-            if view and others:
-                self._learn_in_view(share, view, piece, faded, growth[part], own)
-            else:
-                self._learn(share, 0, piece, faded, growth[part], own)
+            seen = view and _up_to(view, nows[start + 1])
+            self._learn_in_view(share, seen, piece, faded, growth[part], own)
         return out
+
+    def predict(self, share: Share, rows: Rows) -> Floats:
+        """On the link's scale, of a fit that has no other share."""
+        from ..compiled.sparse_kernel import Events
+
+        zeros = np.zeros(len(rows.dense))
+        events, unused = Events(zeros + np.nan, zeros, zeros), np.zeros(len(zeros), np.bool_)
+        outputs = self._run_kernel(share, 0, rows, events, unused, zeros, NO_BOOSTS)
+        return np.asarray(outputs.predictions[share.leader])
 
     def weights_at(self, share: Share, slots: Ints) -> Floats:
         """Of a fit that has no other share."""
         scales = share.scales[slots].astype(np.float64) if len(share.scales) else 1.0
-        weights = self._weights(share, share.table[slots], share.unit * scales**2, slots)
+        table, leader = share.table[slots], share.leader
+        d = PACES[leader] * table[:, CURVATURE]
+        weights = self._weights(share, table[:, leader], d, share.unit * scales**2, slots)
         first, rows, own = share.dense[0], share.dense[1:], share.dense_slots
-        level = -first[share.leader]
+        level = -first[leader]
         if len(own):
-            dense = self._weights(share, rows, share.dense_units, own)
+            d = rows[:, CURVATURES + leader]
+            dense = self._weights(share, rows[:, leader], d, share.dense_units, own)
             places = np.searchsorted(own, slots).clip(max=len(own) - 1)
             weights = np.where(own[places] == slots, dense[places], weights)
             level -= dense @ rows[:, MOMENT]
         weights[slots == INTERCEPT] = level / first[CURVATURE] if first[CURVATURE] > 0 else 0.0
         return weights
+
+    def make_dense(self, share: Share, slots: Ints, centres: Floats) -> None:
+        """These features start again as dense ones. The intercept takes what they gave at their
+        centres, so that no usual prediction changes. Of a fit that has no other share."""
+        table, limits, t = share.table[slots], self.limits_of(slots), share.totals[PENALTY]
+        priors = np.outer(method.PRIORS, share.unit * share.scales[slots].astype(np.float64) ** 2)
+        curvatures = priors + np.outer(PACES, table[:, CURVATURE]) + limits[:, RIDGE] * t
+        levels = method.weights(table[:, :RUNNERS].T, curvatures, limits, t) @ centres
+        share.dense[0, :RUNNERS] -= share.dense[0, CURVATURE] * levels
+        rows = np.zeros((len(slots), share.dense.shape[1]))
+        rows[:, MOMENT] = share.dense[0, CURVATURE] * centres
+        order = np.argsort(every := np.concatenate([[INTERCEPT], share.dense_slots, slots]))
+        share.dense_slots, share.dense = every[order][1:], np.vstack([share.dense, rows])[order]
+        share.largest = np.append(share.largest, share.scales[slots])[order]
 
     def merged(self, shares: Sequence[Share]) -> Weights:
         """The model, where dense features have the first slots and the others are 0 or 1."""
@@ -158,21 +191,26 @@ class SparseModel:
         stable = min(share.n - int(share.counts[CHANGED_AT + total.leader]) for share in shares)
         return Convergence(known(loss / scored) if scored > 0 else None, None, changes, stable)
 
-    def _weights(self, share: Share, rows: Floats, units: Floats | float, slots: Ints) -> Floats:
-        limits, t, leader = self.limits_of(slots), share.totals[PENALTY], share.leader
-        curvatures = method.curvatures(rows, method.PRIORS[leader] * units, limits, t)
-        return method.weights(rows[:, leader], curvatures, limits, t)
+    def _weights(
+        self, share: Share, z: Floats, d: Floats, units: Floats | float, slots: Ints
+    ) -> Floats:
+        limits, t = self.limits_of(slots), share.totals[PENALTY]
+        curvatures = method.PRIORS[share.leader] * units + d + limits[:, RIDGE] * t
+        return method.weights(z, curvatures, limits, t)
 
     def _learn_in_view(
         self,
         share: Share,
-        view: View[Share],
+        view: View[Share] | None,
         rows: Rows,
         events: Events,
         growth: Floats,
         out: Learned,
     ) -> None:
         """Learn on the sum of the shares, gathered at the slots that these events have."""
+        if not (view and view.states):
+            self._learn(share, 0, rows, events, growth, out)
+            return
         is_used, places = np.zeros(len(share.table), np.bool_), np.empty(len(share.table), np.int64)
         is_used[rows.slots] = is_used[: len(self._limits)] = True  # So each keeps its limits.
         slots = np.flatnonzero(is_used)
@@ -203,33 +241,55 @@ class SparseModel:
         events: Events,
         growth: Floats,
         out: Learned,
-        boosts: tuple[Floats, float] = (np.zeros(0), 1.0),
+        boosts: tuple[Floats, float] = NO_BOOSTS,
     ) -> None:
+        earlier = share.n + elsewhere
+        outputs = self._run_kernel(share, elsewhere, rows, events, out.used, out.sizes, boosts)
+        out.predictions[:] = self._race(share, earlier, events, growth, outputs)
+
+    def _run_kernel(
+        self,
+        share: Share,
+        elsewhere: int,
+        rows: Rows,
+        events: Events,
+        used: Bools,
+        sizes: Floats,
+        boosts: tuple[Floats, float],
+    ) -> Outputs:
         from ..compiled import sparse_kernel as kernel
         from ..compiled.compiling import pointer_to
 
-        size, earlier, loss = len(growth), share.n + elsewhere, self.loss
+        size, loss = len(used), self.loss
         task = kernel.Task(
             pointer_to(loss.derivatives).address,
             float(loss.parameter),
             kernel.LINKS[loss.link],
+            loss.link == "identity" and not loss.quadratic,
+            share.clock.now > -math.inf,
             self.intercept,
             self._limits,
             self.limits_of(share.dense_slots),
             elsewhere,
             *boosts,
         )
-        sums = kernel.Sums._make(getattr(share, name) for name in kernel.Sums._fields)
+        sums = kernel.Sums(*[getattr(share, name) for name in kernel.Sums._fields])
         outputs = kernel.Outputs(
-            np.empty((RUNNERS, size)), out.used, np.ones(size), np.zeros(size), out.sizes
+            np.empty((RUNNERS, size)),
+            used,
+            events.targets.copy(),
+            np.ones(size),
+            np.zeros(size),
+            sizes,
         )
+        longest = (rows.starts[1:] - rows.starts[:-1]).max() if size > 1 else len(rows.slots)
         room = kernel.Room(
-            np.empty((int(np.diff(rows.starts).max()), 2 * RUNNERS)),
+            np.empty((longest, 2 * RUNNERS)),
             np.empty((len(share.dense), 2 * RUNNERS)),
             np.empty((kernel.VECTORS, RUNNERS)),
         )
         kernel.learn(task, sums, rows, events, outputs, room)
-        out.predictions[:] = self._race(share, earlier, events, growth, outputs)
+        return outputs
 
     def _race(
         self, share: Share, earlier: int, events: Events, growth: Floats, outputs: Outputs
@@ -240,7 +300,7 @@ class SparseModel:
         u, used, y, scale = (
             outputs.predictions,
             outputs.learned,
-            events.targets,
+            outputs.targets,
             outputs.dispersions,
         )
         with np.errstate(invalid="ignore", over="ignore"):  # Of the events that were not used.
@@ -252,27 +312,39 @@ class SparseModel:
             )
         served, own = np.empty(len(y)), np.empty(len(y))
         race(share.totals[SCORES:], earlier, outputs, losses, events.weights, served, own)
-        own = self.loss.value(served[used], y[used]) if is_count else own[used]
+        own = self.loss.value(served[used], events.targets[used]) if is_count else own[used]
         share.totals[LOSS] += own @ events.weights[used]
         share.totals[SCORED] += growth[used].sum()
         return served
 
 
+def believed(shares: Sequence[Share], half_life: float) -> list[Share]:
+    """All but those whose clock is too far ahead of the others' to be believed."""
+    clocks = [(own.clock.now, own.clock.believed) for own in shares if own.clock.now > -math.inf]
+    latest = common_time(clocks, half_life)
+    return [own for own in shares if own.clock.now <= latest]
+
+
+def _up_to(view: View[Share], now: float) -> View[Share]:
+    live, stale = ([s for s in own if s.clock.now <= now] for own in (view.live, view.stale))
+    return View(live, stale, view.notes)
+
+
 def _sum_of(shares: Sequence[Share], slots: Ints) -> Share:
-    now = max(share.clock.now for share in shares)
-    return added(shares, slots, float(_origins(np.array(now))))
-
-
-def _origins(nows: Floats) -> Floats:
-    return np.where(np.isfinite(nows), EPOCH * np.floor(nows / EPOCH), 0.0)
+    return added(shares, slots, max(share.origin for share in shares))
 
 
 def _fading(
-    share: Share, others: Sequence[Share], times: Floats, is_usable: Bools
-) -> tuple[Floats, Floats]:
-    """For each event, the origin of the sums, and the factor of its weight beside that."""
+    share: Share, others: Sequence[Share], times: Floats, half_life: float
+) -> tuple[Floats, Floats, Floats]:
+    """The time before the events and at each; and each one's origin, and its weight beside that.
+
+    An event whose time is NaN or is skipped has the weight NaN.
+    """
+    nows, is_timed = np.full(len(times) + 1, np.nan), np.append(True, ~np.isnan(times))
     clocks = [other.clock for other in others]
-    before = max(clock.now for clock in [share.clock, *clocks])
-    nows = np.append(before, share.clock.follow(times[is_usable], clocks))[np.cumsum(is_usable)]
-    origins = _origins(nows)
-    return origins, np.exp2(np.fmin(times, nows) - origins)
+    nows[is_timed] = share.clock.follow(times[is_timed[1:]], half_life, clocks)
+    believed = np.minimum(times, nows[1:]) / half_life
+    nows = nows[(is_known := ~np.isnan(nows))][np.cumsum(is_known) - 1]
+    origins = np.where(np.isfinite(nows), EPOCH * np.floor(nows / half_life / EPOCH), 0.0)[1:]
+    return nows, origins, np.exp2(believed - origins)

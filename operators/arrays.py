@@ -11,6 +11,8 @@ Ints = NDArray[np.int64]
 Bools = NDArray[np.bool_]
 Words = NDArray[np.uint64]
 
+GOLDEN_RATIO = (5**0.5 - 1) / 2  # Its multiples spread over (0, 1) more evenly than chance does.
+
 
 def has_nan(values: Floats) -> bool:
     """In one quick pass, which allocates nothing."""

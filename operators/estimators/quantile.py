@@ -8,7 +8,7 @@ from functools import cached_property
 
 import numpy as np
 
-from ..arrays import Floats, Ints
+from ..arrays import GOLDEN_RATIO, Floats, Ints
 from ..clusters import Clusters
 from ..codes import SkipCause, WarningCode
 from ..contract import Plan, Precision, Settings, Spec, Wiring, subject_of
@@ -16,7 +16,6 @@ from ..encoders.families import Quantile as QuantileFamily
 from ..encoders.score_binarizer import GRID_STEPS, ScoreBinarizer
 from ..errors import SettingError
 from ..findings import NARROW_SHARE, WIDE_SHARE, Estimate, Finding
-from ..optimizers.methods.sample import GOLDEN_RATIO
 from ..privacy.privatizer import Privatizer, privatized_encoder
 from .among_answers import if_all_answer
 from .centres import CentreEstimator, Epochs, evidence, roundest

@@ -9,17 +9,14 @@ Source: priority sampling, of Duffield, Lund and Thorup (2007).
 
 from __future__ import annotations
 
-import math
-
 import numpy as np
 from msgspec import Struct, field
 
-from ...arrays import Floats, Ints
+from ...arrays import GOLDEN_RATIO, Floats, Ints
 from ..problem.events import EXTRA_COLUMNS, INFLUENCE, POSITION, WEIGHT
 
 MOST_VALUES = 2**18  # In a table of events.
 FORGOTTEN_WEIGHT = 2**-20
-GOLDEN_RATIO = (math.sqrt(5) - 1) / 2
 
 
 def no_table() -> Floats:

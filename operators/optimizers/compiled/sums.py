@@ -25,7 +25,12 @@ CACHED_PACKS = 32  # Of each of a narrow design's columns, which then fit the fa
 
 @compiled
 def add_moments(
-    features: Floats, slopes: Floats, weights: Floats, moments: Floats, most: float, norms: Floats
+    features: Floats,
+    slopes: Floats,
+    weights: Floats | None,
+    moments: Floats,
+    most: float,
+    norms: Floats,
 ) -> None:
     """Add x times 1, x, x times the event's norm, and its slope; each by its weight, if any are
     given. It fills `norms` with the events' scaled squared norms, whose terms are at `most`."""
@@ -44,11 +49,11 @@ def add_moments(
             shift, first, second = origin[i], firsts[i], seconds[i]
             with_norm, with_slope = with_norms[i], with_slopes[i]
             for event in events:
-                x = weighted = load(features, event, i) - shift
-                if len(weights):
-                    weighted = x * weights[event]
-                first, second = first + weighted, second + weighted * x
-                with_norm += weighted * x * norms[event]
+                x = load(features, event, i) - shift
+                weighted = x if weights is None else x * weights[event]
+                square = weighted * x
+                first, second = first + weighted, second + square
+                with_norm += square * norms[event]
                 with_slope += weighted * slopes[event]
             firsts[i], seconds[i], with_norms[i], with_slopes[i] = (
                 first,

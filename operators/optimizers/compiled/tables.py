@@ -56,9 +56,7 @@ def moments(
     vectors = empty_aligned(sums.WITH_SLOPE + 1, size := len(origin))
     vectors[:], norms = 0.0, np.empty(len(features))
     vectors[sums.ORIGIN, :size], vectors[sums.SCALES, :size] = origin, scales
-    sums.add_moments(
-        features, slopes, norms[:0] if weights is None else weights, vectors, most, norms
-    )
+    sums.add_moments(features, slopes, weights, vectors, most, norms)
     return vectors[sums.FIRST :, :size], norms
 
 

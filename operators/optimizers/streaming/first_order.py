@@ -136,7 +136,10 @@ class FirstOrder:
 
     def compile(self) -> None:
         if self.roles:
-            self.begin(Events(np.ones((2, self.problem.size)), *np.ones((3, 2))), None)
+            events = Events(np.ones((2, self.problem.size)), *np.ones((3, 2)))
+            self.begin(
+                events._replace(weights=np.ones(2)) if self.problem.is_timed else events, None
+            )
 
     def learn(self, state: FirstOrderState, events: Events, n: int) -> Floats:
         """`n` events came before these. Returns the slopes that the first iterate found."""

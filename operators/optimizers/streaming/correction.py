@@ -153,21 +153,29 @@ class Correction:
     def beats(self, point: Floats, allows_chance: bool) -> bool:
         """Whether this point is further from the minimum than the sample's noise explains.
 
-        If it `allows_chance`, also by more than the fit of all events may be off the truth.
+        If it `allows_chance`, also by more than the fit of all events may be off the truth. A
+        point just inside a binding constraint is near, and yet loses much. So it is beaten too if
+        it loses more than `MOST_EXCESS`.
         """
         of_sample, of_events, free = self._noise
         bound = scipy.special.chdtri(free, FALSE_ALARM) / free
-        return bool(
-            self._divergence(point)
-            > bound * (of_sample + of_events if allows_chance else of_sample)
-        )
+        allowed = bound * (of_sample + of_events if allows_chance else of_sample)
+        divergence, step = self._divergence(point), centred(point - self.point, self._origin)
+        objective = self._sums.moved(self.point)
+        objective.gradient += self._at_point.gradient()
+        objective.n = self._n
+        excess = divergence + self._n * objective.objective(self.problem)[1] @ step
+        return bool(divergence > allowed or excess > max(allowed, self._tolerated_excess()))
 
     def is_precise(self) -> bool:
         """Whether the sample's noise adds at most `MOST_EXCESS` to the minimum's deviance."""
+        return self._noise.of_sample <= self._tolerated_excess()
+
+    def _tolerated_excess(self) -> float:
+        """In the summed loss, which is about half the deviance."""
         terms = self._at_point
         squared_slopes, curvature = terms.weighted(np.array([terms.slopes**2, terms.curvatures]))
-        deviance = self._n * squared_slopes.sum() / (curvature.sum() or 1.0)
-        return bool(2 * self._noise.of_sample <= MOST_EXCESS * deviance)
+        return float(MOST_EXCESS * self._n * squared_slopes.sum() / (curvature.sum() or 1.0) / 2)
 
     def _measure_noise(self) -> Noise:
         problem, terms = self.problem, self._at_point

@@ -25,10 +25,10 @@ DENSE_SHARE = 0.25
 
 IDENTITY, LOGIT, LOG = range(3)
 LINKS = {"identity": IDENTITY, "logit": LOGIT, "log": LOG}
-# Correlated features need long steps, and others are more exact with short ones. These alternate,
-# so that the race can have either with nearly the prior that the sparse weights want. Under a
-# half-life all are STEADY, as longer steps would forget sooner than it says.
-DENSE_STEADY = (1000.0, 5.0, 50.0, 0.2)
+# Correlated features need long steps, and others are more exact with short ones. So the weaker a
+# prior, the longer its steps. Under a half-life all are STEADY, as longer steps would forget sooner
+# than it says.
+DENSE_STEADY = (1000.0, 200.0, 50.0, 0.2)
 # The intercept outruns the sparse weights, and so takes what all events share. A value that was
 # never seen is then predicted as a usual one.
 INTERCEPT_PACES = (1.0, 0.25, 0.1, 0.03)

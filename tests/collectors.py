@@ -8,11 +8,17 @@ from functools import partial
 
 from experiments.fleet import wait_for
 from forked import Forked
+from hushstream.stream.client import Client
 from local_kafka import free_port
 from support import COMMAND, ROOT, get
 
 SITE = ROOT / "deploy" / "example_site"
 SURVEY = SITE / "survey.toml"
+CLIENT = Client(SURVEY)
+
+
+def envelope(**more):
+    return json.loads(CLIENT.report({"uses_blocker": True}, {}, with_id=True)) | more
 
 
 class Collector:

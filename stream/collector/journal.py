@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import math
 import os
 import time
 from collections.abc import Collection, Sequence
@@ -10,6 +11,7 @@ from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 from threading import Lock
+from typing import BinaryIO, NamedTuple
 
 import msgspec
 from msgspec import Struct
@@ -37,20 +39,44 @@ class Opening(Struct):
     """How many envelopes came before its first."""
 
 
+class Stamp(NamedTuple):
+    """What tells a file from another, and from itself before a change."""
+
+    inode: tuple[int, int]
+    size: int
+    changed_at: int
+
+    @classmethod
+    def of(cls, file: Path | int) -> Stamp | None:
+        """Of a path or a descriptor. None if it cannot be found."""
+        try:
+            found = os.fstat(file) if isinstance(file, int) else file.stat()
+        except OSError:
+            return None
+        return cls((found.st_dev, found.st_ino), found.st_size, found.st_mtime_ns)
+
+
+class InUse(HushstreamError):
+    """The error for a journal that another collector has locked."""
+
+
 class Journal:
     """The collector's store without Kafka: it logs envelopes to disk and runs the pipeline.
 
-    From time to time it saves a checkpoint, and starts the log again.
+    From time to time it saves a checkpoint, and starts the log again. It also does so as soon as
+    either file is not as it left it, since a restart would then miss what it has acknowledged.
     """
 
     def __init__(self, path: Path, run: Run, reset: Collection[str]) -> None:
         self.trouble: str | None = None
-        self._path, self._run, self._lock = path, run, Lock()
+        self._path, self._run, self._lock = path.absolute(), run, Lock()
         self._decoder = EnvelopeDecoder(run.pipeline)
         self._encode = msgspec.json.Encoder().encode_lines
-        self._name = path.with_name(f"{path.name}.journal")
-        self._file = open(self._name, "a+b", buffering=0, opener=_private)  # noqa: SIM115
-        _lock_file(self._file.fileno(), path)
+        self._name = _beside(self._path, "journal")
+        if path.exists() and not self._name.exists():
+            log.warning("%s is missing, with any reports that came after %s", self._name, path)
+        self._file = self._open()
+        self._checkpoint_stamp = Stamp.of(path)
         if path.exists():
             read = load_path(run, path, reset)
             if read is not None:
@@ -67,9 +93,14 @@ class Journal:
             if self.trouble:
                 raise HushstreamError(self.trouble)
             try:
+                if self._have_files_changed():
+                    self._save_again()
                 self._append(self._encode(envelopes))
-            except OSError as error:
-                self._fail(f"{self._name}: {error.strerror}")
+                if self._have_files_changed():
+                    self._saved_at = -math.inf  # So that the next `tend` saves.
+                    raise HushstreamError(f"{self._path} or its journal was deleted or changed")
+            except (OSError, HushstreamError) as error:
+                self._fail(error)
                 raise HushstreamError(self.trouble) from None
             self._feed(batch)
 
@@ -78,12 +109,16 @@ class Journal:
         with self._lock:
             waited = time.monotonic() - self._saved_at
             is_due = self._size > self._largest or (self._has_entries and waited > SAVE_SECONDS)
-            if waited > RETRY_SECONDS if self.trouble else is_due:
-                try:
+            try:
+                if not self.trouble and self._have_files_changed():
+                    self._save_again()
+                elif waited > RETRY_SECONDS if self.trouble else is_due:
                     self._save()
                     self.trouble = None
-                except (OSError, HushstreamError) as error:
-                    self._fail(getattr(error, "strerror", None) or str(error))
+            except InUse:
+                raise
+            except (OSError, HushstreamError) as error:
+                self._fail(error)
             if self._shown != self._count() and self.status.due():
                 self._shown = self._count()
                 self.status.publish(self._run, record=True)
@@ -91,9 +126,16 @@ class Journal:
         self.status.sample_pace()
 
     def close(self) -> None:
-        with self._lock, self._file:
+        with self._lock:
             self.trouble = "stopping"
-            self._save()
+            try:
+                self._save()
+            except InUse as error:
+                with replacing(rescued := _beside(self._path, "rescued")) as file:
+                    file.write(save_file(self._run))
+                raise InUse(f"{error}, so this one's reports were saved in {rescued}") from None
+            finally:
+                self._file.close()
             self.status.publish(self._run)
 
     def _recover(self) -> None:
@@ -115,15 +157,50 @@ class Journal:
     def _feed(self, batch: Batch) -> None:
         self._run.feed(batch.stamped([-1] * (batch.size + len(batch.rejections))))
 
+    def _have_files_changed(self) -> bool:
+        journal, checkpoint = Stamp.of(self._name), Stamp.of(self._path)
+        is_whole = journal and journal.size == self._size
+        return not is_whole or (journal, checkpoint) != (self._stamp, self._checkpoint_stamp)
+
+    def _save_again(self) -> None:
+        log.warning("%s or its journal was deleted or changed; saving both again", self._path)
+        self._save()
+
     def _save(self) -> None:
         self._saved_at = time.monotonic()
+        self._regain_journal()
         with replacing(self._path) as file:
             self._largest = max(LARGEST_JOURNAL, file.write(save_file(self._run)))
+            file.flush()
+            os.fsync(file.fileno())
+            if Stamp.of(self._path) != self._checkpoint_stamp:
+                _set_aside(self._path)
+            stamp = Stamp.of(file.fileno())
+        self._checkpoint_stamp = stamp
         self._file.truncate(0)
         self._size = 0
         self._append(self._encode([Opening(1, self._count())]))
         sync_folder(self._name.parent)
         self._has_entries = False
+
+    def _regain_journal(self) -> None:
+        """Open a new one if the open file has lost its name, and with that its use as a lock."""
+        named, own = Stamp.of(self._name), Stamp.of(self._file.fileno())
+        if named and own and named.inode == own.inode:
+            return
+        self._name.resolve().parent.mkdir(parents=True, exist_ok=True)
+        if named:
+            with self._open():
+                _set_aside(self._name)
+        lost, self._file = self._file, self._open()
+        lost.close()
+
+    def _open(self) -> BinaryIO:
+        file = open(self._name, "a+b", buffering=0, opener=_private)  # noqa: SIM115
+        if not _lock_file(file.fileno()):
+            file.close()
+            raise InUse(f"{self._path} is in use by another collector")
+        return file
 
     def _append(self, lines: bytes) -> None:
         try:
@@ -136,8 +213,10 @@ class Journal:
                 self._file.truncate(self._size)
             raise
         self._size, self._has_entries = self._size + len(lines), True
+        self._stamp = Stamp.of(self._file.fileno())
 
-    def _fail(self, trouble: str) -> None:
+    def _fail(self, error: Exception) -> None:
+        trouble = f"{self._name}: {error.strerror}" if isinstance(error, OSError) else str(error)
         if not self.trouble:
             log.warning("%s; refusing reports until it can be written", trouble)
         self.trouble = trouble
@@ -150,11 +229,23 @@ def _private(name: str, flags: int) -> int:
     return os.open(name, flags, 0o600)
 
 
-def _lock_file(descriptor: int, path: Path) -> None:
+def _beside(path: Path, suffix: str) -> Path:
+    return path.with_name(f"{path.name}.{suffix}")
+
+
+def _set_aside(path: Path) -> None:
+    """Keep a file that another program has put here, since it may hold reports of its own."""
+    if path.is_file():
+        kept = path.resolve().replace(_beside(path.resolve(), "replaced"))
+        log.warning("the file that was found at %s is kept as %s", path, kept)
+
+
+def _lock_file(descriptor: int) -> bool:
     if os.name == "posix":
         import fcntl
 
         try:
             fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
-            raise HushstreamError(f"{path} is in use by another collector") from None
+            return False
+    return True

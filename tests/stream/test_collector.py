@@ -13,7 +13,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import local_kafka
-from collectors import SURVEY, Collector
+from collectors import SURVEY, Collector, envelope
 from experiments.fleet import wait_for
 from hushstream.stream import Run, load_pipeline
 from hushstream.stream.client import Client
@@ -21,12 +21,7 @@ from hushstream.stream.collector.door import RefusedOrigins
 from hushstream.stream.engine import recent_ids
 from support import TELEMETRY, get, hushstream, metric, results_after, service
 
-CLIENT = Client(SURVEY)
 TIMED = SURVEY.read_text() + '[input]\ntime = "at"\nwindow = "1d"\nunit = "who"'
-
-
-def envelope(**more):
-    return json.loads(CLIENT.report({"uses_blocker": True}, {}, with_id=True)) | more
 
 
 @pytest.fixture

@@ -36,7 +36,11 @@ def listening(
 
 @contextmanager
 def serving(
-    host: str, port: int, app: ASGIApp, connections: int = MOST_CONNECTIONS
+    host: str,
+    port: int,
+    app: ASGIApp,
+    connections: int = MOST_CONNECTIONS,
+    proxies: list[str] | None = None,
 ) -> Iterator[str]:
     """Serve while the block runs. Yields the URL, which tells the port where 0 was asked for."""
     sys.setswitchinterval(SWITCH_SECONDS)
@@ -52,6 +56,7 @@ def serving(
         server_header=False,
         timeout_graceful_shutdown=1,
         limit_concurrency=connections,
+        forwarded_allow_ips=proxies,  # For None, uvicorn believes this machine.
     )
     family = socket.AF_INET6 if ":" in host else socket.AF_INET
     try:

@@ -19,7 +19,7 @@ from support import ROOT
 from surveys import DAY, MONDAY
 from topics import Topic
 
-OTHER_PROGRAMS = {"shared", "chromium", "node", "promtool"}
+OTHER_PROGRAMS = {"shared", "chromium", "nginx", "node", "promtool"}
 
 settings.register_profile(
     "seeded",
@@ -170,6 +170,12 @@ def axe(node):
 @pytest.fixture(scope="session")
 def node():
     return shutil.which("node") or pytest.skip("needs Node.js (nodejs)")
+
+
+@pytest.fixture
+def nginx():
+    found = shutil.which("nginx") or shutil.which("/usr/sbin/nginx")
+    return found or pytest.skip("needs nginx (nginx-light)")
 
 
 @pytest.fixture

@@ -25,7 +25,8 @@ SECONDS = 10
 @contextmanager
 def collector(pipeline: Path, *options: object) -> Iterator[tuple[int, int]]:
     """Its process id and port."""
-    command = [COMMAND, "collect", pipeline, "--listen", "127.0.0.1:0", *map(str, options)]
+    command = [COMMAND, "collect", pipeline, "--listen", "127.0.0.1:0", "--rate", "inf"]
+    command += [*map(str, options)]
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
         try:
             port = next(

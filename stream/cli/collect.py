@@ -6,13 +6,14 @@ import os
 import re
 from contextlib import ExitStack, closing
 from functools import partial
+from ipaddress import ip_network
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from ..background import in_background
-from ..collector.door import Door, Policy
+from ..collector.door import USUAL_RATE, Door, Policy
 from ..collector.intake import Intake, Store
 from ..collector.journal import Journal
 from ..errors import HushstreamError
@@ -45,6 +46,16 @@ def _origins(given: list[str] | None) -> list[str]:
     return origins
 
 
+def _proxies(given: list[str] | None) -> list[str]:
+    proxies = " ".join(given or ()).replace(",", " ").split()
+    try:
+        for proxy in proxies if proxies != ["*"] else ():
+            ip_network(proxy)
+    except ValueError:
+        raise typer.BadParameter("must be like 127.0.0.1 or 10.0.0.0/8, or * alone") from None
+    return proxies
+
+
 def collect(
     pipeline_path: PipelinePath,
     listen: Annotated[
@@ -62,9 +73,20 @@ def collect(
         str | None, typer.Option(metavar="HOST:PORT", help="Serve the page and the results here.")
     ] = None,
     rate: Annotated[
-        float | None,
-        typer.Option(metavar="N", min=0.001, help="Reports a second from one address [100]."),
+        float, typer.Option(metavar="N", min=0.001, help="Reports a second from one address.")
+    ] = USUAL_RATE,
+    trust_proxy: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="ADDRESS",
+            envvar="FORWARDED_ALLOW_IPS",
+            callback=_proxies,
+            help="Believe its X-Forwarded-For. Repeatable.",
+        ),
     ] = None,
+    allow_seeded: Annotated[
+        bool, typer.Option("--allow-seeded", help="Take seeded reports, which void privacy.")
+    ] = False,
     partitions: Partitions = None,
     brokers: Brokers = None,
     reset: Reset = None,
@@ -88,8 +110,8 @@ def collect(
             if pipeline.steered_by or admin:
                 following = in_background(partial(follow_state, job, store.status, stop))
         stack.enter_context(closing(store))
-        door = Door(Intake(pipeline, store), store.status, policy)
-        url = stack.enter_context(serving(*public, door, MOST_CONNECTIONS))
+        door = Door(Intake(pipeline, store, allow_seeded), store.status, policy)
+        url = stack.enter_context(serving(*public, door, MOST_CONNECTIONS, trust_proxy or []))
         page = (
             f"; results on {stack.enter_context(listening(*private, store.status))}"
             if private

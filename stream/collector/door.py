@@ -31,7 +31,6 @@ log = logging.getLogger("hushstream")
 LARGEST_BODY = 10**6
 MOST_ARRIVING_BYTES = 2**26  # Of all the bodies that are still being sent.
 USUAL_RATE = 100
-LOOPBACK = ("127.0.0.1", "::1")
 MOST_LOGGED_ORIGINS, LOGGING_SECONDS, LONGEST_ORIGIN = 10, 3600, 100
 # A browser hides from a page any answer without these, and so a refusal too.
 READABLE = (
@@ -45,8 +44,7 @@ class Policy(NamedTuple):
 
     origins: Collection[str]
     token: str | None
-    rate: float | None
-    """Without one, the usual rate holds for all but this machine."""
+    rate: float
 
 
 class RefusedOrigins:
@@ -75,7 +73,8 @@ class Door:
     def __init__(self, intake: Intake, status: LiveStatus, policy: Policy) -> None:
         self._intake, self._policy, self._arriving_bytes = intake, policy, 0
         self._origins = {origin.encode() for origin in policy.origins}
-        self._limit, self._refused = RateLimit(policy.rate or USUAL_RATE), RefusedOrigins()
+        self._limit, self._refused = RateLimit(policy.rate), RefusedOrigins()
+        self._quiet_until = 0.0
         self._requests = Counter(
             "hushstream_collector_requests",
             "Requests to POST /reports, by the status of the answer.",
@@ -128,12 +127,19 @@ class Door:
         ):
             raise Refusal(401, "this needs the header Authorization: Bearer TOKEN")
         self._intake.check_room()
-        is_local = address in LOOPBACK and b"x-forwarded-for" not in headers
         body = await self._body(int(headers.get(b"content-length", 0)), receive)
-        is_limited = self._policy.rate or not is_local
-        if is_limited and (wait := self._limit.wait(address, 1 + body.count(b"\n", 0, -1))):
+        if wait := self._limit.wait(address, 1 + body.count(b"\n", 0, -1)):
+            self._warn_of_rate()
             raise Refusal(429, "too many reports from this address", wait=wait)
-        return await self._intake.take(body, is_local)
+        return await self._intake.take(body)
+
+    def _warn_of_rate(self) -> None:
+        if time.monotonic() >= self._quiet_until:
+            self._quiet_until = time.monotonic() + LOGGING_SECONDS
+            log.warning(
+                "refused reports from an address that is over --rate; behind a proxy, all senders "
+                "have its address unless --trust-proxy names it"
+            )
 
     async def _body(self, stated: int, receive: Receive) -> bytes:
         parts, size, has_more = [], 0, True

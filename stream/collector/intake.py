@@ -78,9 +78,9 @@ class Intake:
     A request is stored whole or not at all.
     """
 
-    def __init__(self, pipeline: Pipeline, store: Store) -> None:
+    def __init__(self, pipeline: Pipeline, store: Store, takes_seeded: bool = False) -> None:
         self._pipeline, self._store, self._decoder = pipeline, store, EnvelopeDecoder(pipeline)
-        self._decode = msgspec.json.Decoder(Submitted).decode
+        self._decode, self._takes_seeded = msgspec.json.Decoder(Submitted).decode, takes_seeded
         # A time is rounded down to its window, and an envelope may wait for its period's end.
         steps = pipeline.slicing.windows or pipeline.time_steps
         spans = steps, pipeline.limit.at_end and pipeline.limit.periods
@@ -92,13 +92,13 @@ class Intake:
         if self._store.trouble or self._bytes > MOST_WAITING_BYTES:
             raise Refusal(503, "reports cannot be stored just now")
 
-    async def take(self, body: bytes, is_local: bool) -> int:
+    async def take(self, body: bytes) -> int:
         self.check_room()
         now = time.time()
         lines = {n: line for n, line in enumerate(body.split(b"\n"), 1) if line.strip()}
         if not lines:
             raise Refusal(400, "the body must have an envelope on each line")
-        envelopes = [self._envelope(line, number, now, is_local) for number, line in lines.items()]
+        envelopes = [self._envelope(line, number, now) for number, line in lines.items()]
         answer = asyncio.get_running_loop().create_future()
         self._waiting.append(Waiting([*lines], envelopes, answer))
         self._bytes += len(body)
@@ -108,7 +108,7 @@ class Intake:
             raise refusal
         return len(envelopes)
 
-    def _envelope(self, line: bytes, number: int, now: float, is_local: bool) -> Envelope:
+    def _envelope(self, line: bytes, number: int, now: float) -> Envelope:
         if len(line) > LONGEST_ENVELOPE:
             raise Refusal(413, f"an envelope may have {LONGEST_ENVELOPE} bytes", number)
         try:
@@ -117,8 +117,10 @@ class Intake:
             raise Refusal(400, "this is no envelope of reports", number) from None
         if envelope.hushstream != REPORT_VERSION:
             raise Refusal(400, "this envelope is of another version", number)
-        if envelope.seeded and not is_local:  # Anyone could otherwise void the stated privacy.
-            raise Refusal(400, "seeded reports are not private", number)
+        if (
+            envelope.seeded and not self._takes_seeded
+        ):  # Anyone could otherwise void the stated privacy.
+            raise Refusal(400, "seeded reports are not private, and need --allow-seeded", number)
         if envelope.timestamp is None:
             envelope.timestamp = 1000 * int(now)
         elif not -self._oldest <= envelope.timestamp / 1000 - now <= FURTHEST_SECONDS:

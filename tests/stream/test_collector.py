@@ -121,7 +121,9 @@ def test_refused_origins_are_logged_as_text_and_cannot_flood_the_log(caplog, mon
 
 def test_a_token_a_rate_and_a_preflight(collect, monkeypatch):
     monkeypatch.setenv("HUSHSTREAM_COLLECT_TOKEN", "right")
-    door = collect(SURVEY, "--rate", 1, "--allow-origin", "https://site.example/")
+    door = collect(
+        SURVEY, "--rate", 1, "--trust-proxy", "127.0.0.1", "--allow-origin", "https://site.example/"
+    )
     assert door.post(envelope(), Authorization="Bearer wrong")[0] == 401
     asking = {
         "Access_Control_Request_Method": "POST",
@@ -198,7 +200,7 @@ def test_with_a_checkpoint_every_acknowledged_report_counts_once_through_kills(c
             journal.write('{"hushstream":1,"repo')
         door.start()
 
-    door = collect()
+    door = collect(SURVEY, "--rate", "inf")
     sent = send_through(door, [lambda: crash(door), torn, lambda: crash(door)])
     rival = hushstream("collect", SURVEY, "--checkpoint", tmp_path / "saved", status=1)
     assert "in use by another" in rival.stderr
@@ -234,7 +236,7 @@ def test_with_kafka_it_counts_once_through_a_kill_and_an_outage(collect, tmp_pat
         SURVEY.read_text().replace("[kafka]", f'[kafka]\nclient = "{client}"')
     )
     with local_kafka.Broker(tmp_path, local_kafka.free_port(), local_kafka.QUICK) as broker:
-        door = collect(pipeline, "--brokers", broker.address, "--partitions", 3)
+        door = collect(pipeline, "--brokers", broker.address, "--partitions", 3, "--rate", "inf")
         sent = send_through(door, [lambda: crash(door), outage])
         with service("serve", pipeline, "--privatized", "--brokers", broker.address) as url:
             wait_for(lambda: metric(get(f"{url}/metrics"), "consumer_lag") == [0] * 3, "no lag")

@@ -102,6 +102,19 @@ class Cluster:
         )
         return bool(found[group]["members"])
 
+    def group_offsets(self, group: str, topic: TopicInfo) -> dict[int, tuple[int, str]]:
+        """By partition, the offset that the group has committed, and the text beside it."""
+        wanted = [TopicPartition(topic.name, number) for number in range(topic.partitions)]
+        found = self._patiently(
+            f"list the offsets of the group {group!r}",
+            lambda: self._admin.list_group_offsets({group: wanted}),
+        )
+        return {
+            place.partition: (own.offset, own.metadata or "")
+            for place, own in found[group].items()
+            if own.offset >= 0
+        }
+
     def beginnings(self, topic: TopicInfo) -> list[int]:
         return self._offsets(topic, OffsetSpec.EARLIEST, "read_uncommitted")
 

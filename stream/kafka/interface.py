@@ -138,7 +138,10 @@ class TopicProducer(Protocol):
     def failures(self) -> Iterable[tuple[str, int]]:
         """The topic and Kafka's error code, for the records that have failed."""
 
-    def send_offsets(self, offsets: Mapping[int, int], membership: Any) -> None: ...
+    def send_offsets(
+        self, offsets: Mapping[int, int], membership: Any, texts: Mapping[int, str]
+    ) -> None:
+        """Each partition's text is kept beside its offset, as Kafka's `metadata`."""
 
     def commit(self) -> None: ...
 

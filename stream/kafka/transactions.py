@@ -48,9 +48,13 @@ class Transactions:
         self._attempt(producer, records, lambda: self._send(producer, records))
 
     def commit(
-        self, records: Sequence[Record], offsets: Mapping[int, int], assignment: Assignment
+        self,
+        records: Sequence[Record],
+        offsets: Mapping[int, int],
+        assignment: Assignment,
+        texts: Mapping[int, str],
     ) -> None:
-        """The `records` are the outputs and the partitions' states.
+        """The `records` are the outputs and the partitions' states. `texts` go with the offsets.
 
         1. Write the records, and wait until the brokers have them all.
         2. Only then send the offsets. Kafka refuses them if the partitions have a new owner.
@@ -66,7 +70,7 @@ class Transactions:
             producer.begin()
             self._send(producer, records)
             try:
-                producer.send_offsets(offsets, assignment.membership)
+                producer.send_offsets(offsets, assignment.membership, texts)
             except Exception:
                 with suppress(Exception):
                     producer.abort()

@@ -204,8 +204,10 @@ class ConfluentProducer:
         self._producer.poll(0)
         return [(topic, error.code()) for topic, error in self._failures]
 
-    def send_offsets(self, offsets: Mapping[int, int], membership: Any) -> None:
-        positions = [TopicPartition(self.kafka.topic, *at) for at in offsets.items()]
+    def send_offsets(
+        self, offsets: Mapping[int, int], membership: Any, texts: Mapping[int, str]
+    ) -> None:
+        positions = [TopicPartition(self.kafka.topic, n, at, texts[n]) for n, at in offsets.items()]
         with _translating():
             self._producer.send_offsets_to_transaction(positions, membership, self._seconds)
 

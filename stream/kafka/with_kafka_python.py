@@ -234,8 +234,13 @@ class KafkaPythonProducer:
         failed = ((topic, future.exception) for topic, future in self._pending if future.failed())
         return [(topic, getattr(error, "errno", 0)) for topic, error in failed]
 
-    def send_offsets(self, offsets: Mapping[int, int], membership: Any) -> None:
-        named = {TopicPartition(self.topic, n): OffsetAndMetadata(at) for n, at in offsets.items()}
+    def send_offsets(
+        self, offsets: Mapping[int, int], membership: Any, texts: Mapping[int, str]
+    ) -> None:
+        named = {
+            TopicPartition(self.topic, n): OffsetAndMetadata(at, texts[n])
+            for n, at in offsets.items()
+        }
         self._producer.send_offsets_to_transaction(named, membership)
 
     def commit(self) -> None:

@@ -36,17 +36,18 @@ class Outputs:
         self._published, self._quiet_until = 0, dict[str, float]()
         self.bytes = 0
 
-    def add(self, batch: Batch, learned: Sequence[Learned], messages: Messages) -> int:
-        """Add a batch's records. Returns how many reports were too large for their topic."""
+    def add(self, batch: Batch, learned: Sequence[Learned], messages: Messages, since: int) -> int:
+        """Add a batch's records, from the offset `since` on. Returns how many reports were too
+        large for their topic."""
         if topic := self._topics.rejects:
-            for rejection in batch.rejections:
+            for rejection in (own for own in batch.rejections if own.position >= since):
                 # A compacted topic needs a key.
                 key = f"{rejection.source}/{rejection.position}".encode()
                 self._add(topic, 0, key, rejection.to_json())
         if topic := self._topics.predictions:
-            self._add_predictions(topic, batch, learned, messages)
+            self._add_predictions(topic, batch, learned, messages, since)
         topic = self._topics.reports
-        return self._add_reports(topic, batch, learned) if topic and learned else 0
+        return self._add_reports(topic, batch, learned, since) if topic and learned else 0
 
     def publish(self, results: Results) -> None:
         if (topic := self._topics.results) and results.events != self._published:
@@ -58,7 +59,9 @@ class Outputs:
         records, self._records, self.bytes = self._records, [], 0
         return records
 
-    def _add_reports(self, topic: Output, batch: Batch, learned: Sequence[Learned]) -> int:
+    def _add_reports(
+        self, topic: Output, batch: Batch, learned: Sequence[Learned], since: int
+    ) -> int:
         """Add the reports, without the input's key and headers, which often name a person."""
         pipeline, partition = self._pipeline, batch.partition % topic.partitions
         parts = [(_rows_in(batch, part), part.reports) for part in learned]
@@ -73,13 +76,21 @@ class Outputs:
         safe = topic.safe_timestamps(now := round(1000 * time.time()))
         unsafe = {row: stamp for row, stamp in enumerate(times) if stamp not in safe}
         writer = EnvelopeWriter(pipeline, pipeline.boundary.exposed, self._seeded or batch.seeded)
+        assert events.offsets is not None
+        written = int(np.searchsorted(events.offsets, since))
         return sum(
             not self._add(topic, partition, None, envelope, now if row in unsafe else times[row])
             for row, envelope in enumerate(writer.write(gathered(parts), events, unsafe))
+            if row >= written
         )
 
     def _add_predictions(
-        self, topic: Output, batch: Batch, learned: Sequence[Learned], messages: Messages
+        self,
+        topic: Output,
+        batch: Batch,
+        learned: Sequence[Learned],
+        messages: Messages,
+        since: int,
     ) -> None:
         names, sources = self._pipeline.scoring, [*messages.parts("offset", "key")]
         table = np.full((batch.size, len(names)), np.nan)
@@ -92,7 +103,7 @@ class Outputs:
             (offset, key), predictions = sources[place], dict(zip(names, row, strict=True))
             record = {"partition": batch.partition, "offset": offset, "predictions": predictions}
             value, key = msgspec.json.encode(record), key if keeps_keys else None
-            if not self._add(topic, partition, key, value):
+            if offset >= since and not self._add(topic, partition, key, value):
                 self._add(topic, partition, None, value)
 
     def _add(

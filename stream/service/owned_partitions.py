@@ -12,24 +12,20 @@ import math
 import time
 from collections.abc import Iterable
 
-from msgspec.structs import replace
-
 from hushstream.operators.codes import SkipCause
 
 from ..decoding.batch import Batch
 from ..decoding.envelopes import EnvelopeDecoder
 from ..decoding.messages import MessageDecoder
 from ..engine.results import Results
-from ..errors import HushstreamError
-from ..kafka.cluster import Cluster, TopicInfo
+from ..kafka.cluster import Cluster
 from ..kafka.homes import Homes
-from ..kafka.interface import NO_TOPIC_ID, Assignment, Messages, Record, is_same_topic
+from ..kafka.interface import Assignment, Messages, Record
 from ..pipeline.sizes import event_bytes, most_record_bytes
 from ..state.recorder import Recorder
 from ..state.records import Allowance
 from ..state.report_log import ReportLog
 from ..state.run import Run
-from ..state.run_state import Position
 from ..state.snapshots import (
     load_partitions,
     log_resets,
@@ -40,6 +36,7 @@ from ..state.snapshots import (
 from .committed import Committed, naming_the_state_topic
 from .outputs import WARNING_SECONDS, Outputs
 from .process import Process
+from .resuming import Resumption
 from .topics import Topics
 
 log = logging.getLogger("hushstream")
@@ -76,15 +73,16 @@ class OwnedPartitions:
         self._event_bytes = event_bytes(pipeline)
         self._state_bytes = sum(most_record_bytes(pipeline)) * pipeline.slicing.most_cells
 
-        topic = cluster.require(topics.events.name)
-        firsts, ends = cluster.beginnings(topic), cluster.ends(topic, committed=False)
+        resumption = Resumption(job, cluster)
+        topic, ends = resumption.topic, resumption.ends
         with naming_the_state_topic(job):
             load_partitions(
                 self.run, {n: own for n, own in self._written.items() if own}, job.reset
             )
+        self.run.positions = resumption.positions(
+            assignment.partitions, self.run.positions, committed.numbers
+        )
         for number in assignment.partitions:
-            saved, held = self.run.positions.get(number), range(firsts[number], ends[number] + 1)
-            self.run.positions[number] = _resume(saved, topic, number, held, job.accept_loss)
             self.run.partition(number)  # A new one is saved too, before any event.
             if pipeline.privatizers and not job.privatized:
                 self._logs[number] = ReportLog(pipeline, number, topic.id, committed.logs[number])
@@ -148,13 +146,15 @@ class OwnedPartitions:
             batch = batch.stamped([stamp for (stamp,) in messages.parts("timestamp")])
         if report_log := self._logs.get(number):
             batch = dataclasses.replace(batch, logged_reports=report_log.recall(offsets))
+            versions = position.readings(offsets[0]) if batch.size else 1
+            self.run.report_versions = max(self.run.report_versions, int(versions))
         skipped = self.run.partitions[number].counts.skipped
         away, learned = skipped.get(SkipCause.WRONG_PARTITION), self.run.learn(batch)
         if skipped.get(SkipCause.WRONG_PARTITION) != away:
             self._warn_of_keys(source)
         for part in learned if report_log else ():
             self._logs[number].add(part.events, part.reports)
-        position.unpublished += self.outputs.add(batch, learned, messages)
+        position.unpublished += self.outputs.add(batch, learned, messages, position.published)
         self._unsaved_events += batch.size
         self.advance(number, messages.next_offset)
         if self.recorder.room <= len(messages.raw):
@@ -221,29 +221,3 @@ class OwnedPartitions:
                 person.name,
                 self.homes.partitioner,
             )
-
-
-def _resume(
-    saved: Position | None, topic: TopicInfo, number: int, held: range, accept_loss: bool
-) -> Position:
-    """Where to go on reading. `held` has the offsets at which that is possible."""
-    place = f"{topic.name}/{number}"
-    if saved is None:
-        return Position(topic.name, topic.id, held.start)
-    offset, lost = held.start, 0
-    if saved.topic != topic.name:
-        problem = f"the saved state is from the topic {saved.topic!r}, not {topic.name!r}"
-    elif not is_same_topic(saved.topic_id, topic.id):
-        problem = f"the topic {topic.name!r} was deleted and made again since its state was saved"
-    elif saved.offset < held.start:
-        lost = held.start - saved.offset
-        problem = f"{place}: offsets {saved.offset} to {held.start - 1} were deleted unread"
-    elif saved.offset not in held:
-        offset = held[-1]
-        problem = f"{place} ends at offset {offset}, but was read up to {saved.offset}"
-    else:
-        return replace(saved, topic_id=saved.topic_id if topic.id in NO_TOPIC_ID else topic.id)
-    if not accept_loss:
-        raise HushstreamError(f"{problem}; --accept-loss keeps the state and reads on")
-    log.warning("%s; reading on from offset %d", problem, offset)
-    return Position(topic.name, topic.id, offset, saved.lost + lost, 0.0, saved.unpublished)

@@ -23,6 +23,7 @@ from .committed import Committed, naming_the_state_topic
 from .moving import Move
 from .owned_partitions import IDLE_COMMIT_SECONDS, OwnedPartitions
 from .process import Process
+from .resuming import traces_of
 from .topics import check_partitions, prepare_topics
 from .unfed import Unfed
 
@@ -124,7 +125,9 @@ class Worker:
                 return
             records, started = owned.take_records(), time.monotonic()
             if records:
-                self._transactions.commit(records, owned.offsets, owned.assignment)
+                self._transactions.commit(
+                    records, owned.offsets, owned.assignment, traces_of(owned.run)
+                )
                 self.process.limit.succeeded(time.monotonic() - started, was_full)
         except Outage as error:
             self._go_back(error)

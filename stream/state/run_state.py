@@ -25,6 +25,16 @@ class Position(Struct):
     committed_at: float = 0.0
     unpublished: int = 0
     """Reports that were too large for their topic."""
+    first: int = 0
+    """The offset at which the reading began."""
+    read_before: list[int] = []
+    """For each state that was lost or replaced, the offset that it may have read up to."""
+    published: int = 0
+    """After a restore, the output topics already have the records of the offsets before this."""
+
+    def readings(self, offset: int) -> int:
+        """How many states may have privatized the event at this offset, this one included."""
+        return 1 + sum(end > offset for end in self.read_before)
 
 
 class RunState:

@@ -203,6 +203,7 @@ class KafkaPythonProducer:
                 allow_auto_create_topics=False,
                 metrics_enabled=False,
                 batch_size=batch_bytes,
+                compression_type="zstd",
                 linger_ms=50,
                 retry_backoff_ms=20,
             )

@@ -70,12 +70,11 @@ class Journal:
     def __init__(self, path: Path, run: Run, reset: Collection[str]) -> None:
         self.trouble: str | None = None
         self._path, self._run, self._lock = path.absolute(), run, Lock()
-        self._decoder = EnvelopeDecoder(run.pipeline)
         self._encode = msgspec.json.Encoder().encode_lines
-        self._name = _beside(self._path, "journal")
+        self._name = journal_of(self._path)
         if path.exists() and not self._name.exists():
             log.warning("%s is missing, with any reports that came after %s", self._name, path)
-        self._file = self._open()
+        self._file = locked_journal(self._path)
         self._checkpoint_stamp = Stamp.of(path)
         if path.exists():
             read = load_path(run, path, reset)
@@ -84,9 +83,10 @@ class Journal:
                     f"{path}: this is a checkpoint of `replay`; choose another file"
                 )
             log_resets(run)
-        self._recover()
+        with self._name.open("rb") as lines:
+            recover(run, lines, path)
         self._save()
-        self.status, self._shown = LiveStatus(run), self._count()
+        self.status, self._shown = LiveStatus(run), _count(self._run)
 
     def write(self, envelopes: Sequence[Envelope], batch: Batch) -> None:
         with self._lock:
@@ -102,7 +102,7 @@ class Journal:
             except (OSError, HushstreamError) as error:
                 self._fail(error)
                 raise HushstreamError(self.trouble) from None
-            self._feed(batch)
+            _feed(self._run, batch)
 
     def tend(self) -> None:
         """Saving also ends trouble, since it leaves nothing half written."""
@@ -119,8 +119,8 @@ class Journal:
                 raise
             except (OSError, HushstreamError) as error:
                 self._fail(error)
-            if self._shown != self._count() and self.status.due():
-                self._shown = self._count()
+            if self._shown != _count(self._run) and self.status.due():
+                self._shown = _count(self._run)
                 self.status.publish(self._run, record=True)
         self.status.trouble = self.trouble
         self.status.sample_pace()
@@ -137,25 +137,6 @@ class Journal:
             finally:
                 self._file.close()
             self.status.publish(self._run)
-
-    def _recover(self) -> None:
-        """A crash may have cut off the last line, or come between a save and the new journal."""
-        with self._name.open("rb") as lines:
-            if not (first := lines.readline()).endswith(b"\n"):
-                return
-            try:
-                opening = msgspec.json.decode(first, type=Opening)
-            except ValueError:
-                raise SnapshotError(f"{self._name}: this is no journal") from None
-            if opening.hushstream_journal != 1 or opening.after > self._count():
-                raise SnapshotError(f"{self._name} does not follow on from {self._path}")
-            whole = (line for line in lines if line.endswith(b"\n"))
-            unread = islice(whole, self._count() - opening.after, None)
-            while chunk := list(islice(unread, DEFAULT_BATCH_SIZE)):
-                self._feed(self._decoder.decode(chunk, range(len(chunk)), self._name.name, "line"))
-
-    def _feed(self, batch: Batch) -> None:
-        self._run.feed(batch.stamped([-1] * (batch.size + len(batch.rejections))))
 
     def _have_files_changed(self) -> bool:
         journal, checkpoint = Stamp.of(self._name), Stamp.of(self._path)
@@ -179,7 +160,7 @@ class Journal:
         self._checkpoint_stamp = stamp
         self._file.truncate(0)
         self._size = 0
-        self._append(self._encode([Opening(1, self._count())]))
+        self._append(self._encode([Opening(1, _count(self._run))]))
         sync_folder(self._name.parent)
         self._has_entries = False
 
@@ -190,17 +171,10 @@ class Journal:
             return
         self._name.resolve().parent.mkdir(parents=True, exist_ok=True)
         if named:
-            with self._open():
+            with locked_journal(self._path):
                 _set_aside(self._name)
-        lost, self._file = self._file, self._open()
+        lost, self._file = self._file, locked_journal(self._path)
         lost.close()
-
-    def _open(self) -> BinaryIO:
-        file = open(self._name, "a+b", buffering=0, opener=_private)  # noqa: SIM115
-        if not _lock_file(file.fileno()):
-            file.close()
-            raise InUse(f"{self._path} is in use by another collector")
-        return file
 
     def _append(self, lines: bytes) -> None:
         try:
@@ -221,8 +195,51 @@ class Journal:
             log.warning("%s; refusing reports until it can be written", trouble)
         self.trouble = trouble
 
-    def _count(self) -> int:
-        return sum(partition.counts.read for partition in self._run.partitions.values())
+
+def journal_of(path: Path) -> Path:
+    return _beside(path, "journal")
+
+
+def locked_journal(path: Path) -> BinaryIO:
+    """Open the journal of a checkpoint, unless a collector has it."""
+    file = open(journal_of(path), "a+b", buffering=0, opener=_private)  # noqa: SIM115
+    if not _lock_file(file.fileno()):
+        file.close()
+        raise InUse(f"{path} is in use by another collector")
+    return file
+
+
+def recover(run: Run, lines: BinaryIO, path: Path) -> None:
+    """Feed a checkpoint's run what it lacks of the journal.
+
+    A crash may have cut off the last line, or come between a save and the new journal.
+    """
+    name, decoder = journal_of(path), EnvelopeDecoder(run.pipeline)
+    if not (first := lines.readline()).endswith(b"\n"):
+        return
+    try:
+        opening = msgspec.json.decode(first, type=Opening)
+    except ValueError:
+        raise SnapshotError(f"{name}: this is no journal") from None
+    if opening.hushstream_journal != 1:
+        raise SnapshotError(f"{name} has a newer format; upgrade hushstream")
+    if (missing := opening.after - _count(run)) > 0:
+        raise SnapshotError(
+            f"{name} does not follow on from {path}: {missing:,} reports are missing between them; "
+            "put a later checkpoint there, use `hushstream restore`, or delete the journal to go "
+            "on without those and its own"
+        )
+    unread = islice((line for line in lines if line.endswith(b"\n")), -missing, None)
+    while chunk := list(islice(unread, DEFAULT_BATCH_SIZE)):
+        _feed(run, decoder.decode(chunk, range(len(chunk)), name.name, "line"))
+
+
+def _feed(run: Run, batch: Batch) -> None:
+    run.feed(batch.stamped([-1] * (batch.size + len(batch.rejections))))
+
+
+def _count(run: Run) -> int:
+    return sum(partition.counts.read for partition in run.partitions.values())
 
 
 def _private(name: str, flags: int) -> int:

@@ -94,7 +94,8 @@ def follow_state(job: Job, status: LiveStatus, stop: Event) -> None:
                     if stop.wait(RETRY_SECONDS):
                         return
                 with closing(Committed(job, cluster, topic)) as committed:
-                    while not stop.is_set():
+                    # A state topic that was made again is read from its start.
+                    while not stop.is_set() and cluster.describe(topic.name) == topic:
                         committed.catch_up()
                         if changed := committed.take_changed():
                             refresher.offer(changed)

@@ -22,6 +22,8 @@ from .results import Result, Results, lead_first
 
 FIRST_EVENTS = 10
 GROWTH = 1.04  # From one point of a series to the next, at least.
+BYTES_PER_EVENT, FIRST_BYTES = 32, 2**20  # What saving the series again and again may cost.
+RECORD_BYTES = 400  # Of a saved series, beside its points.
 FEWEST_POINTS, MOST_POINTS, MOST_BYTES = 16, 160, 2**23
 MOST_NAMES, MOST_NAMES_IN_MANY, MANY_GROUPS = 128, 16, 32
 
@@ -73,6 +75,10 @@ class Series(Struct, frozen=True):
         n, own, read = np.array([[methods[0].n], [methods[0].n + methods[0].skipped], [events]])
         return cls(fingerprint, n, own, read, values, bounds, distances, changes, packed)
 
+    @property
+    def nbytes(self) -> int:
+        return sum(array.nbytes for array in self._arrays())
+
     def take(self, rows: Ints) -> Series:
         return Series(self.fingerprint, *(array[rows] for array in self._arrays()))
 
@@ -92,7 +98,7 @@ class Series(Struct, frozen=True):
 
     def thinned(self, room: int) -> Series:
         """Drops the points whose neighbours are closest, on a linear and a log axis together."""
-        most = room * len(self.n) // sum(array.nbytes for array in self._arrays())
+        most = room * len(self.n) // self.nbytes
         if len(self.n) <= (most := min(max(most, FEWEST_POINTS), MOST_POINTS)):
             return self
         places = self.n / self.n[-1] + np.log(self.n) / np.log(self.n[-1] / self.n[0])
@@ -124,10 +130,11 @@ class History:
             return
         subjects = {s: own for s, own in by_subject(self.pipeline, results) if own[0].n}
         step, series = self.pipeline.input.min_group_size or 0, {}
+        growth = self._growth(results.events)
         for subject, methods in subjects.items():
             old, n = self.series.get(subject), methods[0].n
             last = int(old.n[-1]) if old else 0
-            if n >= max(GROWTH * last, last + step, FIRST_EVENTS) or n < last:
+            if n >= max(growth * last, last + step, FIRST_EVENTS) or n < last:
                 new = up_to_now(self.pipeline, old, methods, results.events)
                 series[subject] = new.thinned(MOST_BYTES // len(subjects))
             elif old:
@@ -136,6 +143,12 @@ class History:
 
     def forget(self, goes: Callable[[Subject], bool]) -> None:
         self.series = {subject: own for subject, own in self.series.items() if not goes(subject)}
+
+    def _growth(self, events: int) -> float:
+        """A series is saved whole with each point. So as the stream grows by a share g, all of them
+        are saved once, and g is set for those g * events to pay for that."""
+        size = sum(RECORD_BYTES + own.nbytes for own in self.series.values())
+        return max(GROWTH, 1 + size / (FIRST_BYTES + BYTES_PER_EVENT * events))
 
 
 def has_history(pipeline: Pipeline) -> bool:

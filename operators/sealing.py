@@ -45,9 +45,9 @@ def version_of(sealed: bytes) -> int:
     return decode_state(sealed, Label).hushstream_snapshot
 
 
-def seal(body: Struct) -> bytes:
+def seal(body: Struct, version: int = FORMAT_VERSION) -> bytes:
     encoded = encode_state(body)
-    return msgspec.msgpack.encode(Seal(FORMAT_VERSION, hashlib.sha256(encoded).digest(), encoded))
+    return msgspec.msgpack.encode(Seal(version, hashlib.sha256(encoded).digest(), encoded))
 
 
 def unseal(sealed: bytes, kind: type[T]) -> T:

@@ -21,6 +21,8 @@ COMMANDS = {
     "produce": "Send files to the pipeline's Kafka topic, one JSON object for each row.",
     "record": "Save the pipeline's Kafka topic, up to its end, as a file that replay reads.",
     "forget": "Drop one group, window or operator's state from the topic or a checkpoint.",
+    "backup": "Save the state of a service or a collector to one file. It may be running.",
+    "restore": "Put a backup into the state topic, or into a collector's files.",
     "privatize": "Turn raw events into JSON Lines of private reports, as clients would.",
     "solve": "Find the optimizers' batch solution, in several passes over files.",
     "predict": "Print a prediction for each row, from an optimizer's results.",

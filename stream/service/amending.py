@@ -17,20 +17,23 @@ T = TypeVar("T")
 JOINING_SECONDS = 60
 
 
+def still_running(job: Job) -> HushstreamError:
+    return HushstreamError(f"stop every worker of {job.pipeline.name!r} first")
+
+
 def amend_committed(job: Job, change: Callable[[RunState], T]) -> T:
     """Change the state as the only worker, so that Kafka refuses the commit if another starts."""
-    running = HushstreamError(f"stop every worker of {job.pipeline.name!r} first")
     with closing(Cluster(job.kafka)) as cluster:
         cluster.require(str(job.kafka.state_topic))
         count = cluster.require(job.kafka.topic).partitions
         if cluster.has_members(str(job.kafka.group)):
-            raise running
+            raise still_running(job)
     with closing(Worker(Process(job))) as worker:
         deadline = time.monotonic() + JOINING_SECONDS
         # A join that comes before the topic's metadata gets no partition, and is soon repeated.
         while worker.owned is None or len(worker.owned.offsets) < count:
             if time.monotonic() > deadline:
-                raise running
+                raise still_running(job)
             worker.consume()
             worker.follow()
         outcome = change(worker.owned.run)

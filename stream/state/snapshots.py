@@ -200,13 +200,19 @@ def save_file(state: RunState, input_read: Any = None) -> bytes:
     return seal(SnapshotFile(records, input_read))
 
 
-def load_file(state: RunState, snapshot: bytes, reset: Collection[str] = ()) -> Any:
-    """Returns what the file says was read."""
+def read_file(snapshot: bytes) -> tuple[Mapping[int, Records], Any]:
+    """Each partition's records, and what the file says was read."""
     file, grouped = unseal(snapshot, SnapshotFile), dict[int, dict[bytes, bytes]]()
     for key, value in file.records:
         grouped.setdefault(read_key(key).partition, {})[key] = value
-    load_partitions(state, grouped, reset)
-    return file.input
+    return grouped, file.input
+
+
+def load_file(state: RunState, snapshot: bytes, reset: Collection[str] = ()) -> Any:
+    """Returns what the file says was read."""
+    snapshots, input_read = read_file(snapshot)
+    load_partitions(state, snapshots, reset)
+    return input_read
 
 
 def load_path(state: RunState, path: Path, reset: Collection[str]) -> Any:
@@ -215,6 +221,14 @@ def load_path(state: RunState, path: Path, reset: Collection[str]) -> Any:
         return load_file(state, path.read_bytes(), reset)
     except SnapshotError as error:
         raise SnapshotError(f"{path}: {error}") from None
+
+
+def verify(records: Records, number: int) -> Header:
+    """Check every checksum of a partition's snapshot, without loading it."""
+    header, parts = _checked(records, number)
+    for part in parts:
+        unseal(part.sealed, msgspec.Raw)
+    return header
 
 
 def _checked(records: Records, number: int) -> tuple[Header, list[Part]]:

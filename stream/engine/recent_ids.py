@@ -2,15 +2,21 @@
 
 from __future__ import annotations
 
-from typing import Any
+from collections.abc import Mapping
+from typing import Any, Literal
 
 import numpy as np
 from msgspec import Struct
 from numpy.typing import NDArray
 
 from hushstream.operators.arrays import Bools, Ints, Words
+from hushstream.operators.sealing import seal, unseal
 
 CHUNK = 2048  # Ids in one record of a snapshot. A full one is never written again.
+MOST_INCREMENTS = 128  # Records of new ids, after which their chunk is written in their place.
+
+Place = tuple[Literal["ids", "new_ids"], int]
+"""The kind and the index in a record's key."""
 
 
 class Chunk(Struct):
@@ -29,8 +35,10 @@ class RecentIds:
         self._horizon = horizon
         self.chunks: dict[int, Words] = {}
         """Chunk n has the ids from number n * CHUNK on."""
-        self.saved: dict[int, bytes] = {}
-        """Of the chunks that have not changed since."""
+        self._saved: dict[int, bytes] = {}
+        """The chunks' records. The last may lack ids, which are then in the increments."""
+        self._increments: list[bytes] = []
+        self._saved_count = 0
         self._sorted: tuple[Words, Ints] | None = None
         self._since_sorted: dict[int, int] = {}
 
@@ -51,6 +59,40 @@ class RecentIds:
         self._append(own)
         return found
 
+    def save(self, by_increments: bool) -> dict[Place, bytes]:
+        """Its records. With `by_increments`, the ids that are new to the last chunk get a record
+        of their own, so that a commit need not write the older ones again."""
+        last, start = divmod(self._saved_count, CHUNK)
+        count, most = self._count(), MOST_INCREMENTS if by_increments else 0
+        if count > self._saved_count:
+            if start and count // CHUNK == last and len(self._increments) < most:
+                self._increments.append(seal(Chunk(self.chunks[last][start:])))
+            else:
+                self._increments = []
+                self._saved.pop(last, None)
+            self._saved_count = count
+        records = dict[Place, bytes]()
+        for number, hashes in self.chunks.items():
+            self._saved[number] = self._saved.get(number) or seal(Chunk(hashes))
+            records["ids", number] = self._saved[number]
+        return records | {("new_ids", n): own for n, own in enumerate(self._increments)}
+
+    def load(self, records: Mapping[Place, bytes], earlier: RecentIds | None) -> None:
+        """A full chunk that the `earlier` self had is not decoded again."""
+        for (kind, number), sealed in sorted(records.items()):
+            if kind == "new_ids":
+                self._increments.append(sealed)
+                continue
+            self._saved[number] = sealed
+            is_known = earlier and earlier._saved.get(number) is sealed
+            if earlier and is_known and number < earlier._saved_count // CHUNK:
+                self.chunks[number] = earlier.chunks[number]
+            else:
+                self.chunks[number] = unseal(sealed, Chunk).hashes
+        if self._increments:
+            self._append(np.concatenate([unseal(own, Chunk).hashes for own in self._increments]))
+        self._saved_count = self._count()
+
     def _count(self) -> int:
         last = max(self.chunks, default=0)
         return last * CHUNK + len(self.chunks.get(last, ()))
@@ -67,8 +109,7 @@ class RecentIds:
             number, filled = divmod(self._count(), CHUNK)
             head, hashes = hashes[: CHUNK - filled], hashes[CHUNK - filled :]
             self.chunks[number] = np.concatenate([self.chunks.get(number, head[:0]), head])
-            self.saved.pop(number, None)
         oldest = (self._count() - self._horizon) // CHUNK
         for number in range(min(self.chunks), oldest):
             del self.chunks[number]
-            self.saved.pop(number, None)
+            self._saved.pop(number, None)

@@ -23,7 +23,7 @@ from ..engine.overflow import Overflow
 from ..engine.partition import Partition
 from ..engine.people import People, Register
 from ..engine.pseudonyms import SECRET_VARIABLE
-from ..engine.recent_ids import Chunk, RecentIds
+from ..engine.recent_ids import RecentIds
 from ..engine.retention import Retention
 from ..errors import SnapshotError, settings_changed
 from ..pipeline import Pipeline
@@ -118,9 +118,8 @@ def save_partition(
     overflows = {n: own.overflow for n, own in partition.windows.items() if own.overflow}
     for window, overflow in overflows.items():
         records[Key(number, "", (), window, "overflow").encode()] = seal(overflow)
-    for index, hashes in (ids := partition.ids).chunks.items():
-        ids.saved[index] = ids.saved.get(index) or seal(Chunk(hashes))
-        records[Key(number, "", (), None, "ids", index).encode()] = ids.saved[index]
+    for (kind, index), sealed in partition.ids.save(by_increments=bool(allowance)).items():
+        records[Key(number, "", (), None, kind, index).encode()] = sealed
     if is_first := number == min(state.partitions):
         records |= _save_history(state.history, number)
     if (people := partition.people) and (is_first or people is not state.people):
@@ -275,12 +274,8 @@ def _by_slice(parts: list[Part]) -> dict[Slice, dict[str, dict[bytes, bytes]]]:
 
 
 def _load_ids(ids: RecentIds, parts: list[Part], earlier: RecentIds | None) -> None:
-    for key, _, sealed in (part for part in parts if part.key.kind == "ids"):
-        ids.saved[key.index] = sealed
-        if earlier and earlier.saved.get(key.index) is sealed:
-            ids.chunks[key.index] = earlier.chunks[key.index]
-        else:
-            ids.chunks[key.index] = unseal(sealed, Chunk).hashes
+    own = {(k.kind, k.index): sealed for k, _, sealed in parts if k.kind in ("ids", "new_ids")}
+    ids.load(own, earlier)
 
 
 def _load_people(

@@ -31,12 +31,14 @@ RETRY_SECONDS = 1
 class TopicStore:
     """The collector's store on Kafka, which writes envelopes to the pipeline's topic.
 
-    An id always goes to the same partition, whose worker drops its repeats.
+    An id always goes to the same partition, whose worker drops its repeats. So all collectors must
+    deal ids to the same number of partitions, even after the topic has grown. The first one records
+    that number as the size of an empty topic, since Kafka lets only one of them create it.
     """
 
     def __init__(self, kafka: KafkaSection, status: LiveStatus, partitions: int | None) -> None:
         self.trouble: str | None = None
-        self.status, self._kafka, self._turns = status, kafka, itertools.count()
+        self.status, self._kafka, self._id_partitions = status, kafka, 0
         if partitions:
             with closing(Cluster(kafka)) as cluster:
                 cluster.ensure(kafka.topic, partitions, {})
@@ -51,7 +53,7 @@ class TopicStore:
 
         def send() -> None:
             for envelope, key in zip(envelopes, ids.tolist(), strict=True):
-                partition = (key or next(self._turns)) % self._partitions
+                partition = key % self._id_partitions if key else next(self._turns)
                 producer.send(Record(topic, partition, None, encode(envelope)))
             producer.confirm(PATIENCE_SECONDS)
 
@@ -78,11 +80,25 @@ class TopicStore:
 
     def _connect(self) -> None:
         with closing(Cluster(self._kafka)) as cluster:
-            topic = cluster.require(self._kafka.topic, "; --partitions N creates it")
+            name, marker = self._kafka.topic, f"{self._kafka.topic}.id-partitions"
+            topic = cluster.require(name, "; --partitions N creates it")
+            used = cluster.ensure(marker, self._id_partitions or topic.partitions, {}).partitions
+            if used > (topic := cluster.require(name)).partitions:  # It may just have grown.
+                raise HushstreamError(
+                    f"reports went to {used} partitions of {name!r}, which now has "
+                    f"{topic.partitions}; if it was made again, delete {marker!r}"
+                )
             cluster.ends(topic, committed=False)  # Every partition's leader must answer.
         with talking(self._kafka, "connect"):
             self._producer = client(self._kafka).producer(self._kafka)
-        self._partitions = topic.partitions
+        self._id_partitions, self._turns = used, itertools.cycle(range(topic.partitions))
+        if used < topic.partitions:
+            log.info(
+                "%r has grown: reports with an id stay in %d of its %d partitions, to count once",
+                name,
+                used,
+                topic.partitions,
+            )
 
 
 def follow_state(job: Job, status: LiveStatus, stop: Event) -> None:

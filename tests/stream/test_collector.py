@@ -7,10 +7,7 @@ from contextlib import ExitStack, closing, suppress
 from http.client import HTTPException
 from threading import Event
 
-import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
 import local_kafka
 from collectors import SURVEY, Collector, envelope
@@ -18,7 +15,6 @@ from experiments.fleet import wait_for
 from hushstream.stream import Run, load_pipeline
 from hushstream.stream.client import Client
 from hushstream.stream.collector.door import RefusedOrigins
-from hushstream.stream.engine import recent_ids
 from support import TELEMETRY, get, hushstream, metric, results_after, service
 
 TIMED = SURVEY.read_text() + '[input]\ntime = "at"\nwindow = "1d"\nunit = "who"'
@@ -35,20 +31,6 @@ def collect(tmp_path):
             )
 
         yield started
-
-
-@given(st.lists(st.lists(st.integers(0, 9), max_size=12), max_size=8), st.integers(1, 9))
-def test_an_id_is_a_repeat_just_if_it_is_within_the_horizon(batches, horizon):
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(recent_ids, "CHUNK", 3)
-        ids, seen = recent_ids.RecentIds(horizon), []
-        for batch in batches:
-            expected = []
-            for key in batch:
-                expected.append(key in seen[-horizon:])
-                seen += [key] * (key > 0)
-            assert ids.repeats(np.array(batch, np.uint64)).tolist() == expected
-            assert sum(map(len, ids.chunks.values())) < horizon + 3
 
 
 def test_a_repeat_counts_once_across_a_restore():

@@ -41,6 +41,7 @@ class Reason(Code):
     RAGGED_ROW = "ragged_row", "it had more or fewer cells than the header"
     BAD_QUOTING = "bad_quoting", "a quote was left open or misplaced"
     NOT_A_REPORT = "not_a_report", "it was not a client's report"
+    NOT_AN_EVENT = "not_an_event", "it was a client's report, which needs --privatized"
     REPORT_VERSION = "report_version", "the report has a newer format"
 
 
@@ -133,6 +134,13 @@ class Batch:
             return IDLE
         parts = {name: _joined([getattr(b, name) for b in batches]) for name in PER_EVENT}
         return cls(sum(b.size for b in batches), seeded=any(b.seeded for b in batches), **parts)
+
+    @property
+    def strays(self) -> list[int]:
+        """The positions of the reports that came among raw events, or the other way round."""
+        is_raw = self.reports is None
+        reasons = [Reason.NOT_AN_EVENT] if is_raw else [Reason.NOT_A_REPORT, Reason.SCHEMA_REGISTRY]
+        return [own.position for own in self.rejections if own.reason in reasons]
 
     def take(self, rows: Ints | slice) -> Batch:
         """Some of its events."""

@@ -22,6 +22,9 @@ from .connect import with_payload
 from .formats import Decoded, Path, Paths, ReadValues, field_paths
 from .values import read_array, read_values
 
+ENVELOPE_LABELS = {"seeded", "timestamp", "id", "cohort", "limit", "where"}
+"""Keys of a client's envelope that a raw event's fields may well share."""
+
 
 class JsonFormat:
     """Decodes JSON objects into columns. Each begins after `skip` bytes of its message."""
@@ -30,9 +33,11 @@ class JsonFormat:
         self.found, self._paths, self._read, self._skip = set[str](), paths, read, skip
         self._keys = list(dict.fromkeys(path[0] for own in paths.values() for path in own))
         layout: list[Any] = [(f"slot{index}", Any, UNSET) for index in range(len(self._keys))]
-        if "schema" not in self._keys:  # It may mark Kafka Connect's envelope.
-            self._keys.append("schema")
-            layout.append(("schema", msgspec.Raw, UNSET))
+        self._own_keys = {*self._keys} - ENVELOPE_LABELS
+        for mark in "schema", "hushstream":  # Of Kafka Connect's envelope, and of a client's.
+            if mark not in self._keys:
+                self._keys.append(mark)
+                layout.append((mark, msgspec.Raw, UNSET))
         names = {slot: key for (slot, *_), key in zip(layout, self._keys, strict=True)}
         self._decode: Callable[[str], Any]
         try:  # This builds the values of no other keys.
@@ -46,6 +51,13 @@ class JsonFormat:
         messages = [message[self._skip :] for message in messages] if self._skip else messages
         rows, rejected = self._rows(messages)
         by_key = self._by_key(rows)
+        if by_key["hushstream"].count(UNSET) < len(rows):
+            places = [place for place in range(len(messages)) if place not in rejected]
+            for place, mark in zip(places, by_key["hushstream"], strict=True):
+                if mark is not UNSET and self._is_report(messages[place]):
+                    rejected[place] = Reason.NOT_AN_EVENT
+            rows = [row for place, row in zip(places, rows, strict=True) if place not in rejected]
+            by_key = self._by_key(rows)
         if by_key["schema"].count(UNSET) < len(rows):
             parsed = (message for place, message in enumerate(messages) if place not in rejected)
             by_key = self._by_key(
@@ -61,6 +73,11 @@ class JsonFormat:
                 self.found.add(field.name)
             columns[field] = self._column(field, values)
         return Decoded(columns, rejected)
+
+    def _is_report(self, message: bytes) -> bool:
+        """Whether it is a client's envelope, and has none of the pipeline's own fields."""
+        table = parse_leniently(message)
+        return isinstance(table, dict) and "reports" in table and self._own_keys.isdisjoint(table)
 
     def _column(self, field: Field, values: Sequence[Any]) -> Floats:
         if field.kind in ("number", "yes_no") and not field.row_length:

@@ -16,6 +16,8 @@ MOST_BATCH_VALUES = 2**22
 class FileReader(Protocol):
     """Reads the events of one open file. Each file format has one."""
 
+    name: str
+
     def batches(self, size: int) -> Iterator[Batch]:
         """The pipeline's fields, for up to `size` events at a time."""
 

@@ -71,7 +71,7 @@ class FileSource:
         self.bytes_read = self.files_opened = 0
 
     def batches(self, size: int) -> Iterator[Batch]:
-        batches = self._read(lambda reader: reader.batches(size))
+        batches = self._read(lambda reader: self._of_its_kind(reader.batches(size), reader.name))
         return map(_as_inserts, batches) if self.settings.envelope else batches
 
     def survey(self) -> tuple[float, bool]:
@@ -88,6 +88,19 @@ class FileSource:
 
     def messages(self) -> Iterator[bytes | Rejection]:
         return self._read(lambda reader: reader.messages())
+
+    def _of_its_kind(self, batches: Iterator[Batch], name: str) -> Iterator[Batch]:
+        """Refuse a file that has only reports where raw events are read, or the reverse."""
+        has_events = has_strays = False
+        for batch in batches:
+            yield batch
+            has_events, has_strays = has_events or batch.size > 0, has_strays or bool(batch.strays)
+        if has_strays and not has_events:
+            raise InputError(
+                f"{name}: these are events, not reports; drop --privatized"
+                if self.privatized
+                else f"{name}: these are reports, not events; use --privatized"
+            )
 
     def _read(self, items: Callable[[FileReader], Iterator[T]]) -> Iterator[T]:
         for index, file in enumerate(self.files):

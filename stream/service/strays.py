@@ -1,0 +1,62 @@
+"""Stops a worker that would skip a topic's messages because `--privatized` is wrongly on or off.
+
+A report among raw events, or a raw event among reports, is a stray: it is rejected and counted. But
+where most of the topic's latest messages are such, it is the flag that is wrong. That is judged
+over the whole topic, so a stray that comes first, or has a partition to itself, stops nothing.
+"""
+
+from heapq import nlargest
+from operator import itemgetter
+
+from ..decoding.batch import Batch
+from ..decoding.envelopes import EnvelopeDecoder
+from ..decoding.messages import MessageDecoder
+from ..errors import HushstreamError, InputError
+from ..kafka.cluster import Cluster
+from ..kafka.interface import Outage
+from ..kafka.ranges import read_ranges
+from .job import Job
+
+LATEST_MESSAGES = 100
+
+
+class Strays:
+    """Decides whether the messages of the other kind than a worker reads may be skipped."""
+
+    def __init__(
+        self, job: Job, cluster: Cluster, decoder: EnvelopeDecoder | MessageDecoder
+    ) -> None:
+        self._job, self._cluster, self._decoder = job, cluster, decoder
+        self._ends: dict[int, int] = {}
+        """The topic's, at the last look."""
+        self._room = 0
+        """How many more strays could follow those, and still be no majority."""
+
+    def check(self, batch: Batch) -> None:
+        """Raises before a batch is learned, so none of it is committed."""
+        judged = self._ends.get(batch.partition, 0)
+        self._room -= sum(offset >= judged for offset in batch.strays)
+        if self._room >= 0 or self._job.accept_loss:
+            return
+        latest = self._latest()
+        latest = latest if latest.size or latest.strays else batch
+        self._room = (latest.size - len(latest.strays)) // 2
+        if self._room < 0:
+            privatized = self._job.privatized
+            found, change = ("raw events", "drop") if privatized else ("clients' reports", "add")
+            raise InputError(
+                f"most of the latest messages in {self._job.kafka.topic!r} are {found}; "
+                f"{change} --privatized to count them, or add --accept-loss to skip them"
+            )
+
+    def _latest(self) -> Batch:
+        topic = self._cluster.require(self._job.kafka.topic)
+        firsts = self._cluster.beginnings(topic)
+        self._ends = dict(enumerate(self._cluster.ends(topic, committed=True)))
+        tails = {n: range(firsts[n], end)[-LATEST_MESSAGES:] for n, end in self._ends.items()}
+        try:
+            found = read_ranges(self._job.kafka, tails)
+            latest = nlargest(LATEST_MESSAGES, found, key=itemgetter(2, 1))  # Timestamp, offset.
+        except HushstreamError as error:
+            raise Outage(str(error)) from None
+        return self._decoder.decode([value for *_, value in latest], range(len(latest)), "", "")

@@ -40,6 +40,7 @@ from ..state.snapshots import (
 from .committed import Committed, naming_the_state_topic
 from .outputs import WARNING_SECONDS, Outputs
 from .process import Process
+from .strays import Strays
 from .topics import Topics
 
 log = logging.getLogger("hushstream")
@@ -67,6 +68,7 @@ class OwnedPartitions:
             if job.privatized
             else MessageDecoder(pipeline.fields, pipeline.input.envelope, process.schemas)
         )
+        self._strays = Strays(job, cluster, self._decoder)
         self.run = Run(pipeline, insecure_seed=job.seed)
         self.run.people = None
         self._written = {number: committed.snapshot(number) for number in assignment.partitions}
@@ -143,6 +145,7 @@ class OwnedPartitions:
         position = self.run.positions[number]
         source, offsets = f"{position.topic}/{number}", messages.offsets()
         batch = self._decoder.decode(messages.values(), offsets, source, "offset", number)
+        self._strays.check(batch)
         batch = dataclasses.replace(batch, offsets=(offsets := offsets[batch.places()]))
         if self._stamps:
             batch = batch.stamped([stamp for (stamp,) in messages.parts("timestamp")])

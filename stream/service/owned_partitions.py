@@ -37,6 +37,7 @@ from .committed import Committed, naming_the_state_topic
 from .outputs import WARNING_SECONDS, Outputs
 from .process import Process
 from .resuming import Resumption
+from .strays import Strays
 from .topics import Topics
 
 log = logging.getLogger("hushstream")
@@ -64,6 +65,7 @@ class OwnedPartitions:
             if job.privatized
             else MessageDecoder(pipeline.fields, pipeline.input.envelope, process.schemas)
         )
+        self._strays = Strays(job, cluster, self._decoder)
         self.run = Run(pipeline, insecure_seed=job.seed)
         self.run.people = None
         self._written = {number: committed.snapshot(number) for number in assignment.partitions}
@@ -141,6 +143,7 @@ class OwnedPartitions:
         position = self.run.positions[number]
         source, offsets = f"{position.topic}/{number}", messages.offsets()
         batch = self._decoder.decode(messages.values(), offsets, source, "offset", number)
+        self._strays.check(batch)
         batch = dataclasses.replace(batch, offsets=(offsets := offsets[batch.places()]))
         if self._stamps:
             batch = batch.stamped([stamp for (stamp,) in messages.parts("timestamp")])

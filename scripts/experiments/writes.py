@@ -26,7 +26,7 @@ from hushstream.stream.pipeline.sections import KafkaSection
 from hushstream.stream.state.records import read_key
 from local_kafka import Broker, free_port
 
-from .fleet import CLIENTS, Service, clinic_pipeline, read_topic
+from .fleet import CLIENTS, Service, clinic_pipeline, read_topic, wait_for
 from .monte_carlo import print_table
 
 EVENTS_PER_SECOND, GROUPS, HOURS = 100, 1000, 24
@@ -70,7 +70,7 @@ CASES = {
     "envelopes": Case("", 24, 24_000, privatized=True),
     "raw events": Case("", 24, 24_000),
     "new groups": Case(GROUPED, 3, 20_000),
-    "old groups": Case(GROUPED, 3, 1_000_000),
+    "old groups": Case(GROUPED, 1, 1_000_000),
 }
 
 
@@ -99,15 +99,27 @@ def measure(
     kafka, messages = KafkaSection(name, broker), _messages(path, case)
     produce(kafka, itertools.islice(messages, case.backlog), case.partitions)
     options = ["--privatized"] * case.privatized
-    with closing(Service(path, *options, launch=launch)) as service:
+    with (
+        closing(Service(path, *options, launch=launch)) as service,
+        closing(KafkaAdminClient(bootstrap_servers=broker)) as admin,
+    ):
+
+        def has_committed(events: int) -> bool:
+            assert service.process.poll() is None, service.log.read_text()
+            (offsets,) = admin.list_group_offsets(f"hushstream.{name}").values()
+            return sum(own.offset for own in offsets.values()) >= events
+
+        # A new broker cannot list a group's offsets until the worker has joined.
+        wait_for(lambda: "reading partitions" in service.log.read_text(), "the worker")
+        wait_for(lambda: has_committed(case.backlog), "the backlog", 1800)
         service.reach(case.backlog, 600)
         time.sleep(2)  # For the commit that publishes the backlog's results.
-        before, started = _sizes(broker, topics), time.time()
-        produce(kafka, _paced(messages, seconds), None)
-        after, ended = _sizes(broker, topics), time.time()
-        # A worker that had stalled would have written little.
-        service.reach(case.backlog + round(seconds * EVENTS_PER_SECOND), 60)
-    records, minutes = Counter[str](), (ended - started) / 60
+        before, started = _sizes(admin, topics), time.time()
+        events = case.backlog + produce(kafka, _paced(messages, seconds), None)
+        # All that these events cause is charged to their seconds, so a slow worker gains nothing.
+        wait_for(lambda: has_committed(events), "the last commit")
+        after, ended = _sizes(admin, topics), time.time()
+    records, minutes = Counter[str](), seconds / 60
     for record in read_topic(broker, topics["state"]):
         if started <= record.timestamp / 1000 <= ended:
             key = read_key(record.key)
@@ -137,9 +149,8 @@ def _paced(messages: Iterator[bytes], seconds: float) -> Iterator[bytes]:
         yield next(messages)
 
 
-def _sizes(broker: str, topics: dict[str, str]) -> dict[str, int]:
-    with closing(KafkaAdminClient(bootstrap_servers=broker)) as admin:
-        (found,) = admin.describe_log_dirs([*topics.values()])
+def _sizes(admin: KafkaAdminClient, topics: dict[str, str]) -> dict[str, int]:
+    (found,) = admin.describe_log_dirs([*topics.values()])
     sizes = {
         topic["name"]: sum(partition["partition_size"] for partition in topic["partitions"])
         for folder in found["log_dirs"]

@@ -36,7 +36,7 @@ from ..errors import SnapshotError, settings_changed
 from ..pipeline.slicing.groups import Group
 from .migrations import count_by_buckets
 
-SMALL_STATE_BYTES = 2**14  # One that is smaller is always saved whole.
+SMALL_STATE_BYTES = 2**11  # One that is smaller is always saved whole.
 MOST_INCREMENTS = 1024
 CELL_KINDS = ("state", "increment", "changes")
 

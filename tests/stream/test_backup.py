@@ -391,6 +391,11 @@ def saved_backup(name, file):
     return saved["pipeline"], json.loads(saved["results"])
 
 
+def formats(file):
+    snapshots, _ = read_file(file.read_bytes())
+    return {key: version_of(value) for own in snapshots.values() for key, value in own.items()}
+
+
 def estimates(results):
     return [
         (own["n"], [e["value"] for e in own["estimates"].values()]) for own in results["results"]
@@ -407,15 +412,15 @@ def test_a_saved_backup_of_a_collector_is_restored(files):
 
 @pytest.mark.slow
 @one_client
-@pytest.mark.parametrize(("name", "version"), [("service.gz", 3), ("service-of-format-2.gz", 2)])
-def test_a_saved_backup_of_a_service_is_restored_in_its_own_format(service, name, version):
+@pytest.mark.parametrize("name", ["service.gz", "service-of-format-2.gz"])
+def test_a_saved_backup_of_a_service_is_restored_in_its_own_format(service, name):
     own = service()
     text, results = saved_backup(name, own.file)
     own.path = own.topic.pipeline(text=text)
     assert "is from the topic" in own.restore(status=1)
+    saved = formats(own.file)
     own.restore("--accept-loss"), own.backup()
-    snapshots, _ = read_file(own.file.read_bytes())
-    assert {version_of(value) for own in snapshots.values() for value in own.values()} == {version}
+    assert formats(own.file) == saved
     found = own.run(results["events"])
     assert_same(estimates(found), estimates(results), 1e-6)
     assert promise(found) == promise(results)

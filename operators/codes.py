@@ -70,6 +70,11 @@ class WarningCode(Code):
         "order of time, or raise [input] keep_windows",
         Status.DOUBTFUL,
     )
+    CATCHING_UP = (
+        "catching_up",
+        "the service is still reading a backlog, so this window may lack many of its events",
+        Status.DOUBTFUL,
+    )
     POOLED = (
         "pooled",
         "it adds up groups without their events' order: drift or dependence may be missed",

@@ -135,6 +135,7 @@ def replay(
             _feed_and_save(batches, run, observers, saver)
         else:
             feed_all(batches, run, observers)
+            run.end()
         if status:
             status.finish(run)
     try:

@@ -15,6 +15,7 @@ from ..pipeline import Pipeline
 from ..pipeline.slicing.groups import Group
 from .cell import Cell, Slice
 from .comparing import compared
+from .completeness import Unread, spans_of
 from .group_sizes import has_few_users, is_small
 from .misreadings import Misreadings
 from .partition import Partition
@@ -32,11 +33,18 @@ class Merger:
         self.pipeline, self.slicing = pipeline, pipeline.slicing
         self._readers = {name: CellReader(pipeline, name) for name in pipeline.estimators}
 
-    def results(self, partitions: Sequence[Partition], holds: bool, versions: int) -> Results:
-        """`holds` and `versions` are as in `Privacy`."""
+    def results(
+        self,
+        partitions: Sequence[Partition],
+        holds: bool,
+        versions: int,
+        unread: Unread,
+        only: Sequence[int] = (),
+    ) -> Results:
+        """`holds` and `versions` are as in `Privacy`. `only` replaces the windows shown."""
         pipeline, counts = self.pipeline, [partition.counts for partition in partitions]
-        windows, rejected = self._windows(partitions), _total(c.rejected for c in counts)
-        spans = self._spans(windows)
+        windows, rejected = only or self._windows(partitions), _total(c.rejected for c in counts)
+        spans = self._spans(windows, partitions, unread)
         slices = {
             Slice(group, window): merged
             for window in windows
@@ -68,17 +76,19 @@ class Merger:
             for name in pipeline.privatizers
         }
         misreadings = Misreadings(pipeline, counts, (place.group for place in slices))
-        lost = {spans[n] for n in spans if any(p.retention.has_dropped(n or 0) for p in partitions)}
+        lost = {spans[n] for n in spans if any(p.lacks_events(n or 0) for p in partitions)}
+        filling = {span for span in spans.values() if unread.is_backlogged and not span.closed}
         entries = [
-            entry.warned(WarningCode.INCOMPLETE, entry.window in lost).warned(
-                WarningCode.UNKEYED, entry.window in unkeyed
-            )
+            entry.warned(WarningCode.INCOMPLETE, entry.window in lost)
+            .warned(WarningCode.UNKEYED, entry.window in unkeyed)
+            .warned(WarningCode.CATCHING_UP, entry.window in filling)
             for entry in self._entries(slices, spans, late, kept_out, misreadings)
         ]
         groups = self.slicing.groups
         return Results(
             pipeline=pipeline.name,
             events=parsed + sum(rejected.values()),
+            catching_up=unread.is_backlogged,
             rejected=sum(rejected.values()),
             repeats=sum(c.repeats for c in counts),
             filtered=filtered,
@@ -149,12 +159,11 @@ class Merger:
         windows = self.slicing.windows
         return [*shown([p.retention for p in partitions], windows.kept)] if windows else [None]
 
-    def _spans(self, windows: Sequence[int | None]) -> dict[int | None, Window]:
-        return {
-            n: Window(calendar.start(n), calendar.start(n + 1), n != windows[-1])
-            for n in windows
-            if n is not None and (calendar := self.slicing.windows)
-        }
+    def _spans(
+        self, windows: Sequence[int | None], partitions: Sequence[Partition], unread: Unread
+    ) -> dict[int | None, Window]:
+        calendar, numbers = self.slicing.windows, [n for n in windows if n is not None]
+        return spans_of(numbers, partitions, calendar, unread) if calendar and numbers else {}
 
     def _groups(self, partitions: Sequence[Partition], window: int | None) -> dict[Group, Merged]:
         """The total first, and the overflow last."""

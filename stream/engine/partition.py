@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 
 import numpy as np
 
-from hushstream.operators.arrays import Ints, tally
+from hushstream.operators.arrays import Bools, Ints, tally
 
 from ..decoding.batch import Batch
 from ..pipeline import Pipeline
@@ -19,7 +19,9 @@ from .group_cells import GroupCells
 from .people import People
 from .recent_ids import RecentIds
 from .retention import Retention, Turnover
+from .runs import Runs, holds
 from .stages import pass_through, stages_of
+from .watermark import Watermark
 
 
 class Partition:
@@ -36,7 +38,9 @@ class Partition:
         self._view_of = view_of
         self.pipeline, self.number, self.seed, self.people = pipeline, number, seed, people
         self.counts, self.ids = Counts(), RecentIds(pipeline.input.remembered_ids)
-        self.retention = Retention()
+        self.retention, self.watermark = Retention(), Watermark()
+        self.retires_windows = False
+        """Whether it holds the windows that time has left behind, until `release` is called."""
         self.windows: dict[int | None, GroupCells] = {}
         """By number. Without windows, there is one under None."""
         self._stages = stages_of(pipeline, self.ids, people, pipeline.needed_fields)
@@ -63,7 +67,18 @@ class Partition:
     def cells(self) -> Iterator[Cell]:
         return (cell for window in self.windows.values() for cell in window.cells.values())
 
+    def release(self, may_go: Callable[[int], bool]) -> None:
+        for number in [*filter(may_go, self.watermark.retired)]:
+            if number not in self.retention.events:
+                self.drop_window(number)
+
+    def lacks_events(self, window: int) -> bool:
+        """Whether it has ever dropped more than strays of this window."""
+        return self.retention.has_dropped(window) and not self.watermark.retired.get(window)
+
     def drop_window(self, number: int | None) -> None:
+        if number is not None:
+            self.watermark.retired.pop(number, None)
         if window := self.windows.pop(number, None):
             self.counts.expired += window.events
 
@@ -88,27 +103,38 @@ class Partition:
         batch = batch.only(~np.isnan(batch.columns[windows.field]))
         numbers = windows.numbers(batch.columns[windows.field])
         held, firsts = {*self.retention.events}, self._first_rows(batch, numbers)
+        clock, seen, dropped = self.retention.clock, self.retention.seen, self.retention.dropped
         turnovers, start = self.retention.admit(numbers, windows.kept), 0
+        counted = np.ones(batch.size, np.bool_)
+        if windows.grace and batch.size:
+            changes = [(0, Turnover(clock or 0, [*held])), *turnovers.items()]
+            counted = ~self.watermark.admit(batch, numbers, windows, changes, seen)
         for row in sorted({*turnovers, *firsts}):
             if row in turnovers or self._would_follow(firsts[row], int(numbers[row])):
-                yield from self._held_events(
-                    batch.take(slice(start, row)), numbers[start:row], held
-                )
-                start, (opened, gone) = row, turnovers.get(row, Turnover())
-                held = held.union(opened).difference(gone)
-                for window in gone:
-                    self.drop_window(window)
-        yield from self._held_events(batch.take(slice(start, None)), numbers[start:], held)
+                rows, start = slice(start, row), row
+                yield from self._held_events(batch.take(rows), numbers[rows], counted[rows], held)
+                if turnover := turnovers.get(row):
+                    held = held.union(turnover.opened).difference(turnover.gone)
+                    self._let_go(turnover, dropped)
+        rows = slice(start, None)
+        yield from self._held_events(batch.take(rows), numbers[rows], counted[rows], held)
+
+    def _let_go(self, turnover: Turnover, dropped_before: Runs) -> None:
+        for window in turnover.gone:
+            if self.retires_windows and window < turnover.clock and window in self.windows:
+                self.watermark.retired.setdefault(window, not holds(dropped_before, window))
+            else:
+                self.drop_window(window)
 
     def _held_events(
-        self, batch: Batch, numbers: Ints, held: set[int]
+        self, batch: Batch, numbers: Ints, counted: Bools, held: set[int]
     ) -> Iterator[tuple[int | None, Batch]]:
-        """Those of each window that is held, the newest first. The others expire."""
-        for window, count in reversed(tally(numbers).items()):
+        """The counted events of each window that is held, the newest first. The others expire."""
+        self.counts.expired += batch.size
+        for window, count in reversed(tally(numbers[counted]).items()):
             if window in held:
-                yield window, batch.only(numbers == window)
-            else:
-                self.counts.expired += count
+                self.counts.expired -= count
+                yield window, batch.only(counted & (numbers == window))
 
     def _first_rows(self, batch: Batch, windows: Ints) -> dict[int, Group]:
         """Where each group first appears in each window."""

@@ -25,6 +25,7 @@ if TYPE_CHECKING:
 
 MOST_VERSIONS = 2
 RESAMPLED = "rows are resampled, so the intervals show the way to this file's answer, and no more"
+CATCHING_UP = "the service is catching up, so these results lack events that are in the topic"
 COLUMNS = (
     *("operator", "method", "group", "window_start", "window_end", "parameter"),
     *("value", "stderr", "lower", "upper", "projected"),
@@ -41,12 +42,13 @@ FORMULA = re.compile(r"[=@\t\r]|[-+](?![0-9]+(\.[0-9]*)?(e[-+]?[0-9]+)?\Z)")
 class Window(Struct, frozen=True):
     """A result's stretch of time, from `start` up to `end` in ISO 8601.
 
-    A closed one still takes late events.
+    It is `closed` once every partition has passed it, and takes late events until it is `final`.
     """
 
     start: str
     end: str
     closed: bool
+    final: bool = False
 
 
 class Result(Finding, frozen=True, kw_only=True):
@@ -173,6 +175,7 @@ class Results(Struct, frozen=True, kw_only=True):
 
     pipeline: str
     events: int
+    catching_up: bool = False
     resampled: bool = False
     rejected: int
     repeats: int = 0
@@ -209,6 +212,12 @@ class Results(Struct, frozen=True, kw_only=True):
             if result.operator == operator:
                 causes.update(result.skipped_by_cause)
         return dict(causes.most_common())
+
+    def latest_windows(self) -> dict[Window, str]:
+        """The newest `closed` window and the newest `open` one, each with that word."""
+        windows = dict.fromkeys(result.window for result in self.results if result.window)
+        newest = {"closed" if window.closed else "open": window for window in windows}
+        return {window: word for word, window in newest.items()}
 
     def _disjoint(self) -> list[Result]:
         """The entries of each operator's first method, less totals, which count events again."""
@@ -275,7 +284,7 @@ class Results(Struct, frozen=True, kw_only=True):
         if (privacy := self.privacy).epsilon:
             lines.append(f"epsilon {privacy.epsilon:g} per {privacy.scope}{privacy.caveat}")
             lines += [f"estimates are about {privacy.estimand}"] * bool(privacy.estimand)
-        lines += [RESAMPLED] * self.resampled
+        lines += [RESAMPLED] * self.resampled + [CATCHING_UP] * self.catching_up
         left_out = {
             "filtered out": self.filtered - self.over_limit,
             "past their person's limit": self.over_limit,

@@ -3,7 +3,7 @@
 Any timestamp may be wrong, so the *clock* follows the bulk of the traffic, and no move of it is
 final. The newest windows up to the clock are shown. Later ones are held unseen until enough events
 bear them out. Those that the clock leaves behind are held for a while, in case it has to go back.
-That is why it is no watermark, which could never recover from a burst of times far ahead.
+A plain watermark could never recover from a burst of times far ahead, so ours follows this clock.
 
 Events are tallied in bulk. The clock is *reviewed* whenever a window opens, when enough events
 could have come to move it, and otherwise at regular counts. None of these depends on the batches.
@@ -25,7 +25,7 @@ from msgspec import Struct, field
 from hushstream.operators.arrays import Ints, tally
 
 from ..pipeline.slicing.windows import SPARE_WINDOWS
-from .runs import Runs, joined
+from .runs import Runs, holds, including
 
 RECENT = 16  # Events that say where the traffic is now, and the fewest between regular reviews.
 REVIEWS_PER_WINDOW = 16
@@ -56,8 +56,9 @@ class Pace(NamedTuple):
 
 
 class Turnover(NamedTuple):
-    """The windows that come to be held at one event, and those that are dropped."""
+    """The clock after one event, the windows that come to be held, and those that are dropped."""
 
+    clock: int
     opened: Sequence[int] = ()
     gone: Sequence[int] = ()
 
@@ -91,7 +92,7 @@ class Retention(Struct, rename={"next_review": "next_deadline"}):
     """The windows that went with more than stray events."""
 
     def admit(self, windows: Ints, kept: int) -> dict[int, Turnover]:
-        """Note the windows of some events. Returns, by row, each change in those that are held."""
+        """Note the windows of some events. Returns, by row, each change in them or the clock."""
         turnovers, start, reach = {}, 0, len(windows)
         while start < len(windows):
             run = windows[start : start + min(reach, max(self.next_review - self.seen, 1))]
@@ -103,8 +104,10 @@ class Retention(Struct, rename={"next_review": "next_deadline"}):
             self._count(run, counts)
             # A short reach, where windows open often, spares looking at the same events again.
             start, reach = start + len(run), max(RECENT, 4 * len(run), reach // 2)
-            if (new or self.seen >= self.next_review) and ((gone := self._review(kept)) or new):
-                turnovers[start - 1] = Turnover(new, gone)
+            if new or self.seen >= self.next_review:
+                earlier, gone = self.clock, self._review(kept)
+                if new or gone or self.clock != earlier:
+                    turnovers[start - 1] = Turnover(self.clock or 0, new, gone)
             self.out_of_window += self._is_out_of_window(int(run[-1]))
         return turnovers
 
@@ -123,7 +126,7 @@ class Retention(Struct, rename={"next_review": "next_deadline"}):
         return latest
 
     def has_dropped(self, window: int) -> bool:
-        return any(first <= window <= last for first, last in self.dropped)
+        return holds(self.dropped, window)
 
     def forget(self, window: int, kept: int) -> list[int]:
         """Drop a window on purpose. Returns any others that go."""
@@ -211,9 +214,7 @@ class Retention(Struct, rename={"next_review": "next_deadline"}):
             )
             gone += ranked[: -(kept + SPARE_WINDOWS)]
         stray = SMALL_SHARE * Pace.of(self.events, clock, kept).events if gone else 0
-        for window in gone:
-            if self.events.pop(window) > stray and not self.has_dropped(window):
-                self.dropped = joined([*self.dropped, (window, window)])
+        self.dropped = including(self.dropped, [w for w in gone if self.events.pop(w) > stray])
         self.deadlines = {w: deadline for w, deadline in deadlines.items() if w in self.events}
         return gone
 

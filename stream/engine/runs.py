@@ -25,6 +25,20 @@ def joined(runs: Iterable[tuple[int, int]]) -> Runs:
     return list(zip(starts.tolist(), ends.tolist(), strict=True))
 
 
+def including(runs: Runs, numbers: Iterable[int]) -> Runs:
+    new = [(number, number) for number in numbers if not holds(runs, number)]
+    return joined([*runs, *new]) if new else runs
+
+
+def common(runs: Runs, others: Runs) -> Runs:
+    overlaps = ((max(a, c), min(b, d)) for a, b in runs for c, d in others)
+    return [(first, last) for first, last in overlaps if first <= last]
+
+
+def holds(runs: Runs, number: int) -> bool:
+    return any(first <= number <= last for first, last in runs)
+
+
 def within(runs: Runs, numbers: Ints) -> Bools:
     bounds = [bound for first, last in runs for bound in (first, last + 1)]
     return np.asarray(np.searchsorted(bounds, numbers, "right") % 2 == 1)

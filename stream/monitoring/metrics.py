@@ -144,9 +144,9 @@ class ResultsCollector(_Samples):
                 labels = {"operator": operator, "cause": cause}
                 yield "skipped_by_cause", labels, causes.get(cause, 0)
         yield from _estimator_samples(self.status.pipeline, results)
-        windows = list(dict.fromkeys(result.window for result in results.results if result.window))
+        windows = results.latest_windows()
         for result in results.results:
-            if not windows or result.window in windows[-2:]:
+            if not windows or result.window in windows:
                 yield from _result_samples(result)
 
 

@@ -17,7 +17,7 @@ FAULT_WORDS = {
 }
 EXPIRED = (
     "outside the windows kept, as too old or as far ahead of the rest (see [input] keep_windows), "
-    "or were dropped by `forget`"
+    "or came after their window's `grace`, or were dropped by `forget`"
 )
 MISREADINGS = (WarningCode.SIMILAR_LABELS, WarningCode.ONLY_TRUE, WarningCode.TIMES_IN_1970)
 MOST_FIELDS_NAMED = 5

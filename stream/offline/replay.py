@@ -47,6 +47,7 @@ def replay(
     run = Run(pipeline, insecure_seed=insecure_seed)
     source = FileSource(pipeline, files, privatized=privatized, jobs=jobs)
     feed_all(source.batches(batch_size or usual_batch_size(pipeline, source)), run)
+    run.end()
     return run.results()
 
 

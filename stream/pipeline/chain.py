@@ -109,6 +109,8 @@ class Pipeline:
         self.fields += tuple(filter(None, [self.limit.person, self.unit_ids]))
         self.needed_fields = {field for name in self.estimators for field in self.needs(name)}
         self.fingerprints = Fingerprints(self.operators, settings, self.slicing.meaning)
+        if kafka and kafka.windows_topic and not self.slicing.windows:
+            raise problem_at("kafka.windows_topic", "needs [input] window")
         self.scoring = self._start_scoring() if kafka and kafka.predictions_topic else []
         """The estimators whose prediction of each event is published."""
 

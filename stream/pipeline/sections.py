@@ -32,6 +32,7 @@ NEEDS = [
     ("token_url", "username"),
     ("scope", "token_url"),
 ]
+MOST_WINDOWS = 10_000
 REPLICAS = "replication.factor"
 SASL_OF_KEY = {
     "token_url": "OAUTHBEARER",
@@ -42,7 +43,7 @@ SASL_OF_KEY = {
 Url = Annotated[str, Meta(pattern=r"^https?://[^\s@/]+(/\S*)?$")]
 Summary = Literal["max", "min", "sum", "mean", "last"]
 Partitioner = Literal["murmur2", "crc32"]
-TopicKind = Literal["state", "results", "reports", "rejects", "predictions"]
+TopicKind = Literal["state", "results", "windows", "reports", "rejects", "predictions"]
 
 
 class Credentials(Struct, frozen=True, kw_only=True):
@@ -85,6 +86,7 @@ class KafkaSection(Credentials, frozen=True):
     group: Name | None = None
     state_topic: Topic | None = None
     results_topic: Topic | None = None
+    windows_topic: Topic | None = None
     reports_topic: Topic | None = None
     rejects_topic: Topic | None = None
     predictions_topic: Topic | None = None
@@ -173,7 +175,8 @@ class InputSection(Struct, frozen=True):
     time_format: Name | None = None
     window: Name | None = None
     timezone: Name | None = None
-    keep_windows: Annotated[int, Meta(ge=1, le=10_000)] | None = None
+    grace: Name | None = None
+    keep_windows: Annotated[int, Meta(ge=1, le=MOST_WINDOWS)] | None = None
     unit: Name | None = None
     independent: bool = False
     remembered_ids: Annotated[int, Meta(ge=1, le=10**7)] = 10**6

@@ -25,6 +25,7 @@ class Committed:
     def __init__(self, job: Job, cluster: Cluster, topic: TopicInfo) -> None:
         self.job, self._cluster, self._topic = job, cluster, topic
         self._position, self._end, self._progressed = 0, 0, time.monotonic()
+        self._is_expecting = False
         self.logs = defaultdict[int, LogHistory](LogHistory)
         self._snapshots = defaultdict[int, dict[bytes, bytes]](dict)
         self._arriving = defaultdict[int, dict[bytes, bytes | None]](dict)
@@ -44,8 +45,15 @@ class Committed:
 
     def aim_at_end(self, *, committed: bool) -> None:
         """Aim to read up to the first open transaction or, if not `committed`, past them all."""
+        if self.is_caught_up and not self._is_expecting:
+            self._progressed = time.monotonic()
         self._end = max(self._end, self._cluster.ends(self._topic, committed=committed)[0])
-        self._progressed = time.monotonic()
+
+    def expect_more(self) -> None:
+        """Note that a commit has succeeded, so that it is an outage if none ever shows."""
+        if not self._is_expecting and self.is_caught_up:
+            self._progressed = time.monotonic()
+        self._is_expecting = True
 
     def catch_up(self) -> None:
         self.aim_at_end(committed=True)
@@ -61,10 +69,13 @@ class Committed:
             seconds = 0
         before, self._position = self._position, max(self._position, self._reader.position(0))
         patience = self.job.kafka.session_timeout_seconds + STUCK_SECONDS
-        if self.is_caught_up or self._position > before:
-            self._progressed = time.monotonic()
+        if self._position > before or (self.is_caught_up and not self._is_expecting):
+            self._progressed, self._is_expecting = time.monotonic(), False
         elif time.monotonic() - self._progressed > patience:
-            raise Outage(f"an open transaction blocks the state topic {self._topic.name!r}")
+            raise Outage(
+                f"an open transaction blocks the state topic {self._topic.name!r}; if this lasts, "
+                "Kafka has left it hanging, and `kafka-transactions.sh abort` ends it"
+            )
 
     def snapshot(self, number: int) -> Records:
         """A partition's newest snapshot, or an empty one.

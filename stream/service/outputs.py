@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import logging
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import msgspec
 import numpy as np
@@ -15,12 +15,16 @@ from ..client.envelopes import EnvelopeWriter
 from ..decoding.batch import Batch
 from ..engine.cell import Learned
 from ..engine.randomizer import gathered
-from ..engine.results import Results
 from ..kafka.interface import Messages, Record
 from ..pipeline.slicing.windows import TIMESTAMP
+from ..state.run_state import RunState
+from .entry_records import Change
 from .job import Job
+from .refresher import Refreshed
+from .results_topic import ResultsWriter
 from .topics import Output, Topics
 from .transaction_limit import RECORD_OVERHEAD
+from .windows_topic import WindowsWriter
 
 log = logging.getLogger("hushstream")
 
@@ -30,11 +34,22 @@ WARNING_SECONDS = 60
 class Outputs:
     """The records for the optional output topics that wait for the next commit."""
 
-    def __init__(self, job: Job, topics: Topics) -> None:
+    def __init__(self, job: Job, topics: Topics, state: RunState) -> None:
         self._pipeline, self._topics, self._seeded = job.pipeline, topics, job.seed is not None
         self._records: list[Record] = []
-        self._published, self._quiet_until = 0, dict[str, float]()
+        self._quiet_until: dict[str, float] = {}
         self.bytes = 0
+        is_writer, windows = 0 in state.partitions, job.pipeline.slicing.windows
+        self._results = (
+            ResultsWriter(state, topics.results) if is_writer and topics.results else None
+        )
+        self._windows = (
+            WindowsWriter(state, topics.windows, windows)
+            if is_writer and topics.windows and windows
+            else None
+        )
+        self._unfinished: dict[str, Iterator[Change]] = {}
+        """By topic, the records for which the last commit had no room."""
 
     def add(self, batch: Batch, learned: Sequence[Learned], messages: Messages) -> int:
         """Add a batch's records. Returns how many reports were too large for their topic."""
@@ -48,15 +63,28 @@ class Outputs:
         topic = self._topics.reports
         return self._add_reports(topic, batch, learned) if topic and learned else 0
 
-    def publish(self, results: Results) -> None:
-        if (topic := self._topics.results) and results.events != self._published:
-            self._published = results.events
-            document = results.without_weights().to_json(indent=-1).encode()
-            self._add(topic, 0, results.pipeline.encode(), document)
+    def publish(self, latest: Refreshed, room: int, is_last: bool) -> int:
+        """Add about `room` bytes of results and of windows. Returns how many were too large."""
+        left_out = 0
+        if own := self._results:
+            left_out += self._add_some(own.topic, own.changes(latest.results, is_last), room)
+        if writer := self._windows:
+            left_out += self._add_some(writer.topic, writer.changes(latest.windows, is_last), room)
+        return left_out
 
     def take(self) -> list[Record]:
         records, self._records, self.bytes = self._records, [], 0
         return records
+
+    def _add_some(self, topic: Output, changes: Iterator[Change], room: int) -> int:
+        changes = self._unfinished.pop(topic.name, changes)
+        left_out, most = 0, self.bytes + room
+        for key, value in changes:
+            left_out += not self._add(topic, 0, key, value)
+            if self.bytes > most:
+                self._unfinished[topic.name] = changes
+                break
+        return left_out
 
     def _add_reports(self, topic: Output, batch: Batch, learned: Sequence[Learned]) -> int:
         """Add the reports, without the input's key and headers, which often name a person."""
@@ -100,11 +128,11 @@ class Outputs:
         topic: Output,
         partition: int,
         key: bytes | None,
-        value: bytes,
+        value: bytes | None,
         timestamp: int | None = None,
     ) -> bool:
         """Add a record, unless its topic would refuse it and so fail every commit."""
-        if (size := len(key or b"") + len(value)) <= topic.most_bytes:
+        if (size := len(key or b"") + len(value or b"")) <= topic.most_bytes:
             self._records.append(Record(topic.name, partition, key, value, timestamp))
             self.bytes += size + RECORD_OVERHEAD
             return True

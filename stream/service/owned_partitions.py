@@ -19,7 +19,6 @@ from hushstream.operators.codes import SkipCause
 from ..decoding.batch import Batch
 from ..decoding.envelopes import EnvelopeDecoder
 from ..decoding.messages import MessageDecoder
-from ..engine.results import Results
 from ..errors import HushstreamError
 from ..kafka.cluster import Cluster, TopicInfo
 from ..kafka.homes import Homes
@@ -37,9 +36,11 @@ from ..state.snapshots import (
     save_partition,
     share_committed,
 )
+from .alignment import Alignment
 from .committed import Committed, naming_the_state_topic
 from .outputs import WARNING_SECONDS, Outputs
 from .process import Process
+from .refresher import Refreshed
 from .topics import Topics
 
 log = logging.getLogger("hushstream")
@@ -60,7 +61,7 @@ class OwnedPartitions:
         committed: Committed,
     ) -> None:
         job = process.job
-        self.assignment, self.outputs = assignment, Outputs(job, topics)
+        self.assignment, self._process = assignment, process
         self._state_topic, pipeline = topics.state.name, job.pipeline
         self._decoder = (
             EnvelopeDecoder(pipeline)
@@ -88,7 +89,13 @@ class OwnedPartitions:
             self.run.partition(number)  # A new one is saved too, before any event.
             if pipeline.privatizers and not job.privatized:
                 self._logs[number] = ReportLog(pipeline, number, topic.id, committed.logs[number])
-        share_committed(self.run, {n: committed.snapshot(n) for n in committed.numbers})
+        snapshots = {number: committed.snapshot(number) for number in committed.numbers}
+        share_committed(self.run, snapshots)
+        headers = {n: read_header(own, n) for n, own in snapshots.items() if n < len(ends)}
+        self.alignment = Alignment(self.run, headers, ends, bool(topics.windows))
+        self.outputs = Outputs(job, topics, self.run)
+        # Older results than this state could undo what an earlier owner has published.
+        self._first_offer = process.refresher.offers if process.refresher else 0
         self.has_rounds = pipeline.takes_steps and len(ends) > 1
         """Whether a model needs the partitions' events in turn, and others' commits in time."""
         self._is_alone = len(assignment.partitions) == len(ends)
@@ -100,12 +107,8 @@ class OwnedPartitions:
         self._quiet_until = 0.0
         log_resets(self.run)
         self.recorder = Recorder(self.run)
-        others = (
-            (n, committed.snapshot(n)) for n in range(len(ends)) if n not in self.run.partitions
-        )
-        if 0 not in self.run.partitions or any(
-            r and read_header(r, n).counts.parsed for n, r in others
-        ):
+        others = (header for n, header in headers.items() if n not in self.run.partitions)
+        if 0 not in self.run.partitions or any(header.counts.parsed for header in others):
             self.recorder.stop()
 
     @property
@@ -155,19 +158,26 @@ class OwnedPartitions:
         for part in learned if report_log else ():
             self._logs[number].add(part.events, part.reports)
         position.unpublished += self.outputs.add(batch, learned, messages)
+        position.read_at = int(time.time())
         self._unsaved_events += batch.size
         self.advance(number, messages.next_offset)
         if self.recorder.room <= len(messages.raw):
             self._moved.add(0)
         return batch
 
-    def publish(self, results: Results) -> None:
-        """Write all workers' results to their topic and the history, if this owns partition 0."""
-        if 0 in self.run.partitions:
-            self.outputs.publish(results)
-            if any(p.offset and p.partition not in self.run.partitions for p in results.partitions):
-                self.recorder.stop()  # Its own partitions are not the whole stream.
-            self.run.history.add(results)
+    def publish(self, latest: Refreshed, is_last: bool) -> None:
+        """Write all workers' results to their topics and the history, if this owns partition 0."""
+        if 0 not in self.run.partitions or latest.offers < self._first_offer:
+            return
+        watermark, results = self.run.partitions[0].watermark, latest.results
+        before = watermark.released, dict(self.run.written)
+        left_out = self.outputs.publish(latest, self._process.limit.bytes // 2, is_last)
+        self.run.positions[0].unpublished += left_out
+        if left_out or before != (watermark.released, self.run.written):
+            self._moved.add(0)
+        if any(p.offset and p.partition not in self.run.partitions for p in results.partitions):
+            self.recorder.stop()  # Its own partitions are not the whole stream.
+        self.run.history.add(results)
 
     def mark_changed(self, numbers: Iterable[int]) -> None:
         self._moved.update(numbers)

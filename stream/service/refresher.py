@@ -5,16 +5,28 @@ from __future__ import annotations
 import time
 from collections.abc import Mapping
 from threading import Condition
+from typing import NamedTuple
 
 from ..background import in_background
+from ..engine.results import Results
 from ..monitoring.status import REFRESH_SECONDS, LiveStatus
 from ..state.records import Records
 from ..state.run import Run
 from ..state.snapshots import load_partitions
 from .committed import naming_the_state_topic
 from .job import Job
+from .windows_topic import HeldWindow, held_windows
 
 LONGEST_REST_SECONDS = 5
+
+
+class Refreshed(NamedTuple):
+    """What the output topics are written from."""
+
+    offers: int
+    """How many offers of snapshots it counts."""
+    results: Results
+    windows: list[HeldWindow]
 
 
 class Refresher:
@@ -23,7 +35,10 @@ class Refresher:
     def __init__(self, job: Job, status: LiveStatus) -> None:
         self._job, self._status, self._run = job, status, Run(job.pipeline, insecure_seed=job.seed)
         self._run.people = None
+        self.offers = 0
+        self.latest: Refreshed | None = None
         self._offered: dict[int, Records] | None = None
+        self._taken_offers = 0
         self._busy = self._hurried = self._closed = False
         self._condition = Condition()
         self._ended = in_background(self._loop)
@@ -31,6 +46,7 @@ class Refresher:
     def offer(self, snapshots: Mapping[int, Records]) -> None:
         with self._condition:
             self._offered = {**(self._offered or {}), **snapshots}
+            self.offers += 1
             self._condition.notify_all()
 
     def check(self) -> None:
@@ -67,9 +83,14 @@ class Refresher:
             self._condition.wait_for(lambda: self._hurried or self._closed, rest)
             self._condition.wait_for(lambda: self._offered is not None or self._closed)
             snapshots, self._offered, self._busy, self._hurried = self._offered, None, True, False
+            self._taken_offers = self.offers
             return None if self._closed else snapshots
 
     def _refresh(self, snapshots: Mapping[int, Records]) -> None:
         with naming_the_state_topic(self._job):
             load_partitions(self._run, snapshots, self._job.reset)
         self._status.publish(self._run)
+        results, held = self._status.results, []
+        if self._job.kafka.windows_topic and (windows := self._job.pipeline.slicing.windows):
+            held = held_windows(self._run, results.results, windows)
+        self.latest = Refreshed(self._taken_offers, results, held)

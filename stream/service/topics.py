@@ -74,6 +74,7 @@ class Topics(NamedTuple):
     events: TopicInfo
     state: TopicInfo
     results: Output | None
+    windows: Output | None
     reports: Output | None
     rejects: Output | None
     predictions: Output | None
@@ -129,6 +130,7 @@ def prepare_topics(cluster: Cluster, job: Job) -> Topics:
         return Output(name, found.partitions, cluster.configs(name) or KAFKAS_DEFAULTS)
 
     results = output("results", 1, COMPACTED | roomy)
+    windows = output("windows", 1, COMPACTED | roomy)
     reports = output("reports", events.partitions, KEPT_FOR_GOOD | roomy)
     rejects = output("rejects", 1, {})
     predictions = output("predictions", events.partitions, {"cleanup.policy": "delete"})
@@ -137,7 +139,7 @@ def prepare_topics(cluster: Cluster, job: Job) -> Topics:
             raise HushstreamError(
                 f"the {kind} topic {topic.name!r} needs cleanup.policy=delete, as they have no key"
             )
-    outputs = results, reports, rejects, predictions
+    outputs = results, windows, reports, rejects, predictions
     written = filter(None, (Output(state.name, 1, configs), *outputs))
     batch_bytes = min(BATCH_BYTES, *(topic.most_bytes for topic in written))
     return Topics(events, state, *outputs, max(batch_bytes, 1))

@@ -5,6 +5,7 @@ from __future__ import annotations
 import logging
 import time
 from contextlib import ExitStack, closing, suppress
+from functools import partial
 
 from msgspec.structs import astuple
 
@@ -18,7 +19,7 @@ from ..kafka.connection import within
 from ..kafka.interface import Assignment, Outage, PositionLost, is_same_topic
 from ..kafka.transactions import Transactions
 from ..monitoring.rejects import RejectLog
-from ..state.snapshots import read_header, share_committed
+from ..state.snapshots import Header, read_header, share_committed
 from .committed import Committed, naming_the_state_topic
 from .moving import Move
 from .owned_partitions import IDLE_COMMIT_SECONDS, OwnedPartitions
@@ -46,8 +47,10 @@ class Worker:
         self._unfed = Unfed()
         self._rejects, self._due, self._has_failed = RejectLog(), 0.0, False
         self._ends: dict[int, int] = {}
-        self._counted: dict[int, tuple[int, int]] = {}
-        """Each partition's count of messages and its offset, as last committed."""
+        self._headers: dict[int, Header] = {}
+        """Of each partition, as last committed."""
+        self._reading: set[int] = set()
+        """The owned partitions that are not waiting for the others."""
         self._bytes_per_event: float | None = None
         kafka = self.job.kafka
         with ExitStack() as stack:
@@ -113,12 +116,12 @@ class Worker:
         if self.process.refresher:
             self.process.refresher.check()
 
-    def commit(self) -> None:
+    def commit(self, is_last: bool = False) -> None:
         if (owned := self.owned) is None:
             return
         was_full, has_moved = self._is_full(), owned.has_moved
-        if self.status.is_loaded:
-            owned.publish(self.status.results)
+        if (refresher := self.process.refresher) and refresher.latest:
+            owned.publish(refresher.latest, is_last)
         try:
             if not self._log_reports(owned):
                 return
@@ -126,11 +129,12 @@ class Worker:
             if records:
                 self._transactions.commit(records, owned.offsets, owned.assignment)
                 self.process.limit.succeeded(time.monotonic() - started, was_full)
+                self._committed.expect_more()
         except Outage as error:
             self._go_back(error)
             return
         # A commit without the waiting events does not show that those can be committed.
-        is_idle = all(at >= self._ends.get(number, 0) for number, at in owned.offsets.items())
+        is_idle = all(owned.offsets[n] >= self._ends.get(n, 0) for n in self._reading)
         if is_idle or has_moved:
             self.is_sound, self._has_failed, self.status.trouble = True, False, None
             self._expect_commit()
@@ -143,7 +147,7 @@ class Worker:
         self._take_snapshots()
         refresher = self.process.refresher
         if is_current := bool(refresher and refresher.wait(FINAL_RESULTS_SECONDS)):
-            self.commit()
+            self.commit(is_last=True)
         return is_current
 
     def close(self) -> None:
@@ -151,9 +155,16 @@ class Worker:
             within(3, self._clients.close)
 
     def _start_reading(self, owned: OwnedPartitions) -> None:
-        self._member.start_at(owned.offsets)
+        self._read_on(owned)
         owned.is_waiting = False
         log.info("reading partitions %s", ", ".join(map(str, owned.offsets)) or "none: a spare")
+
+    def _read_on(self, owned: OwnedPartitions) -> None:
+        """Read the partitions that need not wait, from the first message that is not yet fed."""
+        offsets, waiting = owned.offsets, owned.alignment.waiting
+        self._unfed, self._reading = Unfed(), offsets.keys() - waiting
+        self._member.pause(waiting)
+        self._member.start_at({number: offsets[number] for number in self._reading})
 
     def _agree_on_homes(self, owned: OwnedPartitions) -> None:
         """It looks only once it has read its own last commit, so that no two go on unagreed."""
@@ -190,20 +201,23 @@ class Worker:
                 observer.observe(batch, time.perf_counter() - started)
             if time.monotonic() > due:
                 break
-        for number in () if self._unfed else owned.offsets:
+        for number in () if self._unfed else self._reading:
             owned.advance(number, self._member.position(number))
 
     def _next_partition(self) -> int | None:
         owned, progress = self.owned, {}
         if owned and (owned.recorder.is_recording or owned.has_rounds):
-            for number, offset in owned.offsets.items():
-                left = max(0, self._ends.get(number, 0) - offset)
+            for number in self._reading:
+                left = max(0, self._ends.get(number, 0) - owned.run.positions[number].offset)
                 progress[number] = owned.run.partitions[number].counts.parsed, left
         return self._unfed.next_partition(progress)
 
     def _progress(self, owned: OwnedPartitions) -> dict[int, Progress]:
         own = {n: (owned.run.partitions[n].counts.read, at) for n, at in owned.offsets.items()}
-        counted = dict.fromkeys(self._ends, (0, 0)) | self._counted | own
+        saved = {
+            n: (h.counts.read, h.position.offset) for n, h in self._headers.items() if h.position
+        }
+        counted = dict.fromkeys(self._ends, (0, 0)) | saved | own
         return {
             number: Progress(read, max(0, self._ends.get(number, 0) - offset))
             for number, (read, offset) in counted.items()
@@ -247,8 +261,7 @@ class Worker:
         self.status.expect_commit(IDLE_COMMIT_SECONDS + kafka.commit_seconds + slowest)
 
     def _drop_owned(self) -> None:
-        self.owned = None
-        self._unfed = Unfed()
+        self.owned, self._unfed, self._reading = None, Unfed(), set()
         if self._assignment:
             self._member.pause(self._assignment.partitions)
             # An earlier owner's open transaction may yet commit, and hides all that follows it.
@@ -264,6 +277,14 @@ class Worker:
         self._ends = dict(enumerate(ends))
         if self.owned and self.owned.homes and self.owned.homes.partitions != len(ends):
             self._drop_owned()
+        if owned := self.owned:
+            written = partial(self._cluster.ends, events, committed=False)
+            owned.mark_changed(owned.alignment.survey(self._headers, ends, written))
+            if (
+                not owned.is_waiting
+                and self._reading != owned.offsets.keys() - owned.alignment.waiting
+            ):
+                self._read_on(owned)
         counted = {part.partition: part.offset for part in self.status.results.partitions}
         if self.status.is_loaded:
             self.status.lag = {n: max(0, end - counted.get(n, 0)) for n, end in enumerate(ends)}
@@ -278,7 +299,7 @@ class Worker:
             headers = {n: read_header(records, n) for n, records in snapshots.items()}
         positions = {n: own.position for n, own in headers.items() if own.position}
         times = {number: at.committed_at for number, at in positions.items()}
-        self._counted |= {n: (headers[n].counts.read, at.offset) for n, at in positions.items()}
+        self._headers |= headers
         self.status.commit_times = {**self.status.commit_times, **times}
         if self.owned:
             share_committed(self.owned.run, snapshots)

@@ -52,7 +52,15 @@ class Key(Struct, array_like=True, frozen=True):
     group: Group = ()
     window: int | None = None
     kind: Literal[
-        "state", "increment", "changes", "overflow", "ids", "people", "history", "reports"
+        "state",
+        "increment",
+        "changes",
+        "overflow",
+        "ids",
+        "people",
+        "history",
+        "reports",
+        "written",
     ] = "state"
     index: int = 0
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from msgspec.structs import replace
@@ -12,13 +12,14 @@ from ..decoding.batch import Batch
 from ..decoding.envelopes import EnvelopeDecoder
 from ..decoding.values import read_columns
 from ..engine.cell import Learned
+from ..engine.completeness import Unread
 from ..engine.merging import Merger
 from ..engine.partition import Partition
 from ..engine.plans import write_plans
-from ..engine.results import Freshness, Results
+from ..engine.results import Freshness, Result, Results
 from ..pipeline import Pipeline
 from . import snapshots
-from .run_state import RunState
+from .run_state import RunState, topic_partitions
 
 
 class Run(RunState):
@@ -42,7 +43,8 @@ class Run(RunState):
 
     def __init__(self, pipeline: Pipeline, *, insecure_seed: int | None = None) -> None:
         super().__init__(pipeline, insecure_seed=insecure_seed)
-        self._merger, self._resampled = Merger(pipeline), False
+        self._merger, self._resampled, self._has_ended = Merger(pipeline), False, False
+        self._merger_of_unshown = Merger(pipeline)  # Each remembers only its last readings.
 
     @classmethod
     def restore(
@@ -84,17 +86,34 @@ class Run(RunState):
         """Record that events repeat, so that one person's answer is spent many times."""
         self.privacy_holds, self._resampled = False, True
 
+    def end(self) -> None:
+        """Record that no event will follow, so that windows under `grace` are final."""
+        self._has_ended = True
+
     def plan(self) -> str:
         """What clients should follow, as JSON."""
         return write_plans(self.pipeline, self._merger.plans(self._in_order()))
 
     def results(self) -> Results:
-        results = self._merger.results(self._in_order(), self.privacy_holds, self.report_versions)
+        results = self._merged(self._merger)
         freshness = tuple(
             Freshness(number, at.offset, at.lost, at.committed_at, at.unpublished)
             for number, at in sorted(self.positions.items())
         )
         return replace(results, resampled=self._resampled, partitions=freshness)
+
+    def results_in(self, windows: Sequence[int]) -> tuple[Result, ...]:
+        """The entries of some windows that are held, but not shown."""
+        return self._merged(self._merger_of_unshown, windows).results if windows else ()
+
+    def _merged(self, merger: Merger, windows: Sequence[int] = ()) -> Results:
+        unread = Unread(has_ended=self._has_ended)
+        if self.positions:
+            numbers = topic_partitions(self.positions)
+            is_behind = any(n not in self.positions or self.positions[n].is_behind for n in numbers)
+            unread = Unread(numbers, is_behind)
+        promise = self.privacy_holds, self.report_versions
+        return merger.results(self._in_order(), *promise, unread, windows)
 
     def _learn(self, batch: Batch) -> Iterator[Learned]:
         self.privacy_holds &= not batch.seeded

@@ -1,6 +1,7 @@
 """All that a running pipeline remembers, and so all that a snapshot holds."""
 
 from collections import Counter
+from collections.abc import Mapping
 
 from msgspec import Struct
 
@@ -24,7 +25,13 @@ class Position(Struct):
     """Offsets that were deleted before they were read."""
     committed_at: float = 0.0
     unpublished: int = 0
-    """Reports that were too large for their topic."""
+    """Records that were too large for their topic."""
+    partitions: int = 0
+    """Of the topic, or 0 if that is not known."""
+    is_behind: bool = False
+    """Whether it had a backlog."""
+    read_at: int = 0
+    """When its last message was read, in seconds since 1970."""
 
 
 class RunState:
@@ -40,6 +47,8 @@ class RunState:
         self.positions: dict[int, Position] = {}
         """Of those that are read from Kafka."""
         self.history = History(pipeline)
+        self.written: dict[tuple[str, ...], bytes] = {}
+        """Sealed notes of the entries that are in the topics of results and windows."""
         self.privacy_holds = insecure_seed is None
         self.report_versions = 1
         """The most differently noised versions of any one report that were written to Kafka."""
@@ -57,3 +66,9 @@ class RunState:
 
     def new_people(self) -> People | None:
         return People(self.pipeline, new_salt(self.seed)) if self.pipeline.limit.person else None
+
+
+def topic_partitions(positions: Mapping[int, Position]) -> range:
+    """The partitions that the topic had at the latest of these commits."""
+    latest = max(positions.values(), key=lambda at: at.committed_at)
+    return range(latest.partitions or 1 + max(positions))

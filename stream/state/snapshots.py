@@ -25,6 +25,7 @@ from ..engine.people import People, Register
 from ..engine.pseudonyms import SECRET_VARIABLE
 from ..engine.recent_ids import Chunk, RecentIds
 from ..engine.retention import Retention
+from ..engine.watermark import Watermark
 from ..errors import SnapshotError, settings_changed
 from ..pipeline import Pipeline
 from . import migrations
@@ -48,6 +49,7 @@ class Header(Struct, rename={"overflowed": "crowded"}):
     overflowed: list[int | None]
     report_versions: int = 1
     people: Register | None = None
+    watermark: Watermark = msgspec.field(default_factory=Watermark)
 
 
 class SnapshotFile(Struct):
@@ -123,6 +125,8 @@ def save_partition(
         records[Key(number, "", (), None, "ids", index).encode()] = ids.saved[index]
     if is_first := number == min(state.partitions):
         records |= _save_history(state.history, number)
+        for name, sealed in state.written.items():
+            records[Key(number, "", name, None, "written").encode()] = sealed
     if (people := partition.people) and (is_first or people is not state.people):
         for index, sealed in people.chunks.items():
             records[Key(number, "", (), None, "people", index).encode()] = sealed
@@ -135,6 +139,7 @@ def save_partition(
         sorted(overflows, key=str),
         state.report_versions,
         people.register if people and (people.register.counted or people.register.homes) else None,
+        partition.watermark,
     )
     return records | {header_key(number): seal(header)}
 
@@ -156,6 +161,8 @@ def load_partitions(
         if header.people:
             _load_people(state, number, header.people, parts, reset)
         _load_history(state.history, number, parts)
+        if number == 0:
+            state.written = {p.key.group: p.sealed for p in parts if p.key.kind == "written"}
         state.privacy_holds &= header.privacy_holds
         state.report_versions = max(state.report_versions, header.report_versions)
         if header.position:
@@ -262,6 +269,7 @@ def _load_windows(
             saved = overflows.get(window)
             partition.window(window).overflow = unseal(saved, Overflow) if saved else Overflow()
         partition.retention = migrations.counted(header.retention, partition.windows)
+        partition.watermark = header.watermark
     return old_fits
 
 

@@ -31,17 +31,14 @@ class Selection(NamedTuple):
         return None
 
     def applied(self, results: Results) -> Results:
-        closed = (r.window for r in reversed(results.results) if r.window and r.window.closed)
-        newest_closed = next(closed, None)
+        labels = results.latest_windows()
 
         def names_of_window(result: Result) -> set[str]:
             if (window := result.window) is None:
                 return {""}
             # In a URL, a time zone's "+" reads as a space unless it is escaped.
             starts = {window.start, window.start.replace("+", " ")}
-            if not window.closed:
-                return starts | {"open"}
-            return starts | {"closed"} if window == newest_closed else starts
+            return starts | {labels[window]} if window in labels else starts
 
         def is_wanted(result: Result) -> bool:
             return (

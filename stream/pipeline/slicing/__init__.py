@@ -14,7 +14,7 @@ from .filtering import Filter
 from .groups import Groups
 from .windows import Clock, Windows
 
-NEEDS = [("keep_windows", "window"), ("time_format", "time")]
+NEEDS = [("keep_windows", "window"), ("grace", "window"), ("time_format", "time")]
 NEEDS += [("total", "group_by"), ("max_groups", "group_by")]
 NEEDS += [("min_group_size", "group_by"), ("compare", "group_by")]
 MEANING_KEYS: tuple[str, ...] = ("where", "group_by", "total", "time", "window", "timezone")

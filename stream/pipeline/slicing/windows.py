@@ -14,7 +14,7 @@ from hushstream.operators.durations import EXAMPLES, SECONDS, parse_duration
 from hushstream.operators.errors import suggestion
 
 from ...errors import problem_at
-from ..sections import DAY_ZERO, TIME_UNITS, InputSection
+from ..sections import DAY_ZERO, MOST_WINDOWS, TIME_UNITS, InputSection
 
 TIMESTAMP = Field("Kafka's timestamp", "time")
 SPARE_WINDOWS = 16  # On each side of those shown, it may hold as many again, and this many more.
@@ -53,7 +53,8 @@ class Windows(Clock):
         reference = datetime(2026, 1, 1, tzinfo=self.zone)
         standard = (reference.utcoffset() or timedelta()) - (reference.dst() or timedelta())
         self.offset = standard.total_seconds()
-        self.kept = section.keep_windows or USUALLY_KEPT
+        self.grace, self.kept = _grace(section), _kept(section)
+        """`grace` is in seconds, and 0 if there is none."""
         self.most_held = self.kept + 2 * (self.kept + SPARE_WINDOWS)
 
     def numbers(self, seconds: Floats) -> Ints:
@@ -107,6 +108,24 @@ def time_steps(section: InputSection, windows: Windows | None, half_life: float)
     *coarse, finest = (Windows(section, length, "half_life") for length in STEPS)
     fitting = (own for own in coarse if not windows or windows.holds_whole(own))
     return next((own for own in fitting if own.seconds <= longest), finest)
+
+
+def _grace(section: InputSection) -> int:
+    duration = parse_duration(section.grace or "")
+    if section.grace and (not duration or duration.seconds > LONGEST):
+        raise problem_at("input.grace", f"must be like {EXAMPLES}, up to 366d")
+    return duration.seconds if duration else 0
+
+
+def _kept(section: InputSection) -> int:
+    """How many windows are kept. Each must stay until its grace is over."""
+    window = parse_duration(section.window or "")
+    needed = 1 + math.ceil(_grace(section) / window.seconds) if window else 1
+    if needed > MOST_WINDOWS:
+        raise problem_at("input.grace", f"must be shorter than {MOST_WINDOWS:,} windows")
+    if section.keep_windows and section.keep_windows < needed:
+        raise problem_at("input.keep_windows", f"must be at least {needed}, to outlast `grace`")
+    return section.keep_windows or max(needed, USUALLY_KEPT)
 
 
 def _format_problem(pattern: str) -> str | None:

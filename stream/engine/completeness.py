@@ -1,0 +1,50 @@
+"""Decides, over all partitions, which windows are closed and which are final."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+from typing import NamedTuple
+
+from ..pipeline.slicing.windows import Windows
+from .partition import Partition
+from .results import Window
+from .retention import Retention
+from .runs import holds
+from .watermark import NO_WINDOW, Watermark
+
+
+class Unread(NamedTuple):
+    """What is known of the events that have not been read. By default, none are waiting."""
+
+    partitions: Collection[int] | None = None
+    """Those of the topic, if Kafka is read. Each may be at its own point in time."""
+    is_backlogged: bool = False
+    has_ended: bool = False
+
+
+def window_reached(retention: Retention, watermark: Watermark, kept: int) -> int:
+    """The oldest window that a partition has not passed."""
+    latest = retention.latest(kept)
+    return max(NO_WINDOW if latest is None else latest, watermark.passed)
+
+
+def spans_of(
+    numbers: Sequence[int], partitions: Sequence[Partition], windows: Windows, unread: Unread
+) -> dict[int | None, Window]:
+    """These windows, oldest first, each with its times and whether it is closed or final."""
+    is_served, reached = unread.partitions is not None, max(numbers, default=0)
+    if unread.partitions is not None:
+        partitions = [own for own in partitions if own.number in unread.partitions]
+        reached = min(window_reached(p.retention, p.watermark, windows.kept) for p in partitions)
+
+    def is_final(number: int, mark: Watermark) -> bool:
+        # A worker may yet go back, so it has to promise that it will not.
+        return holds(mark.final, number) or (not is_served and number < mark.late_before)
+
+    found: dict[int | None, Window] = {}
+    for n in numbers:
+        final = windows.grace > 0 and (
+            unread.has_ended or all(is_final(n, own.watermark) for own in partitions)
+        )
+        found[n] = Window(windows.start(n), windows.start(n + 1), final or n < reached, final)
+    return found

@@ -1,0 +1,230 @@
+"""When `serve` closes a window, and what it writes to the topics of windows and results."""
+
+import json
+import time
+from datetime import datetime
+
+import pytest
+
+from experiments.fleet import create_topic
+from hushstream.stream.kafka.interface import Outage
+from hushstream.stream.kafka.transactions import Transactions
+from hushstream.stream.service import alignment, committed, results_topic, windows_topic
+from workers import reach, step_until
+
+pytestmark = pytest.mark.slow
+
+START = 480_000  # In hours.
+SHARE = '[operators.share]\ntype = "proportion"\ninput = "bit"\n'
+
+
+@pytest.fixture(autouse=True)
+def short_waits(monkeypatch):
+    monkeypatch.setattr(alignment, "IDLE_SECONDS", 1)
+    monkeypatch.setattr(windows_topic, "REWRITE_SECONDS", 0.2)
+    monkeypatch.setattr(results_topic, "LONGEST_PAUSE_SECONDS", 0.5)
+
+
+def at(hours, bit=1, group="a"):
+    return json.dumps({"t": round(3600 * (START + hours)), "bit": bit, "g": group}).encode()
+
+
+def steady(first, last, per_hour=100, bit=1):
+    return [at(n / per_hour, bit) for n in range(round(first * per_hour), round(last * per_hour))]
+
+
+def pipeline(topic, keys="", kind="windows", window="1h"):
+    keys = f'{kind}_topic = "{topic.name}.out"\n[input]\ntime = "t"\nwindow = "{window}"\n{keys}'
+    return topic.pipeline(keys, SHARE)
+
+
+def hour_of(entry):
+    return datetime.fromisoformat(entry["window"]["start"]).timestamp() / 3600 - START
+
+
+def records(topic):
+    found = topic.read(f"{topic.name}.out")
+    return [(record.key, record.value and json.loads(record.value)) for record in found]
+
+
+def compacted(topic):
+    return {key: value for key, value in dict(records(topic)).items() if value}
+
+
+def written(topic):
+    return {hour_of(own): (own["n"], own["window"]["final"]) for own in compacted(topic).values()}
+
+
+def step_until_written(condition, *workers):
+    """Reading a topic is slow, so the workers take many steps between two looks."""
+    looks = (time.monotonic() + 0.5 for _ in range(80))
+    for due in looks:
+        step_until(lambda due=due: time.monotonic() > due, *workers)
+        if condition():
+            return
+    pytest.fail("the topic never had what was expected")
+
+
+def shown(worker):
+    return json.loads(worker.status.results.to_json()) if worker.status.is_loaded else {}
+
+
+@pytest.mark.parametrize("workers", [1, 2])
+def test_a_backlog_closes_no_window_that_a_partition_has_yet_to_pass(start, topic, workers):
+    path = pipeline(topic)
+    topic.send(steady(0, 0.5))
+    first = start(path)  # It commits partition 1 as idle, which is then no longer true.
+    step_until(lambda: first.status.is_loaded and first.status.results.events == 50, first)
+    first.close()
+    topic.send(steady(0.5, 3.5), partition=0)
+    topic.send(steady(0, 3.5, per_hour=6000, bit=0), partition=1)
+    fleet, flags = [start(path) for _ in range(workers)], set()
+    for worker in fleet:
+        worker.process.limit.bytes = 10_000  # So that it takes many commits.
+        worker.process.limit.succeeded = lambda *_: None
+
+    def is_done():
+        results = shown(fleet[0])
+        for entry in results.get("results", ()):
+            assert entry["n"] == 6100 or not entry["window"]["closed"]
+            if 50 < results["events"] < 15_000 and not entry["window"]["closed"]:
+                flags.add((results["catching_up"], entry["status"]))
+        return results.get("events") == 21_350 and not results["catching_up"]
+
+    step_until(is_done, *fleet)
+    assert (True, "doubtful") in flags
+    assert (True, "settled") not in flags
+    step_until_written(lambda: len(written(topic)) == 3, *fleet)
+    assert [own["n"] for _, own in records(topic)] == [6100] * 3
+
+
+def test_an_idle_partition_follows_the_others_and_late_events_rewrite_their_record(start, topic):
+    topic.send([*steady(0, 2.2), at(0.5, group="b")])
+    worker = start(pipeline(topic, 'group_by = ["g"]\ngrace = "90m"'))
+    assert not any(own["window"]["closed"] for own in reach(221, worker)["results"])
+    step_until_written(lambda: len(records(topic)) == 3, worker)
+
+    topic.send([at(0.5, group="b")], partition=1)
+    step_until_written(lambda: len(records(topic)) == 4, worker)
+    key, entry = records(topic)[-1]
+    assert json.loads(key) == {
+        "pipeline": topic.name,
+        "window": entry["window"]["start"],
+        "group": {"g": "b"},
+        "operator": "share",
+        "method": None,
+    }
+    assert (entry["n"], entry["window"]["final"]) == (2, False)
+
+    topic.send(steady(2.2, 2.8))
+    step_until_written(lambda: len(records(topic)) == 6, worker)
+    finals = [own for own in compacted(topic).values() if own["window"]["final"]]
+    assert [own["n"] for own in finals] == [100, 2]
+
+    with topic.admin() as admin:
+        admin.create_partitions({topic.name: 3})
+    for partition in range(3):
+        topic.send([at(0.5)], partition=partition)
+    results = reach(285, worker)
+    assert (results["expired"], results["results"][:2]) == (3, finals)
+
+
+@pytest.mark.parametrize("grace", ["", 'grace = "10m"'])
+def test_every_window_of_a_long_backlog_is_written_whole_through_failed_commits(
+    start, topic, monkeypatch, grace
+):
+    monkeypatch.setattr(alignment, "MOST_RETIRED_BYTES", 1)
+    topic.send(steady(0, 120, per_hour=25), partition=0)
+    topic.send(steady(0, 120, per_hour=100), partition=1)
+    path, commit, commits = pipeline(topic, f"keep_windows = 2\n{grace}"), Transactions.commit, []
+
+    def sometimes_failing(self, records, *others):
+        commits.append(any(record.topic.endswith(".out") for record in records))
+        if commits[-1] and sum(commits) == 2:
+            raise Outage("a failed commit")
+        commit(self, records, *others)
+
+    monkeypatch.setattr(Transactions, "commit", sometimes_failing)
+    fleet = start(path), start(path)
+    for worker in fleet:
+        worker.process.limit.bytes = 50_000
+    expected = {hour: (125, bool(grace)) for hour in range(119)}
+    step_until_written(lambda: written(topic) == expected, *fleet)
+    assert sum(commits) > 2
+    assert {own["n"] for _, own in records(topic)} == {125}
+
+    def held():
+        return [len(p.windows) for w in fleet if w.owned for p in w.owned.run.partitions.values()]
+
+    step_until(lambda: len(held()) == 2 and max(held()) <= 20, *fleet)
+    # Stragglers for a window that is gone are only a part of it.
+    topic.send([at(5), *steady(120, 160)])
+    step_until_written(lambda: 158 in written(topic), *fleet)
+    assert written(topic)[5] == expected[5]
+
+
+def test_a_partition_with_wrong_times_holds_back_only_the_windows_shown(start, topic):
+    topic.send(steady(0, 30))
+    topic.send([at(-9000)] * 20, partition=1)
+    worker = start(pipeline(topic, "keep_windows = 3"))
+
+    def is_written():
+        topic.send([at(-9000)], partition=1)  # So it is never idle.
+        return all(written(topic).get(hour) == (100, False) for hour in range(27))
+
+    step_until_written(is_written, worker)
+
+
+def test_the_last_window_of_a_live_stream_ends_by_the_wall_clock(start, topic):
+    worker = start(pipeline(topic, 'grace = "3s"', window="1s"))
+    step_until(lambda: worker.owned, worker)
+    topic.send([at(time.time() / 3600 - START)] * 30)
+    reach(30, worker)
+    step_until_written(lambda: [*written(topic).values()] == [(30, True)], worker)
+
+
+def test_results_that_outgrow_their_record_go_on_as_a_record_for_each_entry(start, topic):
+    limit = {"cleanup.policy": "compact", "max.message.bytes": "20000"}
+    create_topic(topic.broker, f"{topic.name}.out", 1, **limit)
+    path, name = (
+        pipeline(topic, 'group_by = ["g"]\nkeep_windows = 2', "results"),
+        topic.name.encode(),
+    )
+
+    def published(events, worker):
+        results = reach(events, worker)
+        step_until_written(lambda: compacted(topic).get(name, {}).get("events") == events, worker)
+        entries = compacted(topic)
+        return entries.pop(name), [*entries.values()], results["results"]
+
+    def counts(entries):
+        return sorted((hour_of(own), own["group"]["g"], own["n"]) for own in entries)
+
+    topic.send(steady(0, 1))
+    document, entries, expected = published(100, worker := start(path))
+    assert (counts(document["results"]), entries) == (counts(expected), [])
+
+    topic.send([at(hour, group=f"g{n}") for hour in (1, 2) for n in range(100)])
+    document, entries, expected = published(300, worker)
+    assert (document["entries"], counts(entries)) == (200, counts(expected))
+    assert "results" not in document
+
+    worker.close()  # The next one must delete records that it never wrote.
+    topic.send(steady(3, 5))
+    document, entries, expected = published(500, start(path))
+    assert (counts(document["results"]), entries) == (counts(expected), [])
+    assert document["partitions"][0]["unpublished"] == 0
+
+
+def test_a_transaction_that_hides_the_commits_after_it_is_an_outage(start, topic, monkeypatch):
+    worker = start(topic.pipeline(text=SHARE))
+    topic.send(steady(0, 1))
+    reach(100, worker)
+    monkeypatch.setattr(committed, "STUCK_SECONDS", -5)
+    with topic.producer(transactional_id=topic.name) as other:
+        other.init_transactions()
+        other.begin_transaction()
+        other.send(topic.state, b"", b"[0]").get(30)
+        topic.send(steady(1, 2))
+        with pytest.raises(Outage, match="open transaction blocks"):
+            reach(200, worker)

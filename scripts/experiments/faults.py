@@ -1,43 +1,33 @@
 """Three workers on six partitions, under load and faults. Is each event counted once, and
-does it have one report?"""
+does it have one report? With --collectors: is each acknowledged report counted once, and is each
+final window right?"""
 
 from __future__ import annotations
 
 import argparse
-import itertools
 import json
-import random
-import signal
 import statistics
 import sys
 import tempfile
-import threading
 import time
 from collections import Counter
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
 from pathlib import Path
+from threading import Event
 from typing import Any, NamedTuple
 
-from kafka import KafkaAdminClient, KafkaProducer
-from kafka.errors import KafkaError
+from kafka import KafkaProducer
 
-from local_kafka import QUICK, Broker, Cluster, free_port
-
+from . import collected_faults
 from .fleet import (
-    CLIENTS,
-    Service,
     clinic_events,
-    clinic_pipeline,
-    create_topic,
     largest_gap,
     read_topic,
     wait_for,
 )
+from .trial import CLUSTER_FAULTS, FAULTS, PARTITIONS, Trial
 
-PARTITIONS, WORKERS, EVENTS_PER_SECOND = 6, 3, 1000
-FAULTS = ("kill", "pause", "join", "leave", "restart_broker", "kill")
-CLUSTER_FAULTS = ("kill_leader", "kill_coordinator")
+EVENTS_PER_SECOND = 1000
 SEEDED = ("--insecure-seed", 1)
 OUTPUTS = "".join(f'{kind}_topic = "{kind}"\n' for kind in ("results", "reports", "rejects"))
 BAD_ONE_IN = 500
@@ -59,33 +49,10 @@ class Outcome(NamedTuple):
     stops: list[float]
 
 
-class Trial:
-    def __init__(
-        self, folder: Path, session: float, stack: ExitStack, seed: int, brokers: int, seeded: bool
-    ) -> None:
-        self.folder, self.session, self.stack = folder, session, stack
-        self.options = SEEDED if seeded else ()
-        self.random, self.stops = random.Random(seed), list[float]()
-        self.recoveries: dict[str, list[float]] = {"kill": [], "leave": []}
-        ports = [free_port() for _ in range(brokers)]
-        self.cluster = stack.enter_context(Cluster(folder, ports, QUICK if session < 6 else ""))
-        self.address = self.cluster.address
-        create_topic(self.address, "events", PARTITIONS)
-        self.keys = f"session_timeout_seconds = {session}"
-        place = self.address, "events"
-        self.pipelines = itertools.cycle(
-            clinic_pipeline(
-                folder / f"{name}.toml", *place, f'{OUTPUTS}{self.keys}\nclient = "{name}"'
-            )
-            for name in CLIENTS
-        )
-        self.workers: list[Service] = []
-        self._refill()
+class RawTrial(Trial):
+    """A trial in which the workers add the noise, and write each event's report to a topic."""
 
-    def start(self, pipeline: Path) -> Service:
-        return self.stack.enter_context(closing(Service(pipeline, *self.options)))
-
-    def feed(self, stop: threading.Event) -> int:
+    def feed(self, stop: Event) -> int:
         """Each event has its own timestamp, which its report keeps."""
         events, sent, first = clinic_events(), [], round(1000 * time.time())
         with closing(KafkaProducer(bootstrap_servers=self.address, linger_ms=20)) as sender:
@@ -96,51 +63,6 @@ class Trial:
                     place = {"partition": number % PARTITIONS, "timestamp_ms": first + number}
                     sent.append(sender.send("events", value, **place))
             return sum(1 for future in sent if future.get(120))
-
-    def settle(self) -> float:
-        """Wait until every partition has committed anew, and return how long that took."""
-        started = time.time()
-
-        def all_moved() -> bool:
-            parts = self.workers[0].results().get("partitions", [])
-            return sum(part["committed_at"] > started for part in parts) == PARTITIONS
-
-        wait_for(all_moved, "every partition to move")
-        return time.time() - started
-
-    def kill(self) -> None:
-        self._victim().close()
-        self.recoveries["kill"].append(self.settle())
-        self._refill()
-
-    def leave(self) -> None:
-        victim, started = self._victim(), time.time()
-        self.stops.append(victim.stop())
-        self.settle()
-        self.recoveries["leave"].append(time.time() - started)
-        self._refill()
-
-    def pause(self) -> None:
-        """It wakes before or after its partitions have moved on."""
-        victim = self._victim()
-        victim.process.send_signal(signal.SIGSTOP)
-        time.sleep(self.session + self.random.uniform(0.5, 4))
-        victim.process.send_signal(signal.SIGCONT)
-        self.workers.append(victim)
-
-    def join(self) -> None:
-        self.workers.append(self.start(next(self.pipelines)))
-
-    def restart_broker(self) -> None:
-        self._restart(self.random.choice(self.cluster.brokers), self.random.random() < 0.5)
-
-    def kill_leader(self) -> None:
-        topic = self.random.choice(["events", "reports", "hushstream.events.state"])
-        self._restart(self._leader_of(topic), kill=True)
-
-    def kill_coordinator(self) -> None:
-        """Its topic has one partition, so its leader coordinates every transaction."""
-        self._restart(self._leader_of("__transaction_state"), kill=True)
 
     def audit(self, sent: int) -> tuple[int, int]:
         """`Outcome.unreported` and `Outcome.versions`."""
@@ -157,45 +79,8 @@ class Trial:
         return json.loads(last.value)["events"]
 
     def undisturbed(self, events: int) -> dict[str, Any]:
-        keys = f'{self.keys}\ngroup = "calm"\nstate_topic = "calm"'
-        pipeline = clinic_pipeline(self.folder / "calm.toml", self.address, "events", keys)
+        pipeline = self.pipeline("calm", 'group = "calm"\nstate_topic = "calm"')
         return self.start(pipeline).reach(events, 600)
-
-    def _restart(self, broker: Broker, kill: bool) -> None:
-        for worker in self.workers:  # One that cannot connect at its start gives up.
-            wait_for(lambda w=worker: "listening" in w.log.read_text(), "a worker to start")
-        time.sleep(self.random.uniform(0, 1))
-        if kill:
-            broker.process.kill()
-        broker.__exit__()
-        broker.__enter__()
-        wait_for(self._is_replicated, "every replica to catch up")
-        self.settle()
-
-    def _partitions(self) -> dict[str, list[dict[str, Any]]]:
-        with closing(KafkaAdminClient(bootstrap_servers=self.address)) as admin:
-            return {topic["name"]: topic["partitions"] for topic in admin.describe_topics()}
-
-    def _leader_of(self, topic: str) -> Broker:
-        return self.cluster.brokers[self.random.choice(self._partitions()[topic])["leader_id"] - 1]
-
-    def _is_replicated(self) -> bool:
-        try:
-            partitions = itertools.chain(*self._partitions().values())
-        except KafkaError:
-            return False
-        return all(len(own["isr_nodes"]) == len(own["replica_nodes"]) for own in partitions)
-
-    def _victim(self) -> Service:
-        for worker in self.workers:
-            wait_for(lambda w=worker: "reading partitions" in w.log.read_text(), "a worker to join")
-        self.settle()
-        time.sleep(self.random.uniform(0, 1))  # To any point between two commits.
-        return self.workers.pop(self.random.randrange(len(self.workers)))
-
-    def _refill(self) -> None:
-        while len(self.workers) < WORKERS:
-            self.join()
 
 
 def measure(
@@ -203,18 +88,9 @@ def measure(
 ) -> Outcome:
     """Only seeded noise can equal an undisturbed run's, and only secure noise can show versions."""
     with ExitStack() as stack:
-        trial, stop = Trial(folder, session, stack, seed, brokers, seeded), threading.Event()
-        feeding = stack.enter_context(ThreadPoolExecutor(1)).submit(trial.feed, stop)
-        stack.callback(stop.set)
-        kinds = FAULTS + CLUSTER_FAULTS * (brokers > 1)
-        faults = [kinds[index % len(kinds)] for index in range(count)]
-        trial.random.shuffle(faults)
-        trial.settle()
-        for number, fault in enumerate(faults, 1):
-            print(f"{number}: {fault}", file=sys.stderr, flush=True)
-            getattr(trial, fault)()
-        stop.set()
-        sent = feeding.result()
+        trial = RawTrial(folder, session, stack, seed, brokers)
+        trial.serve(OUTPUTS, "", *SEEDED * seeded)
+        sent, faults = trial.disturb(trial.feed, FAULTS + CLUSTER_FAULTS * (brokers > 1), count)
         finals = [worker.reach(sent) for worker in trial.workers]
         calm = trial.undisturbed(sent)
         counted = [worker.results()["events"] for worker in trial.workers]
@@ -224,7 +100,7 @@ def measure(
             document["results"] = [own for own in repeatable if seeded or not own["epsilon"]]
         gap = max(largest_gap(final["results"], calm["results"]) for final in finals)
         audited = trial.audit(sent)
-        return Outcome(sent, counted, gap, *audited, Counter(faults), trial.recoveries, trial.stops)
+        return Outcome(sent, counted, gap, *audited, faults, trial.recoveries, trial.stops)
 
 
 def main() -> None:
@@ -234,10 +110,14 @@ def main() -> None:
     parser.add_argument("--session", type=float, default=10, help="the session timeout, in seconds")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--keep", type=Path, help="keep the logs in this new folder")
+    parser.add_argument("--collectors", action="store_true", help="send reports through collectors")
     given = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         folder = given.keep or Path(scratch)
-        found = measure(folder, given.faults, given.session, given.seed, given.brokers, False)
+        settings = folder, given.faults, given.session, given.seed, given.brokers
+        if given.collectors:
+            sys.exit(not collected_faults.report(collected_faults.measure(*settings)))
+        found = measure(*settings, False)
     print(f"faults: {dict(found.faults)}\nsent {found.sent:,}; counted {found.counted}")
     print(f"largest gap of the fit from an undisturbed run's: {found.gap:.1e}")
     print(f"events without exactly one committed report or rejection: {found.unreported}")

@@ -4,7 +4,7 @@ from contextlib import closing
 import pytest
 
 import local_kafka
-from experiments import faults
+from experiments import collected_faults, faults
 from experiments.fleet import Service, clinic_pipeline, create_topic, wait_for
 from support import get
 
@@ -19,6 +19,15 @@ def test_three_workers_count_each_event_once_through_every_kind_of_fault(tmp_pat
     assert outcome.gap < 1e-9
     assert outcome.unreported == 0
     assert max(outcome.stops) < 5
+
+
+@pytest.mark.slow
+def test_collected_reports_count_once_and_final_windows_are_those_of_a_calm_run(tmp_path):
+    outcome = collected_faults.measure(tmp_path, count=4, session=3)
+    assert outcome.faults.keys() > set(collected_faults.OWN_FAULTS)
+    assert set(outcome.counted) == {outcome.acknowledged}
+    assert min(outcome.repeats, outcome.finals) > 50
+    assert (outcome.miscounted, outcome.gap) == (0, pytest.approx(0, abs=1e-9))
 
 
 @pytest.mark.slow

@@ -295,6 +295,9 @@ def test_kafkas_timestamps_make_the_windows_live_and_in_a_recording(topic, tmp_p
     keys = '[input]\nwindow = "1h"\nkeep_windows = 2\ngroup_by = ["g"]'
     path = topic.pipeline(keys, '[operators.share]\ntype = "proportion"\ninput = "bit"')
     with service("serve", path) as url:
+        results_after(url, 48)
+        # The partition that is behind must first have been idle for a while.
+        wait_for(lambda: json.loads(get(f"{url}/results?window=closed"))["results"], "a closing")
         live = results_after(url, 48)
     assert (live["expired"], [result["n"] for result in live["results"]]) == (12, [24, 12])
     hushstream("record", path, out := tmp_path / "out")

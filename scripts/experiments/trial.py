@@ -5,9 +5,14 @@ from __future__ import annotations
 import itertools
 import random
 import signal
+import sys
 import time
+from collections import Counter
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
 from pathlib import Path
+from threading import Event
 from typing import Any, TypeVar
 
 from kafka import KafkaAdminClient
@@ -25,30 +30,47 @@ CLUSTER_FAULTS = ("kill_leader", "kill_coordinator")
 
 
 class Trial:
+    """Brokers and three workers on the topic `events`, with a method for each fault."""
+
     def __init__(
-        self, folder: Path, session: float, stack: ExitStack, seed: int, brokers: int, seeded: bool
+        self, folder: Path, session: float, stack: ExitStack, seed: int, brokers: int
     ) -> None:
         self.folder, self.session, self.stack = folder, session, stack
-        self.options = SEEDED if seeded else ()
         self.random, self.stops = random.Random(seed), list[float]()
         self.recoveries: dict[str, list[float]] = {"kill": [], "leave": []}
         ports = [free_port() for _ in range(brokers)]
         self.cluster = stack.enter_context(Cluster(folder, ports, QUICK if session < 6 else ""))
-        self.address = self.cluster.address
+        self.address, self.partitions = self.cluster.address, PARTITIONS
         create_topic(self.address, "events", PARTITIONS)
-        self.keys = f"session_timeout_seconds = {session}"
-        place = self.address, "events"
-        self.pipelines = itertools.cycle(
-            clinic_pipeline(
-                folder / f"{name}.toml", *place, f'{OUTPUTS}{self.keys}\nclient = "{name}"'
-            )
-            for name in CLIENTS
-        )
         self.workers: list[Service] = []
+
+    def pipeline(self, name: str, keys: str, text: str = "") -> Path:
+        keys = f"session_timeout_seconds = {self.session}\n{keys}"
+        return clinic_pipeline(self.folder / f"{name}.toml", self.address, "events", keys, text)
+
+    def serve(self, keys: str, text: str, *options: object) -> None:
+        """Start the workers, on each Kafka client in turn. `keys` go on from [kafka]."""
+        paths = (self.pipeline(name, f'client = "{name}"\n{keys}', text) for name in CLIENTS)
+        self.options, self.pipelines = options, itertools.cycle(paths)
         self._refill()
 
     def start(self, pipeline: Path) -> Service:
         return self.stack.enter_context(closing(Service(pipeline, *self.options)))
+
+    def disturb(
+        self, feed: Callable[[Event], T], kinds: Sequence[str], count: int
+    ) -> tuple[T, Counter[str]]:
+        """Make `count` faults in random order, while `feed` runs. Returns its result too."""
+        faults, stop = [kinds[index % len(kinds)] for index in range(count)], Event()
+        self.random.shuffle(faults)
+        feeding = self.stack.enter_context(ThreadPoolExecutor(1)).submit(feed, stop)
+        self.stack.callback(stop.set)
+        self.settle()
+        for number, fault in enumerate(faults, 1):
+            print(f"{number}: {fault}", file=sys.stderr, flush=True)
+            getattr(self, fault)()
+        stop.set()
+        return feeding.result(), Counter(faults)
 
     def settle(self) -> float:
         """Wait until every partition has committed anew, and return how long that took."""

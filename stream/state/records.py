@@ -57,6 +57,7 @@ class Key(Struct, array_like=True, frozen=True):
         "changes",
         "overflow",
         "ids",
+        "new_ids",
         "people",
         "history",
         "reports",

@@ -7,26 +7,17 @@ from contextlib import ExitStack, closing, suppress
 from http.client import HTTPException
 from threading import Event
 
-import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
 import local_kafka
-from collectors import SURVEY, Collector
+from collectors import SURVEY, Collector, envelope
 from experiments.fleet import wait_for
 from hushstream.stream import Run, load_pipeline
 from hushstream.stream.client import Client
 from hushstream.stream.collector.door import RefusedOrigins
-from hushstream.stream.engine import recent_ids
 from support import TELEMETRY, get, hushstream, metric, results_after, service
 
-CLIENT = Client(SURVEY)
 TIMED = SURVEY.read_text() + '[input]\ntime = "at"\nwindow = "1d"\nunit = "who"'
-
-
-def envelope(**more):
-    return json.loads(CLIENT.report({"uses_blocker": True}, {}, with_id=True)) | more
 
 
 @pytest.fixture
@@ -40,20 +31,6 @@ def collect(tmp_path):
             )
 
         yield started
-
-
-@given(st.lists(st.lists(st.integers(0, 9), max_size=12), max_size=8), st.integers(1, 9))
-def test_an_id_is_a_repeat_just_if_it_is_within_the_horizon(batches, horizon):
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(recent_ids, "CHUNK", 3)
-        ids, seen = recent_ids.RecentIds(horizon), []
-        for batch in batches:
-            expected = []
-            for key in batch:
-                expected.append(key in seen[-horizon:])
-                seen += [key] * (key > 0)
-            assert ids.repeats(np.array(batch, np.uint64)).tolist() == expected
-            assert sum(map(len, ids.chunks.values())) < horizon + 3
 
 
 def test_a_repeat_counts_once_across_a_restore():
@@ -126,7 +103,9 @@ def test_refused_origins_are_logged_as_text_and_cannot_flood_the_log(caplog, mon
 
 def test_a_token_a_rate_and_a_preflight(collect, monkeypatch):
     monkeypatch.setenv("HUSHSTREAM_COLLECT_TOKEN", "right")
-    door = collect(SURVEY, "--rate", 1, "--allow-origin", "https://site.example/")
+    door = collect(
+        SURVEY, "--rate", 1, "--trust-proxy", "127.0.0.1", "--allow-origin", "https://site.example/"
+    )
     assert door.post(envelope(), Authorization="Bearer wrong")[0] == 401
     asking = {
         "Access_Control_Request_Method": "POST",
@@ -203,7 +182,7 @@ def test_with_a_checkpoint_every_acknowledged_report_counts_once_through_kills(c
             journal.write('{"hushstream":1,"repo')
         door.start()
 
-    door = collect()
+    door = collect(SURVEY, "--rate", "inf")
     sent = send_through(door, [lambda: crash(door), torn, lambda: crash(door)])
     rival = hushstream("collect", SURVEY, "--checkpoint", tmp_path / "saved", status=1)
     assert "in use by another" in rival.stderr
@@ -239,7 +218,7 @@ def test_with_kafka_it_counts_once_through_a_kill_and_an_outage(collect, tmp_pat
         SURVEY.read_text().replace("[kafka]", f'[kafka]\nclient = "{client}"')
     )
     with local_kafka.Broker(tmp_path, local_kafka.free_port(), local_kafka.QUICK) as broker:
-        door = collect(pipeline, "--brokers", broker.address, "--partitions", 3)
+        door = collect(pipeline, "--brokers", broker.address, "--partitions", 3, "--rate", "inf")
         sent = send_through(door, [lambda: crash(door), outage])
         with service("serve", pipeline, "--privatized", "--brokers", broker.address) as url:
             wait_for(lambda: metric(get(f"{url}/metrics"), "consumer_lag") == [0] * 3, "no lag")

@@ -7,11 +7,21 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from experiments.fleet import wait_for
 from hushstream.stream import InputError, PipelineError, Run, parse_pipeline, predict
 from hushstream.stream.client import Client
 from hushstream.stream.monitoring.metrics import ResultsCollector
 from hushstream.stream.monitoring.status import LiveStatus
-from support import METHODS, assert_adds_up, assert_same, hushstream, results_after, service, values
+from support import (
+    METHODS,
+    assert_adds_up,
+    assert_same,
+    get,
+    hushstream,
+    results_after,
+    service,
+    values,
+)
 
 HOUR = 3600
 SHARE = 'operators.share = { type = "proportion", input = "bit" }\n'

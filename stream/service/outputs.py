@@ -48,7 +48,7 @@ class Outputs:
             if is_writer and topics.windows and windows
             else None
         )
-        self._unfinished: dict[str, Iterator[Change]] = {}
+        self.unfinished: dict[str, Iterator[Change]] = {}
         """By topic, the records for which the last commit had no room."""
 
     def add(self, batch: Batch, learned: Sequence[Learned], messages: Messages) -> int:
@@ -77,12 +77,12 @@ class Outputs:
         return records
 
     def _add_some(self, topic: Output, changes: Iterator[Change], room: int) -> int:
-        changes = self._unfinished.pop(topic.name, changes)
+        changes = self.unfinished.pop(topic.name, changes)
         left_out, most = 0, self.bytes + room
         for key, value in changes:
             left_out += not self._add(topic, 0, key, value)
             if self.bytes > most:
-                self._unfinished[topic.name] = changes
+                self.unfinished[topic.name] = changes
                 break
         return left_out
 

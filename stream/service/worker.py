@@ -122,6 +122,7 @@ class Worker:
         was_full, has_moved = self._is_full(), owned.has_moved
         if (refresher := self.process.refresher) and refresher.latest:
             owned.publish(refresher.latest, is_last)
+            was_full |= bool(owned.outputs.unfinished)
         try:
             if not self._log_reports(owned):
                 return

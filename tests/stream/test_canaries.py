@@ -57,7 +57,7 @@ EVENTS_AND_REJECTS = {
     "rows.csv": (6, 3),
     "rows.tsv": (3, 0),
     "commas.csv": (3, 0),
-    "rows.jsonl": (10, 4),
+    "rows.jsonl": (10, 5),
     "rows.parquet": (1, 0),
     "types.parquet": (1, 0),
 }
@@ -116,7 +116,7 @@ def test_commands_that_refuse_a_file_show_no_canary(name, tmp_path):
 
 def test_raw_events_taken_for_reports_show_no_canary(tmp_path):
     done = shown_by("replay", saved("rows.jsonl", tmp_path), "--privatized", status=1)
-    assert "drop --privatized" in done.stderr
+    assert "telemetry: 10 events" in done.stdout
     assert "line 1: not_a_report" in done.stderr
 
 

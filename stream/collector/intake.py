@@ -117,9 +117,8 @@ class Intake:
             raise Refusal(400, "this is no envelope of reports", number) from None
         if envelope.hushstream != REPORT_VERSION:
             raise Refusal(400, "this envelope is of another version", number)
-        if (
-            envelope.seeded and not self._takes_seeded
-        ):  # Anyone could otherwise void the stated privacy.
+        # Anyone could otherwise void the stated privacy.
+        if envelope.seeded and not self._takes_seeded:
             raise Refusal(400, "seeded reports are not private, and need --allow-seeded", number)
         if envelope.timestamp is None:
             envelope.timestamp = 1000 * int(now)

@@ -56,7 +56,9 @@ def test_times_that_the_topic_would_refuse_or_delete_travel_in_the_envelope(star
     for hours, count in [(-240, 30), (0, 40), (2, 50)]:
         topic.send(events(count), timestamp=now() + hours * HOUR)
     path = with_reports(topic, '[input]\nwindow = "1h"')
-    live = reach(120, start(path))
+    reach(120, worker := start(path))
+    step_until(lambda: worker.status.results.results[0].window.closed, worker)  # Once 1 is idle.
+    live = reach(120, worker)
     assert [r["n"] for r in live["results"] if r["operator"] == "unwell"] == [30, 40, 50]
     stamps = [record.timestamp for record in reports(topic, "read_uncommitted")]
     assert len(stamps) == 120

@@ -66,6 +66,7 @@ def assert_as_saved(name, results, saved):
     keys = ("operator", "method", "group", "window", "n", "skipped", "estimates")
     for new, old in zip(*(json.loads(own)["results"] for own in (results, saved)), strict=True):
         ours, theirs = ([e["value"] for e in own["estimates"].values()] for own in (new, old))
+        old["window"] = old["window"] and {"final": False} | old["window"]
         if new["method"] == "newton":
             newton = np.array(theirs)
         elif name in CORRECTED:
@@ -168,6 +169,7 @@ def test_sums_of_format_1_that_were_saved_again_still_take_a_cautious_step_and_s
 
 if __name__ == "__main__":
     others = {"sliced": SLICED, "limited": LIMITED, "hiding": HIDING, "timed": TIMED}
+    others["grace"] = SLICED.replace('"5s"', '"5s", grace = "1s"')
     for name, text in (EXAMPLES | others).items():
         path = FOLDER / f"snapshot-{FORMAT_VERSION}" / f"{name}.gz"
         if not path.exists():

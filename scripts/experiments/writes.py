@@ -66,7 +66,7 @@ class Case(NamedTuple):
 
 
 CASES = {
-    "windows": Case(WINDOWED, 3, 48_000, ("results",)),
+    "windows": Case(WINDOWED, 3, 48_000, ("results", "windows")),
     "envelopes": Case("", 24, 24_000, privatized=True),
     "raw events": Case("", 24, 24_000),
     "new groups": Case(GROUPED, 3, 20_000),

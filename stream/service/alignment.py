@@ -75,7 +75,7 @@ class Alignment:
         for number, partition in state.partitions.items():
             partition.retires_windows, state.positions[number].partitions = writes, len(ends)
             if self._windows and headers and number not in headers:
-                _inherit(partition, [*headers.values()], self._windows)
+                inherit(partition, [*headers.values()], self._windows)
         self.waiting = set(state.partitions if self._lacks_partitions(headers, ends) else ())
         """The partitions that may not be read for now."""
 
@@ -154,7 +154,7 @@ class Alignment:
         return cells > self._most_cells and bool(held)
 
 
-def _inherit(partition: Partition, headers: Sequence[Header], windows: Windows) -> None:
+def inherit(partition: Partition, headers: Sequence[Header], windows: Windows) -> None:
     """An added partition does not reopen the windows that all the others have closed."""
     mark = partition.watermark
     mark.passed = min(window_reached(h.retention, h.watermark, windows.kept) for h in headers)

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from hushstream.operators.sealing import seal, version_of
 
+from ..engine.runs import joined
 from ..errors import HushstreamError, SnapshotError
 from ..kafka.clients import client
 from ..kafka.cluster import Cluster
@@ -17,8 +18,9 @@ from ..kafka.interface import Assignment, GroupMember, Outage, Record, is_same_t
 from ..kafka.transactions import Transactions
 from ..state.backups import Snapshots, events_in, in_the_way
 from ..state.records import Records
-from ..state.run_state import RunState
+from ..state.run_state import Position, RunState
 from ..state.snapshots import Header, header_key, read_header, save_partition, verify
+from .alignment import inherit
 from .amending import JOINING_SECONDS, still_running
 from .committed import POLL_SECONDS, Committed, naming_the_state_topic
 from .job import Job
@@ -127,12 +129,8 @@ def _continued(
     job: Job, backup: Snapshots, present: dict[int, Header], resumption: Resumption
 ) -> dict[int, Records]:
     """The backup, with headers that keep what has been written and spent since it was made."""
-    restored, empty = dict(backup), RunState(job.pipeline)
-    for number in set(range(resumption.topic.partitions)) - backup.keys():  # They were added since.
-        empty.partitions, empty.people = {}, None
-        empty.partition(number)
-        empty.positions[number] = resumption.beginning(number)
-        restored[number] = save_partition(empty, number)
+    added = set(range(resumption.topic.partitions)) - backup.keys()
+    restored = {**backup, **{n: _empty(job, backup, n, resumption.beginning(n)) for n in added}}
     headers = {number: read_header(records, number) for number, records in restored.items()}
     versions = max(header.report_versions for header in headers.values())
     for number in range(resumption.topic.partitions):
@@ -148,6 +146,11 @@ def _continued(
         is_short = position.lost > header.position.lost
         position = resumption.in_place_of(gone, reach, position, versions, is_short)
         position.published = min(end, max(position.published, gone.published, gone.offset))
+        position.final_windows = {
+            name: joined([*position.final_windows.get(name, []), *gone.final_windows.get(name, [])])
+            for name in {*position.final_windows, *gone.final_windows}
+        }
+        position.partitions, position.is_behind = len(resumption.ends), position.offset < end
         header = replace(header, position=position, report_versions=max(versions, gone.versions))
         # In its own format, so that the release that made the backup can go on from it.
         key = header_key(number)
@@ -156,6 +159,16 @@ def _continued(
             key: seal(header, version_of(restored[number][key])),
         }
     return restored
+
+
+def _empty(job: Job, backup: Snapshots, number: int, position: Position) -> Records:
+    """The snapshot of a partition that was added since the backup."""
+    state = RunState(job.pipeline)
+    state.people, state.positions[number] = None, position
+    partition = state.partition(number)
+    if windows := job.pipeline.slicing.windows:
+        inherit(partition, [read_header(own, n) for n, own in backup.items()], windows)
+    return save_partition(state, number)
 
 
 def _trace(header: Header) -> Trace:

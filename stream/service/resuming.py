@@ -14,6 +14,7 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
+from ..engine.runs import Runs
 from ..errors import HushstreamError
 from ..kafka.cluster import Cluster
 from ..kafka.interface import NO_TOPIC_ID, is_same_topic
@@ -33,13 +34,12 @@ class Trace(Struct, omit_defaults=True):
     first: int = 0
     read_before: list[int] = []
     published: int = 0
+    final_windows: dict[str, Runs] = {}
     versions: int = 1
 
     @classmethod
     def of(cls, position: Position, versions: int) -> Trace:
-        return cls(
-            position.offset, position.first, position.read_before, position.published, versions
-        )
+        return replace(msgspec.convert(position, cls, from_attributes=True), versions=versions)
 
     @classmethod
     def read(cls, offset: int, text: str) -> Trace:

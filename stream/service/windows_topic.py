@@ -51,6 +51,11 @@ class WindowsWriter:
         self.topic, self._entries = topic, EntryRecords(state, topic.name)
         self._watermark, self._windows = state.partitions[0].watermark, windows
         self._due: dict[Span, float] = {}
+        # Unlike the entries' notes, these outlive a restore.
+        self._finals, self._name = (
+            state.positions[0].final_windows,
+            f"{topic.name}/{windows.start(1)}",
+        )
 
     def changes(self, held: list[HeldWindow], is_last: bool) -> Iterator[Change]:
         watermark, tracked, spans = self._watermark, self._entries.spans, set[Span]()
@@ -67,8 +72,13 @@ class WindowsWriter:
             may_go = is_retired and not is_shown and (is_final or not self._windows.grace)
             # Events that came too late for their window to be kept are only a part of it.
             is_stray = not (is_shown or span in tracked) and number < max(ends, default=number)
-            if not is_stray and self._is_due(span, is_final, may_go or is_last):
+            finals = self._finals.get(self._name, [])
+            if not (is_stray or holds(finals, number)) and self._is_due(
+                span, is_final, may_go or is_last
+            ):
                 yield from self._entries.changes(span, entries)
+                if window and window.final:
+                    self._finals[self._name] = including(finals, [number])
             if may_go:
                 watermark.released = including(watermark.released, [number])
                 spans.remove(span)

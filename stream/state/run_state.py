@@ -9,6 +9,7 @@ from ..engine.history import History
 from ..engine.partition import Partition
 from ..engine.people import People
 from ..engine.pseudonyms import new_salt
+from ..engine.runs import Runs
 from ..engine.shared_view import SharedView
 from ..files.public import load_public_files
 from ..pipeline import Pipeline
@@ -38,6 +39,8 @@ class Position(Struct):
     """For each state that was lost or replaced, the offset that it may have read up to."""
     published: int = 0
     """After a restore, the output topics already have the records of the offsets before this."""
+    final_windows: dict[str, Runs] = {}
+    """In partition 0, those that were written as final, by their topic and length."""
 
     def readings(self, offset: int) -> int:
         """How many states may have privatized the event at this offset, this one included."""

@@ -23,11 +23,12 @@ from hushstream.stream.collector.journal import Journal, journal_of
 from hushstream.stream.decoding.envelopes import Envelope, EnvelopeDecoder
 from hushstream.stream.errors import HushstreamError
 from hushstream.stream.kafka.clients import client as kafka_client
+from hushstream.stream.service import alignment
 from hushstream.stream.state.backups import events_in
 from hushstream.stream.state.snapshots import header_key, read_file
 from operator_examples import SAVED
 from support import assert_same, hushstream
-from workers import NEVER, reach, read_to
+from workers import NEVER, reach, read_to, step_until
 
 SHARE = """
 [operators.report]
@@ -168,6 +169,40 @@ def test_envelopes_are_restored_without_spending_privacy(service):
     own.lose_state(), own.restore()
     after = own.run(100, privatized=True)
     assert (after["results"], promise(after)) == (before["results"], (1, True))
+
+
+@pytest.mark.slow
+@one_client
+def test_a_window_that_was_written_as_final_is_not_written_again(service, monkeypatch):
+    monkeypatch.setattr(alignment, "IDLE_SECONDS", 0.2)
+    own = service('windows_topic = "{}"\n[input]\ntime = "t"\nwindow = "1h"\ngrace = "1m"\n')
+    own.path.write_text(own.path.read_text().replace("{}", out := f"{own.topic.name}.windows"))
+
+    def run_through(*hours):
+        times = [3600 * (480_000 + hour) + 30 * n for hour in hours for n in range(100)]
+        events = [
+            json.loads(row) | {"t": t} for row, t in zip(rows(0, len(times)), times, strict=True)
+        ]
+        own.topic.send([json.dumps(event).encode() for event in events])
+
+        def has_written():
+            position = worker.owned and worker.owned.run.positions[0]
+            ends = [runs[-1][1] for runs in position.final_windows.values()] if position else []
+            return ends == [480_000 + hours[-1] - 1]
+
+        with closing(own.start()) as worker:
+            step_until(has_written, worker)
+            worker.commit()
+
+    run_through(0, 1), own.backup(), run_through(2, 3)
+    before = own.topic.read(out)
+    own.lose_state(), own.restore(), run_through(4)
+    after = own.topic.read(out)
+    finals = [r.key for r in after if json.loads(r.value)["window"]["final"]]
+    assert len(finals) == len(set(finals)) == 4 * 2
+    settled = {r.key for r in before if json.loads(r.value)["window"]["final"]}
+    assert len(settled) == 3 * 2
+    assert not settled & {r.key for r in after[len(before) :]}
 
 
 @pytest.mark.slow

@@ -10,7 +10,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Generic
 
-from .arrays import Floats
+from .arrays import Floats, Ints
 from .codes import SkipCause
 from .contract import Column, Estimator, Field, Outcome, Plan, PublicFile, State, Transform
 from .findings import Finding
@@ -118,6 +118,21 @@ class Migrates(Estimator[State]):
 
     def adapt(self, state: State) -> None:
         """Carry on, in place, from a state that was saved under other settings."""
+
+
+class TakesOlderReports(Estimator[State]):
+    """An estimator that also takes reports made under earlier versions of its privatizer.
+
+    Their summaries differ from today's, so clients that upgrade would look like drift.
+    """
+
+    @abstractmethod
+    def count_older(self, columns: Sequence[Column]) -> Floats:
+        """How many reports are one version old, two versions old, and so on up to the oldest."""
+
+    @abstractmethod
+    def upgrade_gains(self, state: State, ages: Ints) -> Floats:
+        """For each of these ages: what a report's summary would gain on average, if made today."""
 
 
 class FollowsEvents(ABC):

@@ -11,12 +11,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from msgspec import Struct
+from msgspec.structs import replace
 
 from ..arrays import Floats, Ints
 from ..clusters import Sums
 from ..contract import Column, DriftTest, Estimator
 from ..findings import Change
-from ..protocols import Steers
+from ..protocols import Steers, TakesOlderReports
 
 FIRST_LENGTH, MOST_BLOCKS, LEAST_BLOCKS = 32, 64, 16
 ALLOWANCE = 0.25  # In standard errors of one block, as is the threshold.
@@ -35,6 +36,7 @@ class BlockSums(Struct):
     """
 
     blocks: Floats
+    """A row has the block's summary, and then its counts of older reports, once there are any."""
     length: int = FIRST_LENGTH
     filled: int = 0
     times: Floats | None = None
@@ -51,7 +53,7 @@ class BlockSums(Struct):
         start, size, usable = 0, len(columns[0].values), 0
         while start < size:
             stop = min(size, start + self.length - self.filled)
-            summary = estimator.summarise([column.rows(slice(start, stop)) for column in columns])
+            summary = self._row(estimator, [column.rows(slice(start, stop)) for column in columns])
             usable += int(summary[0])
             if self.filled:
                 self.blocks[-1] += summary
@@ -69,6 +71,25 @@ class BlockSums(Struct):
                     kept = slice(None, None, 2)
                 self.times = None if self.times is None else self.times[kept]
         return usable
+
+    def _row(self, estimator: Estimator[Any], columns: Sequence[Column]) -> Floats:
+        row = estimator.summarise(columns)
+        if not isinstance(estimator, TakesOlderReports):
+            return row
+        row = np.concatenate([row, estimator.count_older(columns)])
+        if (wider := len(row) - self.blocks.shape[1]) > 0:
+            self.blocks = np.pad(self.blocks, [(0, 0), (0, wider)])
+        return np.pad(row, (0, -wider)) if wider < 0 else row
+
+    def as_if_upgraded(self, estimator: Estimator[Any], state: Any) -> BlockSums:
+        """The sums to expect, had all the reports been made under today's privatizer."""
+        size = estimator.drift_test.size
+        if not isinstance(estimator, TakesOlderReports) or self.blocks.shape[1] <= size:
+            return self
+        sums, older = np.split(self.blocks, [size], axis=1)
+        seen = np.flatnonzero(older.any(axis=0))
+        gains = older[:, seen] @ estimator.upgrade_gains(state, seen + 1) if len(seen) else 0.0
+        return replace(self, blocks=sums + gains)
 
     def _span_the_memory(self, test: DriftTest) -> bool:
         seconds = self.time_at(MOST_BLOCKS - 2) - self.time_at(1)

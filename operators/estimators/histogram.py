@@ -9,6 +9,7 @@ from functools import cached_property
 
 import numpy as np
 from msgspec import Struct
+from msgspec.structs import replace
 
 from ..arrays import Floats, Ints
 from ..clusters import Clusters
@@ -28,6 +29,7 @@ from ..findings import Estimate, Finding
 from ..privacy.mechanisms.projective import Projective
 from ..privacy.mechanisms.subset import Subset
 from ..privacy.privatizer import Privatizer, usable_reports
+from ..protocols import TakesOlderReports
 from .among_answers import (
     answers_drift_test,
     answers_summary,
@@ -47,6 +49,7 @@ from .dependence import (
     vector_widening,
 )
 from .distributions import distribution
+from .drift import MOST_BLOCKS
 from .intervals import share_intervals
 from .long_histogram import LongHistogram
 from .ratios import Ratios
@@ -76,7 +79,7 @@ class CategoryCounts(Struct, omit_defaults=True):
     """How many reports were made under each shorter list of categories, by that list's length."""
 
 
-class Histogram(ClusterRobust[CategoryCounts]):
+class Histogram(ClusterRobust[CategoryCounts], TakesOlderReports[CategoryCounts]):
     """Estimates the share of each category, from reports of the subset mechanism.
 
     A report under a shorter list has that list's length as its centre, and is padded with -1.
@@ -110,7 +113,8 @@ class Histogram(ClusterRobust[CategoryCounts]):
         return Spec("histogram", Precision(deviation, "each share"))
 
     def most_state_bytes(self) -> int:
-        return 8 * (self.mechanism.size + 1) + 16 * min(self.mechanism.size, 256)
+        """With the counts of reports under each shorter list, here and in each block."""
+        return 8 * (self.mechanism.size + 1) + 8 * (2 + MOST_BLOCKS) * min(self.mechanism.size, 256)
 
     def start(self) -> CategoryCounts:
         return CategoryCounts(0, np.zeros(self.mechanism.size, np.int64))
@@ -142,6 +146,27 @@ class Histogram(ClusterRobust[CategoryCounts]):
 
     def summarise(self, columns: Sequence[Column]) -> Floats:
         self.update(block := self.start(), columns)
+        return self._summary(block)
+
+    def count_older(self, columns: Sequence[Column]) -> Floats:
+        if (centres := columns[0].centres) is None or not centres.any():
+            return np.zeros(0)
+        lengths = centres[~np.isnan(columns[0].values[:, 0]) & (centres > 0)]
+        return np.bincount(self.mechanism.size - 1 - lengths)[1:].astype(np.float64)
+
+    def upgrade_gains(self, state: CategoryCounts, ages: Ints) -> Floats:
+        listing, floor, contrast = self._listing([state])
+        shares = (state.counts / np.maximum(listing, 1) - floor) / contrast
+
+        def mean_summary(earlier: dict[int, int]) -> Floats:
+            one = replace(state, reports=1, earlier=earlier)
+            listed, floor, contrast = self._listing([one])
+            return self._summary(replace(one, counts=listed * (floor + contrast * shares)))
+
+        lengths = (self.mechanism.size - 1 - ages).tolist()
+        return np.asarray(mean_summary({}) - [mean_summary({length: 1}) for length in lengths])
+
+    def _summary(self, block: CategoryCounts) -> Floats:
         if not self.hides:
             return vector_summary(block.reports, block.counts.astype(np.float64))
         listing, floor, contrast = self._listing([block])

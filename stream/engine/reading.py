@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from hushstream.operators.clusters import Clusters, Sums, along_the_stream, by_unit
 from hushstream.operators.codes import Status, WarningCode
 from hushstream.operators.estimators.dependence import ClusterRobust
-from hushstream.operators.estimators.drift import changes
+from hushstream.operators.estimators.drift import BlockSums, changes
 from hushstream.operators.findings import Finding
 from hushstream.operators.protocols import FollowsEvents, Steers
 
@@ -103,14 +103,16 @@ class CellReader:
         cells = merged.cells + ([] if name in self.pipeline.steering else merged.folded)
         estimator = hiding_new_categories(self.pipeline, cells, name)
         ordered, states = merged.ordered or cells, [cell.learners[name].state for cell in cells]
+        learners = (cell.learners[name] for cell in ordered)
+        sums = [own.block_sums.as_if_upgraded(own.estimator, own.state) for own in learners]
         if isinstance(estimator, ClusterRobust):
-            found = estimator.read_clustered(states, self._clusterings(cells, ordered))
+            found = estimator.read_clustered(states, self._clusterings(cells, sums))
         else:
             found = estimator.read(states)
         if self._are_few(cells, found[0].n):
             blanks = (replace(empty, status=Status.WITHHELD) for empty in estimator.read([]))
             return [blank.warned(WarningCode.SMALL_GROUPS) for blank in blanks], found[0].n
-        blocks = [(cell.learners[name].block_sums, cell.events) for cell in ordered]
+        blocks = [(own, cell.events) for own, cell in zip(sums, ordered, strict=True)]
         if isinstance(estimator, Steers) and not estimator.shows_drift_in_blocks(states):
             blocks = []
         places = changes(estimator, blocks, clock.zone if clock else UTC)
@@ -124,9 +126,9 @@ class CellReader:
             finding.changed(places).warned(WarningCode.POOLED, is_in_doubt) for finding in judged
         ], 0
 
-    def _clusterings(self, cells: Sequence[Cell], ordered: Sequence[Cell]) -> list[Clusters]:
+    def _clusterings(self, cells: Sequence[Cell], streams: Sequence[BlockSums]) -> list[Clusters]:
         name, test = self.name, self.estimator.drift_test
-        blocks = [cell.learners[name].block_sums.for_dependence(test) for cell in ordered]
+        blocks = [own.for_dependence(test) for own in streams]
         sums = (cell.learners[name].bucket_sums for cell in cells)
         buckets = [Sums.of_rows(own) for own in sums if own is not None]
         return by_unit(buckets) + (

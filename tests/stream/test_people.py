@@ -63,14 +63,15 @@ def test_a_small_group_is_shown_nowhere(strays):
         assert [result.n for result in pooled] == [30, 80]
 
 
-def with_categories(count, keys=""):
+def with_categories(count, keys="", missing="show", epsilon=1):
     return parse_pipeline(f"""
         name = "p"
         {keys}
         [operators.report]
         type = "privatizer"
         input = "v"
-        epsilon = 1
+        epsilon = {epsilon}
+        missing = "{missing}"
         categories = {[*range(count)]}
         [operators.shares]
         type = "histogram"
@@ -123,6 +124,24 @@ def test_an_added_category_is_not_taken_for_dependence():
     found = [with_a_category_added(50_000, 5000, seed=seed) for seed in range(10)]
     assert not any("dependent" in result.warnings for result in found)
     assert np.median([result.design_effect for result in found]) == 1
+
+
+@pytest.mark.parametrize("has_changed", [False, True])
+@pytest.mark.parametrize(("added", "missing"), [(1, "show"), (20, "hide")])
+def test_clients_that_take_up_added_categories_are_no_drift_and_hide_none(
+    added, missing, has_changed
+):
+    old, middle, new = (with_categories(n, missing=missing, epsilon=4) for n in (2, 3, 3 + added))
+    (run := Run(old, insecure_seed=0)).update({"v": answers(500, 0)})
+    run, n = Run.restore(new, run.save()), 4000
+    clients = [Client(own, insecure_seed=seed) for seed, own in enumerate([old, middle, new], 1)]
+    upgrades = np.random.default_rng(0).binomial(2, np.linspace(0, 1, n))
+    values = np.where(has_changed & (np.arange(n) > n / 2), 1, answers(n, 1)).tolist()
+    for part in np.array_split(np.arange(n), 3):
+        run.receive([clients[upgrades[at]].report({"v": values[at]}, {}) for at in part])
+        run = Run.restore(new, run.save())
+    warnings = run.results().of("shares").warnings
+    assert ("drift" in warnings, "dependent" in warnings) == (has_changed, has_changed)
 
 
 @pytest.mark.parametrize("later", [49, 50])

@@ -137,6 +137,10 @@ class WarningCode(Code):
         "dependent",
         "events depend on each other, so the intervals are widened (see design_effect)",
     )
+    WILD_VALUES = (
+        "wild_values",
+        "events with values far too large to be believed are left out; [input] valid sets the line",
+    )
     TOO_MANY_GROUPS = (
         "too_many_groups",
         "some groups had no room, and are counted here; see [input] max_groups",

@@ -120,6 +120,11 @@ class Outlier(Struct, frozen=True):
     partition: int = 0
     skipped: bool = False
 
+    @property
+    def warning(self) -> WarningCode:
+        """An event that is not in the fit casts no doubt on it."""
+        return WarningCode.WILD_VALUES if self.skipped else WarningCode.OUTLIER
+
     def describe(self) -> str:
         events = ", ".join(map(str, self.events[:MOST_NAMED]))
         if (more := len(self.events) - MOST_NAMED) > 0:
@@ -287,4 +292,4 @@ def notes_on(findings: Sequence[Finding]) -> list[tuple[WarningCode, str]]:
         methods = dict.fromkeys(str(f.method) for f in findings if small in f.warnings)
         notes[small] += f" rather than {' or '.join(methods)}"
     outliers = [*dict.fromkeys(outlier for found in findings for outlier in found.outliers)]
-    return [*notes.items(), *((WarningCode.OUTLIER, o.describe()) for o in outliers[:MOST_NAMED])]
+    return [*notes.items(), *((o.warning, o.describe()) for o in outliers[:MOST_NAMED])]

@@ -129,7 +129,7 @@ def test_signs_hold_and_a_wild_value_is_skipped_with_a_warning():
     (run := Run(pipeline(keys))).update(rows)
     found = run.results().of("fit")
     assert min(e.value for e in [*found.estimates.values()][1:]) > 0
-    assert (found.skipped_by_cause, found.warnings) == ({"wild": 2}, ("outlier",))
+    assert (found.skipped_by_cause, found.warnings) == ({"wild": 2}, ("wild_values",))
     assert found.estimates["x"].value == pytest.approx(1, abs=0.1)
 
 

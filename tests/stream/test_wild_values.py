@@ -54,7 +54,8 @@ def test_a_wild_value_is_skipped_and_named(column, row):
     columns[column][row] = 1e12
     for found, expected in zip(run_of(columns).results().results, clean, strict=True):
         np.testing.assert_allclose(values(found), values(expected), 1e-9)
-        assert (found.skipped_by_cause, found.warnings) == ({"wild": 1}, ("outlier",))
+        assert (found.skipped_by_cause, found.warnings) == ({"wild": 1}, ("wild_values",))
+        assert found.status == expected.status
         assert [(o.feature, o.events, o.skipped) for o in found.outliers] == [
             (column, (row + 1,), True)
         ]

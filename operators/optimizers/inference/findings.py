@@ -139,8 +139,9 @@ class FindingBuilder:
 
 
 def with_outliers(finding: Finding, outliers: Sequence[Outlier]) -> Finding:
-    listed = (*outliers, *finding.outliers)[:MOST_OUTLIERS]
-    return replace(finding, outliers=listed).warned(WarningCode.OUTLIER, bool(listed))
+    for outlier in outliers:
+        finding = finding.warned(outlier.warning)
+    return replace(finding, outliers=(*outliers, *finding.outliers)[:MOST_OUTLIERS])
 
 
 def _curves(curves: Curves, point: Floats, reference: Reference | None) -> dict[str, Curve]:

@@ -56,9 +56,9 @@ class SparseFit(Struct):
 
     @property
     def has_outliers(self) -> bool:
-        """Whether any value was wild. An early one was not skipped, and set its feature's scale."""
+        """Whether a wild value came too early to be skipped, and so set its feature's scale."""
         largest, total, count = self.magnitudes
-        return bool(self.share.wild or (largest * (count - 1) > DWARFING * (total - largest)).any())
+        return bool((largest * (count - 1) > DWARFING * (total - largest)).any())
 
 
 class SparseOptimizer(SharesView[SparseFit], CountsSkips[SparseFit], ScoresEvents, Compiles):
@@ -174,6 +174,7 @@ class SparseOptimizer(SharesView[SparseFit], CountsSkips[SparseFit], ScoresEvent
             nonzero=int(np.count_nonzero(weights.slots != INTERCEPT)),
             packed_weights=self._layout + weights.pack(),
         )
+        found = found.warned(WarningCode.WILD_VALUES, any(state.share.wild for state in states))
         return [found.warned(WarningCode.OUTLIER, any(state.has_outliers for state in states))]
 
     def mismatch(self, finding: Finding) -> str | None:

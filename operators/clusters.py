@@ -52,6 +52,8 @@ class Clusters(NamedTuple):
     unit_size: float = 1.0
     """About how many events the sender of a typical event has, by how uneven the buckets are."""
     strata: Strata | None = None
+    coverage: Floats | None = None
+    """By column, the share of the clusters in which it can vary, if that is not all."""
 
     def added_up(self) -> Floats:
         """The deviations, with a row for each cluster."""
@@ -68,14 +70,15 @@ class Clusters(NamedTuple):
             varies = own.sum(axis=0) > 0
             shares = own[:, varies] / own[:, varies].sum(axis=0)
             degrees[varies] = 1 / (shares * (self.strata.overlaps @ shares)).sum(axis=0)
-        return degrees
+        return degrees if self.coverage is None else np.maximum(degrees * self.coverage, 1)
 
     def mapped(self, responses: Floats) -> Clusters:
         """The clusters of linear functions of the first columns: one a row of `responses`."""
         return self._replace(deviations=self.deviations[:, : responses.shape[1]] @ responses.T)
 
     def columns(self, which: slice) -> Clusters:
-        return self._replace(deviations=self.deviations[:, which])
+        coverage = None if self.coverage is None else self.coverage[which]
+        return self._replace(deviations=self.deviations[:, which], coverage=coverage)
 
 
 class Sums(NamedTuple):

@@ -261,4 +261,7 @@ def _as_of_all_reports(clusters: Clusters, variances: Floats, listing: Floats, n
     (finest,) = vector_clusters([clusters], len(listing))
     shares = listing / n, np.minimum(1, listing / clusters.events)
     of_all, of_own = (folded(variances * share, MOST_COLUMNS) for share in shares)
-    return finest._replace(deviations=finest.deviations * np.sqrt(of_all / of_own))
+    coverage = None if clusters.of_units else of_own / folded(variances, MOST_COLUMNS)
+    return finest._replace(
+        deviations=finest.deviations * np.sqrt(of_all / of_own), coverage=coverage
+    )

@@ -23,7 +23,9 @@ HELP = {
     "filtered_total": "Events outside [input] where, or past their person's limit.",
     "expired_total": "Events outside the windows kept.",
     "out_of_window_total": "Events that came for a window too old or too new to be shown.",
-    "unpublished_total": "Reports that were too large for their topic.",
+    "unpublished_total": "Records that were left out of an output topic.",
+    "lost_total": "Messages that Kafka deleted before they were read.",
+    "where_drops_all": "1 while [input] where drops every event, far beyond its usual share.",
     "repeats_total": "Envelopes whose id had come before.",
     "unknown_reports_total": "Reports from privatizers that the pipeline lacks.",
     "estimator_info": "Always 1. An estimator's type, its shape, and the method to rely on.",
@@ -73,6 +75,7 @@ HELP = {
 }
 
 VERDICTS = {"higher": 1, "lower": -1, "undecided": 0}
+KEPT_OUT = SkipCause.NO_PERSON, SkipCause.WRONG_PARTITION, SkipCause.OLD_PERIOD
 
 Sample = tuple[str, dict[str, str], float | None]
 
@@ -102,11 +105,14 @@ class WorkerCollector(_Samples):
     """The Prometheus metrics of a worker's health, which may change while the results do not."""
 
     def samples(self) -> Iterator[Sample]:
-        yield "ready", {}, self.status.unreadiness is None
-        for partition, lag in sorted(self.status.lag.items()):
-            yield "consumer_lag", {"partition": str(partition)}, lag
-        for partition, seconds in sorted(self.status.commit_times.items()):
-            yield "last_commit_timestamp_seconds", {"partition": str(partition)}, seconds
+        status = self.status
+        if status.is_worker:
+            yield "ready", {}, status.unreadiness is None
+        lags, times = status.lag, status.commit_times
+        for partition in sorted(lags or times):  # Until it knows which partitions still exist.
+            labels = {"partition": str(partition)}
+            yield "consumer_lag", labels, lags.get(partition)
+            yield "last_commit_timestamp_seconds", labels, times.get(partition)
 
 
 class ResultsCollector(_Samples):
@@ -134,9 +140,11 @@ class ResultsCollector(_Samples):
         yield "repeats_total", {}, results.repeats
         yield "unknown_reports_total", {}, results.privacy.unknown_reports
         yield "filtered_total", {}, results.filtered
+        yield "where_drops_all", {}, self.status.dropped_run.is_suspect
         yield "expired_total", {}, results.expired
         yield "out_of_window_total", {}, results.out_of_window
         yield "unpublished_total", {}, sum(part.unpublished for part in results.partitions)
+        yield "lost_total", {}, sum(part.lost for part in results.partitions)
         for operator, skipped in _skips(self.status.pipeline, results).items():
             yield "skipped_total", {"operator": operator}, skipped
             causes = results.skip_causes(operator)
@@ -154,8 +162,15 @@ def _skips(pipeline: Pipeline, results: Results) -> dict[str, int]:
     """Each estimator's skips: by cause under windows, lest the counter fall as they expire."""
     if not pipeline.slicing.windows:
         return {operator: skipped for operator, (_, skipped) in results.usage().items()}
+    # What the limit for a person keeps out is in no window, and so never expires.
+    kept_out = {
+        result.operator: sum(result.skipped_by_cause.get(cause, 0) for cause in KEPT_OUT)
+        for result in results.results
+        if not result.window
+    }
     return {
-        operator: max(results.unusable_by_field.get(f.name, 0) for f in pipeline.needs(operator))
+        operator: kept_out.get(operator, 0)
+        + max(results.unusable_by_field.get(f.name, 0) for f in pipeline.needs(operator))
         + sum(
             sum(faults.values())
             for privatizer, faults in results.unusable_reports.items()

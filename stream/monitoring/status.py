@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from prometheus_client import Histogram
 from prometheus_client.registry import Collector
@@ -10,6 +10,7 @@ from prometheus_client.registry import Collector
 from ..decoding.batch import Batch
 from ..engine.history import Series, Subject
 from ..state.run import Run
+from .dropped_run import DroppedRun
 from .pace import Pace
 
 REFRESH_SECONDS = 0.25
@@ -25,9 +26,15 @@ class LiveStatus:
     def __init__(self, run: Run, is_loaded: bool = True) -> None:
         self.pipeline = run.pipeline
         self.pace, self.is_finished = Pace(), False
+        self.dropped_run = DroppedRun()
+        self.is_worker = True
+        """False in a process that only shows what others have counted."""
         self.history: Mapping[Subject, Series] = {}
         self.lag: Mapping[int, int] = {}
+        """For each partition that the topic has."""
         self.commit_times: Mapping[int, float] = {}
+        """For each that has a state, which may be of a topic that had more."""
+        self._first_seen: dict[int, float] = {}
         self.trouble: str | None = None
         """What last failed, until a commit succeeds."""
         self._committed_at, self._commit_within = 0.0, math.inf
@@ -53,6 +60,15 @@ class LiveStatus:
             return f"nothing could be committed for {waited:.0f} s"
         return None
 
+    def measure_lag(self, ends: Sequence[int]) -> None:
+        counted = {part.partition: part.offset for part in self.results.partitions}
+        self.lag = {n: max(0, end - counted.get(n, 0)) for n, end in enumerate(ends)}
+
+    def seconds_uncommitted(self) -> dict[int, float]:
+        """For each of the topic's partitions: since its last commit, or since it was first seen."""
+        now, times, seen = time.time(), self.commit_times, self._first_seen
+        return {n: now - times.get(n, seen.get(n, now)) for n in self.lag}
+
     def expect_commit(self, seconds: float) -> None:
         self._committed_at, self._commit_within = time.monotonic(), seconds
 
@@ -62,6 +78,7 @@ class LiveStatus:
         results, self.plan = run.results(), run.plan()
         if record:
             run.history.add(results)
+        self.dropped_run.follow(results)
         self.history, earlier = run.history.series, self.seconds_to_publish
         self.results, self.unused, self.is_loaded = results, results.unused, True
         self.seconds_to_publish = time.monotonic() - started
@@ -78,6 +95,8 @@ class LiveStatus:
         return time.monotonic() >= self._due
 
     def sample_pace(self, force: bool = False) -> None:
+        if self.lag.keys() - self._first_seen.keys():
+            self._first_seen = dict.fromkeys(self.lag, time.time()) | self._first_seen
         if self.unreadiness:
             self.pace.interrupt()
         elif force or self.pace.is_due():

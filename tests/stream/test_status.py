@@ -12,6 +12,7 @@ from hushstream.operators import OnlineOptimizer
 from hushstream.operators.codes import WarningCode
 from hushstream.operators.findings import Finding
 from hushstream.stream import Run, parse_pipeline
+from hushstream.stream.monitoring.metrics import ResultsCollector
 from hushstream.stream.monitoring.status import LiveStatus
 from hushstream.stream.web.page import Page
 from operator_examples import EXAMPLES, feed, pipeline
@@ -160,6 +161,53 @@ def test_an_outage_shows_no_pace_and_leaves_a_gap(monkeypatch):
     status.trouble = None
     assert [pulse_after(2, 20)[0] for _ in range(2)] == ["so far", "10 a second"]
     assert [sample.event_rate for sample in status.pace.samples] == [None, 272, 272, None, 10]
+
+
+def test_the_pulse_says_when_the_results_are_behind_or_a_partition_is_left(monkeypatch):
+    now, status = [START], LiveStatus(run_of(SHARE, {"bit": [1]}))
+    monkeypatch.setattr(time, "time", lambda: now[0])
+
+    def pulse_after(seconds, lag, *committing):
+        now[0] += seconds
+        # Partition 7 was in an earlier topic.
+        status.lag, status.commit_times = lag, {7: 0} | dict.fromkeys(committing, now[0])
+        status.sample_pace()
+        pulse = json.loads(Page(status).pulse())
+        return pulse["state"][0], pulse["alarm"]
+
+    assert pulse_after(0, {0: 5}, 0) == ("Live", None)
+    assert pulse_after(100, {0: 5, 1: 500}, 0) == ("Behind", None)
+    state, alarm = pulse_after(61, {0: 5, 1: 500}, 0)
+    assert state == "Stalled"
+    assert "committed partition 1 for 61 s, so these figures leave out 500 messages" in alarm
+    assert pulse_after(2, {0: 0, 1: 0}, 0, 1) == ("Live", None)
+
+
+@pytest.mark.parametrize(("passing", "quiet", "suspect"), [(0, 99, 1), (1, 40_000, 20_000)])
+def test_a_filter_is_suspect_once_a_hundred_events_should_have_passed(passing, quiet, suspect):
+    run = run_of(f"input.where = {{ ok = true }}\n{SHARE}", {"ok": [], "bit": []})
+    status, verdicts = LiveStatus(run), []
+    for flags in [[False] * 999 + [True]] * passing + [[False] * quiet, [False] * suspect, [True]]:
+        run.update({"ok": flags, "bit": [1] * len(flags)})
+        status.publish(run)
+        verdicts.append(status.dropped_run.is_suspect)
+    assert verdicts == [False] * passing + [False, True, False]
+
+
+def test_people_who_are_past_their_limit_are_no_fault_of_a_filter_and_nameless_ones_are_skips():
+    text = """
+        input = { time = "t", window = "1h" }
+        privacy = { person = "who", reports = 1 }
+        operators.report = { type = "privatizer", input = "bit", epsilon = 1 }
+        operators.share = { type = "proportion", input = "report" }
+    """
+    status = LiveStatus(run := run_of(text, {"who": ["a"], "bit": [1], "t": [START]}))
+    for who in "a", None:
+        run.update({"who": [who] * 500, "bit": [1] * 500, "t": [START] * 500})
+        status.publish(run)
+        samples = {name: value for name, _, value in ResultsCollector(status).samples()}
+        assert (samples["filtered_total"], samples["where_drops_all"]) == (500, False)
+    assert samples["skipped_total"] == 500
 
 
 def test_a_difference_from_a_drifting_baseline_is_in_doubt():

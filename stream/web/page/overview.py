@@ -128,6 +128,8 @@ def _about_the_stream(pipeline: Pipeline, results: Results, unused: int) -> Iter
         yield Notice("warn", "most events are not used; the causes are at the foot of this page")
     if lost := sum(part.lost for part in results.partitions):
         yield Notice("warn", f"Kafka deleted {lost:,} messages before they were read")
+    if unpublished := sum(part.unpublished for part in results.partitions):
+        yield Notice("warn", f"the output topics lack {unpublished:,} of their records")
     if results.resampled:
         yield Notice("soft", RESAMPLED)
     if outside := outside_the_limit(results):

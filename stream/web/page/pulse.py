@@ -1,6 +1,7 @@
 """Whether the service is well."""
 
 import time
+from collections.abc import Mapping
 from typing import Any
 
 from ...monitoring.privacy_statement import listed
@@ -16,21 +17,32 @@ def pulse(status: LiveStatus) -> dict[str, Any]:
     results, samples, trouble = status.results, status.pace.samples, status.unreadiness
     silence = 0.0 if status.is_finished else status.pace.silence()
     rate = None if trouble or silence or not samples else samples[-1].event_rate
+    stale = {n: age for n, age in status.seconds_uncommitted().items() if age > STALE_SECONDS}
+    events = Tile(
+        "Events", f"{results.events:,}", "so far" if rate is None else f"{rate:,.0f} a second"
+    )
+    state, alarm = ("Live", "good"), trouble
     if status.is_finished:
-        state, pace = ("Finished", "soft"), "in all"
+        state, events = ("Finished", "soft"), events._replace(remark="in all")
     elif trouble:
-        state, pace = ("Interrupted", "bad"), "none are being counted"
+        state, events = ("Interrupted", "bad"), events._replace(remark="none are being counted")
     elif silence:
-        state, pace = ("Waiting", "warn"), f"no progress for {silence:.0f} s"
-    else:
-        state, pace = ("Live", "good"), "so far" if rate is None else f"{rate:,.0f} a second"
+        state = "Waiting", "warn"
+        events = events._replace(remark=f"no progress for {silence:.0f} s")
+    elif stale:
+        state, alarm = ("Stalled", "bad"), _stall(status, stale)
+    elif status.dropped_run.is_suspect:
+        dropped = f"[input] where has dropped all of the last {status.dropped_run.length:,}"
+        state, events = ("All filtered out", "warn"), events._replace(remark=dropped, tone="warn")
+    elif _is_behind(status, rate):
+        state = "Behind", "warn"
     return {
         "state": state,
-        "alarm": trouble,
+        "alarm": alarm,
         "finished": status.is_finished,
         "seconds": time.time(),
-        "events": Tile("Events", f"{results.events:,}", pace),
-        "keeping_up": _keeping_up(status, rate, silence) if status.lag else None,
+        "events": events,
+        "keeping_up": _keeping_up(status, rate, silence, stale) if status.lag else None,
         "samples": samples,
         "partitions": [
             (
@@ -45,15 +57,37 @@ def pulse(status: LiveStatus) -> dict[str, Any]:
     }
 
 
-def _keeping_up(status: LiveStatus, rate: float | None, silence: float) -> Tile:
-    name, lag, now = "Keeping up", sum(status.lag.values()), time.time()
+def _keeping_up(
+    status: LiveStatus, rate: float | None, silence: float, stale: Mapping[int, float]
+) -> Tile:
+    name = "Keeping up"
     if status.unreadiness:
         return Tile(name, "no", "nothing can be committed", "bad")
     if silence:
         return Tile(name, "not known", f"no word from Kafka for {silence:.0f} s", "warn")
-    if stale := [str(n) for n, at in status.commit_times.items() if now - at > STALE_SECONDS]:
-        return Tile(name, "stalled", f"no commits on partition {listed(stale)}", "bad")
-    to_go = f"{lag:,} message{'s' * (lag != 1)} to go"
-    if lag > max(FEW_MESSAGES, SECONDS_BEHIND * (rate or 0)):
+    to_go = f"{_messages(sum(status.lag.values()))} to go"
+    if stale:
+        return Tile(name, "stalled", to_go, "bad")
+    if _is_behind(status, rate):
         return Tile(name, "behind", to_go, "warn")
     return Tile(name, "yes", to_go, "good")
+
+
+def _is_behind(status: LiveStatus, rate: float | None) -> bool:
+    return sum(status.lag.values()) > max(FEW_MESSAGES, SECONDS_BEHIND * (rate or 0))
+
+
+def _stall(status: LiveStatus, stale: Mapping[int, float]) -> str:
+    lag, seconds = status.lag, min(stale.values())
+    numbers = f"partition{'s' * (len(stale) > 1)} {listed([*map(str, stale)])}"
+    what = "anything" if stale.keys() == lag.keys() else numbers
+    since = f"{seconds:.0f} s" if seconds < 120 else f"{seconds / 60:,.0f} minutes"
+    waiting = sum(lag.get(number, 0) for number in stale)
+    lacking = f", so these figures leave out {_messages(waiting)}" * bool(waiting)
+    return (
+        f"No worker has committed {what} for {since}{lacking}. Check that the workers are running."
+    )
+
+
+def _messages(count: int) -> str:
+    return f"{count:,} message{'s' * (count != 1)}"

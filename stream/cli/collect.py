@@ -81,12 +81,13 @@ def collect(
         if checkpoint:
             store: Store = Journal(checkpoint, run, reset or ())
         else:
-            from ..collector.topic import TopicStore, follow_state  # Imports the Kafka client.
+            from ..collector.follower import Follower  # These import the Kafka client.
+            from ..collector.topic import TopicStore
 
             job = Job(pipeline, kafka_section(pipeline, brokers), reset=tuple(pipeline.estimators))
             store = TopicStore(job.kafka, LiveStatus(run), partitions)
             if pipeline.steered_by or admin:
-                following = in_background(partial(follow_state, job, store.status, stop))
+                following = in_background(partial(Follower(job, store.status).run, stop))
         stack.enter_context(closing(store))
         door = Door(Intake(pipeline, store), store.status, policy)
         url = stack.enter_context(serving(*public, door, MOST_CONNECTIONS))

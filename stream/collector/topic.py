@@ -1,4 +1,4 @@
-"""Stores reports in the pipeline's topic, and follows what `serve` makes of them."""
+"""Stores reports in the pipeline's topic."""
 
 from __future__ import annotations
 
@@ -6,7 +6,6 @@ import itertools
 import logging
 from collections.abc import Sequence
 from contextlib import closing, suppress
-from threading import Event
 
 import msgspec
 
@@ -19,13 +18,8 @@ from ..kafka.connection import PATIENCE_SECONDS, talking, within
 from ..kafka.interface import Outage, Record
 from ..monitoring.status import LiveStatus
 from ..pipeline.sections import KafkaSection
-from ..service.committed import Committed
-from ..service.job import Job
-from ..service.refresher import Refresher
 
 log = logging.getLogger("hushstream")
-
-RETRY_SECONDS = 1
 
 
 class TopicStore:
@@ -70,7 +64,6 @@ class TopicStore:
                 self._connect()
                 self.trouble = self.status.trouble = None
                 log.info("connected to Kafka again")
-        self.status.sample_pace()
 
     def close(self) -> None:
         with suppress(Exception):  # It may be in any state, and is of no more use.
@@ -83,21 +76,3 @@ class TopicStore:
         with talking(self._kafka, "connect"):
             self._producer = client(self._kafka).producer(self._kafka)
         self._partitions = topic.partitions
-
-
-def follow_state(job: Job, status: LiveStatus, stop: Event) -> None:
-    """For the plan and the results. Until `serve` has made its topic, the first plan stands."""
-    with closing(Refresher(job, status)) as refresher:
-        while not stop.is_set():
-            with suppress(Outage), closing(Cluster(job.kafka)) as cluster:
-                while not (topic := cluster.describe(str(job.kafka.state_topic))):
-                    if stop.wait(RETRY_SECONDS):
-                        return
-                with closing(Committed(job, cluster, topic)) as committed:
-                    while not stop.is_set():
-                        committed.catch_up()
-                        if changed := committed.take_changed():
-                            refresher.offer(changed)
-                        refresher.check()
-                        stop.wait(job.kafka.commit_seconds / 2)
-            stop.wait(RETRY_SECONDS)

@@ -31,6 +31,7 @@ log = logging.getLogger("hushstream")
 LARGEST_BODY = 10**6
 MOST_ARRIVING_BYTES = 2**26  # Of all the bodies that are still being sent.
 USUAL_RATE = 100
+STATUSES = 200, 400, 401, 403, 408, 413, 429, 503
 LOOPBACK = ("127.0.0.1", "::1")
 MOST_LOGGED_ORIGINS, LOGGING_SECONDS, LONGEST_ORIGIN = 10, 3600, 100
 # A browser hides from a page any answer without these, and so a refusal too.
@@ -83,6 +84,8 @@ class Door:
             registry=None,
         )
         self._count = cache(lambda code: self._requests.labels(status.pipeline.name, code).inc)
+        for code in STATUSES:  # Prometheus sees no rise in a series that begins above 0.
+            self._count(code)
         status.collectors.append(self._requests)
         self._others = CORSMiddleware(
             _other_routes(intake, status),

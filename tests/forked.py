@@ -4,6 +4,7 @@ That saves about two seconds. It skips Python's own start and end, so a test of 
 signal, starts a new process instead.
 """
 
+import importlib
 import multiprocessing
 import os
 import sys
@@ -28,15 +29,18 @@ FORKS.set_forkserver_preload(
 
 
 class Forked:
-    """The part of `subprocess.Popen` that a service needs. All its output goes to one file."""
+    """The part of `subprocess.Popen` that a service needs. All its output goes to one file.
 
-    def __init__(self, command, stdout, stderr):
+    `constants` has new values for some, by their full names.
+    """
+
+    def __init__(self, command, stdout, stderr, constants=None):
         assert stdout is stderr
         with Connection(os.dup(stdout.fileno())) as output:  # multiprocessing can pass these.
-            arguments = [*map(str, command)], dict(os.environ), output
+            arguments = [*map(str, command)], dict(os.environ), output, constants or {}
             self._process = FORKS.Process(target=_run, args=arguments, daemon=True)
             self._process.start()
-        self.kill = self._process.kill
+        self.kill, self.terminate = self._process.kill, self._process.terminate
 
     def poll(self):
         return self._process.exitcode
@@ -45,7 +49,12 @@ class Forked:
         self._process.join()
 
 
-def _run(command, environment, output):
+def _run(command, environment, output, constants):
+    for name, value in constants.items():
+        module, _, constant = name.rpartition(".")
+        owner = importlib.import_module(module)
+        assert hasattr(owner, constant)
+        setattr(owner, constant, value)
     for descriptor in 1, 2:
         os.dup2(output.fileno(), descriptor)
     # The inherited streams remember whether the server's own output could seek.

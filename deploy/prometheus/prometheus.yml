@@ -7,7 +7,8 @@ rule_files:
 
 scrape_configs:
   - job_name: hushstream
-    # Compose gives this name an address for each worker. Elsewhere, use your own discovery.
+    # Compose gives this name an address for each worker. Elsewhere, use your own discovery,
+    # and include the --admin address of every collector.
     dns_sd_configs:
       - names: [worker]
         type: A

@@ -60,11 +60,14 @@ tests:
   - interval: 1m
     input_series:
       - { series: 'hushstream_events_total{pipeline="bad",instance="a"}', values: "0+1000x60" }
+      - { series: 'hushstream_filtered_total{pipeline="bad",instance="a"}', values: "0x60" }
       - { series: 'hushstream_events_total{pipeline="bad",instance="b"}', values: "0+1000x60" }
+      - { series: 'hushstream_filtered_total{pipeline="bad",instance="b"}', values: "0x60" }
       - { series: 'hushstream_rejected_total{pipeline="bad",reason="bad_json",instance="a"}', values: "0+1x60" }
       - { series: 'hushstream_skipped_total{pipeline="bad",operator="fit",instance="a"}', values: "0x40 200+200x19" }
       # A fifth of its events have always lacked the field.
       - { series: 'hushstream_events_total{pipeline="good",instance="a"}', values: "0+1000x60" }
+      - { series: 'hushstream_filtered_total{pipeline="good",instance="a"}', values: "0x60" }
       - { series: 'hushstream_rejected_total{pipeline="good",reason="bad_json",instance="a"}', values: "0x60" }
       - { series: 'hushstream_skipped_total{pipeline="good",operator="fit",instance="a"}', values: "0+200x60" }
     alert_rule_test:
@@ -128,7 +131,7 @@ tests:
         alertname: HushstreamOutlier
         exp_alerts:
           - exp_labels: { severity: warning, pipeline: bad, operator: fit }
-            exp_annotations: { summary: "bad: fit has met extreme values; /results names the events" }
+            exp_annotations: { summary: "bad: a few extreme events carry the fit of fit; /results names them" }
 
   - interval: 1m
     input_series:
@@ -140,7 +143,7 @@ tests:
         alertname: HushstreamPipelineDown
         exp_alerts:
           - exp_labels: { severity: critical, pipeline: bad }
-            exp_annotations: { summary: "bad has no worker that shows results" }
+            exp_annotations: { summary: "bad has no worker that counts events" }
 
   - interval: 1m
     input_series:
@@ -169,9 +172,11 @@ tests:
     input_series:
       # Everything is rejected from the start.
       - { series: 'hushstream_events_total{pipeline="bad"}', values: "0+1000x30" }
+      - { series: 'hushstream_filtered_total{pipeline="bad"}', values: "0x30" }
       - { series: 'hushstream_rejected_total{pipeline="bad",reason="bad_json"}', values: "0+1000x30" }
       - { series: 'hushstream_skipped_total{pipeline="bad",operator="fit"}', values: "0x30" }
       - { series: 'hushstream_events_total{pipeline="good"}', values: "0+1000x30" }
+      - { series: 'hushstream_filtered_total{pipeline="good"}', values: "0x30" }
       - { series: 'hushstream_rejected_total{pipeline="good",reason="bad_json"}', values: "0x30" }
       - { series: 'hushstream_skipped_total{pipeline="good",operator="fit"}', values: "0+500x30" }
     alert_rule_test:
@@ -186,6 +191,7 @@ tests:
     input_series:
       # Skips rise from half to all.
       - { series: 'hushstream_events_total{pipeline="bad"}', values: "0+1000x60" }
+      - { series: 'hushstream_filtered_total{pipeline="bad"}', values: "0x60" }
       - { series: 'hushstream_rejected_total{pipeline="bad",reason="bad_json"}', values: "0x60" }
       - { series: 'hushstream_skipped_total{pipeline="bad",operator="fit"}', values: "0+500x40 21000+1000x19" }
     alert_rule_test:
@@ -215,7 +221,7 @@ tests:
 
   - interval: 1m
     input_series:
-      - { series: 'hushstream_unpublished_total{pipeline="bad"}', values: "0x5 1x10" }
+      - { series: 'hushstream_unpublished_total{pipeline="bad"}', values: "0x5 1x20" }
       - { series: 'hushstream_unpublished_total{pipeline="good"}', values: "0x15" }
       - { series: 'hushstream_privacy_report_versions{pipeline="bad"}', values: "2x5 3x10" }
       - { series: 'hushstream_privacy_report_versions{pipeline="good"}', values: "1x15" }
@@ -225,10 +231,156 @@ tests:
         alertname: HushstreamReportsLeftOut
         exp_alerts:
           - exp_labels: { severity: warning, pipeline: bad }
-            exp_annotations: { summary: "bad: some reports are too large for their topic" }
+            exp_annotations: { summary: "bad: some records were left out of an output topic; the log says why" }
+      - { eval_time: 17m, alertname: HushstreamReportsLeftOut }
       - { eval_time: 4m, alertname: HushstreamReportsRepeated }
       - eval_time: 8m
         alertname: HushstreamReportsRepeated
         exp_alerts:
           - exp_labels: { severity: critical, pipeline: bad }
             exp_annotations: { summary: "bad has written some reports in over two versions, so its epsilon does not hold" }
+
+  - name: a worker that keeps restarting
+    interval: 1m
+    input_series:
+      - { series: 'hushstream_events_total{pipeline="bad"}', values: "9x5 stale 9 stale 9 stale 9 stale 9 stale 9 9x9" }
+      - { series: 'hushstream_last_commit_timestamp_seconds{pipeline="bad",partition="0"}', values: "0+60x5 stale 300 stale 300 stale 300 stale 300 stale 300 960+60x9" }
+    alert_rule_test:
+      - { eval_time: 7m, alertname: HushstreamPipelineDown }
+      - eval_time: 12m
+        alertname: HushstreamPipelineDown
+        exp_alerts:
+          - exp_labels: { severity: critical, pipeline: bad }
+            exp_annotations: { summary: "bad has no worker that counts events" }
+      - { eval_time: 17m, alertname: HushstreamPipelineDown }
+
+  - name: a lag that stays
+    interval: 1m
+    input_series:
+      - { series: 'hushstream_events_total{pipeline="bad"}', values: "0+6000x60" }
+      - { series: 'hushstream_consumer_lag{pipeline="bad",partition="0"}', values: "90000x45 0x14" }
+      - { series: 'hushstream_events_total{pipeline="good"}', values: "0+6000x60" }
+      - { series: 'hushstream_consumer_lag{pipeline="good",partition="0"}', values: "9000x60" }
+    alert_rule_test:
+      - { eval_time: 25m, alertname: HushstreamFarBehind }
+      - eval_time: 40m
+        alertname: HushstreamFarBehind
+        exp_alerts:
+          - exp_labels: { severity: warning, pipeline: bad }
+            exp_annotations: { summary: "bad is far behind its topic, so its results are old" }
+      - { eval_time: 47m, alertname: HushstreamFarBehind }
+
+  - name: no events
+    interval: 1m
+    input_series:
+      - { series: 'hushstream_events_total{pipeline="bad"}', values: "0+1x10 10x69 11x9" }
+      - { series: 'hushstream_events_total{pipeline="good"}', values: "0+1x90" }
+    alert_rule_test:
+      - { eval_time: 69m, alertname: HushstreamNoEvents }
+      - eval_time: 75m
+        alertname: HushstreamNoEvents
+        exp_alerts:
+          - exp_labels: { severity: info, pipeline: bad }
+            exp_annotations: { summary: "bad has counted no event for an hour" }
+      - { eval_time: 82m, alertname: HushstreamNoEvents }
+
+  - name: no collector
+    interval: 1m
+    input_series:
+      - { series: 'hushstream_collector_requests_total{pipeline="bad",status="200"}', values: "0x5 stale _x5 0x5" }
+      # One of its two is left.
+      - { series: 'hushstream_collector_requests_total{pipeline="good",status="200",instance="a"}', values: "0x5 stale" }
+      - { series: 'hushstream_collector_requests_total{pipeline="good",status="200",instance="b"}', values: "0x20" }
+    alert_rule_test:
+      - { eval_time: 7m, alertname: HushstreamCollectorDown }
+      - eval_time: 9m
+        alertname: HushstreamCollectorDown
+        exp_alerts:
+          - exp_labels: { severity: critical, pipeline: bad }
+            exp_annotations: { summary: "bad has no collector that answers" }
+      - { eval_time: 13m, alertname: HushstreamCollectorDown }
+
+  - name: refused requests
+    interval: 1m
+    input_series:
+      - { series: 'hushstream_collector_requests_total{pipeline="bad",status="200"}', values: "0+60x10 600x9 660+60x19" }
+      - { series: 'hushstream_collector_requests_total{pipeline="bad",status="403"}', values: "0x10 60+60x9 600x19" }
+      # A few of many requests are bad.
+      - { series: 'hushstream_collector_requests_total{pipeline="good",status="200"}', values: "0+600x40" }
+      - { series: 'hushstream_collector_requests_total{pipeline="good",status="400"}', values: "0+5x40" }
+      # A stray request comes at night.
+      - { series: 'hushstream_collector_requests_total{pipeline="quiet",status="200"}', values: "0x40" }
+      - { series: 'hushstream_collector_requests_total{pipeline="quiet",status="400"}', values: "0x10 1x29" }
+    alert_rule_test:
+      - { eval_time: 10m, alertname: HushstreamReportsRefused }
+      - eval_time: 14m
+        alertname: HushstreamReportsRefused
+        exp_alerts:
+          - exp_labels: { severity: critical, pipeline: bad, status: "403" }
+            exp_annotations: { summary: "bad: the collector refuses many requests with status 403" }
+      - { eval_time: 27m, alertname: HushstreamReportsRefused }
+
+  - name: a loss that a new worker has at its first scrape
+    interval: 1m
+    input_series:
+      - { series: 'hushstream_lost_total{pipeline="bad",instance="a"}', values: "5x20 stale" }
+      - { series: 'hushstream_lost_total{pipeline="bad",instance="b"}', values: "_x40 30x20" }
+      # It lost some long ago, and restarts.
+      - { series: 'hushstream_lost_total{pipeline="good",instance="a"}', values: "5x20 stale" }
+      - { series: 'hushstream_lost_total{pipeline="good",instance="b"}', values: "_x40 5x20" }
+    alert_rule_test:
+      - { eval_time: 15m, alertname: HushstreamMessagesLost }
+      - eval_time: 41m
+        alertname: HushstreamMessagesLost
+        exp_alerts:
+          - exp_labels: { severity: critical, pipeline: bad }
+            exp_annotations: { summary: "bad: Kafka deleted messages before they were read" }
+      - { eval_time: 52m, alertname: HushstreamMessagesLost }
+
+  - name: a filter that drops everything
+    interval: 1m
+    input_series:
+      - { series: 'hushstream_where_drops_all{pipeline="bad"}', values: "0x5 1x9 0x5" }
+      - { series: 'hushstream_where_drops_all{pipeline="good"}', values: "0x5 1x2 0x12" }
+    alert_rule_test:
+      - { eval_time: 10m, alertname: HushstreamAllFiltered }
+      - eval_time: 12m
+        alertname: HushstreamAllFiltered
+        exp_alerts:
+          - exp_labels: { severity: critical, pipeline: bad }
+            exp_annotations: { summary: "bad: [input] where drops every event" }
+      - { eval_time: 17m, alertname: HushstreamAllFiltered }
+
+  - name: skips of all that a filter lets through
+    interval: 1m
+    input_series:
+      - { series: 'hushstream_events_total{pipeline="bad"}', values: "0+1000x30" }
+      - { series: 'hushstream_filtered_total{pipeline="bad"}', values: "0+900x30" }
+      - { series: 'hushstream_rejected_total{pipeline="bad",reason="bad_json"}', values: "0x30" }
+      - { series: 'hushstream_skipped_total{pipeline="bad",operator="fit"}', values: "0+100x15 1500x14" }
+      # Some of its old skips are taken back.
+      - { series: 'hushstream_events_total{pipeline="good"}', values: "0+1000x30" }
+      - { series: 'hushstream_filtered_total{pipeline="good"}', values: "0x30" }
+      - { series: 'hushstream_rejected_total{pipeline="good",reason="bad_json"}', values: "0x30" }
+      - { series: 'hushstream_skipped_total{pipeline="good",operator="fit"}', values: "90000x4 89990x25" }
+    alert_rule_test:
+      - eval_time: 10m
+        alertname: HushstreamMostlyUnused
+        exp_alerts:
+          - exp_labels: { severity: critical, pipeline: bad, operator: fit }
+            exp_annotations: { summary: "bad: fit can use hardly any event" }
+      - { eval_time: 20m, alertname: HushstreamMostlyUnused }
+
+  - name: one wild value
+    interval: 1m
+    input_series:
+      - { series: 'hushstream_skipped_by_cause{pipeline="bad",operator="fit",cause="wild"}', values: "0x5 1x20" }
+      - { series: 'hushstream_skipped_by_cause{pipeline="good",operator="fit",cause="wild"}', values: "3x5 2x20" }
+    alert_rule_test:
+      - { eval_time: 5m, alertname: HushstreamWildValues }
+      - eval_time: 7m
+        alertname: HushstreamWildValues
+        exp_alerts:
+          - exp_labels: { severity: info, pipeline: bad, operator: fit }
+            exp_annotations: { summary: "bad: fit has just skipped values too large to be believed" }
+      - { eval_time: 17m, alertname: HushstreamWildValues }

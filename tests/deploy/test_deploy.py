@@ -3,14 +3,15 @@ import math
 import re
 import shutil
 import subprocess
-import urllib.parse
 from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import get_args
 
 import numpy as np
 import pytest
+from prometheus_server import Prometheus
 
+from collectors import Collector
 from experiments.fleet import CLIENTS, Service, wait_for
 from forked import Forked
 from hushstream.operators.codes import Status
@@ -18,8 +19,7 @@ from hushstream.operators.contract import ResultShape
 from hushstream.stream import Run, load_pipeline
 from hushstream.stream.monitoring.status import LiveStatus
 from hushstream.stream.web.server import listening
-from local_kafka import free_port
-from support import ROOT, get
+from support import ROOT
 from topics import Topic, events
 
 DEPLOY = ROOT / "deploy"
@@ -84,22 +84,7 @@ def every_shape(folder):
     return run
 
 
-class Prometheus:
-    def __init__(self, address):
-        self.address = address
-
-    def series(self, expression):
-        query = urllib.parse.quote(expression)
-        try:
-            reply = get(f"http://{self.address}/api/v1/query?query={query}")
-        except OSError as error:
-            if getattr(error, "code", 503) != 503:  # Anything but a server that is still starting.
-                raise
-            return []
-        return [
-            (own["metric"], float(own["value"][1])) for own in json.loads(reply)["data"]["result"]
-        ]
-
+class Dashboard(Prometheus):
     def queries(self, pipeline, **chosen):
         """Each panel's title and query, with variables filled in and repeated as Grafana would."""
         variables = {"pipeline": pipeline, "__rate_interval": "1m", "__range": "1m"}
@@ -138,9 +123,7 @@ class Prometheus:
 
 @pytest.fixture(scope="module")
 def scraped(broker, tmp_path_factory):
-    """A Prometheus that scrapes two workers of the clinic, and two copies of every shape."""
-    if not shutil.which("prometheus"):
-        pytest.skip("needs Prometheus (prometheus)")
+    """A Prometheus that scrapes the clinic's two workers and collector, and every shape twice."""
     topic = Topic(broker, CLIENTS[0], folder := tmp_path_factory.mktemp("scraped"))
     for partition in (0, 1):
         topic.send([*events(1000, 1000 * partition), *[b"{}"] * 3, *[b"?"] * 2], partition)
@@ -149,27 +132,22 @@ def scraped(broker, tmp_path_factory):
         workers = [stack.enter_context(closing(Service(path, launch=Forked))) for _ in range(2)]
         status = LiveStatus(every_shape(folder))
         copies = [stack.enter_context(listening("127.0.0.1", 0, status)) for _ in range(2)]
+        collector = stack.enter_context(closing(Collector(folder, path)))
         for worker in workers:
             worker.reach(2010)
+        wait_for(lambda: collector.results()["events"] == 2010, "the collector's results")
         pairs = zip([worker.url for worker in workers], copies, strict=True)
         targets = [
             {"targets": [url.removeprefix("http://") for url in pair], "labels": {"copy": str(n)}}
             for n, pair in enumerate(pairs)
         ]
-        settings = {
-            "global": {"scrape_interval": "1s", "evaluation_interval": "1s"},
-            "rule_files": [str(DEPLOY / "prometheus" / "alerts.yml")],
-            "scrape_configs": [{"job_name": "hushstream", "static_configs": targets}],
-        }
-        (config := folder / "prometheus.yml").write_text(json.dumps(settings))
-        address = f"127.0.0.1:{free_port()}"
-        options = f"--config.file={config}", f"--web.listen-address={address}"
-        server = subprocess.Popen(["prometheus", *options, f"--storage.tsdb.path={folder}/data"])
-        stack.enter_context(server)
-        stack.callback(server.kill)
-        series = (prometheus := Prometheus(address)).series
+        targets[0]["targets"].append(collector.admin.removeprefix("http://"))
+        rules = DEPLOY / "prometheus" / "alerts.yml"
+        prometheus = stack.enter_context(closing(Dashboard(folder, rules, targets, "1s")))
+        series = prometheus.series
         wait_for(lambda: len(series("count_over_time(hushstream_ready[1m]) > 2")) == 4, "scrapes")
         wait_for(lambda: series("rate(hushstream_batch_duration_seconds_sum[1m])"), "batches")
+        wait_for(lambda: series("rate(hushstream_collector_requests_total[1m])"), "the collector")
         yield prometheus, topic.name, status.results
 
 

@@ -9,7 +9,7 @@ from msgspec import UNSET
 from msgspec.structs import replace
 
 from ...arrays import Floats, Ints
-from ...codes import Status, WarningCode
+from ...codes import Status
 from ...findings import (
     NARROW_EFFECT,
     WIDE_SHARE,

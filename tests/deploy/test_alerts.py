@@ -156,7 +156,8 @@ def test_a_collector_does_not_hide_that_no_worker_counts(site, browser):
 
 def test_a_collector_follows_a_state_topic_that_was_made_again(site):
     worker, topic = site.serve(text := SURVEY.format([0, 1]), "--privatized"), site.topic
-    assert (collector := site.collect(text)).post(*reports(site, text, [0] * 10))[0] == 200
+    collector = site.collect(text)
+    assert collector.post(*reports(site, text, [0] * 10))[0] == 200
     wait_for(lambda: collector.results()["events"] == 10, "the first results")
     stop(worker)
     with topic.admin() as admin:

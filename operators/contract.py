@@ -316,7 +316,7 @@ class Wiring(Protocol):
     def valid(self) -> Mapping[str, tuple[float, float]]:
         """By field, the range outside which a number is skipped."""
 
-    def clock(self, key: str) -> Field:
+    def clock(self) -> Field:
         """The field that has each event's time, in seconds."""
 
     def source(self, key: str, field: Field) -> Field | Transform:

@@ -136,7 +136,7 @@ class OptimizerSettings(LossSettings, frozen=True, tag="optimizer"):
             target = wiring.source("target", Field(self.target, loss.target))
         features = {name: found[name] for name in self.features}
         others = {key: (name, found[name]) for key, name in extras.items()}
-        time = wiring.clock("half_life") if math.isfinite(self.half_life_seconds) else None
+        time = wiring.clock() if math.isfinite(self.half_life_seconds) else None
         return Sources(features, others, target, self.target or "", time)
 
     def _sparse(self, loss: Loss, sources: Sources) -> SparseOptimizer:

@@ -68,7 +68,7 @@ class ChainWiring:
     def valid(self) -> Mapping[str, tuple[float, float]]:
         return self.section.valid
 
-    def clock(self, key: str) -> Field:
+    def clock(self) -> Field:
         return Clock(self.section).field
 
     def source(self, key: str, field: Field) -> Field | Transform:

@@ -172,8 +172,8 @@ def _add_slopes(optimizer: Optimizer, fit: Fit) -> None:
     size = optimizer.problem.size
     tables = [(fit, "warm_up"), (fit.screen, "set_aside")]
     for owner, name in tables + [(fit.newton, "held"), (fit.newton, "sample")] * bool(fit.newton):
-        lacking = size + EXTRA_COLUMNS - (table := getattr(owner, name)).shape[1]
-        setattr(owner, name, np.pad(table, [(0, 0), (0, lacking)], constant_values=np.nan))
+        if lacking := size + EXTRA_COLUMNS - (table := getattr(owner, name)).shape[1]:
+            setattr(owner, name, np.pad(table, [(0, 0), (0, lacking)], constant_values=np.nan))
     if (state := fit.first_order) and not state.moments.gradient.size:
         state.moments.gradient = np.zeros(size + 1)
         state.stages = StageMeans(*np.zeros((3, size + 2))).after_stage(state.moments)

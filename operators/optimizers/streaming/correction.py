@@ -49,10 +49,12 @@ def corrected(
     """Each method's answer, given its average over these streams."""
     streams = [fit.first_order for fit in fits if fit.first_order]
     alike = are_alike([(stream.moments, stream.stages) for stream in streams])
-    table, inverse_chances = map(np.concatenate, zip(*map(_sampled, fits), strict=True))
     moments, start = [stream.totals for stream in streams], next(iter(averages.values())).point
-    represented = table[:, WEIGHT] @ inverse_chances / sum(own.n for own in moments)
-    if not (starts_exactly(problem) and represented > LEAST_REPRESENTED):
+    represented = 0.0
+    if starts_exactly(problem):
+        table, inverse_chances = map(np.concatenate, zip(*map(_sampled, fits), strict=True))
+        represented = table[:, WEIGHT] @ inverse_chances / sum(own.n for own in moments)
+    if not represented > LEAST_REPRESENTED:
         is_young = sum(fit.n for fit in fits) < len(fits) * burn_in(problem)
         return {
             method: own._replace(is_doubtful=is_young or not alike)
@@ -148,6 +150,10 @@ class Correction:
         )
         is_solved = settled and solution.converged
         self._at_point = self._terms(self.point)
+        objective = self._sums.moved(self.point)
+        objective.gradient += self._at_point.gradient()
+        objective.n = self._n
+        self._gradient = self._n * objective.objective(self.problem)[1]
         self._noise = self._measure_noise() if is_solved else Noise(math.inf, math.inf, 1)
 
     def beats(self, point: Floats, allows_chance: bool) -> bool:
@@ -161,10 +167,7 @@ class Correction:
         bound = scipy.special.chdtri(free, FALSE_ALARM) / free
         allowed = bound * (of_sample + of_events if allows_chance else of_sample)
         divergence, step = self._divergence(point), centred(point - self.point, self._origin)
-        objective = self._sums.moved(self.point)
-        objective.gradient += self._at_point.gradient()
-        objective.n = self._n
-        excess = divergence + self._n * objective.objective(self.problem)[1] @ step
+        excess = divergence + self._gradient @ step
         return bool(divergence > allowed or excess > max(allowed, self._tolerated_excess()))
 
     def is_precise(self) -> bool:

@@ -148,7 +148,8 @@ class CountsSkips(Estimator[State]):
     """An estimator that leaves out some events with usable inputs, and counts them in its state."""
 
     @abstractmethod
-    def skips(self, state: State) -> Mapping[SkipCause, int]: ...
+    def skips(self, states: Sequence[State]) -> Mapping[SkipCause, int]:
+        """By cause, the events that `read` leaves out of these states together."""
 
 
 class ReadsFile(ABC):

@@ -125,8 +125,8 @@ class OnlineOptimizer:
     def skipped_by_cause(self) -> dict[str, int]:
         """`missing` for a value that was not finite, `wild`, `negative_count` or `ahead`."""
         causes = Counter[str]()
+        causes.update(self._operator.skips([stream.fit for stream in self._streams]))
         for stream in self._streams:
-            causes.update(self._operator.skips(stream.fit))
             fit, ahead = stream.fit, stream.fit.clock.skipped if stream.fit.clock else 0
             causes[SkipCause.MISSING] += (
                 stream.rows - fit.n - sum(fit.screen.skips.values()) - ahead

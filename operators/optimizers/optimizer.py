@@ -74,8 +74,7 @@ class Optimizer(
 
     @cached_property
     def spec(self) -> Spec:
-        cause = SkipCause.AHEAD if self.problem.is_timed else SkipCause.UNRECORDED
-        cause = SkipCause.NEGATIVE_WEIGHT if self._is_weighted else cause
+        cause = SkipCause.NEGATIVE_WEIGHT if self._is_weighted else SkipCause.UNRECORDED
         return Spec(precision=self._precision(), skip_cause=cause)
 
     @cached_property
@@ -129,8 +128,8 @@ class Optimizer(
         events = Events(features, targets, numbers, buckets, *times)
         return self.fitter.update(state, events, self.is_scoring)
 
-    def skips(self, state: Fit) -> Mapping[SkipCause, int]:
-        return self.reader.skips(state)
+    def skips(self, states: Sequence[Fit]) -> Mapping[SkipCause, int]:
+        return self.reader.skips(states)
 
     def summarise(self, columns: Sequence[Column]) -> Floats:
         x, y, largest = columns[0].values, columns[1].values, screening.LARGEST_VALUE

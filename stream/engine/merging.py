@@ -205,10 +205,11 @@ class Merger:
         """By cause. What no count explains has the one cause that is not counted."""
         estimator, causes = self.pipeline.estimators[name], Counter[SkipCause]()
         left_out = merged.folded if name in self.pipeline.steering else []
-        for cell in merged.cells + ([] if left_out else merged.folded):
+        cells = merged.cells + ([] if left_out else merged.folded)
+        for cell in cells:
             causes.update(cell.learners[name].skips)
-            if isinstance(estimator, CountsSkips):
-                causes.update(estimator.skips(cell.learners[name].state))
+        if isinstance(estimator, CountsSkips):
+            causes.update(estimator.skips([cell.learners[name].state for cell in cells]))
         cause = (
             SkipCause.SMALL_GROUP
             if merged.warning == WarningCode.SMALL_GROUPS

@@ -13,7 +13,7 @@ from hushstream.stream import Run, parse_pipeline
 
 DAY, START, EVENTS = 86_400.0, 1.6e9, 3000
 ROWS = np.arange(EVENTS)
-PRICES = parse_pipeline("""
+PRICES_TEXT = """
     name = "prices"
     input.time = "at"
     [operators.fit]
@@ -22,7 +22,8 @@ PRICES = parse_pipeline("""
     target = "y"
     features = ["a", "b"]
     half_life = "24h"
-""")
+"""
+PRICES = parse_pipeline(PRICES_TEXT)
 
 
 def stream(events=EVENTS, days=12):
@@ -101,6 +102,7 @@ def test_a_partition_with_one_wrong_clock_does_not_take_all_the_weight():
     times, x, y = stream()
     fit = fitted(times + 400 * DAY * (ROWS == 0), x, y, np.split(ROWS, [1]))
     np.testing.assert_allclose(fit.coefficients(), weighted_fit(times[1:], x[1:], y[1:]), 1e-9)
+    assert (fit.n, fit.skipped_by_cause) == (EVENTS - 1, {"ahead": 1})
 
 
 @pytest.mark.parametrize("after", [8, 300, EVENTS - 100])
@@ -189,10 +191,12 @@ def test_no_method_diverges_where_events_are_many_half_lives_apart(methods):
     assert fit.result(methods[-1]).convergence.loss < y.var()
 
 
-def test_a_partition_that_lives_in_the_future_is_left_out_and_counted():
+@pytest.mark.parametrize(("every", "keys"), [(50, ""), (50, 'weight = "w"'), (3, 'weight = "w"')])
+def test_a_partition_that_lives_in_the_future_is_left_out_and_counted(every, keys):
     times, x, y = stream()
-    times, wrong = times + time.time() * (ROWS % 50 == 0), ROWS % 50 == 0
-    frame, run = pd.DataFrame({"at": times, "a": x[:, 0], "b": x[:, 1], "y": y}), Run(PRICES)
+    times, wrong = times + time.time() * (ROWS % every == 0), ROWS % every == 0
+    frame = pd.DataFrame({"at": times, "a": x[:, 0], "b": x[:, 1], "y": y, "w": 1.0})
+    run = Run(parse_pipeline(PRICES_TEXT + keys))
     run.update(frame[wrong], partition=0)
     run.update(frame[~wrong], partition=1)
     found = run.results().of("fit")

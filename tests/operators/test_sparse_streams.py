@@ -247,6 +247,8 @@ def test_a_partition_whose_clock_is_in_the_future_changes_nothing(count, turn):
         for part, number in own:
             run.update(part, partition=number)
     assert slope(runs[1]) == pytest.approx(slope(runs[0]), abs=1e-3)
+    found = runs[1].results().of("fit")
+    assert (found.n, found.skipped_by_cause) == (2000, {"ahead": count})
 
 
 def test_a_stream_that_lies_wholly_in_the_future_is_followed():

@@ -120,11 +120,13 @@ class SparseOptimizer(SharesView[SparseFit], CountsSkips[SparseFit], ScoresEvent
         sums = self._learn(state, columns, View(live, stale, view.notes))
         return Outcome((), self.model.loss.finite_response(sums) if self.is_scoring else None)
 
-    def skips(self, state: SparseFit) -> Mapping[SkipCause, int]:
+    def skips(self, states: Sequence[SparseFit]) -> Mapping[SkipCause, int]:
+        shares = [state.share for state in states]
+        fitted = sum(own.n for own in believed([own for own in shares if own.n], self._half_life))
         return {
-            SkipCause.WILD: state.share.wild,
-            SkipCause.NEGATIVE_COUNT: state.negative_counts,
-            SkipCause.AHEAD: state.share.clock.skipped,
+            SkipCause.WILD: sum(own.wild for own in shares),
+            SkipCause.NEGATIVE_COUNT: sum(state.negative_counts for state in states),
+            SkipCause.AHEAD: sum(own.clock.skipped + own.n for own in shares) - fitted,
         }
 
     def summarise(self, columns: Sequence[Column]) -> Floats:
@@ -161,7 +163,7 @@ class SparseOptimizer(SharesView[SparseFit], CountsSkips[SparseFit], ScoresEvent
         active_set = self.model.bounds.active_set_at(np.append(named[1:], np.nan))
         found = Finding(
             method="dual_averaging",
-            n=sum(share.n for share in shares),
+            n=sum(share.n for share in fits),
             estimates={name: Estimate(value) for name, value in values.items()},
             constraints=tuple(
                 ConstraintStatus(name, bool(fits and active_set[slot] == side), None, "undecided")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from copy import deepcopy
 from itertools import groupby
@@ -70,18 +71,21 @@ class FitReader:
             return self._pooled(fits).point
         return self._first_order(fits, [method])[method].point
 
-    def skips(self, state: Fit) -> dict[SkipCause, int]:
-        state = self.fitter.at_present(state) if self.problem.is_timed else state
-        screen = replace(state.screen, skips=dict(state.screen.skips))
-        screen.screen_warm_up(state.warm_up, self.fitter.trusted)
-        screen.count(SkipCause.AHEAD, state.clock.skipped if state.clock else 0)
-        return screen.skips
+    def skips(self, states: Sequence[Fit]) -> Counter[SkipCause]:
+        causes, (states, latest) = Counter[SkipCause](), self._at_present(states)
+        for state in states:
+            screen = replace(state.screen, skips=dict(state.screen.skips))
+            warm_up = screen.screen_warm_up(state.warm_up, self.fitter.trusted)
+            screen.count(SkipCause.AHEAD, state.clock.skipped if state.clock else 0)
+            if _is_past(latest, state):
+                screen.count(SkipCause.AHEAD, len(warm_up) if len(state.warm_up) else state.n)
+            causes.update(screen.skips)
+        return causes
 
     def _fits(self, states: Sequence[Fit]) -> tuple[list[Fit], list[int]]:
         """Those that run, with their places among the states; then the others, pooled."""
-        latest = -math.inf
-        if self.problem.is_timed:
-            states, latest = self._believed(states)
+        states, latest = self._at_present(states)
+        states = [self.fitter.start() if _is_past(latest, own) else own for own in states]
         places = [place for place, state in enumerate(states) if not state.warming_up]
         tables = [state.warm_up.copy() for state in states]
         for place, table in enumerate(tables):
@@ -90,13 +94,13 @@ class FitReader:
         fits = [states[place] for place in places] + [pooled] * bool(pooled.n)
         return [self._faded_to(latest, fit) for fit in fits], places
 
-    def _believed(self, states: Sequence[Fit]) -> tuple[list[Fit], float]:
-        """The states at present, with an empty one for any whose clock is wrong; and their time."""
+    def _at_present(self, states: Sequence[Fit]) -> tuple[Sequence[Fit], float]:
+        """The states as they are read, and the latest of their times that is believed."""
+        if not self.problem.is_timed:
+            return states, -math.inf
         states = [*map(self.fitter.at_present, states)]
         clocks = ((own.clock.latest, own.clock.believed) for own in states if own.clock)
-        latest = common_time(clocks, self.problem.half_life_seconds)
-        empty = self.fitter.start()
-        return [empty if own.clock and own.clock.latest > latest else own for own in states], latest
+        return states, common_time(clocks, self.problem.half_life_seconds)
 
     def _faded_to(self, latest: float, fit: Fit) -> Fit:
         if not fit.clock or (now := fit.clock.step_after(latest)) <= fit.clock.now:
@@ -127,6 +131,11 @@ class FitReader:
             dominant = fit.screen.dominant(fit.first_order.moments, half_life)
             found += [Outlier(self.columns[column], (event,), stream) for column, event in dominant]
         return found
+
+
+def _is_past(latest: float, state: Fit) -> bool:
+    """Whether its clock is ahead of the believed time, so that all its events are left out."""
+    return bool(state.clock and state.clock.latest > latest)
 
 
 def _located(finding: Finding, places: Sequence[int]) -> Finding:

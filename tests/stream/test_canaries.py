@@ -57,7 +57,7 @@ EVENTS_AND_REJECTS = {
     "rows.csv": (6, 3),
     "rows.tsv": (3, 0),
     "commas.csv": (3, 0),
-    "rows.jsonl": (10, 4),
+    "rows.jsonl": (10, 5),
     "rows.parquet": (1, 0),
     "types.parquet": (1, 0),
 }

@@ -61,6 +61,7 @@ class Key(Struct, array_like=True, frozen=True):
         "people",
         "history",
         "reports",
+        "written",
     ] = "state"
     index: int = 0
 

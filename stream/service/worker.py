@@ -286,9 +286,8 @@ class Worker:
                 and self._reading != owned.offsets.keys() - owned.alignment.waiting
             ):
                 self._read_on(owned)
-        counted = {part.partition: part.offset for part in self.status.results.partitions}
         if self.status.is_loaded:
-            self.status.lag = {n: max(0, end - counted.get(n, 0)) for n, end in enumerate(ends)}
+            self.status.measure_lag(ends)
         if self._committed.is_caught_up:
             self._committed.aim_at_end(committed=True)
 

@@ -203,6 +203,7 @@ class KafkaPythonProducer:
                 allow_auto_create_topics=False,
                 metrics_enabled=False,
                 batch_size=batch_bytes,
+                compression_type="zstd",
                 linger_ms=50,
                 retry_backoff_ms=20,
             )
@@ -234,8 +235,13 @@ class KafkaPythonProducer:
         failed = ((topic, future.exception) for topic, future in self._pending if future.failed())
         return [(topic, getattr(error, "errno", 0)) for topic, error in failed]
 
-    def send_offsets(self, offsets: Mapping[int, int], membership: Any) -> None:
-        named = {TopicPartition(self.topic, n): OffsetAndMetadata(at) for n, at in offsets.items()}
+    def send_offsets(
+        self, offsets: Mapping[int, int], membership: Any, texts: Mapping[int, str]
+    ) -> None:
+        named = {
+            TopicPartition(self.topic, n): OffsetAndMetadata(at, texts[n])
+            for n, at in offsets.items()
+        }
         self._producer.send_offsets_to_transaction(named, membership)
 
     def commit(self) -> None:

@@ -35,7 +35,7 @@ def pulse(status: LiveStatus) -> dict[str, Any]:
         dropped = f"[input] where has dropped all of the last {status.dropped_run.length:,}"
         state, events = ("All filtered out", "warn"), events._replace(remark=dropped, tone="warn")
     elif _is_behind(status, rate):
-        state = "Behind", "warn"
+        state = "Catching up" if results.catching_up else "Behind", "warn"
     return {
         "state": state,
         "alarm": alarm,
@@ -74,7 +74,8 @@ def _keeping_up(
 
 
 def _is_behind(status: LiveStatus, rate: float | None) -> bool:
-    return sum(status.lag.values()) > max(FEW_MESSAGES, SECONDS_BEHIND * (rate or 0))
+    most = max(FEW_MESSAGES, SECONDS_BEHIND * (rate or 0))
+    return status.results.catching_up or sum(status.lag.values()) > most
 
 
 def _stall(status: LiveStatus, stale: Mapping[int, float]) -> str:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+from contextlib import suppress
 from io import BytesIO
 from pathlib import Path
 
@@ -16,13 +17,16 @@ from .journal import journal_of, locked_journal, recover
 
 log = logging.getLogger("hushstream")
 
+DAMAGED = "a damaged state, or something else"
+
 
 def collected_snapshots(path: Path, pipeline: Pipeline) -> Snapshots:
     """With every report that was acknowledged before the call. The collector may be running.
 
     It saves a checkpoint before it empties the journal, so the journal is read first.
     """
-    with journal_of(path).open("rb", buffering=0) as file:
+    lines = b""
+    with suppress(FileNotFoundError), journal_of(path).open("rb", buffering=0) as file:
         lines = file.read()
         file.seek(0)
         opening = lines[: lines.find(b"\n") + 1]
@@ -34,15 +38,16 @@ def collected_snapshots(path: Path, pipeline: Pipeline) -> Snapshots:
 
 
 def restore_collected(path: Path, pipeline: Pipeline, backup: Snapshots, may_replace: bool) -> None:
-    """A journal whose checkpoint is lost is kept, if it follows on from the backup."""
+    """A journal whose checkpoint is lost or damaged is kept, if it follows on from the backup."""
     path.parent.mkdir(parents=True, exist_ok=True)
     events = events_in(backup)
     with locked_journal(path) as journal:
         journal.seek(0)
         lines = journal.read()
-        if path.exists():
-            if not may_replace and (holds := _holdings(path, lines)):
-                raise in_the_way(path, holds, backup)
+        holds = _holdings(path, lines) if path.exists() else None
+        if holds and not may_replace:
+            raise in_the_way(path, holds, backup)
+        if path.exists() and holds != DAMAGED:
             journal.truncate(0)  # First, lest a crash leave its reports to follow the backup.
         else:
             try:
@@ -68,7 +73,7 @@ def _holdings(path: Path, journal: bytes) -> str | None:
     try:
         events = events_in(read_file(path.read_bytes())[0]) + _entries(journal)
     except SnapshotError:
-        return "a damaged state, or something else"
+        return DAMAGED
     return f"{events:,} events" if events else None
 
 

@@ -22,10 +22,16 @@ class Unread(NamedTuple):
     has_ended: bool = False
 
 
+def own_window(retention: Retention, kept: int) -> int:
+    """The oldest window that a partition's own events have not passed. One alone cannot pass it."""
+    if retention.clock is None or (latest := retention.latest(kept)) is None:
+        return NO_WINDOW
+    return max(retention.clock, min([latest, *retention.recent[-2:]]))
+
+
 def window_reached(retention: Retention, watermark: Watermark, kept: int) -> int:
-    """The oldest window that a partition has not passed."""
-    latest = retention.latest(kept)
-    return max(NO_WINDOW if latest is None else latest, watermark.passed)
+    """The same, or the time that it has taken from the other partitions."""
+    return max(own_window(retention, kept), watermark.passed)
 
 
 def spans_of(
@@ -39,12 +45,11 @@ def spans_of(
 
     def is_final(number: int, mark: Watermark) -> bool:
         # A worker may yet go back, so it has to promise that it will not.
-        return holds(mark.final, number) or (not is_served and number < mark.late_before)
+        return holds(mark.final, number) or (not is_served and number < mark.final_before)
 
     found: dict[int | None, Window] = {}
     for n in numbers:
-        final = windows.grace > 0 and (
-            unread.has_ended or all(is_final(n, own.watermark) for own in partitions)
-        )
+        final = all(is_final(n, own.watermark) for own in partitions)
+        final |= unread.has_ended and windows.grace > 0
         found[n] = Window(windows.start(n), windows.start(n + 1), final or n < reached, final)
     return found

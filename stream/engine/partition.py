@@ -19,7 +19,7 @@ from .group_cells import GroupCells
 from .people import People
 from .recent_ids import RecentIds
 from .retention import Retention, Turnover
-from .runs import Runs, holds
+from .runs import Runs, holds, within
 from .stages import pass_through, stages_of
 from .watermark import Watermark
 
@@ -40,7 +40,7 @@ class Partition:
         self.counts, self.ids = Counts(), RecentIds(pipeline.input.remembered_ids)
         self.retention, self.watermark = Retention(), Watermark()
         self.retires_windows = False
-        """Whether it holds the windows that time has left behind, until `release` is called."""
+        """Whether it holds the windows that its clock drops, until `release` is called."""
         self.windows: dict[int | None, GroupCells] = {}
         """By number. Without windows, there is one under None."""
         self._stages = stages_of(pipeline, self.ids, people, pipeline.needed_fields)
@@ -105,7 +105,7 @@ class Partition:
         held, firsts = {*self.retention.events}, self._first_rows(batch, numbers)
         clock, seen, dropped = self.retention.clock, self.retention.seen, self.retention.dropped
         turnovers, start = self.retention.admit(numbers, windows.kept), 0
-        counted = np.ones(batch.size, np.bool_)
+        counted = ~within(self.watermark.final, numbers)  # These stay final without `grace` too.
         if windows.grace and batch.size:
             changes = [(0, Turnover(clock or 0, [*held])), *turnovers.items()]
             counted = ~self.watermark.admit(batch, numbers, windows, changes, seen)
@@ -121,7 +121,7 @@ class Partition:
 
     def _let_go(self, turnover: Turnover, dropped_before: Runs) -> None:
         for window in turnover.gone:
-            if self.retires_windows and window < turnover.clock and window in self.windows:
+            if self.retires_windows and window in self.windows:
                 self.watermark.retired.setdefault(window, not holds(dropped_before, window))
             else:
                 self.drop_window(window)

@@ -164,6 +164,7 @@ class Retention(Struct, rename={"next_review": "next_deadline"}):
         lacking = (
             min(pace.evidence(target - clock), enough) - self.lead if target > clock else math.inf
         )
+        lacking = 0 if self._has_thinned(clock, target) else lacking
         step = max(RECENT, int(pace.events / REVIEWS_PER_WINDOW))
         step = math.ceil(lacking) if 0 < lacking < step else step
         if self.seen >= self.next_review:
@@ -177,6 +178,13 @@ class Retention(Struct, rename={"next_review": "next_deadline"}):
         elif self.behind and self.bulk in self.events and self.behind >= MAJORITY * later:
             self.clock, self.lead, self.behind = self.bulk, 0, 0
         return self._evict(self.clock or 0, kept)
+
+    def _has_thinned(self, clock: int, target: int) -> bool:
+        """Whether the traffic has moved on through many windows, far below its earlier pace."""
+        passed = [
+            count for held, count in self.events.items() if clock < held <= target and count > 1
+        ]
+        return len(passed) >= SPARE_WINDOWS and 2 * self.lead >= sum(passed)
 
     def _target(self, clock: int) -> int:
         """Where the events are that make up the lead, or the clock if none is recent."""

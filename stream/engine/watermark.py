@@ -15,11 +15,10 @@ from hushstream.operators.arrays import Bools, Floats, Ints
 
 from ..decoding.batch import Batch
 from ..pipeline.slicing.windows import TIMESTAMP, Windows
-from .retention import RECENT, SMALL_SHARE, Turnover
+from .retention import RECENT, Turnover
 from .runs import Runs, including, within
 
 NO_WINDOW = -(2**62)  # Before every window.
-FEWEST_VOTES, MOST_VOTES = 2, RECENT // 2 + 1
 
 
 class Watermark(Struct, omit_defaults=True):
@@ -29,6 +28,8 @@ class Watermark(Struct, omit_defaults=True):
     """The oldest window whose grace its own events have not passed. It goes back with the clock."""
     votes: list[tuple[int, int]] = field(default_factory=list)
     """The recent events that would raise that: each one's number, and the window it would give."""
+    left: int = NO_WINDOW
+    """The window that the clock has last moved on from."""
     final: Runs = field(default_factory=list)
     """The windows that never take an event again. Only windows that have events are ever added,
     so that a burst of times far ahead cannot end those that are still to come."""
@@ -38,6 +39,11 @@ class Watermark(Struct, omit_defaults=True):
     """The windows that are held only until they are written, and whether each one is whole."""
     released: Runs = field(default_factory=list)
     """In partition 0, the windows that were written for the last time, and so may be dropped."""
+
+    @property
+    def final_before(self) -> int:
+        """Windows that the clock has skipped wait for its next move, in case this one was wrong."""
+        return min(self.late_before, self.left + 1)
 
     def admit(
         self,
@@ -56,14 +62,16 @@ class Watermark(Struct, omit_defaults=True):
         stops = [*(row for row, _ in changes[1:]), batch.size]
         for (start, turnover), stop in zip(changes, stops, strict=True):
             if turnover.clock < clock:
-                self.late_before, self.votes = NO_WINDOW, []
+                self.late_before, self.votes, self.left = NO_WINDOW, [], NO_WINDOW
+            elif held and turnover.clock > clock:
+                self.left = clock
             held, clock = held.union(turnover.opened).difference(turnover.gone), turnover.clock
-            self.finalize(turnover.gone, clock)
+            self.finalize(turnover.gone, self.left + 1)
             # The clock resists wrong times, so no vote counts beyond the end of its window.
             rows, end = slice(start, stop), windows.start_seconds(clock + 1) - 0.5
             votes = windows.numbers(np.minimum(times[rows], end) - windows.grace)
             late[rows] = self._late(numbers[rows], votes, seen + start)
-            self.finalize(held, self.late_before)
+            self.finalize(held, self.final_before)
         return late
 
     def finalize(self, held: Iterable[int], before: int) -> None:
@@ -82,9 +90,9 @@ class Watermark(Struct, omit_defaults=True):
         return late
 
     def _is_raised_by(self, event: int, vote: int) -> bool:
-        """It takes most of the recent events, or fewer in a stream that has only just begun."""
+        """It takes most of the recent events."""
         self.votes = [*((at, own) for at, own in self.votes if at > event - RECENT), (event, vote)]
-        if len(self.votes) < min(max(SMALL_SHARE * event, FEWEST_VOTES), MOST_VOTES):
+        if len(self.votes) <= RECENT // 2:
             return False
         self.late_before = min(own for _, own in self.votes)
         self.votes = [(at, own) for at, own in self.votes if own > self.late_before]

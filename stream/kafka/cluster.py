@@ -109,8 +109,8 @@ class Cluster:
             f"list the offsets of the group {group!r}",
             lambda: self._admin.list_group_offsets({group: wanted}),
         )
-        return {
-            place.partition: (own.offset, own.metadata or "")
+        return {  # confluent-kafka ends its text with a NUL.
+            place.partition: (own.offset, (own.metadata or "").rstrip("\0"))
             for place, own in found[group].items()
             if own.offset >= 0
         }

@@ -195,14 +195,15 @@ class ConfluentProducer:
             raise self._cause(error.args[0]) from None
 
     def confirm(self, seconds: float) -> None:
-        unsent = self._producer.flush(seconds)
+        with _translating():
+            unsent = self._producer.flush(seconds)
         if self._failures:
             raise self._cause(self._failures[0][1])
         if unsent:
             raise TimeoutError
 
     def failures(self) -> Iterable[tuple[str, int]]:
-        self._producer.poll(0)
+        self._take_failures()
         return [(topic, error.code()) for topic, error in self._failures]
 
     def send_offsets(
@@ -222,7 +223,11 @@ class ConfluentProducer:
 
     def close(self) -> None:
         self._producer.purge()
-        self._producer.poll(0)
+        self._take_failures()
+
+    def _take_failures(self) -> None:
+        with suppress(KafkaException):  # A producer that was fenced raises that here once more.
+            self._producer.poll(0)
 
     def _cause(self, error: KafkaError) -> ClientError:
         """A spoiled transaction only purges its records. It says why to whoever begins another."""

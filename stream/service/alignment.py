@@ -14,43 +14,17 @@ from typing import NamedTuple
 
 from ..engine.completeness import window_reached
 from ..engine.partition import Partition
-from ..engine.retention import shown
 from ..engine.runs import common, holds
 from ..engine.watermark import NO_WINDOW
 from ..pipeline.sizes import most_record_bytes
 from ..pipeline.slicing.windows import Windows
 from ..state.run_state import RunState
 from ..state.snapshots import Header
+from . import stream_time
+from .stream_time import StreamTime
 from .unfed import BACKLOG
 
-IDLE_SECONDS = 5
 MOST_RETIRED_BYTES = 2**26  # In one partition, before it waits for its windows to be written.
-
-
-class StreamTime(NamedTuple):
-    """How far the whole stream has come, by the partitions' committed headers."""
-
-    held: Sequence[int] = ()
-    """The windows that any partition has."""
-    oldest_shown: int = NO_WINDOW
-    latest: int = NO_WINDOW
-    closed_before: int = NO_WINDOW
-    final_before: int = NO_WINDOW
-
-    @classmethod
-    def of(cls, headers: Sequence[Header], windows: Windows | None) -> StreamTime:
-        if not (windows and (numbers := shown([h.retention for h in headers], windows.kept))):
-            return cls()
-        held = {window for h in headers for window in (*h.retention.events, *h.watermark.retired)}
-        closed = latest = numbers[-1]
-        believed = (h for h in headers if (h.retention.clock or 0) <= latest)
-        final = max((h.watermark.late_before for h in believed), default=NO_WINDOW)
-        # A stream that was read as it happened keeps the wall clock's time when it falls silent.
-        read_at, now = max(h.position.read_at for h in headers if h.position), time.time()
-        if 0 < read_at < windows.start_seconds(latest + 1) + windows.grace + IDLE_SECONDS:
-            closed += windows.number(now - IDLE_SECONDS) > latest
-            final = max(final, windows.number(now - IDLE_SECONDS - windows.grace))
-        return cls(sorted(held), numbers[0], latest, closed, final)
 
 
 class Goal(NamedTuple):
@@ -58,6 +32,8 @@ class Goal(NamedTuple):
 
     end: int
     time: StreamTime
+    is_quiet: bool = False
+    """Whether no event had come to any of its windows for a while."""
 
 
 class Alignment:
@@ -70,7 +46,8 @@ class Alignment:
         self._state, self._windows, self._writes = state, state.pipeline.slicing.windows, writes
         self._goals = {n: Goal(ends[n], StreamTime()) for n in state.partitions}
         self._last_offsets = {n: at.offset for n, at in state.positions.items()}
-        self._quiet_since = {n: (ends[n], time.monotonic()) for n in state.partitions}
+        now = time.monotonic()
+        self._quiet_since = {n: (own.retention.seen, now) for n, own in state.partitions.items()}
         self._most_cells = MOST_RETIRED_BYTES / max(sum(most_record_bytes(state.pipeline)), 1)
         for number, partition in state.partitions.items():
             partition.retires_windows, state.positions[number].partitions = writes, len(ends)
@@ -87,21 +64,28 @@ class Alignment:
         `ends` are newer than `headers`. `written` gives them with any open transactions.
         """
         before = {number: self._summary(number) for number in self._state.partitions}
-        headers = {number: own for number, own in headers.items() if number < len(ends)}
         is_early = self._lacks_partitions(headers, ends)
         now = StreamTime() if is_early else StreamTime.of([*headers.values()], self._windows)
-        idle = self._idle(ends, written) if now.held else ()
+        quiet = self._quiet()
+        # An open transaction may hide events, so a partition is not idle before its end.
+        last = written() if quiet and now.held else ends
+        positions = (h.position for n, h in headers.items() if n < len(ends) and h.position)
+        behind = sum(position.is_behind for position in positions)
         for number, position in self._state.positions.items():
             goal, offset, end = self._goals[number], position.offset, ends[number]
             just_read, self._last_offsets[number] = offset - self._last_offsets[number], offset
-            position.partitions = len(ends)
-            position.is_behind = offset < min(goal.end, end) or end - offset > max(
-                just_read, BACKLOG
+            others_behind = behind - position.is_behind
+            is_far = end - offset > max(just_read, BACKLOG)
+            position.partitions, position.is_behind = (
+                len(ends),
+                is_far or offset < min(goal.end, end),
             )
-            if offset >= min(goal.end, end):
-                self._goals[number] = Goal(end, now)
-                self._follow(number, now if offset >= end else goal.time, number in idle)
-            self._settle(number, now, headers)
+            if offset >= goal.end:
+                is_quiet = number in quiet
+                self._goals[number] = new = Goal(last[number] if is_quiet else end, now, is_quiet)
+                reached = new if offset >= new.end else goal
+                self._follow(number, reached.time, is_quiet and reached.is_quiet)
+            self._settle(number, now, headers, others_behind > 0)
         ahead = (n for n, own in self._state.partitions.items() if self._is_full(own, now.held))
         self.waiting = set(self._state.partitions if is_early else ahead)
         return [number for number, own in before.items() if own != self._summary(number)]
@@ -115,15 +99,15 @@ class Alignment:
         known = headers.keys() | self._state.partitions.keys()
         return bool(self._windows) and not known.issuperset(range(len(ends)))
 
-    def _idle(self, ends: Sequence[int], written: Callable[[], list[int]]) -> list[int]:
-        now, quiet = time.monotonic(), []
-        for number, (end, since) in self._quiet_since.items():
-            if end != ends[number]:
-                self._quiet_since[number] = ends[number], now
-            elif now - since >= IDLE_SECONDS:
-                quiet.append(number)
-        last = written() if quiet else []
-        return [n for n in quiet if self._state.positions[n].offset >= last[n]]
+    def _quiet(self) -> set[int]:
+        """Messages that reach no window, such as those that `where` drops, tell no time."""
+        now = time.monotonic()
+        for number, partition in self._state.partitions.items():
+            if partition.retention.seen != self._quiet_since[number][0]:
+                self._quiet_since[number] = partition.retention.seen, now
+                self._state.positions[number].read_at = int(time.time())
+        since = self._quiet_since.items()
+        return {number for number, (_, at) in since if now - at >= stream_time.IDLE_SECONDS}
 
     def _follow(self, number: int, stream: StreamTime, is_idle: bool) -> None:
         """One that is busy with much older times holds back only the windows that are shown."""
@@ -136,18 +120,25 @@ class Alignment:
             final = max(stream.final_before if is_idle else NO_WINDOW, stream.oldest_shown)
             mark.finalize(stream.held, final)
 
-    def _settle(self, number: int, stream: StreamTime, headers: Mapping[int, Header]) -> None:
+    def _settle(
+        self, number: int, stream: StreamTime, headers: Mapping[int, Header], others_lag: bool
+    ) -> None:
         """Finalize the other partitions' windows that this one has passed, and drop its own."""
         partition = self._state.partitions[number]
         mark, oldest = partition.watermark, partition.retention.oldest_shown
         if self._windows and self._windows.grace:
-            mark.finalize(stream.held, max(mark.late_before, oldest or NO_WINDOW))
+            passed = max(mark.late_before, NO_WINDOW if oldest is None else oldest)
+            mark.finalize(stream.held, min(passed, stream.final_before))
         released = headers[0].watermark.released if 0 in headers else []
         partition.release(lambda window: not self._writes or holds(released, window))
-        others = (h.position for n, h in headers.items() if n != number and h.position)
-        if self._is_full(partition, stream.held) and not any(at.is_behind for at in others):
-            # The others will not catch up with it, so its times are wrong.
-            partition.release(lambda window: window > stream.latest)
+        if stream.held and not others_lag:
+            # The stream will not catch up with these, so their times are wrong.
+            clock = (
+                stream.latest
+                if self._is_full(partition, stream.held)
+                else partition.retention.clock
+            )
+            partition.release(lambda window: window > max(stream.latest, clock or 0))
 
     def _is_full(self, partition: Partition, held: Sequence[int]) -> bool:
         cells = sum(len(partition.windows[w].cells) for w in partition.watermark.retired)

@@ -19,7 +19,7 @@ from ..kafka.transactions import Transactions
 from ..state.backups import Snapshots, events_in, in_the_way
 from ..state.records import Records
 from ..state.run_state import Position, RunState
-from ..state.snapshots import Header, header_key, read_header, save_partition, verify
+from ..state.snapshots import Header, header_key, read_header, save_partition, verify, with_notes_of
 from .alignment import inherit
 from .amending import JOINING_SECONDS, still_running
 from .committed import POLL_SECONDS, Committed, naming_the_state_topic
@@ -74,6 +74,8 @@ def restore_committed(job: Job, backup: Snapshots, may_replace: bool) -> None:
 
         resumption = Resumption(job, cluster)
         restored = _continued(job, backup, intact, resumption)
+        if kafka.results_topic and 0 in intact:  # That topic does not go back with the state.
+            restored[0] = with_notes_of(restored[0], present[0], kafka.results_topic)
         records = [
             Record(topics.state.name, 0, *change)
             for number in sorted({*present, *restored})

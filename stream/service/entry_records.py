@@ -6,7 +6,7 @@ worker that takes over writes only the windows that have changed, and can delete
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from hashlib import blake2b
 from itertools import product
 
@@ -27,10 +27,12 @@ Span = tuple[str, str]
 
 
 class Version(Struct, frozen=True):
-    """The note of a window whose entries were all written."""
+    """The note of the entries of a window that were last written, or are being written."""
 
     digest: bytes = b""
-    is_final: bool = False
+    remaining: int = 0
+    fingerprints: dict[str, str] = {}
+    """Of the estimators that made its records."""
 
 
 class Keys(Struct, frozen=True):
@@ -40,13 +42,10 @@ class Keys(Struct, frozen=True):
     methods: list[tuple[str, str | None]] = []
 
     @classmethod
-    def of(cls, entries: Sequence[Result], *others: Keys) -> Keys:
+    def of(cls, entries: Sequence[Result]) -> Keys:
         groups = {msgspec.json.encode(entry.group) for entry in entries}
         methods = {(entry.operator, entry.method) for entry in entries}
-        return cls(
-            sorted(groups.union(*(own.groups for own in others))),
-            sorted(methods.union(*(own.methods for own in others)), key=str),
-        )
+        return cls(sorted(groups), sorted(methods, key=str))
 
 
 class EntryRecords:
@@ -54,6 +53,7 @@ class EntryRecords:
 
     def __init__(self, state: RunState, topic: str) -> None:
         self._notes, self._pipeline, self._topic = state.written, state.pipeline.name, topic
+        self._fingerprints = state.pipeline.fingerprints
         self._digests: dict[Span, dict[bytes, bytes]] = {}
         """Of the records that this worker knows, so that a late event rewrites only its own."""
 
@@ -66,8 +66,19 @@ class EntryRecords:
         sealed = self._notes.get((self._topic, *span, "version"))
         return unseal(sealed, Version) if sealed else Version()
 
-    def changes(self, span: Span, entries: Sequence[Result]) -> Iterator[Change]:
-        """Its notes hold at every step, so the records may be spread over several commits."""
+    def outdated(self, span: Span) -> set[str]:
+        """The estimators that have been reset or removed since they made its records."""
+        noted = self.version(span).fingerprints
+        return {name for name, core in noted.items() if not self._fingerprints.fits(name, core)}
+
+    def changes(
+        self, span: Span, entries: Sequence[Result], untouched: Collection[str] = ()
+    ) -> Iterator[Change]:
+        """Its notes hold at every step, so the records may be spread over several commits.
+
+        The records of the `untouched` estimators stay as they are.
+        """
+        entries = [entry for entry in entries if entry.operator not in untouched]
         values = {
             self._key(span, msgspec.json.encode(entry.group), entry.operator, entry.method): (
                 msgspec.json.encode(replace(entry, packed_weights=UNSET))
@@ -75,19 +86,32 @@ class EntryRecords:
             for entry in entries
         }
         digests = {key: blake2b(value, digest_size=16).digest() for key, value in values.items()}
-        is_final = any(entry.window and entry.window.final for entry in entries)
-        version = Version(blake2b(b"".join(digests.values()), digest_size=16).digest(), is_final)
+        digest, last = (
+            blake2b(b"".join(digests.values()), digest_size=16).digest(),
+            self.version(span),
+        )
         known, self._digests[span] = self._digests.get(span, {}), digests
-        if version == self.version(span):
-            return
         sealed = self._notes.get((self._topic, *span, "keys"))
-        old = unseal(sealed, Keys) if sealed else Keys()
-        self._note(span, Keys.of(entries, old), Version())
-        for group, method in product(old.groups, old.methods):
-            if (key := self._key(span, group, *method)) not in values:
-                yield key, None
-        yield from ((key, own) for key, own in values.items() if known.get(key) != digests[key])
-        self._note(span, Keys.of(entries), version)
+        cores = {
+            entry.operator: self._fingerprints.states[entry.operator].core for entry in entries
+        }
+        cores |= {name: last.fingerprints[name] for name in untouched}
+        if digest != last.digest:
+            old = unseal(sealed, Keys) if sealed else Keys()
+            self._note(span, "version", Version(fingerprints=cores))
+            for group, method in product(old.groups, old.methods):
+                if (
+                    method[0] not in untouched
+                    and (key := self._key(span, group, *method)) not in values
+                ):
+                    yield key, None
+            self._note(span, "keys", Keys.of(entries))
+        first = len(values) - last.remaining if digest == last.digest else 0
+        for place, key in enumerate([*values][first:], first + 1):
+            if known.get(key) != digests[key]:
+                self._note(span, "version", Version(digest, len(values) - place, cores))
+                yield key, values[key]
+        self._note(span, "version", Version(digest, 0, cores))
 
     def forget(self, span: Span) -> None:
         """Its records stay in the topic."""
@@ -95,9 +119,8 @@ class EntryRecords:
         for kind in ("keys", "version"):
             self._notes.pop((self._topic, *span, kind), None)
 
-    def _note(self, span: Span, keys: Keys, version: Version) -> None:
-        self._notes[self._topic, *span, "keys"] = seal(keys)
-        self._notes[self._topic, *span, "version"] = seal(version)
+    def _note(self, span: Span, kind: str, note: Keys | Version) -> None:
+        self._notes[self._topic, *span, kind] = seal(note)
 
     def _key(self, span: Span, group: bytes, operator: str, method: str | None) -> bytes:
         key = {"pipeline": self._pipeline, "window": span[0] or None, "group": msgspec.Raw(group)}

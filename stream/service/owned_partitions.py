@@ -161,7 +161,6 @@ class OwnedPartitions:
         for part in learned if report_log else ():
             self._logs[number].add(part.events, part.reports)
         position.unpublished += self.outputs.add(batch, learned, messages, position.published)
-        position.read_at = int(time.time())
         self._unsaved_events += batch.size
         self.advance(number, messages.next_offset)
         if self.recorder.room <= len(messages.raw):

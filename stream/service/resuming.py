@@ -139,7 +139,7 @@ class Resumption:
             if first:
                 log.info("%s has no saved state, and begins at offset %d", place, first)
             return position
-        position.lost = max(0, first - trace.first)
+        position.lost, position.final_windows = max(0, first - trace.first), trace.final_windows
         log.warning(
             "the state of %s up to offset %d is gone; starting again from offset %d",
             *(place, trace.offset, first),

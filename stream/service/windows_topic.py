@@ -4,7 +4,10 @@ from __future__ import annotations
 
 import time
 from collections.abc import Iterator
+from datetime import datetime
 from typing import NamedTuple
+
+from hushstream.operators.codes import WarningCode
 
 from ..engine.results import Result
 from ..engine.retention import shown
@@ -51,44 +54,59 @@ class WindowsWriter:
         self.topic, self._entries = topic, EntryRecords(state, topic.name)
         self._watermark, self._windows = state.partitions[0].watermark, windows
         self._due: dict[Span, float] = {}
-        # Unlike the entries' notes, these outlive a restore.
-        self._finals, self._name = (
-            state.positions[0].final_windows,
-            f"{topic.name}/{windows.start(1)}",
-        )
+        self._finals = state.positions[0].final_windows  # Unlike the notes, they outlive a restore.
+        self._name = f"{topic.name}/{windows.start(1)}"
 
     def changes(self, held: list[HeldWindow], is_last: bool) -> Iterator[Change]:
         watermark, tracked, spans = self._watermark, self._entries.spans, set[Span]()
         ends = [last for _, last in watermark.released if held and last <= held[-1].number]
         for number, entries, is_shown, is_retired in held:
-            span = self._windows.start(number), self._windows.start(number + 1)
-            window = entries[0].window if entries else None
             if holds(watermark.released, number):
                 continue  # Some partitions may have dropped their part of it.
-            spans.add(span)
+            spans.add(span := self._span(number))
+            window = entries[0].window if entries else None
             if window and not window.closed:
                 continue
-            is_final = not window or window.final
-            may_go = is_retired and not is_shown and (is_final or not self._windows.grace)
+            is_final = bool(window and window.final)
+            may_go = (
+                is_retired and not is_shown and (is_final or not window or not self._windows.grace)
+            )
             # Events that came too late for their window to be kept are only a part of it.
-            is_stray = not (is_shown or span in tracked) and number < max(ends, default=number)
-            finals = self._finals.get(self._name, [])
-            if not (is_stray or holds(finals, number)) and self._is_due(
-                span, is_final, may_go or is_last
-            ):
-                yield from self._entries.changes(span, entries)
-                if window and window.final:
-                    self._finals[self._name] = including(finals, [number])
+            is_part = number < max(ends, default=number)
+            is_part |= any(WarningCode.INCOMPLETE in entry.warnings for entry in entries[:1])
+            if (is_shown or span in tracked or not is_part) and not self._is_final(number):
+                yield from self._write(number, entries, is_final, may_go or is_last)
             if may_go:
-                watermark.released = including(watermark.released, [number])
-                spans.remove(span)
+                self._release(number)
         for span in self._entries.spans - spans:
-            self._entries.forget(span)
-            self._due.pop(span, None)
+            self._give_up(span)
 
-    def _is_due(self, span: Span, is_final: bool, is_urgent: bool) -> bool:
-        if is_final:
-            return not self._entries.version(span).is_final
-        if is_due := is_urgent or time.monotonic() >= self._due.get(span, 0):
+    def _write(
+        self, number: int, entries: list[Result], is_final: bool, is_urgent: bool
+    ) -> Iterator[Change]:
+        span = self._span(number)
+        if is_final or is_urgent or time.monotonic() >= self._due.get(span, 0):
             self._due[span] = time.monotonic() + REWRITE_SECONDS
-        return is_due
+            # An estimator that was reset no longer has the window's events.
+            yield from self._entries.changes(span, entries, self._entries.outdated(span))
+        if is_final:
+            self._finals[self._name] = including(self._finals.get(self._name, []), [number])
+
+    def _give_up(self, span: Span) -> None:
+        """Its records stay. After a reset, late events must not take their place."""
+        number = self._windows.number(datetime.fromisoformat(span[0]).timestamp())
+        if self._entries.outdated(span) and span == self._span(number):
+            self._release(number)
+        self._entries.forget(span)
+        self._due.pop(span, None)
+
+    def _release(self, number: int) -> None:
+        self._watermark.released = including(self._watermark.released, [number])
+        self._entries.forget(span := self._span(number))
+        self._due.pop(span, None)
+
+    def _is_final(self, number: int) -> bool:
+        return holds(self._finals.get(self._name, []), number)
+
+    def _span(self, number: int) -> Span:
+        return self._windows.start(number), self._windows.start(number + 1)

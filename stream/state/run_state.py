@@ -32,7 +32,7 @@ class Position(Struct):
     is_behind: bool = False
     """Whether it had a backlog."""
     read_at: int = 0
-    """When its last message was read, in seconds since 1970."""
+    """When an event last came to one of its windows, in seconds since 1970."""
     first: int = 0
     """The offset at which the reading began."""
     read_before: list[int] = []

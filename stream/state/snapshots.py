@@ -237,6 +237,21 @@ def verify(records: Records, number: int) -> Header:
     return header
 
 
+def with_notes_of(records: Records, others: Records, topic: str) -> Records:
+    """The snapshot of partition 0, with another's notes of what is in this topic."""
+
+    def is_note(key: bytes) -> bool:
+        return (own := read_key(key)).kind == "written" and own.group[0] == topic
+
+    if not any(map(is_note, [*records, *others])):
+        return records
+    header, parts = read_header(records, 0), {k: v for k, v in records.items() if not is_note(k)}
+    del parts[header_key(0)]
+    parts |= {key: sealed for key, sealed in others.items() if is_note(key)}
+    header.states_sha256 = _digest(parts, checksum_of)
+    return parts | {header_key(0): seal(header)}
+
+
 def _checked(records: Records, number: int) -> tuple[Header, list[Part]]:
     """The header, and the other records in order of their index."""
     header, others = read_header(records, number), dict(records)
@@ -283,6 +298,8 @@ def _load_windows(
             partition.window(window).overflow = unseal(saved, Overflow) if saved else Overflow()
         partition.retention = migrations.counted(header.retention, partition.windows)
         partition.watermark = header.watermark
+    else:
+        partition.watermark.released = header.watermark.released
     return old_fits
 
 

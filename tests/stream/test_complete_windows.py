@@ -5,11 +5,18 @@ import time
 from datetime import datetime
 
 import pytest
+from kafka import TopicPartition
 
-from experiments.fleet import create_topic
+from experiments.fleet import create_topic, wait_for
 from hushstream.stream.kafka.interface import Outage
 from hushstream.stream.kafka.transactions import Transactions
-from hushstream.stream.service import alignment, committed, results_topic, windows_topic
+from hushstream.stream.service import (
+    alignment,
+    committed,
+    results_topic,
+    stream_time,
+    windows_topic,
+)
 from workers import reach, step_until
 
 pytestmark = pytest.mark.slow
@@ -20,7 +27,7 @@ SHARE = '[operators.share]\ntype = "proportion"\ninput = "bit"\n'
 
 @pytest.fixture(autouse=True)
 def short_waits(monkeypatch):
-    monkeypatch.setattr(alignment, "IDLE_SECONDS", 1)
+    monkeypatch.setattr(stream_time, "IDLE_SECONDS", 1)
     monkeypatch.setattr(windows_topic, "REWRITE_SECONDS", 0.2)
     monkeypatch.setattr(results_topic, "LONGEST_PAUSE_SECONDS", 0.5)
 
@@ -173,6 +180,78 @@ def test_a_partition_with_wrong_times_holds_back_only_the_windows_shown(start, t
         return all(written(topic).get(hour) == (100, False) for hour in range(27))
 
     step_until_written(is_written, worker)
+
+
+def test_a_few_fast_clocks_end_no_window(start, topic):
+    topic.send([*steady(0, 1.3), at(2.1)])
+    topic.send([at(2.5)] * 12, partition=1)
+    reach(143, worker := start(pipeline(topic, 'grace = "10m"')))
+    step_until_written(lambda: written(topic).get(0) == (100, True), worker)
+    assert written(topic).keys() == {0}
+    topic.send(steady(1.3, 2.4))
+    step_until_written(lambda: written(topic).get(1) == (100, True), worker)
+
+
+def test_a_partition_whose_events_are_all_filtered_holds_no_window_open(start, topic):
+    topic.send(steady(0, 2.5))
+    worker = start(pipeline(topic, 'where = { g = "a" }'))
+
+    def is_written():
+        topic.send([at(2.5, group="b")], partition=1)
+        return len(written(topic)) == 2
+
+    step_until_written(is_written, worker)
+
+
+@pytest.mark.parametrize("others", ["", SHARE.replace("share", "kept")])
+def test_a_reset_leaves_the_records_that_were_written(start, topic, others):
+    topic.send(steady(0, 2.5))
+    (path := pipeline(topic)).write_text(path.read_text() + others)
+    worker = start(path)
+    step_until_written(lambda: len(written(topic)) == 2, worker)
+    worker.close()
+    path.write_text(path.read_text().replace('"bit"', '"other"', 1))
+    step_until(lambda: worker.owned and reach(250, worker), worker := start(path, reset=("share",)))
+    topic.send([at(1.5), *steady(2.5, 3.5)])
+    step_until_written(lambda: 2 in written(topic), worker)
+    old = [own for own in compacted(topic).values() if own["operator"] == "share"]
+    assert [own["n"] for own in old if hour_of(own) < 2] == [100, 100]
+
+
+def test_a_final_record_is_written_once_although_its_window_spans_a_failed_commit(
+    start, topic, monkeypatch
+):
+    topic.send([*(at(0.5, group=f"g{n}") for n in range(200)), *steady(1, 1.5)])
+    worker, commit = start(pipeline(topic, 'group_by = ["g"]\ngrace = "10m"')), Transactions.commit
+    worker.process.limit.bytes, worker.process.limit.succeeded = 100_000, lambda *_: None
+    finals = []
+
+    def failing_once(self, records, *others):
+        finals.append(any(b'"final":true' in (record.value or b"") for record in records))
+        if finals[-1] and sum(finals) == 2:
+            raise Outage("a failed commit")
+        commit(self, records, *others)
+
+    monkeypatch.setattr(Transactions, "commit", failing_once)
+    step_until_written(
+        lambda: sum(o["window"]["final"] for o in compacted(topic).values()) == 200, worker
+    )
+    assert sum(finals) > 3
+    assert sum(own["window"]["final"] for _, own in records(topic)) == 200
+
+
+def test_a_lost_state_topic_writes_no_final_window_again(start, topic):
+    topic.send(steady(0, 2.5))
+    worker = start(path := pipeline(topic, 'grace = "10m"'))
+    step_until_written(lambda: written(topic).get(1) == (100, True), worker)
+    worker.close()
+    with topic.admin() as admin:
+        admin.delete_topics([topic.state])
+        admin.delete_records({TopicPartition(topic.name, 0): 170})
+        wait_for(lambda: topic.state not in admin.list_topics(), "the deletion")
+    topic.send(steady(2.5, 3.5))
+    step_until_written(lambda: 2 in written(topic), start(path, accept_loss=True))
+    assert written(topic)[1] == (100, True)
 
 
 def test_the_last_window_of_a_live_stream_ends_by_the_wall_clock(start, topic):

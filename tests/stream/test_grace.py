@@ -57,8 +57,23 @@ def test_a_late_event_counts_until_the_grace_is_over_and_then_expires():
     assert results.expired == 100
 
 
-def test_a_few_rows_are_enough_to_try_it():
-    assert windows(run_of([0, 0, 0, 5, 5, 5, 5, 0]).results()) == {0: (3, True), 5: (4, False)}
+def test_a_burst_far_ahead_does_not_end_the_windows_that_strays_have_opened():
+    hours = np.concatenate([steady(0, 2.2), [3.5, 4.5], steady(2.2, 2.5), [FAR] * 250])
+    run = run_of(hours)
+    assert [windows(run.results())[hour][1] for hour in (3, 4)] == [False, False]
+
+
+def test_traffic_that_falls_after_a_spike_moves_the_time_and_loses_nothing():
+    hours = np.concatenate([np.arange(3000) / 3000, 1 + np.arange(400) / 4])
+    found = windows(run_of(hours, keys='grace = "30m", keep_windows = 200').results())
+    assert max(found) > 80
+    assert {n for hour, (n, _) in found.items() if hour} == {4}
+
+
+def test_a_final_window_stays_final_once_grace_is_removed():
+    run = Run.restore(pipeline("keep_windows = 24"), run_of(steady(0, 2)).save())
+    run.update(events_at([0.5] * 5))
+    assert windows(run.results())[0] == (300, True)
 
 
 def test_a_window_is_final_only_once_every_partition_is_past_its_grace():

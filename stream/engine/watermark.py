@@ -42,7 +42,8 @@ class Watermark(Struct, omit_defaults=True):
 
     @property
     def final_before(self) -> int:
-        """Windows that the clock has skipped wait for its next move, in case this one was wrong."""
+        """The oldest window that takes events. Those that the clock has skipped take them until it
+        moves again, in case it was wrong."""
         return min(self.late_before, self.left + 1)
 
     def admit(
@@ -85,7 +86,7 @@ class Watermark(Struct, omit_defaults=True):
                 if self._is_raised_by(seen + row, int(votes[row])):
                     stop = row + 1
                     break
-            late[start:stop] |= numbers[start:stop] < limit
+            late[start:stop] |= numbers[start:stop] < min(limit, self.left + 1)
             start = stop
         return late
 

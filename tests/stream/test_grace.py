@@ -57,10 +57,10 @@ def test_a_late_event_counts_until_the_grace_is_over_and_then_expires():
     assert results.expired == 100
 
 
-def test_a_burst_far_ahead_does_not_end_the_windows_that_strays_have_opened():
+def test_a_burst_far_ahead_costs_no_later_window_an_event():
     hours = np.concatenate([steady(0, 2.2), [3.5, 4.5], steady(2.2, 2.5), [FAR] * 250])
-    run = run_of(hours)
-    assert [windows(run.results())[hour][1] for hour in (3, 4)] == [False, False]
+    found = windows(run_of(np.append(hours, steady(2.5, 14))).results())
+    assert [found[hour] for hour in (3, 4, 5)] == [(301, True), (301, True), (300, True)]
 
 
 def test_traffic_that_falls_after_a_spike_moves_the_time_and_loses_nothing():

@@ -152,6 +152,7 @@ class PrivacySection(Struct, frozen=True):
     send: Literal["first", "at_end"] | None = None
     summarise: dict[str, Summary] = field(default_factory=dict)
     person: Name | None = None
+    epsilon: Annotated[float, Meta(ge=0.01, le=1000)] | None = None
 
 
 class InputSection(Struct, frozen=True):

@@ -6,9 +6,8 @@ from collections import Counter
 from dataclasses import dataclass
 from datetime import timedelta
 
+from ..pipeline.sampling import ROUNDING
 from .ledger import Entries, Ledger
-
-ROUNDING = 1e-9  # So that three reports at 0.1 fit in 0.3.
 
 
 @dataclass(frozen=True)

@@ -27,6 +27,7 @@ from .boundary import draw_boundary, raw_fields
 from .fingerprints import Fingerprints
 from .limit import Limit
 from .loose_ends import refuse_loose_ends
+from .sampling import Sampling
 from .sections import InputSection, KafkaSection, PrivacySection
 from .slicing import Slicing
 from .slicing.groups import Group
@@ -80,6 +81,12 @@ class Pipeline:
         """For each privatizer that follows a plan, the estimator that makes it."""
         self.privatizers = {n: o for n, o in self.operators.items() if isinstance(o, Privatizer)}
         self.epsilons = {n: o.epsilon for n, o in self.privatizers.items()}
+        self.questions = {
+            name: [own for own in self._ancestors(name) if own in self.privatizers]
+            for name in self.estimators
+        }
+        """For each estimator, the privatizers that it reads."""
+        self.sampling = Sampling(self.epsilons, privacy.epsilon, self.questions.values())
         read = [s for o in self.operators.values() for s in o.inputs if isinstance(s, Field)]
         raw = [field for estimator in self.estimators.values() for field in raw_fields(estimator)]
         self.fields = tuple(
@@ -116,7 +123,8 @@ class Pipeline:
 
     @property
     def epsilon_per_event(self) -> float:
-        return math.fsum(self.epsilons.values())
+        """The most that one envelope costs."""
+        return self.sampling.epsilon
 
     @property
     def takes_steps(self) -> bool:
@@ -161,6 +169,10 @@ class Pipeline:
         """What the reports that an operator reads have cost, or None if it reads none."""
         spent = [self.epsilons[n] for n in self._ancestors(name) if n in self.epsilons]
         return math.fsum(spent) if spent else None
+
+    def share_of(self, name: str) -> float:
+        """The chance that an event is asked what this estimator needs."""
+        return min((self.sampling.shares[own] for own in self.questions[name]), default=1.0)
 
     def estimators_in(self, group: Group) -> dict[str, Estimator[Any]]:
         """A total has none that steer: answers at each group's own centres say nothing of it."""

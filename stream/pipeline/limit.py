@@ -17,6 +17,7 @@ SUMMARIES: dict[str, tuple[Summary, ...]] = {
     "number": ("max", "min", "sum", "mean", "last"),
     "yes_no": ("max", "min", "last"),
 }
+LIMIT_KEYS = ("reports", "period", "send", "summarise", "person")
 LARGEST_SUM = 1e300  # JSON has no infinity.
 SUMMARY_WORDS = {"max": "largest", "min": "smallest", "sum": "total"}
 
@@ -34,7 +35,7 @@ class Limit:
         fields: Sequence[Field],
         epsilon: float,
     ) -> None:
-        self.is_stated = section != PrivacySection()
+        self.is_stated = any(getattr(section, key) for key in LIMIT_KEYS)
         self.reports = None if section.reports == "unlimited" else section.reports or 1
         """None for no limit."""
         if not (epsilon or self.is_stated):

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from msgspec import Struct
 
-from ..arrays import Floats
+from ..arrays import Floats, Ints
 from ..clusters import Clusters
 from ..contract import Column, DriftTest
 from ..privacy.mechanisms.no_answer import OrNoAnswer
@@ -15,6 +16,8 @@ from ..privacy.privatizer import Privatizer, usable_reports
 from .among_answers import answers_drift_test, answers_summary, residual_clusters
 from .dependence import ClusterRobust, vector_clusters, vector_summary, vector_summary_size
 from .ratios import Ratios
+
+FINE, COARSE = 2**30, 2**15  # Steps to an entry's largest size. 64 bits then hold 2^33 rows.
 
 
 class Average(Struct):
@@ -50,13 +53,55 @@ class Average(Struct):
         return deviations.T @ deviations if pairs else np.einsum("ij,ij->j", deviations, deviations)
 
 
-class Averager(ClusterRobust[Average]):
+class ExactSums(Struct):
+    """What an `Average` is made from, in integers, whose sums are the same in any order.
+
+    The rows are rounded finely for their mean, and coarsely for their spread.
+    """
+
+    n: int
+    fine: Ints
+    coarse: Ints
+    products: Ints
+
+    @classmethod
+    def like(cls, empty: Average) -> ExactSums:
+        return cls(
+            0, *(np.zeros(a.shape, np.int64) for a in (empty.mean, empty.mean, empty.squares))
+        )
+
+    def add(self, rows: Floats, largest: float) -> None:
+        fine, coarse = (np.rint(rows * (s / largest)).astype(np.int64) for s in (FINE, COARSE))
+        pattern = "ij,ik->jk" if self.products.ndim == 2 else "ij,ij->j"
+        products = np.einsum(pattern, coarse, coarse)
+        self.merge([ExactSums(len(rows), fine.sum(axis=0), coarse.sum(axis=0), products)])
+
+    def merge(self, others: Sequence[ExactSums]) -> ExactSums:
+        for other in others:
+            self.n += other.n
+            self.fine += other.fine
+            self.coarse += other.coarse
+            self.products += other.products
+        return self
+
+    def average(self, largest: float) -> Average:
+        n, sums = max(self.n, 1), self.coarse.astype(np.float64)
+        squares = self.products - (np.outer(sums, sums) if self.products.ndim == 2 else sums**2) / n
+        return Average(self.n, self.fine / n * (largest / FINE), squares * (largest / COARSE) ** 2)
+
+
+Sums = Average | ExactSums
+
+
+class Averager(ClusterRobust[Sums]):
     """Averages a privatizer's debiased reports, in the mechanism's standard form.
 
     Under missing = "hide", each of those begins with whether there was an answer.
     """
 
-    state_type = Average
+    state_type: type[Sums] = Average
+    keeps_pairs = False
+    """Whether it needs the covariance of each pair of entries."""
 
     def __init__(self, privatizer: Privatizer) -> None:
         self.inputs, self.mechanism = (privatizer,), privatizer.mechanism
@@ -67,8 +112,27 @@ class Averager(ClusterRobust[Average]):
             answers_drift_test(size) if self.hiding else DriftTest(vector_summary_size(size))
         )
 
-    def update(self, state: Average, columns: Sequence[Column]) -> None:
-        state.add(self._debiased(columns))
+    def forget_order(self) -> None:
+        self.state_type = ExactSums
+
+    def start(self) -> Sums:
+        empty = Average.empty(self.row_length, self.keeps_pairs)
+        return ExactSums.like(empty) if self.state_type is ExactSums else empty
+
+    def update(self, state: Sums, columns: Sequence[Column]) -> None:
+        if isinstance(state, ExactSums):
+            state.add(self._debiased(columns), self._largest)
+        else:
+            state.add(self._debiased(columns))
+
+    def total(self, states: Sequence[Any]) -> Average:
+        total = self.start().merge(states)
+        return total.average(self._largest) if isinstance(total, ExactSums) else total
+
+    @property
+    def _largest(self) -> float:
+        """Of any entry of a debiased report."""
+        return max(self.mechanism.max_magnitude, 1 / self.hiding.contrast if self.hiding else 0)
 
     def summarise(self, columns: Sequence[Column]) -> Floats:
         debiased, summary = (

@@ -18,7 +18,7 @@ from ..errors import SettingError
 from ..findings import Estimate, Finding, are_narrow_together
 from ..privacy.privatizer import Privatizer, privatized_encoder
 from .among_answers import if_all_answer, too_few_answers, with_answered
-from .averages import Average, Averager
+from .averages import Averager, Sums
 from .dependence import widening
 from .distributions import distribution
 from .intervals import watched_width
@@ -37,6 +37,8 @@ class DensitySettings(Settings, frozen=True, tag="density"):
 
 class Density(Averager):
     """Estimates a density at even steps, from private terms of its cosine series."""
+
+    keeps_pairs = True
 
     def __init__(self, privatizer: Privatizer, series: Series, points: int) -> None:
         super().__init__(privatizer)
@@ -60,13 +62,10 @@ class Density(Averager):
     def most_state_bytes(self) -> int:
         return 8 * (self.row_length + 1) ** 2
 
-    def start(self) -> Average:
-        return Average.empty(self.row_length, pairs=True)
-
     def read_clustered(
-        self, states: Sequence[Average], clusterings: Sequence[Clusters]
+        self, states: Sequence[Sums], clusterings: Sequence[Clusters]
     ) -> list[Finding]:
-        total = self.start().merge(states)
+        total = self.total(states)
         if total.n == 0:
             return [Finding(n=0, estimates=dict.fromkeys(self.names, Estimate()))]
         n, size, terms = total.n, self.mechanism.size, self.ratios(total)

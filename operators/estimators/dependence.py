@@ -113,6 +113,12 @@ def _ratios(clusters: Clusters, variances: Floats) -> Floats:
 class ClusterRobust(Estimator[State]):
     """An estimator whose intervals allow for dependence, from its summaries of clusters."""
 
+    def forget_order(self) -> None:
+        """From now on, make states that show nothing of their events' order, even in rounding.
+
+        Counts never do, so only an estimator that adds up floats has anything to change.
+        """
+
     def read(self, states: Sequence[State]) -> list[Finding]:
         return self.read_clustered(states, ())
 

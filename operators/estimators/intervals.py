@@ -1,9 +1,13 @@
 """Intervals that hold however often one looks, given independent events and no drift.
 
-dependence.py widens them where events are not independent.
+dependence.py widens them where events are not independent. Within `one_look`, they are the
+ordinary ones, which are about half as wide.
 """
 
 import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 
 import numpy as np
 import scipy
@@ -13,6 +17,18 @@ from ..arrays import Floats
 ALPHA = 0.05
 ONE_LOOK = 1.959964  # The normal quantile that leaves ALPHA outside.
 POWER = 1.281552  # The one that leaves a tenth above it.
+
+_is_one_look = ContextVar("is_one_look", default=False)
+
+
+@contextmanager
+def one_look() -> Iterator[None]:
+    """For reading results that are shown only once, and so need no allowance for watching."""
+    token = _is_one_look.set(True)
+    try:
+        yield
+    finally:
+        _is_one_look.reset(token)
 
 
 def share_intervals(ones: Floats, n: Floats) -> tuple[Floats, Floats]:
@@ -30,6 +46,9 @@ def _lower_ends(ones: Floats, zeros: Floats) -> Floats:
     """The lower ends, by Newton's method in ln r, in which the log-likelihood is concave."""
     ends, some = np.zeros(len(ones)), ones > 0
     ones, zeros = ones[some], zeros[some]
+    if _is_one_look.get():  # Clopper and Pearson's.
+        ends[some] = scipy.special.betaincinv(ones, zeros + 1, ALPHA / 2)
+        return ends
     level = scipy.special.betaln(1 + ones, 1 + zeros) + math.log(ALPHA)
     logs = level / ones
     for _ in range(100):
@@ -47,6 +66,8 @@ def watched_width(n: float, alpha: float = ALPHA) -> float:
 
     This is Robbins's normal mixture boundary, tuned to be narrowest near 10,000 events.
     """
+    if _is_one_look.get():
+        return float(-scipy.special.ndtri(alpha / 2))
     u = 8.2 * n / 10_000
     return math.sqrt((1 + 1 / u) * (math.log1p(u) + 2 * math.log(1 / alpha)))
 

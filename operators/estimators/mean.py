@@ -16,7 +16,7 @@ from ..errors import SettingError
 from ..findings import NARROW_SHARE, WIDE_SHARE, Estimate, Finding
 from ..privacy.privatizer import Privatizer
 from .among_answers import if_all_answer, too_few_answers, with_answered
-from .averages import Average, Averager
+from .averages import Averager, ExactSums, Sums
 from .dependence import Widening, vector_widening
 from .intervals import watched_width
 from .ratios import Ratios
@@ -63,15 +63,12 @@ class Mean(Averager):
         )
 
     def most_state_bytes(self) -> int:
-        return 8 * (2 * self.row_length + 1)
-
-    def start(self) -> Average:
-        return Average.empty(self.row_length)
+        return 8 * (2 * self.row_length + 1) + 8 * self.row_length * (self.state_type is ExactSums)
 
     def read_clustered(
-        self, states: Sequence[Average], clusterings: Sequence[Clusters]
+        self, states: Sequence[Sums], clusterings: Sequence[Clusters]
     ) -> list[Finding]:
-        total = self.start().merge(states)
+        total = self.total(states)
         if total.n == 0:
             return [Finding(n=0, estimates=dict.fromkeys(self.domain.names, Estimate()))]
         ratios = self.ratios(total)

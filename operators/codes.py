@@ -19,7 +19,11 @@ class Code(StrEnum):
 class Status(Code):
     """Whether an answer can be trusted, in one word. The first that applies is given."""
 
-    WITHHELD = "withheld", "the group is under [input] min_group_size"
+    WITHHELD = "withheld", "showing it could give someone away, as in too small a group"
+    COLLECTING = (
+        "collecting",
+        "under [privacy] crowd, a window shows only its count until it is final",
+    )
     WAITING = "waiting", "it has used no event yet"
     DRIFTING = "drifting", "the stream has changed, so no one answer holds for all of it"
     DOUBTFUL = "doubtful", "a warning casts doubt on it"
@@ -152,7 +156,13 @@ class WarningCode(Code):
     )
     SMALL_GROUPS = (
         "small_groups",
-        "groups under [input] min_group_size are pooled, and withheld if still too few",
+        "groups under [input] min_group_size or [privacy] crowd are pooled, and withheld if still "
+        "too few",
+    )
+    CHANGED_CROWD = (
+        "changed_crowd",
+        "a restore, a reset or an expiry has changed this window's crowd, and a second result "
+        "could show who came or went",
     )
     NO_BASELINE = "no_baseline", "the group that [input] compare names has no events here"
     STARTED_LATE = (
@@ -185,6 +195,10 @@ class SkipCause(Code):
     )
     OLD_PERIOD = "old_period", "its period was long over, and who had counted in it was forgotten"
     NO_ROOM = "no_room", "the group had no room"
-    SMALL_GROUP = "small_group", "its group was under [input] min_group_size"
+    SMALL_GROUP = "small_group", "its group was too small to be shown"
+    OUTSIDE_LIMIT = (
+        "outside_limit",
+        "it was not sent under this pipeline's limit and questions, so it cannot join the crowd",
+    )
     STARTED_LATE = "started_late", "the operator had not yet been added or reset"
     UNRECORDED = "unrecorded", "an older release recorded no cause"

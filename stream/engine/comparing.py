@@ -2,17 +2,25 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from contextlib import nullcontext
 
 from msgspec.structs import replace
 
 from hushstream.operators.codes import Status, WarningCode
 from hushstream.operators.estimators.differences import differences
+from hushstream.operators.estimators.intervals import one_look
 
+from ..pipeline import Pipeline
 from ..pipeline.slicing.groups import Groups
 from .results import Result
 
 
-def compared(results: Sequence[Result], groups: Groups) -> Iterator[Result]:
+def compared(results: Sequence[Result], pipeline: Pipeline) -> list[Result]:
+    with one_look() if pipeline.crowd else nullcontext():
+        return [*_compared(results, pipeline.slicing.groups)]
+
+
+def _compared(results: Sequence[Result], groups: Groups) -> Iterator[Result]:
     """A group's baseline has the same values of the fields that `compare` does not name."""
     places = [(r.operator, r.method, r.window) for r in results]
     own = [tuple(result.group.values()) for result in results]

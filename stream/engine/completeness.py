@@ -38,18 +38,20 @@ def spans_of(
     numbers: Sequence[int], partitions: Sequence[Partition], windows: Windows, unread: Unread
 ) -> dict[int | None, Window]:
     """These windows, oldest first, each with its times and whether it is closed or final."""
-    is_served, reached = unread.partitions is not None, max(numbers, default=0)
+    reached = max(numbers, default=0)
     if unread.partitions is not None:
         partitions = [own for own in partitions if own.number in unread.partitions]
         reached = min(window_reached(p.retention, p.watermark, windows.kept) for p in partitions)
-
-    def is_final(number: int, mark: Watermark) -> bool:
-        # A worker may yet go back, so it has to promise that it will not.
-        return holds(mark.final, number) or (not is_served and number < mark.final_before)
-
     found: dict[int | None, Window] = {}
     for n in numbers:
-        final = all(is_final(n, own.watermark) for own in partitions)
-        final |= unread.has_ended and windows.grace > 0
+        final = is_final(n, partitions, windows, unread)
         found[n] = Window(windows.start(n), windows.start(n + 1), final or n < reached, final)
     return found
+
+
+def is_final(n: int, partitions: Sequence[Partition], windows: Windows, unread: Unread) -> bool:
+    """A worker may yet go back, so it has to promise that it will not."""
+    is_served, marks = unread.partitions is not None, (own.watermark for own in partitions)
+    return (unread.has_ended and windows.grace > 0) or all(
+        holds(mark.final, n) or (not is_served and n < mark.final_before) for mark in marks
+    )

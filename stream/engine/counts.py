@@ -30,7 +30,7 @@ class Counts(Struct):
     over_limit: int = 0
     """Of the filtered events, those whose person had reached [privacy] reports."""
     skipped: dict[SkipCause, int] = field(default_factory=dict)
-    """By cause, the events that [privacy] person has kept from every estimator."""
+    """By cause, the events that [privacy] person or crowd has kept from every estimator."""
     misplaced: dict[int, int] = field(default_factory=dict)
     """By window, for the newest: those of them that were outside their person's partition."""
 

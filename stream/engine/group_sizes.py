@@ -16,6 +16,8 @@ from .headcounts import Headcount, fewest_people
 def is_small(pipeline: Pipeline, cells: Sequence[Cell]) -> bool:
     """By all their events."""
     events = sum(cell.events for cell in cells)
+    if pipeline.crowd:
+        return events < pipeline.crowd.size
     return _are_few(pipeline, cells, [cell.senders for cell in cells], events)
 
 

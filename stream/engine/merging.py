@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 import msgspec
+from msgspec import UNSET, UnsetType
 
 from hushstream.operators.codes import SkipCause, WarningCode
 from hushstream.operators.contract import Plan
@@ -16,6 +17,7 @@ from ..pipeline.slicing.groups import Group
 from .cell import Cell, Slice
 from .comparing import compared
 from .completeness import Unread, spans_of
+from .crowds import CrowdReader, as_shown
 from .group_sizes import has_few_users, is_small
 from .misreadings import Misreadings
 from .partition import Partition
@@ -24,6 +26,7 @@ from .promise import privacy_of
 from .reading import CellReader, Merged
 from .results import Result, Results, Window
 from .retention import shown
+from .runs import holds
 
 
 class Merger:
@@ -31,7 +34,8 @@ class Merger:
 
     def __init__(self, pipeline: Pipeline) -> None:
         self.pipeline, self.slicing = pipeline, pipeline.slicing
-        self._readers = {name: CellReader(pipeline, name) for name in pipeline.estimators}
+        reader = CrowdReader if pipeline.crowd else CellReader
+        self._readers = {name: reader(pipeline, name) for name in pipeline.estimators}
 
     def results(
         self,
@@ -45,10 +49,11 @@ class Merger:
         pipeline, counts = self.pipeline, [partition.counts for partition in partitions]
         windows, rejected = only or self._windows(partitions), _total(c.rejected for c in counts)
         spans = self._spans(windows, partitions, unread)
+        groups_in = {window: self._groups(partitions, window) for window in windows}
         slices = {
             Slice(group, window): merged
-            for window in windows
-            for group, merged in self._groups(partitions, window).items()
+            for window, own in groups_in.items()
+            for group, merged in self._shown(own, partitions, window, spans).items()
         }
         parsed = sum(c.parsed - c.repeats for c in counts)
         filtered = sum(c.filtered for c in counts)
@@ -101,12 +106,12 @@ class Merger:
             unusable_reports={name: found for name, found in faults.items() if found},
             privacy=privacy_of(
                 pipeline,
-                self._cells_once(slices),
+                self._cells_once(groups_in.values()),
                 holds,
                 versions,
                 sum(c.unknown_reports for c in counts),
             ),
-            results=tuple(compared(entries, groups) if groups.baseline else entries),
+            results=tuple(compared(entries, pipeline) if groups.baseline else entries),
         )
 
     def plans(self, partitions: Sequence[Partition]) -> dict[Group, Plans]:
@@ -141,10 +146,22 @@ class Merger:
         used = sum(cell.events - cell.learners[name].skips.total() for cell in cells)
         return not has_few_users(self.pipeline, cells, name, used)
 
-    def _cells_once(self, slices: Mapping[Slice, Merged]) -> list[Cell]:
+    def _shown(
+        self,
+        groups: dict[Group, Merged],
+        partitions: Sequence[Partition],
+        window: int | None,
+        spans: Mapping[int | None, Window],
+    ) -> dict[Group, Merged]:
+        if not self.pipeline.crowd or window is None:
+            return groups
+        has_changed = any(holds(own.watermark.withheld, window) for own in partitions)
+        return as_shown(self.pipeline, groups, spans[window].final, has_changed)
+
+    def _cells_once(self, windows: Iterable[Mapping[Group, Merged]]) -> list[Cell]:
         """A total has all of its window's events, and so those of its groups too."""
         has_total = self.slicing.groups.total
-        chosen = (own for place, own in slices.items() if not (has_total and place.group))
+        chosen = (own for groups in windows for g, own in groups.items() if not (has_total and g))
         return [cell for own in chosen for cell in own.cells + own.folded]
 
     def _plan(self, name: str, windows: Sequence[list[Cell]]) -> Plan:
@@ -247,11 +264,12 @@ class Merger:
         for name, reader in self._readers.items():
             epsilon = self.pipeline.epsilon_of(name)
             for place, (merged, findings, withheld) in reader.read(slices).items():
+                unplaced = kept_out if place.window is None else Counter[SkipCause]()
                 for finding in findings:
                     skipped = merged.events - finding.n
                     warned = finding.warned(merged.warning) if merged.warning else finding
                     warned = misreadings.warned(name, warned, place.group, spans.get(place.window))
-                    causes = skipped and self._skips(name, merged, skipped, withheld > 0, kept_out)
+                    causes = skipped and self._skips(name, merged, skipped, withheld > 0, unplaced)
                     yield Result(
                         operator=name,
                         group=self.slicing.groups.named(place.group),
@@ -259,10 +277,16 @@ class Merger:
                         skipped=skipped,
                         skipped_by_cause=causes or {},
                         epsilon=epsilon,
+                        epsilon_for_readers=self._epsilon_for_readers(merged),
                         **msgspec.structs.asdict(
                             warned.warned(WarningCode.STARTED_LATE, name in late and skipped > 0)
                         ),
                     )
+
+    def _epsilon_for_readers(self, merged: Merged) -> float | UnsetType | None:
+        if not (crowd := self.pipeline.crowd):
+            return UNSET
+        return crowd.epsilon_among(merged.crowd) if merged.crowd else None
 
 
 def _is_unkeyed(partitions: Sequence[Partition], window: int | None) -> bool:

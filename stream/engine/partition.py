@@ -19,7 +19,7 @@ from .group_cells import GroupCells
 from .people import People
 from .recent_ids import RecentIds
 from .retention import Retention, Turnover
-from .runs import Runs, holds, within
+from .runs import Runs, holds, including, within
 from .stages import pass_through, stages_of
 from .watermark import Watermark
 
@@ -81,6 +81,8 @@ class Partition:
             self.watermark.retired.pop(number, None)
         if window := self.windows.pop(number, None):
             self.counts.expired += window.events
+            if self.pipeline.crowd and number is not None and holds(self.watermark.final, number):
+                self.watermark.withheld = including(self.watermark.withheld, [number])
 
     def _new_cell(self, window: int | None, group: Group) -> Cell:
         cell = Cell(self.pipeline, self.number, Slice(group, window), self.seed)

@@ -33,6 +33,8 @@ class Merged(NamedTuple):
     """Of the events, those that no cell holds: their groups lost their place, or are hidden."""
     ordered: Sequence[Cell] = ()
     """Cells that had nearly the same events in the stream's order, where `folded` have lost it."""
+    crowd: int = 0
+    """Under [privacy] crowd, the people in the smallest part of it that readers see."""
 
 
 class Reading(NamedTuple):

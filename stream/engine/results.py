@@ -60,6 +60,8 @@ class Result(Finding, frozen=True, kw_only=True):
     skipped: int
     skipped_by_cause: dict[str, int] = msgspec.field(default_factory=dict)
     epsilon: float | None
+    epsilon_for_readers: float | UnsetType | None = UNSET
+    """Under [privacy] crowd: against someone who sees only results. None while it shows nothing."""
     differences: dict[str, Difference] | UnsetType = UNSET
     """Under `compare`, by estimate: this group less its baseline."""
 
@@ -80,6 +82,8 @@ class Result(Finding, frozen=True, kw_only=True):
         }
         rows = [{column: (row | own)[column] for column in COLUMNS} for row in super().rows()]
         for row in rows:
+            if self.epsilon_for_readers is not UNSET:
+                row["epsilon_for_readers"] = self.epsilon_for_readers
             if self.answered:
                 row["answered"] = self.answered.value
             if found := (self.differences or {}).get(str(row["parameter"])):
@@ -116,6 +120,13 @@ class Privacy(Struct, frozen=True):
     estimand: str = ""
     """What the estimates are about, as the end of a sentence."""
 
+    crowd: int | UnsetType = UNSET
+    delta: float | UnsetType = UNSET
+    epsilon_for_readers: float | UnsetType = UNSET
+    """Under [privacy] crowd, the most that any entry can have. The epsilons above, and `promise`,
+    are then against the operator."""
+    promise_to_readers: str | UnsetType = UNSET
+
     @property
     def epsilon(self) -> float:
         """For each person and period if that is promised, and otherwise for each event."""
@@ -133,6 +144,16 @@ class Privacy(Struct, frozen=True):
         if self.versions > 1:
             return f", but some reports were written in {self.versions} versions"
         return "" if self.holds else ", void: noise was seeded or rows were resampled"
+
+    def summary_lines(self) -> list[str]:
+        local = f"epsilon {self.epsilon:g} per {self.scope}{self.caveat}"
+        if not self.crowd:
+            return [local]
+        readers = f"at most {self.epsilon_for_readers:g}, at delta {self.delta:g}"
+        return [
+            f"against the operator: {local}",
+            f"against readers: epsilon {readers}{', void' * (not self.holds)}",
+        ]
 
 
 class Freshness(Struct, frozen=True):
@@ -215,7 +236,9 @@ class Results(Struct, frozen=True, kw_only=True):
 
     def latest_windows(self) -> dict[Window, str]:
         """The newest `closed` window and the newest `open` one, each with that word."""
-        windows = dict.fromkeys(result.window for result in self.results if result.window)
+        windows = [*dict.fromkeys(result.window for result in self.results if result.window)]
+        if self.privacy.crowd:  # One that is only closed has no estimates yet.
+            windows = [window for window in windows if window.final or not window.closed]
         newest = {"closed" if window.closed else "open": window for window in windows}
         return {window: word for word, window in newest.items()}
 
@@ -232,7 +255,10 @@ class Results(Struct, frozen=True, kw_only=True):
     def of(
         self, operator: str, method: str | None = None, *, group: Mapping[str, str] | None = None
     ) -> Result:
-        """An operator's result in the newest window: by default, of its first method and group."""
+        """An operator's result in the newest window: by default, of its first method and group.
+
+        Under [privacy] crowd, it is the newest final window, if there is one.
+        """
         matching = [
             result
             for result in self.results
@@ -242,6 +268,8 @@ class Results(Struct, frozen=True, kw_only=True):
         ]
         if not matching:
             raise KeyError(f"{operator}/{method}" if method else operator)
+        if self.privacy.crowd:
+            matching = [own for own in matching if own.window and own.window.final] or matching
         newest = next((result.window for result in reversed(matching) if result.window), None)
         return next(result for result in matching if result.window == newest)
 
@@ -274,6 +302,7 @@ class Results(Struct, frozen=True, kw_only=True):
         writer = csv.writer(text := io.StringIO())
         columns = COLUMNS + DIFFERENCE_COLUMNS * any(r.differences for r in self.results)
         columns += ("answered",) * any(result.answered for result in self.results)
+        columns += ("epsilon_for_readers",) * bool(self.privacy.crowd)
         writer.writerow(columns)
         for result in self.results:
             writer.writerows(map(_as_cell, map(row.get, columns)) for row in result.rows())
@@ -282,7 +311,7 @@ class Results(Struct, frozen=True, kw_only=True):
     def summary_lines(self) -> list[str]:
         lines = [f"{self.pipeline}: {self.events:,} events"]
         if (privacy := self.privacy).epsilon:
-            lines.append(f"epsilon {privacy.epsilon:g} per {privacy.scope}{privacy.caveat}")
+            lines += privacy.summary_lines()
             lines += [f"estimates are about {privacy.estimand}"] * bool(privacy.estimand)
         lines += [RESAMPLED] * self.resampled + [CATCHING_UP] * self.catching_up
         left_out = {

@@ -35,6 +35,11 @@ def common(runs: Runs, others: Runs) -> Runs:
     return [(first, last) for first, last in overlaps if first <= last]
 
 
+def without(runs: Runs, others: Runs) -> Runs:
+    firsts, lasts = (last + 1 for _, last in others), (first - 1 for first, _ in others)
+    return common(runs, [*zip([-(2**63), *firsts], [*lasts, 2**63], strict=True)])
+
+
 def holds(runs: Runs, number: int) -> bool:
     return any(first <= number <= last for first, last in runs)
 

@@ -17,6 +17,7 @@ from ..pipeline.columns import missing
 from ..pipeline.slicing.filtering import CHANGE, CHANGES, Filter
 from ..pipeline.slicing.windows import Windows
 from .counts import Counts
+from .crowds import keep_whole_envelopes
 from .people import People
 from .recent_ids import RecentIds
 
@@ -40,6 +41,7 @@ def stages_of(
         *([people.limit] if people else []),
         partial(count_unusable, needed),
         partial(count_only_true, pipeline),
+        *([partial(keep_whole_envelopes, pipeline)] if pipeline.crowd else []),
     ]
 
 

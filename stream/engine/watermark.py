@@ -39,6 +39,8 @@ class Watermark(Struct, omit_defaults=True):
     """The windows that are held only until they are written, and whether each one is whole."""
     released: Runs = field(default_factory=list)
     """In partition 0, the windows that were written for the last time, and so may be dropped."""
+    withheld: Runs = field(default_factory=list)
+    """Under [privacy] crowd, the windows that may have been shown with other events than it has."""
 
     @property
     def final_before(self) -> int:

@@ -4,7 +4,7 @@ from abc import abstractmethod
 from collections.abc import Iterator
 from datetime import datetime
 
-from msgspec import UNSET
+from msgspec import UNSET, UnsetType
 from prometheus_client import Metric
 from prometheus_client.registry import Collector
 
@@ -65,6 +65,9 @@ HELP = {
     "active_set_stable_events": "Events since the set of active constraints last changed.",
     "privacy_epsilon": "Epsilon that a privatizer spends on each event.",
     "privacy_epsilon_per_person": "Epsilon for all that one person sends in a period.",
+    "privacy_epsilon_for_readers": "Under a crowd, the most epsilon that readers of results get.",
+    "privacy_promise_to_readers": "Always 1. Its label states the promise against readers.",
+    "epsilon_for_readers": "The same for the people in one result.",
     "privacy_promise": "Always 1. Its labels state the promise, and what the estimates are about.",
     "privacy_outside_limit": "Events in the results that were not under the limit for a person.",
     "privacy_holds": "0 after seeded noise, resampled rows, or three versions of a report.",
@@ -130,6 +133,10 @@ class ResultsCollector(_Samples):
             period = {"period": privacy.period or "ever"}
             yield "privacy_epsilon_per_person", period, privacy.epsilon_per_person
             yield "privacy_outside_limit", {}, privacy.outside_limit
+        if privacy.promise_to_readers:
+            yield "privacy_promise_to_readers", {"promise": privacy.promise_to_readers}, 1
+            terms = {"crowd": str(privacy.crowd), "delta": f"{privacy.delta:g}"}
+            yield "privacy_epsilon_for_readers", terms, _given(privacy.epsilon_for_readers)
         yield "privacy_report_versions", {}, results.privacy.versions
         for privatizer, epsilon in self.status.pipeline.epsilons.items():
             yield "privacy_epsilon", {"operator": privatizer}, epsilon
@@ -162,6 +169,9 @@ def _skips(pipeline: Pipeline, results: Results) -> dict[str, int]:
     """Each estimator's skips: by cause under windows, lest the counter fall as they expire."""
     if not pipeline.slicing.windows:
         return {operator: skipped for operator, (_, skipped) in results.usage().items()}
+    if pipeline.crowd:  # Whatever is skipped for a fault is kept from every window.
+        placeless = {own.operator: own.skipped for own in results.results if not own.window}
+        return dict.fromkeys(pipeline.estimators, 0) | placeless
     # What the limit for a person keeps out is in no window, and so never expires.
     kept_out = {
         result.operator: sum(result.skipped_by_cause.get(cause, 0) for cause in KEPT_OUT)
@@ -197,7 +207,8 @@ def _result_samples(result: Result) -> Iterator[Sample]:
     yield from _trust_samples(result, labels)
     yield "detection_limit", labels, result.detection_limit or None
     yield "answered_share", labels, result.answered.value if result.answered else None
-    yield "nonzero_weights", labels, None if result.nonzero is UNSET else result.nonzero
+    yield "nonzero_weights", labels, _given(result.nonzero)
+    yield "epsilon_for_readers", labels, _given(result.epsilon_for_readers)
     for parameter, estimate in result.abridged(LONGEST_LIST):
         of_parameter = labels | {"parameter": parameter}
         yield from _with_interval("estimate", of_parameter, estimate)
@@ -219,6 +230,10 @@ def _result_samples(result: Result) -> Iterator[Sample]:
         yield "distance_to_newton", labels, convergence.distance
         yield "active_set_changes_total", labels, convergence.active_set_changes
         yield "active_set_stable_events", labels, convergence.stable_events
+
+
+def _given(number: float | UnsetType | None) -> float | None:
+    return None if number is UNSET else number
 
 
 def _trust_samples(result: Result, labels: dict[str, str]) -> Iterator[Sample]:

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from hushstream.operators.clusters import BUCKETS
 from hushstream.operators.durations import SECONDS
 
-from ..engine.promise import EVENTS, promise_for_an_event, promise_to_a_person
+from ..engine.promise import EVENTS, promise_for_an_event, promise_to_a_person, promise_to_readers
 from ..engine.results import Results
 from ..pipeline import Pipeline
 
@@ -45,10 +45,19 @@ def listed(names: Iterable[str]) -> str:
 
 def _promise(pipeline: Pipeline, reports_per_day: float) -> Iterator[str]:
     limit = pipeline.limit
-    yield f"The promise: {promise_to_a_person(pipeline)}"
+    if crowd := pipeline.crowd:
+        yield from (
+            "The promise:",
+            f"- {promise_to_a_person(pipeline)}",
+            f"- {promise_to_readers(crowd)}",
+        )
+    else:
+        yield f"The promise: {promise_to_a_person(pipeline)}"
     yield f"The estimates are about {limit.estimand if limit.reports else EVENTS}."
     if limit.person:
         yield f"On raw events, it tells people apart by {limit.person.name}."
+    elif crowd:
+        yield "That needs a client, `privatize`, or [privacy] person. Other raw events are refused."
     elif limit.reports:
         yield "That needs a client, `privatize`, or [privacy] person. On other raw events:"
         yield f"- {promise_for_an_event(pipeline)}"
@@ -58,7 +67,8 @@ def _promise(pipeline: Pipeline, reports_per_day: float) -> Iterator[str]:
             for period, days in DAYS.items()
         )
         events = f"{reports_per_day:g} event{'s' * (reports_per_day != 1)}"
-        yield f"Epsilon for one person with {events} a day: {'; '.join(totals)}"
+        against = ", against the operator" * bool(crowd)
+        yield f"Epsilon for one person with {events} a day{against}: {'; '.join(totals)}"
 
 
 def _sent(pipeline: Pipeline, days: int, reports_per_day: float) -> int:
@@ -89,6 +99,11 @@ def _not_protected(pipeline: Pipeline) -> Iterator[str]:
         yield f"That a person had an event{matching}, and a request's address and time."
         yield "Raw values, unless a client adds the noise: the service and its input have them."
         yield "A person's other devices, or cleared storage: each counts as another person."
+    if pipeline.crowd:
+        yield (
+            "Against readers, only honest people give cover: forged reports do not. Whoever reads "
+            "the input, the saved state or a backup counts as the operator."
+        )
     may_lack = {
         policy: [
             field.name
@@ -106,7 +121,7 @@ def _not_protected(pipeline: Pipeline) -> Iterator[str]:
             'skips it. If that can happen, set missing = "hide" on the privatizer.'
         )
     labels = [field.name for field in slicing.groups.fields if field.kind == "label"]
-    if labels and not pipeline.input.min_group_size:
+    if labels and not (pipeline.input.min_group_size or pipeline.crowd):
         yield f"Any value of {listed(labels)} is shown, even one person's: see min_group_size."
     if tokens := [field.name for field in pipeline.fields if field.kind == "token"]:
         yield f"Values of {listed(tokens)} may be stored and shown, as the names of weights."

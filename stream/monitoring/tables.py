@@ -46,6 +46,7 @@ def results_view(results: Results) -> RenderableType:
         methods = list(grouped)
         sliced = any(result.group or result.window for result in methods)
         privacy = "" if methods[0].epsilon is None else f", epsilon {methods[0].epsilon:g}"
+        privacy += " against the operator" * bool(results.privacy.crowd)
         parts += [
             "",
             plain(operator, "bold cyan")
@@ -115,11 +116,12 @@ def _slices_view(results: Sequence[Result]) -> Iterator[RenderableType]:
     """A row for each estimate of each group and window, by the first method, newest last."""
     method = lead_first(results)[0].method
     shown = [result for result in results if result.method == method]
-    rows = [(result, *named) for result in shown for named in result.abridged(MOST_ROWS)]
+    rows = [(result, *named) for result in shown for named in _listed_estimates(result)]
     keys = ["window"] * any(r.window for r in results) + ["group"] * any(r.group for r in results)
     noted = ["notes"] * any(result.warnings for result in shown)
     compares = ["difference", "its interval", "verdict"] * any(r.differences for r in shown)
     sizes = ["events", *["answered"] * any(result.answered for result in shown)]
+    sizes += ["epsilon for readers"] * any(result.epsilon_for_readers for result in shown)
     grid = table(*keys, *sizes, "", method or "estimate", "95% interval", *compares, *noted)
     grid.columns[0].no_wrap = keys[0] == "window"
     labels = window_labels(result.window for result in shown if result.window)
@@ -133,7 +135,9 @@ def _slices_view(results: Sequence[Result]) -> Iterator[RenderableType]:
             "group": result.group_label or "(all)",
         }
         share = figure(result.answered.value, result.answered.stderr) if result.answered else "-"
-        counts = [f"{result.n:,}", share][: len(sizes)]
+        readers = f"{result.epsilon_for_readers:g}" if result.epsilon_for_readers else "-"
+        figures = {"events": f"{result.n:,}", "answered": share, "epsilon for readers": readers}
+        counts = [figures[size] for size in sizes]
         about = [*(place[key] for key in keys), *counts, " ".join(result.warnings)]
         *heads, notes = [""] * len(about) if result is previous else about
         cells = *heads, name, figure(estimate.value, estimate.stderr), estimate.interval_text()
@@ -149,6 +153,13 @@ def _slices_view(results: Sequence[Result]) -> Iterator[RenderableType]:
         )
     for code, words in sorted(notes_on(shown)):
         yield plain(f"{code}: {words}", "yellow")
+    if any(result.status == Status.COLLECTING for result in shown):
+        yield plain(f"note: {Status.COLLECTING.words}", "yellow")
+
+
+def _listed_estimates(result: Result) -> list[tuple[str, Estimate]]:
+    """One blank row stands for all of a crowd's that are not shown."""
+    return [("", Estimate())] if result.epsilon_for_readers is None else result.abridged(MOST_ROWS)
 
 
 def _difference_cells(found: Difference | None) -> list[str]:

@@ -18,13 +18,15 @@ from hushstream.operators.contract import (
     upstream,
 )
 from hushstream.operators.errors import SettingError
+from hushstream.operators.estimators.dependence import ClusterRobust
 from hushstream.operators.optimizers.settings import OptimizerSettings
 from hushstream.operators.privacy.privatizer import Privatizer, fields_needed
 from hushstream.operators.protocols import ReadsFile, ScoresEvents, SharesView, Steers
 
 from ..errors import problem_at
 from .boundary import draw_boundary, raw_fields
-from .fingerprints import Fingerprints
+from .crowd import crowd_of
+from .fingerprints import Fingerprints, short_hash
 from .limit import Limit
 from .loose_ends import refuse_loose_ends
 from .sampling import Sampling
@@ -116,6 +118,9 @@ class Pipeline:
         self.fields += tuple(filter(None, [self.limit.person, self.unit_ids]))
         self.needed_fields = {field for name in self.estimators for field in self.needs(name)}
         self.fingerprints = Fingerprints(self.operators, settings, self.slicing.meaning)
+        self.crowd = crowd_of(self, privacy)
+        if self.crowd:
+            self._join_crowd(self.crowd.size)
         if kafka and kafka.windows_topic and not self.slicing.windows:
             raise problem_at("kafka.windows_topic", "needs [input] window")
         self.scoring = self._start_scoring() if kafka and kafka.predictions_topic else []
@@ -183,6 +188,19 @@ class Pipeline:
     def _ancestors(self, name: str) -> list[str]:
         sources = upstream(self.operators[name].inputs)
         return [self.names[source] for source in sources if isinstance(source, Transform)]
+
+    def _join_crowd(self, size: int) -> None:
+        """A crowd is of one mechanism, and is divided in one way. So every state depends on all
+        the privatizers, and an envelope must name the questions that it might have answered."""
+        mechanism = [self.fingerprints.reports, self.sampling.subsets]
+        if self.sampling.is_active:
+            self.limit.fingerprint = short_hash([self.limit.fingerprint, mechanism])
+        crowd = [size, self.slicing.groups.limit, self.limit.fingerprint, mechanism]
+        self.slicing.meaning["crowd"] = crowd
+        self.fingerprints = Fingerprints(self.operators, self.settings, self.slicing.meaning)
+        for estimator in self.estimators.values():
+            assert isinstance(estimator, ClusterRobust)
+            estimator.forget_order()
 
     def _start_scoring(self) -> list[str]:
         models = {n: e for n, e in self.estimators.items() if isinstance(e, ScoresEvents)}

@@ -145,7 +145,7 @@ class KafkaSection(Credentials, frozen=True):
 
 
 class PrivacySection(Struct, frozen=True):
-    """The keys of [privacy]: how much one person may send."""
+    """The keys of [privacy]: how much one person may send, and among how many they are shown."""
 
     reports: Annotated[int, Meta(ge=1, le=1000)] | Literal["unlimited"] | None = None
     period: Name | None = None
@@ -153,6 +153,8 @@ class PrivacySection(Struct, frozen=True):
     summarise: dict[str, Summary] = field(default_factory=dict)
     person: Name | None = None
     epsilon: Annotated[float, Meta(ge=0.01, le=1000)] | None = None
+    crowd: Annotated[int, Meta(ge=2, le=10**9)] | None = None
+    delta: Annotated[float, Meta(ge=1e-15, le=1e-3)] | None = None
 
 
 class InputSection(Struct, frozen=True):

@@ -146,7 +146,9 @@ def _continued(
             if is_same_topic(other.position.topic_id, position.topic_id):
                 gone, reach = _trace(other), other.position.offset
         is_short = position.lost > header.position.lost
-        position = resumption.in_place_of(gone, reach, position, versions, is_short)
+        position = resumption.in_place_of(
+            gone, reach, position, versions, is_short, header.retention.events
+        )
         position.published = min(end, max(position.published, gone.published, gone.offset))
         position.final_windows = {
             name: joined([*position.final_windows.get(name, []), *gone.final_windows.get(name, [])])

@@ -34,6 +34,7 @@ from ..state.snapshots import (
 )
 from .alignment import Alignment
 from .committed import Committed, naming_the_state_topic
+from .disclosure import note_final_windows
 from .outputs import WARNING_SECONDS, Outputs
 from .process import Process
 from .refresher import Refreshed
@@ -87,6 +88,7 @@ class OwnedPartitions:
         )
         for number in assignment.partitions:
             self.run.partition(number)  # A new one is saved too, before any event.
+            note_final_windows(self.run.partitions[number], self.run.positions[number])
             if pipeline.privatizers and not job.privatized:
                 self._logs[number] = ReportLog(pipeline, number, topic.id, committed.logs[number])
         snapshots = {number: committed.snapshot(number) for number in committed.numbers}
@@ -210,6 +212,7 @@ class OwnedPartitions:
                 if own := self._logs.get(number):
                     self.run.report_versions = max(self.run.report_versions, own.versions)
                     spent = own.take_spent(position.offset)
+                note_final_windows(self.run.partitions[number], position)
                 old, new = self._written[number], save_partition(self.run, number, allowance)
                 changes: dict[bytes, bytes | None] = dict.fromkeys(
                     [*spent, *old.keys() - new.keys()]

@@ -18,7 +18,8 @@ from ..engine.runs import Runs
 from ..errors import HushstreamError
 from ..kafka.cluster import Cluster
 from ..kafka.interface import NO_TOPIC_ID, is_same_topic
-from ..state.run_state import Position, RunState
+from ..state.run_state import Disclosure, Position, RunState
+from .disclosure import after_disclosure
 from .job import Job
 
 log = logging.getLogger("hushstream")
@@ -36,6 +37,7 @@ class Trace(Struct, omit_defaults=True):
     published: int = 0
     final_windows: dict[str, Runs] = {}
     versions: int = 1
+    disclosure: Disclosure | None = None
 
     @classmethod
     def of(cls, position: Position, versions: int) -> Trace:
@@ -96,7 +98,8 @@ class Resumption:
         topic, first, end = self.topic, self.firsts[number], self.ends[number]
         place = f"{topic.name}/{number}"
         moved = replace(saved, topic=topic.name, topic_id=topic.id, offset=first, committed_at=0.0)
-        anew = replace(moved, first=first, read_before=[], published=0)
+        disclosure = saved.disclosure and replace(saved.disclosure, since=first)
+        anew = replace(moved, first=first, read_before=[], published=0, disclosure=disclosure)
         if saved.topic != topic.name:
             problem = f"the saved state is from the topic {saved.topic!r}, not {topic.name!r}"
         elif not is_same_topic(saved.topic_id, topic.id):
@@ -117,14 +120,22 @@ class Resumption:
         return anew
 
     def in_place_of(
-        self, gone: Trace, reach: int, position: Position, versions: int, is_short: bool
+        self,
+        gone: Trace,
+        reach: int,
+        position: Position,
+        versions: int,
+        is_short: bool,
+        held: Collection[int] = (),
     ) -> Position:
         """The position, for a state that replaces one which privatized events up to `reach`.
 
         `versions` is the new state's own count. One that `is_short` will never see some events
-        that the other counted.
+        that the other counted. `held` are its windows.
         """
-        if is_short and self._job.pipeline.limit.person:
+        pipeline = self._job.pipeline
+        position = after_disclosure(pipeline, position, gone.disclosure, gone.offset, held)
+        if is_short and pipeline.limit.person:
             reach = FOR_GOOD  # The people of those events may count again, at any time.
         # A version that no reading explains came from a frozen worker, perhaps among these events.
         frozen = gone.versions > max(versions, 1 + len(gone.read_before))

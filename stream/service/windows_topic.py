@@ -55,6 +55,7 @@ class WindowsWriter:
         self._watermark, self._windows = state.partitions[0].watermark, windows
         self._due: dict[Span, float] = {}
         self._finals = state.positions[0].final_windows  # Unlike the notes, they outlive a restore.
+        self._waits_for_final = bool(state.pipeline.crowd)
         self._name = f"{topic.name}/{windows.start(1)}"
 
     def changes(self, held: list[HeldWindow], is_last: bool) -> Iterator[Change]:
@@ -65,7 +66,7 @@ class WindowsWriter:
                 continue  # Some partitions may have dropped their part of it.
             spans.add(span := self._span(number))
             window = entries[0].window if entries else None
-            if window and not window.closed:
+            if window and not (window.final if self._waits_for_final else window.closed):
                 continue
             is_final = bool(window and window.final)
             may_go = (

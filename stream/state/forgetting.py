@@ -5,6 +5,7 @@ from collections.abc import Callable
 from hushstream.operators.codes import SkipCause
 
 from ..engine.partition import Partition
+from ..errors import HushstreamError
 from ..pipeline.slicing.groups import Group
 from .run_state import RunState
 
@@ -17,6 +18,11 @@ def forget_window(state: RunState, window: int) -> int:
 
 def forget_group(state: RunState, group: Group, only_in: int | None = None) -> int:
     """A total cannot give back one group's part, so it keeps that."""
+    if state.pipeline.crowd:
+        raise HushstreamError(
+            "under [privacy] crowd, the results with and without a group would give its people "
+            "away; forget the whole window"
+        )
     events = 0
     state.history.forget(lambda subject: subject.group == group)
     for partition in state.partitions.values():

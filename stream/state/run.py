@@ -12,11 +12,12 @@ from ..decoding.batch import Batch
 from ..decoding.envelopes import EnvelopeDecoder
 from ..decoding.values import read_columns
 from ..engine.cell import Learned
-from ..engine.completeness import Unread
+from ..engine.completeness import Unread, is_final
 from ..engine.merging import Merger
 from ..engine.partition import Partition
 from ..engine.plans import write_plans
 from ..engine.results import Freshness, Result, Results
+from ..engine.runs import including
 from ..pipeline import Pipeline
 from . import snapshots
 from .run_state import RunState, topic_partitions
@@ -89,6 +90,7 @@ class Run(RunState):
     def end(self) -> None:
         """Record that no event will follow, so that windows under `grace` are final."""
         self._has_ended = True
+        self._keep_final(self._in_order())
 
     def plan(self) -> str:
         """What clients should follow, as JSON."""
@@ -117,7 +119,20 @@ class Run(RunState):
 
     def _learn(self, batch: Batch) -> Iterator[Learned]:
         self.privacy_holds &= not batch.seeded
-        return self.partition(batch.partition).learn(batch)
+        earlier, partition = self._in_order(), self.partition(batch.partition)
+        self._keep_final(earlier)
+        return partition.learn(batch)
+
+    def _keep_final(self, earlier: Sequence[Partition]) -> None:
+        """A crowd's results may have been read, so no partition may add to the windows that were
+        final in the `earlier` ones: not a new partition, nor one whose clock goes back."""
+        windows = self.pipeline.slicing.windows
+        if self.pipeline.crowd and windows and not self.positions:
+            held = sorted({n for own in earlier for n in own.windows if n is not None})
+            unread = Unread(has_ended=self._has_ended)
+            final = [n for n in held if is_final(n, earlier, windows, unread)]
+            for own in self.partitions.values():
+                own.watermark.final = including(own.watermark.final, final)
 
     def _in_order(self) -> list[Partition]:
         return [self.partitions[number] for number in sorted(self.partitions)]

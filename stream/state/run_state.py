@@ -15,6 +15,16 @@ from ..files.public import load_public_files
 from ..pipeline import Pipeline
 
 
+class Disclosure(Struct, frozen=True):
+    """Under [privacy] crowd, what readers may have seen of a partition."""
+
+    settings: str
+    """A fingerprint of those that make the crowds."""
+    since: int
+    """The offset from which it has been read under them."""
+    final: Runs = []
+
+
 class Position(Struct):
     """How far a partition of a topic has been read."""
 
@@ -41,6 +51,7 @@ class Position(Struct):
     """After a restore, the output topics already have the records of the offsets before this."""
     final_windows: dict[str, Runs] = {}
     """In partition 0, those that were written as final, by their topic and length."""
+    disclosure: Disclosure | None = None
 
     def readings(self, offset: int) -> int:
         """How many states may have privatized the event at this offset, this one included."""

@@ -11,6 +11,12 @@ function statusPill(status, outline) {
   return withAttributes(el(`span.pill.${tone}`, word), { title: sentence(meaning) });
 }
 
+/** Under a crowd there are two, and each says whom it is against. */
+function epsilonWords({ epsilon, epsilon_for_readers: readers }) {
+  const against = readers === undefined ? "" : " against the operator";
+  return [epsilon && `ε\u00a0=\u00a0${epsilon}${against}`, readers != null && `ε\u00a0=\u00a0${readers} against readers`];
+}
+
 /** An entry's history, as the charts take it. */
 function eventTrack({ history, methods }) {
   const changes = methods[0].changes.map(({ event, time }) => ({ x: event, text: `changed ${time?.slice(0, 16).replace("T", " ") ?? ""}` }));
@@ -52,19 +58,20 @@ class Card {
   }
 
   /** `entries` are its own in the chosen group, one for each window. */
-  show(entries, { windows }, start) {
+  show(entries, { windows, promises }, start) {
     const entry = entries.find((own) => own.window === start);
     const status = entry?.status ?? "waiting";
     fill(this.pill, entry && statusPill(status, this.outline));
     const [lead] = entry?.methods ?? [{}];
     const among = lead.answered?.value != null && `among the ${Math.round(100 * Math.min(1, Math.max(0, lead.answered.value)))}% or so who answered`;
-    const costs = [among, lead.anytime === false && "intervals are for one look", entry && plural(entry.n, "event"), lead.skipped && `${count(lead.skipped)} skipped`, lead.design_effect > 1 && `design effect ${digits(lead.design_effect, 2)}`, lead.epsilon && `ε\u00a0=\u00a0${lead.epsilon}`];
+    const costs = [among, lead.anytime === false && "intervals are for one look", entry && plural(entry.n, "event"), lead.skipped && `${count(lead.skipped)} skipped`, lead.design_effect > 1 && `design effect ${digits(lead.design_effect, 2)}`, ...epsilonWords(lead)];
     fill(this.basis, [this.about.does, ...costs.filter(Boolean)].join(" · "));
     const [, tone, meaning] = this.outline.statuses[status];
-    const absent = !entry && ["soft", entries.length ? "this group has no events in this window" : "each group is asked its own questions here, so there is no total; choose a group"];
-    const own = ["too_wide", "no_intervals", "withheld"].includes(status) && [tone, meaning];
+    const isCounting = promises.length > 0 && !windows.find((span) => span.start === start)?.final;
+    const absent = !entry && ["soft", isCounting ? this.outline.statuses.collecting[2] : entries.length ? "this group has no events in this window" : "each group is asked its own questions here, so there is no total; choose a group"];
+    const own = ["too_wide", "no_intervals", "withheld", "collecting"].includes(status) && [tone, meaning];
     fill(this.notes, ...[absent, own, ...(entry?.notes ?? [])].filter(Boolean).map(([kind, words]) => el(`p.${kind}`, sentence(words))));
-    this.body.hidden = !entry?.n;
+    this.body.hidden = !entry?.n || ["withheld", "collecting"].includes(status);
     if (this.body.hidden) return;
     [this.entry, this.names, this.estimates] = [entry, part(entry.estimates, 0), part(entry.estimates, 1)];
     this.hasIntervals = !lead.method || lead.method === "newton";

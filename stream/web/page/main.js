@@ -32,6 +32,7 @@ function showView() {
   // The largest group may change, which must not change what is shown.
   if (view.usual.group) page.first ??= { group: view.usual.group };
   showChoices(view, selection, chosen());
+  fill(byId("promises"), ...view.promises.map((words) => el("p", words)));
   showNotices(view);
   for (const card of page.cards) {
     card.show(view.entries.filter((entry) => entry.operator === card.about.name && entry.group === selection.group), view, selection.window);
@@ -43,7 +44,7 @@ function showView() {
   Object.assign(document.body.dataset, { events: view.events, selection: new URLSearchParams(asked) });
 }
 
-function showChoices({ groups, group_by: fields, windows, outline, epsilon }, { group, window }, asked) {
+function showChoices({ groups, group_by: fields, windows, outline, epsilon, promises }, { group, window }, asked) {
   const labels = distinctLabels(groups.length > 100 ? [] : part(groups, 1), 60);
   fillSelect(byId("groups").lastElementChild, groups.map(([label, name], i) => [label, labels[i] ?? name]), group);
   fillSelect(byId("windows").lastElementChild, windows.map((span) => [span.start, span.closed ? span.label : `${span.label} (open)`]).reverse(), window);
@@ -54,7 +55,7 @@ function showChoices({ groups, group_by: fields, windows, outline, epsilon }, { 
     (isGone("group", group) || isGone("window", window)) && "The group or window in the link is not among the results.",
     fields.length > 0 && `These are the answers for ${groupWords(fields, group, new Map(groups).get(group))}.`,
     span && `${outline.windows}: this is the one from ${span.label}${span.final ? ", now final" : span.closed ? "" : ", still open"}.`,
-    span?.closed && asked.window == null && "The next has barely begun, or has few events.",
+    span?.closed && asked.window == null && (promises.length ? "Later ones show only a count until they are final." : "The next has barely begun, or has few events."),
     epsilon,
   ];
   fill(byId("place"), sentences.filter(Boolean).join(" "));

@@ -18,6 +18,7 @@ Tone = Literal["bad", "warn", "soft", "good", ""]
 
 TONES: dict[Status, Tone] = {
     Status.WITHHELD: "soft",
+    Status.COLLECTING: "soft",
     Status.WAITING: "soft",
     Status.DRIFTING: "bad",
     Status.DOUBTFUL: "warn",
@@ -55,7 +56,7 @@ def tone_of(warning: WarningCode) -> Tone:
 
 def tiles(results: Results, leads: Sequence[Result], unused: int) -> list[Tile]:
     """The tiles about the results. `leads` has one for each estimator, group and window."""
-    return [_answers(leads), _privacy(results), _unused(results, unused)]
+    return [_answers(leads), *_privacy(results.privacy), _unused(results, unused)]
 
 
 def notices(pipeline: Pipeline, results: Results, unused: int) -> list[Notice]:
@@ -66,6 +67,8 @@ def notices(pipeline: Pipeline, results: Results, unused: int) -> list[Notice]:
 def explain_epsilon(privacy: Privacy) -> str:
     if not (epsilon := privacy.epsilon):
         return ""
+    if privacy.crowd:  # The promise has lines of its own.
+        return f"The estimates are about {privacy.estimand}."
     odds = f"{math.exp(epsilon):,.{int(epsilon < 3)}f}" if epsilon < 20 else "many millions of"
     return (
         f"{privacy.promise} A smaller epsilon (ε) is more private: at ε\u00a0=\u00a0{epsilon:g}, "
@@ -74,10 +77,16 @@ def explain_epsilon(privacy: Privacy) -> str:
     )
 
 
+def promises(privacy: Privacy) -> list[str]:
+    """Under a crowd, one against the operator and one against readers."""
+    return [privacy.promise, privacy.promise_to_readers] if privacy.promise_to_readers else []
+
+
 def _answers(leads: Sequence[Result]) -> Tile:
     statuses = Counter(
         result.status for result in leads if result.n + result.skipped and result.status
     )
+    statuses.pop(Status.COLLECTING, 0)
     good = statuses.pop(Status.SETTLED, 0) + statuses.pop(Status.TRACKING, 0)
     if not good and statuses.keys() <= {Status.NO_INTERVALS}:
         return Tile("Settled", "none", "no intervals to judge by" if statuses else "no answers yet")
@@ -89,19 +98,24 @@ def _answers(leads: Sequence[Result]) -> Tile:
     )
 
 
-def _privacy(results: Results) -> Tile:
-    privacy = results.privacy
+def _privacy(privacy: Privacy) -> list[Tile]:
     if not privacy.epsilon_per_event:
-        return Tile("Privacy", "none", "nothing is privatized")
-    figure = f"ε = {privacy.epsilon:.4g}"
-    if not privacy.holds:
-        return Tile("Privacy", figure, f"for each {privacy.scope}, but void", "warn")
-    return Tile(
-        "Privacy",
-        figure,
-        f"for each {privacy.scope}{privacy.caveat}",
-        "warn" if privacy.caveat else "good",
-    )
+        return [Tile("Privacy", "none", "nothing is privatized")]
+    caveat = privacy.caveat if privacy.holds else ", but void"
+    remark = f"for each {privacy.scope}{caveat}"
+    local = Tile("Privacy", f"ε = {privacy.epsilon:.4g}", remark, "warn" if caveat else "good")
+    if not privacy.crowd:
+        return [local]
+    terms = f"at most, in crowds of {privacy.crowd:,} or more, at δ = {privacy.delta:g}"
+    return [
+        local._replace(name="Privacy from the operator"),
+        Tile(
+            "Privacy from readers",
+            f"ε = {privacy.epsilon_for_readers:.4g}",
+            terms if privacy.holds else terms + caveat,
+            "good" if privacy.holds else "warn",
+        ),
+    ]
 
 
 def _unused(results: Results, unused: int) -> Tile:

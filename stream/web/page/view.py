@@ -18,13 +18,14 @@ from ...engine.history import Series, Subject, has_history, up_to_now
 from ...engine.results import Result, Results, lead_first, window_labels
 from ...monitoring.unused_events import unused_by_cause
 from ...pipeline import Pipeline
-from .overview import explain_epsilon, notices, tiles, tone_of
+from .overview import explain_epsilon, notices, promises, tiles, tone_of
 
 MOST_ESTIMATES = 1000  # Of a long list of categories.
 BARELY_BEGUN = 0.5  # Of a usual window's events.
 DETAILS = (
     *("method", "skipped", "epsilon", "anytime", "design_effect", "changes"),
     *("constraints", "convergence", "curves", "detection_limit", "nonzero", "answered"),
+    "epsilon_for_readers",
 )
 
 
@@ -87,7 +88,8 @@ class View:
         spans = window_labels(dict.fromkeys(lead.window for lead in leads.values() if lead.window))
         windows = sorted(spans, key=lambda span: datetime.fromisoformat(span.start))
         names = {place.group: lead.group for place, lead in leads.items()}
-        window = _usual_window([(span.start, by_window[span.start]) for span in windows])
+        usual = [span for span in windows if span.final and pipeline.crowd] or windows
+        window = _usual_window([(span.start, by_window[span.start]) for span in usual])
         group = max((g for g, w in sizes if w == window), key=lambda g: (not g, sizes[g, window]))
         firsts = {
             p.operator: next(iter(lead.estimates)) for p, lead in leads.items() if lead.estimates
@@ -100,6 +102,7 @@ class View:
             "tiles": tiles(results, [*leads.values()], unused),
             "notices": notices(pipeline, results, unused),
             "epsilon": explain_epsilon(results.privacy),
+            "promises": promises(results.privacy),
             "causes": unused_by_cause(pipeline, results),
             "groups": [
                 (label, ", ".join(own.values()) or "(all events)")

@@ -3,6 +3,7 @@
 import json
 import math
 from collections.abc import Iterator
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Annotated
 
@@ -11,7 +12,12 @@ from rich.console import Console, RenderableType
 from rich.table import Table
 
 from hushstream.operators.contract import Field
-from hushstream.operators.estimators.intervals import error_after, events_needed, events_to_tell
+from hushstream.operators.estimators.intervals import (
+    error_after,
+    events_needed,
+    events_to_tell,
+    one_look,
+)
 from hushstream.operators.privacy.mechanisms.mechanism import least_guessing_error
 
 from ..client.javascript import client_script
@@ -19,6 +25,7 @@ from ..client.manifest import manifest
 from ..files.atomic import replacing
 from ..files.public import load_public_files
 from ..monitoring.epsilon_needed import least_epsilon
+from ..monitoring.forecast import forecast, precisions
 from ..monitoring.privacy_statement import listed, privacy_statement
 from ..monitoring.state_size import describe_state_size, state_size_advice
 from ..monitoring.tables import plain, table
@@ -44,8 +51,24 @@ def check(
         typer.Option(metavar="FOLDER", help="Write client.js and manifest.json, for a web page."),
     ] = None,
     people: Annotated[
-        int | None, typer.Option(metavar="N", min=1, help="Find the epsilon that N people need.")
+        int | None,
+        typer.Option(
+            metavar="N", min=1, max=10**10, help="Give the intervals and epsilons for N people."
+        ),
     ] = None,
+    epsilon_for_readers: Annotated[
+        float,
+        typer.Option(
+            metavar="X",
+            min=0.01,
+            max=20,
+            callback=positive,
+            help="With --people, what a crowd should give.",
+        ),
+    ] = 1,
+    average_level: Annotated[
+        bool, typer.Option("--average-level", help="Add this weaker measure, which is no promise.")
+    ] = False,
     difference: Annotated[
         float | None,
         typer.Option(
@@ -65,10 +88,13 @@ def check(
         return
     load_public_files(pipeline)
     console = Console()
-    for part in _account(pipeline, precision, people, reports_per_day):
+    for part in _account(pipeline, precision, people, reports_per_day, average_level):
         console.print(part)
     if difference or pipeline.input.compare:
-        console.print("", _comparison(pipeline, difference or precision))
+        with one_look() if pipeline.crowd else nullcontext():
+            console.print("", _comparison(pipeline, difference or precision))
+    for part in forecast(pipeline, people, epsilon_for_readers) if people else ():
+        console.print(part)
 
 
 def _manifest_text(pipeline: Pipeline) -> str:
@@ -86,10 +112,14 @@ def _write_client(pipeline: Pipeline, folder: Path) -> None:
 
 
 def _account(
-    pipeline: Pipeline, wanted: float | None, people: int | None, reports_per_day: float
+    pipeline: Pipeline,
+    wanted: float | None,
+    people: int | None,
+    reports_per_day: float,
+    levels: bool,
 ) -> Iterator[RenderableType]:
     yield from (plain(f"{pipeline.name}: the pipeline is valid", "bold"), "", _chain(pipeline), "")
-    yield from _cost(pipeline)
+    yield from _cost(pipeline, levels)
     yield from map(plain, privacy_statement(pipeline, reports_per_day))
     yield from _precision(pipeline, wanted)
     yield from _epsilon_needed(pipeline, wanted, people) if people else ()
@@ -108,47 +138,59 @@ def _chain(pipeline: Pipeline) -> Table:
     return grid
 
 
-def _cost(pipeline: Pipeline) -> Iterator[RenderableType]:
+def _cost(pipeline: Pipeline, with_levels: bool) -> Iterator[RenderableType]:
     if not pipeline.privatizers:
         yield "Epsilon per event: none, as nothing is privatized"
         return
-    costs = [(n, p.epsilon, p.mechanism.average_level) for n, p in pipeline.privatizers.items()]
-    costs.append(("per event", pipeline.epsilon_per_event, sum(level for *_, level in costs)))
-    grid = table("privacy cost", "epsilon", "average level", "least guessing error")
+    levels = {name: own.mechanism.average_level for name, own in pipeline.privatizers.items()}
+    costs = [(name, epsilon, levels[name]) for name, epsilon in pipeline.epsilons.items()]
+    most = max(sum(levels[name] for name in subset) for subset in pipeline.sampling.subsets)
+    costs.append(("per event", pipeline.epsilon_per_event, most))
+    heading = "cost against the operator" if pipeline.crowd else "privacy cost"
+    grid = table(heading, "epsilon", *["average level"] * with_levels, "least guessing error")
     for row, (name, epsilon, level) in enumerate(costs, 1):
         error = f"{100 * least_guessing_error(epsilon):.3g}%"
         style = "bold" if row == len(costs) else None
-        grid.add_row(plain(name), f"{epsilon:g}", f"{level:.3g}", error, style=style)
+        grid.add_row(
+            plain(name), f"{epsilon:g}", *[f"{level:.3g}"] * with_levels, error, style=style
+        )
     yield grid
-    yield "Epsilon bounds what any report shows, and the average level what a typical one does."
+    if with_levels:
+        yield "The average level is what a typical report shows. Only epsilon is a promise."
     yield from ("Whoever guesses between two equally likely inputs errs at least that often.", "")
 
 
 def _precision(pipeline: Pipeline, wanted: float | None) -> Iterator[RenderableType]:
     errors = table("95% error, one look", "of the", *(f"n={events:,}" for events in EVENT_COUNTS))
-    needs = table("events needed", "for", "looking once", "watching throughout")
-    for name, estimator in pipeline.estimators.items():
-        if precision := estimator.spec.precision:
-            deviation, error = precision.deviation, wanted or USUAL_PRECISION * precision.span
-            after = (f"±{_rough(error_after(deviation, events))}" for events in EVENT_COUNTS)
-            errors.add_row(plain(name), precision.measure, *after)
-            counts = (events_needed(deviation, error, watched) for watched in (False, True))
-            needs.add_row(plain(name), f"±{error:.3g}", *(_rough(max(n, 1)) for n in counts))
+    ways = _ways_to_look(pipeline)
+    needs = table("events needed", "for", *ways)
+    for name, precision, share in precisions(pipeline):
+        deviation, error = precision.deviation, wanted or USUAL_PRECISION * precision.span
+        after = (
+            f"±{_rough(error_after(deviation, events) / share**0.5)}" for events in EVENT_COUNTS
+        )
+        errors.add_row(plain(name), precision.measure, *after)
+        counts = (events_needed(deviation, error, own) / share for own in ways.values())
+        needs.add_row(plain(name), f"±{error:.3g}", *(_rough(max(n, 1)) for n in counts))
     if errors.rows:
         yield from ("", errors, "", needs)
+
+
+def _ways_to_look(pipeline: Pipeline) -> dict[str, bool]:
+    """Each with whether it is watching, which a crowd's results do not allow."""
+    return {"looking once": False} | ({} if pipeline.crowd else {"watching throughout": True})
 
 
 def _epsilon_needed(
     pipeline: Pipeline, wanted: float | None, people: int
 ) -> Iterator[RenderableType]:
-    grid = table(
-        f"epsilon needed by {people:,} people", "for", "looking once", "watching throughout"
-    )
+    ways = _ways_to_look(pipeline)
+    grid = table(f"epsilon needed by {people:,} people", "for", *ways)
     for name, estimator in pipeline.estimators.items():
         if pipeline.epsilon_of(name) and (precision := estimator.spec.precision):
             error = wanted or USUAL_PRECISION * precision.span
             found = (
-                least_epsilon(pipeline, name, error, people, watched) for watched in (False, True)
+                least_epsilon(pipeline, name, error, people, watched) for watched in ways.values()
             )
             grid.add_row(
                 plain(name), f"±{error:.3g}", *(f"{e:g}" if e else "too few people" for e in found)
@@ -165,6 +207,7 @@ def _comparison(pipeline: Pipeline, wanted: float | None) -> RenderableType:
             difference = wanted or USUAL_PRECISION * precision.span
             comparisons = others * max(1, len(estimator.read([])[0].estimates))
             events = events_to_tell(precision.deviation, difference, comparisons)
+            events /= pipeline.share_of(name)
             grid.add_row(plain(name), f"{difference:.3g}", _rough(max(events, 1)))
     return grid if grid.rows else NO_PRECISION
 

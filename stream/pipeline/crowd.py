@@ -63,18 +63,18 @@ def obstacles(pipeline: Pipeline) -> Iterator[str]:
     for name, estimator in pipeline.estimators.items():
         if name in pipeline.steering:
             yield (
-                f"{name!r} publishes a plan, which shows what the reports so far have said; "
+                f"cannot have the plan of {name!r}, which shows what reports so far have said; "
                 "`distribution` and `mean` need none"
             )
         elif field := next(raw_fields(estimator), None):
-            yield f"{name!r} reads the exposed field {field.name!r}, which no crowd hides"
+            yield f"cannot hide the exposed field {field.name!r}, which {name!r} reads with no noise"
         elif not isinstance(estimator, ClusterRobust):
-            yield f"the results of {name!r} depend on the order of the reports"
+            yield f"cannot have {name!r}, whose results depend on the order of the reports"
     for name, privatizer in pipeline.privatizers.items():
         if privatizer.missing == "show":
             yield (
-                f'{name!r} has missing = "show", which sets those with no answer apart from the '
-                'crowd; use "hide" or a `default`'
+                f'cannot have missing = "show" on {name!r}, which sets those with no answer apart; '
+                'use "hide" or a `default`'
             )
     if limit.reports != 1:
         yield "needs reports = 1, so that a count of envelopes is a count of people"
@@ -84,7 +84,7 @@ def obstacles(pipeline: Pipeline) -> Iterator[str]:
             "times, and send a cohort"
         )
     if settings.unit:
-        yield "cannot use [input] unit, a cohort that divides the crowd; each person counts once"
+        yield "cannot have [input] unit, a cohort that divides it; each person counts once anyway"
     if settings.min_group_size:
         yield "does the job of [input] min_group_size; delete that"
     if pipeline.kafka and pipeline.kafka.reports_topic:

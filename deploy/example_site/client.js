@@ -360,10 +360,11 @@ return value && { settings: privatizer.settings, value, ...(question.centre === 
 }
 export function readManifest(given) {
 const areKnown = Object.values(given?.privatizers ?? {}).every((own) => Object.hasOwn(MECHANISMS, own.mechanism) && own.inputs?.every(isKnownSource));
-if (![1, 2].includes(given?.hushstream_manifest) || !areKnown) {
+const version = given?.hushstream_manifest;
+if (!(version === 3 ? given.subsets?.length : [1, 2].includes(version)) || !areKnown) {
 throw new TypeError("hushstream: give the manifest that `hushstream check --json` prints, of this version");
 }
-return given.hushstream_manifest === 1 ? fromFirstVersion(given) : given;
+return version === 1 ? fromFirstVersion(given) : given;
 }
 function fromFirstVersion(given) {
 const named = Object.entries(given.privatizers);
@@ -616,13 +617,15 @@ if (this.manifest.cohorts) ledger.cohort ??= Words.secure().integer(COHORTS);
 return true;
 }
 #envelope(values, moment, ledger) {
-const { window, time, cohorts, limit, where, privatizers } = this.manifest;
+const { window, time, cohorts, limit, where, privatizers, subsets } = this.manifest;
 const shownTime = Math.round(1000 * (window ? startOf(window, periodOf(window, moment)) : moment));
 const pairs = this.#readings.map((own) => [own[0].name, own[0].name === time?.name ? new Date(shownTime).toJSON() : asRead(own, values)]);
 const exposed = Object.fromEntries(pairs.filter(([, value]) => value !== undefined));
-const reports = Object.entries(privatizers).map(([name, privatizer]) => {
+const asked = subsets ? subsets[Words.secure().integer(subsets.length)] : Object.keys(privatizers);
+const reports = asked.map((name) => {
+const privatizer = privatizers[name];
 const centres = this.#centres.get(this.#key(name, exposed)) ?? this.#centres.get(this.#key(name)) ?? privatizer.centres;
-return [name, privatize(privatizer, values, { words: Words.secure(), centres }) ?? undefined];
+return [name, privatize(privatizer, values, { words: Words.secure(), centres }) ?? (subsets ? null : undefined)];
 });
 return JSON.stringify({
 hushstream: 1,
@@ -633,6 +636,7 @@ id: randomHex(12),
 cohort: cohorts ? ledger.cohort : undefined,
 limit: (this.#isLimited && limit.settings) || undefined,
 where: where?.settings,
+sampled: subsets && true,
 });
 }
 #key(name, group) {

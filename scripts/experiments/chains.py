@@ -67,7 +67,9 @@ def half_late(pipeline: Pipeline, x: np.ndarray, seed: int) -> Finding:
         count = max(25, sent // 20)
         for plans in (history[-1][1], stale):
             if len(values := x[sent : sent + count]):
-                column = randomizer.follow(plans, {pipeline.fields[0]: values}, sent)["report"]
+                column = randomizer.follow(plans, Batch.of({pipeline.fields[0]: values}), sent)[
+                    "report"
+                ]
                 reports = Reports(*column, np.zeros(len(values), np.int64))
                 run.feed(Batch(len(values), {}, reports={"report": reports}))
                 sent += len(values)

@@ -23,6 +23,7 @@ from ..engine.counts import Counts
 from ..engine.people import People
 from ..engine.plans import Plans, read_plans, refuse_shared_gradients
 from ..engine.randomizer import MakeReports, Randomizer
+from ..engine.sampler import Sampler
 from ..engine.stages import keep_matching, keep_new_rows, require_times
 from ..errors import InputError
 from ..files import FileSource
@@ -30,7 +31,7 @@ from ..files.public import load_public_files
 from ..monitoring.rejects import RejectLog
 from ..offline.summaries import summarised
 from ..pipeline import Pipeline, load_pipeline
-from ..pipeline.columns import Columns, missing
+from ..pipeline.columns import missing
 from ..pipeline.slicing.groups import Group
 from .documents import load_document
 from .options import Files, InsecureSeed, PipelinePath
@@ -59,6 +60,7 @@ def privatize(
     fields = tuple(dict.fromkeys([*writer.fields, *where.fields, *limited_by]))
     source = FileSource(pipeline, files, fields)
     randomizer = Randomizer(pipeline, 0, insecure_seed)
+    sampler = Sampler(pipeline, 0, insecure_seed)
     if plan is None:
         make_reports = partial(randomizer.by_group, _steering(pipeline, insecure_seed))
     else:
@@ -68,6 +70,7 @@ def privatize(
         log.warning("not sent, as no --expose names them: %s", ", ".join(withheld))
 
     rejects, counts, events, lacking = RejectLog(), Counts(), 0, Counter[str]()
+    answered = set[str]()
 
     def matching() -> Iterator[Batch]:
         for batch in source.batches(DEFAULT_BATCH_SIZE):
@@ -79,14 +82,17 @@ def privatize(
 
     with progress_bar(None if sys.stdout.isatty() else source.total_bytes) as show:
         for kept in _limited(pipeline, matching(), counts, insecure_seed):
-            for piece in kept.pieces(pipeline.events_at_once):
-                reports = make_reports(piece.columns, events)
+            for piece in sampler.sample(kept, events).pieces(pipeline.events_at_once):
+                reports = make_reports(piece, events)
                 sys.stdout.buffer.writelines(e + b"\n" for e in writer.write(reports, piece))
-                lacking += {name: int(missing(sent.values).sum()) for name, sent in reports.items()}
+                for name, sent in reports.items():
+                    lacks = missing(sent.values)[piece.asked[name] if piece.asked else slice(None)]
+                    lacking += {name: int(lacks.sum())}
+                    answered.update([] if lacks.all() else [name])
                 events += piece.size
             sys.stdout.flush()  # The input may be a slow pipe.
             show(source.bytes_read, events)
-    _summarise(events, rejects.count, counts, lacking)
+    _summarise(events, rejects.count, counts, lacking, answered)
 
 
 def _limited(
@@ -124,11 +130,11 @@ def _steering(pipeline: Pipeline, seed: int | None) -> MakeReports:
     load_public_files(pipeline)
     cells, limit = dict[Group, Cell](), pipeline.slicing.groups.limit
 
-    def steer(group: Group, events: Columns, _: int) -> dict[str, Column]:
+    def steer(group: Group, events: Batch, _: int) -> dict[str, Column]:
         group = group if group in cells or len(cells) < limit else ()
         if group not in cells:
             cells[group] = Cell(pipeline, 0, Slice(group), seed, pipeline.steering)
-        return cells[group].learn(Batch.of(events)).reports
+        return cells[group].learn(Batch(events.size, events.columns, asked=events.asked)).reports
 
     return steer
 
@@ -141,7 +147,9 @@ def _matching_plans(pipeline: Pipeline, location: str) -> dict[Group, Plans]:
     return plans
 
 
-def _summarise(events: int, rejected: int, counts: Counts, lacking: Counter[str]) -> None:
+def _summarise(
+    events: int, rejected: int, counts: Counts, lacking: Counter[str], answered: set[str]
+) -> None:
     filtered, skipped = counts.filtered - counts.over_limit, counts.skipped
     unsent = f"; {rejected:,} rejected rows were left out" if rejected else ""
     unsent += f"; {filtered:,} were filtered out" if filtered else ""
@@ -154,5 +162,5 @@ def _summarise(events: int, rejected: int, counts: Counts, lacking: Counter[str]
         raise InputError("no event has both a person and a usable time")
     if not events:
         raise InputError("every event was filtered out" if filtered else "the input has no events")
-    if idle := [repr(name) for name, count in lacking.items() if count == events]:
+    if idle := [repr(name) for name in lacking if name not in answered]:
         raise InputError(f"{', '.join(idle)} could use no event")

@@ -18,6 +18,7 @@ from hushstream.operators.clusters import BUCKETS
 from ..decoding.batch import Batch
 from ..engine.plans import Plans, first_plans, read_plans, refuse_shared_gradients
 from ..engine.randomizer import Randomizer
+from ..engine.sampler import Sampler
 from ..pipeline import Pipeline, load_pipeline
 from ..pipeline.slicing.groups import Group
 from ..pipeline.slicing.windows import TIMESTAMP
@@ -140,7 +141,7 @@ class Client:
         return self._envelope(held.values, held.time, entries.cohort, with_id=True)
 
     def _spend(self, entries: Entries, spent: Spent, moment: float) -> bool:
-        """Every envelope costs the same, so that being refused says nothing of its values."""
+        """Every envelope is charged the same, so that being refused says nothing of its values."""
         if self._is_limited and not self._contributions.has_room(spent, moment):
             return False
         if self.budget and not self.budget.spend(entries, self.pipeline.epsilon_per_event):
@@ -155,8 +156,9 @@ class Client:
         cohorts = np.array([cohort if self.pipeline.has_cohorts else None], np.float64)
         event = Batch(1, columns, cohorts=cohorts, limited=np.array([self._is_limited]))
         # New keys for every report leave no state for threads, forks or copied machines to share.
-        randomizer = Randomizer(self.pipeline, 0, self._seed)
-        reports = randomizer.follow(self._plans, columns, next(self._ordinals))
+        ordinal = next(self._ordinals)
+        event = Sampler(self.pipeline, 0, self._seed).sample(event, ordinal)
+        reports = Randomizer(self.pipeline, 0, self._seed).follow(self._plans, event, ordinal)
         (envelope,) = self._writer.envelopes(reports, event)
         envelope.id = envelope.id if with_id else None
         return msgspec.json.encode(envelope).decode()

@@ -62,20 +62,26 @@ class EnvelopeWriter:
         shown = {name: _as_read(fields, events.columns) for name, fields in self.exposed.items()}
         where, limit = self.pipeline.slicing.filter, self.pipeline.limit.fingerprint
         cohorts = np.full(events.size, np.nan) if events.cohorts is None else events.cohorts
+        asked = {name: own.tolist() for name, own in (events.asked or {}).items()}
         for row, cohort in enumerate(cohorts.tolist()):
             parts = (
                 {name: values[row] for name, values in part.items() if values[row] is not None}
                 for part in (sent, shown)
             )
+            answers, exposed = parts
+            questions = [name for name, own in asked.items() if own[row]]
+            if is_sampled := len(questions) < len(asked):
+                answers = {name: answers.get(name) for name in questions}
             yield Envelope(
                 REPORT_VERSION,
-                next(parts),
-                next(parts),
+                answers,
+                exposed,
                 self.seeded,
                 timestamps.get(row),
                 cohort=None if math.isnan(cohort) else int(cohort),
                 limit=limit if events.limited is not None and events.limited[row] else None,
                 where=where.fingerprint if where.fields else None,
+                sampled=is_sampled,
             )
 
     def _reports(self, name: str, column: Column) -> list[Report | None]:

@@ -11,6 +11,7 @@ from ..pipeline import Pipeline
 from .events import time_field
 
 MANIFEST_VERSION = 2
+SAMPLING_VERSION = 3  # So that a client that would answer every question refuses the manifest.
 OPTIONAL_KEYS = ("categories", "length", "ignore_case", "longest")
 
 
@@ -28,7 +29,7 @@ def manifest(pipeline: Pipeline) -> dict[str, Any]:
     refuse_shared_gradients(pipeline)
     limit, where, steps = pipeline.limit, pipeline.slicing.filter, pipeline.time_steps
     wanted = [source(field) | {"values": values} for field, values in where.accepted.items()]
-    plans = first_plans(pipeline)
+    plans, sampling = first_plans(pipeline), pipeline.sampling
     privatizers = {
         name: {
             "settings": pipeline.fingerprints.reports[name],
@@ -45,7 +46,7 @@ def manifest(pipeline: Pipeline) -> dict[str, Any]:
         for name, privatizer in pipeline.privatizers.items()
     }
     return {
-        "hushstream_manifest": MANIFEST_VERSION,
+        "hushstream_manifest": SAMPLING_VERSION if sampling.is_active else MANIFEST_VERSION,
         "pipeline": pipeline.name,
         "epsilon_per_event": pipeline.epsilon_per_event,
         "promise": promise_to_a_person(pipeline) if privatizers else None,
@@ -59,4 +60,5 @@ def manifest(pipeline: Pipeline) -> dict[str, Any]:
         "window": steps and steps.manifest(),
         "time": (time := time_field(pipeline)) and source(time),
         "privatizers": privatizers,
+        **({"subsets": sampling.subsets} if sampling.is_active else {}),
     }

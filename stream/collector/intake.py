@@ -38,7 +38,7 @@ class Submitted(Envelope, omit_defaults=True):
     Its types are stricter than `Envelope`'s, so a malformed report is refused and not just counted.
     """
 
-    reports: Annotated[dict[Name, Report], Meta(max_length=256)]
+    reports: Annotated[dict[Name, Report | None], Meta(max_length=256)]
 
 
 class Refusal(Exception):
@@ -115,11 +115,15 @@ class Intake:
             envelope = self._decode(line)
         except (ValueError, RecursionError):
             raise Refusal(400, "this is no envelope of reports", number) from None
+        if not envelope.sampled and None in envelope.reports.values():
+            raise Refusal(400, "this is no envelope of reports", number)
         if envelope.hushstream != REPORT_VERSION:
             raise Refusal(400, "this envelope is of another version", number)
         # Anyone could otherwise void the stated privacy.
         if envelope.seeded and not self._takes_seeded:
             raise Refusal(400, "seeded reports are not private, and need --allow-seeded", number)
+        if self._decoder.is_over_epsilon(envelope):
+            raise Refusal(400, "it answers more than fits in [privacy] epsilon", number)
         if envelope.timestamp is None:
             envelope.timestamp = 1000 * int(now)
         elif not -self._oldest <= envelope.timestamp / 1000 - now <= FURTHEST_SECONDS:

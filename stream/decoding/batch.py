@@ -20,6 +20,7 @@ from .times import LATEST
 
 LONGEST_MESSAGE = 1_000_000  # Bytes in a message or a line.
 DEFAULT_BATCH_SIZE = 10_000
+NOT_ASKED = -1  # In place of a `Fault`, for a question that the event was not asked.
 
 
 class Reason(Code):
@@ -43,6 +44,7 @@ class Reason(Code):
     NOT_A_REPORT = "not_a_report", "it was not a client's report"
     NOT_AN_EVENT = "not_an_event", "it was a client's report, which needs --privatized"
     REPORT_VERSION = "report_version", "the report has a newer format"
+    OVER_EPSILON = "over_epsilon", "it answered more than fits in [privacy] epsilon"
 
 
 class Fault(IntEnum):
@@ -107,6 +109,8 @@ class Batch:
     """By privatizer, where the events were privatized at the source."""
     logged_reports: dict[str, Reports] | None = None
     """By privatizer, those that an earlier reading of these events made. They are used again."""
+    asked: dict[str, Bools] | None = None
+    """By privatizer, whether the event was asked its question. None if all were asked all."""
     report_ids: Words | None = None
     """A hash of the envelope's id, or 0 for none."""
     unknown_reports: Ints | None = None

@@ -16,7 +16,7 @@ from hushstream.operators.clusters import BUCKETS
 
 from ..pipeline import Pipeline
 from ..pipeline.slicing.windows import TIMESTAMP
-from .batch import LONGEST_MESSAGE, Batch, Fault, Reason, Rejection, Reports
+from .batch import LONGEST_MESSAGE, NOT_ASKED, Batch, Fault, Reason, Rejection, Reports
 from .json_format import parse_leniently
 from .messages import Messages, Positions
 from .values import BUCKET, read_unit, read_values
@@ -50,6 +50,8 @@ class Envelope(Struct, omit_defaults=True):
     cohort: Annotated[int, Meta(ge=0, lt=BUCKETS)] | None = None
     limit: Fingerprint | None = None
     where: Fingerprint | None = None
+    sampled: bool = False
+    """Whether it was asked only the questions in `reports`, where None is then no answer."""
 
     @property
     def id_hash(self) -> int:
@@ -100,11 +102,14 @@ class EnvelopeDecoder:
         }
         known, slicing = self.pipeline.privatizers.keys(), self.pipeline.slicing
         limit, where = self.pipeline.limit.fingerprint or False, slicing.filter.fingerprint
+        reports = {name: self._reports(name, envelopes) for name in known}
+        asked = {name: sent.faults != NOT_ASKED for name, sent in reports.items()}
         batch = Batch(
             len(envelopes),
             columns,
             seeded=any(envelope.seeded for envelope in envelopes),
-            reports={name: self._reports(name, envelopes) for name in known},
+            reports=reports,
+            asked=None if all(own.all() for own in asked.values()) else asked,
             report_ids=np.array([envelope.id_hash for envelope in envelopes], np.uint64),
             unknown_reports=np.array([len(e.reports.keys() - known) for e in envelopes], np.int64),
             cohorts=np.array([envelope.cohort for envelope in envelopes], np.float64),
@@ -133,6 +138,26 @@ class EnvelopeDecoder:
             envelope.exposed |= (
                 {} if math.isnan(bucket) else {unit.name: BUCKET.format(int(bucket))}
             )
+
+    def is_over_epsilon(self, envelope: Envelope) -> bool:
+        """Whether it answers more than fits. What was made under other settings has no known cost,
+        and is never used."""
+        sampling, fingerprints = self.pipeline.sampling, self.pipeline.fingerprints
+        if not sampling.is_active:
+            return False
+        names = envelope.reports.keys() & sampling.shares.keys()
+        if sampling.allows(names):
+            return False
+
+        def is_of_other_settings(name: str) -> bool:
+            earlier = (then.settings for then in fingerprints.earlier_lists(name).values())
+            sent = _well_formed(envelope.reports[name])
+            return type(sent) is Report and sent.settings not in (
+                fingerprints.reports[name],
+                *earlier,
+            )
+
+        return not sampling.allows(name for name in names if not is_of_other_settings(name))
 
     def _under_where(self, envelope: Envelope) -> Envelope:
         """One that passed another `where`, and lacks the fields for ours, is of other settings.
@@ -164,6 +189,8 @@ class EnvelopeDecoder:
             envelope = table if isinstance(table, Reason) else _from_table(table)
         if isinstance(envelope, Envelope) and envelope.hushstream != REPORT_VERSION:
             return Reason.REPORT_VERSION
+        if isinstance(envelope, Envelope) and self.is_over_epsilon(envelope):
+            return Reason.OVER_EPSILON
         return envelope
 
     def _reports(self, name: str, envelopes: Sequence[Envelope]) -> Reports:
@@ -177,6 +204,9 @@ class EnvelopeDecoder:
         centres, faults = np.zeros((2, len(envelopes)), np.int64)
         for row, envelope in enumerate(envelopes):
             rows.append(blank)
+            if envelope.sampled and name not in envelope.reports:
+                faults[row] = NOT_ASKED
+                continue
             sent = envelope.reports.get(name)
             try:
                 report = sent if type(sent) is Report else msgspec.convert(sent, Report)

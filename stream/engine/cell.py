@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from hushstream.operators.arrays import Floats, tally
+from hushstream.operators.arrays import Bools, Floats, tally
 from hushstream.operators.codes import SkipCause
 from hushstream.operators.contract import Column, Plan
 from hushstream.operators.estimators.histogram import Histogram
@@ -101,6 +101,10 @@ class Cell:
         """How many of its events were under the pipeline's present limit for each person."""
         return self.limited[self.pipeline.limit.fingerprint or ""]
 
+    def asked(self, name: str) -> int:
+        """How many of its events were asked what this estimator needs."""
+        return self.events - self.learners[name].not_asked
+
     def learn(self, batch: Batch, given: Mapping[str, Column] | None = None) -> Learned:
         """From the `given` reports, or else from those that clients sent, or else its own."""
         pipeline = self.pipeline
@@ -125,33 +129,62 @@ class Cell:
         """Each epoch's reports follow the plan that the estimator has made from those before."""
         estimator, parts = self.pipeline.steering[name], []
         privatizer = self.pipeline.names[estimator.steers]
-        for rows, plan in epochs(
-            estimator, self.learners[name].state, self.view(name), batch.columns
-        ):
+        state, asked = self.learners[name].state, self._which_asked(name, batch)
+        for rows, plan in epochs(estimator, state, self.view(name), batch.columns, asked):
             parts.append(self._privatize(privatizer, events := batch.take(rows), rows.start, plan))
             self._update(name, events, {privatizer: parts[-1]}, rows.start)
         return {privatizer: Column.join(parts)}
 
     def _privatize(self, name: str, batch: Batch, start: int = 0, plan: Plan = ()) -> Column:
-        new = self._randomizer.reports(name, batch.columns, self.events + start, plan)
+        new = self._randomizer.reports(name, batch, self.events + start, plan)
         if not (logged := (batch.logged_reports or {}).get(name)):
             return new
-        is_new = logged.faults > 0
+        is_new = logged.faults != 0
+        if batch.asked:
+            is_new |= ~batch.asked[name]
         centres = None if new.centres is None else np.where(is_new, new.centres, logged.centres)
         return Column(np.where(is_new[:, None], new.values, logged.values), centres)
 
     def _update(
         self, name: str, batch: Batch, reports: Mapping[str, Column], start: int = 0
     ) -> Floats | None:
-        """Returns any predictions."""
+        """The estimator learns only from the events that were asked. Returns any predictions."""
+        if (asked := self._which_asked(name, batch)) is None:
+            return self._update_all(name, batch, reports, start)
+
+        def part(wanted: Bools) -> tuple[Batch, dict[str, Column]]:
+            rows = np.flatnonzero(wanted)
+            return batch.take(rows), {
+                n: reports[n].rows(rows) for n in self.pipeline.questions[name]
+            }
+
+        learner, own = self.learners[name], self._update_all(name, *part(asked), start)
+        learner.not_asked += int(np.count_nonzero(~asked))
+        if name not in self.pipeline.scoring:
+            return None
+        others = inputs_of(self.pipeline, name, *part(~asked), 0).columns
+        predictions = np.empty(batch.size)
+        predictions[asked], predictions[~asked] = own, learner.predict(others, self.view(name))
+        return predictions
+
+    def _update_all(
+        self, name: str, batch: Batch, reports: Mapping[str, Column], start: int
+    ) -> Floats | None:
         has_buckets = self.learners[name].bucket_sums is not None
-        inputs = inputs_of(self.pipeline, name, batch, reports, self.events + start, has_buckets)
+        inputs = inputs_of(
+            self.pipeline, name, batch, reports, self.asked(name) + start, has_buckets
+        )
         outcome, usable = self.learners[name].update(inputs, self.view(name))
         if usable < batch.size:
             self.learners[name].skips.update(unusable_inputs(self.pipeline, name, batch))
         if marks := marks_of(self.pipeline, batch):
             self._count_users(name, inputs.columns, marks)
         return outcome.predictions
+
+    def _which_asked(self, name: str, batch: Batch) -> Bools | None:
+        if not (batch.asked and (questions := self.pipeline.questions[name])):
+            return None
+        return np.asarray(np.all([batch.asked[own] for own in questions], axis=0))
 
     def _count_users(self, name: str, columns: list[Column], marks: Mapping[str, Marks]) -> None:
         estimator, users = self.learners[name].estimator, self.users.setdefault(name, {})

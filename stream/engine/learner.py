@@ -39,6 +39,8 @@ class Learner:
         """The summary of each bucket, once events have had a unit or a cohort."""
         self.skips = Counter[SkipCause]()
         """Of the events whose inputs were unusable."""
+        self.not_asked = 0
+        """The events that [privacy] epsilon spared its question. They are no skips."""
         self.saved: dict[bytes, bytes] = {}
         """Its records in the last snapshot."""
         self.unsaved: UnsavedInputs | None = None
@@ -48,14 +50,22 @@ class Learner:
     def update(self, inputs: Inputs, view: View[Any]) -> tuple[Outcome, int]:
         """Returns what the estimator found, and how many of the events were usable."""
         self._keep(inputs)
-        if isinstance(self.estimator, SharesView):
-            outcome = self.estimator.update_in_view(self.state, inputs.columns, view) or Outcome()
-        else:
-            outcome = self.estimator.update(self.state, inputs.columns) or Outcome()
+        if not len(inputs.columns[0].values):
+            return Outcome(), 0
+        outcome = self._outcome(inputs.columns, view)
         columns = outcome.believed(inputs.columns)
         if inputs.buckets is not None:
             self._add_to_buckets(columns, inputs.buckets)
         return outcome, self.block_sums.add(self.estimator, columns, inputs.times)
+
+    def predict(self, columns: Sequence[Column], view: View[Any]) -> Floats | None:
+        """Of events that have no target, from which a model learns nothing."""
+        return self._outcome(columns, view).predictions if len(columns[0].values) else None
+
+    def _outcome(self, columns: Sequence[Column], view: View[Any]) -> Outcome:
+        if isinstance(self.estimator, SharesView):
+            return self.estimator.update_in_view(self.state, columns, view) or Outcome()
+        return self.estimator.update(self.state, columns) or Outcome()
 
     def _keep(self, inputs: Inputs) -> None:
         if self.unsaved:

@@ -7,17 +7,18 @@ from typing import Any
 
 import numpy as np
 
-from hushstream.operators.arrays import Ints
+from hushstream.operators.arrays import Bools, Ints
 from hushstream.operators.contract import Column, Context, Plan
 from hushstream.operators.privacy.noise import Noise
 from hushstream.operators.privacy.privatizer import fields_needed
 from hushstream.operators.protocols import Steers, View
 
+from ..decoding.batch import Batch
 from ..pipeline import Pipeline
 from ..pipeline.columns import Columns, evaluate, missing
 from ..pipeline.slicing.groups import Group
 
-MakeReports = Callable[[Group, Columns, int], dict[str, Column]]
+MakeReports = Callable[[Group, Batch, int], dict[str, Column]]
 
 
 class Randomizer:
@@ -31,11 +32,11 @@ class Randomizer:
         self._noise = {name: Noise(seed, f"{stream}/{name}") for name in pipeline.privatizers}
 
     def follow(
-        self, plans: Mapping[Group, Mapping[str, Plan]], events: Columns, ordinal: int
+        self, plans: Mapping[Group, Mapping[str, Plan]], events: Batch, ordinal: int
     ) -> dict[str, Column]:
         """Under fixed plans, by group and privatizer. Those under () are for any other group."""
 
-        def reports(group: Group, events: Columns, ordinal: int) -> dict[str, Column]:
+        def reports(group: Group, events: Batch, ordinal: int) -> dict[str, Column]:
             own = {**plans[()], **plans.get(group, {})}
             names = self.pipeline.privatizers
             return {name: self.reports(name, events, ordinal, own.get(name, ())) for name in names}
@@ -46,29 +47,30 @@ class Randomizer:
             else reports((), events, ordinal)
         )
 
-    def by_group(self, make: MakeReports, events: Columns, ordinal: int) -> dict[str, Column]:
+    def by_group(self, make: MakeReports, events: Batch, ordinal: int) -> dict[str, Column]:
         """Events that lack the groups' fields are all of the group ()."""
         groups, parts = self.pipeline.slicing.groups, []
-        if not (groups.fields and events.keys() >= set(groups.fields)):
+        if not (groups.fields and events.columns.keys() >= set(groups.fields)):
             return make((), events, ordinal)
-        for group, rows in groups.split(events):
-            parts.append(
-                (rows, make(group, {f: column[rows] for f, column in events.items()}, ordinal))
-            )
+        for group, rows in groups.split(events.columns):
+            parts.append((rows, make(group, events.take(rows), ordinal)))
             ordinal += len(rows)
         return gathered(parts)
 
-    def reports(self, name: str, events: Columns, ordinal: int, plan: Plan) -> Column:
-        """Those of one privatizer, under one plan."""
-        draws = self._noise[name].draws(ordinal, len(next(iter(events.values()))))
-        return evaluate(self.pipeline.privatizers[name], events, Context(draws, plan))
+    def reports(self, name: str, events: Batch, ordinal: int, plan: Plan) -> Column:
+        """Those of one privatizer, under one plan. An event that was not asked has none."""
+        draws = self._noise[name].draws(ordinal, events.size)
+        made = evaluate(self.pipeline.privatizers[name], events.columns, Context(draws, plan))
+        if events.asked is None:
+            return made
+        return made._replace(values=np.where(events.asked[name][:, None], made.values, np.nan))
 
 
 def epochs(
-    estimator: Steers[Any], state: Any, view: View[Any], events: Columns
+    estimator: Steers[Any], state: Any, view: View[Any], events: Columns, asked: Bools | None
 ) -> Iterator[tuple[slice, Plan]]:
     """Splits the events wherever the plan changes. The state must learn from each part in turn."""
-    unusable = np.zeros(len(next(iter(events.values()))), np.bool_)
+    unusable = np.zeros(len(next(iter(events.values()))), np.bool_) if asked is None else ~asked
     for field in fields_needed(estimator.inputs):
         unusable |= missing(field.filled(events[field]))
     reporting, start = np.flatnonzero(~unusable), 0

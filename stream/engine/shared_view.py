@@ -41,8 +41,8 @@ class SharedView:
             tuple(own.learners[name].state for own in live),
             tuple(own.learners[name].state for own in stale),
             self.notes.setdefault((cell.place, name), {}) if self.committed else {},
-            self._unread(window),
-            tuple(map(self._size_when_read, (cell, *live, *stale))),
+            self._unread(window) * cell.pipeline.share_of(name),
+            tuple(self._size_when_read(own, name) for own in (cell, *live, *stale)),
         )
 
     def _unread(self, window: int | None) -> float:
@@ -53,7 +53,7 @@ class SharedView:
             if number not in self._partitions or window not in self._partitions[number].windows
         )
 
-    def _size_when_read(self, cell: Cell) -> float:
+    def _size_when_read(self, cell: Cell, name: str) -> float:
         """0 where it is unknown. With windows, a backlog may belong to later ones."""
         read, unread = self.progress.get(cell.partition, Progress())
-        return cell.events * (1 + unread / read) if read and cell.place.window is None else 0
+        return cell.asked(name) * (1 + unread / read) if read and cell.place.window is None else 0

@@ -19,26 +19,32 @@ from ..pipeline.slicing.windows import Windows
 from .counts import Counts
 from .people import People
 from .recent_ids import RecentIds
+from .sampler import Sampler
 
 Stage = Callable[[Batch, Counts], Batch]
 """Returns the events that go on, and counts what it has dropped or noticed."""
 
 
 def stages_of(
-    pipeline: Pipeline, ids: RecentIds, people: People | None, needed: Container[Field]
+    pipeline: Pipeline,
+    ids: RecentIds,
+    people: People | None,
+    needed: Container[Field],
+    sampler: Sampler | None = None,
 ) -> list[Stage]:
     """Values of the `needed` fields that cannot be used are counted."""
     follows_events = any(isinstance(own, FollowsEvents) for own in pipeline.estimators.values())
     return [
         partial(refuse_unfit, pipeline),
         *([number_events] if follows_events else []),
+        *([partial(sample_questions, sampler)] if sampler else []),
         count_read,
         partial(drop_repeats, ids),
         count_unknown_reports,
         keep_new_rows,
         partial(keep_matching, pipeline.slicing.filter),
         *([people.limit] if people else []),
-        partial(count_unusable, needed),
+        partial(count_unusable, pipeline, needed),
         partial(count_only_true, pipeline),
     ]
 
@@ -65,6 +71,10 @@ def require_times(calendar: Windows | None, batch: Batch) -> None:
 
 def number_events(batch: Batch, counts: Counts) -> Batch:
     return replace(batch, numbers=np.add(batch.places(), counts.read + 1.0))
+
+
+def sample_questions(sampler: Sampler, batch: Batch, counts: Counts) -> Batch:
+    return sampler.sample(batch, counts.parsed)
 
 
 def count_read(batch: Batch, counts: Counts) -> Batch:
@@ -104,15 +114,20 @@ def keep_matching(where: Filter, batch: Batch, counts: Counts) -> Batch:
     return _filtered(batch, passes if batch.matched is None else passes | batch.matched, counts)
 
 
-def count_unusable(needed: Container[Field], batch: Batch, counts: Counts) -> Batch:
+def count_unusable(
+    pipeline: Pipeline, needed: Container[Field], batch: Batch, counts: Counts
+) -> Batch:
     by_name: dict[str, Bools] = {}
     for field, values in batch.columns.items():
         if field.default is None and field in needed and has_nan(values):
-            by_name[field.name] = by_name.get(field.name, False) | missing(values)
+            lacking = missing(values)
+            if batch.asked and (readers := pipeline.needed_for.get(field)):
+                lacking &= np.any([batch.asked[name] for name in readers], axis=0)
+            by_name[field.name] = by_name.get(field.name, False) | lacking
     for name, rows in by_name.items():
         _add(counts.unusable, name, np.count_nonzero(rows))
     for privatizer, sent in (batch.reports or {}).items():
-        for fault in Fault if sent.faults.any() else ():
+        for fault in Fault if (sent.faults > 0).any() else ():
             own = counts.unusable_reports.setdefault(privatizer, {})
             _add(own, fault.cause, np.count_nonzero(sent.faults == fault))
     return batch

@@ -13,7 +13,7 @@ from hushstream.operators.contract import Field
 from hushstream.operators.errors import SettingError
 from hushstream.operators.schema import plain
 
-from ..decoding.batch import Fault, Reports
+from ..decoding.batch import Batch, Fault, Reports
 from ..decoding.values import read_columns
 from ..engine.plans import Plans
 from ..engine.randomizer import Randomizer
@@ -74,7 +74,8 @@ class Chain:
         parts, step = [np.zeros((0, self._width))], self.pipeline.events_at_once
         for start in range(0, len(column), step):
             piece = column[start : start + step]
-            sent = self._randomizer.follow({(): plans}, {field: piece}, self._ordinal)[PRIVATIZER]
+            events = Batch.of({field: piece})
+            sent = self._randomizer.follow({(): plans}, events, self._ordinal)[PRIVATIZER]
             self._ordinal += len(piece)
             parts.append(np.column_stack([part for part in sent if part is not None]))
         reports = np.vstack(parts)

@@ -115,6 +115,8 @@ class Pipeline:
         """A finer reading of the unit than its bucket, by which groups count their people."""
         self.fields += tuple(filter(None, [self.limit.person, self.unit_ids]))
         self.needed_fields = {field for name in self.estimators for field in self.needs(name)}
+        self.needed_for = self._needed_for() if self.sampling.is_active else {}
+        """For each field that only sampled questions need, their privatizers."""
         self.fingerprints = Fingerprints(self.operators, settings, self.slicing.meaning)
         if kafka and kafka.windows_topic and not self.slicing.windows:
             raise problem_at("kafka.windows_topic", "needs [input] window")
@@ -183,6 +185,14 @@ class Pipeline:
     def _ancestors(self, name: str) -> list[str]:
         sources = upstream(self.operators[name].inputs)
         return [self.names[source] for source in sources if isinstance(source, Transform)]
+
+    def _needed_for(self) -> dict[Field, set[str]]:
+        found, always = dict[Field, set[str]](), {self.calendar.field} if self.calendar else set()
+        for name, questions in self.questions.items():
+            for field in self.needs(name):
+                found.setdefault(field, set()).update(questions)
+                always.update([] if questions else [field])
+        return {field: own for field, own in found.items() if field not in always}
 
     def _start_scoring(self) -> list[str]:
         models = {n: e for n, e in self.estimators.items() if isinstance(e, ScoresEvents)}

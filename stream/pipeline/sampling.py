@@ -46,6 +46,10 @@ class Sampling:
     def cost(self, names: Iterable[str]) -> float:
         return math.fsum(self._epsilons[name] for name in names)
 
+    def allows(self, names: Iterable[str]) -> bool:
+        """Whether answers to these cost no more than is promised for an envelope."""
+        return self.cost(names) <= self.epsilon + ROUNDING
+
     def _fits(self, names: Iterable[str]) -> bool:
         return self.cost(names) <= self._most + ROUNDING
 

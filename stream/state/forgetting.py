@@ -35,7 +35,7 @@ def forget_estimator(state: RunState, name: str) -> int:
     for partition in state.partitions.values() if name in state.pipeline.estimators else ():
         for cell in (cell for cell in partition.cells() if name in cell.learners):
             if cell.place.group or not state.pipeline.slicing.groups.total:
-                events += cell.events - cell.learners[name].skips[SkipCause.STARTED_LATE]
+                events += cell.asked(name) - cell.learners[name].skips[SkipCause.STARTED_LATE]
             cell.reset(name)
         partition.counts.started_late = sorted({*partition.counts.started_late, name})
     return events

@@ -97,6 +97,7 @@ class SavedState(Struct, rename={"block_sums": "ring"}):
     limited: dict[str, int] = {}
     headcounts: Headcounts | None = None
     """None where people were not counted."""
+    not_asked: int = 0
 
 
 class Increment(Struct):
@@ -107,6 +108,7 @@ class Increment(Struct):
     skips: dict[SkipCause, int]
     limited: dict[str, int] = {}
     headcounts: Headcounts | None = None
+    not_asked: int = 0
 
 
 @dataclass
@@ -170,7 +172,8 @@ def load_cell(
         last: SavedState | Increment = increments[-1] if increments else latest
         cell.events, cell.missed, cell.limited = last.events, part.missed, Counter(last.limited)
         if name in outdated:
-            discarded[name] = last.events - last.skips.get(SkipCause.STARTED_LATE, 0)
+            late = last.skips.get(SkipCause.STARTED_LATE, 0)
+            discarded[name] = last.events - last.not_asked - late
         else:
             is_edited = part.fingerprint != fingerprints.states[name].whole
             learner = cell.learners[name]
@@ -181,7 +184,7 @@ def load_cell(
                 kind = learner.estimator.state_type
                 learner.state = decode_changes(change.state, kind, arrays_in(learner.state))
             _restore(learner, latest, increments, is_edited)
-            learner.skips = Counter(last.skips)
+            learner.skips, learner.not_asked = Counter(last.skips), last.not_asked
             is_current &= not is_edited
             if last.headcounts:
                 cell.senders, cell.users[name] = last.headcounts.senders, last.headcounts.users
@@ -247,6 +250,7 @@ def _record(cell: Cell, name: str, state: bytes) -> bytes:
             cell.missed,
             dict(+cell.limited),
             Headcounts.of(cell, name),
+            learner.not_asked,
         )
     )
 
@@ -260,7 +264,8 @@ def _add_increment(cell: Cell, name: str, allowance: Allowance) -> bool:
         kind, sealed = "changes", _record(cell, name, changes)
     elif learner.unsaved and learner.unsaved.parts:
         counts = cell.events, dict(learner.skips), dict(+cell.limited), Headcounts.of(cell, name)
-        kind, sealed = "increment", seal(Increment(Inputs.join(learner.unsaved.parts), *counts))
+        inputs = Inputs.join(learner.unsaved.parts)
+        kind, sealed = "increment", seal(Increment(inputs, *counts, learner.not_asked))
     else:
         return False
     whole, *increments = map(len, learner.saved.values())

@@ -2,7 +2,8 @@
 
 An aborted transaction can still be read, and each new version of a report would spend epsilon once
 more. So reports go to the state topic first, outside any transaction, before anything that depends
-on them is written. Whoever reads those events next uses the logged reports.
+on them is written. Whoever reads those events next uses the logged reports, and keeps
+to the questions that were asked.
 """
 
 from __future__ import annotations
@@ -17,13 +18,14 @@ from hushstream.operators.arrays import Floats, Ints
 from hushstream.operators.contract import Column
 from hushstream.operators.sealing import seal, unseal
 
-from ..decoding.batch import Batch, Reports
+from ..decoding.batch import NOT_ASKED, Batch, Reports
 from ..kafka.interface import is_same_topic
 from ..pipeline import Pipeline
 from .records import Key
 
 RECORD_BYTES = 60_000  # Any state topic takes this much.
 MOST_REPEATS = 1000
+NO_REPORT, NO_QUESTION = -1, -2
 
 
 class LoggedReports(Struct):
@@ -36,7 +38,7 @@ class LoggedReports(Struct):
     gaps: Ints
     """From each event's offset to the next one's."""
     values: Ints
-    """A row of -1 is no report."""
+    """A row of NO_REPORT had no answer, and one of NO_QUESTION was not asked."""
     centres: Ints | None
 
     def offsets(self) -> Ints:
@@ -105,7 +107,7 @@ class ReportLog:
                 values, centres, faults = found[name]
                 values[rows] = np.where(logged.values[places] < 0, np.nan, logged.values[places])
                 centres[rows] = 0 if logged.centres is None else logged.centres[places]
-                faults[rows] = 0
+                faults[rows] = np.where(logged.values[places, 0] == NO_QUESTION, NOT_ASKED, 0)
         return found
 
     def add(self, events: Batch, reports: Mapping[str, Column]) -> None:
@@ -113,7 +115,16 @@ class ReportLog:
         assert events.offsets is not None
         for name, column in reports.items():
             recalled = (events.logged_reports or {}).get(name)
-            rows = np.flatnonzero(recalled.faults) if recalled else slice(None)
+            asked = events.asked[name] if events.asked else np.ones(events.size, np.bool_)
+            if events.asked:
+                column = column._replace(
+                    values=np.where(asked[:, None], column.values, NO_QUESTION)
+                )
+            rows: Ints | slice = slice(None)
+            if recalled:
+                rows = np.flatnonzero(
+                    np.where(recalled.faults == NOT_ASKED, asked, recalled.faults)
+                )
             if len(offsets := events.offsets[rows]):
                 self._new.setdefault(name, []).append((offsets, new := column.rows(rows)))
                 self.new_bytes += new.values.size
@@ -152,7 +163,10 @@ class ReportLog:
         offsets = np.concatenate([own for own, _ in parts])
         order = np.argsort(offsets, kind="stable")
         offsets, (values, centres) = offsets[order], Column.join([c for _, c in parts]).rows(order)
-        codes, gaps = _narrow(np.where(np.isnan(values), -1, values)), _narrow(np.diff(offsets))
+        codes, gaps = (
+            _narrow(np.where(np.isnan(values), NO_REPORT, values)),
+            _narrow(np.diff(offsets)),
+        )
         size = max(
             1, RECORD_BYTES // (codes[:1].nbytes + gaps.itemsize + 8 * (centres is not None))
         )

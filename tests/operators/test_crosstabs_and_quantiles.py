@@ -66,7 +66,7 @@ def test_a_plan_that_is_seldom_fetched_gives_a_fair_value_or_a_warning(fetches):
     run, randomizer, size = Run(pipeline), Randomizer(pipeline, 0, 0), 100_000 // fetches
     for fetch in range(fetches):
         plans, x = read_plans(pipeline, run.plan())[0], data.rvs(size, random_state=fetch)
-        column = randomizer.follow(plans, {pipeline.fields[0]: x}, fetch * size)["report"]
+        column = randomizer.follow(plans, Batch.of({pipeline.fields[0]: x}), fetch * size)["report"]
         run.feed(Batch(size, {}, reports={"report": Reports(*column, np.zeros(size, np.int64))}))
     found, truth = run.results().of("fit"), data.ppf(0.9)
     estimate = found.estimates["quantile"]

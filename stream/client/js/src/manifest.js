@@ -28,6 +28,7 @@ import { MECHANISMS } from "./mechanisms.js";
  * @property {import("./periods.js").Periods | null} window
  * @property {import("./values.js").Field | null} time
  * @property {Record<string, Record<string, any>>} privatizers
+ * @property {string[][]} [subsets] Of the privatizers. An envelope answers one of them, drawn at random.
  */
 
 /**
@@ -36,10 +37,11 @@ import { MECHANISMS } from "./mechanisms.js";
  */
 export function readManifest(given) {
   const areKnown = Object.values(given?.privatizers ?? {}).every((own) => Object.hasOwn(MECHANISMS, own.mechanism) && own.inputs?.every(isKnownSource));
-  if (![1, 2].includes(given?.hushstream_manifest) || !areKnown) {
+  const version = given?.hushstream_manifest;
+  if (!(version === 3 ? given.subsets?.length : [1, 2].includes(version)) || !areKnown) {
     throw new TypeError("hushstream: give the manifest that `hushstream check --json` prints, of this version");
   }
-  return given.hushstream_manifest === 1 ? fromFirstVersion(given) : given;
+  return version === 1 ? fromFirstVersion(given) : given;
 }
 
 /**

@@ -104,7 +104,7 @@ export class Reporter {
   }
 
   /**
-   * Every envelope costs the same, so that being refused says nothing of its values.
+   * Every envelope is charged the same, so that being refused says nothing of its values.
    * @param {import("./ledger.js").Ledger} ledger
    * @param {number} moment
    */
@@ -123,13 +123,15 @@ export class Reporter {
    * @param {import("./ledger.js").Ledger} ledger
    */
   #envelope(values, moment, ledger) {
-    const { window, time, cohorts, limit, where, privatizers } = this.manifest;
+    const { window, time, cohorts, limit, where, privatizers, subsets } = this.manifest;
     const shownTime = Math.round(1000 * (window ? startOf(window, periodOf(window, moment)) : moment));
     const pairs = this.#readings.map((own) => [own[0].name, own[0].name === time?.name ? new Date(shownTime).toJSON() : asRead(own, values)]);
     const exposed = Object.fromEntries(pairs.filter(([, value]) => value !== undefined));
-    const reports = Object.entries(privatizers).map(([name, privatizer]) => {
+    const asked = subsets ? subsets[Words.secure().integer(subsets.length)] : Object.keys(privatizers);
+    const reports = asked.map((name) => {
+      const privatizer = privatizers[name];
       const centres = this.#centres.get(this.#key(name, exposed)) ?? this.#centres.get(this.#key(name)) ?? privatizer.centres;
-      return [name, privatize(privatizer, values, { words: Words.secure(), centres }) ?? undefined];
+      return [name, privatize(privatizer, values, { words: Words.secure(), centres }) ?? (subsets ? null : undefined)];
     });
     return JSON.stringify({
       hushstream: 1,
@@ -140,6 +142,7 @@ export class Reporter {
       cohort: cohorts ? ledger.cohort : undefined,
       limit: (this.#isLimited && limit.settings) || undefined,
       where: where?.settings,
+      sampled: subsets && true,
     });
   }
 

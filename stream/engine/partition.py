@@ -20,6 +20,7 @@ from .people import People
 from .recent_ids import RecentIds
 from .retention import Retention, Turnover
 from .runs import Runs, holds, within
+from .sampler import Sampler
 from .stages import pass_through, stages_of
 from .watermark import Watermark
 
@@ -43,7 +44,8 @@ class Partition:
         """Whether it holds the windows that its clock drops, until `release` is called."""
         self.windows: dict[int | None, GroupCells] = {}
         """By number. Without windows, there is one under None."""
-        self._stages = stages_of(pipeline, self.ids, people, pipeline.needed_fields)
+        sampler = Sampler(pipeline, number, seed)
+        self._stages = stages_of(pipeline, self.ids, people, pipeline.needed_fields, sampler)
 
     def learn(self, batch: Batch) -> Iterator[Learned]:
         """Yields the events as cells learn them. It must be run to its end."""

@@ -138,7 +138,7 @@ class Merger:
         return [c for cells in shown for c in cells if not has_own_plan(c.learners[name].state)]
 
     def _may_show(self, name: str, cells: Sequence[Cell]) -> bool:
-        used = sum(cell.events - cell.learners[name].skips.total() for cell in cells)
+        used = sum(cell.asked(name) - cell.learners[name].skips.total() for cell in cells)
         return not has_few_users(self.pipeline, cells, name, used)
 
     def _cells_once(self, slices: Mapping[Slice, Merged]) -> list[Cell]:
@@ -224,7 +224,9 @@ class Merger:
             if merged.warning == WarningCode.SMALL_GROUPS
             else SkipCause.NO_ROOM
         )
-        causes[cause] += merged.dropped + sum(cell.events for cell in left_out)
+        causes[cause] += merged.dropped + sum(cell.asked(name) for cell in left_out)
+        if merged.ordered:  # These have also counted who was not asked among the dropped.
+            causes[cause] -= _not_asked(name, merged.ordered) - _not_asked(name, merged.folded)
         unplaced = merged.events - merged.dropped
         unplaced -= sum(cell.events for cell in merged.cells + merged.folded)
         for cause, count in sorted(kept_out.items()):
@@ -247,8 +249,9 @@ class Merger:
         for name, reader in self._readers.items():
             epsilon = self.pipeline.epsilon_of(name)
             for place, (merged, findings, withheld) in reader.read(slices).items():
+                not_asked = _not_asked(name, merged.ordered or merged.cells + merged.folded)
                 for finding in findings:
-                    skipped = merged.events - finding.n
+                    skipped = merged.events - not_asked - finding.n
                     warned = finding.warned(merged.warning) if merged.warning else finding
                     warned = misreadings.warned(name, warned, place.group, spans.get(place.window))
                     causes = skipped and self._skips(name, merged, skipped, withheld > 0, kept_out)
@@ -258,11 +261,16 @@ class Merger:
                         window=spans.get(place.window),
                         skipped=skipped,
                         skipped_by_cause=causes or {},
+                        not_asked=not_asked,
                         epsilon=epsilon,
                         **msgspec.structs.asdict(
                             warned.warned(WarningCode.STARTED_LATE, name in late and skipped > 0)
                         ),
                     )
+
+
+def _not_asked(name: str, cells: Sequence[Cell]) -> int:
+    return sum(cell.learners[name].not_asked for cell in cells)
 
 
 def _is_unkeyed(partitions: Sequence[Partition], window: int | None) -> bool:

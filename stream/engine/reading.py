@@ -112,7 +112,7 @@ class CellReader:
         if self._are_few(cells, found[0].n):
             blanks = (replace(empty, status=Status.WITHHELD) for empty in estimator.read([]))
             return [blank.warned(WarningCode.SMALL_GROUPS) for blank in blanks], found[0].n
-        blocks = [(own, cell.events) for own, cell in zip(sums, ordered, strict=True)]
+        blocks = [(own, cell.asked(name)) for own, cell in zip(sums, ordered, strict=True)]
         if isinstance(estimator, Steers) and not estimator.shows_drift_in_blocks(states):
             blocks = []
         places = changes(estimator, blocks, clock.zone if clock else UTC)

@@ -59,6 +59,8 @@ class Result(Finding, frozen=True, kw_only=True):
     window: Window | None = None
     skipped: int
     skipped_by_cause: dict[str, int] = msgspec.field(default_factory=dict)
+    not_asked: int = 0
+    """Events that were asked other questions, under [privacy] epsilon."""
     epsilon: float | None
     differences: dict[str, Difference] | UnsetType = UNSET
     """Under `compare`, by estimate: this group less its baseline."""

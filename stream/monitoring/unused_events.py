@@ -68,7 +68,12 @@ def unused_by_cause(pipeline: Pipeline, results: Results) -> list[tuple[str, int
 
 def why_no_answer(pipeline: Pipeline, results: Results) -> str | None:
     """Why some operator has no answer, if one has none."""
-    idle = [repr(operator) for operator, (n, _) in results.usage().items() if n == 0]
+    sampled = {result.operator for result in results.results if result.not_asked}
+    idle = [
+        repr(operator)
+        for operator, (n, skipped) in results.usage().items()
+        if n == 0 and (skipped or operator not in sampled)
+    ]
     if not idle:
         return None
     if not results.events:

@@ -63,7 +63,9 @@ HELP = {
     "constraint_multiplier": "Mean loss gained per unit that the constraint is relaxed.",
     "active_set_changes_total": "Times that the set of active constraints has changed.",
     "active_set_stable_events": "Events since the set of active constraints last changed.",
-    "privacy_epsilon": "Epsilon that a privatizer spends on each event.",
+    "privacy_epsilon": "Epsilon that a privatizer spends on each event that it is asked of.",
+    "privacy_asked_share": "The share of envelopes that answer a privatizer.",
+    "privacy_epsilon_per_event": "The most epsilon that one envelope costs.",
     "privacy_epsilon_per_person": "Epsilon for all that one person sends in a period.",
     "privacy_promise": "Always 1. Its labels state the promise, and what the estimates are about.",
     "privacy_outside_limit": "Events in the results that were not under the limit for a person.",
@@ -131,8 +133,11 @@ class ResultsCollector(_Samples):
             yield "privacy_epsilon_per_person", period, privacy.epsilon_per_person
             yield "privacy_outside_limit", {}, privacy.outside_limit
         yield "privacy_report_versions", {}, results.privacy.versions
+        yield "privacy_epsilon_per_event", {}, privacy.epsilon_per_event or None
+        shares = self.status.pipeline.sampling.shares
         for privatizer, epsilon in self.status.pipeline.epsilons.items():
             yield "privacy_epsilon", {"operator": privatizer}, epsilon
+            yield "privacy_asked_share", {"operator": privatizer}, shares[privatizer]
             faults = results.unusable_reports.get(privatizer, {})
             for fault in Fault:
                 labels = {"operator": privatizer, "reason": fault.cause}

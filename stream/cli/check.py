@@ -20,6 +20,7 @@ from ..files.atomic import replacing
 from ..files.public import load_public_files
 from ..monitoring.epsilon_needed import least_epsilon
 from ..monitoring.privacy_statement import listed, privacy_statement
+from ..monitoring.sampling_advice import describe_sampling
 from ..monitoring.state_size import describe_state_size, state_size_advice
 from ..monitoring.tables import plain, table
 from ..pipeline import Pipeline, load_pipeline
@@ -90,6 +91,7 @@ def _account(
 ) -> Iterator[RenderableType]:
     yield from (plain(f"{pipeline.name}: the pipeline is valid", "bold"), "", _chain(pipeline), "")
     yield from _cost(pipeline)
+    yield from map(plain, describe_sampling(pipeline))
     yield from map(plain, privacy_statement(pipeline, reports_per_day))
     yield from _precision(pipeline, wanted)
     yield from _epsilon_needed(pipeline, wanted, people) if people else ()

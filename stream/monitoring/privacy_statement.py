@@ -73,6 +73,8 @@ def _what_leaves(pipeline: Pipeline) -> Iterator[str]:
     yield "With a client on the device, this leaves it:"
     for name in pipeline.privatizers:
         yield f"- a random report about {listed(field.name for field in pipeline.fields_of(name))}"
+    if pipeline.sampling.is_active:
+        yield "  (of those reports, only a subset that is drawn at random)"
     if exposed := pipeline.boundary.exposed:
         yield f"- with no noise, those that the application exposes of: {listed(exposed)}"
     if pipeline.time_steps:

@@ -34,6 +34,8 @@ class Case(NamedTuple):
     histories: tuple[Sequence[object], Sequence[object]]
     """Each person's values, which repeat."""
     budget: Budget | None = None
+    questions: int = 1
+    """How many privatizers read the value, each at an epsilon of 1."""
 
 
 CASES = {
@@ -48,6 +50,9 @@ CASES = {
         AT_END("max"), YES_NO, "proportion", ([False, True], [None, False])
     ),
     "`at_end`, a sum against no answer": Case(AT_END("sum"), NUMBER, "mean", ([4, 5], [None])),
+    "three questions, of which one fits": Case(
+        "epsilon = 1", YES_NO, "proportion", ([True], [False, None]), questions=3
+    ),
 }
 LEAKS = {
     '`missing = "show"`': Case("reports = 1", "missing = 'show'", "proportion", ([True], [None])),
@@ -63,9 +68,12 @@ def client_of(case: Case) -> Client:
         name = "audit"
         input = {{ window = "1d", where = {{ kind = "session" }} }}
         privacy = {{ {case.privacy} }}
-        operators.report = {{ type = "privatizer", input = "v", epsilon = 1, {case.privatizer} }}
-        operators.fit = {{ type = "{case.estimator}", input = "report" }}
     """
+    for n in range(case.questions):
+        text += f"""
+            operators.r{n} = {{ type = "privatizer", input = "v", epsilon = 1, {case.privatizer} }}
+            operators.fit{n} = {{ type = "{case.estimator}", input = "r{n}" }}
+        """
     return Client(parse_pipeline(text), budget=case.budget)
 
 

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import logging
+import os
+import time
 from contextlib import suppress
 from io import BytesIO
 from pathlib import Path
@@ -10,9 +12,11 @@ from pathlib import Path
 from ..errors import SnapshotError
 from ..files.atomic import replacing
 from ..pipeline import Pipeline
+from ..service.disclosure import withhold_ended_windows
 from ..state.backups import Snapshots, encode_backup, events_in, in_the_way, read_backup
 from ..state.run import Run
 from ..state.snapshots import load_partitions, read_file, save_partition
+from .intake import FURTHEST_SECONDS
 from .journal import journal_of, locked_journal, recover
 
 log = logging.getLogger("hushstream")
@@ -58,6 +62,9 @@ def restore_collected(path: Path, pipeline: Pipeline, backup: Snapshots, may_rep
                     holds = f"{_entries(lines):,} reports that do not follow on from the backup"
                     raise in_the_way(journal_of(path), holds, backup) from None
                 journal.truncate(0)
+        if pipeline.crowd and not journal.seek(0, os.SEEK_END):
+            withhold_ended_windows(run := _loaded(backup, pipeline), time.time() + FURTHEST_SECONDS)
+            backup = {number: save_partition(run, number) for number in run.partitions}
         with replacing(path) as file:
             file.write(encode_backup(backup))
     log.info("restored %s events", f"{events:,}")

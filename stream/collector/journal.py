@@ -18,6 +18,7 @@ from msgspec import Struct
 
 from ..decoding.batch import DEFAULT_BATCH_SIZE, Batch
 from ..decoding.envelopes import Envelope, EnvelopeDecoder
+from ..engine.runs import Runs
 from ..errors import HushstreamError, SnapshotError
 from ..files.atomic import replacing, sync_folder
 from ..monitoring.status import LiveStatus
@@ -109,6 +110,7 @@ class Journal:
         with self._lock:
             waited = time.monotonic() - self._saved_at
             is_due = self._size > self._largest or (self._has_entries and waited > SAVE_SECONDS)
+            is_due |= self._saved_crowds != _final_crowds(self._run)
             try:
                 if not self.trouble and self._have_files_changed():
                     self._save_again()
@@ -119,7 +121,8 @@ class Journal:
                 raise
             except (OSError, HushstreamError) as error:
                 self._fail(error)
-            if self._shown != _count(self._run) and self.status.due():
+            may_show = self._saved_crowds == _final_crowds(self._run)
+            if may_show and self._shown != _count(self._run) and self.status.due():
                 self._shown = _count(self._run)
                 self.status.publish(self._run, record=True)
         self.status.trouble = self.trouble
@@ -157,7 +160,7 @@ class Journal:
             if Stamp.of(self._path) != self._checkpoint_stamp:
                 _set_aside(self._path)
             stamp = Stamp.of(file.fileno())
-        self._checkpoint_stamp = stamp
+        self._checkpoint_stamp, self._saved_crowds = stamp, _final_crowds(self._run)
         self._file.truncate(0)
         self._size = 0
         self._append(self._encode([Opening(1, _count(self._run))]))
@@ -240,6 +243,11 @@ def _feed(run: Run, batch: Batch) -> None:
 
 def _count(run: Run) -> int:
     return sum(partition.counts.read for partition in run.partitions.values())
+
+
+def _final_crowds(run: Run) -> list[Runs]:
+    """They are saved before they are shown, so that a lost journal cannot reopen one."""
+    return [own.watermark.final for own in run.partitions.values() if run.pipeline.crowd]
 
 
 def _private(name: str, flags: int) -> int:

@@ -16,7 +16,7 @@ from ..engine.partition import Partition
 from ..engine.runs import including, joined, without
 from ..pipeline import Pipeline
 from ..pipeline.fingerprints import short_hash
-from ..state.run_state import Disclosure, Position
+from ..state.run_state import Disclosure, Position, RunState
 
 log = logging.getLogger("hushstream")
 
@@ -50,6 +50,19 @@ def after_disclosure(
             gone.since,
         )
     return replace(position, offset=max(position.offset, gone.since), disclosure=gone)
+
+
+def withhold_ended_windows(state: RunState, now: float) -> None:
+    """For a backup whose later events are lost: a window that was open in it may have been shown
+    since, if its grace is over by `now`."""
+    if state.pipeline.crowd and (windows := state.pipeline.slicing.windows):
+        oldest_open = windows.number(now - windows.grace)
+        for partition in state.partitions.values():
+            mark = partition.watermark
+            ended = including(
+                [], (n for n in partition.windows if n is not None and n < oldest_open)
+            )
+            mark.withheld = joined([*mark.withheld, *without(ended, mark.final)])
 
 
 def _settings(pipeline: Pipeline) -> str:

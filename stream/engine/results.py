@@ -153,7 +153,7 @@ class Privacy(Struct, frozen=True):
             return [local]
         readers = f"at most {self.epsilon_for_readers:g}, at delta {self.delta:g}"
         return [
-            f"against the operator: {local}",
+            f"against the operator, if clients add the noise: {local}",
             f"against readers: epsilon {readers}{', void' * (not self.holds)}",
         ]
 

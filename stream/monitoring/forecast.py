@@ -51,6 +51,6 @@ def _epsilons(pipeline: Pipeline, people: int, for_readers: float) -> Iterator[s
     else:
         yield f"- Against readers, it is {shuffled}."
     yield (
-        f"For epsilon {for_readers:g} against readers, set crowd = {people}, and an envelope may "
+        f"For epsilon {for_readers:g} against readers with crowd = {people}, an envelope may "
         f"cost epsilon {largest_local_epsilon(for_readers, people, delta):g}."
     )

@@ -67,7 +67,7 @@ def obstacles(pipeline: Pipeline) -> Iterator[str]:
                 "`distribution` and `mean` need none"
             )
         elif field := next(raw_fields(estimator), None):
-            yield f"cannot hide the exposed field {field.name!r}, which {name!r} reads with no noise"
+            yield f"cannot hide the exposed field {field.name!r}, which {name!r} reads as it is"
         elif not isinstance(estimator, ClusterRobust):
             yield f"cannot have {name!r}, whose results depend on the order of the reports"
     for name, privatizer in pipeline.privatizers.items():

@@ -108,7 +108,9 @@ def _privacy(privacy: Privacy) -> list[Tile]:
         return [local]
     terms = f"at most, in crowds of {privacy.crowd:,} or more, at δ = {privacy.delta:g}"
     return [
-        local._replace(name="Privacy from the operator"),
+        local._replace(
+            name="Privacy from the operator", remark=f"{remark}, if clients add the noise"
+        ),
         Tile(
             "Privacy from readers",
             f"ε = {privacy.epsilon_for_readers:.4g}",

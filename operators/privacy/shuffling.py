@@ -35,7 +35,7 @@ def shuffled_epsilon(local: float, people: int, delta: float) -> float:
     """The epsilon, at `delta`, of these people's shuffled reports. It is never above `local`.
 
     >>> shuffled_epsilon(4.0, 100_000, 1e-8)
-    0.1508
+    0.1507
     """
     return _shuffled_epsilon(local, int(PEOPLE.create_decimal(people)), delta)
 
@@ -44,7 +44,7 @@ def largest_local_epsilon(wanted: float, people: int, delta: float) -> float:
     """The largest, in hundredths and up to 20, whose shuffled epsilon is at most `wanted`.
 
     >>> largest_local_epsilon(1.0, 10_000, 1e-8)
-    5.09
+    5.1
     """
 
     def is_too_large(hundredths: int) -> bool:

@@ -62,6 +62,8 @@ class Cell:
         """Also the ordinal of the next event, by which its noise is addressed."""
         self.limited = Counter[str]()
         """How many of its events were under a limit for each person, by that one's fingerprint."""
+        self.epsilon = 0.0
+        """The most that one of its events has cost, which [privacy] epsilon may since have cut."""
         self.senders: Headcount = {}
         """Under `min_group_size`, of all its events."""
         self.users: dict[str, dict[int, Headcount]] = {}
@@ -122,6 +124,7 @@ class Cell:
             self.limited[pipeline.limit.fingerprint] += int(np.count_nonzero(batch.limited))
         if marks := marks_of(pipeline, batch):
             self.senders = counted(self.senders, marks, slice(None))
+        self.epsilon = max(self.epsilon, pipeline.epsilon_per_event)
         self.events, self.changed = self.events + batch.size, True
         return Learned(batch, {name: reports[name] for name in pipeline.privatizers}, predictions)
 

@@ -98,6 +98,8 @@ class SavedState(Struct, rename={"block_sums": "ring"}):
     headcounts: Headcounts | None = None
     """None where people were not counted."""
     not_asked: int = 0
+    epsilon: float | None = None
+    """The cell's. None where every event was asked every question."""
 
 
 class Increment(Struct):
@@ -109,6 +111,7 @@ class Increment(Struct):
     limited: dict[str, int] = {}
     headcounts: Headcounts | None = None
     not_asked: int = 0
+    epsilon: float | None = None
 
 
 @dataclass
@@ -164,6 +167,8 @@ def load_cell(
     outdated = {n for n, part in saved.items() if not fingerprints.fits(n, part.core_fingerprint)}
     if refused := sorted(outdated - set(reset)):
         raise settings_changed(refused)
+    kept = (cell.pipeline.questions.get(name, ()) for name in saved.keys() - outdated)
+    all_kept = cell.pipeline.sampling.cost({own for questions in kept for own in questions})
     for name, part in saved.items():
         later = [(read_key(key).kind, sealed) for key, sealed in [*records[name].items()][1:]]
         increments = [unseal(sealed, Increment) for kind, sealed in later if kind == "increment"]
@@ -171,6 +176,7 @@ def load_cell(
         latest = changes[-1] if changes else part
         last: SavedState | Increment = increments[-1] if increments else latest
         cell.events, cell.missed, cell.limited = last.events, part.missed, Counter(last.limited)
+        cell.epsilon = min(last.epsilon or all_kept, all_kept)
         if name in outdated:
             late = last.skips.get(SkipCause.STARTED_LATE, 0)
             discarded[name] = last.events - last.not_asked - late
@@ -251,6 +257,7 @@ def _record(cell: Cell, name: str, state: bytes) -> bytes:
             dict(+cell.limited),
             Headcounts.of(cell, name),
             learner.not_asked,
+            cell.epsilon,
         )
     )
 
@@ -265,7 +272,10 @@ def _add_increment(cell: Cell, name: str, allowance: Allowance) -> bool:
     elif learner.unsaved and learner.unsaved.parts:
         counts = cell.events, dict(learner.skips), dict(+cell.limited), Headcounts.of(cell, name)
         inputs = Inputs.join(learner.unsaved.parts)
-        kind, sealed = "increment", seal(Increment(inputs, *counts, learner.not_asked))
+        kind, sealed = (
+            "increment",
+            seal(Increment(inputs, *counts, learner.not_asked, cell.epsilon)),
+        )
     else:
         return False
     whole, *increments = map(len, learner.saved.values())

@@ -60,7 +60,7 @@ def test_replay_prints_the_results_document(clinic_csv):
     assert share.keys() == {
         *("operator", "method", "group", "window", "n", "skipped"),
         *("epsilon", "anytime", "warnings", "estimates"),
-        *("skipped_by_cause", "design_effect", "outliers", "status", "changes"),
+        *("skipped_by_cause", "not_asked", "design_effect", "outliers", "status", "changes"),
     }
     assert (
         share["estimates"]["proportion"]["lower"]

@@ -22,8 +22,8 @@ def promise_to_a_person(pipeline: Pipeline) -> str:
     return f"All that a person {sends} is protected by epsilon {epsilon:g}{but}."
 
 
-def promise_for_an_event(pipeline: Pipeline) -> str:
-    epsilon = pipeline.epsilon_per_event
+def promise_for_an_event(pipeline: Pipeline, epsilon: float | None = None) -> str:
+    epsilon = epsilon or pipeline.epsilon_per_event
     return f"Each event is protected by epsilon {epsilon:g}, which adds up over a person's events."
 
 
@@ -32,6 +32,7 @@ def privacy_of(
 ) -> Privacy:
     """`cells` hold each event that is in the results, once."""
     limit, epsilon = pipeline.limit, pipeline.epsilon_per_event
+    epsilon = max([epsilon, *(cell.epsilon for cell in cells)])
     holds = holds and versions <= MOST_VERSIONS
     privacy = Privacy(epsilon, holds, pipeline.boundary.exposed, versions, unknown_reports)
     if not epsilon:
@@ -49,5 +50,5 @@ def privacy_of(
             estimand=limit.estimand,
         )
     else:
-        privacy = replace(privacy, promise=promise_for_an_event(pipeline), estimand=EVENTS)
+        privacy = replace(privacy, promise=promise_for_an_event(pipeline, epsilon), estimand=EVENTS)
     return privacy if holds else replace(privacy, promise="The promise of privacy is void.")

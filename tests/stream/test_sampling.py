@@ -207,6 +207,19 @@ def test_a_large_state_is_saved_by_increments_even_if_none_of_its_events_was_ask
     assert loaded.results() == run.results()
 
 
+def test_results_state_the_old_epsilon_while_they_hold_events_that_cost_it():
+    def privacy_on(day):
+        run.update(answers(100) | {"t": [86_400 * day] * 100})
+        return Run.restore(run.pipeline, run.save()).results().privacy
+
+    keys = 'input = { time = "t", window = "1d", keep_windows = 2 }'
+    run = Run(survey(keys, most=None))
+    assert privacy_on(1000).epsilon_per_event == 3
+    run = Run.restore(survey(keys), run.save())
+    assert privacy_on(1001).promise.startswith("Each event is protected by epsilon 3,")
+    assert privacy_on(1002).epsilon_per_event == 1
+
+
 def test_a_question_that_nobody_was_asked_yet_is_no_fault():
     results = received(pipeline := survey(), [Client(pipeline).report(EVENT, {})])
     assert sorted((r.n, r.skipped, r.not_asked) for r in results.results) == [

@@ -148,8 +148,16 @@ groups:
         annotations:
           summary: "{{ $labels.pipeline }}: {{ $labels.operator }} can use fewer events than before"
 
+      - record: operator:hushstream_unusable_reports:total
+        expr: sum by (pipeline, operator) (max by (pipeline, operator, reason) (hushstream_unusable_reports_total))
+
       - alert: HushstreamMostlyUnused
-        expr: operator:hushstream_unused:recent_share > 0.9
+        # A sampled question can fail wholly in a small share of the events. A few reports prove nothing.
+        expr: |
+          operator:hushstream_unused:recent_share > 0.9
+          or (delta(operator:hushstream_unusable_reports:total[10m]) > 50)
+            / max by (pipeline, operator) (hushstream_privacy_asked_share < 1)
+            / on (pipeline) group_left () (delta(pipeline:hushstream_wanted:total[10m]) > 0) > 0.9
         for: 3m
         labels: { severity: critical }
         annotations:

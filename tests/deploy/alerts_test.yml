@@ -371,6 +371,22 @@ tests:
             exp_annotations: { summary: "bad: fit can use hardly any event" }
       - { eval_time: 20m, alertname: HushstreamMostlyUnused }
 
+  - name: every report of one sampled question is unusable, and half of another's
+    interval: 1m
+    input_series:
+      - { series: 'hushstream_events_total{pipeline="p"}', values: "0+1000x30" }
+      - { series: 'hushstream_filtered_total{pipeline="p"}', values: "0x30" }
+      - { series: 'hushstream_privacy_asked_share{pipeline="p",operator="bad"}', values: "0.1x30" }
+      - { series: 'hushstream_privacy_asked_share{pipeline="p",operator="good"}', values: "0.1x30" }
+      - { series: 'hushstream_unusable_reports_total{pipeline="p",operator="bad",reason="other_settings"}', values: "0+100x30" }
+      - { series: 'hushstream_unusable_reports_total{pipeline="p",operator="good",reason="missing"}', values: "0+50x30" }
+    alert_rule_test:
+      - eval_time: 10m
+        alertname: HushstreamMostlyUnused
+        exp_alerts:
+          - exp_labels: { severity: critical, pipeline: p, operator: bad }
+            exp_annotations: { summary: "p: bad can use hardly any event" }
+
   - name: one wild value
     interval: 1m
     input_series:

@@ -4,7 +4,7 @@ from abc import abstractmethod
 from collections.abc import Iterator
 from datetime import datetime
 
-from msgspec import UNSET
+from msgspec import UNSET, UnsetType
 from prometheus_client import Metric
 from prometheus_client.registry import Collector
 
@@ -50,8 +50,8 @@ HELP = {
     "skipped_by_cause": "The same by cause, in the windows kept. Wild events may be taken back.",
     "unusable_reports_total": "Envelopes in which a privatizer's report could not be used.",
     "estimate": "The current estimate.",
-    "estimate_lower": "Lower end of the 95% interval, which is safe to watch.",
-    "estimate_upper": "Upper end of the 95% interval, which is safe to watch.",
+    "estimate_lower": "Lower end of the 95% interval.",
+    "estimate_upper": "Upper end of the 95% interval.",
     "estimate_stderr": "Standard error of the estimate.",
     "spline_effect": "A spline's effect at a knot, less that at its first.",
     "spline_effect_lower": "Lower end of the effect's 95% interval.",
@@ -67,6 +67,9 @@ HELP = {
     "privacy_asked_share": "The share of envelopes that answer a privatizer.",
     "privacy_epsilon_per_event": "The most epsilon that one envelope costs.",
     "privacy_epsilon_per_person": "Epsilon for all that one person sends in a period.",
+    "privacy_epsilon_for_readers": "Under a crowd, the most epsilon that readers of results get.",
+    "privacy_promise_to_readers": "Always 1. Its label states the promise against readers.",
+    "epsilon_for_readers": "Under a crowd, the epsilon that readers get of one result's people.",
     "privacy_promise": "Always 1. Its labels state the promise, and what the estimates are about.",
     "privacy_outside_limit": "Events in the results that were not under the limit for a person.",
     "privacy_holds": "0 after seeded noise, resampled rows, or three versions of a report.",
@@ -132,6 +135,10 @@ class ResultsCollector(_Samples):
             period = {"period": privacy.period or "ever"}
             yield "privacy_epsilon_per_person", period, privacy.epsilon_per_person
             yield "privacy_outside_limit", {}, privacy.outside_limit
+        if privacy.promise_to_readers:
+            yield "privacy_promise_to_readers", {"promise": privacy.promise_to_readers}, 1
+            terms = {"crowd": str(privacy.crowd), "delta": f"{privacy.delta:g}"}
+            yield "privacy_epsilon_for_readers", terms, _given(privacy.epsilon_for_readers)
         yield "privacy_report_versions", {}, results.privacy.versions
         yield "privacy_epsilon_per_event", {}, privacy.epsilon_per_event or None
         shares = self.status.pipeline.sampling.shares
@@ -167,6 +174,9 @@ def _skips(pipeline: Pipeline, results: Results) -> dict[str, int]:
     """Each estimator's skips: by cause under windows, lest the counter fall as they expire."""
     if not pipeline.slicing.windows:
         return {operator: skipped for operator, (_, skipped) in results.usage().items()}
+    if pipeline.crowd:  # Whatever is skipped for a fault is kept from every window.
+        placeless = {own.operator: own.skipped for own in results.results if not own.window}
+        return dict.fromkeys(pipeline.estimators, 0) | placeless
     # What the limit for a person keeps out is in no window, and so never expires.
     kept_out = {
         result.operator: sum(result.skipped_by_cause.get(cause, 0) for cause in KEPT_OUT)
@@ -202,7 +212,8 @@ def _result_samples(result: Result) -> Iterator[Sample]:
     yield from _trust_samples(result, labels)
     yield "detection_limit", labels, result.detection_limit or None
     yield "answered_share", labels, result.answered.value if result.answered else None
-    yield "nonzero_weights", labels, None if result.nonzero is UNSET else result.nonzero
+    yield "nonzero_weights", labels, _given(result.nonzero)
+    yield "epsilon_for_readers", labels, _given(result.epsilon_for_readers)
     for parameter, estimate in result.abridged(LONGEST_LIST):
         of_parameter = labels | {"parameter": parameter}
         yield from _with_interval("estimate", of_parameter, estimate)
@@ -224,6 +235,10 @@ def _result_samples(result: Result) -> Iterator[Sample]:
         yield "distance_to_newton", labels, convergence.distance
         yield "active_set_changes_total", labels, convergence.active_set_changes
         yield "active_set_stable_events", labels, convergence.stable_events
+
+
+def _given(number: float | UnsetType | None) -> float | None:
+    return None if number is UNSET else number
 
 
 def _trust_samples(result: Result, labels: dict[str, str]) -> Iterator[Sample]:

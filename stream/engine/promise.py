@@ -35,8 +35,8 @@ def promise_to_readers(crowd: Crowd) -> str:
     )
 
 
-def promise_for_an_event(pipeline: Pipeline) -> str:
-    epsilon = pipeline.epsilon_per_event
+def promise_for_an_event(pipeline: Pipeline, epsilon: float | None = None) -> str:
+    epsilon = epsilon or pipeline.epsilon_per_event
     return f"Each event is protected by epsilon {epsilon:g}, which adds up over a person's events."
 
 
@@ -45,6 +45,7 @@ def privacy_of(
 ) -> Privacy:
     """`cells` hold each event that is in the results, once."""
     limit, epsilon = pipeline.limit, pipeline.epsilon_per_event
+    epsilon = max([epsilon, *(cell.epsilon for cell in cells)])
     holds = holds and versions <= MOST_VERSIONS
     privacy = Privacy(epsilon, holds, pipeline.boundary.exposed, versions, unknown_reports)
     if not epsilon:
@@ -62,7 +63,7 @@ def privacy_of(
             estimand=limit.estimand,
         )
     else:
-        privacy = replace(privacy, promise=promise_for_an_event(pipeline), estimand=EVENTS)
+        privacy = replace(privacy, promise=promise_for_an_event(pipeline, epsilon), estimand=EVENTS)
     if crowd := pipeline.crowd:
         privacy = replace(
             privacy,

@@ -157,7 +157,7 @@ def test_help_does_not_wait_for_numpy():
 
 def test_check_explains_the_cost_and_imports_nothing_heavy():
     done = subprocess.run(
-        [sys.executable, "-X", "importtime", COMMAND, "check", CLINIC],
+        [sys.executable, "-X", "importtime", COMMAND, "check", CLINIC, "--average-level"],
         capture_output=True,
         text=True,
     )

@@ -38,6 +38,24 @@ class WarningCode(Code):
         "use [input] window or a half_life",
         Status.DRIFTING,
     )
+    IMPOSSIBLE_REPORTS = (
+        "impossible_reports",
+        "no values could have given these reports, so there is no interval; look for a client "
+        "that adds no noise, the wrong noise, or sends invented reports",
+        Status.DOUBTFUL,
+    )
+    WRONG_FAMILY = (
+        "wrong_family",
+        "the values do not follow this family, or its known scale or location, so the estimate may "
+        "be far off and has no interval; use `quantile`, which needs no family",
+        Status.DOUBTFUL,
+    )
+    OTHER_COVARIATES = (
+        "other_covariates",
+        "the stream's features are unlike those in the covariates file, so the estimate may be far "
+        "off and has no interval; give a sample of the same population",
+        Status.DOUBTFUL,
+    )
     APPROXIMATE = (
         "approximate",
         "one pass of a sketch is several standard errors from the best fit",

@@ -56,6 +56,9 @@ class Estimate(Struct, frozen=True):
         allowed = min(max(RELATIVE_WIDTH * abs(self.value or 0), always), never)
         return self.width <= allowed and math.isfinite(self.width)
 
+    def without_interval(self) -> Estimate:
+        return replace(self, stderr=None, lower=None, upper=None)
+
     def interval_text(self) -> str:
         if self.lower is None:
             return "-" if self.upper is None else f"up to {figure(self.upper, self.stderr)}"
@@ -186,9 +189,27 @@ class Finding(Struct, frozen=True, kw_only=True):
         status = self.status and _worst([self.status, best])
         return replace(self, warnings=(*self.warnings, warning.value), status=status)
 
+    def refuted(self, warning: WarningCode, applies: bool = True) -> Self:
+        """With this warning and no intervals, if it `applies`: what they rest on is false."""
+        if not applies:
+            return self
+        estimates = {name: own.without_interval() for name, own in self.estimates.items()}
+        answered = self.answered if self.answered is UNSET else self.answered.without_interval()
+        return replace(self, estimates=estimates, answered=answered).warned(warning)
+
+    def without(self, *warnings: WarningCode) -> Self:
+        """Without these warnings, which have turned out to have another cause."""
+        return replace(self, warnings=tuple(own for own in self.warnings if own not in warnings))
+
+    def drifting(self, applies: bool = True) -> Self:
+        """With the warning of drift. A blend of past and present need fit no family."""
+        if not applies:
+            return self
+        return self.without(WarningCode.WRONG_FAMILY).warned(WarningCode.DRIFT)
+
     def changed(self, changes: Sequence[Change]) -> Finding:
         """With the places where its stream changed, and the warning of drift if there are any."""
-        return replace(self, changes=tuple(changes)).warned(WarningCode.DRIFT) if changes else self
+        return replace(self, changes=tuple(changes)).drifting() if changes else self
 
     def judged(self, is_narrow: bool | None) -> Finding:
         """With its status, given whether its intervals are narrow, or None if it never has any."""

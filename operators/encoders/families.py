@@ -66,6 +66,10 @@ class Model(Family):
         """About how far the parameter must move from the centre to change `chance` by much."""
         return np.ones_like(centre)
 
+    def sides(self, centre: float) -> Floats:
+        """Two more centres, whose bits show whether values have this family's shape."""
+        return np.asarray(centre + self.spread(np.asarray(centre)) * np.array([-1, 1]))
+
 
 @dataclass(frozen=True)
 class Location(Model):
@@ -130,6 +134,9 @@ class GaussianScale(Model):
         deviations = _ratio(centre, parameter)
         return 2 * deviations * _normal_density(deviations)
 
+    def sides(self, centre: float) -> Floats:
+        return np.array([centre - 1, centre + 0.5])  # Hardly any value lies e deviations out.
+
 
 class Exponential(Model):
     """Exponential distributions with an unknown rate."""
@@ -167,6 +174,12 @@ class Poisson(Model):
 
     def spread(self, centre: Floats) -> Floats:
         return 1 / np.sqrt(_count(centre) + 1)
+
+    def sides(self, centre: float) -> Floats:
+        """Other counts, about a standard deviation away. Below 0 there is none."""
+        count = float(_count(np.asarray(centre)))
+        step = round(math.sqrt(count + 1))
+        return np.asarray(np.log([count - step + 0.5 if count else 1.5, count + step + 0.5]))
 
 
 def _normal_density(deviations: Floats) -> Floats:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -10,10 +11,19 @@ from msgspec import Struct
 from ..arrays import Floats
 from ..clusters import Clusters
 from ..contract import Column, DriftTest
+from ..draws import WORD_VALUES
 from ..privacy.mechanisms.no_answer import OrNoAnswer
 from ..privacy.privatizer import Privatizer, usable_reports
 from .among_answers import answers_drift_test, answers_summary, residual_clusters
-from .dependence import ClusterRobust, vector_clusters, vector_summary, vector_summary_size
+from .dependence import vector_clusters, vector_summary, vector_summary_size
+from .impossible import (
+    Ceilings,
+    ReportEstimator,
+    box_limits,
+    count_limits,
+    mean_limits,
+    mean_square,
+)
 from .ratios import Ratios
 
 
@@ -50,7 +60,7 @@ class Average(Struct):
         return deviations.T @ deviations if pairs else np.einsum("ij,ij->j", deviations, deviations)
 
 
-class Averager(ClusterRobust[Average]):
+class Averager(ReportEstimator[Average]):
     """Averages a privatizer's debiased reports, in the mechanism's standard form.
 
     Under missing = "hide", each of those begins with whether there was an answer.
@@ -76,6 +86,19 @@ class Averager(ClusterRobust[Average]):
             answers_summary if self.hiding else vector_summary,
         )
         return summary(len(debiased), debiased.sum(axis=0))
+
+    def limits(self, states: Sequence[Average]) -> list[Ceilings]:
+        """No coordinate's mean is further from 0 than the share who answered."""
+        n = sum(own.n for own in states)
+        means = np.sum([own.n * own.mean for own in states], axis=0) / n
+        if not (hiding := self.hiding):
+            return box_limits(means, n, self.mechanism)
+        lowest, contrast = hiding.pretend / WORD_VALUES, hiding.contrast
+        claims = count_limits(n * (lowest + contrast * means[0]), n, lowest, lowest + contrast)
+        deviation = math.sqrt(mean_square(hiding.inner) / (lowest + contrast)) + 1 / (2 * contrast)
+        excesses = np.concatenate([means[1:], -means[1:]]) - means[0]
+        reach = hiding.max_magnitude + 1 + 1 / contrast
+        return claims + mean_limits(excesses, n, deviation**2, reach)
 
     def ratios(self, total: Average) -> Ratios:
         """Of each coordinate to the share who answered, which is 1 unless that is hidden."""

@@ -67,7 +67,7 @@ class Distribution(Histogram, Migrates[CategoryCounts]):
         precision = Precision(math.sqrt(variance), "share up to an edge")
         return Spec("distribution", if_all_answer(precision) if self.hides else precision)
 
-    def read_clustered(
+    def findings(
         self, states: Sequence[CategoryCounts], clusterings: Sequence[Clusters]
     ) -> list[Finding]:
         if not any(state.reports for state in states):

@@ -22,7 +22,8 @@ from ..findings import Estimate, Finding
 from ..privacy.mechanisms.randomized_response import RandomizedResponse
 from ..privacy.privatizer import Privatizer
 from ..protocols import SharesView, Steers, View
-from .dependence import ClusterRobust, Widening, widening
+from .dependence import Widening, widening
+from .impossible import Ceilings, ReportEstimator, count_limits
 from .intervals import watched_width
 from .mixture import Mixture
 
@@ -60,7 +61,7 @@ class QuantileSearch(Protocol):
     def estimate(self, table: Ints | Floats) -> Estimate: ...
 
 
-class CentreEstimator(Steers[Epochs], SharesView[Epochs], ClusterRobust[Epochs]):
+class CentreEstimator(Steers[Epochs], SharesView[Epochs], ReportEstimator[Epochs]):
     """The base of estimators that ask whether a value lies above a centre, which they move.
 
     A report carries its centre, so it counts however late it is and on whichever partition. Plans
@@ -104,6 +105,10 @@ class CentreEstimator(Steers[Epochs], SharesView[Epochs], ClusterRobust[Epochs])
     def fitted_levels(self, table: Ints) -> Floats | None:
         """The chance of that bit in each row by the fitted family, if there is one."""
         return None
+
+    def is_wrong_family(self, table: Ints, mixture: Mixture | None, wider: Widening) -> bool:
+        """Whether the bits refute the family, if there is one."""
+        return False
 
     def in_units(self, coordinate: float) -> float:
         """A working coordinate in the user's units."""
@@ -198,16 +203,14 @@ class CentreEstimator(Steers[Epochs], SharesView[Epochs], ClusterRobust[Epochs])
     def drift_test(self) -> DriftTest:
         return DriftTest(3, first_signals(1), SEARCH_EPOCHS * self.shortest_epoch, 1 / 4)
 
-    def read_clustered(
-        self, states: Sequence[Epochs], clusterings: Sequence[Clusters]
-    ) -> list[Finding]:
+    def findings(self, states: Sequence[Epochs], clusterings: Sequence[Clusters]) -> list[Finding]:
         table = _add_tables([state.table for state in states])
         n, name = int(table[:, 1].sum()), self.binarizer.family.parameter
         if not n:
             return [Finding(n=0, estimates={name: Estimate()})]
         share = table[:, 2].sum() / n
         tables = [state.table for state in states if len(state.table)]
-        mixture, drifts = self._mixture(tables), any(map(_contradictory, tables))
+        mixture, drifts = self._mixture(tables), any(map(is_contradictory, tables))
         # In a mixture, a backlog moves the centres so far that blocks say nothing of dependence.
         steady = [_less_steering(own) for own in clusterings if own.of_units or not mixture]
         wider = widening(steady, np.array([share * (1 - share)]))
@@ -220,9 +223,17 @@ class CentreEstimator(Steers[Epochs], SharesView[Epochs], ClusterRobust[Epochs])
         return [
             wider.marked(Finding(n=n, estimates={name: estimate}))
             .warned(WarningCode.AT_RANGE_EDGE, estimate.value in (lowest, highest))
-            .warned(WarningCode.DRIFT, drifts)
+            .refuted(WarningCode.WRONG_FAMILY, self.is_wrong_family(table, mixture, wider))
+            .drifting(drifts)
             .judged(self.is_narrow(estimate))
         ]
+
+    def limits(self, states: Sequence[Epochs]) -> list[Ceilings]:
+        """For all the bits, and for those at each centre that the table has room for."""
+        counts, flip = _add_tables([own.table for own in states])[:, 1:], self.mechanism.flip_chance
+        room = np.zeros((max(MOST_CENTRES - len(counts), 0), 2), np.int64)
+        reports, ones = np.vstack([counts.sum(axis=0), counts, room]).T
+        return count_limits(ones, reports, flip, 1 - flip)
 
     def _widened(self, table: Ints, wider: Widening) -> Estimate:
         estimate = self.estimate(table)
@@ -272,7 +283,7 @@ def roundest(lowest: int, highest: int) -> int:
     return max(highest, lowest) >> shift << shift
 
 
-def _contradictory(table: Ints) -> bool:
+def is_contradictory(table: Ints) -> bool:
     """Whether no one distribution explains the bits, whose chance is monotone in the centre.
 
     Centres that chase a steady trend get alike answers throughout, so block summaries miss it.

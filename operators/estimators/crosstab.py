@@ -46,10 +46,10 @@ class Crosstab(Histogram):
     def spec(self) -> Spec:
         return super().spec._replace(shape="crosstab")
 
-    def read_clustered(
+    def findings(
         self, states: Sequence[CategoryCounts], clusterings: Sequence[Clusters]
     ) -> list[Finding]:
-        (joint,) = super().read_clustered(states, clusterings)
+        (joint,) = super().findings(states, clusterings)
         rates = [Estimate()] * len(self.names)
         if joint.n:
             rates = self._rates(ShareSums(self, states, clusterings))

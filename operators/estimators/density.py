@@ -63,9 +63,7 @@ class Density(Averager):
     def start(self) -> Average:
         return Average.empty(self.row_length, pairs=True)
 
-    def read_clustered(
-        self, states: Sequence[Average], clusterings: Sequence[Clusters]
-    ) -> list[Finding]:
+    def findings(self, states: Sequence[Average], clusterings: Sequence[Clusters]) -> list[Finding]:
         total = self.start().merge(states)
         if total.n == 0:
             return [Finding(n=0, estimates=dict.fromkeys(self.names, Estimate()))]

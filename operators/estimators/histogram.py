@@ -41,7 +41,6 @@ from .among_answers import (
 )
 from .dependence import (
     MOST_COLUMNS,
-    ClusterRobust,
     Widening,
     vector_clusters,
     vector_summary,
@@ -50,6 +49,7 @@ from .dependence import (
 )
 from .distributions import distribution
 from .drift import MOST_BLOCKS
+from .impossible import Ceilings, ReportEstimator, count_limits
 from .intervals import share_intervals
 from .long_histogram import LongHistogram
 from .ratios import Ratios
@@ -79,7 +79,7 @@ class CategoryCounts(Struct, omit_defaults=True):
     """How many reports were made under each shorter list of categories, by that list's length."""
 
 
-class Histogram(ClusterRobust[CategoryCounts], TakesOlderReports[CategoryCounts]):
+class Histogram(ReportEstimator[CategoryCounts], TakesOlderReports[CategoryCounts]):
     """Estimates the share of each category, from reports of the subset mechanism.
 
     A report under a shorter list has that list's length as its centre, and is padded with -1.
@@ -174,7 +174,7 @@ class Histogram(ClusterRobust[CategoryCounts], TakesOlderReports[CategoryCounts]
         sums[0] = block.reports - sums[0]
         return answers_summary(block.reports, sums)
 
-    def read_clustered(
+    def findings(
         self, states: Sequence[CategoryCounts], clusterings: Sequence[Clusters]
     ) -> list[Finding]:
         if not any(state.reports for state in states):
@@ -185,6 +185,11 @@ class Histogram(ClusterRobust[CategoryCounts], TakesOlderReports[CategoryCounts]
         for name in (name for name, own in zip(self.names, known, strict=True) if not own):
             found.estimates[name] = Estimate(projected=found.estimates[name].projected)
         return [found.warned(WarningCode.UNDETERMINED, not known.all())]
+
+    def limits(self, states: Sequence[CategoryCounts]) -> list[Ceilings]:
+        listing, floor, contrast = self._listing(states)
+        counts = np.sum([state.counts for state in states], axis=0)
+        return count_limits(counts, listing, floor, floor + contrast)
 
     def _among_all(
         self, states: Sequence[CategoryCounts], clusterings: Sequence[Clusters]

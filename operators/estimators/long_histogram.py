@@ -20,8 +20,9 @@ from ..privacy.mechanisms.mechanism import Mechanism
 from ..privacy.mechanisms.projective import Projective
 from ..privacy.privatizer import Privatizer, usable_reports
 from .among_answers import category_ratios, if_all_answer, shares_among_answers, with_answered
-from .dependence import ClusterRobust, unlisted_widening, vector_summary
+from .dependence import unlisted_widening, vector_summary
 from .distributions import distribution
+from .impossible import Ceilings, ReportEstimator, count_limits
 from .intervals import share_intervals
 
 SIGNAL_BITS = np.min_scalar_type(2**MOST_SIGNALS - 1)  # The narrowest type is the quickest.
@@ -33,7 +34,7 @@ class ReportCounts(Struct):
     counts: NDArray[Any]
 
 
-class ReportCounter(ClusterRobust[ReportCounts]):
+class ReportCounter(ReportEstimator[ReportCounts]):
     """The base of estimators that only count each possible report, and decode when read."""
 
     state_type, drift_test = ReportCounts, DriftTest(1 + MOST_SIGNALS)
@@ -68,6 +69,12 @@ def total_counts(states: Sequence[ReportCounts]) -> Floats:
     return np.asarray(sum((state.counts.astype(np.float64) for state in states), np.zeros(1)))
 
 
+def support_limits(mechanism: Projective, counts: Floats) -> list[Ceilings]:
+    """For the reports that support each point, from one or more rows of counts of reports."""
+    supports, n = mechanism.support_counts(counts), counts.sum(axis=-1, keepdims=True)
+    return count_limits(supports, n, mechanism.other_chance, mechanism.true_chance)
+
+
 class LongHistogram(ReportCounter):
     """Estimates the share of each of very many categories, from projective geometry response."""
 
@@ -88,7 +95,7 @@ class LongHistogram(ReportCounter):
         precision = Precision(deviation, "each small share")
         return Spec("histogram", if_all_answer(precision) if self.hides else precision)
 
-    def read_clustered(
+    def findings(
         self, states: Sequence[ReportCounts], clusterings: Sequence[Clusters]
     ) -> list[Finding]:
         mechanism, reports = self.mechanism, total_counts(states)
@@ -112,6 +119,9 @@ class LongHistogram(ReportCounter):
         return [
             wider.marked(distribution(n, self.names, np.ones(size), values, stderrs, lower, upper))
         ]
+
+    def limits(self, states: Sequence[ReportCounts]) -> list[Ceilings]:
+        return support_limits(self.mechanism, total_counts(states))
 
     def _among_answers(self, reports: Floats, clusterings: Sequence[Clusters]) -> Finding:
         mechanism, n = self.mechanism, int(reports.sum())

@@ -68,9 +68,7 @@ class Mean(Averager):
     def start(self) -> Average:
         return Average.empty(self.row_length)
 
-    def read_clustered(
-        self, states: Sequence[Average], clusterings: Sequence[Clusters]
-    ) -> list[Finding]:
+    def findings(self, states: Sequence[Average], clusterings: Sequence[Clusters]) -> list[Finding]:
         total = self.start().merge(states)
         if total.n == 0:
             return [Finding(n=0, estimates=dict.fromkeys(self.domain.names, Estimate()))]
@@ -86,6 +84,10 @@ class Mean(Averager):
         if np.isinf(ends).any():
             ranges = np.column_stack([domain.lowest, domain.highest]).tolist()
             return too_few_answers(n, domain.names, ranges)
+        # Far past an edge, a mean is no surer than at the edge.
+        is_past = (ends[0] >= 1) | (ends[1] <= -1)
+        lowest, highest = (end - is_past * (ratios.values - means) for end in ends)
+        ends = lowest, highest
         values, lower, upper = (domain.restore(own.clip(-1, 1)) for own in (means, *ends))
         errors = ratios.stderrs(means) * wider.stderr * self.half_widths
         rows = zip(values, errors, lower, upper, strict=True)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from functools import cached_property
 
 import numpy as np
@@ -15,12 +16,17 @@ from ..encoders.score_binarizer import GRID_STEPS, ScoreBinarizer
 from ..errors import SettingError
 from ..findings import RELATIVE_WIDTH, Estimate
 from ..privacy.privatizer import Privatizer, privatized_encoder
-from .centres import CentreEstimator, roundest
+from .centres import CentreEstimator, Epochs, is_contradictory, roundest
+from .dependence import Widening
+from .family_fit import Misfit, misfit
 from .likelihood import Likelihood, information
+from .mixture import Mixture
 from .quantile import Quantile
 
 EPOCH_GROWTH = 1 / 3
 NEAR_ENOUGH = 1 / 512  # In spreads. A centre this far off loses under 0.5% of the information.
+PLAN_LENGTH = 20  # Two of these are side centres, which test the family.
+SIDE_SLACK = 1 / 16  # In spreads. Within it, a side centre takes a row that is already there.
 
 
 class PrivateMleSettings(Settings, frozen=True, tag="private_mle"):
@@ -72,7 +78,10 @@ class PrivateMle(CentreEstimator):
         return estimate.width <= RELATIVE_WIDTH * scale
 
     def design(self, table: Ints) -> tuple[Plan, int]:
-        """Move to about the posterior median. Epochs stay short while searching, then grow."""
+        """Move to about the posterior median. Epochs stay short while searching, then grow.
+
+        Once the family is refuted the centre stays, since its moves would look like drift.
+        """
         if not len(table):
             return (GRID_STEPS // 2,), self.shortest_epoch
         shares = (0.16, 0.42, 0.5, 0.58, 0.84)
@@ -83,7 +92,45 @@ class PrivateMle(CentreEstimator):
         )
         reports_worth = self.least_variance(median) / max((high - low) / 2, 1e-9 * slack) ** 2
         length = max(self.shortest_epoch, int(EPOCH_GROWTH * min(table[:, 1].sum(), reports_worth)))
-        return (roundest(*ends),), length
+        centre = roundest(*ends)
+        if high - low > self.family.spread(np.asarray(median)):
+            return (centre,), length
+        if self._refutes([table]) and not is_contradictory(table):
+            centre = int(table[table[:, 1].argmax(), 0])
+        return self._with_sides(centre), length
+
+    def plan(self, states: Sequence[Epochs]) -> Plan:
+        """Clients may keep a plan for long, so theirs has side centres even during the search."""
+        plan = super().plan(states)
+        return self._with_sides(*plan) if len(plan) == 1 else plan
+
+    def _with_sides(self, centre: int) -> Plan:
+        sides = self.family.sides(float(self.binarizer.coordinates(np.asarray(centre))))
+        slacks, at = SIDE_SLACK * self.family.spread(sides), self.binarizer.centre_at
+        ends = zip((sides - slacks).tolist(), (sides + slacks).tolist(), strict=True)
+        return (centre,) * (PLAN_LENGTH - 2) + tuple(roundest(at(a), at(b)) for a, b in ends)
+
+    def is_wrong_family(self, table: Ints, mixture: Mixture | None, wider: Widening) -> bool:
+        """Unlike partitions may each have their own parameter. Their location is then the median
+        of the whole, but a rate or a scale means nothing unless the whole has the family too."""
+        factor = float(wider.interval[0])
+        if not mixture:
+            return self._refutes([table], factor)
+        if self._refutes([self.rising(own) for own in mixture.tables], factor):
+            return True
+        whole = self.rising(mixture.balanced().round().astype(np.int64))
+        return self.family.logarithmic and self._refutes([whole], factor)
+
+    def _refutes(self, tables: Sequence[Ints], widening: float = 1.0) -> bool:
+        """Whether the tables misfit, each at its own parameter. None fits past the range."""
+        parts = []
+        for table in tables:
+            best = self._likelihood(table).maximiser()
+            if self.binarizer.lowest < best < self.binarizer.highest:
+                centres = self.binarizer.coordinates(table[:, 0])
+                parts.append(misfit(self.family, self.mechanism, best, centres, table[:, 1:]))
+        n = sum(int(table[:, 1].sum()) for table in tables)
+        return bool(parts) and Misfit(*np.sum(parts, axis=0)).is_clear(n, widening)
 
     def estimate(self, table: Ints | Floats) -> Estimate:
         likelihood = self._likelihood(table)

@@ -36,8 +36,9 @@ from .among_answers import (
     too_few_answers,
     with_answered,
 )
-from .dependence import ClusterRobust, widening, widening_without_spread
+from .dependence import widening, widening_without_spread
 from .histogram import CategoryCounts, Histogram
+from .impossible import Ceilings, ReportEstimator, count_limits
 from .intervals import share_intervals, watched_width
 
 
@@ -69,7 +70,7 @@ class Tally(Struct):
     ones: int = 0
 
 
-class Proportion(ClusterRobust[Tally]):
+class Proportion(ReportEstimator[Tally]):
     """Estimates the share of yes, from plain answers or from randomized response."""
 
     state_type, drift_test = Tally, DriftTest(2)
@@ -107,9 +108,13 @@ class Proportion(ClusterRobust[Tally]):
         self.update(block := Tally(), columns)
         return np.array([block.reports, block.ones], np.float64)
 
-    def read_clustered(
-        self, states: Sequence[Tally], clusterings: Sequence[Clusters]
-    ) -> list[Finding]:
+    def limits(self, states: Sequence[Tally]) -> list[Ceilings]:
+        if not self.mechanism:
+            return []
+        n, ones = sum(own.reports for own in states), sum(own.ones for own in states)
+        return count_limits(ones, n, self.mechanism.flip_chance, 1 - self.mechanism.flip_chance)
+
+    def findings(self, states: Sequence[Tally], clusterings: Sequence[Clusters]) -> list[Finding]:
         n = sum(state.reports for state in states)
         ones = sum(state.ones for state in states)
         if n == 0:
@@ -119,14 +124,20 @@ class Proportion(ClusterRobust[Tally]):
         if ones in (0, n):
             wider = widening_without_spread(clusterings)
         worth = wider.interval**-2
-        shares = np.concatenate([[share], *share_intervals(worth * ones, worth * n)])
-        value, lower, upper = self.mechanism.debias(shares).clip(0, 1) if self.mechanism else shares
+        value, lower, upper = self._value_and_ends(share, worth * n)
+        if self.mechanism and lower == upper:  # Far past an edge, it is no surer than at the edge.
+            edge = float(self.mechanism.report_chance(value))
+            _, lower, upper = self._value_and_ends(edge, worth * n)
         # Privacy noise remains even when every report happens to agree.
         variance = max(share * (1 - share) / self.contrast**2, (self.contrast**-2 - 1) / 4)
         estimate = Estimate.of(value, math.sqrt(variance / n) * wider.stderr[0], lower, upper)
         found = Finding(n=n, estimates={"proportion": estimate})
         found = wider.marked(found.warned(WarningCode.AT_RANGE_EDGE, value in (0, 1)))
         return [found.judged(estimate.is_narrow(NARROW_SHARE, WIDE_SHARE))]
+
+    def _value_and_ends(self, share: float, n: Floats) -> Floats:
+        shares = np.concatenate([[share], *share_intervals(share * n, n)])
+        return self.mechanism.debias(shares).clip(0, 1) if self.mechanism else shares
 
 
 class HiddenProportion(Histogram):
@@ -144,7 +155,7 @@ class HiddenProportion(Histogram):
             None, precision, {"proportion": f"the share of answers in which {_question(self)}"}
         )
 
-    def read_clustered(
+    def findings(
         self, states: Sequence[CategoryCounts], clusterings: Sequence[Clusters]
     ) -> list[Finding]:
         if not any(state.reports for state in states):

@@ -171,10 +171,8 @@ class Quantile(CentreEstimator):
         ladder = zero + scale * np.sinh(np.linspace(ends[0], ends[1], LADDER + 2)[1:-1])
         return plan * (LADDER // len(plan)) + tuple(FINEST * round(c / FINEST) for c in ladder)
 
-    def read_clustered(
-        self, states: Sequence[Epochs], clusterings: Sequence[Clusters]
-    ) -> list[Finding]:
-        (found,) = super().read_clustered(states, clusterings)
+    def findings(self, states: Sequence[Epochs], clusterings: Sequence[Clusters]) -> list[Finding]:
+        (found,) = super().findings(states, clusterings)
         estimate, ends = found.estimates["quantile"], self.binarizer.parameter_range
         is_open = found.n > 0 and (estimate.lower in ends or estimate.upper in ends)
         is_open &= WarningCode.AT_RANGE_EDGE not in found.warnings

@@ -22,8 +22,9 @@ from ..privacy.privatizer import Privatizer, usable_reports
 from ..protocols import Migrates
 from .among_answers import if_all_answer, too_few_answers, with_answered
 from .dependence import unlisted_widening
+from .impossible import Ceilings
 from .intervals import ALPHA, watched_width
-from .long_histogram import ReportCounter, ReportCounts, total_counts
+from .long_histogram import ReportCounter, ReportCounts, support_limits, total_counts
 from .prefix_search import Candidates, search
 from .ratios import Ratios
 
@@ -84,7 +85,7 @@ class TopTerms(ReportCounter, Migrates[ReportCounts]):
     def _positions(self, columns: Sequence[Column]) -> Ints:
         return np.asarray(usable_reports(columns[0].values) @ [self.mechanism.alphabet[1], 1])
 
-    def read_clustered(
+    def findings(
         self, states: Sequence[ReportCounts], clusterings: Sequence[Clusters]
     ) -> list[Finding]:
         counts = total_counts(states)
@@ -100,6 +101,9 @@ class TopTerms(ReportCounter, Migrates[ReportCounts]):
         ratios = Ratios(n, values, answered, variances, 0 * values, n * error**2)
         found = self._finding(terms, ratios, clusterings)
         return [with_answered(found, ratios, clusterings, is_summed=False) if self.hides else found]
+
+    def limits(self, states: Sequence[ReportCounts]) -> list[Ceilings]:
+        return support_limits(self.oracle, total_counts(states).reshape(self.mechanism.alphabet))
 
     def _finding(
         self, terms: Sequence[Term], ratios: Ratios, clusterings: Sequence[Clusters]

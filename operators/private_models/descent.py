@@ -13,6 +13,7 @@ from msgspec.structs import replace
 from ..arrays import Floats
 from ..codes import SkipCause, WarningCode
 from ..contract import Column, DriftTest, Plan, Precision, Spec, folded
+from ..estimators.impossible import Ceilings, SumsReports, box_limits
 from ..findings import Convergence, Finding
 from ..optimizers.inference.findings import FindingBuilder
 from ..optimizers.linear_model import LinearModel
@@ -45,7 +46,7 @@ class Rounds(Struct, rename={"iterates": "walks", "published": "asked"}):
     n: int = 0
 
 
-class PrivateDescent(Steers[Rounds], LinearModel):
+class PrivateDescent(Steers[Rounds], LinearModel, SumsReports):
     """Fits a linear model from private gradients, which clients take at a published point."""
 
     state_type, needs_one_stream = Rounds, True
@@ -131,6 +132,10 @@ class PrivateDescent(Steers[Rounds], LinearModel):
     def summarise(self, columns: Sequence[Column]) -> Floats:
         debiased = self.mechanism.debias(usable_reports(columns[0].values))
         return np.append(len(debiased), folded(debiased.sum(axis=0)))
+
+    def limits(self, summary: Floats) -> list[Ceilings]:
+        means = summary[1:] / summary[0] / folded(np.ones(self.size))
+        return box_limits(means, int(summary[0]), self.mechanism)
 
     def read(self, states: Sequence[Rounds]) -> list[Finding]:
         n, findings = sum(state.n for state in states), []

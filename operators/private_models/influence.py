@@ -23,6 +23,8 @@ from .rows import BoundedRows, RowSettings
 GRID, GRID_STEP = range(2**24 + 1), 2.0**-18
 ZERO = 2**23
 LONGEST_ENTRY = ZERO * GRID_STEP
+PILOT, BIT, MOMENT = 0, 1, 3  # A report's first integer, to which the last two add their bit.
+MOMENT_THRESHOLD = WORD_VALUES // 6  # Of the events outside the pilot.
 
 Weights = Annotated[dict[str, float], Meta(min_length=1)]
 
@@ -86,13 +88,22 @@ class Influence(MechanismEncoder):
         return Column(self.rows.design(columns[:-1]) * (2 * columns[-1].values - 1)[:, None])
 
 
+def moments(rows: Floats, first: Ints, second: Ints) -> Floats:
+    """Each row's product of two entries, in which the target's sign cancels. A square is stretched
+    to fill [-1, 1]."""
+    events = np.arange(len(rows))
+    products = rows[events, first] * rows[events, second]
+    return np.where(first == second, 2 * products - 1, products)
+
+
 class PilotOrBit(Mechanism):
     """The influence encoder's mechanism, which sends either the whole vector or one bit of it.
 
-    A draw that ignores the value picks one of two mechanisms, each at the whole epsilon.
+    A draw that ignores the value picks one of three mechanisms, each at the whole epsilon.
 
-    The pilot sends [0, the hypercube's signs]. Any other event rounds w . T to a bit, and sends [1
-    + that bit, randomized, and then w], so that it counts under any plan and on any partition.
+    The pilot sends [0, the hypercube's signs]. Most other events round w . T to a bit, and send [1
+    + that bit, randomized, and then w], so that it counts under any plan and on any partition. The
+    rest round a moment of the features, and send [3 + that bit, randomized, i, j, and then zeros].
     """
 
     name, shape = "pilot_or_bit", "box"
@@ -101,7 +112,7 @@ class PilotOrBit(Mechanism):
         super().__init__(epsilon, size)
         self.pilot, self.bit = Hypercube(epsilon, size), RandomizedResponse(epsilon)
         self.pilot_threshold = min(int(pilot_share * WORD_VALUES), WORD_VALUES - 1)
-        self.alphabet = (3, *(len(GRID),) * size)
+        self.alphabet = (MOMENT + 2, *(len(GRID),) * size)
         self.variance, self.max_magnitude = self.pilot.variance, self.pilot.max_magnitude
         self.average_level = max(self.pilot.average_level, self.bit.average_level)
         self._directions = np.full((1, size), ZERO)
@@ -115,7 +126,8 @@ class PilotOrBit(Mechanism):
         return self.pilot.parameters()
 
     def thresholds(self) -> dict[str, Any]:
-        return {"pilot": self.pilot_threshold, **self.pilot.thresholds(), **self.bit.thresholds()}
+        shares = {"pilot": self.pilot_threshold, "moment": MOMENT_THRESHOLD}
+        return shares | self.pilot.thresholds() | self.bit.thresholds()
 
     def under(self, plan: Plan) -> Mechanism:
         directed = copy.copy(self)
@@ -123,23 +135,43 @@ class PilotOrBit(Mechanism):
         return directed
 
     def privatize(self, values: Floats, draws: Draws) -> Ints:
-        piloting = draws.below(self.pilot_threshold)[:, 0] | (self._directions == ZERO).all()
+        piloting = draws.below(self.pilot_threshold)[:, 0]
+        checking = draws.below(MOMENT_THRESHOLD)[:, 0] & ~piloting
+        piloting |= (self._directions == ZERO).all() & ~checking
         reports = np.zeros((len(values), self.size + 1), np.int64)
         reports[:, 1:] = self._directions[draws.integers(np.array([len(self._directions)]))[:, 0]]
+        pairs = self._pairs(reports[checking], draws.of(checking))
         along = np.einsum("ij,ij->i", self.directions(reports), values)[:, None]
+        along[checking, 0] = moments(values[checking], *pairs.T)
         rounded = draws.happens((1 + along) / 2).astype(np.float64)
-        reports[:, :1] = 1 + self.bit.privatize(rounded, draws)
-        reports[piloting, 0] = 0
+        reports[:, :1] = np.where(checking, MOMENT, BIT)[:, None] + self.bit.privatize(
+            rounded, draws
+        )
+        reports[checking, 1:3], reports[checking, 3:] = pairs, 0
+        reports[piloting, 0] = PILOT
         reports[piloting, 1:] = self.pilot.privatize(values[piloting], draws.of(piloting))
         return reports
 
+    def _pairs(self, reports: Ints, draws: Draws) -> Ints:
+        """A feature, and as often each: the intercept, that feature again, or any feature.
+
+        Half take the feature that weighs most in their direction, as its moments matter most.
+        """
+        features = self.size - 1
+        first, kind, other = draws.integers(np.array([2 * features, 3, features])).T
+        heaviest = abs(self.directions(reports)[:, :features]).argmax(axis=1)
+        first = np.where(first < features, first, heaviest)
+        return np.column_stack([first, np.choose(kind, [features, first, other])])
+
     def could_send(self, reports: Ints) -> Bools:
-        signs_or_bit = (reports[:, 0] > 0) | (reports[:, 1:] < 2).all(axis=1)
-        return np.asarray(super().could_send(reports) & signs_or_bit)
+        kinds, limits = reports[:, 0], [self.size - 1, self.size, *[1] * (self.size - 2)]
+        are_signs = (kinds != PILOT) | (reports[:, 1:] < 2).all(axis=1)
+        is_pair = (kinds < MOMENT) | (reports[:, 1:] < limits).all(axis=1)
+        return np.asarray(super().could_send(reports) & are_signs & is_pair)
 
     def debias(self, reports: Ints) -> Floats:
         """Debias the pilot's reports, and leave out the bits."""
-        return self.pilot.debias(reports[reports[:, 0] == 0, 1:])
+        return self.pilot.debias(reports[reports[:, 0] == PILOT, 1:])
 
     def directions(self, reports: Ints) -> Floats:
         return (reports[:, 1:] - ZERO).astype(np.float64) * GRID_STEP

@@ -14,7 +14,7 @@ from functools import cached_property
 import numpy as np
 from msgspec import Struct
 
-from ..arrays import Floats
+from ..arrays import Floats, Ints
 from ..clusters import Clusters
 from ..codes import WarningCode
 from ..contract import (
@@ -30,13 +30,26 @@ from ..contract import (
     first_signals,
     folded,
 )
+from ..draws import WORD_VALUES
 from ..errors import SettingError
-from ..estimators.dependence import ClusterRobust, Widening, widening
+from ..estimators.dependence import Widening, widening
+from ..estimators.impossible import Ceilings, ReportEstimator, count_limits
 from ..estimators.intervals import watched_width
 from ..findings import NARROW_EFFECT, Estimate, Finding
 from ..privacy.privatizer import Privatizer, privatized_encoder, usable_reports
 from ..protocols import ReadsFile, Steers, View
-from .influence import GRID_STEP, LONGEST_ENTRY, ZERO, Influence, PilotOrBit
+from .covariates import are_unlike
+from .influence import (
+    BIT,
+    GRID_STEP,
+    LONGEST_ENTRY,
+    MOMENT,
+    MOMENT_THRESHOLD,
+    PILOT,
+    ZERO,
+    Influence,
+    PilotOrBit,
+)
 from .logistic_moments import Match, at, match
 
 FIRST_EPOCH, EPOCH_GROWTH = 256, 0.5
@@ -55,7 +68,7 @@ class OneStepSettings(Settings, frozen=True, tag="one_step"):
 
 
 class Measurements(Struct):
-    """The state of `one_step`: the counts, sums and products of its two kinds of report.
+    """The state of `one_step`: the counts, sums and products of its reports.
 
     Row 0 is of the pilot's signs z, and row 1 of the bits: sums of z or of w times the bit's sign,
     and of their products.
@@ -66,9 +79,13 @@ class Measurements(Struct):
     squares: Floats
     plan: Plan = ()
     remaining: int = 0
+    moments: Ints | None = None
+    """The reports, and then the ones, of each moment [i, j] of the features, where i <= j."""
+    bits: tuple[int, int] = (0, 0)
+    """The reports and the ones among the other bits. Older states did not count them."""
 
 
-class OneStep(Steers[Measurements], ClusterRobust[Measurements], ReadsFile):
+class OneStep(Steers[Measurements], ReportEstimator[Measurements], ReadsFile):
     """Estimates chosen effects in a logistic model, from a private pilot and then single bits."""
 
     state_type = Measurements
@@ -112,7 +129,8 @@ class OneStep(Steers[Measurements], ClusterRobust[Measurements], ReadsFile):
         reach = abs(self.covariates @ influences.T).max() * math.sqrt(len(influences))
         pilot = np.linalg.norm(influences, axis=1).max() * self.mechanism.max_magnitude
         share = self.encoder.pilot_share
-        worth = share / pilot**2 + (1 - share) * (self.mechanism.bit.contrast / reach) ** 2
+        bits = (1 - share) * (1 - MOMENT_THRESHOLD / WORD_VALUES)
+        worth = share / pilot**2 + bits * (self.mechanism.bit.contrast / reach) ** 2
         span = np.linalg.norm(self.functionals / self._spreads(), axis=1).max()
         return Precision(float(worth) ** -0.5, "functional, at best", float(span))
 
@@ -132,7 +150,7 @@ class OneStep(Steers[Measurements], ClusterRobust[Measurements], ReadsFile):
         return found
 
     def most_state_bytes(self) -> int:
-        return 8 * (self.size + 1) * (2 * self.size + 2 + len(self.functionals))
+        return 8 * (self.size + 1) * (4 * self.size + 2 + len(self.functionals))
 
     def start(self) -> Measurements:
         return Measurements([0, 0], np.zeros((2, self.size)), np.zeros((2, self.size, self.size)))
@@ -161,8 +179,13 @@ class OneStep(Steers[Measurements], ClusterRobust[Measurements], ReadsFile):
 
     def update(self, state: Measurements, columns: Sequence[Column]) -> None:
         reports = usable_reports(columns[0].values)
-        bits = reports[reports[:, 0] > 0]
-        signs = 2.0 * reports[reports[:, 0] == 0, 1:] - 1
+        bits, moments = _bits(reports), reports[reports[:, 0] >= MOMENT]
+        signs = 2.0 * reports[reports[:, 0] == PILOT, 1:] - 1
+        state.bits = state.bits[0] + len(bits), state.bits[1] + int((bits[:, 0] - BIT).sum())
+        state.moments = self._moments([state])
+        first, second = np.sort(moments[:, 1:3], axis=1).T
+        np.add.at(state.moments[0], (first, second), 1)
+        np.add.at(state.moments[1], (first, second), moments[:, 0] - MOMENT)
         for stage, rows in enumerate(
             [signs, self.mechanism.directions(bits) * (2 * bits[:, :1] - 3)]
         ):
@@ -174,28 +197,47 @@ class OneStep(Steers[Measurements], ClusterRobust[Measurements], ReadsFile):
     def summarise(self, columns: Sequence[Column]) -> Floats:
         """For drift, the pilot's sums. For dependence, also those of the bits and directions."""
         reports = usable_reports(columns[0].values)
-        pilot, bits = self.mechanism.debias(reports).sum(axis=0), reports[reports[:, 0] > 0]
+        pilot, bits = self.mechanism.debias(reports).sum(axis=0), _bits(reports)
         signs, directions = (2 * bits[:, 0] - 3).sum(), self.mechanism.directions(bits).sum(axis=0)
-        counts = [len(reports) - len(bits), signs]
+        counts = [np.count_nonzero(reports[:, 0] == PILOT), signs]
         return np.concatenate([[len(reports)], folded(pilot), pilot, directions, counts])
 
-    def read_clustered(
+    def findings(
         self, states: Sequence[Measurements], clusterings: Sequence[Clusters]
     ) -> list[Finding]:
         total, names = self._total(states), [*self.encoder.functionals, *self.encoder.rows.names]
-        n = sum(total.counts)
+        moments = self._moments(states)
+        n = sum(total.counts) + int(moments[0].sum())
         if not total.counts[0]:
             return [Finding(n=n, estimates=dict.fromkeys(names, Estimate()))]
-        pooled, wider = self._pooled(total), self._widening(total, clusterings)
+        pooled, wider = self._pooled(total), self._widening(total, n, clusterings)
         estimates = self._estimates(self.functionals, *pooled, n, wider)
         estimates += self._estimates(self.coefficients, *self._pilot(total), total.counts[0], wider)
         found = wider.marked(Finding(n=n, estimates=dict(zip(names, estimates, strict=True))))
         found = found.warned(WarningCode.UNDETERMINED, any(e.stderr is None for e in estimates))
-        return [found.judged(self._is_narrow(found.estimates))]
+        # Where a unit's events have the same features, the stream has fewer of those.
+        people = n / max((own.unit_size for own in clusterings), default=1.0)
+        differ = are_unlike(
+            self.covariates, moments, self.mechanism.bit, people, wider.interval.max()
+        )
+        found = found.judged(self._is_narrow(found.estimates))
+        return [found.refuted(WarningCode.OTHER_COVARIATES, differ)]
 
-    def _widening(self, total: Measurements, clusterings: Sequence[Clusters]) -> Widening:
+    def limits(self, states: Sequence[Measurements]) -> list[Ceilings]:
+        total, flip = self._total(states), self.mechanism.bit.flip_chance
+        n, least = total.counts[0], (1 - self.mechanism.pilot.gain) / 2
+        of_moments = self._moments(states).sum(axis=(1, 2))
+        reports, ones = np.array([np.sum([own.bits for own in states], axis=0), of_moments]).T
+        of_signs = count_limits((n + total.sums[0]) / 2, n, least, 1 - least)
+        return of_signs + count_limits(ones, reports, flip, 1 - flip)
+
+    def _moments(self, states: Sequence[Measurements]) -> Ints:
+        counted = (own.moments for own in states if own.moments is not None)
+        return sum(counted, np.zeros((2, self.size, self.size), np.int64))
+
+    def _widening(self, total: Measurements, n: int, clusterings: Sequence[Clusters]) -> Widening:
         """The widening of the residuals of each of the pilot's measurements, and of the bits."""
-        (mean, noise), size, n = self._pilot(total), self.size, sum(total.counts)
+        (mean, noise), size = self._pilot(total), self.size
         residuals = np.zeros((size + 1, 2 * size + 2))
         residuals[:size, :size], residuals[:size, -2] = np.eye(size), -mean
         residuals[size, size:] = *(-self.mechanism.bit.contrast * self._pooled(total)[0]), 0, 1
@@ -256,3 +298,8 @@ class OneStep(Steers[Measurements], ClusterRobust[Measurements], ReadsFile):
             total.counts = [a + b for a, b in zip(total.counts, state.counts, strict=True)]
             total.sums, total.squares = total.sums + state.sums, total.squares + state.squares
         return total
+
+
+def _bits(reports: Ints) -> Ints:
+    """Those that are about a direction."""
+    return np.asarray(reports[(reports[:, 0] >= BIT) & (reports[:, 0] < MOMENT)])

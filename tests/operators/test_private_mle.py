@@ -12,6 +12,8 @@ from hushstream.operators.estimators.likelihood import Likelihood
 from hushstream.stream import Run
 from support import binomial_margin
 
+CENTRE_SHARE = 0.9  # The other reports test the family, and at worst say nothing of the parameter.
+
 
 def test_every_family_has_an_experiment():
     assert CASES.keys() == FAMILIES.keys() - {"quantile"}
@@ -22,8 +24,8 @@ def test_every_family_has_an_experiment():
 def test_it_reaches_the_least_variance_from_a_far_start(family):
     runs = 200
     efficiency, one_look, stated = measure(family, 1.0, runs)
-    assert stated.value < 1.05
-    assert efficiency.value <= 1.15 + 2 * math.sqrt(2 / runs)  # The error of a mean of chi-squares.
+    assert stated.value < 1.05 / CENTRE_SHARE
+    assert efficiency.value <= 1.25 + 2 * math.sqrt(2 / runs)  # The error of a mean of chi-squares.
     assert abs(one_look.value - 0.95) < binomial_margin(0.95, runs)
 
 
@@ -32,7 +34,7 @@ def test_it_reaches_the_least_variance_from_a_far_start(family):
 @pytest.mark.parametrize("family", CASES)
 def test_partitions_and_late_reports_lose_little_information(family, arrival):
     *_, stated_variance = measure(family, 1.0, 10, arrival)
-    assert 0.97 < stated_variance.value < 1.15
+    assert 0.97 < stated_variance.value < 1.25
 
 
 @pytest.mark.parametrize("family", CASES)

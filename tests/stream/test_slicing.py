@@ -141,10 +141,10 @@ def test_clients_follow_their_own_groups_centres():
     run, client = run_of(pipeline, stream()), Client(pipeline, expose=["g"])
     client.follow(run.plan())
     for name, level in LEVELS.items():
-        sent = json.loads(client.report({"g": name, "secret": 0, "answer": 1}, {}))
-        assert sent["reports"]["report"]["centre"] / 2**48 * 2e4 - 1e4 == pytest.approx(
-            level, abs=0.3
-        )
+        event = {"g": name, "secret": 0, "answer": 1}
+        sent, *more = (json.loads(client.report(event, {})) for _ in range(31))
+        usual = np.median([own["reports"]["report"]["centre"] for own in (sent, *more)])
+        assert usual / 2**48 * 2e4 - 1e4 == pytest.approx(level, abs=0.3)
         before = run.results().of("level", group={"g": name}).n
         run.receive(json.dumps(sent))
         assert run.results().of("level", group={"g": name}).n == before + 1

@@ -21,6 +21,7 @@ from ..contract import (
     folded,
 )
 from ..domains import Ranges
+from ..estimators.impossible import Ceilings, SumsReports, target_limits
 from ..findings import Finding
 from ..privacy.privatizer import Privatizer
 from ..protocols import Compiles, CountsSkips, FollowsEvents, Migrates, ScoresEvents
@@ -40,7 +41,7 @@ CANCELLED = 1e-11  # A covariance this small beside its raw moment is rounding.
 
 
 class Optimizer(
-    Migrates[Fit], CountsSkips[Fit], LinearModel, ScoresEvents, FollowsEvents, Compiles
+    Migrates[Fit], CountsSkips[Fit], LinearModel, ScoresEvents, FollowsEvents, Compiles, SumsReports
 ):
     """Fits a constrained linear model to dense features, by one or more methods side by side.
 
@@ -141,6 +142,9 @@ class Optimizer(
                 x, y = x[usable], y[usable]
                 sums = feature_sums(x, y)
         return np.concatenate([[len(y)], folded(sums[0]), [y.sum()], folded(sums[1])])
+
+    def limits(self, summary: Floats) -> list[Ceilings]:
+        return target_limits(summary[len(summary) // 2], int(summary[0]), self.inputs[-1])
 
     def _signals(self, means: Floats) -> Floats:
         """The target's mean and its covariance with each feature, or else the features' means."""

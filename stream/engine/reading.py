@@ -13,6 +13,7 @@ from hushstream.operators.clusters import Clusters, Sums, along_the_stream, by_u
 from hushstream.operators.codes import Status, WarningCode
 from hushstream.operators.estimators.dependence import ClusterRobust
 from hushstream.operators.estimators.drift import BlockSums, changes
+from hushstream.operators.estimators.impossible import SumsReports, checked_by_blocks
 from hushstream.operators.findings import Finding
 from hushstream.operators.protocols import FollowsEvents, Steers
 
@@ -109,6 +110,10 @@ class CellReader:
             found = estimator.read_clustered(states, self._clusterings(cells, sums))
         else:
             found = estimator.read(states)
+        if isinstance(estimator, SumsReports):
+            found = checked_by_blocks(
+                estimator, found, sums, lambda: self._clusterings(cells, sums)
+            )
         if self._are_few(cells, found[0].n):
             blanks = (replace(empty, status=Status.WITHHELD) for empty in estimator.read([]))
             return [blank.warned(WarningCode.SMALL_GROUPS) for blank in blanks], found[0].n

@@ -15,6 +15,7 @@ from ...arrays import Floats, Ints, Words, side_by_side
 from ...codes import SkipCause, WarningCode
 from ...contract import Column, DriftTest, Outcome, Spec
 from ...encoders.hashed import LONGEST_CROSS
+from ...estimators.impossible import Ceilings, SumsReports, target_limits
 from ...findings import ConstraintStatus, Curve, Estimate, Finding
 from ...privacy.privatizer import Privatizer
 from ...protocols import Compiles, CountsSkips, Predict, ScoresEvents, SharesView, View
@@ -61,7 +62,9 @@ class SparseFit(Struct):
         return bool((largest * (count - 1) > DWARFING * (total - largest)).any())
 
 
-class SparseOptimizer(SharesView[SparseFit], CountsSkips[SparseFit], ScoresEvents, Compiles):
+class SparseOptimizer(
+    SharesView[SparseFit], CountsSkips[SparseFit], ScoresEvents, Compiles, SumsReports
+):
     """Fits a linear model to very many features, of which each event has a few.
 
     Its inputs are the features, then any offset, weight and time, and the target.
@@ -134,6 +137,9 @@ class SparseOptimizer(SharesView[SparseFit], CountsSkips[SparseFit], ScoresEvent
         for at in [*self._dense, *self._extras.values()]:
             total += 0 * columns[at].values.reshape(len(total), -1).sum(axis=1)
         return np.array([np.count_nonzero(~np.isnan(total)), np.nansum(total.clip(-1e15, 1e15))])
+
+    def limits(self, summary: Floats) -> list[Ceilings]:
+        return target_limits(summary[1], int(summary[0]), self.inputs[-1])
 
     def compile(self) -> None:
         from ..compiled.sparse_kernel import Events, Rows, elect

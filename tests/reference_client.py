@@ -193,11 +193,19 @@ def codebook(xs, spec, words):
 
 def pilot_or_bit(value, spec, words):
     (xs, centres), size = value, spec["size"]
-    pilot = words.below(spec["pilot"]) or set(centres) == {2**23}
+    pilot, moment = words.below(spec["pilot"]), words.below(spec["moment"])
     chosen = centres[size * words.integer(len(centres) // size) :][:size]
-    bit = words.happens((1 + dot(xs, [(c - 2**23) / 2**18 for c in chosen])) / 2)
+    i, kind, other = (words.integer(count) for count in (2 * size - 2, 3, size - 1))
+    if i >= size - 1:
+        i = max(range(size - 1), key=lambda place: abs(chosen[place] - 2**23))
+    j = (size - 1, i, other)[kind]
+    product = 2 * xs[i] ** 2 - 1 if i == j else xs[i] * xs[j]
+    along = dot(xs, [(c - 2**23) / 2**18 for c in chosen])
+    bit = words.happens((1 + (product if moment else along)) / 2)
     (bit,), signs = randomized_response(bit, spec, words), hypercube(xs, spec, words)
-    return [0, *signs] if pilot else [1 + bit, *chosen]
+    if moment and not pilot:
+        return [3 + bit, i, j] + [0] * (size - 2)
+    return [0, *signs] if pilot or set(centres) == {2**23} else [1 + bit, *chosen]
 
 
 def projective(point, spec, words):

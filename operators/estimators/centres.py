@@ -13,7 +13,7 @@ import scipy
 from msgspec import Struct
 from msgspec.structs import replace
 
-from ..arrays import Floats, Ints
+from ..arrays import Bools, Floats, Ints
 from ..clusters import Clusters
 from ..codes import WarningCode
 from ..contract import Column, DriftTest, Plan, first_signals
@@ -110,6 +110,10 @@ class CentreEstimator(Steers[Epochs], SharesView[Epochs], ReportEstimator[Epochs
         """Whether the bits refute the family, if there is one."""
         return False
 
+    def are_watched(self, centres: Ints) -> Bools:
+        """Whether each centre's bits count in the tests of drift and dependence."""
+        return np.ones(len(centres), np.bool_)
+
     def in_units(self, coordinate: float) -> float:
         """A working coordinate in the user's units."""
         return coordinate
@@ -196,8 +200,9 @@ class CentreEstimator(Steers[Epochs], SharesView[Epochs], ReportEstimator[Epochs
 
     def summarise(self, columns: Sequence[Column]) -> Floats:
         centres, reports, ones = _tabulated(*_usable(columns[0])).T
-        expected = self.mechanism.report_chance(self.expected_bits(centres)) @ reports
-        return np.array([reports.sum(), ones.sum() - expected, centres / GRID_STEPS @ reports])
+        expected = self.mechanism.report_chance(self.expected_bits(centres)) * reports
+        excess = (ones - expected) @ self.are_watched(centres)
+        return np.array([reports.sum(), excess, centres / GRID_STEPS @ reports])
 
     @cached_property
     def drift_test(self) -> DriftTest:
@@ -208,12 +213,13 @@ class CentreEstimator(Steers[Epochs], SharesView[Epochs], ReportEstimator[Epochs
         n, name = int(table[:, 1].sum()), self.binarizer.family.parameter
         if not n:
             return [Finding(n=0, estimates={name: Estimate()})]
-        share = table[:, 2].sum() / n
+        watched, ones = self.are_watched(table[:, 0]) @ table[:, 1:]
+        share = ones / max(watched, 1)
         tables = [state.table for state in states if len(state.table)]
         mixture, drifts = self._mixture(tables), any(map(is_contradictory, tables))
         # In a mixture, a backlog moves the centres so far that blocks say nothing of dependence.
         steady = [_less_steering(own) for own in clusterings if own.of_units or not mixture]
-        wider = widening(steady, np.array([share * (1 - share)]))
+        wider = widening(steady, np.array([share * (1 - share) * watched / n]))
         if mixture and len(steady) < len(clusterings):
             wider = wider.at_least(mixture.design_effect())
         estimate = self._of_mixture(mixture, wider) if mixture else self._widened(table, wider)

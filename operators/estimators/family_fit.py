@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..arrays import Floats, Ints
+from ..arrays import Bools, Floats, Ints
 from ..encoders.families import Model
 from ..privacy.mechanisms.randomized_response import RandomizedResponse
 from .intervals import watched_width
@@ -32,13 +32,22 @@ class Misfit(NamedTuple):
 
 
 def misfit(
-    family: Model, mechanism: RandomizedResponse, parameter: float, centres: Floats, counts: Ints
+    family: Model,
+    mechanism: RandomizedResponse,
+    parameter: float,
+    centres: Floats,
+    counts: Ints,
+    are_aside: Bools,
 ) -> Misfit:
-    """At the fitted `parameter`. `counts` has the reports and the ones at each centre."""
+    """At the fitted `parameter`. `counts` has the reports and the ones at each centre.
+
+    Only the centres that were put aside on purpose are compared with the rest. They are asked all
+    along, so a parameter that has moved between epochs is no misfit.
+    """
     at, (reports, ones) = np.asarray(parameter), counts.T
     bits = family.chance(at, centres)
     chances, slopes = mechanism.report_chance(bits), mechanism.contrast * family.slope(at, centres)
-    variances, gaps = chances * (1 - chances), bits - family.chance(at, at)
+    variances, gaps = chances * (1 - chances), (bits - family.chance(at, at)) * are_aside
     weights = np.array([gaps.clip(min=0), gaps.clip(max=0), gaps])
     # What a change of the parameter would explain is no misfit.
     scores = slopes / variances

@@ -8,7 +8,7 @@ from functools import cached_property
 
 import numpy as np
 
-from ..arrays import Floats, Ints
+from ..arrays import Bools, Floats, Ints
 from ..codes import SkipCause
 from ..contract import Plan, Precision, Settings, Spec, Wiring, subject_of
 from ..encoders.families import Model
@@ -21,7 +21,7 @@ from .dependence import Widening
 from .family_fit import Misfit, misfit
 from .likelihood import Likelihood, information
 from .mixture import Mixture
-from .quantile import Quantile
+from .quantile import Quantile, tags_of
 
 EPOCH_GROWTH = 1 / 3
 NEAR_ENOUGH = 1 / 512  # In spreads. A centre this far off loses under 0.5% of the information.
@@ -108,7 +108,13 @@ class PrivateMle(CentreEstimator):
         sides = self.family.sides(float(self.binarizer.coordinates(np.asarray(centre))))
         slacks, at = SIDE_SLACK * self.family.spread(sides), self.binarizer.centre_at
         ends = zip((sides - slacks).tolist(), (sides + slacks).tolist(), strict=True)
-        return (centre,) * (PLAN_LENGTH - 2) + tuple(roundest(at(a), at(b)) for a, b in ends)
+        places = np.array([roundest(at(lowest), at(highest)) for lowest, highest in ends])
+        tagged = np.clip(places + np.where(places < centre, -1, 1), 1, GRID_STEPS - 1)
+        return (centre,) * (PLAN_LENGTH - 2) + tuple(tagged.tolist())
+
+    def are_watched(self, centres: Ints) -> Bools:
+        """Side centres have the tags -1 and 1, which `Quantile` reads as bets on each side."""
+        return np.asarray(abs(tags_of(centres)) != 1)
 
     def is_wrong_family(self, table: Ints, mixture: Mixture | None, wider: Widening) -> bool:
         """Unlike partitions may each have their own parameter. Their location is then the median
@@ -128,7 +134,8 @@ class PrivateMle(CentreEstimator):
             best = self._likelihood(table).maximiser()
             if self.binarizer.lowest < best < self.binarizer.highest:
                 centres = self.binarizer.coordinates(table[:, 0])
-                parts.append(misfit(self.family, self.mechanism, best, centres, table[:, 1:]))
+                counts, are_aside = table[:, 1:], tags_of(table[:, 0]) != 0
+                parts.append(misfit(self.family, self.mechanism, best, centres, counts, are_aside))
         n = sum(int(table[:, 1].sum()) for table in tables)
         return bool(parts) and Misfit(*np.sum(parts, axis=0)).is_clear(n, widening)
 

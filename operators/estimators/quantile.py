@@ -197,7 +197,12 @@ class Quantile(CentreEstimator):
 
     def expected_bits(self, centres: Ints) -> Floats:
         """What F was expected to be at each centre when it was chosen, as its tag records."""
-        tags = (centres + FINEST // 2) % FINEST - FINEST // 2
+        tags = tags_of(centres)
         room = np.where(tags < 0, -self.q, 1 - self.q) * (tags != 0)
         steps = np.clip((abs(tags) - SPREAD_TAG) / SPREAD_STEPS, 0, 1)
         return np.asarray(self.q + room * np.where(steps > 0, steps, 0.5 ** (abs(tags) / 2)))
+
+
+def tags_of(centres: Ints) -> Ints:
+    """How far each centre is from the nearest multiple of FINEST."""
+    return (centres + FINEST // 2) % FINEST - FINEST // 2

@@ -62,9 +62,7 @@ class Density(Averager):
     def most_state_bytes(self) -> int:
         return 8 * (self.row_length + 1) ** 2
 
-    def read_clustered(
-        self, states: Sequence[Sums], clusterings: Sequence[Clusters]
-    ) -> list[Finding]:
+    def findings(self, states: Sequence[Sums], clusterings: Sequence[Clusters]) -> list[Finding]:
         total = self.total(states)
         if total.n == 0:
             return [Finding(n=0, estimates=dict.fromkeys(self.names, Estimate()))]

@@ -65,9 +65,7 @@ class Mean(Averager):
     def most_state_bytes(self) -> int:
         return 8 * (2 * self.row_length + 1) + 8 * self.row_length * (self.state_type is ExactSums)
 
-    def read_clustered(
-        self, states: Sequence[Sums], clusterings: Sequence[Clusters]
-    ) -> list[Finding]:
+    def findings(self, states: Sequence[Sums], clusterings: Sequence[Clusters]) -> list[Finding]:
         total = self.total(states)
         if total.n == 0:
             return [Finding(n=0, estimates=dict.fromkeys(self.domain.names, Estimate()))]
@@ -83,6 +81,10 @@ class Mean(Averager):
         if np.isinf(ends).any():
             ranges = np.column_stack([domain.lowest, domain.highest]).tolist()
             return too_few_answers(n, domain.names, ranges)
+        # Far past an edge, a mean is no surer than at the edge.
+        is_past = (ends[0] >= 1) | (ends[1] <= -1)
+        lowest, highest = (end - is_past * (ratios.values - means) for end in ends)
+        ends = lowest, highest
         values, lower, upper = (domain.restore(own.clip(-1, 1)) for own in (means, *ends))
         errors = ratios.stderrs(means) * wider.stderr * self.half_widths
         rows = zip(values, errors, lower, upper, strict=True)

@@ -171,10 +171,8 @@ class Quantile(CentreEstimator):
         ladder = zero + scale * np.sinh(np.linspace(ends[0], ends[1], LADDER + 2)[1:-1])
         return plan * (LADDER // len(plan)) + tuple(FINEST * round(c / FINEST) for c in ladder)
 
-    def read_clustered(
-        self, states: Sequence[Epochs], clusterings: Sequence[Clusters]
-    ) -> list[Finding]:
-        (found,) = super().read_clustered(states, clusterings)
+    def findings(self, states: Sequence[Epochs], clusterings: Sequence[Clusters]) -> list[Finding]:
+        (found,) = super().findings(states, clusterings)
         estimate, ends = found.estimates["quantile"], self.binarizer.parameter_range
         is_open = found.n > 0 and (estimate.lower in ends or estimate.upper in ends)
         is_open &= WarningCode.AT_RANGE_EDGE not in found.warnings
@@ -199,7 +197,12 @@ class Quantile(CentreEstimator):
 
     def expected_bits(self, centres: Ints) -> Floats:
         """What F was expected to be at each centre when it was chosen, as its tag records."""
-        tags = (centres + FINEST // 2) % FINEST - FINEST // 2
+        tags = tags_of(centres)
         room = np.where(tags < 0, -self.q, 1 - self.q) * (tags != 0)
         steps = np.clip((abs(tags) - SPREAD_TAG) / SPREAD_STEPS, 0, 1)
         return np.asarray(self.q + room * np.where(steps > 0, steps, 0.5 ** (abs(tags) / 2)))
+
+
+def tags_of(centres: Ints) -> Ints:
+    """How far each centre is from the nearest multiple of FINEST."""
+    return (centres + FINEST // 2) % FINEST - FINEST // 2

@@ -18,6 +18,7 @@ from msgspec import Struct
 
 from ..decoding.batch import DEFAULT_BATCH_SIZE, Batch
 from ..decoding.envelopes import Envelope, EnvelopeDecoder
+from ..engine.wall_clock import Arrivals, finalize_alone
 from ..errors import HushstreamError, SnapshotError
 from ..files.atomic import replacing, sync_folder
 from ..monitoring.status import LiveStatus
@@ -85,6 +86,7 @@ class Journal:
             log_resets(run)
         with self._name.open("rb") as lines:
             recover(run, lines, path)
+        self._arrivals = Arrivals(run.partition(0))
         self._save()
         self.status, self._shown = LiveStatus(run), _count(self._run)
 
@@ -109,6 +111,8 @@ class Journal:
         with self._lock:
             waited = time.monotonic() - self._saved_at
             is_due = self._size > self._largest or (self._has_entries and waited > SAVE_SECONDS)
+            if finalize_alone(self._run.partition(0), self._arrivals):
+                is_due, self._shown = True, -1  # It is saved before it is shown.
             try:
                 if not self.trouble and self._have_files_changed():
                     self._save_again()
@@ -119,7 +123,7 @@ class Journal:
                 raise
             except (OSError, HushstreamError) as error:
                 self._fail(error)
-            if self._shown != _count(self._run) and self.status.due():
+            if not self.trouble and self._shown != _count(self._run) and self.status.due():
                 self._shown = _count(self._run)
                 self.status.publish(self._run, record=True)
         self.status.trouble = self.trouble

@@ -35,6 +35,8 @@ class Watermark(Struct, omit_defaults=True):
     so that a burst of times far ahead cannot end those that are still to come."""
     passed: int = NO_WINDOW
     """The window to which other partitions had come, when this one had nothing left to read."""
+    arrived_at: int = 0
+    """When an event last came to one of its windows, in seconds since 1970, if that is watched."""
     retired: dict[int, bool] = field(default_factory=dict)
     """The windows that are held only until they are written, and whether each one is whole."""
     released: Runs = field(default_factory=list)

@@ -7,7 +7,6 @@ could still hold earlier events.
 
 from __future__ import annotations
 
-import time
 from collections.abc import Callable, Mapping, Sequence
 from functools import reduce
 from typing import NamedTuple
@@ -15,12 +14,12 @@ from typing import NamedTuple
 from ..engine.completeness import window_reached
 from ..engine.partition import Partition
 from ..engine.runs import common, holds
+from ..engine.wall_clock import Arrivals
 from ..engine.watermark import NO_WINDOW
 from ..pipeline.sizes import most_record_bytes
 from ..pipeline.slicing.windows import Windows
 from ..state.run_state import RunState
 from ..state.snapshots import Header
-from . import stream_time
 from .stream_time import StreamTime
 from .unfed import BACKLOG
 
@@ -46,8 +45,7 @@ class Alignment:
         self._state, self._windows, self._writes = state, state.pipeline.slicing.windows, writes
         self._goals = {n: Goal(ends[n], StreamTime()) for n in state.partitions}
         self._last_offsets = {n: at.offset for n, at in state.positions.items()}
-        now = time.monotonic()
-        self._quiet_since = {n: (own.retention.seen, now) for n, own in state.partitions.items()}
+        self._arrivals = {number: Arrivals(own) for number, own in state.partitions.items()}
         self._most_cells = MOST_RETIRED_BYTES / max(sum(most_record_bytes(state.pipeline)), 1)
         for number, partition in state.partitions.items():
             partition.retires_windows, state.positions[number].partitions = writes, len(ends)
@@ -66,7 +64,7 @@ class Alignment:
         before = {number: self._summary(number) for number in self._state.partitions}
         is_early = self._lacks_partitions(headers, ends)
         now = StreamTime() if is_early else StreamTime.of([*headers.values()], self._windows)
-        quiet = self._quiet()
+        quiet = {number for number, own in self._arrivals.items() if own.is_quiet()}
         # An open transaction may hide events, so a partition is not idle before its end.
         last = written() if quiet and now.held else ends
         positions = (h.position for n, h in headers.items() if n < len(ends) and h.position)
@@ -99,16 +97,6 @@ class Alignment:
         known = headers.keys() | self._state.partitions.keys()
         return bool(self._windows) and not known.issuperset(range(len(ends)))
 
-    def _quiet(self) -> set[int]:
-        """Messages that reach no window, such as those that `where` drops, tell no time."""
-        now = time.monotonic()
-        for number, partition in self._state.partitions.items():
-            if partition.retention.seen != self._quiet_since[number][0]:
-                self._quiet_since[number] = partition.retention.seen, now
-                self._state.positions[number].read_at = int(time.time())
-        since = self._quiet_since.items()
-        return {number for number, (_, at) in since if now - at >= stream_time.IDLE_SECONDS}
-
     def _follow(self, number: int, stream: StreamTime, is_idle: bool) -> None:
         """One that is busy with much older times holds back only the windows that are shown."""
         if not (self._windows and stream.held):
@@ -117,7 +105,8 @@ class Alignment:
         closed = stream.closed_before if is_idle else stream.oldest_shown
         mark.passed = max(min(mark.passed, stream.latest + 1), closed)
         if self._windows.grace:
-            final = max(stream.final_before if is_idle else NO_WINDOW, stream.oldest_shown)
+            follows = is_idle or self._state.pipeline.limit.at_end
+            final = max(stream.final_before if follows else NO_WINDOW, stream.oldest_shown)
             mark.finalize(stream.held, final)
 
     def _settle(

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import time
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -10,11 +9,10 @@ import numpy as np
 
 from ..engine.completeness import own_window
 from ..engine.retention import shown
+from ..engine.wall_clock import live_time
 from ..engine.watermark import NO_WINDOW
 from ..pipeline.slicing.windows import Windows
 from ..state.snapshots import Header
-
-IDLE_SECONDS = 5
 
 
 class StreamTime(NamedTuple):
@@ -35,11 +33,8 @@ class StreamTime(NamedTuple):
         reached = [own_window(h.retention, windows.kept) for h in headers]
         closed = _reached_by_most(headers, numbers, reached)
         final = _reached_by_most(headers, numbers, [h.watermark.final_before for h in headers])
-        # A stream that was read as it happened keeps the wall clock's time when it falls silent.
-        read_at, end = max(h.position.read_at for h in headers if h.position), numbers[-1] + 1
-        if 0 < read_at < windows.start_seconds(end) + windows.grace + IDLE_SECONDS:
-            now = time.time() - IDLE_SECONDS
-            closed = max(closed, min(windows.number(now), end))
+        if now := live_time((h.watermark for h in headers), numbers[-1], windows):
+            closed = max(closed, min(windows.number(now), numbers[-1] + 1))
             final = max(final, windows.number(now - windows.grace))
         return cls(sorted(held), numbers[0], numbers[-1], closed, final)
 

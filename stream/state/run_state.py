@@ -31,8 +31,6 @@ class Position(Struct):
     """Of the topic, or 0 if that is not known."""
     is_behind: bool = False
     """Whether it had a backlog."""
-    read_at: int = 0
-    """When an event last came to one of its windows, in seconds since 1970."""
     first: int = 0
     """The offset at which the reading began."""
     read_before: list[int] = []

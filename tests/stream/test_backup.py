@@ -21,9 +21,9 @@ from hushstream.stream.client import Client
 from hushstream.stream.collector.backing_up import collected_snapshots
 from hushstream.stream.collector.journal import Journal, journal_of
 from hushstream.stream.decoding.envelopes import Envelope, EnvelopeDecoder
+from hushstream.stream.engine import wall_clock
 from hushstream.stream.errors import HushstreamError
 from hushstream.stream.kafka.clients import client as kafka_client
-from hushstream.stream.service import alignment
 from hushstream.stream.state.backups import events_in
 from hushstream.stream.state.snapshots import header_key, read_file
 from operator_examples import SAVED
@@ -174,7 +174,7 @@ def test_envelopes_are_restored_without_spending_privacy(service):
 @pytest.mark.slow
 @one_client
 def test_a_window_that_was_written_as_final_is_not_written_again(service, monkeypatch):
-    monkeypatch.setattr(alignment, "IDLE_SECONDS", 0.2)
+    monkeypatch.setattr(wall_clock, "IDLE_SECONDS", 0.2)
     own = service('windows_topic = "{}"\n[input]\ntime = "t"\nwindow = "1h"\ngrace = "1m"\n')
     own.path.write_text(own.path.read_text().replace("{}", out := f"{own.topic.name}.windows"))
 

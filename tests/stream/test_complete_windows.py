@@ -7,14 +7,15 @@ from datetime import datetime
 import pytest
 from kafka import TopicPartition
 
-from experiments.fleet import create_topic, wait_for
+from experiments.fleet import CLIENTS, create_topic, wait_for
+from hushstream.stream.client import Client
+from hushstream.stream.engine import wall_clock
 from hushstream.stream.kafka.interface import Outage
 from hushstream.stream.kafka.transactions import Transactions
 from hushstream.stream.service import (
     alignment,
     committed,
     results_topic,
-    stream_time,
     windows_topic,
 )
 from workers import reach, step_until
@@ -23,11 +24,19 @@ pytestmark = pytest.mark.slow
 
 START = 480_000  # In hours.
 SHARE = '[operators.share]\ntype = "proportion"\ninput = "bit"\n'
+PRIVATE = '[operators.report]\ntype = "privatizer"\ninput = "bit"\nepsilon = 1.0\n'
+
+both_clients = pytest.mark.parametrize("client", CLIENTS, indirect=True)
+
+
+@pytest.fixture
+def client(request):
+    return getattr(request, "param", CLIENTS[0])
 
 
 @pytest.fixture(autouse=True)
 def short_waits(monkeypatch):
-    monkeypatch.setattr(stream_time, "IDLE_SECONDS", 1)
+    monkeypatch.setattr(wall_clock, "IDLE_SECONDS", 1)
     monkeypatch.setattr(windows_topic, "REWRITE_SECONDS", 0.2)
     monkeypatch.setattr(results_topic, "LONGEST_PAUSE_SECONDS", 0.5)
 
@@ -105,6 +114,7 @@ def test_a_backlog_closes_no_window_that_a_partition_has_yet_to_pass(start, topi
     assert [own["n"] for _, own in records(topic)] == [6100] * 3
 
 
+@both_clients
 def test_an_idle_partition_follows_the_others_and_late_events_rewrite_their_record(start, topic):
     topic.send([*steady(0, 2.2), at(0.5, group="b")])
     worker = start(pipeline(topic, 'group_by = ["g"]\ngrace = "90m"'))
@@ -136,6 +146,7 @@ def test_an_idle_partition_follows_the_others_and_late_events_rewrite_their_reco
     assert (results["expired"], results["results"][:2]) == (3, finals)
 
 
+@both_clients
 @pytest.mark.parametrize("grace", ["", 'grace = "10m"'])
 def test_every_window_of_a_long_backlog_is_written_whole_through_failed_commits(
     start, topic, monkeypatch, grace
@@ -240,6 +251,7 @@ def test_a_final_record_is_written_once_although_its_window_spans_a_failed_commi
     assert sum(own["window"]["final"] for _, own in records(topic)) == 200
 
 
+@both_clients
 def test_a_lost_state_topic_writes_no_final_window_again(start, topic):
     topic.send(steady(0, 2.5))
     worker = start(path := pipeline(topic, 'grace = "10m"'))
@@ -260,6 +272,29 @@ def test_the_last_window_of_a_live_stream_ends_by_the_wall_clock(start, topic):
     topic.send([at(time.time() / 3600 - START)] * 30)
     reach(30, worker)
     step_until_written(lambda: [*written(topic).values()] == [(30, True)], worker)
+
+
+def test_reports_sent_at_the_end_are_final_on_time_although_late_ones_keep_coming(start, topic):
+    keys = 'grace = "4s"\n[privacy]\nsend = "at_end"'
+    (path := pipeline(topic, keys, window="1s")).write_text(
+        path.read_text().replace(SHARE, PRIVATE + SHARE.replace("bit", "report"))
+    )
+    worker, client = start(path, privatized=True), Client(path, expose=["t"])
+    step_until(lambda: worker.owned, worker)
+    ledgers, now = [{} for _ in range(200)], time.time()
+    for ledger in ledgers:
+        client.report({"t": now, "bit": 1}, ledger)
+    step_until(lambda: time.time() > now + 2, worker)
+    envelopes = (client.due(ledger).encode() for ledger in ledgers)
+
+    def is_final():
+        topic.send([next(envelopes)], partition=0)
+        return any(is_final for _, is_final in written(topic).values())
+
+    topic.send([next(envelopes) for _ in range(30)])
+    step_until_written(is_final, worker)
+    assert time.time() > now + 4
+    assert max(written(topic).values())[0] >= 30
 
 
 def test_results_that_outgrow_their_record_go_on_as_a_record_for_each_entry(start, topic):

@@ -1,14 +1,21 @@
 """`grace` and final windows. Times are in hours from START, and a true hour has 300 events."""
 
 import json
+import time
+from contextlib import closing
 from datetime import datetime
 
+import msgspec
 import numpy as np
 import pytest
 
 from hushstream.stream import PipelineError, Run, parse_pipeline, replay
+from hushstream.stream.client import Client
+from hushstream.stream.collector.journal import Journal
 from hushstream.stream.decoding.batch import Batch
+from hushstream.stream.decoding.envelopes import Envelope, EnvelopeDecoder
 from hushstream.stream.decoding.values import read_columns
+from hushstream.stream.engine import wall_clock
 from support import assert_adds_up, hushstream
 
 START, FAR = 480_000, 10**5
@@ -131,6 +138,23 @@ def test_a_replay_ends_with_final_windows_unless_a_checkpoint_may_take_more(tmp_
     assert flags("--checkpoint", tmp_path / "saved") == [(True, True), (False, False)]
     assert windows(replay(pipeline(), data)) == {0: (300, True), 1: (300, True)}
     assert windows(replay(pipeline("keep_windows = 9"), data)) == {0: (300, False), 1: (300, False)}
+
+
+@pytest.mark.parametrize("age", [0, 86_400])
+def test_a_silent_collector_ends_a_grace_by_the_wall_clock_unless_it_was_loading_the_past(
+    tmp_path, monkeypatch, age
+):
+    now, own = time.time(), pipeline()
+    lines = [Client(own, expose=["t", "bit"]).report({"t": now - age, "bit": 1}).encode()]
+    with closing(Journal(tmp_path / "saved", Run(own), ())) as journal:
+        batch = EnvelopeDecoder(own).decode(lines, [0], "", "")
+        journal.write([msgspec.json.decode(lines[0], type=Envelope)], batch)
+        journal.tend()
+        monkeypatch.setattr(wall_clock, "IDLE_SECONDS", 0)
+        monkeypatch.setattr(time, "time", lambda: now + 2 * 3600)
+        journal.tend()
+        saved = Run.restore(own, (tmp_path / "saved").read_bytes()).results().results
+    assert any(entry.window and entry.window.final for entry in saved) == (not age)
 
 
 def test_windows_are_kept_for_as_long_as_their_grace():

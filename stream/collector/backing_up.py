@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import logging
-import os
 import time
 from contextlib import suppress
 from io import BytesIO
@@ -62,7 +61,7 @@ def restore_collected(path: Path, pipeline: Pipeline, backup: Snapshots, may_rep
                     holds = f"{_entries(lines):,} reports that do not follow on from the backup"
                     raise in_the_way(journal_of(path), holds, backup) from None
                 journal.truncate(0)
-        if pipeline.crowd and not journal.seek(0, os.SEEK_END):
+        if pipeline.crowd:
             withhold_ended_windows(run := _loaded(backup, pipeline), time.time() + FURTHEST_SECONDS)
             backup = {number: save_partition(run, number) for number in run.partitions}
         with replacing(path) as file:

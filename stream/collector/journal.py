@@ -18,7 +18,7 @@ from msgspec import Struct
 
 from ..decoding.batch import DEFAULT_BATCH_SIZE, Batch
 from ..decoding.envelopes import Envelope, EnvelopeDecoder
-from ..engine.runs import Runs
+from ..engine.wall_clock import Arrivals, finalize_alone
 from ..errors import HushstreamError, SnapshotError
 from ..files.atomic import replacing, sync_folder
 from ..monitoring.status import LiveStatus
@@ -86,6 +86,7 @@ class Journal:
             log_resets(run)
         with self._name.open("rb") as lines:
             recover(run, lines, path)
+        self._arrivals = Arrivals(run.partition(0))
         self._save()
         self.status, self._shown = LiveStatus(run), _count(self._run)
 
@@ -110,7 +111,10 @@ class Journal:
         with self._lock:
             waited = time.monotonic() - self._saved_at
             is_due = self._size > self._largest or (self._has_entries and waited > SAVE_SECONDS)
-            is_due |= self._saved_crowds != _final_crowds(self._run)
+            if finalize_alone(self._run.partition(0), self._arrivals):
+                self._shown = -1
+            # A window is saved as final before it is shown so, or a lost journal could reopen it.
+            is_due |= self._saved_final != self._run.partition(0).watermark.final
             try:
                 if not self.trouble and self._have_files_changed():
                     self._save_again()
@@ -121,8 +125,7 @@ class Journal:
                 raise
             except (OSError, HushstreamError) as error:
                 self._fail(error)
-            may_show = self._saved_crowds == _final_crowds(self._run)
-            if may_show and self._shown != _count(self._run) and self.status.due():
+            if not self.trouble and self._shown != _count(self._run) and self.status.due():
                 self._shown = _count(self._run)
                 self.status.publish(self._run, record=True)
         self.status.trouble = self.trouble
@@ -160,7 +163,7 @@ class Journal:
             if Stamp.of(self._path) != self._checkpoint_stamp:
                 _set_aside(self._path)
             stamp = Stamp.of(file.fileno())
-        self._checkpoint_stamp, self._saved_crowds = stamp, _final_crowds(self._run)
+        self._checkpoint_stamp, self._saved_final = stamp, self._run.partition(0).watermark.final
         self._file.truncate(0)
         self._size = 0
         self._append(self._encode([Opening(1, _count(self._run))]))
@@ -243,11 +246,6 @@ def _feed(run: Run, batch: Batch) -> None:
 
 def _count(run: Run) -> int:
     return sum(partition.counts.read for partition in run.partitions.values())
-
-
-def _final_crowds(run: Run) -> list[Runs]:
-    """They are saved before they are shown, so that a lost journal cannot reopen one."""
-    return [own.watermark.final for own in run.partitions.values() if run.pipeline.crowd]
 
 
 def _private(name: str, flags: int) -> int:

@@ -53,7 +53,7 @@ def after_disclosure(
 
 
 def withhold_ended_windows(state: RunState, now: float) -> None:
-    """For a backup whose later events are lost: a window that was open in it may have been shown
+    """For a backup with no offsets to go by: a window that was open in it may have been shown
     since, if its grace is over by `now`."""
     if state.pipeline.crowd and (windows := state.pipeline.slicing.windows):
         oldest_open = windows.number(now - windows.grace)

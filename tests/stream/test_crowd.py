@@ -18,11 +18,11 @@ from hushstream.stream.collector.journal import Journal, journal_of
 from hushstream.stream.decoding.batch import Batch
 from hushstream.stream.decoding.envelopes import Envelope, EnvelopeDecoder
 from hushstream.stream.decoding.values import read_columns
+from hushstream.stream.engine import wall_clock
 from hushstream.stream.errors import HushstreamError, InputError, PipelineError, SnapshotError
 from hushstream.stream.monitoring.metrics import ResultsCollector
 from hushstream.stream.monitoring.status import LiveStatus
 from hushstream.stream.pipeline.slicing import groups
-from hushstream.stream.service import stream_time
 from hushstream.stream.state.forgetting import forget_estimator, forget_group, forget_window
 from hushstream.stream.web.page import Page
 from operator_examples import EXAMPLES, SAVED
@@ -470,7 +470,7 @@ class Service:
 
 @pytest.fixture
 def service(topic, start, monkeypatch):
-    monkeypatch.setattr(stream_time, "IDLE_SECONDS", 0.5)
+    monkeypatch.setattr(wall_clock, "IDLE_SECONDS", 0.5)
     return Service(topic, start)
 
 

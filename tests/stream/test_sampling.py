@@ -363,6 +363,7 @@ def test_a_retry_after_the_epsilon_was_lowered_asks_nothing_new_and_uses_only_wh
     assert not new
 
 
+@pytest.mark.slow
 def test_a_loop_of_crashes_shows_one_subset_in_the_reports_topic(start, topic, monkeypatch):
     def crash(writer):
         writer.abort()

@@ -83,6 +83,18 @@ def clicks() -> Iterator[str]:
         yield f"site{site}.example,{ad},{device},{position},{clicked:d}\n"
 
 
+def weekly(people: int = 120_000) -> Iterator[str]:
+    """The simulated sessions of an app's users, in the week from 5 January 2026."""
+    draw = random.Random(0)
+    yield "user,at,crashed,searched,exported,rating\n"
+    for user in range(people):
+        for _ in range(draw.choices([1, 2, 8], [6, 3, 1])[0]):
+            at = f"2026-01-{draw.randint(5, 11):02}T{draw.randrange(24):02}:00"
+            flags = ",".join(f"{draw.random() < rate:d}" for rate in (0.005, 0.3, 0.02))
+            (rating,) = draw.choices(["", 1, 2, 3, 4, 5], [80, 1, 1, 4, 8, 6])
+            yield f"{user},{at},{flags},{rating}\n"
+
+
 def from_river(file: str) -> Iterator[str]:
     river = find_spec("river")
     if river is None or river.origin is None:
@@ -98,6 +110,7 @@ EXAMPLES = {
     "searches": searches,
     "checkout": checkout,
     "clicks": clicks,
+    "weekly": weekly,
     "portfolio": partial(from_river, "sp500.csv.gz"),
     "pollsters": partial(from_river, "trump_approval.csv.gz"),
 }

@@ -22,7 +22,7 @@ from ..engine.cell import Cell, Slice
 from ..engine.counts import Counts
 from ..engine.people import People
 from ..engine.plans import Plans, read_plans, refuse_shared_gradients
-from ..engine.randomizer import MakeReports, Randomizer
+from ..engine.randomizer import MakeReports, Randomizer, gathered
 from ..engine.sampler import Sampler
 from ..engine.stages import keep_matching, keep_new_rows, require_times
 from ..errors import InputError
@@ -126,15 +126,29 @@ def _refuse_incomplete(pipeline: Pipeline, batch: Batch) -> None:
 
 
 def _steering(pipeline: Pipeline, seed: int | None) -> MakeReports:
-    """Make reports that follow each group's own earlier ones, up to the limit on groups."""
+    """Make reports that follow the earlier ones of their group and window, up to a limit."""
     load_public_files(pipeline)
-    cells, limit = dict[Group, Cell](), pipeline.slicing.groups.limit
+    cells, limit = dict[Group, dict[int | None, Cell]](), pipeline.slicing.groups.limit
+    windows = pipeline.slicing.windows if pipeline.steering else None
+
+    def learn(group: Group, window: int | None, events: Batch) -> dict[str, Column]:
+        own = cells.setdefault(group, {})
+        if window not in own:
+            cell = Cell(pipeline, 0, Slice(group, window), seed, pipeline.steering)
+            if own:
+                cell.follow(own[next(reversed(own))])
+            own[window] = cell
+            if windows and len(own) > windows.most_held:
+                del own[next(iter(own))]
+        return own[window].learn(Batch(events.size, events.columns, asked=events.asked)).reports
 
     def steer(group: Group, events: Batch, _: int) -> dict[str, Column]:
         group = group if group in cells or len(cells) < limit else ()
-        if group not in cells:
-            cells[group] = Cell(pipeline, 0, Slice(group), seed, pipeline.steering)
-        return cells[group].learn(Batch(events.size, events.columns, asked=events.asked)).reports
+        if not windows or windows.field not in events.columns:
+            return learn(group, None, events)
+        numbers = windows.numbers(np.nan_to_num(events.columns[windows.field]))
+        by_window = ((n, np.flatnonzero(numbers == n)) for n in np.unique(numbers).tolist())
+        return gathered([(rows, learn(group, n, events.take(rows))) for n, rows in by_window])
 
     return steer
 

@@ -41,8 +41,9 @@ def sampling_advice(pipeline: Pipeline) -> str | None:
             gains[epsilon] = min(now[name] / then.get(name, math.inf) for name in now)
     if (gain := max(gains.values(), default=0)) < WORTH_SAYING:
         return None
+    fault = "could share out its epsilon better" if pipeline.privacy.epsilon else "splits its epsilon"
     return (
-        f"This pipeline splits its epsilon. For the same promise, set [privacy] epsilon = {total:g}"
+        f"This pipeline {fault}. For the same promise, set [privacy] epsilon = {total:g}"
         f" and give each privatizer epsilon = {max(gains, key=gains.__getitem__):g}. Each envelope "
         f"then answers a random few, which is worth at least {math.floor(10 * gain) / 10:g} times "
         f"the people for {listed(now)}."

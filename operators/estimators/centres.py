@@ -114,6 +114,10 @@ class CentreEstimator(Steers[Epochs], SharesView[Epochs], ReportEstimator[Epochs
         """Whether each centre's bits count in the tests of drift and dependence."""
         return np.ones(len(centres), np.bool_)
 
+    def shows_drift(self, table: Ints) -> bool:
+        """Also without the side centres, whose many small rows would dilute the test."""
+        return _contradictory(table) or _contradictory(table[self.are_watched(table[:, 0])])
+
     def in_units(self, coordinate: float) -> float:
         """A working coordinate in the user's units."""
         return coordinate
@@ -216,7 +220,7 @@ class CentreEstimator(Steers[Epochs], SharesView[Epochs], ReportEstimator[Epochs
         watched, ones = self.are_watched(table[:, 0]) @ table[:, 1:]
         share = ones / max(watched, 1)
         tables = [state.table for state in states if len(state.table)]
-        mixture, drifts = self._mixture(tables), any(map(is_contradictory, tables))
+        mixture, drifts = self._mixture(tables), any(map(self.shows_drift, tables))
         # In a mixture, a backlog moves the centres so far that blocks say nothing of dependence.
         steady = [_less_steering(own) for own in clusterings if own.of_units or not mixture]
         wider = widening(steady, np.array([share * (1 - share) * watched / n]))
@@ -289,7 +293,7 @@ def roundest(lowest: int, highest: int) -> int:
     return max(highest, lowest) >> shift << shift
 
 
-def is_contradictory(table: Ints) -> bool:
+def _contradictory(table: Ints) -> bool:
     """Whether no one distribution explains the bits, whose chance is monotone in the centre.
 
     Centres that chase a steady trend get alike answers throughout, so block summaries miss it.

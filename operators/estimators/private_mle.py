@@ -16,7 +16,7 @@ from ..encoders.score_binarizer import GRID_STEPS, ScoreBinarizer
 from ..errors import SettingError
 from ..findings import RELATIVE_WIDTH, Estimate
 from ..privacy.privatizer import Privatizer, privatized_encoder
-from .centres import CentreEstimator, Epochs, is_contradictory, roundest
+from .centres import CentreEstimator, Epochs, roundest
 from .dependence import Widening
 from .family_fit import Misfit, misfit
 from .likelihood import Likelihood, information
@@ -95,7 +95,7 @@ class PrivateMle(CentreEstimator):
         centre = roundest(*ends)
         if high - low > self.family.spread(np.asarray(median)):
             return (centre,), length
-        if self._refutes([table]) and not is_contradictory(table):
+        if self._refutes([table]) and not self.shows_drift(table):
             centre = int(table[table[:, 1].argmax(), 0])
         return self._with_sides(centre), length
 

@@ -16,7 +16,7 @@ from experiments.fleet import CLIENTS, Service, wait_for
 from forked import Forked
 from hushstream.operators.codes import Status
 from hushstream.operators.contract import ResultShape
-from hushstream.stream import Run, load_pipeline
+from hushstream.stream import Run, load_pipeline, parse_pipeline
 from hushstream.stream.monitoring.status import LiveStatus
 from hushstream.stream.web.server import listening
 from support import ROOT
@@ -53,6 +53,15 @@ def test_compose_accepts_the_file_and_its_mounts_exist():
     mounts = re.findall(r"(\.[./\w]+):/\S+:ro", (DEPLOY / "compose.yaml").read_text())
     assert len(mounts) == 5
     assert all((DEPLOY / mount).is_dir() for mount in mounts)
+
+
+CROWD = """
+name = "crowd"
+input = { window = "1w", grace = "1d" }
+privacy.crowd = 1000
+operators.report = { type = "privatizer", input = "crashed", epsilon = 2.0 }
+operators.share = { type = "proportion", input = "report" }
+"""
 
 
 def every_shape(folder):
@@ -132,11 +141,13 @@ def scraped(broker, tmp_path_factory):
         workers = [stack.enter_context(closing(Service(path, launch=Forked))) for _ in range(2)]
         status = LiveStatus(every_shape(folder))
         copies = [stack.enter_context(listening("127.0.0.1", 0, status)) for _ in range(2)]
+        of_crowd = LiveStatus(Run(parse_pipeline(CROWD)))
+        crowds = [stack.enter_context(listening("127.0.0.1", 0, of_crowd)) for _ in range(2)]
         collector = stack.enter_context(closing(Collector(folder, path)))
         for worker in workers:
             worker.reach(2010)
         wait_for(lambda: collector.results()["events"] == 2010, "the collector's results")
-        pairs = zip([worker.url for worker in workers], copies, strict=True)
+        pairs = zip([worker.url for worker in workers], copies, crowds, strict=True)
         targets = [
             {"targets": [url.removeprefix("http://") for url in pair], "labels": {"copy": str(n)}}
             for n, pair in enumerate(pairs)
@@ -145,7 +156,7 @@ def scraped(broker, tmp_path_factory):
         rules = DEPLOY / "prometheus" / "alerts.yml"
         prometheus = stack.enter_context(closing(Dashboard(folder, rules, targets, "1s")))
         series = prometheus.series
-        wait_for(lambda: len(series("count_over_time(hushstream_ready[1m]) > 2")) == 4, "scrapes")
+        wait_for(lambda: len(series("count_over_time(hushstream_ready[1m]) > 2")) == 6, "scrapes")
         wait_for(lambda: series("rate(hushstream_batch_duration_seconds_sum[1m])"), "batches")
         wait_for(lambda: series("rate(hushstream_collector_requests_total[1m])"), "the collector")
         yield prometheus, topic.name, status.results
@@ -163,6 +174,7 @@ def test_every_query_of_the_dashboard_has_data_and_counts_nothing_twice(scraped)
     prometheus, clinic, _ = scraped
     empty = {(panel["title"], target["refId"]) for panel in PANELS for target in panel["targets"]}
     choices = {clinic: [{}], "shapes": [{}, {"operator": "conversion", "window": "closed"}]}
+    choices["crowd"] = [{}]
     for pipeline, chosen in [(name, own) for name, listed in choices.items() for own in listed]:
         for panel, title, target, expression in prometheus.queries(pipeline, **chosen):
             if both := by_labels(prometheus.series(expression)):

@@ -91,7 +91,9 @@ def test_the_centre_asked_does_not_depend_on_the_value():
     pipeline = mle("gaussian")
     plans = read_plans(pipeline, Run(pipeline).plan())[0]
     low, high = (
-        Randomizer(pipeline, 0, 0).follow(plans, {pipeline.fields[0]: np.full(500, x)}, 0)["report"]
+        Randomizer(pipeline, 0, 0).follow(
+            plans, Batch.of({pipeline.fields[0]: np.full(500, x)}), 0
+        )["report"]
         for x in (-1e9, 1e9)
     )
     assert len(set(low.centres)) == 3
@@ -164,7 +166,7 @@ def test_one_report_over_and_over_is_impossible(name):
     run, mechanism = Run(pipeline), pipeline.privatizers["report"].mechanism
     ones = {own: np.ones((n, own.row_length) if own.row_length else n) for own in pipeline.fields}
     plans = read_plans(pipeline, run.plan())[0]
-    sent = Randomizer(pipeline, 0, 0).follow(plans, ones, 0)["report"]
+    sent = Randomizer(pipeline, 0, 0).follow(plans, Batch.of(ones), 0)["report"]
     # Some reports of a number are near the middle of its range, where their mean could well be.
     row = 0
     if mechanism.shape == "number" or name == "gradient":

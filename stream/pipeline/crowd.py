@@ -3,19 +3,35 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
+from hushstream.operators.contract import Estimator
 from hushstream.operators.estimators.dependence import ClusterRobust
+from hushstream.operators.privacy.privatizer import Privatizer
 from hushstream.operators.privacy.shuffling import shuffled_epsilon
+from hushstream.operators.protocols import Steers
 
 from ..errors import problem_at
 from .boundary import raw_fields
-from .sections import PrivacySection
-
-if TYPE_CHECKING:
-    from .chain import Pipeline
+from .limit import Limit
+from .sections import InputSection, KafkaSection, PrivacySection
+from .slicing import Slicing
 
 USUAL_DELTA = 1e-8
+
+
+class PipelineParts(Protocol):
+    """The parts of a pipeline that decide whether it can have a crowd."""
+
+    input: InputSection
+    kafka: KafkaSection | None
+    slicing: Slicing
+    limit: Limit
+    privatizers: dict[str, Privatizer]
+    estimators: dict[str, Estimator[Any]]
+
+    @property
+    def epsilon_per_event(self) -> float: ...
 
 
 class Crowd(NamedTuple):
@@ -35,7 +51,7 @@ class Crowd(NamedTuple):
         return self.epsilon_among(self.size)
 
 
-def crowd_of(pipeline: Pipeline, section: PrivacySection) -> Crowd | None:
+def crowd_of(pipeline: PipelineParts, section: PrivacySection) -> Crowd | None:
     """Raises for a pipeline in which readers could learn more than a crowd's sums."""
     if not section.crowd:
         if section.delta:
@@ -50,7 +66,7 @@ def crowd_of(pipeline: Pipeline, section: PrivacySection) -> Crowd | None:
     return crowd
 
 
-def obstacles(pipeline: Pipeline) -> Iterator[str]:
+def obstacles(pipeline: PipelineParts) -> Iterator[str]:
     """Each reason why this pipeline's results cannot be hidden in a crowd."""
     settings, windows, limit = pipeline.input, pipeline.slicing.windows, pipeline.limit
     if not pipeline.privatizers:
@@ -61,7 +77,7 @@ def obstacles(pipeline: Pipeline) -> Iterator[str]:
         needed = 2 + windows.grace // windows.seconds
         yield f"needs [input] keep_windows = {needed} or more, to keep a window once it is final"
     for name, estimator in pipeline.estimators.items():
-        if name in pipeline.steering:
+        if isinstance(estimator, Steers):
             yield (
                 f"cannot have the plan of {name!r}, which shows what reports so far have said; "
                 "`distribution` and `mean` need none"

@@ -24,7 +24,7 @@ GRID, GRID_STEP = range(2**24 + 1), 2.0**-18
 ZERO = 2**23
 LONGEST_ENTRY = ZERO * GRID_STEP
 PILOT, BIT, MOMENT = 0, 1, 3  # A report's first integer, to which the last two add their bit.
-MOMENT_THRESHOLD = WORD_VALUES // 6  # Of the events outside the pilot.
+MOMENT_THRESHOLD = WORD_VALUES // 5  # Of the events outside the pilot.
 
 Weights = Annotated[dict[str, float], Meta(min_length=1)]
 
@@ -153,15 +153,15 @@ class PilotOrBit(Mechanism):
         return reports
 
     def _pairs(self, reports: Ints, draws: Draws) -> Ints:
-        """A feature, and as often each: the intercept, that feature again, or any feature.
+        """A feature, and then the intercept, that feature again or, less often, any feature.
 
         Half take the feature that weighs most in their direction, as its moments matter most.
         """
         features = self.size - 1
-        first, kind, other = draws.integers(np.array([2 * features, 3, features])).T
+        first, kind, other = draws.integers(np.array([2 * features, 5, features])).T
         heaviest = abs(self.directions(reports)[:, :features]).argmax(axis=1)
         first = np.where(first < features, first, heaviest)
-        return np.column_stack([first, np.choose(kind, [features, first, other])])
+        return np.column_stack([first, np.choose(kind, [features, features, first, first, other])])
 
     def could_send(self, reports: Ints) -> Bools:
         kinds, limits = reports[:, 0], [self.size - 1, self.size, *[1] * (self.size - 2)]

@@ -217,9 +217,8 @@ class OneStep(Steers[Measurements], ReportEstimator[Measurements], ReadsFile):
         found = found.warned(WarningCode.UNDETERMINED, any(e.stderr is None for e in estimates))
         # Where a unit's events have the same features, the stream has fewer of those.
         people = n / max((own.unit_size for own in clusterings), default=1.0)
-        differ = are_unlike(
-            self.covariates, moments, self.mechanism.bit, people, wider.interval.max()
-        )
+        factor = wider.interval.max() if wider.clear else 1.0
+        differ = are_unlike(self.covariates, moments, self.mechanism.bit, people, factor)
         found = found.judged(self._is_narrow(found.estimates))
         return [found.refuted(WarningCode.OTHER_COVARIATES, differ)]
 

@@ -136,7 +136,7 @@ def main() -> None:
         return f"{warned} of {times}" + f", and drift in {drifted}" * bool(drifted)
 
     def of_part(part: str) -> list[object]:
-        count, times = (LOOKS, 3 * runs) if part == "everyone" else (1, runs)
+        count, times = (LOOKS, 2 * runs) if part == "everyone" else (1, runs)
         warned, values, misses = repeat(partial(other_covariates, part, count), times).T
         return [part, times, int(warned.sum()), f"{values.mean():.2f}", int(misses.sum())]
 

@@ -195,10 +195,10 @@ def pilot_or_bit(value, spec, words):
     (xs, centres), size = value, spec["size"]
     pilot, moment = words.below(spec["pilot"]), words.below(spec["moment"])
     chosen = centres[size * words.integer(len(centres) // size) :][:size]
-    i, kind, other = (words.integer(count) for count in (2 * size - 2, 3, size - 1))
+    i, kind, other = (words.integer(count) for count in (2 * size - 2, 5, size - 1))
     if i >= size - 1:
         i = max(range(size - 1), key=lambda place: abs(chosen[place] - 2**23))
-    j = (size - 1, i, other)[kind]
+    j = (size - 1, size - 1, i, i, other)[kind]
     product = 2 * xs[i] ** 2 - 1 if i == j else xs[i] * xs[j]
     along = dot(xs, [(c - 2**23) / 2**18 for c in chosen])
     bit = words.happens((1 + (product if moment else along)) / 2)

@@ -57,9 +57,9 @@ function pilotOrBit(xs, keys, question) {
   const chosen = centres.slice(start, start + keys.size);
   const direction = chosen.map((centre) => (centre - 2 ** 23) / 2 ** 18);
   const sizes = direction.slice(0, -1).map(Math.abs);
-  const [first, kind, other] = [2 * sizes.length, 3, sizes.length].map((count) => words.integer(count));
+  const [first, kind, other] = [2 * sizes.length, 5, sizes.length].map((count) => words.integer(count));
   const i = first < sizes.length ? first : sizes.indexOf(Math.max(...sizes));
-  const j = [sizes.length, i, other][kind];
+  const j = [sizes.length, sizes.length, i, i, other][kind];
   const moment = i === j ? 2 * xs[i] * xs[i] - 1 : xs[i] * xs[j];
   const [bit] = randomizedResponse([Number(words.happens((1 + (isMoment ? moment : dot(xs, direction))) / 2))], keys, question);
   const signs = hypercube(xs, keys, question);

@@ -41,7 +41,7 @@ def sampling_advice(pipeline: Pipeline) -> str | None:
             gains[epsilon] = min(now[name] / then.get(name, math.inf) for name in now)
     if (gain := max(gains.values(), default=0)) < WORTH_SAYING:
         return None
-    fault = "could share out its epsilon better" if pipeline.privacy.epsilon else "splits its epsilon"
+    fault = "could use its epsilon better" if pipeline.sampling.is_active else "splits its epsilon"
     return (
         f"This pipeline {fault}. For the same promise, set [privacy] epsilon = {total:g}"
         f" and give each privatizer epsilon = {max(gains, key=gains.__getitem__):g}. Each envelope "

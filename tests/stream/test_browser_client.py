@@ -16,7 +16,7 @@ from experiments.fleet import wait_for
 from hushstream.stream import parse_pipeline
 from hushstream.stream.client.javascript import client_script
 from hushstream.stream.client.manifest import manifest
-from support import results_after, service
+from support import ROOT, hushstream, results_after, service
 
 YES, NO = {"uses_blocker": True}, {"uses_blocker": False}
 UNLIMITED = '[privacy]\nreports = "unlimited"'
@@ -195,6 +195,45 @@ def test_a_visitor_who_answers_twenty_times_and_reloads_counts_once(visit, brows
     for text in stored, *sent, door.log.read_text():
         assert "CANARY" not in text
         assert "uses_blocker" not in text
+
+
+@pytest.mark.slow
+def test_the_weekly_example_goes_from_a_browser_to_the_dashboard(visit, browser, tmp_path):
+    visitor, path, day = visit(browser), tmp_path / "weekly.toml", 86_400
+    text = (ROOT / "deploy/pipelines/weekly.toml").read_text()
+    path.write_text(text.replace("crowd = 100000", "crowd = 301"))
+    hushstream("check", path, "--write-client", visitor.folder)
+    # The two later weeks show that this one's grace is over.
+    weeks = [(time.time() - days * day, people) for days, people in ((14, 300), (7, 50), (0, 50))]
+    rows = (f"{n},{at:.0f},0,1,0,5\n" for at, people in weeks for n in range(people))
+    (data := tmp_path / "in.csv").write_text(
+        "user,at,crashed,searched,exported,rating\n" + "".join(rows)
+    )
+    others = hushstream("privatize", path, data, "--expose", "at").stdout.splitlines()
+    others.sort(key=lambda line: json.loads(line)["exposed"]["at"])
+    with collector(visitor, "--allow-origin", visitor.site, pipeline=path) as door:
+        index = (ROOT / "deploy/weekly_site/index.html").read_text()
+        (visitor.folder / "index.html").write_text(index.replace("http://127.0.0.1:9470", door.url))
+        visitor.shift_clock(-14 * day)
+        (tab := visitor.tabs[0]).goto(visitor.site)
+        expect(tab.get_by_role("status")).to_contain_text("a visit")
+        tab.get_by_role("button", name="Search").click()
+        expect(tab.get_by_role("status")).to_contain_text("searched")
+        assert door.results()["events"] == 0
+        visitor.shift_clock(14 * day)
+        tab.reload()
+        results_after(door.admin, 1)
+        assert door.post(*others[:300])[0] == 200
+        assert {own["status"] for own in results_after(door.admin, 301)["results"]} == {
+            "collecting"
+        }
+        assert door.post(*others[300:])[0] == 200
+        results = results_after(door.admin, 401)["results"]
+        found = next(r for r in results if r["operator"] == "searches" and r["window"]["final"])
+        assert found["n"] + found["not_asked"] == 301
+        assert found["estimates"]["proportion"]["value"] == pytest.approx(1, abs=0.08)
+        tab.goto(door.admin)
+        expect(tab.locator("body")).to_contain_text("now final")
 
 
 def test_three_tabs_neither_overspend_nor_lose_reports(visitor):

@@ -233,3 +233,27 @@ def test_privatize_follows_a_saved_plan_and_sends_the_exposed_fields_named(clini
     assert "not sent, as no --expose names them: lncoins" in done.stderr
     refused = hushstream("privatize", TELEMETRY, clinic_csv, "--plan", saved, status=1)
     assert "the plan is for other settings" in refused.stderr
+
+
+def test_privatize_searches_for_each_windows_own_quantile(tmp_path):
+    (path := tmp_path / "p.toml").write_text("""
+        name = "test"
+        input = { time = "t", window = "1d" }
+        [operators]
+        side.type = "score_binarizer"
+        side.input = "v"
+        side.family = "quantile"
+        side.q = 0.5
+        side.parameter_range = [0, 1000]
+        report = { type = "privatizer", input = "side", epsilon = 2 }
+        median = { type = "quantile", input = "report" }
+    """)
+    values = np.random.default_rng(0).normal(np.repeat([40, 400], 10_000), 10)
+    rows = (f"{1_700_000_000 + 86_400 * (n // 10_000)},{v}\n" for n, v in enumerate(values))
+    (data := tmp_path / "in.csv").write_text("t,v\n" + "".join(rows))
+    made = hushstream("privatize", path, data, "--expose", "t", "--insecure-seed", 1).stdout
+    (run := Run(load_pipeline(path))).receive(made.splitlines())
+    found = [result.estimates["quantile"] for result in run.results().results]
+    assert [(own.lower, own.upper) for own in found] == [
+        pytest.approx((truth, truth), abs=5) for truth in (40, 400)
+    ]

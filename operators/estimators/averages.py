@@ -24,6 +24,7 @@ from .impossible import (
     count_limits,
     mean_limits,
     mean_square,
+    spread_limits,
 )
 from .ratios import Ratios
 
@@ -156,7 +157,10 @@ class Averager(ReportEstimator[Sums]):
         total = self.total(states)
         n, means = total.n, total.mean
         if not (hiding := self.hiding):
-            return box_limits(means, n, self.mechanism)
+            limits = box_limits(means, n, self.mechanism)
+            if self.mechanism.least_variance:
+                limits += spread_limits(means[0], total.squares.item() / n, n, self.mechanism)
+            return limits
         lowest, contrast = hiding.pretend / WORD_VALUES, hiding.contrast
         claims = count_limits(n * (lowest + contrast * means[0]), n, lowest, lowest + contrast)
         deviation = math.sqrt(mean_square(hiding.inner) / (lowest + contrast)) + 1 / (2 * contrast)

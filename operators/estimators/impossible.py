@@ -29,6 +29,7 @@ from .drift import BlockSums
 
 FALSE_ALARM = 1e-4  # For one result, however often it is read.
 UNIT_MARGIN = 2.0  # The size of a unit is estimated from 64 buckets, and may be half the truth.
+SPREAD_PLACES = 257
 
 Numbers = Floats | Ints | float
 
@@ -76,6 +77,14 @@ def box_limits(means: Floats, n: int, mechanism: Mechanism) -> list[Ceilings]:
     """For the means of some coordinates of debiased reports, whose values are within [-1, 1]."""
     excesses = np.concatenate([means, -means]) - 1
     return mean_limits(excesses, n, mean_square(mechanism), mechanism.max_magnitude + 1)
+
+
+def spread_limits(mean: float, variance: float, n: int, mechanism: Mechanism) -> list[Ceilings]:
+    """For one coordinate of debiased reports, whose noise keeps them from gathering anywhere."""
+    places = np.linspace(-1, 1, SPREAD_PLACES)
+    furthest = (mechanism.max_magnitude + abs(places)) ** 2
+    distances = variance + (mean - places) ** 2
+    return [Ceilings(1 - distances / furthest, n, 1 - mechanism.least_variance / furthest)]
 
 
 def target_limits(total: float, n: int, target: Field | Transform) -> list[Ceilings]:

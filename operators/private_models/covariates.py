@@ -24,7 +24,8 @@ def are_unlike(
     sampling = (mechanism.contrast * stretch / 2) ** 2 * variances * (1 / rows + 1 / people)
     reports, ones = counts
     gaps = abs(ones - reports * chances)
-    # The last term is Bernstein's, without which one rare bit could seem many errors away.
-    allowed = reports * chances * (1 - chances) + reports**2 * sampling + gaps / 3
+    # Bernstein's term, without which one rare bit, or one rare row, could seem many errors away.
+    largest_step = np.maximum(1, reports * mechanism.contrast / rows)
+    allowed = reports * chances * (1 - chances) + reports**2 * sampling + gaps * largest_step / 3
     width = watched_width(people, FALSE_ALARM / (size * (size + 1) / 2 - 1)) * widening
     return bool((gaps**2 > width**2 * allowed.clip(min=0)).any())

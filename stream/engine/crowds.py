@@ -23,7 +23,7 @@ from hushstream.operators.estimators.intervals import one_look
 from hushstream.operators.findings import Finding
 from hushstream.operators.privacy.privatizer import fields_needed
 
-from ..decoding.batch import Batch, Fault
+from ..decoding.batch import NOT_ASKED, Batch, Fault
 from ..errors import InputError
 from ..pipeline import Pipeline
 from ..pipeline.columns import missing
@@ -53,6 +53,8 @@ def keep_whole_envelopes(pipeline: Pipeline, batch: Batch, counts: Counts) -> Ba
             sent = batch.reports[name]
             faults += [(fault.cause, sent.faults == fault) for fault in Fault]
             faults.append((SkipCause.OTHER_SETTINGS, sent.centres > 0))  # A shorter list.
+            if not pipeline.sampling.is_active:  # Otherwise the limit's fingerprint tells.
+                faults.append((SkipCause.OUTSIDE_LIMIT, sent.faults == NOT_ASKED))
     is_kept = np.ones(batch.size, np.bool_)
     for cause, rows in [*faults, (SkipCause.OUTSIDE_LIMIT, ~batch.limited)]:
         counts.skip(cause, int(np.count_nonzero(rows & is_kept)))

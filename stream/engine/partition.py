@@ -19,7 +19,7 @@ from .group_cells import GroupCells
 from .people import People
 from .recent_ids import RecentIds
 from .retention import Retention, Turnover
-from .runs import Runs, holds, including, within
+from .runs import Runs, holds, including, joined, within
 from .sampler import Sampler
 from .stages import pass_through, stages_of
 from .watermark import Watermark
@@ -73,6 +73,14 @@ class Partition:
         for number in [*filter(may_go, self.watermark.retired)]:
             if number not in self.retention.events:
                 self.drop_window(number)
+
+    def withhold_rest_of_period(self) -> None:
+        """For a crowd that forgets who was counted, as they could be shown twice in one period."""
+        windows, periods = self.pipeline.slicing.windows, self.pipeline.limit.periods
+        if windows and periods and (latest := self.retention.latest(windows.kept)) is not None:
+            end = periods.start_seconds(periods.number(windows.start_seconds(latest)) + 1)
+            rest = latest, windows.number(end - 1)
+            self.watermark.withheld = joined([*self.watermark.withheld, rest])
 
     def lacks_events(self, window: int) -> bool:
         """Whether it has ever dropped more than strays of this window."""

@@ -327,6 +327,8 @@ def _load_people(
     if PERSON not in reset:
         raise refusal([PERSON])
     # Its people may now count again, and under other hashes.
+    if state.pipeline.crowd:
+        partition.withhold_rest_of_period()
     for cell in partition.cells():
         cell.limited, cell.changed = Counter(), True
         cell.senders = _set_apart(cell.senders)

@@ -179,6 +179,17 @@ def test_one_report_over_and_over_is_impossible(name):
         assert has_no_interval(found)
 
 
+@pytest.mark.parametrize("epsilon", [2.0, 3.0, 6.0])
+def test_numbers_that_are_closer_together_than_their_noise_are_impossible(epsilon):
+    pipeline, n = chain("mean", epsilon, privatizer="range = [0, 10]"), 3000
+    middle = np.full((n, 1), pipeline.privatizers["report"].mechanism.alphabet[0] // 2, float)
+    forged, honest = Run(pipeline), Run(pipeline, insecure_seed=0)
+    forged.feed(Batch(n, {}, reports={"report": Reports(middle, None, np.zeros(n, np.int64))}))
+    honest.update({"x": np.full(100 * n, 5.0)})
+    assert forged.results().of("fit").warnings == ("impossible_reports",)
+    assert honest.results().of("fit").warnings == ()
+
+
 def test_senders_who_repeat_one_report_count_once():
     estimator = chain("proportion", 1.0).estimators["fit"]
 

@@ -205,6 +205,14 @@ def test_sampled_envelopes_count_whole_and_only_under_the_same_questions():
     assert run.results().skip_causes("share") == {"outside_limit": 500}
 
 
+def test_envelopes_that_were_not_asked_join_no_crowd_in_which_everyone_is():
+    sampling = pipeline(HOURLY + 'privacy.person = "who"\nprivacy.epsilon = 1\n' + SHARE + SECOND)
+    (run := Run(pipeline(CROWD + SHARE))).receive(envelopes(sampling, people(150)))
+    run.end()
+    assert not any(map(has_numbers, run.results().results))
+    assert run.results().skip_causes("share")["outside_limit"] > 50
+
+
 def test_raw_events_count_once_for_each_person_and_only_with_every_answer():
     lacking = people(5, seed=1) | {"a": [None] * 5}
     run = run_of(CROWD + SHARE + SECOND, people(100), people(100), lacking)
@@ -308,6 +316,14 @@ def test_a_window_in_which_people_may_have_counted_twice_is_withheld(monkeypatch
     run = Run.restore(early.pipeline, early.save(), reset=["privacy.person"])
     run.update(people(60)), run.update(people(100, seed=1)), run.end()
     assert run.results().of("share").warnings == ("changed_crowd",)
+
+
+def test_people_who_were_forgotten_are_not_shown_again_in_that_period(monkeypatch):
+    early = run_of(CROWD + 'privacy.period = "1d"' + SHARE, people(100), ended=False)
+    monkeypatch.setenv("HUSHSTREAM_PERSON_SECRET", "another secret, which is long enough")
+    run = Run.restore(early.pipeline, early.save(), reset=["privacy.person"])
+    run.update(people(100, hour=2)), run.update(people(200, hour=24)), run.end()
+    assert [has_numbers(own) for own in run.results().results] == [False, False, True]
 
 
 @pytest.mark.slow

@@ -34,6 +34,8 @@ class Mechanism(ABC):
     """How many integers, from 0 up, each place of a report may hold."""
     variance: float
     """The variance of a debiased report, summed over its coordinates, at the worst value."""
+    least_variance = 0.0
+    """A lower bound on that of one coordinate, at any value."""
     max_magnitude: float
     """The largest magnitude of a debiased report's coordinate."""
     average_level: float

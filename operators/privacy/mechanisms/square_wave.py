@@ -36,6 +36,8 @@ class SquareWave(Blanketed):
         self.blanket = blanket_threshold(epsilon, self.window / symbols)
         self.gain, self.second_moments = _moments(epsilon, self.levels, self.window)
         self.variance = worst_variance(self.second_moments)
+        at_levels = self.second_moments - np.linspace(-1, 1, self.levels) ** 2
+        self.least_variance = float(at_levels.min())
         self.max_magnitude = (symbols - 1) / 2 / self.gain
         overlap = max(0, self.window - self.levels + 1) / symbols
         self.average_level = favoured_average_level(epsilon, self.window / symbols, overlap)

@@ -144,7 +144,7 @@ def test_clients_of_one_step_need_no_covariates(tmp_path):
         run.receive(report := client.report(dict(zip(events, row, strict=True)), {}))
         stages.add(json.loads(report)["reports"]["report"]["value"][0])
     found = run.results().of("fit")
-    assert (found.n, stages) == (4000, {0, 1, 2})
+    assert (found.n, stages) == (4000, {0, 1, 2, 3, 4})
     assert found.estimates["functional"].value == pytest.approx(1.3, abs=0.5)
 
 

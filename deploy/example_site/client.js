@@ -269,13 +269,19 @@ return bit ^ flips;
 }
 function pilotOrBit(xs, keys, question) {
 const { words, centres } = question;
-const isPilot = words.below(keys.pilot) || centres.every((centre) => centre === 2 ** 23);
+const [isPilot, isMoment] = [words.below(keys.pilot), words.below(keys.moment ?? "0")];
 const start = keys.size * words.integer(centres.length / keys.size);
 const chosen = centres.slice(start, start + keys.size);
-const along = dot(xs, chosen.map((centre) => (centre - 2 ** 23) / 2 ** 18));
-const [bit] = randomizedResponse([Number(words.happens((1 + along) / 2))], keys, question);
+const direction = chosen.map((centre) => (centre - 2 ** 23) / 2 ** 18);
+const sizes = direction.slice(0, -1).map(Math.abs);
+const [first, kind, other] = [2 * sizes.length, 5, sizes.length].map((count) => words.integer(count));
+const i = first < sizes.length ? first : sizes.indexOf(Math.max(...sizes));
+const j = [sizes.length, sizes.length, i, i, other][kind];
+const moment = i === j ? 2 * xs[i] * xs[i] - 1 : xs[i] * xs[j];
+const [bit] = randomizedResponse([Number(words.happens((1 + (isMoment ? moment : dot(xs, direction))) / 2))], keys, question);
 const signs = hypercube(xs, keys, question);
-return isPilot ? [0, ...signs] : [1 + bit, ...chosen];
+if (isMoment && !isPilot) return [3 + bit, i, j, ...Array(keys.size - 2).fill(0)];
+return isPilot || centres.every((centre) => centre === 2 ** 23) ? [0, ...signs] : [1 + bit, ...chosen];
 }
 function codebook(xs, { blanket, pairs, favoured }, { words }) {
 const seed = words.integer(2 ** 32);

@@ -120,14 +120,12 @@ class Alignment:
             mark.finalize(stream.held, min(passed, stream.final_before))
         released = headers[0].watermark.released if 0 in headers else []
         partition.release(lambda window: not self._writes or holds(released, window))
-        if stream.held and not others_lag:
-            # The stream will not catch up with these, so their times are wrong.
-            clock = (
-                stream.latest
-                if self._is_full(partition, stream.held)
-                else partition.retention.clock
-            )
-            partition.release(lambda window: window > max(stream.latest, clock or 0))
+        if stream.held and not others_lag and number in headers:
+            # The stream has seen these and will not come to them, so their times are wrong.
+            latest, seen = stream.latest, headers[number].watermark.retired
+            if not self._is_full(partition, stream.held):
+                latest = max(latest, partition.retention.clock or 0)
+            partition.release(lambda window: window in seen and window > latest)
 
     def _is_full(self, partition: Partition, held: Sequence[int]) -> bool:
         cells = sum(len(partition.windows[w].cells) for w in partition.watermark.retired)

@@ -181,6 +181,18 @@ def test_every_window_of_a_long_backlog_is_written_whole_through_failed_commits(
     assert written(topic)[5] == expected[5]
 
 
+def test_a_lone_partition_that_outruns_its_commits_drops_no_window_unwritten(
+    start, topic, monkeypatch
+):
+    monkeypatch.setattr(alignment, "MOST_RETIRED_BYTES", 1)
+    topic.send(steady(0, 3))
+    reach(300, worker := start(pipeline(topic, "keep_windows = 2")))
+    topic.send(steady(3, 60))
+    expected = dict.fromkeys(range(59), (100, False))
+    step_until_written(lambda: 58 in written(topic), worker)
+    assert written(topic) == expected
+
+
 def test_a_partition_with_wrong_times_holds_back_only_the_windows_shown(start, topic):
     topic.send(steady(0, 30))
     topic.send([at(-9000)] * 20, partition=1)

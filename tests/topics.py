@@ -36,7 +36,7 @@ class Topic:
         self.client = client
         self.broker, self.folder, self.name = broker, folder, f"t{uuid.uuid4().hex[:8]}"
         self.group, self.state = f"hushstream.{self.name}", f"hushstream.{self.name}.state"
-        create_topic(broker, self.name, 2)
+        create_topic(broker, self.name, 2, **{"retention.ms": "-1"})  # Some timestamps are old.
 
     def pipeline(self, keys="", text="", commit_seconds=0.1):
         keys = f"commit_seconds = {commit_seconds}\nsession_timeout_seconds = 6\n{keys}"

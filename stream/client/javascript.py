@@ -15,4 +15,4 @@ def client_script() -> bytes:
     folder = files("hushstream.stream.client").joinpath("js", "src")
     joined = "\n".join(folder.joinpath(f"{name}.js").read_text("utf-8") for name in MODULES)
     code = re.sub(r"(?ms)^import [^;]*;\n|/\*\*.*?\*/ ?|(^| )// [^\n]*", "", joined)
-    return (HEADER + re.sub(r"(?m)^\s+", "", code)).encode()
+    return (HEADER + re.sub(r"(?m)^\s+", "", code).replace("\n}", "}")).encode()

@@ -22,7 +22,7 @@ from .connect import with_payload
 from .formats import Decoded, Path, Paths, ReadValues, field_paths
 from .values import read_array, read_values
 
-ENVELOPE_LABELS = {"seeded", "timestamp", "id", "cohort", "limit", "where"}
+ENVELOPE_LABELS = {"seeded", "timestamp", "id", "cohort", "limit", "where", "sampled"}
 """Keys of a client's envelope that a raw event's fields may well share."""
 
 

@@ -4,13 +4,14 @@ import gzip
 import json
 import shutil
 import stat
-from contextlib import closing
+from contextlib import closing, suppress
 from functools import partial
 from threading import Event
 
 import msgspec
 import pytest
 from kafka import OffsetAndMetadata, TopicPartition
+from kafka.errors import CoordinatorNotAvailableError
 
 from collectors import Collector
 from experiments.fleet import CLIENTS, wait_for
@@ -186,7 +187,7 @@ def test_a_window_that_was_written_as_final_is_not_written_again(service, monkey
         own.topic.send([json.dumps(event).encode() for event in events])
 
         def has_written():
-            position = worker.owned and worker.owned.run.positions[0]
+            position = worker.owned and worker.owned.run.positions.get(0)
             ends = [runs[-1][1] for runs in position.final_windows.values()] if position else []
             return ends == [480_000 + hours[-1] - 1]
 
@@ -288,7 +289,12 @@ def test_a_group_with_an_earlier_releases_offsets_or_with_none(service, caplog):
     own.send(100), own.trim(30)
     with own.topic.admin() as admin:
         offsets = {TopicPartition(own.topic.name, 0): OffsetAndMetadata(100, "")}
-        admin.alter_group_offsets(own.topic.group, offsets)
+
+        def has_offsets():
+            with suppress(CoordinatorNotAvailableError):  # A new broker has none at first.
+                return admin.alter_group_offsets(own.topic.group, offsets) or True
+
+        wait_for(has_offsets, "the group's coordinator")
         with pytest.raises(HushstreamError, match="has no state"):
             own.run(1)
         admin.delete_groups([own.topic.group])  # As when its offsets expire.

@@ -11,8 +11,8 @@ HEADER = "// The hushstream client, from `hushstream check --write-client`. Do n
 
 
 def client_script() -> bytes:
-    """Its modules, joined, without their imports, comments and indentation."""
+    """Its modules, joined, without their imports, comments, indentation and most line breaks."""
     folder = files("hushstream.stream.client").joinpath("js", "src")
     joined = "\n".join(folder.joinpath(f"{name}.js").read_text("utf-8") for name in MODULES)
     code = re.sub(r"(?ms)^import [^;]*;\n|/\*\*.*?\*/ ?|(^| )// [^\n]*", "", joined)
-    return (HEADER + re.sub(r"(?m)^\s+", "", code).replace("\n}", "}")).encode()
+    return (HEADER + re.sub(r"(?<=[;{,])\n", "", re.sub(r"(?m)^\s+", "", code))).encode()

@@ -88,7 +88,19 @@ class Run(RunState):
         self.privacy_holds, self._resampled = False, True
 
     def end(self) -> None:
-        """Record that no event will follow, so that windows under `grace` are final."""
+        """Record that no event will follow, so that windows under `grace` are final.
+
+        >>> from hushstream.stream import parse_pipeline
+        >>> run = Run(parse_pipeline('''
+        ...     name = "shop"
+        ...     input = { time = "at", window = "1d", grace = "1h" }
+        ...     operators.buyers = { type = "proportion", input = "bought" }
+        ... '''))
+        >>> run.update({"at": ["2031-03-05T09:00"], "bought": [1]})
+        >>> run.end()
+        >>> run.results().of("buyers").window.final
+        True
+        """
         self._has_ended = True
         self._keep_final(self._in_order())
 

@@ -139,6 +139,26 @@ class Outlier(Struct, frozen=True):
         return f"the estimate for {self.feature!r} rests on {place}"
 
 
+Choice = dict[str, float | str | None]
+"""A value for each key that races, as in {"half_life": 300}."""
+
+
+class Candidate(Struct, frozen=True):
+    """One entrant of a race, with the recent mean `loss` of its predictions of unseen events."""
+
+    settings: Choice
+    loss: float | None
+
+
+class Served(Struct, frozen=True, omit_defaults=True):
+    """What `predict` needs of a fit beside its estimates."""
+
+    is_ready: bool = True
+    """False while too few events, its own or a parent's, stand behind it."""
+    coefficients: dict[str, float] | None = None
+    """In place of the estimates, while the fit still leans on its parent."""
+
+
 class Finding(Struct, frozen=True, kw_only=True):
     """One method's answer, from `n` events. A notebook shows it as a table.
 
@@ -180,6 +200,10 @@ class Finding(Struct, frozen=True, kw_only=True):
     """Of a sparse fit: how many of its weights are not 0."""
     packed_weights: bytes | UnsetType = UNSET
     """All of those, for `predict`."""
+    chosen: Choice | UnsetType = UNSET
+    """Of a race: the settings of its leader, which is the fit that is shown and served."""
+    race: tuple[Candidate, ...] | UnsetType = UNSET
+    served: Served | UnsetType = UNSET
 
     def warned(self, warning: WarningCode, applies: bool = True) -> Self:
         """With this warning if it `applies`, and with no better status than that allows."""
@@ -200,6 +224,11 @@ class Finding(Struct, frozen=True, kw_only=True):
     def without(self, *warnings: WarningCode) -> Self:
         """Without these warnings, which have turned out to have another cause."""
         return replace(self, warnings=tuple(own for own in self.warnings if own not in warnings))
+
+    def without_model(self) -> Self:
+        """Without what only `predict` needs."""
+        has_any = self.packed_weights or self.served
+        return replace(self, packed_weights=UNSET, served=UNSET) if has_any else self
 
     def drifting(self, applies: bool = True) -> Self:
         """With the warning of drift. A blend of past and present need fit no family."""

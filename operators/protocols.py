@@ -20,6 +20,19 @@ Predict = Callable[[Sequence[Column]], Floats]
 
 
 @dataclass(frozen=True)
+class Lineage(Generic[State]):
+    """A model's states for one group and window, in all partitions, and what it starts from.
+
+    The `parent` is the group's window before, or else the total or the other groups.
+    """
+
+    states: Sequence[State]
+    parent: Lineage[State] | None = None
+    notes: dict[str, Any] = field(default_factory=dict)
+    """The estimator's own, so that it works out a parent once for all of its children."""
+
+
+@dataclass(frozen=True)
 class View(Generic[State]):
     """An estimator's states for the same group and window in the other partitions."""
 
@@ -34,6 +47,8 @@ class View(Generic[State]):
     sizes: Sequence[float] = ()
     """About how many events this state, and then each of `states`, will have had once the backlog
     is read; or 0 where that is unknown."""
+    parent: Callable[[], Lineage[State] | None] = lambda: None
+    """Finds what this group and window start from."""
 
     @property
     def states(self) -> list[State]:
@@ -105,6 +120,10 @@ class ScoresEvents(Predicts):
 
     is_scoring = False
     """Set by a pipeline that publishes those predictions. `update` then returns them."""
+
+    def served(self, findings: Sequence[Finding], lineage: Lineage[Any]) -> list[Finding]:
+        """The findings of the lineage's own states, each with what is `served` of it."""
+        return [*findings]
 
 
 class Migrates(Estimator[State]):

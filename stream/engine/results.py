@@ -285,10 +285,8 @@ class Results(Struct, frozen=True, kw_only=True):
             ) from None
 
     def without_weights(self) -> Results:
-        """Without the sparse fits' `packed_weights`, which are large and serve only `predict`."""
-        entries = (
-            replace(r, packed_weights=UNSET) if r.packed_weights else r for r in self.results
-        )
+        """Without `packed_weights` and `served`, which are large and serve only `predict`."""
+        entries = (r.without_model() for r in self.results)
         return replace(self, results=tuple(entries))
 
     def to_json(self, indent: int = 2) -> str:

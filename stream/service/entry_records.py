@@ -11,8 +11,7 @@ from hashlib import blake2b
 from itertools import product
 
 import msgspec
-from msgspec import UNSET, Struct
-from msgspec.structs import replace
+from msgspec import Struct
 
 from hushstream.operators.sealing import seal, unseal
 
@@ -81,7 +80,7 @@ class EntryRecords:
         entries = [entry for entry in entries if entry.operator not in untouched]
         values = {
             self._key(span, msgspec.json.encode(entry.group), entry.operator, entry.method): (
-                msgspec.json.encode(replace(entry, packed_weights=UNSET))
+                msgspec.json.encode(entry.without_model())
             )
             for entry in entries
         }

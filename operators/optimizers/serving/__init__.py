@@ -1,0 +1,1 @@
+"""What makes a fit good to serve: fresh predictions, a race, a parent and prediction intervals."""

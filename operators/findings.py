@@ -150,6 +150,18 @@ class Candidate(Struct, frozen=True):
     loss: float | None
 
 
+class ErrorQuantiles(Struct, frozen=True, omit_defaults=True):
+    """The `values` below which these `shares` of a model's next errors should fall.
+
+    They rest on `n` errors. Those of counts are on the scale that their `dispersion` sets.
+    """
+
+    n: int
+    shares: tuple[float, ...]
+    values: tuple[float, ...]
+    dispersion: float | None = None
+
+
 class Served(Struct, frozen=True, omit_defaults=True):
     """What `predict` needs of a fit beside its estimates."""
 
@@ -157,6 +169,8 @@ class Served(Struct, frozen=True, omit_defaults=True):
     """False while too few events, its own or a parent's, stand behind it."""
     coefficients: dict[str, float] | None = None
     """In place of the estimates, while the fit still leans on its parent."""
+    errors: ErrorQuantiles | None = None
+    """For prediction intervals."""
 
 
 class Finding(Struct, frozen=True, kw_only=True):

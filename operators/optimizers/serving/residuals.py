@@ -1,0 +1,164 @@
+"""Prediction intervals, from the errors of recent predictions that were made before learning.
+
+An end of an interval is a quantile of the latest errors. Adaptive conformal inference (Gibbs and
+Candès, 2021) moves the quantile's level after each hit or miss, so that the long-run share of misses
+is right in any stream. It does so for each of `LEVELS`, and any other level lies between two.
+Levels are log odds, so one may pass beyond the largest error, where an exponential tail is assumed.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from functools import cache
+from statistics import NormalDist
+from typing import NamedTuple
+
+import numpy as np
+from msgspec import Struct
+
+from ...arrays import GOLDEN_RATIO, Floats
+from ...findings import ErrorQuantiles
+
+KEPT = 256
+ROUND = 16  # The levels move after this many errors, which is far quicker than after each.
+TAILS = np.array([0.0005, 0.0025, 0.005, 0.0125, 0.025, 0.05, 0.1, 0.15, 0.25, 0.375])
+SHARES = np.concatenate([TAILS, [0.5], 1 - TAILS[::-1]])
+LEVELS = np.log(SHARES / (1 - SHARES))
+STEPS = 0.05 / np.sqrt(SHARES * (1 - SHARES))
+LEAST_DISPERSION = 1e-12
+
+
+class Residuals(Struct):
+    """The latest errors of one fit's predictions, and how far each level has been moved."""
+
+    n: int
+    errors: Floats
+    """Targets less predictions, oldest first."""
+    means: Floats
+    """The predictions, if the targets are counts."""
+    moves: Floats
+
+    @classmethod
+    def empty(cls) -> Residuals:
+        return cls(0, np.zeros(0), np.zeros(0), np.zeros(len(LEVELS)))
+
+    def add(self, predictions: Floats, targets: Floats, are_counts: bool = False) -> None:
+        """Both are on the target's scale. A pair with a NaN is ignored."""
+        new = targets - predictions
+        if not (usable := np.isfinite(new)).all():
+            new, predictions = new[usable], predictions[usable]
+        errors = np.concatenate([self.errors, new])
+        means = np.concatenate([self.means, predictions]) if are_counts else self.means
+        for start in range(len(self.errors) - self.n % ROUND, len(errors) - ROUND + 1, ROUND):
+            if start:
+                span = slice(max(start - KEPT + ROUND, 0), start + ROUND)
+                self._adapt(errors[span], means[span])
+        self.n += len(new)
+        self.errors, self.means = errors[-KEPT:].copy(), means[-KEPT:].copy()
+
+    def _adapt(self, errors: Floats, means: Floats) -> None:
+        """Move each level by how often the last round fell below its quantile of those before."""
+        if len(means):
+            errors = _scores(errors + means, means, _dispersion(errors[:-ROUND], means[:-ROUND]))
+        ends = _quantiles(np.sort(errors[:-ROUND]), LEVELS + self.moves)
+        latest = np.sort(errors[-ROUND:])
+        below = latest.searchsorted(ends), latest.searchsorted(ends, "right")
+        due = ROUND * SHARES
+        self.moves = self.moves + STEPS * (due - due.clip(*below))  # A tie is on either side.
+
+
+class Part(NamedTuple):
+    """One partition's residuals, and how its own fit differs from the model that is served."""
+
+    residuals: Residuals
+    shift: float = 0.0
+    """The mean of its fit's predictions less the served model's, on the link's scale."""
+    variance: float = 0.0
+    """The variance of that gap."""
+    weight: float | None = None
+    """In proportion to its share of the events. By default, how many errors it has had."""
+
+
+def pooled(parts: Sequence[Part], parent: ErrorQuantiles | None = None) -> ErrorQuantiles | None:
+    """The quantiles of the served model's errors. While they are few, a `parent`'s fill up."""
+    parts = [part for part in parts if part.residuals.n and part.weight != 0]
+    if not parts:
+        return parent
+    errors, means = map(np.concatenate, zip(*map(_as_served, parts), strict=True))
+    dispersion = _dispersion(errors, means) if len(means) else None
+    n, kept = sum(part.residuals.n for part in parts), len(errors)
+    lent = min(parent.n, max(KEPT // 4 - n, 0)) if parent else 0
+    if parent and lent:
+        dispersion = parent.dispersion
+    scores = _scores(errors + means, means, dispersion) if dispersion else errors
+    sizes = np.array([len(part.residuals.errors) for part in parts])
+    shares = np.array([part.weight or part.residuals.n for part in parts], np.float64)
+    samples = [
+        _quantiles(np.sort(own), _moved(_positions(len(own)), part.residuals.moves))
+        for part, own in zip(parts, np.split(scores, sizes.cumsum()[:-1]), strict=True)
+    ]
+    weights = np.repeat(kept * shares / shares.sum() / sizes, sizes)
+    if parent and lent:
+        samples.append(np.interp(_positions(KEPT), LEVELS, parent.values))
+        weights = np.append(weights, np.full(KEPT, lent / KEPT))
+    sample = np.concatenate(samples)
+    order = np.argsort(sample)
+    ranks = weights[order].cumsum() - weights[order] / 2 + 0.5
+    positions = np.log(ranks / (kept + lent + 1 - ranks))
+    values = _quantiles(sample[order], LEVELS, positions)
+    if not np.isfinite(values).all():
+        return parent
+    n += parent.n if parent and lent else 0
+    return ErrorQuantiles(n, tuple(SHARES.tolist()), tuple(values.tolist()), dispersion)
+
+
+def _as_served(part: Part) -> tuple[Floats, Floats]:
+    """The errors and means that the served model would have had."""
+    own = part.residuals
+    gaps = part.shift + math.sqrt(max(part.variance, 0)) * _normal_scores()[: len(own.errors)]
+    if not len(own.means):
+        return own.errors + gaps, own.means
+    means = own.means * np.exp(-gaps.clip(-50, 50))
+    return own.errors + own.means - means, means
+
+
+def _quantiles(ordered: Floats, levels: Floats, positions: Floats | None = None) -> Floats:
+    """Of a sorted sample, with exponential tails beyond its ends."""
+    positions = _positions(len(ordered)) if positions is None else positions
+    slope = (ordered[-1] - ordered[0]) / (positions[-1] - positions[0] or 1)
+    beyond = levels - levels.clip(positions[0], positions[-1])
+    return np.interp(levels, positions, ordered) + slope * beyond
+
+
+def _moved(levels: Floats, moves: Floats) -> Floats:
+    return levels + np.interp(levels, LEVELS, moves)
+
+
+def _dispersion(errors: Floats, means: Floats) -> float:
+    """The d for which a count's variance is about mean + d * mean^2."""
+    excess = (errors @ errors - means.sum()) / (means @ means or 1)
+    return max(LEAST_DISPERSION, float(excess))
+
+
+def _scores(counts: Floats, means: Floats, dispersion: float) -> Floats:
+    """Errors on the scale on which counts of any mean vary alike."""
+    return stabilised(counts, dispersion) - stabilised(means, dispersion)
+
+
+def stabilised(counts: Floats, dispersion: float) -> Floats:
+    """The negative binomial's variance-stabilising transform."""
+    return np.arcsinh(np.sqrt(dispersion * counts.clip(0))) / math.sqrt(dispersion)
+
+
+@cache
+def _positions(size: int) -> Floats:
+    """The log odds that a new value falls below each of a sorted sample."""
+    ranks = np.arange(1, size + 1)
+    return np.log(ranks / (size + 1 - ranks))
+
+
+@cache
+def _normal_scores() -> Floats:
+    shares = (0.5 + GOLDEN_RATIO * np.arange(KEPT)) % 1
+    return np.array([*map(NormalDist().inv_cdf, shares.tolist())])

@@ -107,6 +107,9 @@ class Predicts(ABC):
     features: tuple[Field | Transform, ...]
     """With any offset."""
 
+    why_no_intervals: str | None = "it learns from private gradients, and never sees its errors"
+    """Why its predictions can never have intervals, if they cannot."""
+
     @abstractmethod
     def mismatch(self, finding: Finding) -> str | None:
         """Why it cannot predict from this finding, if it cannot."""

@@ -1,15 +1,15 @@
 """Prediction intervals, from the errors of recent predictions that were made before learning.
 
 An end of an interval is a quantile of the latest errors. Adaptive conformal inference (Gibbs and
-Candès, 2021) moves the quantile's level after each hit or miss, so that the long-run share of misses
-is right in any stream. It does so for each of `LEVELS`, and any other level lies between two.
+Candès, 2021) moves the quantile's level after each hit or miss, so that the long-run share of
+misses is right in any stream. It does so for each of `LEVELS`, and any other lies between two.
 Levels are log odds, so one may pass beyond the largest error, where an exponential tail is assumed.
 """
 
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cache
 from statistics import NormalDist
 from typing import NamedTuple
@@ -17,8 +17,11 @@ from typing import NamedTuple
 import numpy as np
 from msgspec import Struct
 
-from ...arrays import GOLDEN_RATIO, Floats
+from ...arrays import GOLDEN_RATIO, Floats, Ints
+from ...contract import State
 from ...findings import ErrorQuantiles
+from ...protocols import Lineage
+from ..problem.losses import Loss
 
 KEPT = 256
 ROUND = 16  # The levels move after this many errors, which is far quicker than after each.
@@ -27,6 +30,8 @@ SHARES = np.concatenate([TAILS, [0.5], 1 - TAILS[::-1]])
 LEVELS = np.log(SHARES / (1 - SHARES))
 STEPS = 0.05 / np.sqrt(SHARES * (1 - SHARES))
 LEAST_DISPERSION = 1e-12
+YOUNG, SPARSEST = 1024, 64
+ENOUGH = KEPT // 4  # With fewer errors than this, a fit borrows its parent's.
 
 
 class Residuals(Struct):
@@ -68,6 +73,25 @@ class Residuals(Struct):
         self.moves = self.moves + STEPS * (due - due.clip(*below))  # A tie is on either side.
 
 
+def why_no_intervals(loss: Loss, is_private: bool) -> str | None:
+    """Why a fit under this loss has no prediction intervals, if it has none."""
+    if loss.target == "yes_no":
+        return "its prediction is a probability, which already says how sure it is"
+    if loss.target is None:
+        return "a portfolio has no target to miss"
+    return "its target is private, so it never sees its errors" if is_private else None
+
+
+def sampled(earlier: int, count: int) -> Ints:
+    """Which of `count` events to `add`, after `earlier` ones: all at first, and 1 in 64 at last.
+
+    No fixed stride will do, as it could meet the same hours of every day.
+    """
+    numbers = np.arange(earlier, earlier + count, dtype=np.float64)
+    turns = numbers * GOLDEN_RATIO
+    return np.flatnonzero((turns - np.floor(turns)) * numbers.clip(0, SPARSEST * YOUNG) < YOUNG)
+
+
 class Part(NamedTuple):
     """One partition's residuals, and how its own fit differs from the model that is served."""
 
@@ -88,7 +112,7 @@ def pooled(parts: Sequence[Part], parent: ErrorQuantiles | None = None) -> Error
     errors, means = map(np.concatenate, zip(*map(_as_served, parts), strict=True))
     dispersion = _dispersion(errors, means) if len(means) else None
     n, kept = sum(part.residuals.n for part in parts), len(errors)
-    lent = min(parent.n, max(KEPT // 4 - n, 0)) if parent else 0
+    lent = min(parent.n, max(ENOUGH - n, 0)) if parent else 0
     if parent and lent:
         dispersion = parent.dispersion
     scores = _scores(errors + means, means, dispersion) if dispersion else errors
@@ -113,6 +137,18 @@ def pooled(parts: Sequence[Part], parent: ErrorQuantiles | None = None) -> Error
     return ErrorQuantiles(n, tuple(SHARES.tolist()), tuple(values.tolist()), dispersion)
 
 
+def inherited(
+    lineage: Lineage[State], parts_of: Callable[[Sequence[State]], Sequence[Part]]
+) -> ErrorQuantiles | None:
+    """The `pooled` errors of a lineage's states, with its parents' if they are needed."""
+    if "errors" not in lineage.notes:
+        parts = parts_of(lineage.states)
+        parent = lineage.parent if sum(part.residuals.n for part in parts) < ENOUGH else None
+        lineage.notes["errors"] = pooled(parts, inherited(parent, parts_of) if parent else None)
+    errors: ErrorQuantiles | None = lineage.notes["errors"]
+    return errors
+
+
 def _as_served(part: Part) -> tuple[Floats, Floats]:
     """The errors and means that the served model would have had."""
     own = part.residuals
@@ -128,7 +164,7 @@ def _quantiles(ordered: Floats, levels: Floats, positions: Floats | None = None)
     positions = _positions(len(ordered)) if positions is None else positions
     slope = (ordered[-1] - ordered[0]) / (positions[-1] - positions[0] or 1)
     beyond = levels - levels.clip(positions[0], positions[-1])
-    return np.interp(levels, positions, ordered) + slope * beyond
+    return np.asarray(np.interp(levels, positions, ordered) + slope * beyond)
 
 
 def _moved(levels: Floats, moves: Floats) -> Floats:
@@ -148,7 +184,7 @@ def _scores(counts: Floats, means: Floats, dispersion: float) -> Floats:
 
 def stabilised(counts: Floats, dispersion: float) -> Floats:
     """The negative binomial's variance-stabilising transform."""
-    return np.arcsinh(np.sqrt(dispersion * counts.clip(0))) / math.sqrt(dispersion)
+    return np.asarray(np.arcsinh(np.sqrt(dispersion * counts.clip(0))) / math.sqrt(dispersion))
 
 
 @cache

@@ -9,20 +9,22 @@ from collections.abc import Mapping, Sequence
 from functools import cached_property
 
 import numpy as np
-from msgspec import UNSET, Struct
+from msgspec import UNSET, Struct, field
+from msgspec.structs import replace
 
 from ...arrays import Floats, Ints, Words, side_by_side
 from ...codes import SkipCause, WarningCode
 from ...contract import Column, DriftTest, Outcome, Spec
 from ...encoders.hashed import LONGEST_CROSS
 from ...estimators.impossible import Ceilings, SumsReports, target_limits
-from ...findings import ConstraintStatus, Curve, Estimate, Finding
+from ...findings import ConstraintStatus, Curve, Estimate, Finding, Served
 from ...privacy.privatizer import Privatizer
-from ...protocols import Compiles, CountsSkips, Predict, ScoresEvents, SharesView, View
+from ...protocols import Compiles, CountsSkips, Lineage, Predict, ScoresEvents, SharesView, View
 from ...tokens import NAME_FLOATS
 from ..linear_model import link_mismatch
 from ..methods.sparse_dual_averaging import CURVATURE
 from ..problem.problem import REMEMBERED_HALF_LIVES
+from ..serving.residuals import Part, Residuals, inherited, sampled, why_no_intervals
 from ..sources import Sources
 from .model import INTERCEPT, SparseModel, Weights, believed
 from .share import Share
@@ -54,6 +56,7 @@ class SparseFit(Struct):
     magnitudes: Floats
     """For each dense feature, and the target: the largest size, their sum, how many were not 0."""
     negative_counts: int = 0
+    residuals: Residuals = field(default_factory=Residuals.empty)
 
     @property
     def has_outliers(self) -> bool:
@@ -77,6 +80,8 @@ class SparseOptimizer(
         """`half_life` is in seconds."""
         self._half_life = half_life
         self.inputs, self.loss, self.model = sources.inputs, loss, model
+        is_private = isinstance(self.inputs[-1], Privatizer)
+        self.why_no_intervals = why_no_intervals(model.loss, is_private)
         count, timed = len(sources.features), ["time"] if sources.time else []
         self._extras = {key: at for at, key in enumerate([*sources.extras, *timed], count)}
         self.features = self.inputs[: count + ("offset" in self._extras)]
@@ -104,7 +109,7 @@ class SparseOptimizer(
 
     def most_state_bytes(self) -> int:
         names = min(MOST_NAMES, 1 << self._bits) * 8 * (4 + LONGEST_CROSS * NAME_FLOATS)
-        return 4 * (CURVATURE + 1) * self._slots + names + 136 * len(self._names) + 640
+        return 4 * (CURVATURE + 1) * self._slots + names + 136 * len(self._names) + 5120
 
     def start(self) -> SparseFit:
         return SparseFit(
@@ -185,6 +190,12 @@ class SparseOptimizer(
         found = found.warned(WarningCode.WILD_VALUES, any(state.share.wild for state in states))
         return [found.warned(WarningCode.OUTLIER, any(state.has_outliers for state in states))]
 
+    def served(self, findings: Sequence[Finding], lineage: Lineage[SparseFit]) -> list[Finding]:
+        errors = inherited(
+            lineage, lambda fits: [Part(f.residuals, weight=f.share.n) for f in fits]
+        )
+        return [replace(found, served=Served(errors=errors)) for found in findings]
+
     def mismatch(self, finding: Finding) -> str | None:
         if finding.packed_weights is UNSET:
             return "use `replay --json` or /model, as this document lacks the weights"
@@ -237,6 +248,11 @@ class SparseOptimizer(
         learned = self.model.learn(
             state.share, rows, events, view, times if fades else None, self._half_life
         )
+        if not self.why_no_intervals:
+            used, loss = np.flatnonzero(learned.used), self.model.loss
+            used = used[sampled(state.share.n - len(used), len(used))]
+            predictions = loss.finite_response(learned.predictions[used])
+            state.residuals.add(predictions, targets[used], loss.link == "log")
         sizes = abs(np.vstack([dense.T, targets]).compress(learned.used, axis=1))
         state.magnitudes[0] = np.maximum(state.magnitudes[0], sizes.max(axis=1, initial=0))
         state.magnitudes[1:] += sizes.sum(axis=1), np.count_nonzero(sizes, axis=1)

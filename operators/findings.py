@@ -153,13 +153,15 @@ class Candidate(Struct, frozen=True):
 class ErrorQuantiles(Struct, frozen=True, omit_defaults=True):
     """The `values` below which these `shares` of a model's next errors should fall.
 
-    They rest on `n` errors. Those of counts are on the scale that their `dispersion` sets.
+    They rest on `n` errors. Those of counts are on the scale that their `dispersion` sets,
+    and `are_whole` says whether those counts have all been whole numbers.
     """
 
     n: int
     shares: tuple[float, ...]
     values: tuple[float, ...]
     dispersion: float | None = None
+    are_whole: bool = False
 
 
 class Served(Struct, frozen=True, omit_defaults=True):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,17 +10,25 @@ import numpy as np
 from hushstream.operators.arrays import Floats
 from hushstream.operators.codes import WarningCode
 from hushstream.operators.contract import Field, fields_behind
-from hushstream.operators.errors import not_one_of
+from hushstream.operators.errors import SettingError, not_one_of, refuse_repeats
 from hushstream.operators.findings import FEWEST_EVENTS, known
-from hushstream.operators.protocols import Predict, Predicts
+from hushstream.operators.optimizers.serving.prediction_intervals import (
+    around,
+    check_level,
+    errors_needed,
+)
+from hushstream.operators.protocols import Predicts
 
 from ..decoding.batch import Batch
 from ..decoding.values import read_columns
+from ..engine.nulls import Null, unusable_fields
 from ..engine.results import Result, Results
 from ..errors import InputError, PipelineError
 from ..pipeline import Pipeline
 from ..pipeline.columns import evaluate
 from ..pipeline.slicing.groups import Group, Groups
+
+NO_ERRORS = "this document lacks the fit's errors; use `replay --json` or /model"
 
 
 def predict(
@@ -30,8 +38,10 @@ def predict(
     *,
     operator: str | None = None,
     method: str | None = None,
+    interval: float | None = None,
 ) -> dict[str, Floats]:
-    """For each optimizer, a prediction for each event: NaN where a feature is unusable.
+    """For each optimizer, a prediction for each event: NaN where a feature is unusable, or no fit
+    is ready. An `interval` such as 0.9 adds `NAME_lower` and `NAME_upper`.
 
     >>> from hushstream.stream import parse_pipeline, replay
     >>> from hushstream.stream.demo import RAND_ROWS
@@ -46,29 +56,35 @@ def predict(
     >>> predict(pipeline, replay(pipeline, RAND_ROWS), {"disea": [0, 10, None]})["fit"].round(1)
     array([1.3, 2.7, nan])
     """
-    predictor = Predictor(pipeline, model, operator, method)
-    return predictor.predict(read_columns(predictor.fields, columns))
+    predictor = Predictor(pipeline, model, operator, method, interval)
+    return predictor.predict(read_columns(predictor.fields, columns)).columns
 
 
 class NotFitted(InputError):
     """A model cannot predict yet, as too few events have come."""
 
 
-class Fit(NamedTuple):
-    """One group's fitted model: its function that predicts, and its warnings."""
+class Predicted(NamedTuple):
+    """Some events' predictions and any intervals, as columns, and the reasons for their NaNs."""
 
-    predict: Predict
-    warnings: tuple[str, ...]
+    columns: dict[str, Floats]
+    why: dict[int, dict[str, str]]
+    """By row, and then by optimizer."""
 
 
 class Predictor:
-    """Predicts events from a pipeline's results, each by the fit of its own group.
+    """Predicts events from a pipeline's results, each by the newest ready fit of its own group.
 
     It uses every optimizer and its first method, unless others are named.
     """
 
     def __init__(
-        self, pipeline: Pipeline, model: Results, operator: str | None, method: str | None
+        self,
+        pipeline: Pipeline,
+        model: Results,
+        operator: str | None,
+        method: str | None,
+        interval: float | None = None,
     ) -> None:
         optimizers = {n: o for n, o in pipeline.estimators.items() if isinstance(o, Predicts)}
         if not optimizers:
@@ -76,10 +92,15 @@ class Predictor:
         if operator is not None and operator not in optimizers:
             raise PipelineError(str(not_one_of("operator", operator, optimizers)))
         self.optimizers = {n: o for n, o in optimizers.items() if operator in (None, n)}
-        self.groups = pipeline.slicing.groups
+        self.groups, self.interval = pipeline.slicing.groups, interval
+        suffixes = [""] if interval is None else ["", "_lower", "_upper"]
+        self.columns = {name: [name + suffix for suffix in suffixes] for name in self.optimizers}
+        """Each optimizer's."""
+        if interval is not None:
+            self._check(interval)
         self._fits = {
             name: {
-                group: Fit(optimizer.predictor(entry), entry.warnings)
+                group: (optimizer.predictor(entry), entry)
                 for group, entry in _fitted(model, name, optimizer, method, self.groups).items()
             }
             for name, optimizer in self.optimizers.items()
@@ -89,14 +110,23 @@ class Predictor:
         features = [f for optimizer in self.optimizers.values() for f in optimizer.features]
         self.fields = [*fields_behind(features), *self.groups.fields]
 
-    def rows(self, batch: Batch) -> list[list[float | None]]:
-        """A rejected event gets a row of blanks too, so that they line up with the input."""
-        predicted = np.column_stack(list(self.predict(batch.columns).values()))
-        predicted = np.insert(predicted, np.array(batch.gaps, np.int64), np.nan, axis=0)
-        return [list(map(known, row)) for row in predicted.tolist()]
+    def rows(self, batch: Batch) -> list[dict[str, Any]]:
+        """Each row's columns, and `why` if one is None. A rejected event gets a row too, so that
+        they line up with the input."""
+        columns, why = self.predict(batch.columns)
+        table = np.column_stack([*columns.values()])
+        table = np.insert(table, np.array(batch.gaps, np.int64), np.nan, axis=0)
+        rows = [dict[str, Any](zip(columns, map(known, r), strict=True)) for r in table.tolist()]
+        places = batch.places()
+        for row, own in why.items():
+            rows[places[row]].setdefault("why", own)
+        for earlier, (gap, rejection) in enumerate(zip(batch.gaps, batch.rejections, strict=True)):
+            reason = Null.REJECTED.reason(rejection.reason.words)
+            rows[gap + earlier].setdefault("why", dict.fromkeys(self.optimizers, reason))
+        return rows
 
-    def predict(self, decoded: Mapping[Field, Floats]) -> dict[str, Floats]:
-        size, predictions = len(decoded[self.fields[0]]), {}
+    def predict(self, decoded: Mapping[Field, Floats]) -> Predicted:
+        size, predicted = len(decoded[self.fields[0]]), Predicted({}, {})
         parts = (
             list(self.groups.split(decoded))
             if self.groups.fields and size
@@ -104,12 +134,43 @@ class Predictor:
         )
         for name, optimizer in self.optimizers.items():
             features, fits = [evaluate(f, decoded) for f in optimizer.features], self._fits[name]
-            predictions[name] = np.full(size, np.nan)
+            table, why = np.full((len(self.columns[name]), size), np.nan), dict[int, str]()
             for group, rows in parts:
-                if fit := fits.get(group) or fits.get(()):
-                    predictions[name][rows] = fit.predict([f.rows(rows) for f in features])
-                    self.warnings[name].update(fit.warnings)
-        return predictions
+                if not (fit := fits.get(group) or fits.get(())):
+                    why |= dict.fromkeys(rows.tolist(), Null.NOT_READY.reason())
+                    continue
+                function, entry = fit
+                table[0, rows] = values = function([f.rows(rows) for f in features])
+                self.warnings[name].update(entry.warnings)
+                if self.interval and (reason := _lack(optimizer, entry, self.interval)):
+                    why |= dict.fromkeys(rows[np.isfinite(values)].tolist(), reason)
+                elif self.interval and entry.served:
+                    table[:, rows] = around(values, entry.served.errors, self.interval)
+            if nulls := np.flatnonzero(~np.isfinite(table).all(axis=0)).tolist():
+                why = dict.fromkeys(nulls, Null.WILD.reason()) | why
+                why |= unusable_fields(optimizer.features, decoded)
+            predicted.columns.update(zip(self.columns[name], table, strict=True))
+            for row in nulls:
+                predicted.why.setdefault(row, {})[name] = why[row]
+        return predicted
+
+    def _check(self, interval: float) -> None:
+        try:
+            check_level(interval)
+            refuse_repeats("interval", [name for own in self.columns.values() for name in own])
+        except SettingError as error:
+            raise PipelineError(str(error)) from None
+        if all(optimizer.why_no_intervals for optimizer in self.optimizers.values()):
+            name, first = next(iter(self.optimizers.items()))
+            raise PipelineError(f"{name!r} has no intervals, as {first.why_no_intervals}")
+
+
+def _lack(optimizer: Predicts, entry: Result, level: float) -> str | None:
+    """Why this fit has no interval of this level, if it has none."""
+    if optimizer.why_no_intervals or not entry.served:
+        return Null.NO_INTERVALS.reason(optimizer.why_no_intervals or NO_ERRORS)
+    needed, errors = errors_needed(level), entry.served.errors
+    return None if errors and errors.n >= needed else Null.FEW_ERRORS.reason(needed)
 
 
 def _fitted(
@@ -129,20 +190,31 @@ def _fitted(
         entries = [entry for entry in entries if not entry.group]
     if any(entry.group and entry.group.keys() != set(fields) for entry in entries):
         raise InputError("the model and the pipeline differ on group_by")
-    windows: dict[Group, list[tuple[int, Result]]] = {}
-    for place, entry in enumerate(entries):
-        if entry.n and all(estimate.value is not None for estimate in entry.estimates.values()):
-            group = tuple(entry.group[field] for field in fields if entry.group)
-            windows.setdefault(group, []).append((place, entry))
-    if not windows:
+    if not (entries := [entry for entry in entries if _has_model(entry)]):
         raise NotFitted(f"the model has no estimate for {name!r} yet")
-    fits = {group: max(own[-2:], key=_rank) for group, own in windows.items()}
-    if general := [fits[group] for group in ((), groups.overflow) if group in fits]:
-        fits[()] = fits[groups.overflow] = max(general, key=_rank)
-    return {group: entry for group, (_, entry) in fits.items()}
+
+    def last_of_each_group(entries: Iterable[Result]) -> dict[Group, Result]:
+        fits = {}
+        for entry in entries:
+            group = tuple(entry.group[field] for field in fields if entry.group)
+            fits[() if group == groups.overflow else group] = entry
+        return fits
+
+    if () in (ready := last_of_each_group(filter(_is_ready, entries))):
+        return ready
+    # A model without `served` cannot say that it is not ready, so its largest fit is tried.
+    unsure = sorted((entry for entry in entries if not entry.served), key=lambda entry: entry.n)
+    return last_of_each_group(unsure) | ready
 
 
-def _rank(placed: tuple[int, Result]) -> tuple[bool, int, int]:
-    """The later in the results, unless it has too few events, as in a window just begun."""
-    place, fit = placed
-    return WarningCode.UNDETERMINED not in fit.warnings, min(fit.n, FEWEST_EVENTS), place
+def _has_model(entry: Result) -> bool:
+    if entry.served and entry.served.coefficients:
+        return True
+    return bool(entry.n) and all(own.value is not None for own in entry.estimates.values())
+
+
+def _is_ready(entry: Result) -> bool:
+    """/results, `solve`, private gradients and earlier releases have no `served` to say so."""
+    if entry.served:
+        return entry.served.is_ready
+    return entry.n >= FEWEST_EVENTS and WarningCode.UNDETERMINED not in entry.warnings

@@ -2,20 +2,27 @@
 
 from __future__ import annotations
 
+import json
+import math
 from contextlib import suppress
 from functools import lru_cache
+from typing import Any
 
 import msgspec
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
+
+from hushstream.operators.optimizers.serving.prediction_intervals import PredictionInterval
 
 from ..decoding.messages import MessageDecoder
 from ..errors import InputError, PipelineError
 from ..monitoring.status import LiveStatus
 from ..offline.predict import NotFitted, Predictor
 from .bodies import HEADERS, text
+from .misspellings import misspellings
 
 LARGEST_BODY = 10**6
+PARAMETERS = "operator", "method", "interval"
 
 
 class Predictions:
@@ -25,6 +32,7 @@ class Predictions:
         self._status, self._results = status, status.results
         self._predictors = lru_cache(16)(self._new_predictor)
         self._decoders = lru_cache(16)(MessageDecoder)
+        self._known = {field.name for field in status.pipeline.fields}
 
     async def answer(self, request: Request) -> Response:
         body = bytearray()
@@ -37,9 +45,7 @@ class Predictions:
             self._results = results
             self._predictors.cache_clear()
         try:
-            predictor, decoder = self._predictors(
-                *map(request.query_params.get, ("operator", "method"))
-            )
+            predictor, decoder = self._predictors(*map(request.query_params.get, PARAMETERS))
         except PipelineError as error:
             return text(str(error), 400)
         except InputError as error:
@@ -48,18 +54,36 @@ class Predictions:
         batch = decoder.decode(messages, range(1, len(messages) + 1), "request", "row")
         for rejection in batch.rejections:
             return text(f"row {rejection.position}: {rejection.reason}", 400)
-        rows = predictor.rows(batch) if messages else []
-        answers = [dict(zip(predictor.optimizers, row, strict=True)) for row in rows]
+        answers = predictor.rows(batch) if messages else []
+        for answer in answers if predictor.interval else ():
+            _nest(answer, predictor.columns)
+        for row, found in misspellings(messages, batch, self._known):
+            answers[row].setdefault("misspelt", found)
         encoder = msgspec.json.Encoder()
         content = encoder.encode(answers) if is_array else encoder.encode_lines(answers)
         kind = "application/json" if is_array or len(answers) == 1 else "application/jsonl"
         return Response(content, 200, HEADERS | {"Cache-Control": "no-store"}, kind)
 
     def _new_predictor(
-        self, operator: str | None, method: str | None
+        self, operator: str | None, method: str | None, interval: str | None
     ) -> tuple[Predictor, MessageDecoder]:
-        predictor = Predictor(self._status.pipeline, self._results, operator, method)
+        level = None if interval is None else _number(interval)
+        predictor = Predictor(self._status.pipeline, self._results, operator, method, level)
         return predictor, self._decoders(tuple(predictor.fields))
+
+
+def _number(text: str) -> float:
+    try:
+        return float(text)
+    except ValueError:
+        return math.nan
+
+
+def _nest(answer: dict[str, Any], columns: dict[str, list[str]]) -> None:
+    """Make each optimizer's three columns one object."""
+    for name, own in columns.items():
+        values = [answer[name], *map(answer.pop, own[1:])]
+        answer[name] = dict(zip(PredictionInterval._fields, values, strict=True))
 
 
 def _events(body: bytes) -> tuple[list[bytes], bool]:
@@ -68,4 +92,7 @@ def _events(body: bytes) -> tuple[list[bytes], bool]:
         return list(map(bytes, msgspec.json.decode(body, type=list[msgspec.Raw]))), True
     with suppress(ValueError, RecursionError):
         return [bytes(msgspec.json.decode(body, type=msgspec.Raw))], False
+    with suppress(ValueError, RecursionError):  # Python writes NaN, which costs only one value.
+        is_array = isinstance(whole := json.loads(body.decode("utf-8-sig")), list)
+        return [json.dumps(row).encode() for row in (whole if is_array else [whole])], is_array
     return [line for line in body.split(b"\n") if line.strip()], False

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Collection
 from functools import partial
 
 import prometheus_client
@@ -12,13 +12,15 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
 
+from hushstream.operators.errors import suggestion
+
 from ..engine.results import Results
 from ..monitoring.metrics import ResultsCollector, WorkerCollector
 from ..monitoring.status import LiveStatus
 from .bodies import Bodies, Body, text
 from .page import Page, page_script, plotly_script
 from .page.view import Choice
-from .predicting import Predictions
+from .predicting import PARAMETERS, Predictions
 from .selection import Selection
 
 JSON = "application/json"
@@ -77,15 +79,30 @@ def application(page: Page) -> Starlette:
         "/pulse": once_loaded(pulse),
         "/view": once_loaded(view),
         "/metrics": _metrics(status),
-        "/results": once_loaded(results),
-        "/model": once_loaded(partial(results, whole=True)),
+        "/results": taking(Selection._fields, once_loaded(results)),
+        "/model": taking(Selection._fields, once_loaded(partial(results, whole=True))),
         "/plan": once_loaded(current_plan(status)),
         "/healthz": health,
         "/readyz": readiness,
     }
     routes = [Route(path, endpoint) for path, endpoint in endpoints.items()]
-    predict = Route("/predict", once_loaded(Predictions(status).answer), methods=["POST"])
-    return Starlette(routes=[*routes, predict])
+    predict = taking(PARAMETERS, once_loaded(Predictions(status).answer))
+    return Starlette(routes=[*routes, Route("/predict", predict, methods=["POST"])])
+
+
+def taking(parameters: Collection[str], endpoint: Endpoint) -> Endpoint:
+    """Refuse any other query parameter, as ignoring it would answer another question.
+
+    Routes that take none ignore them, since links, caches and scrapers add their own.
+    """
+
+    async def checked(request: Request) -> Response:
+        for key in (key[:100] for key in request.query_params if key not in parameters):
+            hint = suggestion(key, parameters) or f"; it takes {', '.join(parameters)}"
+            return text(f"{request.url.path} has no parameter {key!r}{hint}", 400)
+        return await endpoint(request)
+
+    return checked
 
 
 async def health(_: Request) -> Response:

@@ -23,11 +23,16 @@ from ...findings import ErrorQuantiles
 from ...protocols import Lineage
 from ..problem.losses import Loss
 
+
+def log_odds(shares: Floats) -> Floats:
+    return np.log(shares / (1 - shares))
+
+
 KEPT = 256
 ROUND = 16  # The levels move after this many errors, which is far quicker than after each.
 TAILS = np.array([0.0005, 0.0025, 0.005, 0.0125, 0.025, 0.05, 0.1, 0.15, 0.25, 0.375])
 SHARES = np.concatenate([TAILS, [0.5], 1 - TAILS[::-1]])
-LEVELS = np.log(SHARES / (1 - SHARES))
+LEVELS = log_odds(SHARES)
 STEPS = 0.05 / np.sqrt(SHARES * (1 - SHARES))
 LEAST_DISPERSION = 1e-12
 YOUNG, SPARSEST = 1024, 64
@@ -129,12 +134,13 @@ def pooled(parts: Sequence[Part], parent: ErrorQuantiles | None = None) -> Error
     sample = np.concatenate(samples)
     order = np.argsort(sample)
     ranks = weights[order].cumsum() - weights[order] / 2 + 0.5
-    positions = np.log(ranks / (kept + lent + 1 - ranks))
+    positions = log_odds(ranks / (kept + lent + 1))
     values = _quantiles(sample[order], LEVELS, positions)
     if not np.isfinite(values).all():
         return parent
     n += parent.n if parent and lent else 0
-    return ErrorQuantiles(n, tuple(SHARES.tolist()), tuple(values.tolist()), dispersion)
+    are_whole = bool(dispersion) and np.allclose(counts := errors + means, counts.round())
+    return ErrorQuantiles(n, tuple(SHARES.tolist()), tuple(values.tolist()), dispersion, are_whole)
 
 
 def inherited(
@@ -190,8 +196,7 @@ def stabilised(counts: Floats, dispersion: float) -> Floats:
 @cache
 def _positions(size: int) -> Floats:
     """The log odds that a new value falls below each of a sorted sample."""
-    ranks = np.arange(1, size + 1)
-    return np.log(ranks / (size + 1 - ranks))
+    return log_odds(np.arange(1, size + 1) / (size + 1))
 
 
 @cache

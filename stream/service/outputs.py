@@ -14,6 +14,7 @@ from hushstream.operators.arrays import Ints
 from ..client.envelopes import EnvelopeWriter
 from ..decoding.batch import Batch
 from ..engine.cell import Learned
+from ..engine.nulls import unscored
 from ..engine.randomizer import gathered
 from ..kafka.interface import Messages, Record
 from ..pipeline.slicing.windows import TIMESTAMP
@@ -121,15 +122,21 @@ class Outputs:
         since: int,
     ) -> None:
         names, sources = self._pipeline.scoring, [*messages.parts("offset", "key")]
-        table = np.full((batch.size, len(names)), np.nan)
+        table, was_learned = np.full((batch.size, len(names)), np.nan), np.zeros(batch.size, bool)
         for part in learned:
-            table[_rows_in(batch, part)] = np.column_stack([part.predictions[n] for n in names])
+            was_learned[rows := _rows_in(batch, part)] = True
+            table[rows] = np.column_stack([part.predictions[n] for n in names])
+        why = unscored(self._pipeline, batch, table, was_learned)
         # A key may be, or name the owner of, a sensitive value.
         keeps_keys = not (self._pipeline.privatizers or self._pipeline.limit.person)
         partition = batch.partition % topic.partitions
-        for place, row in zip(batch.places().tolist(), table.tolist(), strict=True):
+        for at, (place, row) in enumerate(
+            zip(batch.places().tolist(), table.tolist(), strict=True)
+        ):
             (offset, key), predictions = sources[place], dict(zip(names, row, strict=True))
             record = {"partition": batch.partition, "offset": offset, "predictions": predictions}
+            if at in why:
+                record["why"] = why[at]
             value, key = msgspec.json.encode(record), key if keeps_keys else None
             if offset >= since and not self._add(topic, partition, key, value):
                 self._add(topic, partition, None, value)

@@ -61,6 +61,9 @@ class SharesView(Estimator[State]):
     What it learns may then depend on timing. Its counts must not.
     """
 
+    needs_view = True
+    """False where its settings let it learn from one partition alone."""
+
     takes_steps = False
     """Whether order matters to it. A worker then keeps its partitions abreast in a backlog, and
     commits early while the stream is young."""

@@ -64,7 +64,7 @@ def _check_names(value: Any, expected: inspect.Type, path: str) -> None:
     if structs and isinstance(value, dict):
         tag = choose(value.get("type"), structs, f"{path}.type") if len(structs) > 1 else None
         _check_keys(value, structs[tag or next(iter(structs))], path)
-    may_be_number = any(isinstance(option, inspect.IntType) for option in options)
+    may_be_number = any(isinstance(own, inspect.IntType | inspect.FloatType) for own in options)
     for option in options:
         if isinstance(option, inspect.LiteralType):
             if isinstance(value, str) or not may_be_number:

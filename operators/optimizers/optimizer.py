@@ -48,7 +48,7 @@ class Optimizer(
     Its inputs are the features, and then any offset, weight, time and target.
     """
 
-    state_type = Fit
+    state_type, races = Fit, False
 
     def __init__(
         self,

@@ -5,14 +5,15 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Literal, Self
 
 import numpy as np
-from msgspec import Meta, defstruct
+from msgspec import Meta, defstruct, structs
 
 from ..contract import Field, Operator, Settings, Wiring
 from ..durations import EXAMPLES, parse_duration
 from ..errors import SettingError, refuse_repeats
+from ..findings import Choice
 from ..privacy.privatizer import CANNOT_HIDE, Privatizer
 from ..variants import build_variant
 from .optimizer import Optimizer
@@ -21,6 +22,7 @@ from .problem.feasible_set import FeasibleSet
 from .problem.losses import LOSS_KEYS, LOSSES, Loss
 from .problem.problem import Problem
 from .problem.rows import Bound, Row
+from .serving.candidates import AUTO, NEVER, RACED_KEYS
 from .solvers.feasibility import conflict, feasible_point
 from .sources import Sources, fixing
 from .sparse.model import SparseModel
@@ -30,6 +32,11 @@ from .streaming.reading import FitReader
 from .streaming.screening import LARGEST_VALUE
 
 Method = Literal["newton", "rda", "dual_averaging", "sgd"]
+
+Penalty = Annotated[float, Meta(ge=0)]
+Penalties = Penalty | Literal["auto"] | Annotated[tuple[Penalty, ...], Meta(min_length=1)]
+HalfLife = Annotated[float, Meta(ge=10, le=1e15)] | str
+HalfLives = HalfLife | Annotated[tuple[HalfLife, ...], Meta(min_length=1)]
 
 USUAL_METHODS: tuple[Method, ...] = ("newton", "rda")
 MOST_DENSE_FEATURES = 1_000
@@ -54,10 +61,10 @@ class OptimizerSettings(LossSettings, frozen=True, tag="optimizer"):
     constraints: tuple[AnyConstraint, ...] = ()
     methods: Annotated[tuple[Method, ...], Meta(min_length=1)] = USUAL_METHODS
     intercept: bool | None = None
-    ridge: Annotated[float, Meta(ge=0)] = 0.0
-    half_life: Annotated[float, Meta(ge=10, le=1e15)] | str | None = None
+    ridge: Penalties = 0.0
+    half_life: HalfLives | None = None
     equal_weights: bool = False
-    l1: Annotated[float, Meta(ge=0)] = 0.0
+    l1: Penalties = 0.0
     weight: str | None = None
     offset: str | None = None
     default: dict[str, float] | None = None
@@ -106,22 +113,48 @@ class OptimizerSettings(LossSettings, frozen=True, tag="optimizer"):
 
     @property
     def dense_methods(self) -> tuple[Method, ...]:
-        needs_newton = self.l1 or self.named_loss().needs_newton
+        needs_newton = self.l1 or self.raced or self.named_loss().needs_newton
         return ("newton",) if needs_newton and self.methods is USUAL_METHODS else self.methods
 
     @property
+    def raced(self) -> dict[str, object]:
+        """The keys that are a list or "auto"."""
+        given = ((key, getattr(self, key)) for key in RACED_KEYS)
+        return {key: value for key, value in given if value == AUTO or isinstance(value, tuple)}
+
+    def choosing(self, choice: Choice) -> Self:
+        """The settings of one candidate of the race."""
+        return structs.replace(self, **choice)
+
+    @property
+    def penalties(self) -> tuple[float, float]:
+        """`l1` and `ridge`, with 0 for one that races."""
+        l1, ridge = (0.0 if isinstance(own, str | tuple) else own for own in (self.l1, self.ridge))
+        return l1, ridge
+
+    @property
     def half_life_events(self) -> float:
-        """Infinite unless the half-life is a number of events."""
-        return math.inf if isinstance(self.half_life, str | None) else self.half_life
+        """The shortest half-life that is given as a number of events, or infinity."""
+        return min((own for own in self._half_lives if not isinstance(own, str)), default=math.inf)
 
     @property
     def half_life_seconds(self) -> float:
-        """Infinite unless the half-life is a length of time."""
-        if not isinstance(self.half_life, str):
-            return math.inf
-        if not (duration := parse_duration(self.half_life)):
-            raise SettingError("half_life", f"must be a number of events, or like {EXAMPLES}")
-        return duration.seconds
+        """The shortest half-life that is given as a length of time, or infinity."""
+        seconds = []
+        for text in (own for own in self._half_lives if isinstance(own, str)):
+            if not (duration := parse_duration(text)):
+                problem = f'must be "auto", a number of events, or like {EXAMPLES}'
+                raise SettingError("half_life", problem)
+            seconds.append(duration.seconds)
+        if seconds and math.isfinite(self.half_life_events):
+            raise SettingError("half_life", "must list lengths of time or numbers, and not both")
+        return min(seconds, default=math.inf)
+
+    @property
+    def _half_lives(self) -> list[float | str]:
+        if isinstance(self.half_life, tuple):
+            return [own for own in self.half_life if own != NEVER]
+        return [] if self.half_life is None or self.half_life == AUTO else [self.half_life]
 
     def _sources(self, wiring: Wiring, loss: Loss) -> Sources:
         extras = {key: name for key in ("offset", "weight") if (name := getattr(self, key))}
@@ -169,7 +202,7 @@ class OptimizerSettings(LossSettings, frozen=True, tag="optimizer"):
         )
         if (limits.lower > limits.upper).any() or not limits.lower[-1] <= 0 <= limits.upper[-1]:
             raise SettingError("constraints", "must agree, and allow 0 for a sparse feature")
-        return SparseModel(loss, limits, self.intercept is not False, self.l1, self.ridge)
+        return SparseModel(loss, limits, self.intercept is not False, *self.penalties)
 
     def _variance_inflation(self, target: Privatizer) -> float:
         """A debiased report can stand in for the target only where the gradient is linear in it."""
@@ -218,9 +251,9 @@ class OptimizerSettings(LossSettings, frozen=True, tag="optimizer"):
                 " with newton; leave it out of methods, or use `hushstream solve`",
             )
         intercept = self.intercept is not False if loss.target else loss.centres_itself
-        own = [*sources.shapes(features), *fixing(extras)]
+        own, (l1, ridge) = [*sources.shapes(features), *fixing(extras)], self.penalties
         return replace(
-            build_problem(loss, features, constraints, intercept, self.ridge, own, self.l1),
+            build_problem(loss, features, constraints, intercept, ridge, own, l1),
             half_life=self.half_life_events,
             half_life_seconds=self.half_life_seconds,
             variance_inflation=variance_inflation,

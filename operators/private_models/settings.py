@@ -32,9 +32,12 @@ class AnyOptimizerSettings(OptimizerSettings, frozen=True, tag="optimizer"):
         for key in ("equal_weights", "l1", "weight", "offset", "default"):
             if getattr(self, key):
                 raise SettingError(key, "does not apply to private gradients")
+        for key in self.raced:
+            raise SettingError(key, "takes one value, as private gradients show no loss to race on")
         if isinstance(self.half_life, str):
             raise SettingError("half_life", "must be a number of events for private gradients")
         rows = gradient.rows
-        problem = build_problem(loss, rows.features, self.constraints, rows.intercept, self.ridge)
+        _, ridge = self.penalties
+        problem = build_problem(loss, rows.features, self.constraints, rows.intercept, ridge)
         problem = replace(problem, half_life=self.half_life_events)
         return PrivateDescent(privatizer, gradient, problem, methods)

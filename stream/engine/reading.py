@@ -15,11 +15,13 @@ from hushstream.operators.estimators.dependence import ClusterRobust
 from hushstream.operators.estimators.drift import BlockSums, changes
 from hushstream.operators.estimators.impossible import SumsReports, checked_by_blocks
 from hushstream.operators.findings import Finding
-from hushstream.operators.protocols import FollowsEvents, Steers
+from hushstream.operators.protocols import FollowsEvents, ScoresEvents, Steers
 
 from ..pipeline import Pipeline
+from ..pipeline.slicing.groups import Group
 from .cell import Cell, Slice
 from .group_sizes import has_few_users, hiding_new_categories
+from .lineages import Lineages, Notes
 
 
 class Merged(NamedTuple):
@@ -57,6 +59,7 @@ class CellReader:
         self.pipeline, self.name, self.estimator = pipeline, name, pipeline.estimators[name]
         self._fewest = pipeline.input.min_group_size or 0
         self._latest: Remembered = {}
+        self._notes: Notes = {}
 
     def read(self, slices: Mapping[Slice, Merged]) -> dict[Slice, Reading]:
         earlier, self._latest = self._latest, {}
@@ -75,7 +78,29 @@ class CellReader:
                 total = readings.get(place := Slice((), window))
                 if total and self._would_reveal(total, parts):
                     readings[place] = self._reading(place, _rebuilt(total.merged, parts), earlier)
-        return readings
+        return readings | self._served(readings)
+
+    def _served(self, readings: Mapping[Slice, Reading]) -> dict[Slice, Reading]:
+        """Each group's newest fit, as it is served. What is withheld is no one's parent."""
+        if not isinstance(self.estimator, ScoresEvents):
+            return {}
+        shown = {place: own for place, own in readings.items() if own.findings[0].n}
+        cells = {place: own.merged.cells + own.merged.folded for place, own in shown.items()}
+        sizes: dict[int | None, dict[Group, int]] = {}
+        for place, own in shown.items():
+            sizes.setdefault(place.window, {})[place.group] = own.findings[0].n
+        windows = [number for number in sizes if number is not None]
+        lineages = Lineages(
+            self.name, windows, lambda at: cells.get(at, ()), sizes.__getitem__, self._notes
+        )
+        served = {}
+        for place in {at.group: at for at in sorted(shown, key=lambda at: at.window or 0)}.values():
+            lineage = lineages.of(place)
+            if "findings" not in lineage.notes:
+                lineage.notes["findings"] = self.estimator.served(shown[place].findings, lineage)
+            served[place] = shown[place]._replace(findings=lineage.notes["findings"])
+        self._notes = lineages.notes
+        return served
 
     def _would_reveal(self, total: Reading, parts: Sequence[Reading]) -> bool:
         """A few people's events that no group shows would be the total less the groups."""

@@ -3,13 +3,19 @@
 from __future__ import annotations
 
 import math
+from collections import Counter
 from collections.abc import Callable, Mapping
+from functools import cache, partial
 from typing import Any, NamedTuple
 
-from hushstream.operators.protocols import View
+from hushstream.operators.protocols import Lineage, View
 
+from ..pipeline.slicing.groups import Group
 from .cell import Cell, Slice
+from .lineages import Lineages, Notes
 from .partition import Partition
+
+MOST_NOTES = 1024  # On parents, of which a busy one has a new version after each batch.
 
 
 class Progress(NamedTuple):
@@ -29,21 +35,44 @@ class SharedView:
         self.progress: dict[int, Progress] = {}
         """For each partition of a topic, as far as the states here have counted."""
         self.notes: dict[tuple[Slice, str], dict[str, Any]] = {}
+        self._parents: dict[str, Notes] = {}
 
     def of(self, cell: Cell, name: str) -> View[Any]:
         """This estimator's states in the same slice of every other partition, in their order."""
-        group, window = cell.place
-        others = (p for n, p in sorted(self._partitions.items()) if n != cell.partition)
-        held = (p.windows[window].cells.get(group) for p in others if window in p.windows)
-        found = (find(cell.place) for _, find in sorted(self.committed.items()))
-        live, stale = [*filter(None, held)], [*filter(None, found)]
+        live = [own for own in self._live(cell.place) if own.partition != cell.partition]
+        stale, window = self._stale(cell.place), cell.place.window
         return View(
             tuple(own.learners[name].state for own in live),
             tuple(own.learners[name].state for own in stale),
             self.notes.setdefault((cell.place, name), {}) if self.committed else {},
             self._unread(window) * cell.pipeline.share_of(name),
             tuple(self._size_when_read(own, name) for own in (cell, *live, *stale)),
+            partial(self._parent, cell, name),
         )
+
+    def _live(self, place: Slice) -> list[Cell]:
+        windows = (own.windows.get(place.window) for _, own in sorted(self._partitions.items()))
+        return [*filter(None, (own.cells.get(place.group) for own in windows if own))]
+
+    def _stale(self, place: Slice) -> list[Cell]:
+        return [*filter(None, (find(place) for _, find in sorted(self.committed.items())))]
+
+    def _parent(self, cell: Cell, name: str) -> Lineage[Any] | None:
+        windows = {n for own in self._partitions.values() for n in own.windows if n is not None}
+        cells_at = cache(lambda place: self._live(place) + self._stale(place))
+        known = self._parents.setdefault(name, {})
+        lineages = Lineages(name, [*windows], cells_at, self._groups_in, known)
+        parent = lineages.of(cell.place).parent
+        if len(known) > MOST_NOTES:
+            known.clear()
+        known |= lineages.notes
+        return parent
+
+    def _groups_in(self, window: int | None) -> Counter[Group]:
+        sizes = Counter[Group]()
+        for own in (own for own in self._partitions.values() if window in own.windows):
+            sizes.update({group: cell.events for group, cell in own.windows[window].cells.items()})
+        return sizes
 
     def _unread(self, window: int | None) -> float:
         """In other workers' partitions, and in those of this run that have not begun the window."""

@@ -162,6 +162,10 @@ def _solvable(pipeline: Pipeline) -> dict[str, Optimizer]:
         raise PipelineError(
             f"operators.{name}.half_life: solve weighs all rows equally; leave it out"
         )
+    for name in (name for name, own in optimizers.items() if own.races):
+        raise PipelineError(
+            f"operators.{name}: solve runs no race; give `l1` and `ridge` one value"
+        )
     return optimizers
 
 

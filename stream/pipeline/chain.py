@@ -77,8 +77,6 @@ class Pipeline:
         self.steering: dict[str, Steers[Any]] = {
             n: o for n, o in self.operators.items() if isinstance(o, Steers)
         }
-        self.sharing = [n for n, o in self.estimators.items() if isinstance(o, SharesView)]
-        """The estimators that see the other partitions' states."""
         self.steered_by = {self.names[o.steers]: n for n, o in self.steering.items()}
         """For each privatizer that follows a plan, the estimator that makes it."""
         self.privatizers = {n: o for n, o in self.operators.items() if isinstance(o, Privatizer)}
@@ -127,6 +125,10 @@ class Pipeline:
             raise problem_at("kafka.windows_topic", "needs [input] window")
         self.scoring = self._start_scoring() if kafka and kafka.predictions_topic else []
         """The estimators whose prediction of each event is published."""
+        self.sharing = [
+            n for n, o in self.estimators.items() if isinstance(o, SharesView) and o.needs_view
+        ]
+        """The estimators that see the other partitions' states."""
 
     @property
     def epsilon_per_event(self) -> float:

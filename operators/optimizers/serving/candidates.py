@@ -10,7 +10,7 @@ from ...findings import Choice
 
 RACED_KEYS = "half_life", "l1", "ridge"
 AUTO, NEVER = "auto", "none"
-MOST_CANDIDATES = 128
+MOST_CANDIDATES = 400
 
 Value = float | str | None
 

@@ -125,7 +125,10 @@ class ScoresEvents(Predicts):
     """A model that can also predict each event of its stream, just before it learns from it."""
 
     is_scoring = False
-    """Set by a pipeline that publishes those predictions. `update` then returns them."""
+
+    def start_scoring(self) -> None:
+        """Called by a pipeline that publishes those predictions. `update` then returns them."""
+        self.is_scoring = True
 
     def served(self, findings: Sequence[Finding], lineage: Lineage[Any]) -> list[Finding]:
         """The findings of the lineage's own states, each with what is `served` of it."""
@@ -164,9 +167,11 @@ class FollowsEvents(ABC):
     """An estimator that tells events apart: it names outliers, and allows for dependence itself."""
 
     @abstractmethod
-    def gather(self, columns: Sequence[Column], numbers: Floats, buckets: Floats) -> list[Column]:
+    def gather(
+        self, columns: Sequence[Column], numbers: Floats, buckets: Floats, times: Floats | None
+    ) -> list[Column]:
         """What `update` and `summarise` take, from its inputs' columns, each event's number in its
-        partition, and the bucket of its unit or NaN."""
+        partition, the bucket of its unit or NaN, and its time if it has one."""
 
 
 class CountsSkips(Estimator[State]):

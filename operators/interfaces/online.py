@@ -82,11 +82,11 @@ class OnlineOptimizer:
         *,
         methods: Sequence[Method] = USUAL_METHODS,
         intercept: bool | None = None,
-        ridge: float = 0.0,
-        half_life: float | str | None = None,
+        ridge: float | str | Sequence[float] = 0.0,
+        half_life: float | str | Sequence[float | str] | None = None,
         equal_weights: bool = False,
         independent: bool = False,
-        l1: float = 0.0,
+        l1: float | str | Sequence[float] = 0.0,
         **loss_keys: float | None,
     ) -> None:
         counted = isinstance(features, int | np.integer)
@@ -295,7 +295,7 @@ class OnlineOptimizer:
         refuse_repeats("features", names)
         target = "target" + "*" * max(map(len, names)) * ("target" in names)
         fields = {name: Field(name, "number") for name in names}
-        time = Field("time", "time") if isinstance(self._settings.half_life, str) else None
+        time = Field("time", "time") if np.isfinite(self._settings.half_life_seconds) else None
         sources = Sources(
             fields, {}, Field(target, "number") if self._loss.target else None, target, time
         )
@@ -304,7 +304,7 @@ class OnlineOptimizer:
         self.features = names
 
     def _point(self, method: str | None, rough: bool = False) -> Floats:
-        point = self._operator.reader.point(self._fits(), self._method(method), rough)
+        point = self._operator.point(self._fits(), self._method(method), rough)
         return np.full(self._operator.problem.size + 1, np.nan) if point is None else point
 
     def _method(self, method: str | None) -> str:

@@ -40,7 +40,9 @@ class LinearModel(Predicts):
 
     def predictor(self, finding: Finding) -> Predict:
         point = np.append(self.problem.feasible, 0.0)
-        point[self.findings.places] = [finding.estimates[n].value for n in self.findings.names]
+        values = {name: own.value for name, own in finding.estimates.items()}
+        values |= (finding.served and finding.served.coefficients) or {}
+        point[self.findings.places] = [values[name] for name in self.findings.names]
         return lambda columns: self.problem.responses(point, self.matrix(columns))
 
     def matrix(self, columns: Sequence[Column]) -> Floats:

@@ -22,14 +22,26 @@ from ..contract import (
 )
 from ..domains import Ranges
 from ..estimators.impossible import Ceilings, SumsReports, target_limits
-from ..findings import Finding
+from ..findings import Choice, Finding
 from ..privacy.privatizer import Privatizer
-from ..protocols import Compiles, CountsSkips, FollowsEvents, Migrates, ScoresEvents
+from ..protocols import (
+    Compiles,
+    CountsSkips,
+    FollowsEvents,
+    Lineage,
+    Migrates,
+    ScoresEvents,
+    SharesView,
+    View,
+)
 from .linear_model import LinearModel
 from .methods.score_sums import MOST_CLUSTERS, row_length
 from .methods.summary import OVERFLOW, SKETCH_COLUMNS, Capacity
 from .problem.events import EXTRA_COLUMNS, Events
-from .problem.problem import REMEMBERED_HALF_LIVES
+from .problem.problem import REMEMBERED_HALF_LIVES, Problem
+from .serving.race import RacingServer
+from .serving.residuals import why_no_intervals
+from .serving.server import Server
 from .streaming import screening
 from .streaming.columns import LONG_BLOCK
 from .streaming.columns import sums as feature_sums
@@ -41,14 +53,21 @@ CANCELLED = 1e-11  # A covariance this small beside its raw moment is rounding.
 
 
 class Optimizer(
-    Migrates[Fit], CountsSkips[Fit], LinearModel, ScoresEvents, FollowsEvents, Compiles, SumsReports
+    SharesView[Fit],
+    Migrates[Fit],
+    CountsSkips[Fit],
+    LinearModel,
+    ScoresEvents,
+    FollowsEvents,
+    Compiles,
+    SumsReports,
 ):
     """Fits a constrained linear model to dense features, by one or more methods side by side.
 
     Its inputs are the features, and then any offset, weight, time and target.
     """
 
-    state_type, races = Fit, False
+    state_type = Fit
 
     def __init__(
         self,
@@ -57,6 +76,7 @@ class Optimizer(
         reader: FitReader,
         valid_ranges: Mapping[str, tuple[float, float]],
         has_units: bool,
+        race: Sequence[tuple[Choice, Problem]] = (),
     ) -> None:
         self.inputs, self.loss, self.reader, self.fitter = inputs, loss, reader, reader.fitter
         self.problem, self.findings = reader.problem, reader.findings
@@ -67,11 +87,23 @@ class Optimizer(
         self.features = inputs[: len(inputs) - others]
         self.valid_ranges, self._has_units = valid_ranges, has_units
         self.adaptable_keys = ("constraints",) if "newton" in self.methods else ()
+        self.why_no_intervals = why_no_intervals(self.problem.loss, bool(self.privatizer))
+        self.races, keeps_errors = bool(race), not self.why_no_intervals
+        self.server = (
+            RacingServer(reader, keeps_errors, *zip(*race, strict=True))
+            if race
+            else Server(reader, keeps_errors)
+        )
+        self.needs_view = self.takes_steps = self.races
         if precision := self._precision():
             self.findings.target_spread = 2.0 if loss == "logistic" else precision.span / 2
 
     def describe(self) -> str:
-        return self.summary(f"{self.loss} loss")
+        race = self.server.choices if isinstance(self.server, RacingServer) else ()
+        return self.summary(f"{self.loss} loss") + f", the best of {len(race)}" * bool(race)
+
+    def start_scoring(self) -> None:
+        self.is_scoring = self.server.is_scoring = self.needs_view = self.takes_steps = True
 
     @cached_property
     def spec(self) -> Spec:
@@ -80,6 +112,10 @@ class Optimizer(
 
     @cached_property
     def drift_test(self) -> DriftTest:
+        if isinstance(self.server, RacingServer) and "half_life" in self.server.choices[0]:
+            return DriftTest(
+                signals=np.zeros_like
+            )  # It follows a change as fast as that calls for.
         seconds = REMEMBERED_HALF_LIVES * self.problem.half_life_seconds
         return DriftTest(signals=self._signals, memory=self.problem.memory, memory_seconds=seconds)
 
@@ -109,28 +145,36 @@ class Optimizer(
                 size + EXTRA_COLUMNS
             )
         warm_up = warm_up_length(self.problem) * (size + EXTRA_COLUMNS)
-        return 8 * (max(running, warm_up) + rows * (size + EXTRA_COLUMNS) + 5 * size)
+        fit = 8 * (max(running, warm_up) + rows * (size + EXTRA_COLUMNS) + 5 * size)
+        return (1 + self.server.rivals) * fit + self.server.most_state_bytes()
 
     def start(self) -> Fit:
         return self.fitter.start()
 
-    def gather(self, columns: Sequence[Column], numbers: Floats, buckets: Floats) -> list[Column]:
+    def gather(
+        self, columns: Sequence[Column], numbers: Floats, buckets: Floats, times: Floats | None
+    ) -> list[Column]:
         matrix, targets = self.matrix(columns), self._targets(columns)
         if (weight := self.problem.extras.weight) is not None:
             targets = np.where(matrix[:, weight] < 0, np.nan, targets)
         if not self.problem.is_timed:
-            return [*map(Column, (matrix, targets, numbers, buckets))]
+            paced = [times] if self.races and times is not None else []  # To weigh the partitions.
+            return [*map(Column, (matrix, targets, *paced, numbers, buckets))]
         times = columns[len(self.features) + self._is_weighted].values
         targets = np.where(np.isnan(times), np.nan, targets)
         return [*map(Column, (matrix, targets, times, numbers, buckets))]
 
     def update(self, state: Fit, columns: Sequence[Column]) -> Outcome:
+        return self.update_in_view(state, columns, View())
+
+    def update_in_view(self, state: Fit, columns: Sequence[Column], view: View[Fit]) -> Outcome:
         features, targets, *times, numbers, buckets = (column.values for column in columns)
         events = Events(features, targets, numbers, buckets, *times)
-        return self.fitter.update(state, events, self.is_scoring)
+        return self.server.update(state, events, view)
 
     def skips(self, states: Sequence[Fit]) -> Mapping[SkipCause, int]:
-        return self.reader.skips(states)
+        reader, fits = self.server.candidate(states)
+        return reader.skips(fits)
 
     def summarise(self, columns: Sequence[Column]) -> Floats:
         x, y, largest = columns[0].values, columns[1].values, screening.LARGEST_VALUE
@@ -157,14 +201,27 @@ class Optimizer(
         )
 
     def read(self, states: Sequence[Fit]) -> list[Finding]:
-        return self.reader.read(states)
+        return self.server.read(states)
+
+    def point(self, states: Sequence[Fit], method: str, rough: bool = False) -> Floats | None:
+        """The coefficients and intercept alone, which cost much less than a finding."""
+        reader, fits = self.server.candidate(states)
+        return reader.point(fits, method, rough)
+
+    def served(self, findings: Sequence[Finding], lineage: Lineage[Fit]) -> list[Finding]:
+        return self.server.served(findings, lineage)
 
     def adapt(self, state: Fit) -> None:
-        self.fitter.adapt(state)
+        self.server.adapt(state)
 
     def compile(self) -> None:
         self.fitter.first_order.compile()
         feature_sums(np.zeros((LONG_BLOCK, 1)), np.zeros(LONG_BLOCK))
+        self.server.update(
+            self.start(),
+            Events(*np.zeros((1, 1, self.problem.size)), *np.full((3, 1), np.nan)),
+            View(),
+        )
         if "newton" in self.methods:
             from .streaming.compiled_terms import CompiledTerms  # Imports numba.
 

@@ -22,7 +22,9 @@ from .problem.feasible_set import FeasibleSet
 from .problem.losses import LOSS_KEYS, LOSSES, Loss
 from .problem.problem import Problem
 from .problem.rows import Bound, Row
-from .serving.candidates import AUTO, NEVER, RACED_KEYS
+from .serving.candidates import AUTO, NEVER, RACED_KEYS, candidates
+from .serving.forecast import can_refit
+from .serving.race import LADDERS, screening_problem
 from .solvers.feasibility import conflict, feasible_point
 from .sources import Sources, fixing
 from .sparse.model import SparseModel
@@ -107,9 +109,18 @@ class OptimizerSettings(LossSettings, frozen=True, tag="optimizer"):
             for label in labels or [""]
         ]
         names, ends = zip(*columns, strict=True)
+        race = [
+            (own, self.choosing(own).varied(problem)) for own in candidates(self.raced, LADDERS)
+        ]
+        problem = screening_problem([own for _, own in race]) if race else problem
         fitter = Fitter(problem, self.dense_methods, self.equal_weights, np.array(ends).T)
         reader = FitReader(fitter, names, independent)
-        return Optimizer(sources.inputs, self.loss, reader, valid, has_units)
+        return Optimizer(sources.inputs, self.loss, reader, valid, has_units, race)
+
+    def varied(self, problem: Problem) -> Problem:
+        """The problem with this candidate's half-life and penalties."""
+        (l1, ridge), events, seconds = self.penalties, self.half_life_events, self.half_life_seconds
+        return replace(problem, l1=l1, ridge=ridge, half_life=events, half_life_seconds=seconds)
 
     @property
     def dense_methods(self) -> tuple[Method, ...]:
@@ -234,8 +245,9 @@ class OptimizerSettings(LossSettings, frozen=True, tag="optimizer"):
         names = features.names[: features.shown]
         refuse_repeats("features", names)
         refuse_repeats("methods", self.methods)
-        if (self.l1 or loss.needs_newton) and self.dense_methods != ("newton",):
+        if (self.l1 or self.raced or loss.needs_newton) and self.dense_methods != ("newton",):
             need = "`l1` needs newton" if self.l1 else "this loss needs newton"
+            need = "a race needs newton" if self.raced else need
             raise SettingError("methods", f"on a dense fit, {need} alone")
         if "intercept" in names:
             raise SettingError("features", "'intercept' is the name of the constant term")
@@ -251,11 +263,13 @@ class OptimizerSettings(LossSettings, frozen=True, tag="optimizer"):
                 " with newton; leave it out of methods, or use `hushstream solve`",
             )
         intercept = self.intercept is not False if loss.target else loss.centres_itself
-        own, (l1, ridge) = [*sources.shapes(features), *fixing(extras)], self.penalties
+        own = [*sources.shapes(features), *fixing(extras)]
+        problem = build_problem(loss, features, constraints, intercept, 0.0, own, bool(self.l1))
+        for key in () if can_refit(problem) else self.raced:
+            reason = "beside your own functions, or a quadratic constraint that is not diagonal"
+            raise SettingError(key, f"takes one value {reason}")
         return replace(
-            build_problem(loss, features, constraints, intercept, ridge, own, l1),
-            half_life=self.half_life_events,
-            half_life_seconds=self.half_life_seconds,
+            self.varied(problem),
             variance_inflation=variance_inflation,
             extras=extras,
             curves=sources.curves(features),
@@ -279,11 +293,11 @@ def build_problem(
     intercept: bool,
     ridge: float,
     implied: Sequence[Bound] = (),
-    l1: float = 0.0,
+    has_l1: bool = False,
 ) -> Problem:
     parts, hidden = [*_parts(features, constraints), implied], len(features.names) - features.shown
     every = [part for group in parts for part in group]
-    feasible_set = FeasibleSet(features.names, every, hidden, l1 > 0)
+    feasible_set = FeasibleSet(features.names, every, hidden, has_l1)
     refuse_repeats("constraints", [limit.name for limit in feasible_set.named])
     if not (feasible_set.separable and loss.compilable):
         _refuse_width(features.names, MOST_DENSE_FEATURES, " where projecting needs the QP solver")
@@ -297,7 +311,7 @@ def build_problem(
         names.append("the shape of a spline")
         culprits = " together with ".join(names[at] for at in conflict(features.names, parts))
         raise SettingError("constraints", f"no coefficients satisfy {culprits}")
-    return Problem(loss, feasible_set, feasible, intercept, ridge, l1=l1)
+    return Problem(loss, feasible_set, feasible, intercept, ridge)
 
 
 def _refuse_width(features: Sequence[str], most: int, circumstance: str) -> None:

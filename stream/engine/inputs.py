@@ -63,7 +63,8 @@ def inputs_of(
         return Inputs(columns, buckets, times)
     assert batch.numbers is not None
     buckets = np.broadcast_to(np.nan, batch.size) if buckets is None else buckets
-    return Inputs(estimator.gather(columns, batch.numbers, buckets), None, times)
+    stamps = batch.columns.get(TIMESTAMP) if times is None else times
+    return Inputs(estimator.gather(columns, batch.numbers, buckets, stamps), None, times)
 
 
 def unusable_inputs(pipeline: Pipeline, name: str, batch: Batch) -> Counter[SkipCause]:

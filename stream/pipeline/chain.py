@@ -219,5 +219,5 @@ class Pipeline:
         if not models:
             raise problem_at("kafka.predictions_topic", "needs an optimizer with exposed features")
         for model in models.values():
-            model.is_scoring = True
+            model.start_scoring()
         return [*models]

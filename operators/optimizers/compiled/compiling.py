@@ -19,6 +19,12 @@ def compiled(function: Function) -> Function:
     return cast(Function, _cached(partial(numba.njit, nogil=True, **OPTIONS), function))
 
 
+def compiled_sums(function: Function) -> Function:
+    """For plain loops of products, which run several times as fast if added up in any order."""
+    options = OPTIONS | {"fastmath": {"contract", "nsz", "reassoc"}}
+    return cast(Function, _cached(partial(numba.njit, nogil=True, **options), function))
+
+
 def inlined(function: Function) -> Function:
     return cast(Function, numba.njit(forceinline=True, **OPTIONS)(function))
 

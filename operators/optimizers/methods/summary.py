@@ -114,7 +114,6 @@ class Summary(Sample, kw_only=True):
             terms, influences = terms.rows(slice(stop)), influences[:stop]
         first, self.events = self.events, self.events + events.size
         self.blocks.extend(self.events, self.memory or problem.memory)
-        self._score(problem, events, terms.predictions)
         if len(new):
             self.held = np.vstack([self.held, events.rows(new).table(first + new)])
             terms.x[new], influences[new] = 0.0, 0.0
@@ -207,9 +206,6 @@ class Summary(Sample, kw_only=True):
         residuals = terms.slopes * terms.slopes * (0.25 / self.dispersion)
         residuals += terms.curvatures + 0.1 * self.mean_curvature
         return terms.squared_norms(self.whitening) * residuals
-
-    def _score(self, problem: Problem, events: Events, predictions: Floats) -> None:
-        """For a subclass, which is spared predicting at the present point again."""
 
     def _expand(
         self,

@@ -16,7 +16,6 @@ from msgspec.structs import replace
 
 from ...arrays import Bools, Floats
 from ...codes import SkipCause
-from ...contract import Outcome
 from ..problem.events import SLOPE, TIME, WEIGHT, Events, empty_table, values_in
 from ..problem.problem import REMEMBERED_HALF_LIVES, Problem
 from . import warm_up
@@ -51,10 +50,8 @@ class Fitter:
         size = self.problem.size
         return Fit(0, warm_up.warm_up_length(self.problem), empty_table(size), Screen.empty(size))
 
-    def update(self, state: Fit, events: Events, predicts: bool = False) -> Outcome:
-        """Learn from the events whose values are usable. If it `predicts`, the outcome has the
-        predictions that `loss` is scored by, which begin after the warm-up."""
-        predictions = np.full(events.size, np.nan) if predicts else None
+    def update(self, state: Fit, events: Events) -> list[int]:
+        """Learn from the events whose values are usable. Returns the rows that were set aside."""
         start, wild, least_target = 0, list[int](), self.problem.loss.least_target
         while start < events.size:
             stop = start + min(self.events_at_once, state.stage_end - state.n)
@@ -65,8 +62,6 @@ class Fitter:
                 self._warm_up(state, piece.rows(state.screen.usable(piece, least_target)))
                 start += piece.size
                 continue
-            if predictions is not None:
-                predictions[start : start + piece.size] = self._responses(state, features)
             admitted = state.screen.admit(piece, self.trusted, least_target, state.n)
             learned = admitted.events
             if state.first_order and admitted.woken is not None and admitted.woken.any():
@@ -78,7 +73,7 @@ class Fitter:
                 self._learn(state, Events.of(state.screen.release(self.trusted)), True)
             wild += [start + row for row in admitted.wild]
             start += admitted.consumed
-        return Outcome(wild, predictions)
+        return wild
 
     def adapt(self, state: Fit) -> None:
         """Take up new constraints or valid ranges. `newton`'s sums still hold, less any events that
@@ -135,13 +130,6 @@ class Fitter:
             assert state.clock
             self._learn_believed(state, Events.of(state.clock.release(VOTES)), False)
         return state
-
-    def _responses(self, state: Fit, features: Floats) -> Floats:
-        progress = dict(state.first_order.progress if state.first_order else {})
-        progress |= {"newton": state.newton.progress} if state.newton else {}
-        features = features.copy()
-        features[:, self.problem.extras.of_the_loss] = 0.0  # A prediction needs no weight.
-        return self.problem.responses(progress[self.methods[0]].published, features)
 
     def _warm_up(self, state: Fit, events: Events) -> None:
         state.warm_up = np.vstack([state.warm_up, events.table()])

@@ -71,6 +71,10 @@ class FitReader:
             return self._pooled(fits).point
         return self._first_order(fits, [method])[method].point
 
+    def fits(self, states: Sequence[Fit]) -> list[Fit]:
+        """As of the present time, with the warm-ups fitted as one."""
+        return self._fits(states)[0]
+
     def skips(self, states: Sequence[Fit]) -> Counter[SkipCause]:
         causes, (states, latest) = Counter[SkipCause](), self._at_present(states)
         for state in states:

@@ -48,11 +48,6 @@ class NewtonState(Summary, kw_only=True, rename={"active_set": "face", "progress
 
         return CompiledTerms.of(problem, self.expansion, events)
 
-    def _score(self, problem: Problem, events: Events, predictions: Floats) -> None:
-        if (self.progress.published != self.expansion.point).any():
-            predictions = problem.predictions(self.progress.published, events.features)
-        self.progress.score(problem, predictions, events.targets, events.features)
-
     def reconstrain(self, problem: Problem, n: int) -> None:
         """The line search needs a feasible start, which one whole step reaches."""
         sums = self.expansion

@@ -1,12 +1,35 @@
 """The saved state of one stream's fit."""
 
+from __future__ import annotations
+
+import numpy as np
 from msgspec import Struct, field
 
 from ...arrays import Floats
+from ..problem.events import WEIGHT
+from ..serving.forecast import Forecast
 from .clock import Clock
 from .first_order import FirstOrderState
 from .screening import Screen
 from .second_order import NewtonState
+
+
+class Race(Struct):
+    """What a fit keeps beside itself to race several half-lives or penalties."""
+
+    scores: Floats
+    """For the last period of scoring and for this one: each candidate's loss, and the events."""
+    recent: Floats
+    """A table of the latest events, for the short half-lives."""
+    scored_from: int
+    """The count of events at which this period began."""
+    renewed_at: int = 0
+    rivals: dict[float, Fit] = field(default_factory=dict)
+    """By half-life."""
+    handicaps: Floats = field(default_factory=lambda: np.zeros(0))
+    """Added to the scores before they are compared."""
+    penalty: int = 0
+    """The place of the one under which the fits are learned."""
 
 
 class Fit(Struct, rename={"stage_end": "checkpoint"}):
@@ -21,6 +44,8 @@ class Fit(Struct, rename={"stage_end": "checkpoint"}):
     first_order: FirstOrderState | None = None
     clock: Clock | None = None
     """Under a half-life by time, once the warm-up is over."""
+    forecast: Forecast | None = None
+    race: Race | None = None
 
     @property
     def warming_up(self) -> bool:
@@ -29,6 +54,7 @@ class Fit(Struct, rename={"stage_end": "checkpoint"}):
     def fade(self, factor: float) -> None:
         """Give the events so far this much of their weight in the fit."""
         own = self.first_order
+        self.warm_up[:, WEIGHT] *= factor
         for part in (self.newton, own and own.sample, own and own.timed):
             if part:
                 part.fade(factor)

@@ -1,0 +1,410 @@
+"""The kernel that predicts each event, adds its quadratic expansion to sums, and solves them again.
+
+There is one set of sums for each half-life, and one point for each half-life and penalty. Sums and
+points are over x = (features - origin, 1), and the summed loss is about v' H v / 2 - b . v.
+
+The solver is a primal active-set method (Nocedal and Wright, "Numerical Optimization", chapter 16)
+that starts from the last answer, so it mostly takes one Cholesky factorisation. It is in this file
+because numba's cache would not notice a change in another.
+"""
+
+import math
+from typing import NamedTuple
+
+from ...arrays import Bools, Floats
+from ..methods.newton import PRIOR_EVENTS
+from ..serving.sums import ADDED, AHEAD, BASE, NOW, OUTSIDE, SINCE, SPREAD, WEIGHT
+from ..streaming.clock import FAR_AHEAD, MOST_HALF_LIVES, VOTES
+from ..streaming.screening import LARGEST_VALUE
+from .compiling import compiled_sums
+from .simd import call_at
+
+REFIT_SHARE = 0.01  # Of the summed weights, which new events add between solves.
+REFITS_PER_EVENT = 8  # Over the number of parameters, at most. So an event costs O(d^2).
+LONGEST_STEP = 4.0  # In log odds or log counts: the most that one event asks of its prediction.
+BANDWIDTH, SPREAD_EVENTS = 0.15, 50  # Of the mean absolute error of about so many latest events.
+ROUNDING, UNDERFLOW = 1e-9, 1e-150
+GRADIENT, STEP, SIGN, FREE, MOMENT, X, VECTORS = range(7)
+SIDE, VALUE, MULTIPLIER = range(3)
+
+
+class Objective(NamedTuple):
+    """The loss, and what each candidate adds to it."""
+
+    derivatives: int
+    parameter: float
+    least_target: float
+    is_of_residuals: bool
+    is_linked: bool
+    is_smoothed: bool
+    weight_column: int
+    prior: float
+    linear_term: float
+    half_lives: Floats
+    penalties: Floats
+    """Rows of `l1` and `ridge`."""
+
+
+class Limits(NamedTuple):
+    """The feasible set, with a column for the intercept. The bounds go on to those of the rows."""
+
+    lower: Floats
+    upper: Floats
+    is_penalised: Floats
+    linear: Floats
+    absolute: Floats
+    quadratic: Floats
+
+
+class Fits(NamedTuple):
+    """What the kernel changes, and the `outside` sums that it adds before each solve."""
+
+    origin: Floats
+    hessians: Floats
+    moments: Floats
+    clocks: Floats
+    points: Floats
+    multipliers: Floats
+    outside_hessians: Floats
+    outside_moments: Floats
+    outside_weights: Floats
+
+
+class Rows(NamedTuple):
+    """Some events, and what the kernel finds of each."""
+
+    features: Floats
+    targets: Floats
+    times: Floats
+    """Empty where half-lives count events."""
+    predictions: Floats
+    """A row for each candidate."""
+    used: Bools
+    sampled: Bools
+
+
+class Room(NamedTuple):
+    """The solver's working arrays."""
+
+    hessian: Floats
+    factor: Floats
+    vectors: Floats
+    normals: Floats
+    schur: Floats
+    rows: Floats
+
+
+@compiled_sums
+def follow(
+    objective: Objective,
+    limits: Limits,
+    fits: Fits,
+    rows: Rows,
+    room: Room,
+    n: int,
+    stride: int,
+    penalty: int,
+    solves_first: bool,
+) -> int:
+    """Predict each event, and then learn it if it is the one in `stride` that stands for all.
+
+    It is expanded where the candidate with this `penalty` puts it. Returns the new count `n`.
+    """
+    size, (sets, penalties, _) = len(fits.origin), fits.points.shape
+    features, origin, points, x = rows.features, fits.origin, fits.points, room.vectors[X]
+    for k in range(sets if solves_first else 0):
+        _refit(objective, limits, fits, room, k)
+    chosen = _chosen(n, stride)
+    for event in range(len(rows.targets)):
+        y, is_usable = rows.targets[event], True
+        for j in range(size):
+            is_usable &= abs(features[event, j]) <= LARGEST_VALUE
+        for k in range(sets):
+            for m in range(penalties):
+                u = points[k, m, size]
+                for j in range(size):
+                    u += points[k, m, j] * (features[event, j] - origin[j])
+                rows.predictions[k * penalties + m, event] = u
+        if not (is_usable and abs(y) <= LARGEST_VALUE and y >= objective.least_target):
+            continue
+        rows.used[event], n = True, n + 1
+        if n - 1 == chosen and len(fits.hessians):
+            for j in range(size):
+                x[j] = features[event, j] - origin[j]
+            x[size], time = 1.0, rows.times[event] if len(rows.times) else float(n)
+            for k in range(sets):
+                u = rows.predictions[k * penalties + penalty, event]
+                if _add(objective, fits, k, x, u, y, time, stride):
+                    _refit(objective, limits, fits, room, k)
+        rows.sampled[event] = n - 1 == chosen
+        if n & (stride - 1) == 0:
+            chosen = _chosen(n, stride)
+    return n
+
+
+@compiled_sums
+def _chosen(n: int, stride: int) -> int:
+    """Of the `stride` events among which this one is. A fixed place could meet the same hour."""
+    block = n // stride
+    return block * stride + ((block * 2654435761) >> 20) % stride
+
+
+@compiled_sums
+def _add(
+    objective: Objective, fits: Fits, k: int, x: Floats, u: float, y: float, time: float, count: int
+) -> bool:
+    """Add an event that stands for `count`. Returns whether a solve is due."""
+    clock, half_life = fits.clocks[k], objective.half_lives[k]
+    if not clock[WEIGHT]:
+        clock[BASE] = clock[NOW] = time
+    if time - clock[NOW] > FAR_AHEAD * half_life:  # A wrong clock, until it is the rule.
+        clock[AHEAD] += 1
+        if clock[AHEAD] < VOTES:
+            return False
+    clock[AHEAD], clock[NOW] = 0, max(clock[NOW], time)
+    if clock[NOW] - clock[BASE] > half_life:
+        _fade(fits, k, half_life)
+    width = 1.0
+    if objective.is_smoothed:
+        share = 1 / min(1 + clock[WEIGHT], SPREAD_EVENTS)
+        clock[SPREAD] += share * (abs(u - y) - clock[SPREAD])
+        width = max(BANDWIDTH * clock[SPREAD], 1e-30)
+    slope, curvature = call_at(objective.derivatives, u / width, y / width, objective.parameter)
+    curvature /= width
+    # Where the loss is nearly straight, its own curvature would ask for far too long a step.
+    if objective.is_linked:
+        curvature = max(curvature, abs(slope) / LONGEST_STEP)
+    elif objective.is_of_residuals and abs(u - y) > objective.is_smoothed * width:
+        curvature = max(curvature, slope / (u - y))
+    if not math.isfinite(slope + curvature * u):
+        return False
+    weight = count * 2.0 ** ((time - clock[BASE]) / half_life)
+    scale = weight * (x[objective.weight_column] if objective.weight_column >= 0 else 1.0)
+    hessians, moments = fits.hessians, fits.moments
+    for i in range(len(x)):
+        moments[k, i] += scale * (curvature * u - slope) * x[i]
+        row = scale * curvature * x[i]
+        for j in range(len(x)):
+            hessians[k, i, j] += row * x[j]
+    clock[WEIGHT] += weight
+    clock[ADDED] += weight
+    clock[SINCE] += 1
+    total = clock[WEIGHT] + clock[OUTSIDE] * fits.outside_weights[k]
+    return clock[ADDED] >= REFIT_SHARE * total and REFITS_PER_EVENT * (clock[SINCE] + 1) > len(x)  # type: ignore[no-any-return]
+
+
+@compiled_sums
+def _fade(fits: Fits, k: int, half_life: float) -> None:
+    """So that an event of the present time weighs 1."""
+    clock, size = fits.clocks[k], len(fits.origin) + 1
+    factor = 0.5 ** min((clock[NOW] - clock[BASE]) / half_life, MOST_HALF_LIVES)
+    clock[BASE] = clock[NOW]
+    for place in WEIGHT, ADDED, OUTSIDE:
+        clock[place] *= factor
+    clock[OUTSIDE] *= clock[OUTSIDE] > UNDERFLOW
+    for i in range(size):
+        fits.moments[k, i] *= factor * (abs(fits.moments[k, i]) > UNDERFLOW)
+        for j in range(size):
+            fits.hessians[k, i, j] *= factor * (abs(fits.hessians[k, i, j]) > UNDERFLOW)
+
+
+@compiled_sums
+def _refit(objective: Objective, limits: Limits, fits: Fits, room: Room, k: int) -> None:
+    clock, hessian, moment = fits.clocks[k], room.hessian, room.vectors[MOMENT]
+    outside, size = clock[OUTSIDE], len(moment)
+    clock[ADDED] = clock[SINCE] = 0.0
+    total = clock[WEIGHT] + outside * fits.outside_weights[k]
+    if total == 0:
+        return
+    unit = 2.0 ** ((clock[NOW] - clock[BASE]) / objective.half_lives[k])
+    for m in range(len(objective.penalties)):
+        for i in range(size):
+            moment[i] = fits.moments[k, i] + outside * fits.outside_moments[k, i]
+            slope = fits.origin[i] if i < size - 1 else -1.0
+            moment[i] += total * objective.linear_term * slope
+            for j in range(size):
+                hessian[i, j] = fits.hessians[k, i, j] + outside * fits.outside_hessians[k, i, j]
+        prior = unit * objective.prior * min(1.0, unit * PRIOR_EVENTS / total)
+        prior /= max(hessian[size - 1, size - 1], UNDERFLOW)
+        for i in range(size):
+            ridge = total * objective.penalties[m, 1] * limits.is_penalised[i]
+            hessian[i, i] += prior * hessian[i, i] + ridge
+        l1 = total * objective.penalties[m, 0]
+        _solve(limits, room, l1, fits.points[k, m], fits.multipliers[k, m])
+
+
+@compiled_sums
+def _solve(limits: Limits, room: Room, l1: float, point: Floats, multipliers: Floats) -> None:
+    """Move a feasible point to the minimum of the room's quadratic, with the l1 penalty."""
+    size, sign, free, sides = len(point), room.vectors[SIGN], room.vectors[FREE], room.rows[SIDE]
+    for j in range(size):
+        sign[j] = 1.0 if point[j] > 0 else -1.0
+        is_inside = limits.lower[j] < point[j] < limits.upper[j]
+        is_held = point[j] == 0 and _has_kink(limits, l1, j)
+        free[j] = is_inside and not is_held and room.hessian[j, j] > 0
+    for r in range(len(multipliers)):
+        is_equality = limits.lower[size + r] == limits.upper[size + r]
+        sides[r] = 1.0 if is_equality or multipliers[r] > 0 else -1.0 * (multipliers[r] < 0)
+    is_least = False
+    for _ in range(20 + 4 * size):
+        for i in range(size):
+            gradient = -room.vectors[MOMENT, i]
+            for j in range(size):
+                gradient += room.hessian[i, j] * point[j]
+            room.vectors[GRADIENT, i] = gradient
+        if is_least and not _release(limits, room, l1, point, multipliers):
+            return
+        _find_step(limits, room, l1, point, multipliers)
+        is_least = _take_step(limits, room, l1, point, multipliers)
+
+
+@compiled_sums
+def _has_kink(limits: Limits, l1: float, j: int) -> bool:
+    total = l1 * limits.is_penalised[j]
+    for r in range(len(limits.absolute)):
+        total += limits.absolute[r, j]
+    return bool(total > 0)
+
+
+@compiled_sums
+def _release(limits: Limits, room: Room, l1: float, point: Floats, multipliers: Floats) -> bool:
+    """Let go of the constraints whose multipliers have the wrong sign. Returns whether any had."""
+    size, sides, has_changed = len(point), room.rows[SIDE], False
+    for r in range(len(multipliers)):
+        if multipliers[r] * sides[r] < 0 and limits.lower[size + r] < limits.upper[size + r]:
+            sides[r] = multipliers[r] = 0.0
+            return True
+    for j in range(size):
+        if room.vectors[FREE, j] or room.hessian[j, j] <= 0:
+            continue
+        slope, kink = room.vectors[GRADIENT, j], l1 * limits.is_penalised[j]
+        for r in range(len(multipliers)):
+            slope += multipliers[r] * (limits.linear[r, j] + limits.quadratic[r, j] * point[j])
+            kink += multipliers[r] * limits.absolute[r, j]
+        for way in 1.0, -1.0:
+            sign = math.copysign(1.0, point[j]) if point[j] else way
+            has_room = point[j] < limits.upper[j] if way > 0 else point[j] > limits.lower[j]
+            if has_room and way * (slope + kink * sign) < -ROUNDING * abs(room.vectors[MOMENT, j]):
+                room.vectors[FREE, j], room.vectors[SIGN, j], has_changed = 1.0, sign, True
+    return has_changed
+
+
+@compiled_sums
+def _find_step(limits: Limits, room: Room, l1: float, point: Floats, multipliers: Floats) -> None:
+    """Newton's step and the rows' multipliers, with the active constraints as equalities."""
+    size, rows, factor, normals = len(point), len(multipliers), room.factor, room.normals
+    step, sign, free = room.vectors[STEP], room.vectors[SIGN], room.vectors[FREE]
+    sides, values, wanted = room.rows[SIDE], room.rows[VALUE], room.rows[MULTIPLIER]
+    for i in range(size):
+        for j in range(i + 1):
+            factor[i, j] = room.hessian[i, j] * free[i] * free[j]
+        for r in range(rows):
+            factor[i, i] += free[i] * max(multipliers[r], 0.0) * limits.quadratic[r, i]
+            slope = limits.absolute[r, i] * sign[i] + limits.quadratic[r, i] * point[i]
+            normals[r, i] = free[i] * abs(sides[r]) * (limits.linear[r, i] + slope)
+        step[i] = -free[i] * (room.vectors[GRADIENT, i] + l1 * limits.is_penalised[i] * sign[i])
+    _factorise(factor)
+    _solve_lower(factor, step)
+    for r in range(rows):
+        _solve_lower(factor, normals[r])
+        values[r] = _row_value(limits, r, point, step, 0.0)
+        limit = limits.upper[size + r] if sides[r] > 0 else limits.lower[size + r]
+        wanted[r] = _dot(normals[r], step) + values[r] - limit if sides[r] else 0.0
+        for other in range(r + 1):
+            room.schur[r, other] = _dot(normals[r], normals[other])
+    _factorise(room.schur)
+    _solve_lower(room.schur, wanted)
+    _solve_upper(room.schur, wanted)
+    for r in range(rows):
+        for j in range(size):
+            step[j] -= wanted[r] * normals[r, j]
+    _solve_upper(factor, step)
+
+
+@compiled_sums
+def _take_step(limits: Limits, room: Room, l1: float, point: Floats, multipliers: Floats) -> bool:
+    """Up to the first constraint in its way. Returns whether it reached the minimum of its face."""
+    size, step, sides = len(point), room.vectors[STEP], room.rows[SIDE]
+    share, slot, level, is_least = 1.0, -1, 0.0, True
+    if not math.isfinite(_dot(step, step)):
+        return True
+    for j in range(size):
+        end = limits.upper[j] if step[j] > 0 else limits.lower[j]
+        if step[j] * room.vectors[SIGN, j] < 0 and _has_kink(limits, l1, j):
+            end = min(end, 0.0) if step[j] > 0 else max(end, 0.0)
+        if step[j] and (end - point[j]) / step[j] < share:
+            share, slot, level = (end - point[j]) / step[j], j, end
+    for r in range(len(multipliers)):
+        upper, bend = limits.upper[size + r], 0.0
+        for j in range(size):
+            bend += abs(sides[r]) * limits.quadratic[r, j] * step[j] ** 2
+        if bend > 0:  # A curved row takes several steps, none of them far off its surface.
+            is_least &= bend <= ROUNDING**1.5 * upper
+            if share**2 * bend > upper:
+                share, slot = math.sqrt(upper / bend), -1
+        before, after = room.rows[VALUE, r], _row_value(limits, r, point, step, share)
+        end = min(max(after, limits.lower[size + r]), upper)
+        if not sides[r] and end != after:
+            share *= min(max((end - before) / (after - before), 0.0), 1.0)
+            slot, level = size + r, math.copysign(1.0, after - end)
+    for j in range(size):
+        point[j] += share * step[j]
+    for r in range(len(multipliers)):
+        multipliers[r] = room.rows[MULTIPLIER, r]
+    if slot >= size:
+        sides[slot - size] = level
+    elif slot >= 0:
+        point[slot], room.vectors[FREE, slot] = level, 0.0
+    return is_least and slot < 0
+
+
+@compiled_sums
+def _row_value(limits: Limits, r: int, point: Floats, step: Floats, share: float) -> float:
+    total = 0.0
+    for j in range(len(point)):
+        v = point[j] + share * step[j] if share else point[j]
+        total += (limits.linear[r, j] + limits.quadratic[r, j] * v / 2) * v
+        total += limits.absolute[r, j] * abs(v)
+    return total
+
+
+@compiled_sums
+def _factorise(matrix: Floats) -> None:
+    """Cholesky's factor in place of the lower triangle, with each diagonal entry inverted.
+
+    The diagonal grows a little, so that a direction which no event has had takes no step.
+    """
+    for i in range(len(matrix)):
+        for j in range(i + 1):
+            rest = matrix[i, j] * (1 + ROUNDING * (i == j))
+            for m in range(j):
+                rest -= matrix[i, m] * matrix[j, m]
+            if j < i:
+                matrix[i, j] = rest * matrix[j, j]
+            else:
+                matrix[i, i] = 1 / math.sqrt(rest) if rest > 0 else 0.0
+
+
+@compiled_sums
+def _solve_lower(factor: Floats, vector: Floats) -> None:
+    for i in range(len(vector)):
+        rest = vector[i]
+        for j in range(i):
+            rest -= factor[i, j] * vector[j]
+        vector[i] = rest * factor[i, i]
+
+
+@compiled_sums
+def _solve_upper(factor: Floats, vector: Floats) -> None:
+    for i in range(len(vector) - 1, -1, -1):
+        vector[i] = value = vector[i] * factor[i, i]
+        for j in range(i):
+            vector[j] -= factor[i, j] * value
+
+
+@compiled_sums
+def _dot(first: Floats, second: Floats) -> float:
+    total = 0.0
+    for j in range(len(first)):
+        total += first[j] * second[j]
+    return total

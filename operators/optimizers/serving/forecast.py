@@ -1,0 +1,201 @@
+"""Predicts each event of a dense fit from all the events before it.
+
+`newton` solves only between stages and when it is read, so its point can be a fifth of the stream
+behind. A forecast takes `newton`'s sums at the end of each stage, adds the events that follow, and
+solves again whenever they have added a hundredth to the weight. In a long stage it adds only a
+sample of the events, unless its predictions are published or decide a race.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+from msgspec import Struct, field
+
+from ...arrays import Bools, Floats
+from ..methods.summary import Summary, exact
+from ..problem.events import Events
+from ..problem.problem import Problem
+from ..streaming.columns import usual_layout
+from .residuals import Residuals
+from .sums import ADDED, BASE, NOW, OUTSIDE, SINCE, WEIGHT, Quadratics
+
+if TYPE_CHECKING:
+    from ..compiled import refitting
+
+NO_TIMES = np.zeros(0)
+
+
+class Forecast(Struct):
+    """The running fits that predict one stream's next event, and the errors of those served."""
+
+    sums: Quadratics
+    points: Floats
+    """For each half-life and penalty, with the prediction at the sums' origin for an intercept."""
+    multipliers: Floats
+    n: int = 0
+    stride: int = 1
+    """One event in so many is added to the sums."""
+    residuals: Residuals = field(default_factory=Residuals.empty)
+
+    def move_origin(self, origin: Floats) -> None:
+        self.points[..., -1] += self.points[..., :-1] @ (origin - self.sums.origin)
+        self.sums = self.sums.moved(origin)
+
+
+class Followed(NamedTuple):
+    """What a forecast made of some events."""
+
+    predictions: Floats
+    """A row for each candidate, on the link's scale."""
+    used: Bools
+    sampled: Bools
+
+
+class Forecaster:
+    """Runs a `Forecast` for each of some half-lives, under each of some rows of `l1` and `ridge`.
+
+    The half-lives are in seconds if the problem is timed. Unless it `refits`, it keeps no sums, and
+    predicts with the point that it is given.
+    """
+
+    def __init__(
+        self, problem: Problem, half_lives: Sequence[float], penalties: Floats, refits: bool
+    ) -> None:
+        self.problem, self.refits, self.penalties = problem, refits, penalties
+        self.half_lives = np.array(half_lives, np.float64)
+        self._shape = len(half_lives), len(penalties), problem.size + 1
+        self._sets = len(half_lives) * refits
+
+    def start(self) -> Forecast:
+        problem = self.problem
+        points = np.zeros(self._shape) + np.append(problem.feasible, 0.0)
+        multipliers = np.zeros((*self._shape[:2], len(problem.feasible_set.rows)))
+        return Forecast(Quadratics.empty(np.zeros(problem.size), self._sets), points, multipliers)
+
+    def fits(self, forecast: Forecast) -> bool:
+        """Whether it was made by a forecaster of this shape."""
+        return (forecast.points.shape, len(forecast.sums.hessians)) == (self._shape, self._sets)
+
+    def most_state_bytes(self) -> int:
+        sets, penalties, size = self._shape
+        rows = len(self.problem.feasible_set.rows)
+        return 8 * (self._sets * (size**2 + size + 8) + sets * penalties * (size + rows) + size)
+
+    def follow(
+        self, forecast: Forecast, events: Events, outside: Quadratics | None, penalty: int = 0
+    ) -> Followed:
+        """Predict each event, and then learn it. `outside` has sums to solve with, such as other
+        partitions', and fades in place as the forecast's own do."""
+        from ..compiled import refitting  # Imports numba, which `check` can spare.
+
+        features, targets = usual_layout(events.features), usual_layout(events.targets)
+        if not forecast.n and self.problem.intercept and self.refits:
+            usable = np.flatnonzero(np.isfinite(features).all(axis=1) & np.isfinite(targets))
+            first = features[usable[:1] if len(usable) else slice(0)]
+            if outside or len(first):
+                forecast.sums.origin = outside.origin if outside else self.problem.origin_of(first)
+        own, size = forecast.sums, events.size
+        others = outside.moved(own.origin) if outside else self._nothing
+        fits = refitting.Fits(
+            own.origin,
+            own.hessians,
+            own.moments,
+            own.clocks,
+            forecast.points,
+            forecast.multipliers,
+            others.hessians,
+            others.moments,
+            others.clocks[:, WEIGHT].copy(),
+        )
+        found = Followed(
+            np.empty((self._shape[0] * self._shape[1], size)), *np.zeros((2, size), np.bool_)
+        )
+        is_timed = self.problem.is_timed and events.times is not None
+        times = usual_layout(events.times) if is_timed and events.times is not None else NO_TIMES
+        own.clocks[:, OUTSIDE] = outside is not None
+        forecast.n = refitting.follow(
+            self._objective,
+            self._limits,
+            fits,
+            refitting.Rows(features, targets, times, *found),
+            self._room(),
+            forecast.n,
+            forecast.stride,
+            penalty,
+            outside is not None,
+        )
+        return found
+
+    def take_sums(
+        self,
+        forecast: Forecast,
+        at: int,
+        newton: Summary,
+        point: Floats,
+        times: tuple[float, float],
+    ) -> None:
+        """Replace one half-life's sums by `newton`'s. `times` are its base and its latest."""
+        sums = newton.expansion.moved(point)
+        held = sums.terms(self.problem, *exact(sums, newton.held)).totals()
+        sums.n, sums.gradient = sums.n + held.weight, sums.gradient + held.gradient
+        sums.hessian = sums.hessian + held.hessian
+        own, taken = forecast.sums, Quadratics.of(sums).moved(forecast.sums.origin)
+        own.hessians[at], own.moments[at] = taken.hessians[0], taken.moments[0]
+        own.clocks[at, [WEIGHT, BASE, NOW, ADDED, SINCE]] = sums.n, *times, 0.0, 0.0
+
+    def _room(self) -> refitting.Room:
+        from ..compiled.refitting import VECTORS, Room
+
+        size, rows = self._shape[2] * self.refits, len(self.problem.feasible_set.rows)
+        shapes = (size, size), (size, size), (VECTORS, size), (rows, size), (rows, rows), (3, rows)
+        return Room(*map(np.zeros, shapes))
+
+    @cached_property
+    def _nothing(self) -> Quadratics:
+        return Quadratics.empty(np.zeros(self.problem.size), self._sets)
+
+    @property
+    def _objective(self) -> refitting.Objective:
+        from ..compiled.compiling import pointer_to
+        from ..compiled.refitting import Objective
+
+        problem, loss = self.problem, self.problem.loss
+        return Objective(
+            pointer_to(loss.derivatives).address if self.refits else 0,
+            float(loss.parameter),
+            loss.least_target,
+            bool(loss.target) and loss.link == "identity" and not loss.quadratic,
+            loss.link != "identity",
+            problem.smoothing is not None,
+            -1 if problem.extras.weight is None else problem.extras.weight,
+            loss.prior * problem.variance_inflation**2,
+            loss.linear_term,
+            self.half_lives,
+            self.penalties,
+        )
+
+    @cached_property
+    def _limits(self) -> refitting.Limits:
+        from ..compiled.refitting import Limits
+
+        problem, limits = self.problem, self.problem.feasible_set
+        reach = math.inf if problem.intercept else 0.0
+        terms = limits.linear, limits.absolute, limits.quadratic
+        return Limits(
+            np.insert(limits.bounds.lower, problem.size, -reach),
+            np.insert(limits.bounds.upper, problem.size, reach),
+            np.where(
+                np.arange(problem.size + 1) < problem.size - len(problem.extras.columns), 1.0, 0.0
+            ),
+            *(usual_layout(np.pad(own, [(0, 0), (0, 1)])) for own in terms),
+        )
+
+
+def can_refit(problem: Problem) -> bool:
+    """The kernel takes no function that is written in Python."""
+    return problem.loss.compilable and not problem.feasible_set.smooth_rows

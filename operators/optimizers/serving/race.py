@@ -1,0 +1,297 @@
+"""Races a dense fit's half-lives and penalties on events that they have not yet learned.
+
+A penalty is applied when solving, so its candidates share their sums. Each long half-life has a fit
+of its own. The short ones would end a stage every few events, so they share a table of the latest
+events, from which the leader is fitted when it is read.
+
+A candidate's score is its loss over the latest sixth to third of the stream.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from copy import deepcopy
+from dataclasses import replace as with_fields
+from functools import cache, cached_property
+
+import numpy as np
+from msgspec.structs import replace
+
+from ...arrays import Floats
+from ...findings import Candidate, Choice, Finding, known
+from ..inference.progress import convergence
+from ..problem.events import EXTRA_COLUMNS, NUMBER, TARGET, TIME, WEIGHT, Events, empty_table
+from ..problem.problem import REMEMBERED_HALF_LIVES, Problem
+from ..streaming.clock import VOTES, is_future
+from ..streaming.fitter import STAGE_GROWTH, STAGES, Fitter
+from ..streaming.reading import FitReader
+from ..streaming.second_order import NewtonState
+from ..streaming.state import Fit, Race
+from ..streaming.warm_up import Start
+from .forecast import Followed, Forecast, Forecaster
+from .residuals import Part
+from .server import Server, times_of
+
+LADDERS: dict[str, Sequence[float | None]] = {
+    "half_life": (10, 30, 100, 300, 1000, 10_000, 100_000, 1_000_000, None),
+    "l1": (0, *(float(f"{digit}e{power}") for power in range(-5, 4) for digit in (1, 3))),
+    "ridge": (0, *(float(f"{digit}e{power}") for power in range(-5, 4) for digit in (1, 3))),
+}
+SHORT = 300  # Events. No longer half-life is fitted from the table.
+SHORTEST_SCORING = 64  # Events.
+RENEWAL = 1024  # At most so many events pass before the forecast takes the long fits' sums again.
+MARGIN = 3.0  # In log likelihood, by which a shorter half-life must beat the longest.
+
+
+class RacingServer(Server):
+    """Runs several candidates of a dense fit, and serves the one that has lately predicted best.
+
+    `problems` has the problem of each of the `choices`, which list every half-life with every
+    penalty in turn. The fit that holds the others is that of `reader`.
+    """
+
+    def __init__(
+        self,
+        reader: FitReader,
+        keeps_errors: bool,
+        choices: Sequence[Choice],
+        problems: Sequence[Problem],
+    ) -> None:
+        super().__init__(reader, keeps_errors)
+        self.choices, self._problems = choices, problems
+        self._half_lives = [*dict.fromkeys(map(_half_life, problems))]
+        self._width = len(problems) // len(self._half_lives)
+        is_timed, own = self.problem.is_timed, _half_life(self.problem)
+        self._short = [h for h in self._half_lives if h <= SHORT and not is_timed]
+        self._long = [h for h in self._half_lives if h not in self._short and h != own]
+        has_counts = not is_timed and len(self._half_lives) > 1
+        self._kept = math.ceil(REMEMBERED_HALF_LIVES * max([*self._short, 100 * has_counts]))
+        self.rivals = len(self._long)
+        self._reader_of = cache(self._new_reader)
+
+    @cached_property
+    def forecaster(self) -> Forecaster:
+        penalties = [(own.l1, own.ridge) for own in self._problems[: self._width]]
+        return Forecaster(self.problem, self._half_lives, np.array(penalties, np.float64), True)
+
+    def most_state_bytes(self) -> int:
+        table = self._kept * (self.problem.size + EXTRA_COLUMNS)
+        return super().most_state_bytes() + 8 * (table + 2 * len(self.choices) + 8)
+
+    def candidate(self, states: Sequence[Fit]) -> tuple[FitReader, Sequence[Fit]]:
+        leader = self._leader(states)
+        at, reader = leader // self._width, self._reader_of(leader)
+        weights = self._weights(states)[:, at].tolist()
+        fits = [
+            self._fit_of(reader, own, weight) for own, weight in zip(states, weights, strict=True)
+        ]
+        return reader, fits
+
+    def read(self, states: Sequence[Fit]) -> list[Finding]:
+        (reader, fits), (scores, count) = self.candidate(states), self._scores(states)
+        found = reader.read(fits)[0]
+        progress = [(own.newton.progress, own.n) for own in states if own.newton]
+        race = tuple(
+            Candidate(choice, known(score / count) if count else None)
+            for choice, score in zip(self.choices, scores.tolist(), strict=True)
+        )
+        chosen = self.choices[self._leader(states)]
+        progressed = convergence(progress, 0.0 if found.n else np.nan)
+        return [replace(found, chosen=chosen, race=race, convergence=progressed)]
+
+    def restart_forecast(self, state: Fit) -> Forecast:
+        if not state.race or state.race.scores.shape[1] != len(self.choices) + 1:
+            recent = state.race.recent if state.race else state.warm_up.copy()
+            state.race = Race(np.zeros((2, len(self.choices) + 1)), recent, state.n)
+        return super().restart_forecast(state)
+
+    def _new_reader(self, candidate: int) -> FitReader:
+        fitter = Fitter(self._problems[candidate], ["newton"], False, self.fitter.valid)
+        return FitReader(fitter, self.reader.columns, self.reader.independent)
+
+    def _fitter_of(self, half_life: float, penalty: int) -> Fitter:
+        if half_life not in self._half_lives:  # All candidates are short, so it only screens.
+            return self.fitter
+        return self._reader_of(self._half_lives.index(half_life) * self._width + penalty).fitter
+
+    def _room(self, state: Fit) -> int:
+        assert state.race
+        assert state.forecast
+        until = min(state.race.renewed_at + RENEWAL, _scoring_end(state.race))
+        return max(1, min(super()._room(state), until - state.forecast.n))
+
+    def _learn(self, state: Fit, events: Events) -> list[int]:
+        race = state.race
+        assert race
+        for half_life in self._long:
+            fitter = self._fitter_of(half_life, race.penalty)
+            if not state.n and self.problem.is_timed:
+                race.rivals.setdefault(half_life, fitter.start())
+            if rival := race.rivals.get(half_life):
+                fitter.update(rival, events)
+        return self._fitter_of(_half_life(self.problem), race.penalty).update(state, events)
+
+    def _penalty(self, state: Fit) -> int:
+        return state.race.penalty if state.race else 0
+
+    def _chosen(
+        self, state: Fit, events: Events, followed: Followed, others: Sequence[Fit]
+    ) -> Floats:
+        race, (u, used, _) = state.race, followed
+        assert race
+        assert state.forecast
+        usable = events.rows(used)
+        if self._kept:
+            race.recent = np.vstack([race.recent, usable.table()])[-self._kept :]
+        losses = np.zeros((len(u), events.size + 1))
+        losses[:, 1:][:, used] = self._losses(u[:, used], usable)
+        np.cumsum(losses, axis=1, out=losses)
+        scores = self._scores([state, *others])[0][:, None] + losses[:, :-1]
+        race.scores[1] += np.append(losses[:, -1], usable.size)
+        leaders = np.argmin(scores + race.handicaps[:, None] if len(race.handicaps) else scores, 0)
+        return np.asarray(u[leaders, np.arange(events.size)])
+
+    def _losses(self, u: Floats, events: Events) -> Floats:
+        problem, rows = self.problem, events.features
+        if problem.smoothing:
+            rows = problem.smoothing.applied(events, 1e-30).features
+        with np.errstate(over="ignore", invalid="ignore"):
+            return np.fmin(problem.losses(u, events.targets, rows), 1e200)
+
+    def _whole_events(self, state: Fit) -> Floats:
+        return state.race.recent if state.race and len(state.race.recent) else state.warm_up
+
+    def _after_screening(self, state: Fit) -> Forecast:
+        race = state.race
+        assert race
+        is_wild = np.isin(race.recent[:, NUMBER], state.screen.set_aside[:, NUMBER])
+        race.recent, race.scores = race.recent[~is_wild], 0 * race.scores
+        return super()._after_screening(state)
+
+    def _end_piece(self, state: Fit, ends_stage: bool) -> None:
+        race, forecast = state.race, state.forecast
+        assert race
+        assert forecast
+        if ends_scoring := forecast.n >= _scoring_end(race):
+            race.scores, race.scored_from = race.scores[::-1] * [[1], [0]], forecast.n
+        if not (ends_stage or ends_scoring or forecast.n >= race.renewed_at + RENEWAL):
+            return
+        race.renewed_at, race.handicaps = forecast.n, self._handicaps(state)
+        race.penalty = self._leader([state]) % self._width
+        if self.problem.intercept:
+            mean = forecast.sums.mean(int(np.argmin(self._half_lives)))
+            forecast.move_origin(self.problem.origin_of(mean[None]))
+        for at, half_life in enumerate(self._half_lives):
+            fitter = self._fitter_of(half_life, race.penalty)
+            if half_life in self._long and half_life not in race.rivals:
+                self._add_rival(state, fitter)
+            fit = race.rivals.get(half_life, state)
+            if fit.newton and half_life not in self._short:
+                point = fit.newton.rough_fit(fitter.problem)
+                times = times_of(fit) if self.problem.is_timed else (forecast.n, forecast.n)
+                if fit.clock or not self.problem.is_timed:
+                    self.forecaster.take_sums(forecast, at, fit.newton, point, times)
+
+    def _add_rival(self, state: Fit, fitter: Fitter) -> None:
+        """Until a half-life makes a difference, the longest one's fit stands in for it."""
+        half_life = _half_life(fitter.problem)
+        if state.race and state.newton and (state.clock or state.n >= half_life / STAGES):
+            rival = deepcopy(replace(state, forecast=None, race=None))
+            fitter.adapt(rival)
+            rival.fade(min(1.0, half_life / math.log(2) / state.n))
+            rival.stage_end = min(rival.stage_end, math.ceil(rival.n + half_life / STAGES))
+            state.race.rivals[half_life] = rival
+
+    def _handicaps(self, state: Fit) -> Floats:
+        """So that noise does not pick a half-life, nor one that has hardly forgotten anything."""
+        half_lives = np.array(self._half_lives)
+        margins = np.full(
+            len(half_lives), MARGIN * state.newton.dispersion if state.newton else 0.0
+        )
+        if not self.problem.is_timed:
+            margins[half_lives > state.n] = np.inf
+        margins[half_lives.argmax()] = 0.0
+        return np.repeat(margins, self._width)
+
+    def _scores(self, states: Sequence[Fit]) -> tuple[Floats, float]:
+        """Each candidate's summed losses, and the count of their events."""
+        races = [own.race for own in states if own.race]
+        total = np.zeros(len(self.choices) + 1)
+        for race in (own for own in races if own.scores.shape[1] == len(total)):
+            total += race.scores.sum(axis=0)
+        return total[:-1], float(total[-1])
+
+    def _leader(self, states: Sequence[Fit]) -> int:
+        largest = max(states, key=lambda own: own.n, default=None)
+        if largest and largest.race and len(largest.race.handicaps) == len(self.choices):
+            return int(np.argmin(self._scores(states)[0] + largest.race.handicaps))
+        return int(np.argmax(self._half_lives)) * self._width
+
+    def _fit_of(self, reader: FitReader, state: Fit, weight: float) -> Fit:
+        """One candidate's fit on one partition, with this much of its weight."""
+        problem, race = reader.problem, state.race
+        if (half_life := _half_life(problem)) not in self._short:
+            fit = race.rivals.get(half_life, state) if race else state
+            if weight < 1:
+                (fit := deepcopy(replace(fit, forecast=None, race=None))).fade(weight)
+            return fit
+        table = state.warm_up if state.warming_up or not race else race.recent
+        if state.newton:
+            table = table[-math.ceil(REMEMBERED_HALF_LIVES * half_life) :]
+        table = table.copy()
+        table[:, WEIGHT] = weight * np.exp2(np.arange(1.0 - len(table), 1) / half_life).clip(1e-30)
+        if not state.newton:
+            return replace(state, warm_up=table)
+        if not len(table):
+            return state
+        start = Start(problem.origin_of(table[:, :TARGET]), state.newton.expansion.point)
+        return replace(state, newton=NewtonState.begin(problem, table, start))
+
+    def _weights(self, states: Sequence[Fit]) -> Floats:
+        """A half-life counts the events of the busiest partition. The others weigh as they would
+        had they forgotten over the same time, so that a quiet one does not outstay its share."""
+        half_lives = np.array(self._half_lives)
+        weights = np.ones((len(states), len(half_lives)))
+        if len(states) < 2 or self.problem.is_timed or not self._kept:
+            return weights
+        n = np.array([max(own.n, 1) for own in states], np.float64)[:, None]
+        rates, ends = np.array([_pace(own) for own in states]).T
+        if not (is_known := np.isfinite(rates) & ~is_future(ends)).any():
+            shares, idle = n / n.max(), np.zeros_like(n)
+        else:
+            fastest = rates[is_known].max()
+            shares = np.where(is_known, rates / fastest, n[:, 0] / n.max())[:, None]
+            idle = np.where(is_known, (ends[is_known].max() - ends) * fastest, 0.0)[:, None]
+        h = half_lives[is_finite := np.isfinite(half_lives)] / math.log(2)
+        wanted = shares * np.expm1(-n / h / shares) / np.expm1(-n / h) * np.exp(-idle / h)
+        weights[:, is_finite] = (wanted / wanted.max(axis=0)).clip(1e-12)
+        return weights
+
+    def _errors(self, states: Sequence[Fit]) -> list[Part]:
+        forecasts = [own.forecast for own in states if own.forecast]
+        return [Part(own.residuals, weight=own.n) for own in forecasts]
+
+
+def screening_problem(problems: Sequence[Problem]) -> Problem:
+    """That of the fit which holds the others, and which screens and counts the events for all."""
+    longest = max([own for own in problems if own.is_timed] or problems, key=_half_life)
+    is_short = longest.half_life <= SHORT
+    return with_fields(longest, half_life=REMEMBERED_HALF_LIVES * SHORT) if is_short else longest
+
+
+def _half_life(problem: Problem) -> float:
+    return min(problem.half_life, problem.half_life_seconds)
+
+
+def _scoring_end(race: Race) -> int:
+    return max(race.scored_from + SHORTEST_SCORING, math.ceil(race.scored_from * STAGE_GROWTH))
+
+
+def _pace(state: Fit) -> tuple[float, float]:
+    """A partition's recent events a second and its latest time, or NaN, despite wrong clocks."""
+    times = state.race.recent[:, TIME] if state.race else empty_table(0)[:, TIME]
+    if len(times) < 2 * VOTES:
+        return math.nan, math.nan
+    first, last = np.sort([times[:VOTES], times[-VOTES:]])[:, VOTES // 2].tolist()
+    return ((len(times) - VOTES) / (last - first) if last > first else math.nan), last

@@ -1,0 +1,304 @@
+"""Learns a dense fit's events beside their forecast, and makes the model that is served."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from functools import cache, cached_property
+
+import numpy as np
+from msgspec.structs import replace
+
+from ...arrays import Floats
+from ...contract import Outcome
+from ...findings import Finding, Served
+from ...protocols import Lineage, View
+from ..inference.pooled_fit import PooledFit
+from ..methods.expansion import Expansion
+from ..problem.events import Events
+from ..problem.problem import centred
+from ..streaming.reading import FitReader
+from ..streaming.state import Fit
+from . import parent as parents
+from .forecast import Followed, Forecast, Forecaster, can_refit
+from .parent import Model
+from .residuals import Part, Residuals, inherited
+from .sums import BASE, NOW, OUTSIDE, Quadratics
+
+WIDEST = 100  # Features. Beyond, refitting within a stage would cost as much as `newton` itself.
+SAMPLED_IN_STAGE, LONGEST_STRIDE = 512, 1024
+PRIOR_RENEWAL = (
+    0.2  # The share by which a young fit's events grow before its prior is weighed anew.
+)
+
+FindParent = Callable[[], Lineage[Fit] | None]
+
+
+class Server:
+    """Runs one dense fit: each event is predicted as `/predict` would, and then learned."""
+
+    is_scoring = False
+    """Whether the predictions are published, and so must use all partitions and any parent."""
+    rivals = 0
+    """How many more fits than one a state may hold."""
+
+    def __init__(self, reader: FitReader, keeps_errors: bool) -> None:
+        self.reader, self.fitter, self.problem = reader, reader.fitter, reader.problem
+        self._keeps_errors = keeps_errors
+
+    @cached_property
+    def forecaster(self) -> Forecaster:
+        problem, has_newton = self.problem, "newton" in self.fitter.methods
+        widest = 10 * WIDEST if self.is_scoring else WIDEST * has_newton
+        # `newton` fades by count only between stages, which is when its sums are taken.
+        half_life = min(problem.half_life_seconds, math.inf if has_newton else problem.half_life)
+        refits = can_refit(problem) and problem.size <= widest
+        return Forecaster(problem, [half_life], np.array([[problem.l1, problem.ridge]]), refits)
+
+    def most_state_bytes(self) -> int:
+        """Of what it adds to a fit's state."""
+        return self.forecaster.most_state_bytes() + 5120
+
+    def candidate(self, states: Sequence[Fit]) -> tuple[FitReader, Sequence[Fit]]:
+        """What is shown and served of these states, and its reader."""
+        return self.reader, states
+
+    def read(self, states: Sequence[Fit]) -> list[Finding]:
+        return self.reader.read(states)
+
+    def update(self, state: Fit, events: Events, view: View[Fit]) -> Outcome:
+        forecast, others = self._forecast(state), [own for own in view.states if own.forecast]
+        outside, find_parent = self._outside(state, others, events), cache(view.parent)
+        predictions = np.full(events.size, np.nan) if self.is_scoring else None
+        start, wild, elsewhere = 0, list[int](), sum(own.n for own in others)
+        while start < events.size:
+            length, earlier, sums = self._room(state), elsewhere + forecast.n, outside
+            if self.is_scoring and (found := self._prior([state, *others], find_parent)):
+                length = min(length, max(4, int(PRIOR_RENEWAL * earlier)))
+                sums, earlier = self._with_prior(outside, found[0], earlier), earlier + found[1]
+            piece = events.rows(slice(start, start + length))
+            stage_end, progress, n = (
+                state.stage_end,
+                state.newton and state.newton.progress,
+                state.n,
+            )
+            if rows := self._learn(state, piece):
+                piece = piece._replace(targets=piece.targets.copy())
+                piece.targets[rows] = np.nan
+            followed = self.forecaster.follow(forecast, piece, sums, self._penalty(state))
+            u = self._chosen(state, piece, followed, others)
+            if earlier < (needed := parents.needed_events(self.problem, self.problem.size + 1)):
+                u[earlier + np.cumsum(followed.used) - followed.used < needed] = np.nan
+            if progress:
+                used = slice(None) if followed.used.all() else followed.used
+                progress.score(self.problem, u[used], piece.targets[used], piece.features[used])
+            self._record_errors(forecast, u[followed.sampled], piece.targets[followed.sampled])
+            if predictions is not None:
+                predictions[start : start + piece.size] = self.problem.loss.finite_response(u)
+            if outside:
+                outside.fade(forecast.sums.clocks[:, OUTSIDE])
+            forecast.sums.clocks[:, OUTSIDE] = 0.0
+            if not progress and state.n < n + followed.used.sum() - len(rows):
+                forecast = self._after_screening(state)
+            self._end_piece(state, state.stage_end != stage_end)
+            wild += [start + row for row in rows]
+            start += piece.size
+        return Outcome(wild, predictions)
+
+    def adapt(self, state: Fit) -> None:
+        """Carry on from a state that was saved under other settings."""
+        self.fitter.adapt(state)
+        self.restart_forecast(state)
+
+    def restart_forecast(self, state: Fit) -> Forecast:
+        """From what the fit holds, as after an edit. Its errors so far are kept."""
+        earlier, state.forecast = state.forecast, (forecast := self.forecaster.start())
+        forecast.residuals = earlier.residuals if earlier else forecast.residuals
+        if len(table := self._whole_events(state)):
+            forecast.n = state.n - len(table)
+            if self.forecaster.refits:
+                forecast.sums.origin = self.problem.origin_of(Events.of(table).features)
+            self.forecaster.follow(forecast, Events.of(table), None)
+        forecast.n = state.n
+        self._end_piece(state, not state.warming_up)
+        return forecast
+
+    def served(self, findings: Sequence[Finding], lineage: Lineage[Fit]) -> list[Finding]:
+        reader = self.reader.findings
+        model = self._model(lineage) if self._leans(lineage.states, lineage.parent) else None
+        errors = inherited(lineage, self._errors) if self._keeps_errors else None
+        problem = self.candidate(lineage.states)[0].problem
+        named = model and dict(zip(reader.names, model.point[reader.places].tolist(), strict=True))
+
+        def of(found: Finding) -> Served:
+            own = Model(np.array([own.value or 0 for own in found.estimates.values()]), found.n)
+            return Served(parents.is_ready(problem, model or own), named, errors)
+
+        return [replace(found, served=of(found)) for found in findings]
+
+    def _forecast(self, state: Fit) -> Forecast:
+        if state.forecast and self.forecaster.fits(state.forecast):
+            return state.forecast
+        return self.restart_forecast(state)
+
+    def _room(self, state: Fit) -> int:
+        """How many events may be learned in one piece."""
+        return min(self.fitter.events_at_once, state.stage_end - state.n)
+
+    def _learn(self, state: Fit, events: Events) -> list[int]:
+        """Returns the rows that were set aside."""
+        return self.fitter.update(state, events)
+
+    def _penalty(self, state: Fit) -> int:
+        return 0
+
+    def _chosen(
+        self, state: Fit, events: Events, followed: Followed, others: Sequence[Fit]
+    ) -> Floats:
+        """Of the candidates' predictions, those that are served."""
+        return np.asarray(followed.predictions[0])
+
+    def _whole_events(self, state: Fit) -> Floats:
+        return state.warm_up
+
+    def _after_screening(self, state: Fit) -> Forecast:
+        """Wild values were found among the first events, which the forecast had learned."""
+        forecast = self.restart_forecast(state)
+        forecast.residuals = Residuals.empty()
+        return forecast
+
+    def _record_errors(self, forecast: Forecast, u: Floats, targets: Floats) -> None:
+        if self._keeps_errors and len(u) and (self.forecaster.refits or forecast.points.any()):
+            loss = self.problem.loss
+            forecast.residuals.add(loss.finite_response(u), targets, loss.link == "log")
+
+    def _end_piece(self, state: Fit, ends_stage: bool) -> None:
+        if not (ends_stage and (forecast := state.forecast)):
+            return
+        if state.newton:
+            point = state.newton.expansion.point
+            forecast.move_origin(state.newton.expansion.origin)
+            if self.forecaster.refits:
+                self.forecaster.take_sums(forecast, 0, state.newton, point, times_of(state))
+            forecast.points[0, 0] = centred(point, forecast.sums.origin)
+        elif state.first_order and not self.forecaster.refits:
+            forecast.points[0, 0] = state.first_order.progress[self.fitter.methods[0]].published
+        strides = (state.stage_end - state.n) // SAMPLED_IN_STAGE * (not self.is_scoring)
+        forecast.stride = min(1 << max(strides.bit_length() - 1, 0), LONGEST_STRIDE)
+
+    def _outside(self, state: Fit, others: Sequence[Fit], events: Events) -> Quadratics | None:
+        """The other partitions' sums, as they weigh beside this one's."""
+        forecaster = self.forecaster
+        others = [o for o in others if o.n and o.forecast and forecaster.fits(o.forecast)]
+        if not (others and forecaster.refits and state.forecast):
+            return None
+        own, sums = state.forecast.sums, [o.forecast.sums for o in others if o.forecast]
+        factors = self._weights([state, *others])
+        factors = factors[1:] / np.maximum(factors[0], 1e-3)
+        if self.problem.is_timed and events.times is not None:
+            # This partition may have been idle, or the others may be far ahead in a backlog.
+            latest = np.max([other.clocks[:, NOW] for other in sums], axis=0)
+            now = np.minimum(latest, np.fmin.reduce(events.times[:8], initial=np.inf))
+            now = np.maximum(now, own.clocks[:, NOW]) if state.forecast.n else now
+            own.fade(np.exp2(np.minimum((own.clocks[:, BASE] - now) / forecaster.half_lives, 1)))
+            own.clocks[:, BASE] = own.clocks[:, NOW] = now
+            ages = np.array([now - other.clocks[:, BASE] for other in sums])
+            factors = factors * np.exp2(np.minimum(-ages / forecaster.half_lives, 1))
+        total = Quadratics.empty(
+            own.origin if state.forecast.n else sums[0].origin, len(own.clocks)
+        )
+        for other, factor in zip(sums, factors, strict=True):
+            total.add(other, factor)
+        return total
+
+    def _weights(self, states: Sequence[Fit]) -> Floats:
+        """By which each partition's sums count, for each half-life."""
+        return np.ones((len(states), 1))
+
+    def _with_prior(self, outside: Quadratics | None, prior: Expansion, n: int) -> Quadratics:
+        count = len(half_lives := self.forecaster.half_lives)
+        total = Quadratics.empty(prior.origin, count)
+        total.add(Quadratics.of(prior), np.exp2(-n / half_lives * (not self.problem.is_timed)))
+        if outside:
+            total.add(outside, np.ones(count))
+        return total
+
+    def _prior(
+        self, states: Sequence[Fit], find_parent: FindParent
+    ) -> tuple[Expansion, int] | None:
+        """The prior of a young fit, and how many events its parents have had."""
+        if not (self.forecaster.refits and self._lacking(states) and (lineage := find_parent())):
+            return None
+        if not ((parent := self._model(lineage)) and parent.sums):
+            return None
+        reader, own = self.candidate(states)
+        return self._weighed(reader, reader.fits(own), parent.sums, states), parent.events
+
+    def _lacking(self, states: Sequence[Fit]) -> float:
+        """How many events these states lack to be mature."""
+        running = [own.newton for own in states if own.newton]
+        return max(0.0, parents.mature_at(self.problem, running) - sum(own.n for own in states))
+
+    def _leans(self, states: Sequence[Fit], parent: Lineage[Fit] | None) -> bool:
+        return bool(parent and self._lacking(states) and self._model(parent))
+
+    def _weighed(
+        self, reader: FitReader, fits: Sequence[Fit], parent: Expansion, states: Sequence[Fit]
+    ) -> Expansion:
+        half_life = sum(map(reader.fitter.half_life, fits)) or math.inf
+        kept = 0.5 ** min(sum(own.n for own in states) / half_life, 30)
+        streams = [fit.newton for fit in fits if fit.newton]
+        most = kept * min(self._lacking(states), parent.n)
+        return parents.prior_from(reader.problem, parent, streams, most)
+
+    def _model(self, lineage: Lineage[Fit]) -> Model | None:
+        if "model" not in lineage.notes:
+            lineage.notes["model"] = self._new_model(lineage)
+        model: Model | None = lineage.notes["model"]
+        return model
+
+    def _new_model(self, lineage: Lineage[Fit]) -> Model | None:
+        lacking, (reader, states) = self._lacking(lineage.states), self.candidate(lineage.states)
+        parent = self._model(lineage.parent) if lineage.parent and lacking else None
+        if not (fits := reader.fits(states)):
+            return parent
+        n, streams = sum(fit.n for fit in fits), [fit.newton for fit in fits if fit.newton]
+        events = n + (parent.events if parent else 0)
+        if not streams:  # With no Hessian to weigh the two by, it goes by their events.
+            point = reader.point(states, reader.fitter.methods[0])
+            assert point is not None
+            if parent:
+                share = n / (n + min(lacking, parent.events))
+                point = parent.point + share * (point - parent.point)
+            return Model(point, events)
+        if parent and parent.sums:
+            prior = self._weighed(reader, fits, parent.sums, lineage.states)
+            fit = parents.leaning_on(reader.problem, prior, streams)
+        else:
+            fit = PooledFit(reader.problem, streams)
+        return Model(fit.point, events, fit.total)
+
+    def _errors(self, states: Sequence[Fit]) -> list[Part]:
+        """A partition that forecasts alone has errors that are not quite the merged fit's."""
+        forecasts = [own.forecast for own in states if own.forecast and own.forecast.residuals.n]
+        if len(states) == 1 or self.is_scoring or not (forecasts and self.forecaster.refits):
+            return [Part(own.residuals, weight=own.n) for own in forecasts]
+        point = self.reader.point(states, self.fitter.methods[0])
+        return [_beside(own, point) for own in forecasts if point is not None]
+
+
+def times_of(fit: Fit) -> tuple[float, float]:
+    """When an event weighs 1 in its sums, and its latest time. Without a clock, they are counts."""
+    return (fit.clock.now, fit.clock.latest) if fit.clock else (fit.n, fit.n)
+
+
+def _beside(forecast: Forecast, point: Floats) -> Part:
+    hessian = forecast.sums.hessians[0] / (forecast.sums.hessians[0, -1, -1] or np.inf)
+    gap = forecast.points[0, 0] - centred(point, forecast.sums.origin)
+    shift = float(hessian[-1] @ gap)
+    # What is only the noise of the partition's own fit is in its errors, and not in the merged's.
+    noise = 2 * len(gap) / forecast.n * float(np.var(forecast.residuals.errors))
+    if len(forecast.residuals.means):
+        noise /= float(np.mean(forecast.residuals.means**2)) or 1.0
+    variance = max(float(gap @ hessian @ gap) - shift**2 - noise, 0.0)
+    return Part(forecast.residuals, shift, variance, forecast.n)

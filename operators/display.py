@@ -29,6 +29,12 @@ def figure(value: float | None, stderr: float | None) -> str:
     return f"{value:,.{max(decimals, 0)}f}"
 
 
+def settings_text(settings: Mapping[str, float | str | None]) -> str:
+    """A candidate of a race, as in "half_life = 300, l1 = 0.01"."""
+    values = (f"{v:g}" if isinstance(v, float | int) else v or "none" for v in settings.values())
+    return ", ".join(f"{key} = {value}" for key, value in zip(settings, values, strict=True))
+
+
 def data_frame(rows: Sequence[Row]) -> pd.DataFrame:
     import pandas as pd  # It is optional.
 

@@ -5,18 +5,19 @@ from __future__ import annotations
 import heapq
 import math
 from collections.abc import Collection, Sequence
-from typing import TYPE_CHECKING, Literal, Self
+from typing import TYPE_CHECKING, Literal, NamedTuple, Self
 
 from msgspec import UNSET, Struct, UnsetType
 from msgspec.structs import replace
 
 from .codes import Status, WarningCode
-from .display import Row, data_frame, figure, html_paragraphs, html_table
+from .display import Row, data_frame, figure, html_paragraphs, html_table, settings_text
 
 if TYPE_CHECKING:
     import pandas as pd
 
 MOST_NAMED = 8  # Outliers, and events of each.
+MOST_STANDINGS = 10  # Candidates of a race that a table shows.
 LONGEST_LIST = 4097  # Estimates. A histogram of a list in the pipeline file has no more.
 
 # The rules of thumb by which an answer is narrow enough to be `settled`.
@@ -148,6 +149,16 @@ class Candidate(Struct, frozen=True):
 
     settings: Choice
     loss: float | None
+
+
+class Standing(NamedTuple):
+    """A candidate's row in a table of a race."""
+
+    candidate: str
+    loss: str
+    gap: str
+    """Its loss less the leader's."""
+    leads: bool
 
 
 class ErrorQuantiles(Struct, frozen=True, omit_defaults=True):
@@ -282,6 +293,21 @@ class Finding(Struct, frozen=True, kw_only=True):
             return estimates
         return heapq.nlargest(most, estimates, lambda pair: pair[1].value or 0)
 
+    def standings(self) -> list[Standing]:
+        """The leader of its race, and then the best of the others."""
+        ranked = sorted(
+            self.race or (), key=lambda c: (c.settings != self.chosen, c.loss is None, c.loss)
+        )
+        rows = []
+        for own in ranked[:MOST_STANDINGS]:
+            loss, best, leads = own.loss, ranked[0].loss, own.settings == self.chosen
+            gap = "-" if loss is None or best is None else f"{loss - best:+.3g}"
+            shown = "-" if loss is None else f"{loss:.5g}"
+            rows.append(
+                Standing(settings_text(own.settings), shown, "leads" if leads else gap, leads)
+            )
+        return rows
+
     def rows(self) -> list[Row]:
         """One for each estimate."""
         return [
@@ -327,6 +353,7 @@ def findings_as_html(findings: Sequence[Finding]) -> str:
             "events": f"{found.n:,}",
             "status": (found.status or "").replace("_", " "),
             "warnings": " ".join(found.warnings),
+            "chosen": settings_text(found.chosen or {}),
         }
         for found in findings
         for name, estimate in found.estimates.items()
@@ -342,8 +369,14 @@ def findings_as_html(findings: Sequence[Finding]) -> str:
         for found in findings
         for status in found.constraints or ()
     ]
+    races = [
+        found.labels()
+        | {"candidate": own.candidate, "loss": own.loss, "behind the leader": own.gap}
+        for found in findings
+        for own in found.standings()
+    ]
     notes = html_paragraphs(f"{code}: {words}" for code, words in notes_on(findings))
-    return notes + html_table(estimates) + html_table(constraints)
+    return notes + html_table(estimates) + html_table(constraints) + html_table(races)
 
 
 def notes_on(findings: Sequence[Finding]) -> list[tuple[WarningCode, str]]:

@@ -14,7 +14,7 @@ import msgspec
 from msgspec import UNSET, Struct, UnsetType
 from msgspec.structs import replace
 
-from hushstream.operators.display import Row, data_frame, html_paragraphs
+from hushstream.operators.display import Row, data_frame, html_paragraphs, settings_text
 from hushstream.operators.estimators.differences import Difference
 from hushstream.operators.findings import Finding, findings_as_html
 
@@ -86,6 +86,8 @@ class Result(Finding, frozen=True, kw_only=True):
         for row in rows:
             if self.epsilon_for_readers is not UNSET:
                 row["epsilon_for_readers"] = self.epsilon_for_readers
+            if self.chosen:
+                row["chosen"] = settings_text(self.chosen)
             if self.answered:
                 row["answered"] = self.answered.value
             if found := (self.differences or {}).get(str(row["parameter"])):
@@ -303,6 +305,7 @@ class Results(Struct, frozen=True, kw_only=True):
         columns = COLUMNS + DIFFERENCE_COLUMNS * any(r.differences for r in self.results)
         columns += ("answered",) * any(result.answered for result in self.results)
         columns += ("epsilon_for_readers",) * bool(self.privacy.crowd)
+        columns += ("chosen",) * any(result.chosen for result in self.results)
         writer.writerow(columns)
         for result in self.results:
             writer.writerows(map(_as_cell, map(row.get, columns)) for row in result.rows())

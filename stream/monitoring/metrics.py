@@ -1,5 +1,6 @@
 """The results as Prometheus metrics. The pipeline file alone decides which series exist."""
 
+import math
 from abc import abstractmethod
 from collections.abc import Iterator
 from datetime import datetime
@@ -9,6 +10,8 @@ from prometheus_client import Metric
 from prometheus_client.registry import Collector
 
 from hushstream.operators.codes import SkipCause, WarningCode
+from hushstream.operators.display import settings_text
+from hushstream.operators.durations import parse_duration
 from hushstream.operators.estimators.differences import Difference
 from hushstream.operators.findings import LONGEST_LIST, Estimate
 
@@ -57,6 +60,8 @@ HELP = {
     "spline_effect_lower": "Lower end of the effect's 95% interval.",
     "spline_effect_upper": "Upper end of the effect's 95% interval.",
     "loss": "Mean loss of predictions made before learning.",
+    "chosen": "A setting of a race's leader. A length of time is in seconds, and none is +Inf.",
+    "race_loss": "Recent mean loss of a candidate's predictions, made before learning.",
     "distance_to_newton": "Largest gap from newton's estimate, in its standard errors.",
     "constraint_active": "1 while the method rests on the constraint.",
     "constraint_binding": "1 once the data show that the constraint binds.",
@@ -230,11 +235,22 @@ def _result_samples(result: Result) -> Iterator[Sample]:
         yield "constraint_active", of_constraint, constraint.active
         yield "constraint_binding", of_constraint, constraint.verdict == "binding"
         yield "constraint_multiplier", of_constraint, constraint.multiplier
+    yield from _race_samples(result, labels)
     if convergence := result.convergence:
         yield "loss", labels, convergence.loss
         yield "distance_to_newton", labels, convergence.distance
         yield "active_set_changes_total", labels, convergence.active_set_changes
         yield "active_set_stable_events", labels, convergence.stable_events
+
+
+def _race_samples(result: Result, labels: dict[str, str]) -> Iterator[Sample]:
+    """A group has only its leader, as its candidates would multiply the series."""
+    for setting, value in (result.chosen or {}).items():
+        duration = parse_duration(value) if isinstance(value, str) else None
+        number = duration.seconds if duration else math.inf if value is None else float(value)
+        yield "chosen", labels | {"setting": setting}, number
+    for own in () if result.group else result.race or ():
+        yield "race_loss", labels | {"candidate": settings_text(own.settings)}, own.loss
 
 
 def _given(number: float | UnsetType | None) -> float | None:

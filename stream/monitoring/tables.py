@@ -11,7 +11,7 @@ from rich.table import Table
 from rich.text import Text
 
 from hushstream.operators.codes import Status
-from hushstream.operators.display import MOST_ROWS, figure
+from hushstream.operators.display import MOST_ROWS, figure, settings_text
 from hushstream.operators.estimators.differences import Difference
 from hushstream.operators.findings import Estimate, notes_on
 
@@ -110,6 +110,20 @@ def _operator_view(methods: Sequence[Result]) -> Iterator[RenderableType]:
         yield from ("", _constraints_table(methods))
     if methods[0].convergence:
         yield from ("", convergence_table(methods))
+    yield from _race_view(lead_first(methods)[0])
+
+
+def _race_view(result: Result) -> Iterator[RenderableType]:
+    if not (standings := result.standings()):
+        return
+    grid = table("race", "recent loss", "behind the leader")
+    for own in standings:
+        grid.add_row(plain(own.candidate), own.loss, own.gap, style="bold" if own.leads else None)
+    yield from ("", grid)
+    if len(standings) < (size := len(result.race or ())):
+        yield plain(
+            f"note: these are the best {len(standings)} of {size}; --json has all", "yellow"
+        )
 
 
 def _slices_view(results: Sequence[Result]) -> Iterator[RenderableType]:
@@ -122,6 +136,7 @@ def _slices_view(results: Sequence[Result]) -> Iterator[RenderableType]:
     compares = ["difference", "its interval", "verdict"] * any(r.differences for r in shown)
     sizes = ["events", *["answered"] * any(result.answered for result in shown)]
     sizes += ["epsilon for readers"] * any(result.epsilon_for_readers for result in shown)
+    sizes += ["chosen"] * any(result.chosen for result in shown)
     grid = table(*keys, *sizes, "", method or "estimate", "95% interval", *compares, *noted)
     grid.columns[0].no_wrap = keys[0] == "window"
     labels = window_labels(result.window for result in shown if result.window)
@@ -137,6 +152,7 @@ def _slices_view(results: Sequence[Result]) -> Iterator[RenderableType]:
         share = figure(result.answered.value, result.answered.stderr) if result.answered else "-"
         readers = f"{result.epsilon_for_readers:g}" if result.epsilon_for_readers else "-"
         figures = {"events": f"{result.n:,}", "answered": share, "epsilon for readers": readers}
+        figures["chosen"] = settings_text(result.chosen or {}) or "-"
         counts = [figures[size] for size in sizes]
         about = [*(place[key] for key in keys), *counts, " ".join(result.warnings)]
         *heads, notes = [""] * len(about) if result is previous else about

@@ -20,7 +20,17 @@ from .outline import Captions, outline
 from .pulse import pulse
 from .view import Choice, View
 
-SCRIPTS = ("text", "selection", "charts", "constraints", "cards", "comparison", "overview", "main")
+SCRIPTS = (
+    "text",
+    "selection",
+    "charts",
+    "constraints",
+    "race",
+    "cards",
+    "comparison",
+    "overview",
+    "main",
+)
 PARTING_SECONDS, MOST_READERS = 10.0, 100
 
 

@@ -52,6 +52,7 @@ class Card {
   constructor(about, outline) {
     Object.assign(this, { about, outline, meanings: new Map(about.meanings) });
     [this.pill, this.basis, this.notes, this.body] = [el("span"), el("p.soft"), el("div.notes"), el("div")];
+    this.race = raceBox();
     const title = el("div.title", el("h2", about.heading ?? about.name), this.pill);
     this.element = el("section.card", title, el("p", about.remark ?? ""), this.basis, this.notes, this.body);
     this.element.dataset.operator = about.name;
@@ -76,6 +77,8 @@ class Card {
     [this.entry, this.names, this.estimates] = [entry, part(entry.estimates, 0), part(entry.estimates, 1)];
     this.hasIntervals = !lead.method || lead.method === "newton";
     this.draw(this.about.shape ? null : windows.length ? windowTrack(entries, windows, start, entry) : eventTrack(entry));
+    this.race.element.hidden = !entry.race;
+    if (entry.race) fillRace(this.race, entry.race);
   }
 
   label(name) {
@@ -112,7 +115,7 @@ class ShapeCard extends Card {
   constructor(...parts) {
     super(...parts);
     [this.remark, this.chart, this.table] = [el("p"), chartBox("The estimates", ".tall"), scrollBox("estimates", "All the numbers")];
-    this.body.append(this.remark, this.chart, el("details", el("summary.soft", "All the numbers"), this.table));
+    this.body.append(this.remark, this.chart, el("details", el("summary.soft", "All the numbers"), this.table), this.race.element);
   }
 
   draw() {
@@ -198,7 +201,7 @@ class OptimizerCard extends VectorCard {
       this.distance = chartBox("Each method's distance from newton");
       this.overTime.before(section("Distance from newton", near, el("div.legend", ...legend(part(others, "method"))), this.distance));
     }
-    this.tables.append(scores);
+    this.tables.append(el("div", scores, this.race.element));
     if (lead.constraints.length) {
       const verdicts = this.hasIntervals ? "Binding: the data push against it. The multiplier is the loss that relaxing it by one unit would save. " : "";
       const bars = "A bar runs along the stream, and is filled where that method rested on the constraint.";

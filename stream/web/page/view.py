@@ -12,6 +12,7 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
+from hushstream.operators.display import settings_text
 from hushstream.operators.findings import Estimate, notes_on
 
 from ...engine.history import Series, Subject, has_history, up_to_now
@@ -142,6 +143,7 @@ class View:
             "methods": [_method(result, names if result is not lead else ()) for result in methods],
             "notes": [(tone_of(code), words) for code, words in notes_on(methods)],
             "history": self._series(methods),
+            "race": _race(lead),
         }
 
     def _series(self, methods: Sequence[Result]) -> dict[str, Any] | None:
@@ -180,6 +182,13 @@ def _method(result: Result, names: Sequence[str]) -> dict[str, Any]:
         key: value for key in DETAILS if (value := getattr(result, key)) is not msgspec.UNSET
     }
     return details | {"values": [result.estimates[name].value for name in names]}
+
+
+def _race(result: Result) -> dict[str, Any] | None:
+    if not (result.chosen and result.race):
+        return None
+    chosen = settings_text(result.chosen)
+    return {"chosen": chosen, "standings": result.standings(), "size": len(result.race)}
 
 
 def _rounded(numbers: NDArray[np.float32]) -> Any:

@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from hushstream.operators.optimizers.serving.residuals import KEPT, Part, Residuals, pooled
+from hushstream.operators.optimizers.serving.prediction_intervals import around
+from hushstream.operators.optimizers.serving.residuals import KEPT, Part, Residuals, pooled, sampled
 
 
 def residuals_of(predictions, targets, are_counts=False, batch=10**9):
@@ -34,3 +35,87 @@ def test_partitions_are_moved_to_the_served_model():
     found = pooled(parts)
     shares = stats.norm(10, 2).cdf(found.values)
     assert shares == pytest.approx(found.shares, abs=1.95 / 8000**0.5 + 1 / 32)
+
+
+def hits(predictions, targets, level, are_counts=False, step=8):
+    """Whether each target fell in an interval that was made before its step was added."""
+    residuals, found = residuals_of(predictions[:400], targets[:400], are_counts), []
+    for start in range(400, len(targets), step):
+        values, truths = predictions[start : start + step], targets[start : start + step]
+        _, lower, upper = around(values, pooled([Part(residuals)]), level)
+        found += ((lower <= truths) & (truths <= upper)).tolist()
+        residuals.add(values, truths, are_counts)
+    return np.array(found)
+
+
+def margin(level, events):
+    """Of independent hits, at 3.3 standard errors."""
+    return 3.3 * (level * (1 - level) / events) ** 0.5
+
+
+@pytest.mark.parametrize("level", [0.5, 0.83, 0.9, 0.99])
+@pytest.mark.parametrize("drift", ["none", "level", "spread"])
+def test_any_level_holds_under_drift(level, drift):
+    """Plain quantiles of the errors that are kept cover about 0.76 for 0.9 under either drift."""
+    time = np.arange(6400)
+    noise = np.random.default_rng(2).standard_t(5, len(time))
+    errors = {"none": noise, "level": noise + time / 70, "spread": noise * np.exp(time / 300)}
+    found = hits(np.zeros(len(time)), errors[drift], level)
+    assert found.mean() == pytest.approx(level, abs=margin(level, len(found)))
+
+
+@pytest.mark.parametrize("shape", [1e9, 4], ids=["poisson", "overdispersed"])
+def test_counts_are_covered_at_small_means_and_at_large_ones(shape):
+    random = np.random.default_rng(3)
+    means = random.choice([100.0, 10_000.0], 6400)
+    found = hits(
+        means, 1.0 * random.poisson(means * random.gamma(shape, 1 / shape, 6400)), 0.9, True
+    )
+    for part in found[means[400:] == 100], found[means[400:] > 100]:
+        assert part.mean() == pytest.approx(0.9, abs=margin(0.9, len(part)))
+
+
+@pytest.mark.parametrize("unit", [1, 0.001])
+def test_rare_counts_have_intervals_from_0(unit):
+    random = np.random.default_rng(4)
+    means = random.uniform(0.1, 0.3, 1000)
+    errors = pooled([Part(residuals_of(unit * means, unit * random.poisson(means * 1.0), True))])
+    _, lower, upper = around(unit * np.array([0.0, 0.2, 0.3]), errors, 0.9)
+    assert lower / unit == pytest.approx(0, abs=0 if unit == 1 else 0.05)
+    assert upper[1] / unit == pytest.approx(stats.poisson(0.2).ppf(0.95), abs=0.5)
+
+
+def test_counts_are_moved_on_the_log_scale():
+    counts = 1.0 * np.random.default_rng(5).poisson(400, 1000)
+    part = Part(residuals_of(np.full(1000, 400.0), counts, True), shift=np.log(2))
+    _, lower, upper = around(np.array([200.0]), pooled([part]), 0.9)
+    assert [*lower, *upper] == pytest.approx(stats.poisson(400).interval(0.9), abs=10)
+
+
+def test_a_young_fit_borrows_errors_until_it_has_its_own():
+    noise = np.random.default_rng(6).normal(size=1000)
+    parent = pooled([Part(residuals_of(np.zeros(1000), 10 * noise))])
+
+    def width(count, parent):
+        errors = pooled([Part(residuals_of(np.zeros(count), noise[:count]))], parent)
+        _, lower, upper = around(np.zeros(1), errors, 0.9)
+        return upper[0] - lower[0]
+
+    assert np.isnan(width(18, None))
+    assert width(19, None) == pytest.approx(np.ptp(noise[:19]), rel=0.1)
+    assert width(0, parent) > width(18, parent) > width(50, parent) > width(64, parent)
+    assert width(64, parent) == width(64, None)
+
+
+def test_exact_and_absurd_predictions_do_no_harm():
+    residuals = residuals_of(np.ones(5000), np.ones(5000), True)
+    assert np.ravel(around(np.ones(1), pooled([Part(residuals)]), 0.9)).tolist() == [1, 1, 1]
+    residuals.add(np.array([1e300, np.inf] * 20), np.ones(40), True)
+    assert residuals.n == 5000
+
+
+def test_the_sample_meets_every_hour_alike_in_any_batches():
+    whole = sampled(10**6, 24 * 64 * 100)
+    assert [*whole] == [*sampled(10**6, 999), *(999 + sampled(10**6 + 999, 24 * 64 * 100 - 999))]
+    assert np.bincount(whole % 24) == pytest.approx(100, abs=3.3 * 10)
+    assert len(sampled(0, 1000)) == 1000

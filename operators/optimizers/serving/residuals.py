@@ -33,8 +33,8 @@ ROUND = 16  # The levels move after this many errors, which is far quicker than 
 TAILS = np.array([0.0005, 0.0025, 0.005, 0.0125, 0.025, 0.05, 0.1, 0.15, 0.25, 0.375])
 SHARES = np.concatenate([TAILS, [0.5], 1 - TAILS[::-1]])
 LEVELS = log_odds(SHARES)
-STEPS = 0.05 / np.sqrt(SHARES * (1 - SHARES))
-LEAST_DISPERSION = 1e-12
+STEPS = 0.02 / np.sqrt(SHARES * (1 - SHARES))  # Longer ones overshoot after a burst of misses.
+LEAST_DISPERSION, LARGEST = 1e-12, 1e100
 YOUNG, SPARSEST = 1024, 64
 ENOUGH = KEPT // 4  # With fewer errors than this, a fit borrows its parent's.
 
@@ -56,7 +56,7 @@ class Residuals(Struct):
     def add(self, predictions: Floats, targets: Floats, are_counts: bool = False) -> None:
         """Both are on the target's scale. A pair with a NaN is ignored."""
         new = targets - predictions
-        if not (usable := np.isfinite(new)).all():
+        if not (usable := abs(new) < LARGEST).all():
             new, predictions = new[usable], predictions[usable]
         errors = np.concatenate([self.errors, new])
         means = np.concatenate([self.means, predictions]) if are_counts else self.means

@@ -47,27 +47,32 @@ def predict(
     predictor = Predictor(pipeline, results, operator, method, interval)
     names = [name for own in predictor.columns.values() for name in own]
     table, rejects = csv.writer(sys.stdout, lineterminator="\n"), RejectLog()
-    rows, blanks, reasons = 0, 0, Counter[tuple[str, str]]()
+    rows, blanks = 0, 0
+    reasons, firsts = Counter[tuple[str, str]](), dict[tuple[str, str], int]()
     for batch in FileSource(pipeline, files, predictor.fields).batches(DEFAULT_BATCH_SIZE):
         if not (batch.size or batch.rejections):
             continue
         rejects.observe(batch, 0.0)
-        lines = predictor.rows(batch)
+        lines, why = predictor.rows(batch)
         if as_json:
-            sys.stdout.buffer.write(msgspec.json.Encoder().encode_lines(lines))
+            events = [dict(zip(names, line, strict=True)) for line in lines]
+            sys.stdout.buffer.write(msgspec.json.Encoder().encode_lines(events))
         else:
-            table.writerows([names] * (not rows) + [[*map(line.get, names)] for line in lines])
+            table.writerows(lines if rows else [names, *lines])
         sys.stdout.flush()  # The input may be a slow pipe.
+        for row, own in why.items():
+            blanks += None in lines[row][:: 3 if interval else 1]
+            reasons.update(own.items())
+            for pair in own.items():
+                firsts.setdefault(pair, rows + row + 1)
         rows += len(lines)
-        for line in (line for line in lines if len(line) > len(names)):
-            blanks += any(line[name] is None for name in predictor.optimizers)
-            reasons.update(line["why"].items())
-    if 0 < blanks < rows:
+    if blanks:
         log.warning("%s of %s rows lack a prediction", f"{blanks:,}", f"{rows:,}")
     for (name, reason), count in reasons.most_common():
-        log.warning("%r has a blank in %s: %s", name, f"{count:,} row{'s' * (count > 1)}", reason)
+        others = f" and {count - 1:,} more" * (count > 1)
+        log.warning("%r has a blank in row %d%s: %s", name, firsts[name, reason], others, reason)
     if blanks == rows:
-        raise InputError("no row could be predicted")
+        raise InputError("no row has all its predictions")
     for name, warnings in predictor.warnings.items():
         for code in sorted(WarningCode):
             if code in warnings and code.status is not Status.SETTLED:

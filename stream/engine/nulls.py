@@ -15,6 +15,9 @@ from ..decoding.batch import Batch
 from ..pipeline import Pipeline
 from ..pipeline.columns import Columns, evaluate, missing
 
+Why = dict[int, dict[str, str]]
+"""Reasons by row, and then by optimizer."""
+
 
 class Null(Code):
     """A cause of a null. A reason is its code, a colon, and words for a person."""
@@ -45,11 +48,9 @@ def unusable_fields(
     return found
 
 
-def unscored(
-    pipeline: Pipeline, batch: Batch, scores: Floats, was_learned: Bools
-) -> dict[int, dict[str, str]]:
-    """By row and then by optimizer, why a score on `predictions_topic` is null."""
-    found: dict[int, dict[str, str]] = {}
+def unscored(pipeline: Pipeline, batch: Batch, scores: Floats, was_learned: Bools) -> Why:
+    """Why each score on `predictions_topic` is null, if it is."""
+    found: Why = {}
     left_out, not_ready = Null.LEFT_OUT.reason(), Null.NOT_READY.reason()
     for name, column in zip(pipeline.scoring, scores.T, strict=True):
         if not len(rows := np.flatnonzero(~np.isfinite(column))):

@@ -21,7 +21,7 @@ from hushstream.operators.protocols import Predicts
 
 from ..decoding.batch import Batch
 from ..decoding.values import read_columns
-from ..engine.nulls import Null, unusable_fields
+from ..engine.nulls import Null, Why, unusable_fields
 from ..engine.results import Result, Results
 from ..errors import InputError, PipelineError
 from ..pipeline import Pipeline
@@ -68,8 +68,7 @@ class Predicted(NamedTuple):
     """Some events' predictions and any intervals, as columns, and the reasons for their NaNs."""
 
     columns: dict[str, Floats]
-    why: dict[int, dict[str, str]]
-    """By row, and then by optimizer."""
+    why: Why
 
 
 class Predictor:
@@ -110,20 +109,16 @@ class Predictor:
         features = [f for optimizer in self.optimizers.values() for f in optimizer.features]
         self.fields = [*fields_behind(features), *self.groups.fields]
 
-    def rows(self, batch: Batch) -> list[dict[str, Any]]:
-        """Each row's columns, and `why` if one is None. A rejected event gets a row too, so that
-        they line up with the input."""
-        columns, why = self.predict(batch.columns)
+    def rows(self, batch: Batch) -> tuple[list[list[float | None]], Why]:
+        """A rejected event gets a row of blanks too, so that they line up with the input."""
+        (columns, reasons), places = self.predict(batch.columns), batch.places()
         table = np.column_stack([*columns.values()])
         table = np.insert(table, np.array(batch.gaps, np.int64), np.nan, axis=0)
-        rows = [dict[str, Any](zip(columns, map(known, r), strict=True)) for r in table.tolist()]
-        places = batch.places()
-        for row, own in why.items():
-            rows[places[row]].setdefault("why", own)
+        why = {int(places[row]): own for row, own in reasons.items()}
         for earlier, (gap, rejection) in enumerate(zip(batch.gaps, batch.rejections, strict=True)):
             reason = Null.REJECTED.reason(rejection.reason.words)
-            rows[gap + earlier].setdefault("why", dict.fromkeys(self.optimizers, reason))
-        return rows
+            why[gap + earlier] = dict.fromkeys(self.optimizers, reason)
+        return [list(map(known, row)) for row in table.tolist()], dict(sorted(why.items()))
 
     def predict(self, decoded: Mapping[Field, Floats]) -> Predicted:
         size, predicted = len(decoded[self.fields[0]]), Predicted({}, {})

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import math
+from collections.abc import Mapping
 from contextlib import suppress
 from functools import lru_cache
 from typing import Any
@@ -15,6 +16,7 @@ from starlette.responses import Response
 from hushstream.operators.optimizers.serving.prediction_intervals import PredictionInterval
 
 from ..decoding.messages import MessageDecoder
+from ..engine.nulls import Why
 from ..errors import InputError, PipelineError
 from ..monitoring.status import LiveStatus
 from ..offline.predict import NotFitted, Predictor
@@ -22,7 +24,9 @@ from .bodies import HEADERS, text
 from .misspellings import misspellings
 
 LARGEST_BODY = 10**6
-PARAMETERS = "operator", "method", "interval"
+MOST_NOTES = 4  # Proxies limit the size of headers.
+OF_PREDICTOR = "operator", "method", "interval"
+PARAMETERS = *OF_PREDICTOR, "why"
 
 
 class Predictions:
@@ -45,7 +49,7 @@ class Predictions:
             self._results = results
             self._predictors.cache_clear()
         try:
-            predictor, decoder = self._predictors(*map(request.query_params.get, PARAMETERS))
+            predictor, decoder = self._predictors(*map(request.query_params.get, OF_PREDICTOR))
         except PipelineError as error:
             return text(str(error), 400)
         except InputError as error:
@@ -54,15 +58,23 @@ class Predictions:
         batch = decoder.decode(messages, range(1, len(messages) + 1), "request", "row")
         for rejection in batch.rejections:
             return text(f"row {rejection.position}: {rejection.reason}", 400)
-        answers = predictor.rows(batch) if messages else []
-        for answer in answers if predictor.interval else ():
-            _nest(answer, predictor.columns)
-        for row, found in misspellings(messages, batch, self._known):
-            answers[row].setdefault("misspelt", found)
+        rows, why = predictor.rows(batch) if messages else ([], {})
+        misspelt = dict(misspellings(messages, batch, self._known))
+        notes = _notes(why, misspelt)
+        if misspelt and all(value is None for row in rows for value in row):
+            return text("\n".join(notes), 400)
+        answers = [_answer(predictor, row) for row in rows]
+        # Unasked, every key of an answer is an optimizer, and programs may rely on that.
+        if predictor.interval or request.query_params.get("why", "false") not in ("false", "0"):
+            for key, found in ("why", why), ("misspelt", misspelt):
+                for row, own in found.items():
+                    answers[row].setdefault(key, own)
+        headers = HEADERS | {"Cache-Control": "no-store"}
+        headers |= {"Hushstream-Why": json.dumps(notes)} if notes else {}
         encoder = msgspec.json.Encoder()
         content = encoder.encode(answers) if is_array else encoder.encode_lines(answers)
         kind = "application/json" if is_array or len(answers) == 1 else "application/jsonl"
-        return Response(content, 200, HEADERS | {"Cache-Control": "no-store"}, kind)
+        return Response(content, 200, headers, kind)
 
     def _new_predictor(
         self, operator: str | None, method: str | None, interval: str | None
@@ -79,11 +91,26 @@ def _number(text: str) -> float:
         return math.nan
 
 
-def _nest(answer: dict[str, Any], columns: dict[str, list[str]]) -> None:
-    """Make each optimizer's three columns one object."""
-    for name, own in columns.items():
-        values = [answer[name], *map(answer.pop, own[1:])]
-        answer[name] = dict(zip(PredictionInterval._fields, values, strict=True))
+def _answer(predictor: Predictor, row: list[float | None]) -> dict[str, Any]:
+    if not predictor.interval:
+        return dict(zip(predictor.optimizers, row, strict=True))
+    values = iter(row)
+    return {
+        name: {key: next(values) for key in PredictionInterval._fields}
+        for name in predictor.optimizers
+    }
+
+
+def _notes(why: Why, misspelt: Mapping[int, Mapping[str, str]]) -> list[str]:
+    """The first few misspellings and reasons, each with the first row that has it."""
+    rows: dict[str, int] = {}
+    for row, found in misspelt.items():
+        for key, name in found.items():
+            rows.setdefault(f"there is no field {key!r} (did you mean {name!r}?)", row)
+    for row, reasons in why.items():
+        for name, reason in reasons.items():
+            rows.setdefault(f"{name}: {reason}", row)
+    return [f"row {row + 1}: {note}" for note, row in [*rows.items()][:MOST_NOTES]]
 
 
 def _events(body: bytes) -> tuple[list[bytes], bool]:

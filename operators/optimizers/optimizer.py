@@ -156,7 +156,9 @@ class Optimizer(
     ) -> list[Column]:
         matrix, targets = self.matrix(columns), self._targets(columns)
         if (weight := self.problem.extras.weight) is not None:
-            targets = np.where(matrix[:, weight] < 0, np.nan, targets)
+            targets = np.where(matrix[:, weight] >= 0, targets, np.nan)
+            if self.is_scoring:  # An event needs no weight to be scored.
+                matrix[np.isnan(matrix[:, weight]), weight] = 0.0
         if not self.problem.is_timed:
             paced = [times] if self.races and times is not None else []  # To weigh the partitions.
             return [*map(Column, (matrix, targets, *paced, numbers, buckets))]

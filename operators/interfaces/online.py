@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from copy import deepcopy
 from itertools import count
-from typing import Any, Self
+from typing import Any, Self, overload
 
 import numpy as np
 from msgspec import Struct, field
@@ -25,10 +25,12 @@ from ..findings import Finding
 from ..migrations import upgrade_optimizer
 from ..optimizers.problem.constraints import AnyConstraint, Constraint, SmoothConstraint
 from ..optimizers.problem.losses import SmoothLoss
+from ..optimizers.serving.prediction_intervals import PredictionInterval, around, check_level
 from ..optimizers.settings import USUAL_METHODS, Method, OptimizerSettings
 from ..optimizers.sources import Sources
 from ..optimizers.streaming.state import Fit
 from ..optimizers.streaming.widening import widen, widened_summaries
+from ..protocols import Lineage
 from ..schema import convert, plain
 from ..sealing import seal, unseal
 
@@ -207,11 +209,36 @@ class OnlineOptimizer:
         """One for each feature, then the intercept if there is one. NaN before the first row."""
         return self._point(method)[self._operator.findings.places]
 
-    def predict(self, features: ArrayLike, method: str | None = None) -> Floats:
-        """On the target's scale: a probability for `logistic`, and a mean count for `poisson`."""
+    @overload
+    def predict(self, features: ArrayLike, method: str | None = None) -> Floats: ...
+
+    @overload
+    def predict(
+        self, features: ArrayLike, method: str | None = None, *, interval: float
+    ) -> PredictionInterval: ...
+
+    def predict(
+        self, features: ArrayLike, method: str | None = None, *, interval: float | None = None
+    ) -> Floats | PredictionInterval:
+        """On the target's scale: a probability for `logistic`, and a mean count for `poisson`.
+
+        An `interval` adds the range for that share of targets, which is NaN while rows are few.
+
+        >>> optimizer = OnlineOptimizer(1)
+        >>> optimizer.update([[0], [0], [1], [1]] * 200, [-1, 1, 9, 11] * 200)
+        >>> value, lower, upper = optimizer.predict([[1]], interval=0.9)
+        >>> print(lower.round(), value.round(), upper.round())
+        [9.] [10.] [11.]
+        """
         point = self._point(method)
         point[-1] *= "intercept" in self._operator.findings.names
-        return self._operator.problem.responses(point, self._matrix(features))
+        values = self._operator.problem.responses(point, self._matrix(features))
+        if interval is None:
+            return values
+        check_level(interval)
+        if reason := self._operator.why_no_intervals:
+            raise SettingError("interval", f"this fit has none, as {reason}")
+        return around(values, self._operator.server.errors(Lineage(self._fits())), interval)
 
     def merge(self, *others: OnlineOptimizer) -> Self:
         """Take in what optimizers with the same settings have learned from other rows.

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
+from hushstream.operators import OnlineOptimizer, SettingError
 from hushstream.operators.optimizers.serving.prediction_intervals import around
 from hushstream.operators.optimizers.serving.residuals import KEPT, Part, Residuals, pooled, sampled
 
@@ -119,3 +120,24 @@ def test_the_sample_meets_every_hour_alike_in_any_batches():
     assert [*whole] == [*sampled(10**6, 999), *(999 + sampled(10**6 + 999, 24 * 64 * 100 - 999))]
     assert np.bincount(whole % 24) == pytest.approx(100, abs=3.3 * 10)
     assert len(sampled(0, 1000)) == 1000
+
+
+@pytest.mark.parametrize("loss", ["squared", "poisson"])
+def test_merged_optimizers_of_unlike_rows_cover_new_rows_of_both(loss):
+    """Each part's own errors would give an interval far too narrow."""
+    random = np.random.default_rng(7)
+    x, level = random.uniform(size=(8000, 1)), np.tile([1000, 2000], 4000)
+    y, parts = random.poisson(level + 100 * x[:, 0]), [OnlineOptimizer(1, loss) for _ in range(2)]
+    for first, part in enumerate(parts):
+        part.update(x[first:4000:2], y[first:4000:2])
+    _, lower, upper = parts[0].merge(parts[1]).predict(x[4000:], interval=0.9)
+    found = (lower <= y[4000:]) & (y[4000:] <= upper)
+    assert found.mean() == pytest.approx(0.9, abs=margin(0.9, 2 * KEPT))
+
+
+def test_an_optimizer_without_errors_has_no_ends_and_a_classifier_refuses():
+    assert np.isnan(OnlineOptimizer(1).predict([[1]], interval=0.9)).all()
+    with pytest.raises(SettingError, match="probability"):
+        OnlineOptimizer(1, "logistic").predict([[1]], interval=0.9)
+    with pytest.raises(SettingError, match=r"such as 0\.9"):
+        OnlineOptimizer(1).predict([[1]], interval=90)

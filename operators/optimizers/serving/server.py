@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from ...arrays import Floats
 from ...contract import Outcome
-from ...findings import Finding, Served
+from ...findings import ErrorQuantiles, Finding, Served
 from ...protocols import Lineage, View
 from ..inference.pooled_fit import PooledFit
 from ..methods.expansion import Expansion
@@ -126,7 +126,7 @@ class Server:
     def served(self, findings: Sequence[Finding], lineage: Lineage[Fit]) -> list[Finding]:
         reader = self.reader.findings
         model = self._model(lineage) if self._leans(lineage.states, lineage.parent) else None
-        errors = inherited(lineage, self._errors) if self._keeps_errors else None
+        errors = self.errors(lineage)
         problem = self.candidate(lineage.states)[0].problem
         named = model and dict(zip(reader.names, model.point[reader.places].tolist(), strict=True))
 
@@ -135,6 +135,9 @@ class Server:
             return Served(parents.is_ready(problem, model or own), named, errors)
 
         return [replace(found, served=of(found)) for found in findings]
+
+    def errors(self, lineage: Lineage[Fit]) -> ErrorQuantiles | None:
+        return inherited(lineage, self._errors) if self._keeps_errors else None
 
     def _forecast(self, state: Fit) -> Forecast:
         if state.forecast and self.forecaster.fits(state.forecast):

@@ -195,21 +195,19 @@ def _fitted(
             fits[() if group == groups.overflow else group] = entry
         return fits
 
-    if () in (ready := last_of_each_group(filter(_is_ready, entries))):
-        return ready
-    # A model without `served` cannot say that it is not ready, so its largest fit is tried.
-    unsure = sorted((entry for entry in entries if not entry.served), key=lambda entry: entry.n)
-    return last_of_each_group(unsure) | ready
+    if any(entry.served for entry in entries):
+        return last_of_each_group(own for own in entries if own.served and own.served.is_ready)
+    # /results, `solve`, private gradients and earlier releases do not say which fits are ready.
+    large = last_of_each_group(
+        own
+        for own in entries
+        if own.n >= FEWEST_EVENTS and WarningCode.UNDETERMINED not in own.warnings
+    )
+    largest = last_of_each_group(sorted(entries, key=lambda entry: entry.n))
+    return large if () in large else largest | large
 
 
 def _has_model(entry: Result) -> bool:
     if entry.served and entry.served.coefficients:
         return True
     return bool(entry.n) and all(own.value is not None for own in entry.estimates.values())
-
-
-def _is_ready(entry: Result) -> bool:
-    """/results, `solve`, private gradients and earlier releases have no `served` to say so."""
-    if entry.served:
-        return entry.served.is_ready
-    return entry.n >= FEWEST_EVENTS and WarningCode.UNDETERMINED not in entry.warnings

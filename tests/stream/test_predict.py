@@ -118,12 +118,12 @@ def test_a_model_with_another_link_is_refused():
 
 
 @pytest.mark.parametrize(("latest", "level"), [(1, 10), (60, 10), (100, 20)])
-def test_a_window_predicts_once_it_has_enough_events(latest, level):
+def test_without_served_a_window_predicts_once_it_has_enough_events(latest, level):
     pipeline, sizes = grouped('time = "t", window = "1h"'), [120, latest]
     model = model_of(
         pipeline, t=1.8e9 + np.repeat([0, 3600], sizes), level=np.repeat([10, 20], sizes)
     )
-    assert predict(pipeline, model, {"x": [0]})["fit"] == pytest.approx([level])
+    assert predict(pipeline, model.without_weights(), {"x": [0]})["fit"] == pytest.approx([level])
 
 
 @pytest.mark.parametrize(("labels", "level"), [([None, "a", "a"], 20), (["a", "a", None], 30)])
@@ -139,7 +139,8 @@ def test_an_unknown_group_takes_the_overflow_only_if_it_is_as_new_as_the_total(l
 
 
 def test_the_command_passes_on_the_doubts_of_a_fit(pipeline_file, tmp_path):
-    (run := Run(PIPELINE)).update({"x": [1], "colour": ["red"], "y": [3], "big": [1]})
+    events = {"x": [1] * 9, "colour": ["red"] * 9, "y": [3] * 9, "big": [1, 0, 1] * 3}
+    (run := Run(PIPELINE)).update(events)
     (model := tmp_path / "model.json").write_text(run.results().to_json())
     done = hushstream("predict", pipeline_file, "-", "--model", model, stdin=ROWS)
     assert "a fit of 'size' has the warning undetermined" in done.stderr

@@ -143,7 +143,7 @@ def test_the_command_adds_columns_and_sums_up_its_blanks(run, tmp_path):
 @pytest.mark.parametrize(
     ("operators", "words"),
     [
-        ('fit = { FIT, loss = "variance", constraints = [{ type = "simplex" }] }', "no target"),
+        ('fit = { FIT, loss = "min_variance", constraints = [{ type = "simplex" }] }', "no target"),
         (
             'noisy = { type = "privatizer", input = "y", range = [0, 1], epsilon = 1 }\n'
             'fit = { FIT, loss = "squared", target = "noisy" }',
@@ -190,18 +190,23 @@ def test_a_group_takes_its_newest_ready_fit_or_else_the_totals(ready, level):
     assert found == pytest.approx([level], nan_ok=True)
 
 
+@pytest.mark.slow
 def test_a_null_on_the_topic_says_why(topic, start):
     fit = """
+        [operators.dense]
+        type = "optimizer"
+        loss = "squared"
+        target = "y"
+        features = ["price"]
+        weight = "w"
         [input]
         where = { shop = "a" }
         valid = { price = [0, 9] }
-        [operators]
-        dense = { type = "optimizer", loss = "squared", target = "y", features = ["price"] }
     """
     path = topic.pipeline(f'predictions_topic = "{topic.name}.scored"', fit)
     rows = [{"price": n % 7, "shop": "a", "y": n % 7 + n % 2} for n in range(1500)]
-    rows += [ROW | own for own in ({"price": "CANARY"}, {"price": 10}, {"shop": "b"}, {})]
-    topic.send([json.dumps(row).encode() for row in rows])
+    rows += [ROW | own for own in ({"price": "CANARY"}, {"price": 10}, {"shop": "b"}, {"w": None})]
+    topic.send([json.dumps({"w": 1} | row).encode() for row in rows])
     reach(len(rows), start(path))
     found = [json.loads(record.value) for record in topic.read(f"{topic.name}.scored")]
     assert all(("why" in own) == (own["predictions"]["dense"] is None) for own in found)

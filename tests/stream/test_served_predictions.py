@@ -64,7 +64,7 @@ def test_the_route_gives_what_predict_gives(name):
         expected = [{"fit": None if np.isnan(x) else pytest.approx(x)} for x in expected]
         lines = "\n".join(map(json.dumps, rows))
         assert [*map(json.loads, post(route, lines)[1].splitlines())] == expected
-        assert json.loads(post(route, json.dumps(rows).replace("NaN", "null"))[1]) == expected
+        assert json.loads(post(route, json.dumps(rows))[1]) == expected
         assert json.loads(post(route, json.dumps(rows[0], indent=2))[1]) == expected[0]
         assert "packed_weights" not in get(f"{url}/results")
         assert post(route, '{}\n{"a": CANARY') == (400, "row 2: bad_json\n")

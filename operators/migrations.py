@@ -27,7 +27,7 @@ from .optimizers.problem.problem import Problem, centred
 from .optimizers.sparse.optimizer import Names, SparseFit, SparseOptimizer
 from .optimizers.sparse.released import SparseState, converted, settle_shares
 from .optimizers.streaming import warm_up
-from .optimizers.streaming.first_order import FirstOrderState
+from .optimizers.streaming.conversion import take_slopes_from
 from .optimizers.streaming.fitter import stage_end_after
 from .optimizers.streaming.screening import Screen
 from .optimizers.streaming.stage_means import StageMeans
@@ -180,38 +180,7 @@ def _add_slopes(optimizer: Optimizer, fit: Fit) -> None:
         if optimizer.fitter.first_order.sampled:
             state.sample = Sample(sample=empty_table(size))
         if fit.newton and len(fit.newton.held) and warm_up.starts_exactly(optimizer.problem):
-            _take_slopes_from(fit.newton, state, optimizer.problem)
-
-
-def _take_slopes_from(newton: Summary, state: FirstOrderState, problem: Problem) -> None:
-    """As if the first-order methods had met every event at `newton`'s point."""
-    sums = newton.expansion.moved(newton.expansion.point, state.moments.origin)
-    tables = [newton.held, newton.sample]
-    if state.sample:  # The loss is quadratic, so made-up events with the same moments will do.
-        state.sample.sample = np.vstack([newton.held, _alike_events(problem, sums)])
-        state.sample.sample[:, INFLUENCE], tables = np.inf, [state.sample.sample, newton.held]
-    for table in tables:
-        table[:, SLOPE] = sums.terms(problem, *exact(sums, table)).slopes
-    held = sums.terms(problem, *exact(sums, newton.held))
-    state.moments.gradient = sums.gradient + held.gradient()
-
-
-def _alike_events(problem: Problem, sums: Expansion) -> Floats:
-    """Two on each principal axis, with the events' mean, covariance and size of residual."""
-    if (total := sums.hessian[-1, -1]) <= 0:
-        return empty_table(problem.size)
-    mean = sums.hessian[-1, :-1] / total
-    covariance = sums.hessian[:-1, :-1] / total - np.outer(mean, mean)
-    scales = unit_scales(np.diag(covariance).clip(0))
-    variances, axes = np.linalg.eigh(covariance / np.outer(scales, scales))
-    offsets = (axes * np.sqrt(problem.size * variances.clip(0))).T * scales
-    features = sums.origin + mean + np.vstack([offsets, -offsets])
-    features[:, problem.extras.of_the_loss] = total / sums.n
-    residual = math.sqrt(sums.score_squares[-1, -1] * sums.n) / total
-    targets = (problem.predictions(sums.point, features) + residual) * bool(problem.loss.target)
-    table = Events(features, targets, *np.full((2, len(targets)), np.nan)).table()
-    table[:, WEIGHT] = sums.n / len(table)
-    return table
+            take_slopes_from(fit.newton, state, optimizer.problem)
 
 
 def _doubt(problem: Problem, stream: Summary, excess: float) -> None:

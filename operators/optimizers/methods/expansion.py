@@ -7,8 +7,10 @@ from typing import NamedTuple
 
 import numpy as np
 from msgspec import Struct
+from msgspec.structs import replace
 
 from ...arrays import Bools, Floats, Ints
+from ..problem.layout import Layout
 from ..problem.problem import Problem, centred, uncentred
 from ..solvers.quadratic_program import Solution, minimise
 
@@ -175,6 +177,16 @@ class Expansion(Struct, rename={"largest": "reach"}):
             shifted(shifted(self.score_squares).T),
             self.largest + np.abs(shift),
             self.faded,
+        )
+
+    def rearranged(self, layout: Layout) -> Expansion:
+        """A new column is 0 in every event so far. The coefficient of a removed one must be 0."""
+        vectors = "origin", "point", "gradient", "scores", "largest"
+        return replace(
+            self,
+            hessian=layout.of_matrix(self.hessian),
+            score_squares=layout.of_matrix(self.score_squares),
+            **{name: layout.of(getattr(self, name)) for name in vectors},
         )
 
     def objective(self, problem: Problem) -> tuple[Floats, Floats]:

@@ -10,6 +10,7 @@ from msgspec import Struct
 
 from ...arrays import Floats, Ints
 from ...clusters import BUCKETS, Sums
+from ..problem.layout import Layout
 from .expansion import Terms, Totals
 
 FIRST_LENGTH, MOST_BLOCKS = 64, 128  # More than for drift, since a fit has many estimates to test.
@@ -97,18 +98,21 @@ class ScoreSums(Struct):
         )
         return Sums(sums[:, COUNT], sums[:, WEIGHT], sums[:, GRADIENT:])
 
-    def widen(self, place: int, extra: int) -> None:
-        """Insert parameters that no event so far has had."""
-        head, curvatures = np.split(self.rows, [GRADIENT + self.size], axis=1)
-        narrow, places = self.size <= WIDEST, [place] * extra
-        curvatures = np.insert(self._hessians() if narrow else curvatures, places, 0, axis=-1)
-        self.size += extra
-        if self.size <= WIDEST:
-            rows, columns = _triangle(self.size)
-            curvatures = np.insert(curvatures, places, 0, axis=1)[:, rows, columns]
-        elif narrow:
+    def rearrange(self, layout: Layout, hessian: Floats) -> None:
+        """A new column is 0 in every event so far. The coefficient of a removed one must be 0."""
+        counts, gradients, curvatures = np.split(self.rows, [GRADIENT, GRADIENT + self.size], 1)
+        size = len(layout.places) + 1
+        if self.size > WIDEST:
+            curvatures = layout.of(curvatures)
+        else:
+            curvatures = layout.of_matrix(self._hessians())
+        if size <= WIDEST:
+            if self.size > WIDEST:
+                curvatures = _spread_alike(curvatures, layout.of_matrix(hessian))
+            curvatures = curvatures[:, *_triangle(size)]
+        elif self.size <= WIDEST:
             curvatures = curvatures[:, -1]
-        self.rows = np.hstack([np.insert(head, [GRADIENT + place] * extra, 0, axis=1), curvatures])
+        self.rows, self.size = np.hstack([counts, layout.of(gradients), curvatures]), size
 
     def _gradients(self, step: Floats, hessian: Floats) -> Floats:
         gradients = self.rows[:, GRADIENT : GRADIENT + self.size]
@@ -135,6 +139,14 @@ def cluster_sums(clusters: Floats, terms: Terms) -> Sums:
     members = (np.floor(clusters) == np.arange(MOST_CLUSTERS)[:, None]).astype(np.float64)
     gradients = (members * terms.weighted(terms.slopes)) @ terms.x
     return Sums(members.sum(axis=1), members @ terms.weighted(terms.x[:, -1]), gradients)
+
+
+def _spread_alike(last_columns: Floats, hessian: Floats) -> Floats:
+    """Each cluster's Hessian, if it spreads about its own mean of x as all of them do."""
+    totals = last_columns[:, -1, None, None]
+    between = last_columns[:, :, None] * last_columns[:, None] / np.where(totals > 0, totals, 1.0)
+    within = hessian / (hessian[-1, -1] or 1.0) - between.sum(0) / (totals.sum() or 1.0)
+    return np.asarray(between + totals * within)
 
 
 def row_length(size: int) -> int:

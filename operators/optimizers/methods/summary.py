@@ -33,7 +33,8 @@ from ..problem.events import (
     Events,
     empty_table,
 )
-from ..problem.problem import Problem, centred
+from ..problem.layout import Layout
+from ..problem.problem import Problem, centred, uncentred
 from . import newton
 from .expansion import Expansion, Terms
 from .sample import Sample, most_rows, no_table
@@ -195,6 +196,18 @@ class Summary(Sample, kw_only=True):
         gone = unwanted(self.held)
         removed, self.held = self.held[gone], self.held[~gone]
         return removed
+
+    def rearrange(self, layout: Layout) -> None:
+        """Become the summary of a model with other columns. The new ones are 0 in its events."""
+        if len(removed := layout.removed):
+            point = centred(self.expansion.point, self.expansion.origin)
+            point[removed] = 0.0
+            self.move_to(uncentred(point, self.expansion.origin))
+        for clusters in (self.blocks, self.buckets):
+            clusters.rearrange(layout, self.expansion.hessian)
+        self.expansion = self.expansion.rearranged(layout)
+        self.held, self.sample = layout.of(self.held), layout.of(self.sample)
+        self.whitening = layout.of(self.whitening, axis=0)
 
     def _capacity(self, problem: Problem) -> Capacity:
         return Capacity.of(problem) if self.moves else Capacity(HELD_FOR_OUTLIERS, 0)

@@ -10,6 +10,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from copy import copy
 from itertools import compress
 from typing import NamedTuple
 
@@ -82,6 +83,15 @@ class FeasibleSet:
         self.fixed = self.bounds.lower == self.bounds.upper
         # Rows that share no coefficient can be projected on one at a time, in O(d).
         self.separable = bool((self.members.sum(axis=0) <= 1).all()) and not self.smooth_rows
+
+    def without(self, features: Sequence[int]) -> FeasibleSet:
+        """The part of the set in which these coefficients are as near 0 as their bounds allow."""
+        part, (lower, upper), at = copy(self), map(np.copy, self.bounds), [*features]
+        lower[at] = upper[at] = np.clip(0.0, lower[at], upper[at])
+        part.bounds, part.fixed = Bounds(lower, upper), lower == upper
+        part.lower, part.upper = lower[: self.size], upper[: self.size]
+        part.has_kink = self.has_kink & ~part.fixed[: self.size]
+        return part
 
     def least_curvature(self, scale: float) -> Floats:
         """A floor for each coefficient's curvature, given the scale of the objective's slopes.

@@ -64,6 +64,11 @@ class Clock(Struct):
         clock._set_aside(ahead)
         return clock, table[believed]
 
+    def at_start_of(self, table: Floats) -> Clock:
+        """Another clock, which has stopped at the time of a table's first events."""
+        moment = float(np.median(table[:VOTES, TIME]))
+        return Clock(self.half_life, moment, moment, table[:0].copy(), VOTES)
+
     @property
     def skipped(self) -> int:
         return self.dropped + len(self.ahead)

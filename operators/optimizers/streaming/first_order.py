@@ -127,11 +127,18 @@ class FirstOrder:
             progress.changes = 0
         return state, slopes
 
-    def restart(self, state: FirstOrderState, point: Floats, n: int) -> None:
-        """From the exact fit of all events so far, in place of iterates under other constraints."""
-        old = next(iter(state.iterates.values()))
-        means = np.array([old.curvature, old.noise])
-        self._start_iterates(state, point, means, int(state.moments.n))
+    def restart(
+        self, state: FirstOrderState, point: Floats, n: int, means: Floats | None = None
+    ) -> None:
+        """From the fit of all events so far, in place of iterates under other settings.
+
+        Where there were none, `means` are those of the loss's curvature and its squared slope.
+        """
+        if means is None:
+            old = next(iter(state.iterates.values()))
+            means = np.array([old.curvature, old.noise])
+        state.progress = {own: state.progress.get(own, Progress(point, n)) for own in self.roles}
+        self._start_iterates(state, point, means, max(1, int(state.moments.n)))
         self.end_stage(state, n)
 
     def compile(self) -> None:

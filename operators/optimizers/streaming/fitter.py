@@ -7,6 +7,7 @@ learning rate. Stages end at fixed counts of events, so that batching changes no
 
 from __future__ import annotations
 
+import dataclasses
 import math
 from collections.abc import Sequence
 from copy import deepcopy
@@ -19,13 +20,14 @@ from ...codes import SkipCause
 from ...contract import Outcome
 from ..problem.events import SLOPE, TIME, WEIGHT, Events, empty_table, values_in
 from ..problem.problem import REMEMBERED_HALF_LIVES, Problem
+from ..solvers.feasibility import feasible_point
 from . import warm_up
-from .clock import VOTES, Clock
+from .clock import MOST_HALF_LIVES, VOTES, Clock
 from .columns import usual_layout
 from .first_order import FirstOrder
 from .screening import HIGHEST, LOWEST, Screen
 from .second_order import NewtonState
-from .state import Fit
+from .state import EarlierFit, Fit
 
 STAGE_GROWTH = 2**0.25
 STAGES = 4  # In a half-life.
@@ -43,6 +45,7 @@ class Fitter:
         self, problem: Problem, methods: Sequence[str], equal_weights: bool, valid: Floats
     ) -> None:
         self.problem, self.methods, self.valid = problem, methods, valid
+        self.equal_weights = equal_weights
         self.trusted: Bools = np.isfinite(valid[0]) & np.isfinite(valid[1])
         self.events_at_once = max(256, CACHED_VALUES // problem.size)
         self.first_order = FirstOrder(problem, methods, equal_weights)
@@ -113,6 +116,40 @@ class Fitter:
                 self.first_order.restart(state.first_order, state.newton.expansion.point, state.n)
         if not state.warming_up:
             self._learn(state, Events.of(screen.release(self.trusted)), True)
+
+    def without(self, features: Sequence[int]) -> Fitter:
+        """For the smaller model, in which these coefficients stay at 0 if the constraints allow."""
+        if not features:
+            return self
+        problem, valid = self.problem, self.valid.copy()
+        valid[:, features] = [[-math.inf], [math.inf]]
+        part = problem.feasible_set.without(features)
+        if (feasible := feasible_point(part)) is not None:
+            problem = dataclasses.replace(problem, feasible_set=part, feasible=feasible)
+        return Fitter(problem, self.methods, self.equal_weights, valid)
+
+    def cut_warm_up_short(self, state: Fit) -> None:
+        """For a stream that will get no more events."""
+        state.warm_up = state.screen.screen_warm_up(state.warm_up, self.trusted)
+        state.n = len(state.warm_up)
+        self._end_warm_up(state)
+        self._end_stage(state, is_warm_up=True)
+
+    def earlier_fits(self, state: Fit) -> list[EarlierFit]:
+        """Those of the state, faded by the events since, under a half-life in events."""
+        if math.isinf(self.problem.half_life):
+            return state.earlier
+        for own in (earlier := deepcopy(state.earlier)):
+            half_lives = (state.n - own.faded_at) / self.problem.half_life
+            self.fade_all(own.fit, 0.5 ** min(half_lives, MOST_HALF_LIVES))
+        return earlier
+
+    def fade_all(self, state: Fit, factor: float) -> None:
+        """Its sums, with those that size the steps of the first-order methods."""
+        state.fade(factor)
+        if own := state.first_order:
+            own.moments.fade(factor)
+            own.stages = own.stages.faded(factor)
 
     def pooled_warm_up(self, table: Floats) -> Fit:
         """The events of streams that are still warming up, fitted as one. No stage follows."""
@@ -217,6 +254,8 @@ class Fitter:
             state.clock, table = Clock.start(self.problem.half_life_seconds, table, doubts_times)
             table[:, WEIGHT], state.n = state.clock.weights(table[:, TIME]), len(table)
             state.clock.remembered = float(table[:, WEIGHT].sum())
+            for own in state.earlier:  # Events that had no time take that of the first ones since.
+                own.fit.clock = own.fit.clock or state.clock.at_start_of(table)
         events = Events.of(table)._replace(weights=table[:, WEIGHT].copy() if state.clock else None)
         narrow = warm_up.starts_exactly(self.problem)
         exact = narrow or "newton" in self.methods

@@ -15,7 +15,7 @@ from ...arrays import Floats
 from ...codes import SkipCause, WarningCode
 from ...findings import Finding, Outlier
 from ..inference.findings import FindingBuilder, with_outliers
-from ..inference.outliers import reference_of
+from ..inference.outliers import Reference, reference_of
 from ..inference.pooled_fit import PooledFit
 from ..problem.events import NUMBER
 from ..problem.problem import REMEMBERED_HALF_LIVES
@@ -43,7 +43,7 @@ class FitReader:
         running = [state for state in states if not state.warming_up]
         answers, progress, reference = {}, {}, None
         if "newton" in methods:
-            reference = reference_of(self._pooled(fits), self.independent)
+            reference = self._reference(fits)
             answers["newton"] = Answer(reference.point, reference.inference.active_set)
             progress["newton"] = [(fit.newton.progress, fit.n) for fit in running if fit.newton]
         for method, answer in self._first_order(fits, self.fitter.first_order.roles).items():
@@ -112,6 +112,9 @@ class FitReader:
         streams = [fit.first_order for fit in fits if fit.first_order]
         averages = {method: self.fitter.first_order.answer(streams, method) for method in methods}
         return corrected(self.problem, fits, averages) if averages else {}
+
+    def _reference(self, fits: Sequence[Fit]) -> Reference:
+        return reference_of(self._pooled(fits), self.independent)
 
     def _pooled(self, fits: Sequence[Fit]) -> PooledFit:
         return PooledFit(self.problem, [fit.newton for fit in fits if fit.newton])

@@ -1,5 +1,7 @@
 """The saved state of one stream's fit."""
 
+from __future__ import annotations
+
 from msgspec import Struct, field
 
 from ...arrays import Floats
@@ -21,6 +23,8 @@ class Fit(Struct, rename={"stage_end": "checkpoint"}):
     first_order: FirstOrderState | None = None
     clock: Clock | None = None
     """Under a half-life by time, once the warm-up is over."""
+    earlier: list[EarlierFit] = []
+    """Of the events before each edit that made the stream begin again. `n` leaves them out."""
 
     @property
     def warming_up(self) -> bool:
@@ -32,3 +36,15 @@ class Fit(Struct, rename={"stage_end": "checkpoint"}):
         for part in (self.newton, own and own.sample, own and own.timed):
             if part:
                 part.fade(factor)
+
+
+class EarlierFit(Struct):
+    """The fit of a stream's events before an edit, at which they lacked a feature or a time."""
+
+    fit: Fit
+    lacking: list[int]
+    """The columns that its events did not have. They are 0 in its sums."""
+    categories: list[int]
+    """Those of them that are new categories of a feature that the events had."""
+    faded_at: int = 0
+    """Under a half-life in events, the stream's `n` when it last faded."""

@@ -1,10 +1,13 @@
-"""Makes room in a state for more features, as if they had been 0 all along."""
+"""Gives a state other columns. New ones are as if they had been 0 all along."""
+
+from functools import partial
 
 import numpy as np
 from msgspec import Struct
 
 from ...arrays import Floats
 from ...contract import MOST_SIGNALS
+from ..problem.layout import Layout
 from ..problem.problem import Problem
 from .averaging import leave_out_of_sums
 from .moments import UNSEEN
@@ -14,32 +17,14 @@ from .state import Fit
 def widen(state: Fit, size: int, problem: Problem) -> None:
     """Insert entries after the first `size`, before the intercept's or the rows'."""
     extra = problem.size - size
-
-    def pad(owner: Struct, names: str, fill: float = 0.0, axis: int = -1) -> None:
-        for name in names.split():
-            array = getattr(owner, name)
-            if array is not None and array.shape != (0, 0):
-                setattr(owner, name, np.insert(array, [size] * extra, fill, axis))
-
-    pad(state, "warm_up")
-    pad(state.screen, "extremes extreme_events nonzero set_aside")
-    if state.clock:
-        pad(state.clock, "ahead")
+    layout = Layout(np.append(np.arange(size), [-1] * extra).astype(np.int64), size)
+    pad = partial(_rearrange, layout)
+    rearrange(state, layout)
     if newton := state.newton:
-        pad(newton, "active_set held sample")
+        pad(newton, "active_set")
         pad(newton.progress, "published")
-        pad(newton.expansion, "origin point gradient scores largest hessian score_squares")
-        pad(newton.expansion, "hessian score_squares", axis=0)
-        newton.blocks.widen(size, extra)
-        newton.buckets.widen(size, extra)
         newton.prune(problem)
     if first_order := state.first_order:
-        for moments in filter(None, [first_order.moments, first_order.timed]):
-            pad(moments, "origin sums peak_variances gradient")
-            pad(moments, "weights", 1 / UNSEEN)
-        pad(first_order.stages, "before squares products")
-        if first_order.sample:
-            pad(first_order.sample, "sample")
         for progress in first_order.progress.values():
             pad(progress, "published")
         for iterate in first_order.iterates.values():
@@ -50,6 +35,31 @@ def widen(state: Fit, size: int, problem: Problem) -> None:
             # Until the next stage measures them, they step as little as any feature does.
             moving = iterate.metric[:size][iterate.metric[:size] > 0]
             pad(iterate, "metric", moving.min() if len(moving) else 0.0)
+
+
+def rearrange(state: Fit, layout: Layout) -> None:
+    """Put its sums and events in a new layout, with 0 for new columns. Its iterates are left."""
+    move = partial(_rearrange, layout)
+    move(state, "warm_up")
+    move(state.screen, "extremes extreme_events nonzero set_aside")
+    if state.clock:
+        move(state.clock, "ahead")
+    if state.newton:
+        state.newton.rearrange(layout)
+    if first_order := state.first_order:
+        for moments in filter(None, [first_order.moments, first_order.timed]):
+            move(moments, "origin sums peak_variances gradient")
+            move(moments, "weights", 1 / UNSEEN)
+        move(first_order.stages, "before squares products")
+        if first_order.sample:
+            move(first_order.sample, "sample")
+
+
+def _rearrange(layout: Layout, owner: Struct, names: str, fill: float = 0.0, axis: int = -1) -> None:
+    for name in names.split():
+        array = getattr(owner, name)
+        if array is not None and array.shape != (0, 0):
+            setattr(owner, name, layout.of(array, fill, axis))
 
 
 def widened_summaries(blocks: Floats, size: int) -> Floats:

@@ -1,0 +1,233 @@
+"""What events that lacked some features say of the model that has them.
+
+They tell the fit of the smaller model, a. The later events tell both the larger model, t, and
+their own fit of the smaller one, which is about A t + u. Here A says how the old coefficients
+stand in for the new features, and u is the noise of leaving those out. So the gap d between the
+two fits of the smaller model shows part of the error in t, and a Kalman update takes it out:
+
+    t <- t + K d,    K = V A' (A V A' + R)^-1,    with V = Var t, and R = Var a + Var u
+
+That holds for any loss, and needs no model of the new features. Under least squares it leaves
+their coefficients as the later events found them. Where d is too large for chance, the new features
+went differently with the old ones before, and R is raised until d is not.
+
+Source: Chen and Chen (2000), "A unified approach to regression analysis under double-sampling
+designs". The raising of R is Paule and Mandel's (1982).
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+from collections.abc import Sequence
+from copy import deepcopy
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+import scipy
+
+from ...arrays import Floats, unit_scales
+from ..methods import newton
+from ..methods.expansion import Expansion, merged
+from ..methods.summary import Summary, exact
+from ..problem.feasible_set import FeasibleSet
+from ..problem.problem import Problem, centred
+from ..problem.rows import LOWER, UPPER, Bound
+from .outliers import Reference, reference_of
+from .pooled_fit import PooledFit
+from .standard_errors import SPARE_EVENTS, Inference, infer
+
+FALSE_ALARM = 0.01
+UNSEEN = 1e-9  # The information in a direction that no event has had, beside that in a usual one.
+MOST_DOUBT = 30.0  # The logarithm of the most by which R is raised.
+
+
+class Period(NamedTuple):
+    """The summaries of some events, all of which had all the columns but those `lacking`."""
+
+    streams: Sequence[Summary]
+    lacking: Sequence[int]
+    categories: Sequence[int]
+    """Those of the lacking columns that are categories of a feature that they had."""
+
+
+class Known(NamedTuple):
+    """A fit with no constraint or penalty. All are centred on one origin."""
+
+    point: Floats
+    covariance: Floats
+    curvature: Floats
+    """The Hessian of a usual event. It is 0 for the columns that the events lacked."""
+
+
+class InformedFit(PooledFit):
+    """`newton`'s fit of the latest events, moved by what the `earlier` periods know, newest first.
+
+    The move is made by a linear term beside their loss, so constraints and penalties apply as ever.
+    """
+
+    def __init__(self, alone: PooledFit, lacking: Sequence[int], earlier: Sequence[Period]) -> None:
+        self.alone, origin = alone, alone.total.origin
+        periods = [*earlier[::-1], Period(alone.streams, lacking, ())]
+        known, own = None, None
+        for before, period in zip([None, *periods], periods, strict=False):
+            own = _FreeFit(alone.problem, period.streams, period.lacking, origin)
+            known = own.informed(known, before) if known and before else own.known
+        assert own
+        self._shift = own.shift_to(known or own.known, alone.total.n)
+        summary = Summary.at(origin, self._shift.point, moves=True)
+        summary.expansion = self._shift
+        super().__init__(alone.problem, [*alone.streams, summary])
+
+    @cached_property
+    def total(self) -> Expansion:
+        return merged([self.alone.total.moved(self.point), self._shift])
+
+    def reference(self, independent: bool) -> Reference:
+        """The latest events alone say how dependence and outliers widen the intervals."""
+        alone = reference_of(self.alone, independent)
+        ours, theirs, found = infer(self, True), infer(self.alone, True), alone.inference
+        before, after = _plain(theirs), _plain(ours)
+        with np.errstate(divide="ignore", invalid="ignore"):
+            stderr = np.where(before == 0, after, after * found.stderr / before)
+            width = np.where(found.stderr == 0, found.width, found.margin / found.stderr)
+        curves = self.problem.curves
+        gaps = abs(curves.functions @ (self.point - alone.point)) if curves else 0.0
+        both = dataclasses.replace(
+            found,
+            stderr=stderr,
+            margin=stderr * width,
+            active_set=ours.active_set,
+            multipliers=ours.multipliers,
+            binding=found.binding & ours.binding,
+            clear_of={side: own & ours.clear_of[side] for side, own in found.clear_of.items()},
+            curves=found.curves + [[0], [1]] * np.asarray(gaps),
+        )
+        return Reference(self.point, both, alone.outliers)
+
+
+def _plain(inference: Inference) -> Floats:
+    return inference.stderr / inference.widening.stderr[: len(inference.stderr)]
+
+
+def from_feasible_start(problem: Problem, stream: Summary) -> Summary:
+    """The line search needs one, which one whole step reaches."""
+    sums = stream.expansion
+    if problem.feasible_set.contains(sums.point[:-1]):
+        return stream
+    moved = deepcopy(stream)
+    moved.move_to(newton.minimise(problem, sums, exact(sums, stream.held), math.inf).point)
+    return moved
+
+
+class _FreeFit:
+    """The fit of some events with no constraint or penalty, and with no use of some columns."""
+
+    def __init__(
+        self, problem: Problem, streams: Sequence[Summary], lacking: Sequence[int], origin: Floats
+    ) -> None:
+        self._problem, self._streams, self._origin = problem, streams, origin
+        fixed, offset = [*problem.extras.columns, *lacking], problem.extras.offset
+        bounds = [Bound("", at, side, at == offset) for at in fixed for side in (LOWER, UPPER)]
+        free = FeasibleSet([""] * problem.size, bounds)
+        start = np.clip(0.0, free.lower, free.upper)
+        problem = dataclasses.replace(problem, feasible_set=free, feasible=start, ridge=0, l1=0)
+        fit = PooledFit(problem, [from_feasible_start(problem, own) for own in streams])
+        self.sums, self.point = fit.total.moved(fit.point, origin), centred(fit.point, origin)
+        self.free = np.append(~free.fixed, problem.intercept)
+        self.hessian = self.sums.hessian * np.outer(self.free, self.free)
+        self.dispersion = self.sums.score_squares[-1, -1] / (self.sums.hessian[-1, -1] or 1.0)
+
+    @cached_property
+    def inverse(self) -> Floats:
+        """Of the Hessian. A direction that no event has had gets a vast length."""
+        scales = np.outer(*[unit_scales(np.diag(self.hessian))] * 2)
+        inverse = np.linalg.inv(self.hessian / scales + UNSEEN * np.eye(len(scales))) / scales
+        return np.asarray(inverse * np.outer(self.free, self.free))
+
+    @cached_property
+    def known(self) -> Known | None:
+        """None if the events are too few for their spread to be believed."""
+        if self.sums.effective_n < 2 * self.free.sum() + SPARE_EVENTS or self.dispersion <= 0:
+            return None
+        excess = self.sums.score_squares - self.dispersion * self.sums.hessian
+        seen = _pseudoinverse(self.hessian)
+        covariance = self.dispersion * self.inverse + seen @ excess @ seen
+        return Known(self.point, covariance, self.hessian / self.sums.n)
+
+    def informed(self, earlier: Known, period: Period) -> Known | None:
+        """Its fit, updated by that of a smaller model in an earlier period."""
+        if not (own := self.known):
+            return None
+        small = _FreeFit(self._problem, self._streams, period.lacking, self._origin)
+        seen, kept = _pseudoinverse(small.hessian), np.diag(small.free.astype(np.float64))
+        a = kept + seen @ (self.hessian - small.hessian)
+        # Where the later events say nothing of the smaller model, it is taken to follow this one.
+        expected = a @ self.point
+        gap = earlier.point - expected - seen @ small.hessian @ (small.point - expected)
+        noise = earlier.covariance + self._noise_of_leaving_out(small, seen, a, period.categories)
+        # The gain goes by the curvature, as a rare feature's few residuals may all be small.
+        v, old = self.dispersion * self.inverse, np.ix_(small.free, small.free)
+        a, gap, noise = a[small.free], gap[small.free], noise[old]
+        degrees = max(1, round(np.trace(seen @ small.hessian)))
+        noise *= _doubt(gap, spread := a @ v @ a.T, noise, degrees)
+        gain = _solve(spread + noise, a @ v).T
+        rest = np.eye(len(v)) - gain @ a
+        covariance = rest @ own.covariance @ rest.T + gain @ noise @ gain.T
+        return Known(self.point + gain @ gap, covariance, (own.curvature + earlier.curvature) / 2)
+
+    def _noise_of_leaving_out(
+        self, small: _FreeFit, seen: Floats, a: Floats, categories: Sequence[int]
+    ) -> Floats:
+        """Var u; and what is unknown of the earlier events. The new features may have had another
+        level then, and a new category may not have existed."""
+        apart, total = self.point - small.point, self.hessian[-1, -1] or 1.0
+        squares = apart @ self.hessian @ apart / total  # Of the two models' gaps in prediction.
+        noise = squares * total / self.sums.n * self._unevenness(small) * seen
+        noise[-1, -1] += squares * small.free[-1]
+        for column in (own for own in categories if self.free[own]):
+            effect = self.point[column] * a[:, column]
+            effect[-1] += self.point[column] * self._origin[column]
+            noise += np.outer(effect, effect)
+        return np.asarray(noise)
+
+    def _unevenness(self, small: _FreeFit) -> float:
+        return 1.0
+
+    def shift_to(self, known: Known | None, n: float) -> Expansion:
+        """Sums that move the events' own minimum to this point, and give it this covariance.
+
+        They have the curvature of one event, which keeps a coefficient that only earlier ones had.
+        """
+        shift = Expansion.empty(self._origin, self.sums.point)
+        if known:
+            shift.hessian = known.curvature.copy()
+            shift.gradient = (self.hessian + known.curvature) @ (self.point - known.point)
+            squares = self.sums.score_squares * np.outer(self.free, self.free)
+            shift.score_squares = self.hessian @ known.covariance @ self.hessian - squares
+        return shift
+
+
+def _doubt(gap: Floats, spread: Floats, noise: Floats, degrees: int) -> float:
+    """The least factor for the noise, from 1 up, under which the gap could be chance."""
+    bound = scipy.special.chdtri(degrees, FALSE_ALARM)
+
+    def excess(logarithm: float) -> float:
+        return float(gap @ _solve(spread + math.exp(logarithm) * noise, gap) - bound)
+
+    if excess(0.0) <= 0:
+        return 1.0
+    is_beyond = excess(MOST_DOUBT) > 0
+    return math.exp(MOST_DOUBT if is_beyond else scipy.optimize.brentq(excess, 0, MOST_DOUBT))
+
+
+def _solve(matrix: Floats, right: Floats) -> Floats:
+    scales = unit_scales(np.diag(matrix))
+    solution = np.linalg.solve(matrix / np.outer(scales, scales), (right.T / scales).T)
+    return np.asarray((solution.T / scales).T)
+
+
+def _pseudoinverse(matrix: Floats) -> Floats:
+    scales = np.outer(*[unit_scales(np.diag(matrix))] * 2)
+    return np.asarray(np.linalg.pinv(matrix / scales, UNSEEN, hermitian=True) / scales)

@@ -37,6 +37,7 @@ class PooledFit:
         minimum: newton.Minimum | None = None,
     ) -> None:
         self.problem, self.streams = problem, streams
+        self.least_dispersion = problem.loss.least_dispersion
         expansions = [stream.expansion for stream in streams]
         self._sums = expansions[0] if len(streams) == 1 else merged(expansions)
         self.held = np.vstack([stream.held for stream in streams])

@@ -249,7 +249,7 @@ def infer(fit: PooledFit, independent: bool) -> Inference:
     contained = np.append(held, np.full(len(functions) - size, held.any()))
     contained |= bool(problem.ridge or problem.l1)
     unit = problem.least_weight(fit.held)
-    least_dispersion = np.where(contained, 0.0, problem.loss.least_dispersion * unit)
+    least_dispersion = np.where(contained, 0.0, fit.least_dispersion * unit)
     errors = system.errors_of(functions, binding, least_dispersion)
     wider = system.widening(errors)
     stderr, margin = errors.stderr * wider.stderr, errors.stderr * factors(wider)

@@ -8,7 +8,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Generic
+from typing import Any, Generic, NamedTuple, Self
 
 from .arrays import Floats, Ints
 from .codes import SkipCause
@@ -132,17 +132,44 @@ class ScoresEvents(Predicts):
         return [*findings]
 
 
+class Origins(NamedTuple):
+    """Where the columns of an estimator's `editable_features` were before an edit."""
+
+    places: tuple[int, ...] = ()
+    """Among the old columns, or -1 for one that is new."""
+    old_size: int = 0
+    categories: tuple[int, ...] = ()
+    """The new columns that belong to an old feature."""
+
+    @property
+    def are_same(self) -> bool:
+        return self.places == tuple(range(self.old_size))
+
+
 class Migrates(Estimator[State]):
     """An estimator that can carry its state over some edits of the pipeline file."""
 
     adaptable_keys: tuple[str, ...] = ()
-    """The settings that may change without voiding a saved state."""
+    """The settings that `adapt` can take up. They are left out of its core fingerprint."""
+
+    editable_features: Sequence[Field | Transform] = ()
+    """The inputs that may come, go, move, and gain or lose entries."""
 
     valid_ranges: Mapping[str, tuple[float, float]] = {}
     """Those of [input] valid to which `adapt` applies events that it still holds."""
 
+    @property
+    def editable_keys(self) -> tuple[str, ...]:
+        """The settings that `migrate` can take up."""
+        return self.adaptable_keys
+
     def adapt(self, state: State) -> None:
-        """Carry on, in place, from a state that was saved under other settings."""
+        """Carry on, in place, from a state that was saved under settings that are not known."""
+
+    def migrate(self, state: State, old: Self, origins: Origins) -> State:
+        """The state to go on from, given that of the estimator before an edit, which is used up."""
+        self.adapt(state)
+        return state
 
 
 class TakesOlderReports(Estimator[State]):

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping, Sequence
 from functools import cached_property
+from typing import Self
 
 import numpy as np
 
@@ -24,15 +25,17 @@ from ..domains import Ranges
 from ..estimators.impossible import Ceilings, SumsReports, target_limits
 from ..findings import Finding
 from ..privacy.privatizer import Privatizer
-from ..protocols import Compiles, CountsSkips, FollowsEvents, Migrates, ScoresEvents
+from ..protocols import Compiles, CountsSkips, FollowsEvents, Migrates, Origins, ScoresEvents
 from .linear_model import LinearModel
 from .methods.score_sums import MOST_CLUSTERS, row_length
 from .methods.summary import OVERFLOW, SKETCH_COLUMNS, Capacity
 from .problem.events import EXTRA_COLUMNS, Events
+from .problem.layout import Layout
 from .problem.problem import REMEMBERED_HALF_LIVES
 from .streaming import screening
 from .streaming.columns import LONG_BLOCK
 from .streaming.columns import sums as feature_sums
+from .streaming.editing import EDITABLE_KEYS, edited
 from .streaming.reading import FitReader
 from .streaming.state import Fit
 from .streaming.warm_up import warm_up_length
@@ -65,6 +68,8 @@ class Optimizer(
         self._is_weighted = self.problem.extras.weight is not None
         others = self._is_weighted + self.problem.is_timed + bool(self.problem.loss.target)
         self.features = inputs[: len(inputs) - others]
+        has_offset = self.problem.extras.offset is not None
+        self.editable_features = self.features[: len(self.features) - has_offset]
         self.valid_ranges, self._has_units = valid_ranges, has_units
         self.adaptable_keys = ("constraints",) if "newton" in self.methods else ()
         if precision := self._precision():
@@ -161,6 +166,14 @@ class Optimizer(
 
     def adapt(self, state: Fit) -> None:
         self.fitter.adapt(state)
+
+    @property
+    def editable_keys(self) -> tuple[str, ...]:
+        return EDITABLE_KEYS
+
+    def migrate(self, state: Fit, old: Self, origins: Origins) -> Fit:
+        layout = Layout.of_features(origins.places, origins.old_size, old.problem.size)
+        return edited(state, old.fitter, self.fitter, layout, origins.categories)
 
     def compile(self) -> None:
         self.fitter.first_order.compile()

@@ -27,8 +27,8 @@ from .solvers.feasibility import conflict, feasible_point
 from .sources import Sources, fixing
 from .sparse.model import SparseModel
 from .sparse.optimizer import SparseOptimizer
+from .streaming.edited_reading import EditedFitReader
 from .streaming.fitter import Fitter
-from .streaming.reading import FitReader
 from .streaming.screening import LARGEST_VALUE
 
 Method = Literal["newton", "rda", "dual_averaging", "sgd"]
@@ -108,7 +108,7 @@ class OptimizerSettings(LossSettings, frozen=True, tag="optimizer"):
         ]
         names, ends = zip(*columns, strict=True)
         fitter = Fitter(problem, self.dense_methods, self.equal_weights, np.array(ends).T)
-        reader = FitReader(fitter, names, independent)
+        reader = EditedFitReader(fitter, names, independent)
         return Optimizer(sources.inputs, self.loss, reader, valid, has_units)
 
     @property

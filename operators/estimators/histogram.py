@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 
 import numpy as np
@@ -77,6 +77,9 @@ class CategoryCounts(Struct, omit_defaults=True):
     counts: Ints
     earlier: dict[int, int] = {}
     """How many reports were made under each shorter list of categories, by that list's length."""
+    withdrawn: dict[int, dict[int, int]] = {}
+    """Of those, the reports whose list went on with categories that have been taken back, by its
+    whole length."""
 
 
 class Histogram(ReportEstimator[CategoryCounts], TakesOlderReports[CategoryCounts]):
@@ -129,16 +132,26 @@ class Histogram(ReportEstimator[CategoryCounts], TakesOlderReports[CategoryCount
             reports = reports[(reports >= 0) & (reports < limits)]
         state.counts += np.bincount(reports.ravel(), minlength=self.mechanism.size)
 
-    def lengthen(self, state: CategoryCounts) -> int:
-        """Carry on from a state of fewer categories. Returns how many it had."""
-        length = len(state.counts) - 1
-        state.earlier = state.earlier | {length: state.reports - sum(state.earlier.values())}
-        state.counts = np.pad(state.counts[:length], (0, self.mechanism.size - length))
+    def relist(self, state: CategoryCounts) -> int:
+        """Carry on from a state of fewer or more categories. Returns how many it had."""
+        length, size = len(state.counts) - 1, self.mechanism.size
+        earlier = Counter(state.earlier)
+        earlier[length] += state.reports - earlier.total()
+        lists = _lists(earlier, state.withdrawn)
+        state.earlier, state.withdrawn = {}, {}
+        for (listed, whole), count in lists.items():
+            listed = min(listed, size - 1)
+            state.earlier[listed] = state.earlier.get(listed, 0) + count
+            if whole > listed:
+                own = state.withdrawn.setdefault(listed, {})
+                own[whole] = own.get(whole, 0) + count
+        kept = state.counts[: min(length, size - 1)]
+        state.counts = np.pad(kept, (0, size - len(kept)))
         return length
 
-    def lengthened_summary(self, summary: Floats, length: int) -> Floats:
+    def relisted_summary(self, summary: Floats, length: int) -> Floats:
         listed = length - self.hides
-        sums = summary[-min(listed + 1, MOST_COLUMNS) :][:listed]
+        sums = summary[-min(listed + 1, MOST_COLUMNS) :][: min(listed, len(self.names) - 1)]
         sums = np.pad(sums, (0, len(self.names) - len(sums)))
         if self.hides:
             return answers_summary(int(summary[0]), np.append(summary[1], sums))
@@ -159,7 +172,7 @@ class Histogram(ReportEstimator[CategoryCounts], TakesOlderReports[CategoryCount
         shares = (state.counts / np.maximum(listing, 1) - floor) / contrast
 
         def mean_summary(earlier: dict[int, int]) -> Floats:
-            one = replace(state, reports=1, earlier=earlier)
+            one = replace(state, reports=1, earlier=earlier, withdrawn={})
             listed, floor, contrast = self._listing([one])
             return self._summary(replace(one, counts=listed * (floor + contrast * shares)))
 
@@ -242,18 +255,31 @@ class Histogram(ReportEstimator[CategoryCounts], TakesOlderReports[CategoryCount
     def _listing(self, states: Sequence[CategoryCounts]) -> tuple[Floats, Floats, Floats]:
         """For each category, the reports whose list had it. Then their mean chance of naming it if
         it is false, and how much greater that is if it is true."""
-        earlier = sum((Counter(state.earlier) for state in states), Counter[int]())
+        lists = (_lists(state.earlier, state.withdrawn) for state in states)
+        earlier = sum(lists, Counter[tuple[int, int]]())
         size, latest = self.mechanism.size, sum(own.reports for own in states) - earlier.total()
         floor, contrast = np.full(
             (2, size), [[self.mechanism.other_chance], [self.mechanism.contrast]]
         )
         listing = np.full(size, float(latest))
-        for length, count in (+earlier).items():
-            then = Subset(self.mechanism.epsilon, length + 1)
+        for (length, whole), count in (+earlier).items():
+            then = Subset(self.mechanism.epsilon, whole + 1)
             listing[:length] += count
             floor[:length] += (then.other_chance - floor[:length]) * count / listing[:length]
             contrast[:length] += (then.contrast - contrast[:length]) * count / listing[:length]
         return listing, floor, contrast
+
+
+def _lists(
+    earlier: Mapping[int, int], withdrawn: Mapping[int, Mapping[int, int]]
+) -> Counter[tuple[int, int]]:
+    """Reports by how many of today's categories their list had, and by its whole length."""
+    lists = Counter[tuple[int, int]]()
+    for listed, count in earlier.items():
+        longer = withdrawn.get(listed, {})
+        lists[listed, listed] += count - sum(longer.values())
+        lists.update({(listed, whole): own for whole, own in longer.items()})
+    return lists
 
 
 def _as_of_all_reports(clusters: Clusters, variances: Floats, listing: Floats, n: int) -> Clusters:

@@ -24,6 +24,7 @@ from ..client.javascript import client_script
 from ..client.manifest import manifest
 from ..files.atomic import replacing
 from ..files.public import load_public_files
+from ..monitoring.edits import describe_edit
 from ..monitoring.epsilon_needed import least_epsilon
 from ..monitoring.forecast import forecast, precisions
 from ..monitoring.privacy_statement import listed, privacy_statement
@@ -79,8 +80,18 @@ def check(
     reports_per_day: Annotated[
         float, typer.Option(metavar="N", callback=positive, help="How many events one person has.")
     ] = 1,
+    against: Annotated[
+        Path | None,
+        typer.Option(metavar="OLD", help="Say what this edit of the file OLD does to saved state."),
+    ] = None,
 ) -> None:
     pipeline = load_pipeline(pipeline_path)
+    if against:
+        if write_client or as_json:
+            raise typer.BadParameter("cannot go with --json or --write-client", None, None, "--against")
+        for part in describe_edit(load_pipeline(against), pipeline):
+            Console().print(part)
+        return
     if write_client:
         _write_client(pipeline, write_client)
     if as_json:

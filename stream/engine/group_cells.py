@@ -8,6 +8,7 @@ from itertools import accumulate
 import numpy as np
 
 from hushstream.operators.arrays import Ints
+from hushstream.operators.codes import SkipCause
 
 from ..decoding.batch import Batch
 from ..pipeline.slicing.groups import Group, Groups
@@ -43,6 +44,15 @@ class GroupCells:
             parts.append((rows, learned.reports))
         if self._groups.total:  # From the same reports, so it costs no epsilon.
             self._cell(()).learn(batch, gathered(parts))
+
+    def begin_total(self) -> None:
+        """Of a window that had none. The events so far are in the groups' cells alone."""
+        earlier, events = [*self.cells.values()], self.events
+        total = self._cell(())
+        total.events = total.missed = events
+        for name, learner in total.learners.items():
+            learner.not_asked = sum(cell.learners[name].not_asked for cell in earlier)
+            learner.skips[SkipCause.STARTED_LATE] = total.asked(name)
 
     def _cell(self, group: Group) -> Cell:
         if group not in self.cells:

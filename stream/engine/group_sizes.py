@@ -1,7 +1,7 @@
 """[input] min_group_size: whether the events of some cells come from enough people to be shown."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from copy import copy
 from typing import Any
 
@@ -10,7 +10,7 @@ from hushstream.operators.estimators.histogram import Histogram
 
 from ..pipeline import Pipeline
 from .cell import Cell
-from .headcounts import Headcount, fewest_people
+from .headcounts import Headcount, fewest_people, merged
 
 
 def is_small(pipeline: Pipeline, cells: Sequence[Cell]) -> bool:
@@ -36,11 +36,19 @@ def hiding_new_categories(pipeline: Pipeline, cells: Sequence[Cell], name: str) 
         listing = sum(state.reports for state in states)
         earlier = sum((Counter(state.earlier) for state in states), Counter[int]())
         for length, reports in sorted(earlier.items()):
-            if has_few_users(pipeline, cells, name, listing := listing - reports, length):
+            before = min(length, estimator.mechanism.size - 2)  # See `under_shorter_list`.
+            if has_few_users(pipeline, cells, name, listing := listing - reports, before):
                 stricter = copy(estimator)
                 stricter.fewest_reports = max(estimator.fewest_reports, listing + 1)
                 return stricter
     return estimator
+
+
+def under_shorter_list(users: Mapping[int, Headcount], histogram: Histogram) -> dict[int, Headcount]:
+    """Once categories are taken back, nobody so far has been asked about today's `other`."""
+    last = histogram.mechanism.size - 2
+    shorter = {length: own for length, own in users.items() if length < last}
+    return shorter | {last: merged(own for length, own in users.items() if length >= last)}
 
 
 def _are_few(

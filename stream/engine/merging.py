@@ -208,6 +208,10 @@ class Merger:
             )
         folded = [cell for group in named[groups.limit :] for cell in cells[group]]
         dropped = sum(own.overflow.dropped for own in held if own.overflow)
+        if missed.get(()):  # The total began late, so it is made from the groups.
+            parts = [cell for group, own in cells.items() if group for cell in own]
+            events = dropped + sum(cell.events for cell in parts)
+            merged[()] = Merged([], parts, events, None, dropped, ordered=cells[()])
         if groups.fields and ((own := cells.get(groups.overflow, [])) + folded + small or dropped):
             events = dropped + sum(cell.events for cell in own + folded + small)
             warning = (

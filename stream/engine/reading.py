@@ -67,7 +67,7 @@ class CellReader:
         readings = {
             place: self._reading(place, merged, earlier)
             for place, merged in slices.items()
-            if place.group or has_total or not merged.cells
+            if place.group or has_total or not (merged.cells or merged.ordered)
         }
         if self._fewest and has_total:
             by_window: dict[int | None, list[Reading]] = {}
@@ -174,7 +174,8 @@ def _rebuilt(total: Merged, parts: Sequence[Reading]) -> Merged:
         c for part in parts if not part.withheld for c in part.merged.cells + part.merged.folded
     ]
     left_out = total.events - sum(cell.events for cell in shown)
-    return Merged([], shown, total.events, WarningCode.SMALL_GROUPS, left_out, ordered=total.cells)
+    ordered = total.ordered or total.cells
+    return Merged([], shown, total.events, WarningCode.SMALL_GROUPS, left_out, ordered=ordered)
 
 
 def _share_a_partition(cells: Sequence[Cell]) -> bool:

@@ -9,6 +9,7 @@ import msgspec
 
 from hushstream.operators.contract import (
     Estimator,
+    Field,
     Operator,
     Settings,
     Transform,
@@ -83,6 +84,15 @@ class Fingerprints:
         lists = (own for source in self.reports for own in self.earlier_lists(source).values())
         return any(core == own.cores.get(name) for own in lists)
 
+    def under(self, slicing: Mapping[str, Any]) -> "Fingerprints":
+        """Those of the same operators, with other settings of [input]."""
+        settings = {name: self._settings[operator] for name, operator in self._operators.items()}
+        return Fingerprints(self._operators, settings, slicing)
+
+    def of_source(self, source: Field | Transform) -> str:
+        """Of a transform and all that feeds it, or of a field."""
+        return self._hash(source) if isinstance(source, Transform) else str(source.length)
+
     def earlier_lists(self, name: str) -> dict[int, EarlierList]:
         """The beginnings of a privatizer's categories, each of which may once have been all, by the
         position that `other` then had in a report."""
@@ -98,7 +108,7 @@ class Fingerprints:
         for length in lengths if isinstance(privatizer.mechanism, Subset) else ():
             mechanism = Subset(privatizer.epsilon, length + 1 + privatizer.hides)
             if mechanism.members <= len(privatizer.mechanism.alphabet):
-                resolved = self._resolved(privatizer, mechanism) | {"categories": listed[:length]}
+                resolved = self.resolved(privatizer, mechanism) | {"categories": listed[:length]}
                 then: dict[Operator, Resolved] = {privatizer: resolved}
                 cores = {n: self._hash(reader, then, core=True) for n, reader in readers.items()}
                 settings = self._hash(privatizer, then)[:8]
@@ -111,7 +121,7 @@ class Fingerprints:
         """Of an operator and all that feeds it, with some of them as they were `then`."""
         transforms = (s for s in upstream(operator.inputs) if isinstance(s, Transform))
         chain: list[Mapping[str, Any]] = [
-            then.get(own) or self._resolved(own) for own in (operator, *transforms)
+            then.get(own) or self.resolved(own) for own in (operator, *transforms)
         ]
         if isinstance(operator, Estimator) and self._slicing:
             chain.append(self._slicing)
@@ -125,7 +135,7 @@ class Fingerprints:
         lengths = {f.name: f.length for f in fields_behind(operator.inputs) if f.length}
         return hashlib.sha256(msgspec.json.encode([chain, lengths], order="sorted")).hexdigest()
 
-    def _resolved(self, operator: Operator, mechanism: Mechanism | None = None) -> Resolved:
+    def resolved(self, operator: Operator, mechanism: Mechanism | None = None) -> Resolved:
         """With the mechanism that was chosen, so that a change of default cannot go unnoticed."""
         settings: Resolved = msgspec.to_builtins(self._settings[operator])
         if isinstance(operator, Privatizer):

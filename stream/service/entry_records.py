@@ -16,6 +16,7 @@ from msgspec import Struct
 from hushstream.operators.sealing import seal, unseal
 
 from ..engine.results import Result, Window
+from ..state.edits import Version
 from ..state.run_state import RunState
 
 Change = tuple[bytes, bytes | None]
@@ -23,15 +24,6 @@ Change = tuple[bytes, bytes | None]
 
 Span = tuple[str, str]
 """A window's start and end, which are empty for no window."""
-
-
-class Version(Struct, frozen=True):
-    """The note of the entries of a window that were last written, or are being written."""
-
-    digest: bytes = b""
-    remaining: int = 0
-    fingerprints: dict[str, str] = {}
-    """Of the estimators that made its records."""
 
 
 class Keys(Struct, frozen=True):

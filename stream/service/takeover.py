@@ -1,14 +1,14 @@
-"""Decides whether a worker may discard or redirect state that another pipeline file saved.
+"""Decides whether a worker may migrate, discard or redirect state that another pipeline file saved.
 
-`--reset` and `--accept-loss` apply only to the state that a worker finds at its start, and only
-once nobody else writes it. Otherwise workers on different files would undo each other's work.
+A migration, `--reset` and `--accept-loss` apply only to the state that a worker finds at its start,
+and only once nobody else writes it. Otherwise workers on different files would undo each other's work.
 """
 
 from collections.abc import Mapping
 
 from ..errors import HushstreamError
 from ..state.records import Records
-from ..state.snapshots import header_key, outdated_parts, read_header, refusal
+from ..state.snapshots import effects_on, header_key, outdated_parts, read_header, refusal
 from .job import Job
 
 
@@ -41,10 +41,11 @@ class Takeover:
                 f"{job.kafka.state_topic} holds the state of a pipeline that reads "
                 f"{position.topic!r}, not {job.kafka.topic!r}; give each pipeline its own `name`"
             )
-        outdated = outdated_parts(records, number, job.pipeline)
+        effects = effects_on(records, number, job.pipeline)
+        outdated = outdated_parts(records, number, job.pipeline, effects)
         if refused := sorted(set(outdated) - set(job.reset)):
             raise refusal(refused) if is_first else self._rivalry()
-        return is_moved or bool(outdated)
+        return is_moved or bool(outdated) or any(own.action != "keeps" for own in effects.values())
 
     def _rivalry(self) -> HushstreamError:
         return HushstreamError(

@@ -29,10 +29,13 @@ from hushstream.operators.sealing import (
 )
 
 from ..engine.cell import WHOLE, Cell
+from ..engine.group_sizes import under_shorter_list
 from ..engine.headcounts import Headcount
 from ..engine.inputs import Inputs
 from ..engine.learner import Learner, UnsavedInputs
 from ..errors import SnapshotError, settings_changed
+from ..pipeline.edits import Edit, Effect
+from ..pipeline.fingerprints import StateFingerprint
 from ..pipeline.slicing.groups import Group
 from .migrations import count_by_buckets
 
@@ -62,6 +65,7 @@ class Key(Struct, array_like=True, frozen=True):
         "history",
         "reports",
         "written",
+        "settings",
     ] = "state"
     index: int = 0
 
@@ -100,6 +104,10 @@ class SavedState(Struct, rename={"block_sums": "ring"}):
     not_asked: int = 0
     epsilon: float | None = None
     """The cell's. None where every event was asked every question."""
+
+    @property
+    def fingerprints(self) -> StateFingerprint:
+        return StateFingerprint(self.fingerprint, self.core_fingerprint)
 
 
 class Increment(Struct):
@@ -157,14 +165,15 @@ def save_cell(cell: Cell, allowance: Allowance | None) -> dict[bytes, bytes]:
 
 
 def load_cell(
-    cell: Cell, records: dict[str, dict[bytes, bytes]], reset: Collection[str]
+    cell: Cell, records: dict[str, dict[bytes, bytes]], reset: Collection[str], edit: Edit
 ) -> tuple[Counter[str], dict[str, Any]]:
     """Each estimator's `records` are its state and then its increments. Returns, for those that
     were reset, how many events they had; and the fits that a migration has yet to settle."""
     old_fits = {}
-    fingerprints, discarded, is_current = cell.pipeline.fingerprints, Counter[str](), True
+    discarded, is_current = Counter[str](), True
     saved = {name: unseal(next(iter(own.values())), SavedState) for name, own in records.items()}
-    outdated = {n for n, part in saved.items() if not fingerprints.fits(n, part.core_fingerprint)}
+    effects = {name: edit.effect(name, part.fingerprints) for name, part in saved.items()}
+    outdated = {name for name, effect in effects.items() if effect.action == "restarts"}
     if refused := sorted(outdated - set(reset)):
         raise settings_changed(refused)
     kept = (cell.pipeline.questions.get(name, ()) for name in saved.keys() - outdated)
@@ -181,20 +190,20 @@ def load_cell(
             late = last.skips.get(SkipCause.STARTED_LATE, 0)
             discarded[name] = last.events - last.not_asked - late
         else:
-            is_edited = part.fingerprint != fingerprints.states[name].whole
-            learner = cell.learners[name]
+            effect, learner = effects[name], cell.learners[name]
+            learner.estimator = effect.old or learner.estimator  # Until it has caught up.
             learner.state, old = upgraded_state(learner.estimator, part.state)
             if old and not increments:
                 old_fits[name] = old
             for change in changes:
                 kind = learner.estimator.state_type
                 learner.state = decode_changes(change.state, kind, arrays_in(learner.state))
-            _restore(learner, latest, increments, is_edited)
-            learner.skips, learner.not_asked = Counter(last.skips), last.not_asked
-            is_current &= not is_edited
             if last.headcounts:
                 cell.senders, cell.users[name] = last.headcounts.senders, last.headcounts.users
-            elif cell.pipeline.input.min_group_size:
+            _restore(cell, name, latest, increments, effect)
+            learner.skips, learner.not_asked = Counter(last.skips), last.not_asked
+            is_current &= effect.action == "keeps"
+            if cell.pipeline.input.min_group_size and not last.headcounts:
                 count_by_buckets(cell, name)
     for name in cell.learners.keys() - (saved.keys() - outdated):
         cell.reset(name)
@@ -206,35 +215,48 @@ def load_cell(
 
 
 def _restore(
-    learner: Learner,
-    saved: SavedState,
-    increments: list[Increment],
-    is_edited: bool,
+    cell: Cell, name: str, saved: SavedState, increments: list[Increment], effect: Effect
 ) -> None:
     """Complete a learner whose state is decoded, and carry it over any edit of the pipeline."""
-    estimator = learner.estimator
-    learner.block_sums = upgraded_block_sums(estimator, saved.block_sums)
+    learner, estimator = cell.learners[name], cell.pipeline.estimators[name]
+    learner.block_sums = upgraded_block_sums(learner.estimator, saved.block_sums)
     learner.bucket_sums = saved.bucket_sums
-    if isinstance(estimator, Histogram) and len(learner.state.counts) < estimator.mechanism.size:
-        _lengthen(learner, estimator, increments)
-    if is_edited and isinstance(estimator, Migrates):
-        estimator.adapt(learner.state)
+    # Where the old settings are not known, the inputs must be learned under the new ones.
+    is_blind = effect.action == "migrates" and not (effect.old or effect.changes)
+    if is_blind:
+        _carry_over(cell, name, effect, increments)
     for inputs in _joined(increments):
         learner.update(inputs, View())
-    if is_edited and isinstance(estimator, Migrates) and increments:
-        estimator.adapt(learner.state)  # They were read under the old settings.
+    if effect.old or (is_blind and increments):
+        learner.estimator = estimator
+        _carry_over(cell, name, effect, [])
 
 
-def _lengthen(learner: Learner, histogram: Histogram, increments: list[Increment]) -> None:
-    """Categories were added. The blocks start again, as the old ones would look like drift."""
-    length, learner.block_sums = histogram.lengthen(learner.state), BlockSums.empty()
+def _carry_over(cell: Cell, name: str, effect: Effect, unlearned: list[Increment]) -> None:
+    learner, estimator = cell.learners[name], cell.pipeline.estimators[name]
+    if isinstance(estimator, Histogram) and len(learner.state.counts) != estimator.mechanism.size:
+        if _relist(learner, estimator, unlearned) >= estimator.mechanism.size:
+            cell.users[name] = under_shorter_list(cell.users.get(name, {}), estimator)
+    if isinstance(estimator, Migrates) and isinstance(effect.old, Migrates):
+        learner.state = estimator.migrate(learner.state, effect.old, effect.origins)
+        if not effect.origins.are_same:
+            learner.block_sums = BlockSums.empty()
+    elif isinstance(estimator, Migrates):
+        estimator.adapt(learner.state)
+
+
+def _relist(learner: Learner, histogram: Histogram, increments: list[Increment]) -> int:
+    """Categories were added or taken back. The blocks start again, as the old ones would look like
+    drift. Returns how many there were."""
+    length, learner.block_sums = histogram.relist(learner.state), BlockSums.empty()
     if learner.bucket_sums is not None:
-        rows = [histogram.lengthened_summary(row, length) for row in learner.bucket_sums]
+        rows = [histogram.relisted_summary(row, length) for row in learner.bucket_sums]
         learner.bucket_sums = np.array(rows)
     for increment in increments:
         ((values, centres),) = increment.inputs.columns
         centres = np.zeros(len(values), np.int64) if centres is None else centres
         increment.inputs.columns[0] = Column(values, np.where(centres > 0, centres, length))
+    return length
 
 
 def _joined(increments: list[Increment]) -> list[Inputs]:

@@ -28,7 +28,9 @@ from ..engine.retention import Retention
 from ..engine.watermark import Watermark
 from ..errors import SnapshotError, settings_changed
 from ..pipeline import Pipeline
+from ..pipeline.edits import Edit, Effect
 from . import migrations
+from .edits import carried_notes, edit_of, sealed_settings, settings_key
 from .records import CELL_KINDS, Allowance, Key, Records, SavedState, load_cell, read_key, save_cell
 from .run_state import Position, RunState
 
@@ -78,12 +80,20 @@ def read_header(records: Records, number: int) -> Header:
     return unseal(records[header_key(number)], Header)
 
 
-def outdated_parts(records: Records, number: int, pipeline: Pipeline) -> list[str]:
-    """The estimators, and perhaps PERSON, whose saved state is for other settings."""
+def effects_on(records: Records, number: int, pipeline: Pipeline) -> dict[str, Effect]:
+    """What this pipeline does with the state of each estimator in a partition's snapshot."""
     keys = ((read_key(encoded), value) for encoded, value in records.items())
     examples = {key.operator: value for key, value in keys if key.operator and key.kind == "state"}
-    cores = {name: unseal(one, SavedState).core_fingerprint for name, one in examples.items()}
-    outdated = sorted(n for n, core in cores.items() if not pipeline.fingerprints.fits(n, core))
+    edit = edit_of(pipeline, records, number)
+    return {n: edit.effect(n, unseal(one, SavedState).fingerprints) for n, one in examples.items()}
+
+
+def outdated_parts(
+    records: Records, number: int, pipeline: Pipeline, effects: Mapping[str, Effect] | None = None
+) -> list[str]:
+    """The estimators, and perhaps PERSON, whose saved state cannot go on under these settings."""
+    effects = effects or effects_on(records, number, pipeline)
+    outdated = sorted(name for name, effect in effects.items() if effect.action == "restarts")
     people = read_header(records, number).people
     return outdated + [PERSON] * bool(people and not people.fits(pipeline))
 
@@ -117,6 +127,8 @@ def save_partition(
     partition, records = state.partitions[number], dict[bytes, bytes]()
     for cell in partition.cells():
         records |= save_cell(cell, allowance)
+    if records:
+        records[settings_key(number)] = sealed_settings(state.pipeline)
     overflows = {n: own.overflow for n, own in partition.windows.items() if own.overflow}
     for window, overflow in overflows.items():
         records[Key(number, "", (), window, "overflow").encode()] = seal(overflow)
@@ -155,13 +167,15 @@ def load_partitions(
         header, parts = _checked(records, number)
         earlier = state.partitions.pop(number, None)
         state.partition(number).counts = header.counts
-        old_fits += _load_windows(state, number, header, parts, reset, earlier)
+        edit = edit_of(state.pipeline, records, number)
+        old_fits += _load_windows(state, number, header, parts, reset, earlier, edit)
         _load_ids(state.partitions[number].ids, parts, earlier.ids if earlier else None)
         if header.people:
             _load_people(state, number, header.people, parts, reset)
         _load_history(state.history, number, parts)
         if number == 0:
-            state.written = {p.key.group: p.sealed for p in parts if p.key.kind == "written"}
+            notes = {p.key.group: p.sealed for p in parts if p.key.kind == "written"}
+            state.written = carried_notes(notes, edit)
         state.privacy_holds &= header.privacy_holds
         state.report_versions = max(state.report_versions, header.report_versions)
         if header.position:
@@ -190,7 +204,8 @@ def _cell_finder(
         names = [name for name in pipeline.estimators_in(place.group) if name in pipeline.sharing]
         if not (own := {n: own for n, own in by_slice().get(place, {}).items() if n in names}):
             return None
-        load_cell(cell := Cell(pipeline, number, place, None, names), own, reset=names)
+        cell = Cell(pipeline, number, place, None, names)
+        load_cell(cell, own, names, edit_of(pipeline, records, number))
         return cell
 
     return find
@@ -271,6 +286,7 @@ def _load_windows(
     parts: list[Part],
     reset: Collection[str],
     earlier: Partition | None,
+    edit: Edit,
 ) -> list[tuple[Cell, str, Any]]:
     """Returns the cell and the name of each fit that is still as an older format left it."""
     pipeline, partition, old_fits = state.pipeline, state.partitions[number], []
@@ -278,10 +294,12 @@ def _load_windows(
     unchanged = {c.place: c for c in earlier.cells() if not c.changed} if earlier else {}
     late = set(header.counts.started_late)
     for saved_at, own in by_slice.items():
+        if edit.drops_total and not saved_at.group:
+            continue
         cell = unchanged.get(place := migrations.usual_place(saved_at, by_slice))
         if not cell or own != {name: learner.saved for name, learner in cell.learners.items()}:
             cell = Cell(pipeline, number, place, state.seed)
-            discarded, old = load_cell(cell, own, reset)
+            discarded, old = load_cell(cell, own, reset, edit)
             cell.changed |= place != saved_at
             late |= cell.learners.keys() - (own.keys() - discarded.keys())
             if place.group or not pipeline.slicing.groups.total:
@@ -290,6 +308,9 @@ def _load_windows(
                 continue
             old_fits += [(cell, *fit) for fit in old.items()]
         partition.hold(cell)
+    if edit.adds_total:
+        for window in partition.windows.values():
+            window.begin_total()
     partition.counts.started_late = sorted(late & pipeline.estimators.keys())
     if partition.windows or not by_slice:  # Otherwise the windows may have another meaning now.
         overflows = {p.key.window: p.sealed for p in parts if p.key.kind == "overflow"}

@@ -79,6 +79,7 @@ class InformedFit(PooledFit):
         summary = Summary.at(origin, self._shift.point, moves=True)
         summary.expansion = self._shift
         super().__init__(alone.problem, [*alone.streams, summary])
+        self.least_dispersion = 0.0  # Its scores are calm by design, and not as it runs away.
 
     @cached_property
     def total(self) -> Expansion:
@@ -184,16 +185,13 @@ class _FreeFit:
         level then, and a new category may not have existed."""
         apart, total = self.point - small.point, self.hessian[-1, -1] or 1.0
         squares = apart @ self.hessian @ apart / total  # Of the two models' gaps in prediction.
-        noise = squares * total / self.sums.n * self._unevenness(small) * seen
+        noise = squares * total / self.sums.n * seen
         noise[-1, -1] += squares * small.free[-1]
         for column in (own for own in categories if self.free[own]):
             effect = self.point[column] * a[:, column]
             effect[-1] += self.point[column] * self._origin[column]
             noise += np.outer(effect, effect)
         return np.asarray(noise)
-
-    def _unevenness(self, small: _FreeFit) -> float:
-        return 1.0
 
     def shift_to(self, known: Known | None, n: float) -> Expansion:
         """Sums that move the events' own minimum to this point, and give it this covariance.

@@ -1,6 +1,7 @@
 """Where a fit's columns were before its features were added to, removed or reordered."""
 
-from typing import NamedTuple
+from collections.abc import Sequence
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -12,6 +13,11 @@ class Layout(NamedTuple):
 
     places: Ints
     old_size: int
+
+    @classmethod
+    def of_features(cls, places: Sequence[int], features: int, old_size: int) -> Self:
+        """From the places among the first so many `features`. The columns after those stay."""
+        return cls(np.array([*places, *range(features, old_size)], np.int64), old_size)
 
     @property
     def added(self) -> list[int]:

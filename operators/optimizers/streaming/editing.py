@@ -16,6 +16,7 @@ import numpy as np
 
 from ...arrays import Floats
 from ...codes import SkipCause
+from ..inference.pooled_fit import PooledFit
 from ..inference.score_shift import with_scores_at
 from ..methods import newton
 from ..methods.summary import Summary, exact
@@ -31,6 +32,8 @@ from .fitter import Fitter, stage_end_after
 from .stage_means import StageMeans
 from .state import EarlierFit, Fit
 from .widening import rearrange
+
+EDITABLE_KEYS = "constraints", "default", "equal_weights", "half_life", "l1", "methods", "ridge"
 
 
 def edited(
@@ -78,8 +81,7 @@ def _carried(state: Fit, old: Fitter, new: Fitter, layout: Layout) -> Fit:
             summary.expansion.score_squares = sums.score_squares
         if not layout.is_same:
             summary.active_set = problem.feasible_set.active_set_at(point[:-1])
-    _take_methods(state, new, point if summary else _corrected(state, problem, point))
-    new.adapt(state)
+    _take_methods(state, new, point)
     return state
 
 
@@ -113,11 +115,10 @@ def _solved(problem: Problem, summary: Summary) -> Floats:
 
 def _take_half_life(state: Fit, old: Fitter, new: Fitter, twin: Summary | None) -> None:
     """The events so far keep their weights among themselves. Together, they weigh no more than
-    the new half-life would have left them. A `twin` of `newton`'s summary fades with it."""
+    a half-life in events would have left them. A `twin` of `newton`'s summary fades with it."""
     problem, clock, own, factor = new.problem, state.clock, state.first_order, 1.0
     if clock and clock.half_life != problem.half_life_seconds:
-        factor = min(1.0, problem.half_life_seconds / clock.half_life)
-        factor *= 2 ** ((clock.now - clock.latest) / clock.half_life)
+        factor = 2 ** ((clock.now - clock.latest) / clock.half_life)
         clock.half_life, clock.now = problem.half_life_seconds, clock.latest
         clock.remembered *= factor
     if clock and not problem.is_timed:
@@ -145,20 +146,18 @@ def _weight(state: Fit) -> float:
 
 
 def _take_methods(state: Fit, new: Fitter, point: Floats) -> None:
-    methods, summary = new.first_order, state.newton
+    """`point` is near the fit."""
+    methods, problem = new.first_order, new.problem
     if not methods.roles:
         state.first_order = None
-        return
-    if not (own := state.first_order):
-        assert summary
-        own = state.first_order = first_order_from(summary, methods, state.n)
-    if not methods.sampled:
-        own.sample = None
-    elif summary and not own.sample:
-        own.sample = sample_from(summary, methods.sampled)
+    elif state.newton and not state.first_order:
+        state.first_order = first_order_from(state.newton, methods, state.n)
+    elif state.first_order and not state.newton:
+        methods.restart(state.first_order, _corrected(state, problem, point), state.n)
+    new.adapt(state)
+    if (own := state.first_order) and state.newton:
+        if not (methods.sampled and own.sample):
+            own.sample = sample_from(state.newton, methods.sampled) if methods.sampled else None
+        methods.restart(own, PooledFit(problem, [state.newton]).point, state.n)
     if "newton" not in new.methods:
-        if summary:
-            summary.settle(new.problem)
-            point = summary.expansion.point
         state.newton = None
-    methods.restart(own, point, state.n)

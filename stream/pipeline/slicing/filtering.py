@@ -38,6 +38,14 @@ class Filter:
         self.fingerprint = short_hash(sorted(meanings))
         """By which an envelope says that its client has applied this filter."""
 
+    def overlaps(self, other: "Filter") -> bool:
+        """Whether an event could pass both."""
+        ours, theirs = (
+            {f.name: {*f.categories} or {*values} for f, values in own.accepted.items()}
+            for own in (self, other)
+        )
+        return all(ours[name] & theirs[name] for name in ours.keys() & theirs.keys())
+
     def passes(self, columns: Columns) -> Bools:
         matches = [np.isin(columns[f], values) for f, values in self.accepted.items()]
         return np.asarray(np.all(matches, axis=0))

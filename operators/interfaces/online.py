@@ -304,7 +304,7 @@ class OnlineOptimizer:
         self.features = names
 
     def _point(self, method: str | None, rough: bool = False) -> Floats:
-        point = self._operator.point(self._fits(), self._method(method), rough)
+        point = self._operator.server.point(self._fits(), self._method(method), rough)
         return np.full(self._operator.problem.size + 1, np.nan) if point is None else point
 
     def _method(self, method: str | None) -> str:

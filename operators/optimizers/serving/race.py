@@ -10,8 +10,8 @@ A candidate's score is its loss over the latest sixth to third of the stream.
 from __future__ import annotations
 
 import math
+from collections import Counter
 from collections.abc import Sequence
-from copy import deepcopy
 from dataclasses import replace as with_fields
 from functools import cache, cached_property
 
@@ -19,11 +19,24 @@ import numpy as np
 from msgspec.structs import replace
 
 from ...arrays import Floats
+from ...codes import SkipCause
 from ...findings import Candidate, Choice, Finding, known
 from ..inference.progress import convergence
-from ..problem.events import EXTRA_COLUMNS, NUMBER, TARGET, TIME, WEIGHT, Events, empty_table
-from ..problem.problem import REMEMBERED_HALF_LIVES, Problem
+from ..problem.events import (
+    EXTRA_COLUMNS,
+    NUMBER,
+    TARGET,
+    TIME,
+    WEIGHT,
+    Events,
+    empty_table,
+    values_in,
+)
+from ..problem.layout import Layout
+from ..problem.problem import REMEMBERED_HALF_LIVES, Problem, uncentred
 from ..streaming.clock import VOTES, is_future
+from ..streaming.edited_reading import EditedFitReader
+from ..streaming.editing import edited
 from ..streaming.fitter import STAGE_GROWTH, STAGES, Fitter
 from ..streaming.reading import FitReader
 from ..streaming.second_order import NewtonState
@@ -31,7 +44,8 @@ from ..streaming.state import Fit, Race
 from ..streaming.warm_up import Start
 from .forecast import Followed, Forecast, Forecaster
 from .residuals import Part
-from .server import Server, times_of
+from .server import Server, alone, earlier_events, times_of
+from .sums import WEIGHT as TOTAL
 
 LADDERS: dict[str, Sequence[float | None]] = {
     "half_life": (10, 30, 100, 300, 1000, 10_000, 100_000, 1_000_000, None),
@@ -100,15 +114,64 @@ class RacingServer(Server):
         progressed = convergence(progress, 0.0 if found.n else np.nan)
         return [replace(found, chosen=chosen, race=race, convergence=progressed)]
 
+    def skips(self, states: Sequence[Fit]) -> Counter[SkipCause]:
+        """Only clocks make the candidates differ in what they skip."""
+        reader, fits = self.candidate(states) if self.problem.is_timed else (self.reader, states)
+        return reader.skips(fits)
+
+    def point(self, states: Sequence[Fit], method: str, rough: bool) -> Floats | None:
+        if not (rough and len(states) == 1 and (forecast := states[0].forecast) and forecast.n):
+            return super().point(states, method, rough)
+        leader = divmod(self._leader(states), self._width)
+        return uncentred(forecast.points[leader], forecast.sums.origin)
+
+    def adapt(self, state: Fit) -> None:
+        for half_life, rival in state.race.rivals.items() if state.race else ():
+            self._fitter_of(half_life, 0).adapt(rival)
+        super().adapt(state)
+
+    def source_of(self, state: Fit, problem: Problem) -> tuple[Fit, Fitter]:
+        half_life, is_alike = _half_life(problem), problem.is_timed == self.problem.is_timed
+        if state.race and half_life in state.race.rivals and (is_alike or math.isinf(half_life)):
+            return state.race.rivals[half_life], self._fitter_of(half_life, state.race.penalty)
+        return state, self.fitter
+
     def restart_forecast(self, state: Fit) -> Forecast:
-        if not state.race or state.race.scores.shape[1] != len(self.choices) + 1:
-            recent = state.race.recent if state.race else state.warm_up.copy()
-            state.race = Race(np.zeros((2, len(self.choices) + 1)), recent, state.n)
-        return super().restart_forecast(state)
+        race = state.race = state.race or self._new_race(state.n, state.warm_up.copy())
+        values, (lowest, highest) = values_in(race.recent), self.fitter.valid
+        race.recent = race.recent[~((values < lowest) | (values > highest)).any(axis=1)]
+        race.renewed_at = -RENEWAL
+        forecast = super().restart_forecast(state)
+        if state.newton and not len(race.recent):  # The short half-lives start from the long fit.
+            for at in map(self._half_lives.index, self._short):
+                newton, times = state.newton, (state.n, state.n)
+                self.forecaster.take_sums(forecast, at, newton, newton.expansion.point, times)
+            totals = np.maximum(forecast.sums.clocks[:, TOTAL], 1)
+            kept = [self._half_lives[at] / math.log(2) / totals[at] for at in range(len(totals))]
+            forecast.sums.fade(
+                np.where(np.isin(self._half_lives, self._short), np.fmin(kept, 1), 1)
+            )
+        return forecast
+
+    def _new_race(self, n: int, recent: Floats) -> Race:
+        return Race(np.zeros((2, len(self.choices) + 1)), recent[: self._kept and None], n)
+
+    def _carried_race(
+        self, state: Fit, old: Server, layout: Layout, categories: Sequence[int]
+    ) -> Race:
+        """The scores begin again, as the candidates are no longer those that were scored."""
+        begins_again = layout.added or self.problem.is_timed > old.problem.is_timed
+        recent = layout.of(state.race.recent if state.race else state.warm_up)
+        race = self._new_race(*(0, recent[:0]) if begins_again else (state.n, recent))
+        for half_life in self._long:
+            fitter = self._fitter_of(half_life, 0)
+            if self.problem.is_timed or old.source_of(state, fitter.problem)[0] is not state:
+                race.rivals[half_life] = self._carried(state, old, fitter, layout, categories)
+        return race
 
     def _new_reader(self, candidate: int) -> FitReader:
         fitter = Fitter(self._problems[candidate], ["newton"], False, self.fitter.valid)
-        return FitReader(fitter, self.reader.columns, self.reader.independent)
+        return EditedFitReader(fitter, self.reader.columns, self.reader.independent)
 
     def _fitter_of(self, half_life: float, penalty: int) -> Fitter:
         if half_life not in self._half_lives:  # All candidates are short, so it only screens.
@@ -195,13 +258,11 @@ class RacingServer(Server):
 
     def _add_rival(self, state: Fit, fitter: Fitter) -> None:
         """Until a half-life makes a difference, the longest one's fit stands in for it."""
-        half_life = _half_life(fitter.problem)
-        if state.race and state.newton and (state.clock or state.n >= half_life / STAGES):
-            rival = deepcopy(replace(state, forecast=None, race=None))
-            fitter.adapt(rival)
-            rival.fade(min(1.0, half_life / math.log(2) / state.n))
-            rival.stage_end = min(rival.stage_end, math.ceil(rival.n + half_life / STAGES))
-            state.race.rivals[half_life] = rival
+        half_life, size = _half_life(fitter.problem), self.problem.size
+        n = state.n + earlier_events([state])
+        if state.race and state.newton and (state.clock or n >= half_life / STAGES):
+            same = Layout(np.arange(size), size)
+            state.race.rivals[half_life] = edited(alone(state), self.fitter, fitter, same)
 
     def _handicaps(self, state: Fit) -> Floats:
         """So that noise does not pick a half-life, nor one that has hardly forgotten anything."""
@@ -209,8 +270,11 @@ class RacingServer(Server):
         margins = np.full(
             len(half_lives), MARGIN * state.newton.dispersion if state.newton else 0.0
         )
-        if not self.problem.is_timed:
-            margins[half_lives > state.n] = np.inf
+        if state.race and not self.problem.is_timed:
+            seen = np.where(half_lives <= SHORT, len(state.race.recent), state.n)
+            margins[half_lives > seen] = np.inf
+        if state.earlier and state.warming_up:  # Only the longest knows the events before the edit.
+            margins[:] = np.inf
         margins[half_lives.argmax()] = 0.0
         return np.repeat(margins, self._width)
 
@@ -234,7 +298,7 @@ class RacingServer(Server):
         if (half_life := _half_life(problem)) not in self._short:
             fit = race.rivals.get(half_life, state) if race else state
             if weight < 1:
-                (fit := deepcopy(replace(fit, forecast=None, race=None))).fade(weight)
+                (fit := alone(fit)).fade(weight)
             return fit
         table = state.warm_up if state.warming_up or not race else race.recent
         if state.newton:
@@ -245,6 +309,7 @@ class RacingServer(Server):
             return replace(state, warm_up=table)
         if not len(table):
             return state
+        state = replace(state, n=state.n + earlier_events([state]), earlier=[])
         start = Start(problem.origin_of(table[:, :TARGET]), state.newton.expansion.point)
         return replace(state, newton=NewtonState.begin(problem, table, start))
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping, Sequence
 from functools import cached_property
+from typing import Self
 
 import numpy as np
 
@@ -30,6 +31,7 @@ from ..protocols import (
     FollowsEvents,
     Lineage,
     Migrates,
+    Origins,
     ScoresEvents,
     SharesView,
     View,
@@ -38,6 +40,7 @@ from .linear_model import LinearModel
 from .methods.score_sums import MOST_CLUSTERS, row_length
 from .methods.summary import OVERFLOW, SKETCH_COLUMNS, Capacity
 from .problem.events import EXTRA_COLUMNS, Events
+from .problem.layout import Layout
 from .problem.problem import REMEMBERED_HALF_LIVES, Problem
 from .serving.race import RacingServer
 from .serving.residuals import why_no_intervals
@@ -45,6 +48,7 @@ from .serving.server import Server
 from .streaming import screening
 from .streaming.columns import LONG_BLOCK
 from .streaming.columns import sums as feature_sums
+from .streaming.editing import EDITABLE_KEYS
 from .streaming.reading import FitReader
 from .streaming.state import Fit
 from .streaming.warm_up import warm_up_length
@@ -85,6 +89,8 @@ class Optimizer(
         self._is_weighted = self.problem.extras.weight is not None
         others = self._is_weighted + self.problem.is_timed + bool(self.problem.loss.target)
         self.features = inputs[: len(inputs) - others]
+        has_offset = self.problem.extras.offset is not None
+        self.editable_features = self.features[: len(self.features) - has_offset]
         self.valid_ranges, self._has_units = valid_ranges, has_units
         self.adaptable_keys = ("constraints",) if "newton" in self.methods else ()
         self.why_no_intervals = why_no_intervals(self.problem.loss, bool(self.privatizer))
@@ -175,8 +181,7 @@ class Optimizer(
         return self.server.update(state, events, view)
 
     def skips(self, states: Sequence[Fit]) -> Mapping[SkipCause, int]:
-        reader, fits = self.server.candidate(states)
-        return reader.skips(fits)
+        return self.server.skips(states)
 
     def summarise(self, columns: Sequence[Column]) -> Floats:
         x, y, largest = columns[0].values, columns[1].values, screening.LARGEST_VALUE
@@ -205,16 +210,19 @@ class Optimizer(
     def read(self, states: Sequence[Fit]) -> list[Finding]:
         return self.server.read(states)
 
-    def point(self, states: Sequence[Fit], method: str, rough: bool = False) -> Floats | None:
-        """The coefficients and intercept alone, which cost much less than a finding."""
-        reader, fits = self.server.candidate(states)
-        return reader.point(fits, method, rough)
-
     def served(self, findings: Sequence[Finding], lineage: Lineage[Fit]) -> list[Finding]:
         return self.server.served(findings, lineage)
 
     def adapt(self, state: Fit) -> None:
         self.server.adapt(state)
+
+    @property
+    def editable_keys(self) -> tuple[str, ...]:
+        return EDITABLE_KEYS
+
+    def migrate(self, state: Fit, old: Self, origins: Origins) -> Fit:
+        layout = Layout.of_features(origins.places, origins.old_size, old.problem.size)
+        return self.server.migrate(state, old.server, layout, origins.categories)
 
     def compile(self) -> None:
         self.fitter.first_order.compile()

@@ -3,22 +3,28 @@
 from __future__ import annotations
 
 import math
+from collections import Counter
 from collections.abc import Callable, Sequence
+from copy import deepcopy
 from functools import cache, cached_property
 
 import numpy as np
 from msgspec.structs import replace
 
 from ...arrays import Floats
+from ...codes import SkipCause
 from ...contract import Outcome
 from ...findings import ErrorQuantiles, Finding, Served
 from ...protocols import Lineage, View
 from ..inference.pooled_fit import PooledFit
 from ..methods.expansion import Expansion
 from ..problem.events import Events
-from ..problem.problem import centred
+from ..problem.layout import Layout
+from ..problem.problem import Problem, centred
+from ..streaming.editing import edited
+from ..streaming.fitter import Fitter
 from ..streaming.reading import FitReader
-from ..streaming.state import Fit
+from ..streaming.state import Fit, Race
 from . import parent as parents
 from .forecast import Followed, Forecast, Forecaster, can_refit
 from .parent import Model
@@ -66,6 +72,14 @@ class Server:
     def read(self, states: Sequence[Fit]) -> list[Finding]:
         return self.reader.read(states)
 
+    def skips(self, states: Sequence[Fit]) -> Counter[SkipCause]:
+        return self.reader.skips(states)
+
+    def point(self, states: Sequence[Fit], method: str, rough: bool) -> Floats | None:
+        """The coefficients and intercept alone, which cost much less than a finding."""
+        reader, fits = self.candidate(states)
+        return reader.point(fits, method, rough)
+
     def update(self, state: Fit, events: Events, view: View[Fit]) -> Outcome:
         forecast, others = self._forecast(state), [own for own in view.states if own.forecast]
         outside, find_parent = self._outside(state, others, events), cache(view.parent)
@@ -110,6 +124,17 @@ class Server:
         self.fitter.adapt(state)
         self.restart_forecast(state)
 
+    def migrate(self, state: Fit, old: Server, layout: Layout, categories: Sequence[int]) -> Fit:
+        """The state to go on from after an edit, given the `old` server's, which is used up."""
+        fit = self._carried(state, old, self.fitter, layout, categories)
+        fit.forecast, fit.race = state.forecast, self._carried_race(state, old, layout, categories)
+        self.restart_forecast(fit)
+        return fit
+
+    def source_of(self, state: Fit, problem: Problem) -> tuple[Fit, Fitter]:
+        """The fit from which one for this problem is best made, and its fitter."""
+        return state, self.fitter
+
     def restart_forecast(self, state: Fit) -> Forecast:
         """From what the fit holds, as after an edit. Its errors so far are kept."""
         earlier, state.forecast = state.forecast, (forecast := self.forecaster.start())
@@ -138,6 +163,17 @@ class Server:
 
     def errors(self, lineage: Lineage[Fit]) -> ErrorQuantiles | None:
         return inherited(lineage, self._errors) if self._keeps_errors else None
+
+    def _carried(
+        self, state: Fit, old: Server, new: Fitter, layout: Layout, categories: Sequence[int]
+    ) -> Fit:
+        source, fitter = old.source_of(state, new.problem)
+        return edited(alone(source), fitter, new, layout, categories)
+
+    def _carried_race(
+        self, state: Fit, old: Server, layout: Layout, categories: Sequence[int]
+    ) -> Race | None:
+        return None
 
     def _forecast(self, state: Fit) -> Forecast:
         if state.forecast and self.forecaster.fits(state.forecast):
@@ -230,9 +266,12 @@ class Server:
         self, states: Sequence[Fit], find_parent: FindParent
     ) -> tuple[Expansion, int] | None:
         """The prior of a young fit, and how many events its parents have had."""
-        if not (self.forecaster.refits and self._lacking(states) and (lineage := find_parent())):
+        if not (self.forecaster.refits and self._lacking(states)):
             return None
-        if not ((parent := self._model(lineage)) and parent.sums):
+        # After an edit that began the stream again, its own earlier events are its parent.
+        earlier = [own.earlier[-1].fit for own in states if own.earlier]
+        lineage = Lineage(earlier) if earlier else find_parent()
+        if not (lineage and (parent := self._model(lineage)) and parent.sums):
             return None
         reader, own = self.candidate(states)
         return self._weighed(reader, reader.fits(own), parent.sums, states), parent.events
@@ -243,7 +282,9 @@ class Server:
         return max(0.0, parents.mature_at(self.problem, running) - sum(own.n for own in states))
 
     def _leans(self, states: Sequence[Fit], parent: Lineage[Fit] | None) -> bool:
-        return bool(parent and self._lacking(states) and self._model(parent))
+        return bool(
+            parent and self._lacking(states) > earlier_events(states) and self._model(parent)
+        )
 
     def _weighed(
         self, reader: FitReader, fits: Sequence[Fit], parent: Expansion, states: Sequence[Fit]
@@ -261,25 +302,30 @@ class Server:
         return model
 
     def _new_model(self, lineage: Lineage[Fit]) -> Model | None:
-        lacking, (reader, states) = self._lacking(lineage.states), self.candidate(lineage.states)
-        parent = self._model(lineage.parent) if lineage.parent and lacking else None
-        if not (fits := reader.fits(states)):
+        (reader, states), before = self.candidate(lineage.states), earlier_events(lineage.states)
+        lacking = self._lacking(lineage.states) - before
+        parent = self._model(lineage.parent) if lineage.parent and lacking > 0 else None
+        if not (
+            fits := reader.fits(states) or reader.fits([e.fit for s in states for e in s.earlier])
+        ):
             return parent
-        n, streams = sum(fit.n for fit in fits), [fit.newton for fit in fits if fit.newton]
-        events = n + (parent.events if parent else 0)
-        if not streams:  # With no Hessian to weigh the two by, it goes by their events.
-            point = reader.point(states, reader.fitter.methods[0])
-            assert point is not None
-            if parent:
-                share = n / (n + min(lacking, parent.events))
-                point = parent.point + share * (point - parent.point)
-            return Model(point, events)
-        if parent and parent.sums:
-            prior = self._weighed(reader, fits, parent.sums, lineage.states)
-            fit = parents.leaning_on(reader.problem, prior, streams)
-        else:
-            fit = PooledFit(reader.problem, streams)
-        return Model(fit.point, events, fit.total)
+        n = before + sum(own.n for own in lineage.states)
+        events, streams = n + (parent.events if parent else 0), [f.newton for f in fits if f.newton]
+        if streams and not before:
+            if parent and parent.sums:
+                prior = self._weighed(reader, fits, parent.sums, lineage.states)
+                fit = parents.leaning_on(reader.problem, prior, streams)
+            else:
+                fit = PooledFit(reader.problem, streams)
+            return Model(fit.point, events, fit.total)
+        # With no Hessian of all its events to weigh the two by, it goes by their numbers.
+        point = reader.point(states, reader.fitter.methods[0])
+        assert point is not None
+        if parent:
+            point = parent.point + n / (n + min(lacking, parent.events)) * (point - parent.point)
+        if sums := PooledFit(reader.problem, streams).total.moved(point) if streams else None:
+            sums.gradient *= 0.0
+        return Model(point, events, sums)
 
     def _errors(self, states: Sequence[Fit]) -> list[Part]:
         """A partition that forecasts alone has errors that are not quite the merged fit's."""
@@ -290,9 +336,19 @@ class Server:
         return [_beside(own, point) for own in forecasts if point is not None]
 
 
+def alone(state: Fit) -> Fit:
+    """A copy of its own fit, without its forecast and its rivals."""
+    return deepcopy(replace(state, forecast=None, race=None))
+
+
 def times_of(fit: Fit) -> tuple[float, float]:
     """When an event weighs 1 in its sums, and its latest time. Without a clock, they are counts."""
     return (fit.clock.now, fit.clock.latest) if fit.clock else (fit.n, fit.n)
+
+
+def earlier_events(states: Sequence[Fit]) -> int:
+    """Those from before an edit that began a stream again."""
+    return sum(own.fit.n for state in states for own in state.earlier)
 
 
 def _beside(forecast: Forecast, point: Floats) -> Part:

@@ -2,7 +2,9 @@
 
 import argparse
 import json
+from collections import defaultdict
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -11,11 +13,14 @@ import pandas as pd
 import statsmodels.api as sm
 from river import datasets
 
-from hushstream.stream import InputError, Run, parse_pipeline, predict
+from hushstream.operators import OnlineOptimizer
+from hushstream.stream import Run, parse_pipeline, predict
 
 from .monte_carlo import print_table
 
 PARTITIONS = 3
+
+Rows = dict[str, np.ndarray]
 
 
 class Series(NamedTuple):
@@ -48,44 +53,77 @@ def series(folder: Path) -> Iterator[Series]:
     }
     columns |= {"key": rides.hr.astype(int), "y": rides.cnt}
     bikes = rides[["temp", "hum", "workingday"]].assign(**columns)
-    yield Series("bike hours", bikes, 1000, 7)
-    yield Series("bike hours, `poisson`", bikes, 1000, 7, "poisson")
+    yield Series("bike hours", bikes, 1000, 11)
+    yield Series("bike hours, `poisson`", bikes, 1000, 11, "poisson")
     power = pd.read_csv(folder / "elec2.csv.gz")
     prices = power[["nswdemand", "vicdemand", "transfer"]].assign(y=power.nswprice)
-    yield Series("elec2's price", prices.assign(key=np.arange(len(power)) % 48), 1000, 19)
+    yield Series("elec2's price", prices.assign(key=np.arange(len(power)) % 48), 1000, 23)
 
 
-def pipeline_text(own: Series, is_sparse: bool, forgets: bool) -> str:
-    features = [name for name in own.frame if name not in ("key", "y")] + ["keys"] * is_sparse
-    lines = ['name = "series"']
-    lines += ['operators.keys = { type = "hashed", inputs = ["key"], bits = 10 }'] * is_sparse
-    lines += ["[operators.fit]", 'type = "optimizer"', f'loss = "{own.loss}"', 'target = "y"']
-    lines += [f"features = {json.dumps(features)}"] + ['methods = ["newton"]'] * (not is_sparse)
-    if forgets and is_sparse:  # It counts in time, and a row takes a second.
-        lines = [lines[0], 'input.time = "at"', *lines[1:], f'half_life = "{own.half_life}s"']
-    elif forgets:
-        lines += [f"half_life = {own.half_life}"]
-    return "\n".join(lines)
+class Dense:
+    """An optimizer for each partition. Merging them is quicker than reading a run's results."""
+
+    def __init__(self, own: Series, features: list[str], forgets: bool) -> None:
+        half_life = own.half_life if forgets else None
+        self._new = partial(
+            OnlineOptimizer, features, own.loss, methods=["newton"], half_life=half_life
+        )
+        self._parts, self._features = defaultdict(self._new), features
+
+    def learn(self, rows: Rows, partition: int) -> None:
+        self._parts[partition].update(self._matrix(rows), rows["y"])
+
+    def ends(self, rows: Rows, level: float) -> tuple[np.ndarray, np.ndarray]:
+        parts = [*self._parts.values()]
+        whole = parts[0] if len(parts) == 1 else self._new().merge(*parts)
+        return whole.predict(self._matrix(rows), interval=level)[1:]
+
+    def _matrix(self, rows: Rows) -> np.ndarray:
+        return np.column_stack([rows[name] for name in self._features])
 
 
-def hits(own: Series, text: str, partitions: int, level: float) -> np.ndarray:
+class Sparse:
+    """A pipeline that also has the hashed `key`. Its half-life is in time, and a row takes 1s."""
+
+    def __init__(self, own: Series, features: list[str], forgets: bool) -> None:
+        text = f"""
+            name = "series"
+            input.time = "at"
+            operators.keys = {{ type = "hashed", inputs = ["key"], bits = 10 }}
+            [operators.fit]
+            type = "optimizer"
+            loss = "{own.loss}"
+            target = "y"
+            features = {json.dumps([*features, "keys"])}
+        """
+        self._run = Run(parse_pipeline(text + f'half_life = "{own.half_life}s"' * forgets))
+
+    def learn(self, rows: Rows, partition: int) -> None:
+        self._run.update(rows, partition=partition)
+
+    def ends(self, rows: Rows, level: float) -> tuple[np.ndarray, np.ndarray]:
+        found = predict(self._run.pipeline, self._run.results(), rows, interval=level)
+        return found["fit_lower"], found["fit_upper"]
+
+
+FITS = {"dense": Dense, "sparse": Sparse}
+
+
+def hits(own: Series, fit: str, forgets: bool, partitions: int, level: float) -> np.ndarray:
     """For each step that got intervals, whether they held its first target and its last."""
-    run, found = Run(parse_pipeline(text)), []
+    model = FITS[fit](own, [name for name in own.frame if name not in ("key", "y")], forgets)
     whole = {name: column.to_numpy() for name, column in own.frame.items()}
-    whole["at"] = 1.8e9 + np.arange(len(own.frame))
-    homes = whole["key"].argsort(kind="stable").argsort() * partitions // len(own.frame)
-    homes = pd.Series(homes).groupby(whole["key"]).transform("min").to_numpy()
+    whole["at"], found = 1.8e9 + np.arange(len(own.frame)), []
+    keys, places = np.unique(whole["key"], return_inverse=True)
+    homes = places * partitions // len(keys)
     for start in range(0, len(homes), own.step):
         rows = {name: column[start : start + own.step] for name, column in whole.items()}
-        try:
-            ends = predict(run.pipeline, run.results(), rows, interval=level)
-        except InputError:
-            assert start < 100, "only a new fit may have no model"
-        else:
-            is_in = (ends["fit_lower"] <= rows["y"]) & (rows["y"] <= ends["fit_upper"])
-            found += [] if np.isnan(ends["fit_lower"][0]) else [is_in[[0, -1]]]
+        if start:
+            lower, upper = model.ends(rows, level)
+            is_in = (lower <= rows["y"]) & (rows["y"] <= upper)
+            found += [] if np.isnan(lower[0]) else [is_in[[0, -1]]]
         for home in np.unique(here := homes[start : start + own.step]).tolist():
-            run.update({name: part[here == home] for name, part in rows.items()}, partition=home)
+            model.learn({name: part[here == home] for name, part in rows.items()}, home)
     assert len(found) * own.step > len(homes) - 200, "nearly every row must have an interval"
     return np.array(found)
 
@@ -99,15 +137,12 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, required=True, help="the folder of the files")
     parser.add_argument("--level", type=float, default=0.9)
-    parser.add_argument("--fits", nargs="+", default=["dense", "sparse"])
+    parser.add_argument("--fits", nargs="+", choices=FITS, default=FITS)
     options = parser.parse_args()
     cases = [(forgets, count) for count in (1, PARTITIONS) for forgets in (False, True)]
     rows = (
         [own.name, fit]
-        + [
-            cell(hits(own, pipeline_text(own, fit == "sparse", forgets), count, options.level))
-            for forgets, count in cases
-        ]
+        + [cell(hits(own, fit, forgets, count, options.level)) for forgets, count in cases]
         for own in series(options.data)
         for fit in options.fits
     )

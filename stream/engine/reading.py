@@ -96,9 +96,10 @@ class CellReader:
         served = {}
         for place in {at.group: at for at in sorted(shown, key=lambda at: at.window or 0)}.values():
             lineage = lineages.of(place)
-            if "findings" not in lineage.notes:
-                lineage.notes["findings"] = self.estimator.served(shown[place].findings, lineage)
-            served[place] = shown[place]._replace(findings=lineage.notes["findings"])
+            own, notes = shown[place], lineage.notes
+            if notes.get("read") is not own.findings:
+                notes.update(read=own.findings, served=self.estimator.served(own.findings, lineage))
+            served[place] = own._replace(findings=notes["served"])
         self._notes = lineages.notes
         return served
 

@@ -23,9 +23,10 @@ REFIT_SHARE = 0.01  # Of the summed weights, which new events add between solves
 REFITS_PER_EVENT = 8  # Over the number of parameters, at most. So an event costs O(d^2).
 LONGEST_STEP = 4.0  # In log odds or log counts: the most that one event asks of its prediction.
 BANDWIDTH, SPREAD_EVENTS = 0.15, 50  # Of the mean absolute error of about so many latest events.
-ROUNDING, UNDERFLOW = 1e-9, 1e-150
+RENEWED = 16
+ROUNDING, UNDERFLOW, BISECTIONS = 1e-9, 1e-150, 60
 GRADIENT, STEP, SIGN, FREE, MOMENT, X, VECTORS = range(7)
-SIDE, VALUE, MULTIPLIER = range(3)
+SIDE, MULTIPLIER = range(2)
 
 
 class Objective(NamedTuple):
@@ -65,6 +66,9 @@ class Fits(NamedTuple):
     clocks: Floats
     points: Floats
     multipliers: Floats
+    spreads: Floats
+    latest: Floats
+    expansions: Floats
     outside_hessians: Floats
     outside_moments: Floats
     outside_weights: Floats
@@ -136,6 +140,13 @@ def follow(
                 u = rows.predictions[k * penalties + penalty, event]
                 if _add(objective, fits, k, x, u, y, time, stride):
                     _refit(objective, limits, fits, room, k)
+            if len(fits.expansions):
+                for j in range(size):
+                    fits.latest[n % len(fits.latest), j] = features[event, j]
+                fits.latest[n % len(fits.latest), size] = y
+            for k in range(len(fits.expansions)):
+                _expand_again(objective, fits, x, k, penalty, n)
+                _refit(objective, limits, fits, room, k)
         rows.sampled[event] = n - 1 == chosen
         if n & (stride - 1) == 0:
             chosen = _chosen(n, stride)
@@ -169,6 +180,29 @@ def _add(
         share = 1 / min(1 + clock[WEIGHT], SPREAD_EVENTS)
         clock[SPREAD] += share * (abs(u - y) - clock[SPREAD])
         width = max(BANDWIDTH * clock[SPREAD], 1e-30)
+    weight = count * 2.0 ** ((time - clock[BASE]) / half_life)
+    curvature, pull = _expansion(objective, x, u, y, width)
+    _accumulate(fits, k, x, weight * curvature, weight * pull)
+    if k < len(fits.expansions):
+        place = int(time) % len(fits.latest)
+        fits.expansions[k, place, 0], fits.expansions[k, place, 1] = curvature, pull
+    clock[WEIGHT] += weight
+    share, means, variances = weight / max(clock[WEIGHT], UNDERFLOW), fits.spreads[k, 0], fits.spreads[k, 1]
+    for j in range(len(means) if objective.prior else 0):
+        gap = x[j] + fits.origin[j] - means[j]
+        means[j] += share * gap
+        variances[j] = (1 - share) * (variances[j] + share * gap**2) + UNDERFLOW
+    clock[ADDED] += weight
+    clock[SINCE] += 1
+    total = clock[WEIGHT] + clock[OUTSIDE] * fits.outside_weights[k]
+    return clock[ADDED] >= REFIT_SHARE * total and REFITS_PER_EVENT * (clock[SINCE] + 1) > len(x)  # type: ignore[no-any-return]
+
+
+@compiled_sums
+def _expansion(
+    objective: Objective, x: Floats, u: float, y: float, width: float
+) -> tuple[float, float]:
+    """What an event adds to H and to b, as multiples of x x' and of x."""
     slope, curvature = call_at(objective.derivatives, u / width, y / width, objective.parameter)
     curvature /= width
     # Where the loss is nearly straight, its own curvature would ask for far too long a step.
@@ -177,20 +211,40 @@ def _add(
     elif objective.is_of_residuals and abs(u - y) > objective.is_smoothed * width:
         curvature = max(curvature, slope / (u - y))
     if not math.isfinite(slope + curvature * u):
-        return False
-    weight = count * 2.0 ** ((time - clock[BASE]) / half_life)
-    scale = weight * (x[objective.weight_column] if objective.weight_column >= 0 else 1.0)
+        return 0.0, 0.0
+    weight = x[objective.weight_column] if objective.weight_column >= 0 else 1.0
+    return weight * curvature, weight * (curvature * u - slope)
+
+
+@compiled_sums
+def _accumulate(fits: Fits, k: int, x: Floats, curvature: float, pull: float) -> None:
     hessians, moments = fits.hessians, fits.moments
     for i in range(len(x)):
-        moments[k, i] += scale * (curvature * u - slope) * x[i]
-        row = scale * curvature * x[i]
+        moments[k, i] += pull * x[i]
+        row = curvature * x[i]
         for j in range(len(x)):
             hessians[k, i, j] += row * x[j]
-    clock[WEIGHT] += weight
-    clock[ADDED] += weight
-    clock[SINCE] += 1
-    total = clock[WEIGHT] + clock[OUTSIDE] * fits.outside_weights[k]
-    return clock[ADDED] >= REFIT_SHARE * total and REFITS_PER_EVENT * (clock[SINCE] + 1) > len(x)  # type: ignore[no-any-return]
+
+
+@compiled_sums
+def _expand_again(objective: Objective, fits: Fits, x: Floats, k: int, penalty: int, n: int) -> None:
+    """Under a short half-life the point moves so fast that expansions go stale. So the very latest
+    events, and a few older ones in turn, are expanded anew where the point now is."""
+    size, kept, clock = len(fits.origin), len(fits.latest), fits.clocks[k]
+    width = max(BANDWIDTH * clock[SPREAD], 1e-30) if objective.is_smoothed else 1.0
+    for turn in range(2 * RENEWED):
+        age = turn if turn < RENEWED else RENEWED + (n * RENEWED + turn) % (kept - RENEWED)
+        place = (n - age) % kept
+        if math.isnan(fits.latest[place, size]):
+            continue
+        u = fits.points[k, penalty, size]
+        for j in range(size):
+            x[j] = fits.latest[place, j] - fits.origin[j]
+            u += fits.points[k, penalty, j] * x[j]
+        curvature, pull = _expansion(objective, x, u, fits.latest[place, size], width)
+        weight, old = 2.0 ** ((n - age - clock[BASE]) / objective.half_lives[k]), fits.expansions[k]
+        _accumulate(fits, k, x, weight * (curvature - old[place, 0]), weight * (pull - old[place, 1]))
+        old[place, 0], old[place, 1] = curvature, pull
 
 
 @compiled_sums
@@ -224,13 +278,26 @@ def _refit(objective: Objective, limits: Limits, fits: Fits, room: Room, k: int)
             moment[i] += total * objective.linear_term * slope
             for j in range(size):
                 hessian[i, j] = fits.hessians[k, i, j] + outside * fits.outside_hessians[k, i, j]
-        prior = unit * objective.prior * min(1.0, unit * PRIOR_EVENTS / total)
-        prior /= max(hessian[size - 1, size - 1], UNDERFLOW)
+        if objective.prior:
+            prior = unit * objective.prior * min(1.0, unit * PRIOR_EVENTS / total)
+            _add_prior(hessian, prior, fits, k, limits.upper[size - 1] > 0)
         for i in range(size):
-            ridge = total * objective.penalties[m, 1] * limits.is_penalised[i]
-            hessian[i, i] += prior * hessian[i, i] + ridge
+            hessian[i, i] += total * objective.penalties[m, 1] * limits.is_penalised[i]
         l1 = total * objective.penalties[m, 0]
         _solve(limits, room, l1, fits.points[k, m], fits.multipliers[k, m])
+
+
+@compiled_sums
+def _add_prior(hessian: Floats, weight: float, fits: Fits, k: int, is_centred: bool) -> None:
+    """`newton`'s, on the standardised coefficients and on the prediction at the features' mean."""
+    size, means, variances = len(fits.origin), fits.spreads[k, 0], fits.spreads[k, 1]
+    for i in range(size + 1):
+        mean = means[i] - fits.origin[i] if i < size else 1.0
+        if i < size:
+            hessian[i, i] += weight * (variances[i] + (not is_centred) * mean**2)
+        for j in range(size if is_centred else 0):
+            hessian[i, j] += weight * mean * (means[j] - fits.origin[j])
+        hessian[i, size] += weight * mean * is_centred
 
 
 @compiled_sums
@@ -244,7 +311,8 @@ def _solve(limits: Limits, room: Room, l1: float, point: Floats, multipliers: Fl
         free[j] = is_inside and not is_held and room.hessian[j, j] > 0
     for r in range(len(multipliers)):
         is_equality = limits.lower[size + r] == limits.upper[size + r]
-        sides[r] = 1.0 if is_equality or multipliers[r] > 0 else -1.0 * (multipliers[r] < 0)
+        is_lowest = multipliers[r] < 0 and math.isfinite(limits.lower[size + r])
+        sides[r] = 1.0 if is_equality or multipliers[r] > 0 else -1.0 * is_lowest
     is_least = False
     for _ in range(20 + 4 * size):
         for i in range(size):
@@ -294,7 +362,7 @@ def _find_step(limits: Limits, room: Room, l1: float, point: Floats, multipliers
     """Newton's step and the rows' multipliers, with the active constraints as equalities."""
     size, rows, factor, normals = len(point), len(multipliers), room.factor, room.normals
     step, sign, free = room.vectors[STEP], room.vectors[SIGN], room.vectors[FREE]
-    sides, values, wanted = room.rows[SIDE], room.rows[VALUE], room.rows[MULTIPLIER]
+    sides, wanted = room.rows[SIDE], room.rows[MULTIPLIER]
     for i in range(size):
         for j in range(i + 1):
             factor[i, j] = room.hessian[i, j] * free[i] * free[j]
@@ -307,9 +375,9 @@ def _find_step(limits: Limits, room: Room, l1: float, point: Floats, multipliers
     _solve_lower(factor, step)
     for r in range(rows):
         _solve_lower(factor, normals[r])
-        values[r] = _row_value(limits, r, point, step, 0.0)
+        value = _row_value(limits, r, point, step, 0.0)
         limit = limits.upper[size + r] if sides[r] > 0 else limits.lower[size + r]
-        wanted[r] = _dot(normals[r], step) + values[r] - limit if sides[r] else 0.0
+        wanted[r] = _dot(normals[r], step) + value - limit if sides[r] else 0.0
         for other in range(r + 1):
             room.schur[r, other] = _dot(normals[r], normals[other])
     _factorise(room.schur)
@@ -342,11 +410,15 @@ def _take_step(limits: Limits, room: Room, l1: float, point: Floats, multipliers
             is_least &= bend <= ROUNDING**1.5 * upper
             if share**2 * bend > upper:
                 share, slot = math.sqrt(upper / bend), -1
-        before, after = room.rows[VALUE, r], _row_value(limits, r, point, step, share)
-        end = min(max(after, limits.lower[size + r]), upper)
-        if not sides[r] and end != after:
-            share *= min(max((end - before) / (after - before), 0.0), 1.0)
-            slot, level = size + r, math.copysign(1.0, after - end)
+        lower, after = limits.lower[size + r], _row_value(limits, r, point, step, share)
+        if not (sides[r] or lower <= after <= upper):
+            slot, level, inside = size + r, 1.0 if after > upper else -1.0, 0.0
+            for _ in range(BISECTIONS):
+                middle = (inside + share) / 2
+                if lower <= _row_value(limits, r, point, step, middle) <= upper:
+                    inside = middle
+                else:
+                    share = middle
     for j in range(size):
         point[j] += share * step[j]
     for r in range(len(multipliers)):

@@ -122,11 +122,14 @@ class Problem:
         return np.asarray(weights * widths * self.loss.value(u / widths, y / widths))
 
     def capped_slopes(self, slopes: Floats, y: Floats, rows: Floats) -> Floats:
-        return self.loss.capped_slopes(slopes, y, self._weights_and_bandwidths(rows)[0])
+        return self.loss.capped_slopes(slopes, y, self.weights_of(rows))
+
+    def weights_of(self, rows: Floats) -> Floats | float:
+        return self._weights_and_bandwidths(rows)[0]
 
     def least_weight(self, rows: Floats) -> float:
         """Above 0. It is the unit of what is tuned for events of weight 1."""
-        weights = np.atleast_1d(self._weights_and_bandwidths(rows)[0])
+        weights = np.atleast_1d(self.weights_of(rows))
         return float(weights[weights > 0].min()) if weights.any() else 1.0
 
     def _weights_and_bandwidths(self, rows: Floats) -> list[Floats | float]:

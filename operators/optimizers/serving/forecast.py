@@ -17,8 +17,9 @@ import numpy as np
 from msgspec import Struct, field
 
 from ...arrays import Bools, Floats
+from ...sealing import arrays_in
 from ..methods.summary import Summary, exact
-from ..problem.events import Events
+from ..problem.events import TARGET, Events
 from ..problem.problem import Problem
 from ..streaming.columns import usual_layout
 from .residuals import Residuals
@@ -28,6 +29,7 @@ if TYPE_CHECKING:
     from ..compiled import refitting
 
 NO_TIMES = np.zeros(0)
+LATEST = 128  # Events that are kept whole under a half-life no longer than this, for a curved loss.
 
 
 class Forecast(Struct):
@@ -37,6 +39,12 @@ class Forecast(Struct):
     points: Floats
     """For each half-life and penalty, with the prediction at the sums' origin for an intercept."""
     multipliers: Floats
+    spreads: Floats
+    """For each half-life, the features' means and variances, which scale a curved loss's prior."""
+    latest: Floats
+    """A ring of the latest events' features and targets, if any half-life expands them again."""
+    expansions: Floats
+    """For each such half-life, what each of those events has added to its sums."""
     n: int = 0
     stride: int = 1
     """One event in so many is added to the sums."""
@@ -59,7 +67,7 @@ class Followed(NamedTuple):
 class Forecaster:
     """Runs a `Forecast` for each of some half-lives, under each of some rows of `l1` and `ridge`.
 
-    The half-lives are in seconds if the problem is timed. Unless it `refits`, it keeps no sums, and
+    The half-lives rise, and are in seconds if the problem is timed. Unless it `refits`, it keeps no sums, and
     predicts with the point that it is given.
     """
 
@@ -70,21 +78,25 @@ class Forecaster:
         self.half_lives = np.array(half_lives, np.float64)
         self._shape = len(half_lives), len(penalties), problem.size + 1
         self._sets = len(half_lives) * refits
+        is_curved = refits and not (problem.loss.quadratic or problem.is_timed)
+        self._short = sum(own <= LATEST for own in half_lives) * is_curved
 
     def start(self) -> Forecast:
         problem = self.problem
         points = np.zeros(self._shape) + np.append(problem.feasible, 0.0)
         multipliers = np.zeros((*self._shape[:2], len(problem.feasible_set.rows)))
-        return Forecast(Quadratics.empty(np.zeros(problem.size), self._sets), points, multipliers)
+        sums, kept = Quadratics.empty(np.zeros(problem.size), self._sets), LATEST * bool(self._short)
+        latest, expansions = np.full((kept, problem.size + 1), np.nan), np.zeros((self._short, kept, 2))
+        spreads = np.zeros((self._sets, 2, problem.size))
+        return Forecast(sums, points, multipliers, spreads, latest, expansions)
 
     def fits(self, forecast: Forecast) -> bool:
         """Whether it was made by a forecaster of this shape."""
-        return (forecast.points.shape, len(forecast.sums.hessians)) == (self._shape, self._sets)
+        shapes = forecast.points.shape, len(forecast.sums.hessians), len(forecast.expansions)
+        return shapes == (self._shape, self._sets, self._short)
 
     def most_state_bytes(self) -> int:
-        sets, penalties, size = self._shape
-        rows = len(self.problem.feasible_set.rows)
-        return 8 * (self._sets * (size**2 + size + 8) + sets * penalties * (size + rows) + size)
+        return sum(array.nbytes for array in arrays_in(self.start()))
 
     def follow(
         self, forecast: Forecast, events: Events, outside: Quadratics | None, penalty: int = 0
@@ -108,6 +120,9 @@ class Forecaster:
             own.clocks,
             forecast.points,
             forecast.multipliers,
+            forecast.spreads,
+            forecast.latest,
+            forecast.expansions,
             others.hessians,
             others.moments,
             others.clocks[:, WEIGHT].copy(),
@@ -141,6 +156,8 @@ class Forecaster:
     ) -> None:
         """Replace one half-life's sums by `newton`'s. `times` are its base and its latest."""
         sums = newton.expansion.moved(point)
+        if not forecast.spreads[at].any() and len(features := newton.held[:, :TARGET]):
+            forecast.spreads[at] = features.mean(axis=0), features.var(axis=0)
         held = sums.terms(self.problem, *exact(sums, newton.held)).totals()
         sums.n, sums.gradient = sums.n + held.weight, sums.gradient + held.gradient
         sums.hessian = sums.hessian + held.hessian
@@ -152,7 +169,7 @@ class Forecaster:
         from ..compiled.refitting import VECTORS, Room
 
         size, rows = self._shape[2] * self.refits, len(self.problem.feasible_set.rows)
-        shapes = (size, size), (size, size), (VECTORS, size), (rows, size), (rows, rows), (3, rows)
+        shapes = (size, size), (size, size), (VECTORS, size), (rows, size), (rows, rows), (2, rows)
         return Room(*map(np.zeros, shapes))
 
     @cached_property

@@ -73,7 +73,9 @@ class RacingServer(Server):
         problems: Sequence[Problem],
     ) -> None:
         super().__init__(reader, keeps_errors)
-        self.choices, self._problems = choices, problems
+        order = sorted(range(len(problems)), key=lambda at: _half_life(problems[at]))
+        self.choices, problems = [choices[at] for at in order], [problems[at] for at in order]
+        self._problems = problems
         self._half_lives = [*dict.fromkeys(map(_half_life, problems))]
         self._width = len(problems) // len(self._half_lives)
         is_timed, own = self.problem.is_timed, _half_life(self.problem)
@@ -220,7 +222,11 @@ class RacingServer(Server):
         if problem.smoothing:
             rows = problem.smoothing.applied(events, 1e-30).features
         with np.errstate(over="ignore", invalid="ignore"):
-            return np.fmin(problem.losses(u, events.targets, rows), 1e200)
+            losses = problem.losses(u, events.targets, rows)
+            # Squares would let the few errors at a sudden change pick the half-life alone.
+            if problem.loss.quadratic and problem.loss.target and len(self._half_lives) > 1:
+                losses = np.sqrt(2 * losses * problem.weights_of(rows))
+            return np.fmin(losses, 1e200)
 
     def _whole_events(self, state: Fit) -> Floats:
         return state.race.recent if state.race and len(state.race.recent) else state.warm_up
@@ -243,7 +249,7 @@ class RacingServer(Server):
         race.renewed_at, race.handicaps = forecast.n, self._handicaps(state)
         race.penalty = self._leader([state]) % self._width
         if self.problem.intercept:
-            mean = forecast.sums.mean(int(np.argmin(self._half_lives)))
+            mean = forecast.sums.mean(0)
             forecast.move_origin(self.problem.origin_of(mean[None]))
         for at, half_life in enumerate(self._half_lives):
             fitter = self._fitter_of(half_life, race.penalty)
@@ -267,15 +273,17 @@ class RacingServer(Server):
     def _handicaps(self, state: Fit) -> Floats:
         """So that noise does not pick a half-life, nor one that has hardly forgotten anything."""
         half_lives = np.array(self._half_lives)
-        margins = np.full(
-            len(half_lives), MARGIN * state.newton.dispersion if state.newton else 0.0
-        )
+        (scores, count), loss = self._scores([state]), self.problem.loss
+        noise = state.newton.dispersion if state.newton else 0.0
+        if loss.target and loss.link == "identity":
+            noise = scores.min() / (count or 1)
+        margins = np.full(len(half_lives), MARGIN * noise)
         if state.race and not self.problem.is_timed:
             seen = np.where(half_lives <= SHORT, len(state.race.recent), state.n)
             margins[half_lives > seen] = np.inf
         if state.earlier and state.warming_up:  # Only the longest knows the events before the edit.
             margins[:] = np.inf
-        margins[half_lives.argmax()] = 0.0
+        margins[-1] = 0.0
         return np.repeat(margins, self._width)
 
     def _scores(self, states: Sequence[Fit]) -> tuple[Floats, float]:
@@ -290,7 +298,7 @@ class RacingServer(Server):
         largest = max(states, key=lambda own: own.n, default=None)
         if largest and largest.race and len(largest.race.handicaps) == len(self.choices):
             return int(np.argmin(self._scores(states)[0] + largest.race.handicaps))
-        return int(np.argmax(self._half_lives)) * self._width
+        return len(self.choices) - self._width
 
     def _fit_of(self, reader: FitReader, state: Fit, weight: float) -> Fit:
         """One candidate's fit on one partition, with this much of its weight."""
@@ -309,9 +317,9 @@ class RacingServer(Server):
             return replace(state, warm_up=table)
         if not len(table):
             return state
-        state = replace(state, n=state.n + earlier_events([state]), earlier=[])
         start = Start(problem.origin_of(table[:, :TARGET]), state.newton.expansion.point)
-        return replace(state, newton=NewtonState.begin(problem, table, start))
+        newton, n = NewtonState.begin(problem, table, start), state.n + earlier_events([state])
+        return replace(state, n=n, newton=newton, earlier=[])
 
     def _weights(self, states: Sequence[Fit]) -> Floats:
         """A half-life counts the events of the busiest partition. The others weigh as they would

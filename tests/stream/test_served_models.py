@@ -1,0 +1,178 @@
+"""What is served of a dense fit: its start from a parent, its scores, and races on partitions."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.datasets import load_diabetes
+
+from hushstream.stream import Run, parse_pipeline, predict
+from hushstream.stream.decoding.batch import Batch
+from hushstream.stream.decoding.values import read_columns
+
+FEATURES = [f"x{i}" for i in range(8)]
+DAY, START = 86_400, 1_700_006_400
+BY_SHOP = 'input = { group_by = ["shop"], total = true }'
+SLICINGS = {
+    "a total": BY_SHOP,
+    "other groups": 'input = { group_by = ["shop"] }',
+    "windows": 'input = { time = "at", window = "1d" }',
+}
+SCORING = 'kafka = { topic = "rows", predictions_topic = "scores" }'
+
+
+def pipeline(head="", keys="", loss="squared", features=FEATURES):
+    return parse_pipeline(f"""name = "served"
+        {head}
+        [operators.fit]
+        type = "optimizer"
+        loss = "{loss}"
+        target = "y"
+        features = {features}
+        {keys}""")
+
+
+def rows(n, seed, is_new=True, loss="squared", level=0.0, slope=0.5):
+    """A new shop's come a day after the old one's. `mean` is the best prediction."""
+    rng = np.random.default_rng(seed)
+    frame = pd.DataFrame(rng.normal(size=(n, 8)), columns=FEATURES)
+    frame["x7"] = frame.x7 > 1.5
+    mean = level + slope * frame[FEATURES].astype(float).sum(axis=1)
+    y = mean + rng.standard_t(5, n)
+    if loss == "logistic":
+        mean = 1 / (1 + np.exp(3 - mean))
+        y = rng.random(n) < mean
+    return frame.assign(y=y * 1.0, mean=mean, shop=("old", "new")[is_new], at=START + DAY * is_new)
+
+
+def error(run, test, loss="squared"):
+    misses = abs(predict(run.pipeline, run.results(), test)["fit"] - test.y)
+    return np.mean(-np.log(1 - misses) if loss == "logistic" else misses)
+
+
+def errors_as_it_grows(run, new, test, counts, loss="squared"):
+    for start, stop in zip([0, *counts], counts, strict=False):
+        run.update(new[start:stop])
+        yield error(run, test, loss)
+
+
+def scores(run, frame, partition=0):
+    batch = Batch.of(read_columns(run.pipeline.fields, frame), partition)
+    return np.concatenate([own.predictions["fit"] for own in run.learn(batch)])
+
+
+def test_a_new_shop_of_diabetes_patients_is_served_as_well_as_the_old_one():
+    x, y = load_diabetes(return_X_y=True, as_frame=True, scaled=False)
+    frame = x.assign(y=y, shop=["old"] * 300 + ["new"] * 142)
+    run = Run(pipeline(BY_SHOP, features=[*x]))
+    run.update(frame[:300])
+    parent = error(run, frame[342:])
+    assert max(errors_as_it_grows(run, frame[300:], frame[342:], [1, 11, 30])) < 1.05 * parent
+
+
+@pytest.mark.parametrize("loss", ["squared", "logistic"])
+@pytest.mark.parametrize("head", SLICINGS.values(), ids=SLICINGS)
+def test_a_child_like_its_parent_is_as_good_from_its_first_event_on(head, loss):
+    run, test = Run(pipeline(head, loss=loss)), rows(5000, 2, loss=loss)
+    run.update(rows(5000, 0, False, loss))
+    parent = error(run, test.assign(shop="old"), loss)
+    counts = [1, 2, 5, 9, 12, 20, 50, 150, 300, 1000, 3000]
+    assert max(errors_as_it_grows(run, rows(3000, 1, loss=loss), test, counts, loss)) < 1.05 * parent
+
+
+@pytest.mark.parametrize("keys", ['methods = ["rda"]', 'half_life = "auto"', "l1 = 0.01"])
+def test_every_kind_of_dense_fit_starts_from_its_parent(keys):
+    run, test = Run(pipeline(BY_SHOP, keys)), rows(2000, 2)
+    run.update(rows(3000, 0, False))
+    parent = error(run, test)
+    assert max(errors_as_it_grows(run, rows(300, 1), test, [1, 9, 12, 50, 300])) < 1.05 * parent
+
+
+@pytest.mark.parametrize(("unlike", "events"), [({"level": 50}, 15), ({"slope": -2}, 100)])
+def test_a_child_unlike_its_parent_soon_has_its_own_fit(unlike, events):
+    run, test = Run(pipeline(SLICINGS["windows"])), rows(2000, 2, **unlike)
+    run.update(rows(5000, 0, False))
+    run.update(new := rows(events, 1, **unlike))
+    assert error(run, test) < 1.15 * np.mean(abs(test["mean"] - test.y))
+    alone = Run(run.pipeline)
+    alone.update(new)
+    assert run.results().results[-1].estimates == alone.results().results[-1].estimates
+
+
+def test_a_served_child_obeys_the_constraints():
+    run = Run(pipeline(BY_SHOP, 'constraints = [{ type = "simplex" }]'))
+    run.update(pd.concat([rows(2000, 0, False), rows(30, 1, slope=-1)]))
+    child = next(own for own in run.results().results if own.group == {"shop": "new"})
+    weights = [child.served.coefficients[name] for name in FEATURES]
+    assert min(weights) >= 0
+    assert sum(weights) == pytest.approx(1)
+
+
+def test_a_group_that_is_withheld_is_no_parent():
+    head = 'input = { group_by = ["shop"], min_group_size = 50, time = "at", window = "1d" }'
+    served = []
+    for level in 0, 100:
+        run = Run(pipeline(head))
+        run.update(pd.concat([rows(20, 0, False, level=level).assign(shop="new"), rows(60, 1)]))
+        served.append(predict(run.pipeline, run.results(), rows(5, 2))["fit"])
+    assert served[0] == pytest.approx(served[1])
+
+
+@pytest.mark.parametrize("keys", ["", 'half_life = "6h"', 'half_life = "auto"', "l1 = [0, 0.1]"])
+def test_scores_on_keyed_partitions_and_in_new_windows_are_those_of_predict(keys):
+    run = Run(pipeline(f"{SLICINGS['windows']}\n{SCORING}", keys))
+    frame = rows(450, 3).assign(at=START + np.arange(450) * DAY / 100)
+    homes = np.digitize(frame.x0, [-0.5, 0.5])
+    gaps = []
+    for row in range(len(frame)):
+        event, is_checked = frame[row : row + 1], row >= 60 and row % 10 == 1
+        served = predict(run.pipeline, run.results(), event)["fit"] if is_checked else None
+        score = scores(run, event, int(homes[row]))
+        assert row < 20 or np.isfinite(score)
+        gaps += [] if served is None else [abs(score - served)]
+    assert np.mean(gaps) < 0.05  # The noise's standard deviation is 1.3.
+
+
+def test_a_backlog_is_scored_afresh_through_its_windows():
+    run = Run(pipeline(f"{SLICINGS['windows']}\n{SCORING}"))
+    frame = rows(1500, 4).assign(at=START + np.arange(1500) * DAY / 100)
+    misses = abs(scores(run, frame) - frame.y)[20:]
+    assert np.isfinite(misses).all()
+    assert misses.mean() < 1.05 * abs(frame["mean"] - frame.y)[20:].mean()
+
+
+def test_a_partition_that_fell_quiet_fades_from_a_race():
+    run = Run(pipeline('input = { time = "at" }', 'half_life = "auto"'))
+    run.update(rows(3000, 0).assign(at=START + np.arange(3000)), partition=1)
+    busy = rows(6000, 1).assign(at=START + np.arange(6000))
+    run.update(busy.assign(y=busy.y + np.sin(np.arange(6000) / 300) * 9))
+    found = run.results().of("fit")
+    assert (found.n, found.chosen["half_life"] <= 30) == (9000, True)
+    assert found.estimates["intercept"].value == pytest.approx(9 * np.sin(19.9), abs=1.0)
+
+
+RACE = 'half_life = "auto"'
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "features"),
+    [
+        ("", RACE, FEATURES),
+        (RACE, "", FEATURES),
+        (RACE, f"{RACE}\nridge = [0, 1]", FEATURES[:-1]),
+        (RACE, RACE, [*FEATURES, "more"]),
+        (RACE, 'half_life = ["1h", "none"]', FEATURES),
+        ('half_life = ["1h", "1d"]', 'half_life = ["1d", "7d", "none"]', FEATURES),
+        ('half_life = ["1h", "none"]', RACE, FEATURES),
+    ],
+)
+def test_a_race_begins_ends_and_changes_with_no_event_lost(before, after, features):
+    head = f'input = {{ time = "at" }}\n{SCORING}'
+    frame = rows(3000, 5).assign(at=START + 10 * np.arange(3000), more=np.cos(np.arange(3000)))
+    run = Run(pipeline(head, before))
+    run.update(frame[:2000])
+    run = Run.restore(pipeline(head, after, features=features), run.save())
+    best = abs(frame["mean"] - frame.y)[2000:].mean()
+    assert run.results().of("fit").n == 2000
+    assert error(run, frame[2000:]) < 1.05 * best
+    assert abs(scores(run, frame[2000:]) - frame.y[2000:]).to_numpy().mean() < 1.05 * best
+    assert run.results().of("fit").n == 3000

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import heapq
 import math
-from collections.abc import Collection, Sequence
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Literal, Self
 
 from msgspec import UNSET, Struct, UnsetType
@@ -69,11 +69,13 @@ class Estimate(Struct, frozen=True):
         return f"{figure(self.lower, self.stderr)} to {figure(self.upper, self.stderr)}"
 
 
-def are_narrow_together(estimates: Collection[Estimate], never: float = math.inf) -> bool:
-    """As the parts of one picture: beside the largest of them."""
-    largest = max((abs(estimate.value or 0) for estimate in estimates), default=0.0)
-    widest = max((estimate.width for estimate in estimates), default=math.inf)
-    return widest <= min(RELATIVE_WIDTH * largest, never)
+def are_narrow_together(
+    estimates: Mapping[str, Estimate], never: float = math.inf
+) -> dict[str, bool]:
+    """Whether each is narrow as a part of one picture: beside the largest of them."""
+    largest = max((abs(estimate.value or 0) for estimate in estimates.values()), default=0.0)
+    allowed = min(RELATIVE_WIDTH * largest, never)
+    return {name: estimate.width <= allowed for name, estimate in estimates.items()}
 
 
 class ConstraintStatus(Struct, frozen=True):
@@ -159,6 +161,8 @@ class Finding(Struct, frozen=True, kw_only=True):
     anytime: bool = True
     status: Status | None = None
     """None until it is `judged`."""
+    too_wide: tuple[str, ...] = ()
+    """The names of the estimates whose intervals are not yet narrow."""
     warnings: tuple[str, ...] = ()
     changes: tuple[Change, ...] = ()
     design_effect: float = 1.0
@@ -195,7 +199,7 @@ class Finding(Struct, frozen=True, kw_only=True):
             return self
         estimates = {name: own.without_interval() for name, own in self.estimates.items()}
         answered = self.answered if self.answered is UNSET else self.answered.without_interval()
-        return replace(self, estimates=estimates, answered=answered).warned(warning)
+        return replace(self, estimates=estimates, answered=answered, too_wide=()).warned(warning)
 
     def without(self, *warnings: WarningCode) -> Self:
         """Without these warnings, which have turned out to have another cause."""
@@ -211,24 +215,39 @@ class Finding(Struct, frozen=True, kw_only=True):
         """With the places where its stream changed, and the warning of drift if there are any."""
         return replace(self, changes=tuple(changes)).drifting() if changes else self
 
-    def judged(self, is_narrow: bool | None) -> Finding:
-        """With its status, given whether its intervals are narrow, or None if it never has any."""
-        status = Status.SETTLED if self.anytime else Status.TRACKING
+    def judged(self, is_narrow: Mapping[str, bool] | bool | None) -> Finding:
+        """With its status, given whether its intervals are narrow: by name, for all at once, or
+        None if it never has any. One that is not named need only have both its ends."""
+        status, wide = Status.SETTLED if self.anytime else Status.TRACKING, []
         if not self.n:
             status = Status.WAITING
         elif is_narrow is None:
             status = Status.NO_INTERVALS
         elif not is_narrow or self.n < FEWEST_EVENTS:
-            status = Status.TOO_WIDE
+            status, wide = Status.TOO_WIDE, [*self.estimates]
+        elif isinstance(is_narrow, Mapping):
+            named = self.estimates.items()
+            wide = [name for name, own in named if not is_narrow.get(name, own.width < math.inf)]
+            status = Status.TOO_WIDE if wide else status
         implied = (WarningCode(code).status for code in self.warnings)
-        return replace(self, status=_worst([status, *implied]))
+        return replace(self, status=_worst([status, *implied]), too_wide=tuple(wide))
 
     def judged_as_shares(self) -> Finding:
         """With a status for estimates that are shares, which are measured against the largest."""
         estimates = self.estimates.values()
         if estimates and all(e.lower is None and e.upper is None for e in estimates):
             return self.judged(None)
-        return self.judged(are_narrow_together(estimates, WIDE_SHARE))
+        return self.judged(are_narrow_together(self.estimates, WIDE_SHARE))
+
+    def width_note(self) -> str:
+        """Which estimates are too wide, in words."""
+        if not 0 < len(self.too_wide) < len(self.estimates):
+            return Status.TOO_WIDE.words
+        names = ", ".join(map(repr, self.too_wide[:MOST_NAMED]))
+        if (more := len(self.too_wide) - MOST_NAMED) > 0:
+            names += f" and {more:,} more"
+        subject = "intervals of {} are" if len(self.too_wide) > 1 else "interval of {} is"
+        return f"the {subject.format(names)} still too wide"
 
     def abridged(self, most: int) -> list[tuple[str, Estimate]]:
         """The estimates or, of a long list of categories, only the `most` largest."""
@@ -281,9 +300,11 @@ def findings_as_html(findings: Sequence[Finding]) -> str:
             "95% interval": estimate.interval_text(),
             "events": f"{found.n:,}",
             "status": (found.status or "").replace("_", " "),
+            "too wide": "yes" * (name in wide),
             "warnings": " ".join(found.warnings),
         }
         for found in findings
+        for wide in [set(found.too_wide)]
         for name, estimate in found.estimates.items()
     ]
     constraints = [

@@ -97,7 +97,8 @@ class Distribution(Histogram, Migrates[CategoryCounts]):
         is_open = any(own.lower is None or own.upper is None for own in quantiles)
         found = wider.marked(found).warned(WarningCode.AT_RANGE_EDGE, is_outside)
         # The shares decide, as a quantile can be placed no better than between two edges.
-        is_narrow = bool((upper - lower <= WIDE_SHARE).all())
+        edges = self.estimate_names[len(quantiles) :]
+        is_narrow = dict(zip(edges, (upper - lower <= WIDE_SHARE).tolist(), strict=True))
         return found.warned(WarningCode.UNDETERMINED, is_open).judged(is_narrow)
 
     def _quantile(self, q: float, rising: Floats, least: Floats, most: Floats) -> Estimate:

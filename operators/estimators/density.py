@@ -83,7 +83,7 @@ class Density(Averager):
         else:
             values, stderrs = self.flat + heights.values, heights.stderrs(likely) * wider.stderr
             found = distribution(n, self.names, self.weights, values, stderrs, lower, upper)
-            found = found.judged(are_narrow_together(found.estimates.values()))
+            found = found.judged(are_narrow_together(found.estimates))
         found = wider.marked(found)
         return [with_answered(found, terms, clusterings) if self.hiding else found]
 

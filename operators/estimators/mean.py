@@ -91,6 +91,10 @@ class Mean(Averager):
         estimates = {name: Estimate.of(*row) for name, row in zip(domain.names, rows, strict=True)}
         found = Finding(n=n, estimates=estimates)
         found = found.warned(WarningCode.AT_RANGE_EDGE, abs(means).max() >= 1)
-        spanned = zip(estimates.values(), 2 * self.half_widths, strict=True)
-        is_narrow = all(e.is_narrow(NARROW_SHARE * span, WIDE_SHARE * span) for e, span in spanned)
-        return found.judged(is_narrow)
+        spanned = zip(estimates.items(), 2 * self.half_widths, strict=True)
+        return found.judged(
+            {
+                name: e.is_narrow(NARROW_SHARE * span, WIDE_SHARE * span)
+                for (name, e), span in spanned
+            }
+        )

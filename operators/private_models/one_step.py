@@ -134,10 +134,10 @@ class OneStep(Steers[Measurements], ReportEstimator[Measurements], ReadsFile):
         span = np.linalg.norm(self.functionals / self._spreads(), axis=1).max()
         return Precision(float(worth) ** -0.5, "functional, at best", float(span))
 
-    def _is_narrow(self, estimates: Mapping[str, Estimate]) -> bool:
+    def _is_narrow(self, estimates: Mapping[str, Estimate]) -> dict[str, bool]:
         spans = np.linalg.norm(self.functionals / self._spreads(), axis=1)
         named = zip(self.encoder.functionals, spans, strict=True)
-        return all(estimates[name].is_narrow(NARROW_EFFECT * span) for name, span in named)
+        return {name: estimates[name].is_narrow(NARROW_EFFECT * span) for name, span in named}
 
     def _meanings(self) -> dict[str, str]:
         found = {}

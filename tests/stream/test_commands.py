@@ -61,6 +61,7 @@ def test_replay_prints_the_results_document(clinic_csv):
         *("operator", "method", "group", "window", "n", "skipped"),
         *("epsilon", "anytime", "warnings", "estimates"),
         *("skipped_by_cause", "not_asked", "design_effect", "outliers", "status", "changes"),
+        "too_wide",
     }
     assert (
         share["estimates"]["proportion"]["lower"]

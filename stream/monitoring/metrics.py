@@ -44,7 +44,7 @@ HELP = {
     "detection_limit": "About the least share with which a term is found.",
     "answered_share": "The estimated share who answered, where the privatizer hides who did.",
     "design_effect": "How many times the variance exceeds that of independent events.",
-    "outlier": "1 while a few events carry a coefficient.",
+    "outlier": "1 while a few events decide an estimate or a verdict.",
     "unsettled": "1 while newton cannot vouch for its fit.",
     "skipped_total": "Parsed events that an operator could not use.",
     "skipped_by_cause": "The same by cause, in the windows kept. Wild events may be taken back.",

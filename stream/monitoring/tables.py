@@ -102,8 +102,8 @@ def _operator_view(methods: Sequence[Result]) -> Iterator[RenderableType]:
         for knot, own in zip(curve.knots[1:], curve.effects[1:], strict=True):
             grid.add_row(f"{knot:g}", figure(own.value, own.stderr), own.interval_text())
         yield from ("", grid)
-    if lead_first(methods)[0].status == Status.TOO_WIDE:
-        yield plain(f"note: {Status.TOO_WIDE.words}", "yellow")
+    if (lead := lead_first(methods)[0]).too_wide:
+        yield plain(f"note: {lead.width_note()}", "yellow")
     for _, words in notes_on(methods):
         yield plain(f"note: {words}", "yellow")
     if methods[0].constraints:
@@ -140,7 +140,8 @@ def _slices_view(results: Sequence[Result]) -> Iterator[RenderableType]:
         counts = [figures[size] for size in sizes]
         about = [*(place[key] for key in keys), *counts, " ".join(result.warnings)]
         *heads, notes = [""] * len(about) if result is previous else about
-        cells = *heads, name, figure(estimate.value, estimate.stderr), estimate.interval_text()
+        interval = estimate.interval_text() + " (too wide)" * (name in result.too_wide)
+        cells = *heads, name, figure(estimate.value, estimate.stderr), interval
         found = (result.differences or {}).get(name)
         grid.add_row(
             *map(plain, [*cells, *_difference_cells(found)[: len(compares)], *[notes] * len(noted)])

@@ -69,7 +69,7 @@ class Card {
     const [, tone, meaning] = this.outline.statuses[status];
     const isCounting = promises.length > 0 && !windows.find((span) => span.start === start)?.final;
     const absent = !entry && ["soft", isCounting ? this.outline.statuses.collecting[2] : entries.length ? "this group has no events in this window" : "each group is asked its own questions here, so there is no total; choose a group"];
-    const own = ["too_wide", "no_intervals", "withheld", "collecting"].includes(status) && [tone, meaning];
+    const own = entry?.width_note ? ["warn", entry.width_note] : ["too_wide", "no_intervals", "withheld", "collecting"].includes(status) && [tone, meaning];
     fill(this.notes, ...[absent, own, ...(entry?.notes ?? [])].filter(Boolean).map(([kind, words]) => el(`p.${kind}`, sentence(words))));
     this.body.hidden = !entry?.n || ["withheld", "collecting"].includes(status);
     if (this.body.hidden) return;

@@ -140,6 +140,7 @@ class View:
             "estimates": _rows(lead, names),
             "size": len(lead.estimates),
             "methods": [_method(result, names if result is not lead else ()) for result in methods],
+            "width_note": lead.width_note() if lead.too_wide else None,
             "notes": [(tone_of(code), words) for code, words in notes_on(methods)],
             "history": self._series(methods),
         }

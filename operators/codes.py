@@ -72,7 +72,7 @@ class WarningCode(Code):
     )
     OUTLIER = (
         "outlier",
-        "a few events have extreme values; if they are errors, set [input] valid",
+        "a few events with extreme values decide the answer; if they are errors, set [input] valid",
         Status.DOUBTFUL,
     )
     SMALL_SAMPLE = (

@@ -1,19 +1,22 @@
 """The verdicts: an answer's status, where its stream changed, and how the service is."""
 
+import io
 import json
 import time
 from datetime import datetime
 
 import numpy as np
 import pytest
+from rich.console import Console
 
-from experiments import tracking
+from experiments import statuses, tracking
 from hushstream.operators import OnlineOptimizer
 from hushstream.operators.codes import WarningCode
 from hushstream.operators.findings import Finding
 from hushstream.stream import Run, parse_pipeline
 from hushstream.stream.monitoring.metrics import ResultsCollector
 from hushstream.stream.monitoring.status import LiveStatus
+from hushstream.stream.monitoring.tables import _operator_view
 from hushstream.stream.web.page import Page
 from operator_examples import EXAMPLES, feed, pipeline
 from pages import SHARE, run_of
@@ -57,12 +60,12 @@ def test_a_wide_interval_is_no_answer_until_it_narrows():
         .replace("-5, 9", "0, 60000")
         .replace("4.0", "2.0")
     )
-    random, statuses = np.random.default_rng(0), []
+    random, seen = np.random.default_rng(0), []
     run = Run(parse_pipeline(f'name = "t"\n{text}'), insecure_seed=0)
     for n in (304, 50_000):
         run.update({"a": random.lognormal(5, 0.6, n)})
-        statuses.append(run.results().of("location").status)
-    assert statuses == ["too_wide", "settled"]
+        seen.append(run.results().of("location").status)
+    assert seen == ["too_wide", "settled"]
 
 
 @pytest.mark.parametrize("unit", [1e-6, 1, 1e6])
@@ -74,6 +77,47 @@ def test_a_fit_is_judged_in_its_own_units_and_is_not_settled_while_features_are_
     optimizer = OnlineOptimizer(3, methods=["newton"])
     optimizer.update(np.column_stack([a, a + apart * b, unit * c]), (a + noise) / unit)
     assert optimizer.result().status == status
+
+
+def test_an_entry_names_the_estimates_that_are_too_wide_wherever_it_is_shown():
+    a, b, c, d, noise = np.random.default_rng(0).normal(size=(5, 5000))
+    # The twins cannot be told apart. The last two are nearly as alike, but their signs are clear.
+    table = {"twin": a, "other": a + 0.003 * b, "c": c, "near_c": c + 0.1 * d}
+    keys = f'type = "optimizer", loss = "squared", target = "y", features = {[*table]}'
+    run = run_of(f"operators.fit = {{ {keys} }}", table | {"y": a + 2 * c + 0.1 * d + noise})
+    found = run.results().of("fit")
+    assert (found.status, found.too_wide) == ("too_wide", ("twin", "other"))
+    assert not found.estimates["c"].is_narrow()
+    words = "the intervals of 'twin', 'other' are still too wide"
+    (console := Console(file=io.StringIO(), width=200)).print(*_operator_view([found]))
+    assert words in console.file.getvalue()
+    assert words in json.dumps(view(run))
+    assert found._repr_html_().count("<td>yes</td>") == 2
+
+
+@pytest.mark.parametrize("name", EXAMPLES)
+def test_every_entry_that_is_too_wide_names_some_estimate(name):
+    for result in feed(Run(pipeline(name), insecure_seed=0), stop=300).results().results:
+        assert set(result.too_wide) <= set(result.estimates)
+        assert result.too_wide or result.status != "too_wide" or not result.estimates
+        assert not (result.too_wide and result.status in ("settled", "tracking"))
+
+
+def test_a_real_extreme_household_is_named_and_only_a_mistyped_one_casts_doubt():
+    spending = statuses.of_statsmodels("engel", "foodexp")
+    found, spoilt = (statuses.fitted("squared", t) for t in (spending, statuses.mistyped(spending)))
+    assert (found.status, found.warnings, found.outliers[0].feature) == ("settled", (), "income")
+    assert (spoilt.status, spoilt.warnings) == ("doubtful", ("outlier",))
+
+
+def test_an_event_that_alone_makes_a_constraint_bind_casts_doubt():
+    x, noise = np.random.default_rng(0).normal(size=(2, 5000))
+    y = 0.03 * x + noise
+    x[2000], y[2000] = 300, -300
+    optimizer = OnlineOptimizer(1, constraints=[{"type": "nonnegative"}], methods=["newton"])
+    optimizer.update(x[:, None], y)
+    found = optimizer.result()
+    assert (found.status, found.constraints[0].verdict) == ("doubtful", "undecided")
 
 
 def test_a_change_of_a_private_rate_is_placed_within_a_twentieth_of_the_stream():

@@ -102,17 +102,21 @@ class FindingBuilder:
         )
         if reference:
             found = reference.inference.widening.marked(found)
-            found = with_outliers(found, self._outliers(reference))
+            found = replace(found, outliers=tuple(self._outliers(reference)[:MOST_OUTLIERS]))
         return found.judged(self._is_narrow(found, inference) if inference else None)
 
-    def _is_narrow(self, found: Finding, inference: Inference) -> bool:
-        """Each coefficient is known well, or is known to matter little. The intercept follows."""
-        always = (
-            NARROW_EFFECT * min(inference.noise, self.target_spread) / inference.feature_spreads
-        )
-        allowed = always.tolist() if self.has_target else repeat(WIDE_SHARE)
-        features = [*found.estimates.values()][: self._shown]
-        return all(map(Estimate.is_narrow, features, allowed))
+    def _is_narrow(self, found: Finding, inference: Inference) -> dict[str, bool]:
+        """A coefficient's interval is an answer if it tells which way the feature acts, or that
+        it matters little. The intercept follows. A portfolio's weight must be known in size."""
+        features = [*found.estimates.items()][: self._shown]
+        if not self.has_target:
+            return {name: own.is_narrow(WIDE_SHARE) for name, own in features}
+        small = NARROW_EFFECT * min(inference.noise, self.target_spread) / inference.feature_spreads
+        # By its width, since a bound may keep an interval from 0 where the data do not.
+        return {
+            name: own.width < 2 * abs(own.value or 0) or own.is_narrow(always)
+            for (name, own), always in zip(features, small.tolist(), strict=False)
+        }
 
     def _outliers(self, reference: Reference) -> list[Outlier]:
         return [
@@ -128,8 +132,7 @@ class FindingBuilder:
 
     def _distance(self, point: Floats, best: Floats, inference: Inference) -> float:
         """The largest gap in standard errors. A pinned coefficient has the one it would if free."""
-        pinned = inference.stderr <= 1e-6 * inference.unconstrained_stderr
-        units = np.where(pinned, inference.unconstrained_stderr, inference.stderr)
+        units = np.where(inference.is_pinned, inference.unconstrained_stderr, inference.stderr)
         measurable = units > 0
         return (
             float((abs(point - best)[measurable] / units[measurable]).max())

@@ -29,7 +29,7 @@ class Reference(NamedTuple):
 
 
 def reference_of(fit: PooledFit, independent: bool) -> Reference:
-    """Where there are outliers, it claims only what holds both with and without them."""
+    """Where a few events carry a coefficient, it claims only what holds without them too."""
     found, carriers = infer(fit, independent), _carriers(fit)
     if not carriers:
         return Reference(fit.point, found, {})
@@ -44,6 +44,9 @@ def reference_of(fit: PooledFit, independent: bool) -> Reference:
     spared &= found.active_set == other.active_set
     agreed = other.binding & (found.active_set == other.active_set)
     unknown = bool(np.isnan(stderr[: fit.problem.size + fit.problem.intercept]).any())
+    decide = _contradicts(found, other, gap) or _contradicts(other, found, gap)
+    warnings = [*found.warnings, *[WarningCode.UNDETERMINED] * unknown]
+    warnings += [WarningCode.OUTLIER] * decide
     curves = fit.problem.curves
     curve_gaps = abs(curves.functions @ (fit.point - without.point)) if curves else 0.0
     both = replace(
@@ -53,10 +56,19 @@ def reference_of(fit: PooledFit, independent: bool) -> Reference:
         curves=np.maximum(found.curves, other.curves + curve_gaps),
         binding=found.binding & (agreed | spared),
         clear_of={side: c & (other.clear_of[side] | spared) for side, c in found.clear_of.items()},
-        warnings=tuple(dict.fromkeys([*found.warnings, *[WarningCode.UNDETERMINED] * unknown])),
+        warnings=tuple(dict.fromkeys(warnings)),
     )
     names = np.column_stack([fit.stream_of, fit.held[:, NUMBER]])
     return Reference(fit.point, both, {index: names[rows] for index, rows in carriers.items()})
+
+
+def _contradicts(one: Inference, other: Inference, gap: Floats) -> bool:
+    """Whether the other fit lies outside this one's intervals, or off a constraint that binds it.
+
+    The intervals that are shown allow for any smaller disagreement, which then casts no doubt.
+    """
+    margin = np.where(one.is_pinned, one.width * one.unconstrained_stderr, one.margin)
+    return bool((gap > margin).any() or (one.binding & (one.active_set != other.active_set)).any())
 
 
 def _carriers(fit: PooledFit) -> dict[int, Ints]:

@@ -62,6 +62,11 @@ class Inference:
     noise: float
     """The standard deviation of what one event says of the prediction."""
 
+    @property
+    def is_pinned(self) -> Bools:
+        """Whether binding constraints leave each coefficient no room to vary."""
+        return self.stderr <= 1e-6 * self.unconstrained_stderr
+
 
 class _Response(NamedTuple):
     """How the point and the rows' multipliers follow the gradient; and the directions left open."""

@@ -152,6 +152,20 @@ class Candidate(Struct, frozen=True):
     loss: float | None
 
 
+class ErrorQuantiles(Struct, frozen=True, omit_defaults=True):
+    """The `values` below which these `shares` of a model's next errors should fall.
+
+    They rest on `n` errors. Those of counts are on the scale that their `dispersion` sets,
+    and `are_whole` says whether those counts have all been whole numbers.
+    """
+
+    n: int
+    shares: tuple[float, ...]
+    values: tuple[float, ...]
+    dispersion: float | None = None
+    are_whole: bool = False
+
+
 class Served(Struct, frozen=True, omit_defaults=True):
     """What `predict` needs of a fit beside its estimates."""
 
@@ -159,6 +173,8 @@ class Served(Struct, frozen=True, omit_defaults=True):
     """False while too few events, its own or a parent's, stand behind it."""
     coefficients: dict[str, float] | None = None
     """In place of the estimates, while the fit still leans on its parent."""
+    errors: ErrorQuantiles | None = None
+    """For prediction intervals."""
 
 
 class Finding(Struct, frozen=True, kw_only=True):

@@ -27,6 +27,7 @@ from ..optimizers.problem.constraints import AnyConstraint, Constraint, SmoothCo
 from ..optimizers.problem.losses import SmoothLoss
 from ..optimizers.settings import USUAL_METHODS, Method, OptimizerSettings
 from ..optimizers.sources import Sources
+from ..optimizers.streaming.screening import LARGEST_VALUE
 from ..optimizers.streaming.state import Fit
 from ..optimizers.streaming.widening import widen, widened_summaries
 from ..schema import convert, plain
@@ -140,11 +141,13 @@ class OnlineOptimizer:
         *,
         units: Iterable[object] | None = None,
         times: ArrayLike | None = None,
+        weights: ArrayLike | None = None,
     ) -> None:
         """Learn from a row of `features` for each of the `targets`. Portfolio losses have none.
 
         Rows with the same id in `units`, such as one person's, may depend on each other. A
-        `half_life` such as "7d" needs the rows' `times`: dates, or seconds since 1970.
+        `half_life` such as "7d" needs the rows' `times`: dates, or seconds since 1970. A row's loss
+        is multiplied by its entry in `weights`, or by 1 where none are given.
         """
         matrix = self._matrix(features)
         if (targets is None) != (self._loss.target is None):
@@ -166,6 +169,8 @@ class OnlineOptimizer:
         if clock and clock[0].shape != column.shape:
             raise ValueError(f"expected {len(matrix)} times, one for each row")
         column = np.where(np.isfinite(clock[0]), column, np.nan) if clock else column
+        if weights is not None or self._settings.weight:
+            matrix = self._with_weights(matrix, checked_weights(weights, len(matrix)))
         own, step = self._streams[0], self._operator.fitter.events_at_once
         own.id = own.id or uuid.uuid4().hex
         for start in range(0, len(matrix), step):
@@ -187,15 +192,9 @@ class OnlineOptimizer:
         >>> optimizer.coefficients().round(6).tolist()
         [2.0, 3.0]
         """
-        if self._loss.own_columns:
-            raise ValueError(f"features cannot be added under the {self._settings.loss} loss")
         size = len(self.features)
         self._build((*self.features, *names))
-        for stream in self._streams:
-            widen(stream.fit, size, self._operator.problem)
-            stream.block_sums.blocks = widened_summaries(
-                stream.block_sums.blocks, size + len(names)
-            )
+        self._widen(size)
 
     def result(self, method: str | None = None) -> Finding:
         """Estimates with intervals, constraints and convergence: of the first method by default."""
@@ -276,6 +275,26 @@ class OnlineOptimizer:
     def _fits(self) -> list[Fit]:
         return [stream.fit for stream in self._streams]
 
+    def _widen(self, place: int, value: float = 0.0) -> None:
+        problem = self._operator.problem
+        for stream in self._streams:
+            widen(stream.fit, place, problem, value)
+            sums = stream.block_sums
+            sums.blocks = widened_summaries(sums.blocks, problem.size, place)
+
+    def _with_weights(self, matrix: Floats, weights: Floats) -> Floats:
+        """Their column slows every solve, so a fit gains it only with its first weights."""
+        place = len(self.features)
+        if not self._settings.weight:
+            if not self._loss.target:
+                raise ValueError("this loss takes no weights")
+            self._settings = replace(self._settings, weight="weight")
+            self._build(self.features)
+            self._widen(place, 1.0)
+            return np.insert(matrix, place, weights, axis=1)
+        matrix[:, place] = weights
+        return matrix
+
     def _arguments(self) -> dict[str, Any]:
         """As plain data. Keywords at their defaults are left out, so that new ones may be added."""
         arguments: dict[str, Any] = plain(replace(self._settings, features=self.features))
@@ -296,11 +315,14 @@ class OnlineOptimizer:
         target = "target" + "*" * max(map(len, names)) * ("target" in names)
         fields = {name: Field(name, "number") for name in names}
         time = Field("time", "time") if isinstance(self._settings.half_life, str) else None
+        weight = "weight" + "*" * max(map(len, names))  # No feature has this name.
+        extras = {"weight": (weight, Field(weight, "number"))} if self._settings.weight else {}
         sources = Sources(
-            fields, {}, Field(target, "number") if self._loss.target else None, target, time
+            fields, extras, Field(target, "number") if self._loss.target else None, target, time
         )
         problem = self._settings.problem(self._loss, sources, self._constraints)
-        self._operator = self._settings.optimizer(problem, sources, {}, self._independent, True)
+        valid = {weight: (0.0, LARGEST_VALUE)}  # So that no weight is taken for wild.
+        self._operator = self._settings.optimizer(problem, sources, valid, self._independent, True)
         self.features = names
 
     def _point(self, method: str | None, rough: bool = False) -> Floats:
@@ -333,6 +355,16 @@ def _numbers(given: Any) -> Floats:
     if hasattr(given, "isna"):
         given = given.to_numpy(np.float64, na_value=np.nan)
     return np.asarray(given, np.float64)
+
+
+def checked_weights(given: ArrayLike | None, rows: int) -> Floats:
+    """One for each row, from one number for all or from as many as there are rows."""
+    weights = _numbers(1.0 if given is None else given)
+    if weights.shape not in ((), (rows,)):
+        raise ValueError(f"expected {rows} weights, one for each row, not {weights.shape}")
+    if not (np.isfinite(weights) & (weights >= 0)).all():
+        raise ValueError("weights must be finite, and not negative")
+    return np.full(rows, weights)
 
 
 def _seconds(times: Any) -> Floats:

@@ -269,3 +269,17 @@ def test_rows_that_name_no_unit_are_independent(unit):
     x, y = np.random.default_rng(0).standard_normal((2, 2000))
     (optimizer := OnlineOptimizer(1)).update(x[:, None], y, units=[unit] * 2000)
     assert optimizer.result().design_effect < 1.5
+
+
+def test_weights_survive_a_snapshot_and_rows_without_any_weigh_one():
+    random = np.random.default_rng(0)
+    x, y, weights = random.normal(size=(900, 2)), random.normal(size=900), random.random(900)
+    weights[:300] = weights[600:] = 1
+    weights[450] = 1e5  # No weight is wild.
+    optimizer = OnlineOptimizer(["weight", "height"], intercept=False)
+    optimizer.update(x[:300], y[:300])
+    optimizer.update(x[300:600], y[300:600], weights=weights[300:600])
+    (optimizer := OnlineOptimizer.restore(optimizer.save())).update(x[600:], y[600:])
+    best = np.linalg.solve(x.T * weights @ x, x.T * weights @ y)
+    np.testing.assert_allclose(optimizer.coefficients(), best, 1e-8)
+    np.testing.assert_allclose(optimizer.predict(x), x @ best, atol=1e-8)

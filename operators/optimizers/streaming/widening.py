@@ -7,6 +7,7 @@ from msgspec import Struct
 
 from ...arrays import Floats
 from ...contract import MOST_SIGNALS
+from ..problem.events import EXTRA_COLUMNS
 from ..problem.layout import Layout
 from ..problem.problem import Problem
 from .averaging import leave_out_of_sums
@@ -14,12 +15,15 @@ from .moments import UNSEEN
 from .state import Fit
 
 
-def widen(state: Fit, size: int, problem: Problem) -> None:
-    """Insert entries after the first `size`, before the intercept's or the rows'."""
-    extra = problem.size - size
-    layout = Layout(np.append(np.arange(size), [-1] * extra).astype(np.int64), size)
+def widen(state: Fit, size: int, problem: Problem, value: float = 0.0) -> None:
+    """Insert columns after the first `size`. The events that are kept whole get this `value` in
+    them, which may be other than 0 only where the coefficient is fixed at 0, as a weight's is."""
+    extra = problem.size - (old := state.warm_up.shape[1] - EXTRA_COLUMNS)
+    layout = Layout(np.insert(np.arange(old), [size] * extra, -1), old)
     pad = partial(_rearrange, layout)
     rearrange(state, layout)
+    for table in filter(len, _tables(state)):
+        table[:, size : size + extra] = value
     if newton := state.newton:
         pad(newton, "active_set")
         pad(newton.progress, "published")
@@ -31,7 +35,7 @@ def widen(state: Fit, size: int, problem: Problem) -> None:
             pad(iterate, "anchor feature_means clipping_error z theta theta_sum block_sums")
             pad(iterate, "active_set unchanged settled round_sums")
             pad(iterate, "round_sums", axis=0)
-            leave_out_of_sums(iterate, np.arange(problem.size) >= size)
+            leave_out_of_sums(iterate, np.isin(np.arange(problem.size), range(size, size + extra)))
             # Until the next stage measures them, they step as little as any feature does.
             moving = iterate.metric[:size][iterate.metric[:size] > 0]
             pad(iterate, "metric", moving.min() if len(moving) else 0.0)
@@ -55,19 +59,28 @@ def rearrange(state: Fit, layout: Layout) -> None:
             move(first_order.sample, "sample")
 
 
-def _rearrange(layout: Layout, owner: Struct, names: str, fill: float = 0.0, axis: int = -1) -> None:
+def _rearrange(
+    layout: Layout, owner: Struct, names: str, fill: float = 0.0, axis: int = -1
+) -> None:
     for name in names.split():
         array = getattr(owner, name)
         if array is not None and array.shape != (0, 0):
             setattr(owner, name, layout.of(array, fill, axis))
 
 
-def widened_summaries(blocks: Floats, size: int) -> Floats:
-    """The blocks of Optimizer.summarise, for `size` features."""
-    old = (blocks.shape[1] - 2) // 2
-    extra = min(size, MOST_SIGNALS) - old
-    return (
-        np.insert(blocks, [1 + old] * extra + [2 + 2 * old] * extra, 0, 1)
-        if len(blocks)
-        else blocks
+def _tables(state: Fit) -> list[Floats]:
+    """Of the events that are kept whole."""
+    tables = [state.warm_up, state.screen.set_aside]
+    tables += [state.clock.ahead] if state.clock else []
+    tables += [state.newton.held, state.newton.sample] if state.newton else []
+    return tables + (
+        [own.sample] if (own := state.first_order and state.first_order.sample) else []
     )
+
+
+def widened_summaries(blocks: Floats, size: int, place: int) -> Floats:
+    """The blocks of Optimizer.summarise, for `size` columns, of which the new begin at `place`."""
+    old = (blocks.shape[1] - 2) // 2
+    extra, place = min(size, MOST_SIGNALS) - old, min(place, old)
+    places = [1 + place] * extra + [2 + old + place] * extra
+    return np.insert(blocks, places, 0, 1) if len(blocks) else blocks

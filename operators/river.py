@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -12,7 +11,7 @@ from river.utils import dataframe
 from .arrays import Floats
 from .errors import SettingError, not_one_of
 from .findings import Finding
-from .interfaces.online import Constraints
+from .interfaces.online import Constraints, checked_weights
 from .interfaces.refitting import RefittedModel
 from .interfaces.sparse import SparseDictionaries
 from .optimizers.problem.losses import LOSSES, SmoothLoss
@@ -35,15 +34,13 @@ class _Estimator:
         """Estimates with intervals, and the constraints' verdicts, as of the last refit."""
         return self._model.result()
 
-    def learn_one(self, x: dict[Any, Any], y: Any) -> None:
-        self._model.learn_named(list(x), _row(x), np.array([y], np.float64))
+    def learn_one(self, x: dict[Any, Any], y: Any, w: float = 1.0) -> None:
+        self._model.learn_one(x, y, w)
 
-    def learn_many(self, X: Any, y: Any) -> None:
+    def learn_many(self, X: Any, y: Any, w: Any = 1.0) -> None:
         frame = dataframe.into_frame(X)
-        self._model.learn_named(frame.columns, dataframe.to_numpy(frame), np.asarray(y, np.float64))
-
-    def _predict_one(self, x: dict[Any, Any]) -> float:
-        return float(self._model.predict(list(x), _row(x))[0])
+        rows, targets = dataframe.to_numpy(frame), np.asarray(y, np.float64)
+        self._model.learn_named(frame.columns, rows, targets, checked_weights(w, len(rows)))
 
     def _predict_many(self, frame: Any) -> Floats:
         return self._model.predict(frame.columns, dataframe.to_numpy(frame))
@@ -52,14 +49,15 @@ class _Estimator:
 class ConstrainedRegressor(_Estimator, base.MiniBatchRegressor):
     """Linear regression under convex constraints, with no learning rate and no need for scaling.
 
-    A feature that a row lacks counts as 0, and new features may appear at any time.
+    A feature that a row lacks counts as 0, and new features may appear at any time. A row's
+    loss is multiplied by its weight `w`.
 
     Parameters
     ----------
     constraints
         Objects such as `Simplex()`, or dictionaries as in the pipeline file.
     loss
-        `squared`, `huber`, `poisson` or a `SmoothLoss`.
+        `squared`, `huber`, `quantile`, `poisson` or a `SmoothLoss`.
     method
         `newton`, `rda`, `dual_averaging` or `sgd`.
     fit_intercept
@@ -75,6 +73,8 @@ class ConstrainedRegressor(_Estimator, base.MiniBatchRegressor):
     sparse
         For any number of features, of which each row has a few. It uses sparse dual averaging in
         place of `method`, gives no intervals, and takes only signs and boxes as constraints.
+    q
+        The quantile that the `quantile` loss predicts.
 
     Examples
     --------
@@ -99,17 +99,14 @@ class ConstrainedRegressor(_Estimator, base.MiniBatchRegressor):
         half_life: float | None = None,
         l1: float = 0.0,
         sparse: bool = False,
+        q: float | None = None,
     ) -> None:
-        regressions = [
-            name
-            for name, kind in LOSSES.items()
-            if kind.target == "number" and not kind.needs_newton
-        ]
+        regressions = [name for name, kind in LOSSES.items() if kind.target == "number"]
         if isinstance(loss, str) and loss not in regressions:
             raise not_one_of("loss", loss, regressions)
         self.constraints, self.loss, self.method = constraints or None, loss, method
         self.fit_intercept, self.ridge, self.delta = fit_intercept, ridge, delta
-        self.half_life = half_life
+        self.half_life, self.q = half_life, q
         self.l1, self.sparse = l1, sparse
         self._model = _model(
             sparse,
@@ -119,12 +116,13 @@ class ConstrainedRegressor(_Estimator, base.MiniBatchRegressor):
             intercept=fit_intercept,
             ridge=ridge,
             delta=delta,
+            q=q,
             half_life=half_life,
             l1=l1,
         )
 
     def predict_one(self, x: dict[Any, Any]) -> float:
-        return self._predict_one(x)
+        return self._model.predict_one(x)
 
     def predict_many(self, X: Any) -> Any:
         frame = dataframe.into_frame(X)
@@ -169,7 +167,7 @@ class ConstrainedClassifier(_Estimator, base.MiniBatchClassifier):
         )
 
     def predict_proba_one(self, x: dict[Any, Any], **kwargs: Any) -> dict[Any, float]:
-        chance = self._predict_one(x)
+        chance = self._model.predict_one(x)
         return {False: 1 - chance, True: chance}
 
     def predict_proba_many(self, X: Any) -> Any:
@@ -186,7 +184,3 @@ def _model(
     if keys["half_life"] or not isinstance(loss, str):
         raise SettingError("sparse", "takes no half_life, and no loss of your own")
     return SparseDictionaries(constraints, loss=loss, **keys)
-
-
-def _row(x: Mapping[Any, Any]) -> Floats:
-    return np.array([list(x.values())], np.float64)

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import math
+from array import array
 from collections.abc import Hashable, Mapping, Sequence
+from operator import mul
 from typing import Any
 
 import numpy as np
@@ -11,9 +13,10 @@ import numpy as np
 from ..arrays import Floats
 from ..errors import SettingError
 from ..findings import Finding
-from ..optimizers.problem.losses import LOSSES, SmoothLoss
+from ..optimizers.problem.losses import LOSS_KEYS, LOSSES, SmoothLoss
 from ..optimizers.settings import MOST_DENSE_FEATURES
-from .online import Constraints, OnlineOptimizer
+from ..variants import build_variant
+from .online import Constraints, OnlineOptimizer, checked_weights
 
 REFIT_SHARE = 0.02
 MOST_PENDING = 1024
@@ -30,40 +33,83 @@ class RefittedModel:
 
     def __init__(self, loss: str | SmoothLoss, constraints: Constraints, **keys: Any) -> None:
         self.arguments: dict[str, Any] = {"loss": loss, "constraints": constraints, **keys}
-        self.loss = LOSSES[loss]() if isinstance(loss, str) else loss
+        own_keys = {key: keys.get(key) for key in LOSS_KEYS}
+        self.loss = build_variant("loss", loss, LOSSES, own_keys) if isinstance(loss, str) else loss
         self.optimizer: OnlineOptimizer | None = None
         self.positions: dict[str, int] = {}
-        self.weights: dict[str, float] = {}
-        self.intercept = 0.0
+        self._weights: dict[str, float] = {}
+        self._intercept, self._is_stale = 0.0, False
         self._mentioned = mentioned_features(constraints)
-        self._pending: list[tuple[Floats, Floats]] = []
-        self._seen, self._refit_at = 0, 1
+        self._pending: list[tuple[list[int], array[float]]] = []
+        self._due: list[tuple[list[int], array[float]]] = []
+        # Rows mostly have the names of the one before, so their columns and weights are kept.
+        self._learned_names: tuple[Hashable, ...] | None = None
+        self._predicted_names: tuple[Hashable, ...] | None = None
+        self._columns: list[int] = []
+        self._aligned: list[float] = []
+        self._seen, self._given, self._refit_at = 0, 0, 1
         half_life = keys.get("half_life") or math.inf
         if isinstance(half_life, str):
             raise SettingError("half_life", "must be a number of rows, as rows have no time here")
         self._most_pending = max(1, int(min(MOST_PENDING, half_life / REFITS_PER_HALF_LIFE)))
 
-    def learn_named(self, names: Sequence[Hashable], rows: Floats, targets: Floats) -> None:
-        columns = self._register([str(name) for name in names])
-        aligned = np.zeros((len(rows), len(self.positions)))
-        aligned[:, columns] = rows
-        self._seen += len(rows)
-        late = None
+    @property
+    def weights(self) -> dict[str, float]:
+        self._refit()
+        return self._weights
+
+    @property
+    def intercept(self) -> float:
+        self._refit()
+        return self._intercept
+
+    def learn_one(self, x: Mapping[Any, float], target: float, weight: float) -> None:
+        """It uses no NumPy between refits, as that would cost more than all the rest."""
+        if not 0 <= weight < math.inf:
+            checked_weights(weight, 1)
+        try:
+            row = array("d", (*x.values(), target, weight))
+        except TypeError:  # Such as None, which NumPy reads as missing.
+            row = array("d", np.array([*x.values(), target, weight], np.float64))
+        self._pending_for(tuple(x)).extend(row)
+        self._seen += 1
+        if self._seen == self._refit_at:
+            self._refit_at += self._refit_gap()
+            self._fall_due()
+
+    def learn_named(
+        self, names: Sequence[Hashable], rows: Floats, targets: Floats, weights: Floats | None
+    ) -> None:
+        table = np.column_stack([rows, targets, checked_weights(weights, len(rows))])
+        self._pending_for(names := tuple(names))  # It may refuse them, before any is counted.
+        due, self._seen = 0, self._seen + len(rows)
         while self._refit_at <= self._seen:
-            late = self._seen - self._refit_at
-            self._refit_at += min(self._most_pending, 1 + int(REFIT_SHARE * self._refit_at))
-        if late is not None:
-            due = len(rows) - late
-            self._pending.append((aligned[:due], targets[:due]))
-            self._refit()
-            aligned, targets = aligned[due:], targets[due:]
-        self._pending.append((aligned, targets.copy()))
+            due = len(rows) - (self._seen - self._refit_at)
+            self._refit_at += self._refit_gap()
+        if due:
+            self._pending_for(names).frombytes(table[:due].tobytes())
+            self._fall_due()
+        self._pending_for(names).frombytes(table[due:].tobytes())
+
+    def predict_one(self, x: Mapping[Any, float]) -> float:
+        self._refit()
+        if (names := tuple(x)) != self._predicted_names:
+            self._predicted_names = names
+            self._aligned = [self._weights.get(str(name), 0.0) for name in names]
+        try:
+            total: float = sum(map(mul, self._aligned, map(float, x.values())), self._intercept)
+        except TypeError:  # A value is missing.
+            return math.nan
+        if self.loss.link == "logit":
+            return 1 / (1 + math.exp(min(-total, 300.0)))
+        return math.exp(min(total, 700.0)) if self.loss.link == "log" else total
 
     def predict(self, names: Sequence[Hashable], rows: Floats) -> Floats:
         weights = [self.weights.get(str(name), 0.0) for name in names]
         return self.loss.response(rows @ weights + self.intercept)
 
     def result(self) -> Finding | None:
+        self._give_due_rows()
         return self.optimizer.result() if self.optimizer else None
 
     def _register(self, names: list[str]) -> list[int]:
@@ -75,6 +121,7 @@ class RefittedModel:
             ):
                 problem = f"newton's limit is {MOST_DENSE_FEATURES:,}; for more, set sparse=True"
                 raise SettingError("features", problem)
+            self._refit()  # So that the model does not depend on when it was asked.
             if self.optimizer:
                 self.optimizer.add_features(new)
             else:
@@ -82,21 +129,47 @@ class RefittedModel:
             self.positions |= {name: index for index, name in enumerate(new, len(self.positions))}
         return [self.positions[name] for name in names]
 
-    def _refit(self) -> None:
-        pending, self._pending = self._pending, []
-        if self.optimizer is None:
+    def _pending_for(self, names: tuple[Hashable, ...]) -> array[float]:
+        """Where the next rows with these features go, each followed by its target and weight."""
+        if names != self._learned_names:
+            self._columns, self._learned_names = self._register([*map(str, names)]), names
+        if not self._pending or self._pending[-1][0] is not self._columns:
+            self._pending.append((self._columns, array("d")))
+        return self._pending[-1][1]
+
+    def _refit_gap(self) -> int:
+        return min(self._most_pending, 1 + int(REFIT_SHARE * self._refit_at))
+
+    def _fall_due(self) -> None:
+        """The rows so far belong in the next refit, which waits until the weights are wanted."""
+        self._due, self._pending, self._is_stale = self._due + self._pending, [], True
+        if self._seen - self._given >= MOST_PENDING:
+            self._give_due_rows()
+
+    def _give_due_rows(self) -> None:
+        due, self._due = self._due, []
+        if not due or self.optimizer is None:
             return
-        targets = np.concatenate([targets for _, targets in pending])
+        blocks = [np.frombuffer(own).reshape(-1, len(columns) + 2) for columns, own in due]
+        targets, weights = np.concatenate([block[:, -2:] for block in blocks]).T
         rows, start = np.zeros((len(targets), len(self.positions))), 0
-        for block, _ in pending:
-            rows[start : start + len(block), : block.shape[1]] = block
+        for (columns, _), block in zip(due, blocks, strict=True):
+            rows[start : start + len(block), columns] = block[:, :-2]
             start += len(block)
-        self.optimizer.update(rows, targets)
-        if self.optimizer.n:
+        self.optimizer.update(rows, targets, weights=None if (weights == 1).all() else weights)
+        self._given += len(rows)
+
+    def _refit(self) -> None:
+        if not self._is_stale:
+            return
+        self._give_due_rows()
+        self._is_stale, self._predicted_names = False, None
+        if self.optimizer:
             rough = self._most_pending < MOST_PENDING  # So many refits must be quick.
-            *weights, intercept = self.optimizer._point(None, rough).tolist()
-            self.weights = dict(zip(self.positions, weights, strict=True))
-            self.intercept = intercept if self.arguments["intercept"] else 0.0
+            *values, intercept = self.optimizer._point(None, rough).tolist()
+            if not math.isnan(intercept):
+                self._weights = dict(zip(self.positions, values, strict=False))
+                self._intercept = intercept if self.arguments["intercept"] else 0.0
 
 
 def mentioned_features(constraints: Constraints) -> set[str]:

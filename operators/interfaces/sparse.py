@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -16,7 +16,7 @@ from ..optimizers.settings import OptimizerSettings
 from ..optimizers.sparse.model import INTERCEPT, NO_SLOTS
 from ..optimizers.sparse.share import Share
 from ..schema import convert, plain
-from .online import Constraints, checked
+from .online import Constraints, checked, checked_weights
 from .refitting import mentioned_features
 
 SHORTEST_RUN, LONGEST_RUN, DENSE_ROWS_SHARE = 32, 256, 0.75
@@ -44,7 +44,14 @@ class SparseLearner:
             self.state.table = np.pad(table, [more, (0, 0)])
             self.state.scales = np.pad(self.state.scales, more)
 
-    def learn(self, starts: Ints, slots: Ints, values: Floats, targets: Floats) -> None:
+    def learn(
+        self,
+        starts: Ints,
+        slots: Ints,
+        values: Floats,
+        targets: Floats,
+        weights: Floats | None = None,
+    ) -> None:
         loss = self.model.loss
         targets = as_yes_no(targets) if loss.target == "yes_no" else targets
         targets, ones = (
@@ -55,12 +62,26 @@ class SparseLearner:
         self._run.append((length, slots[:end], values[:end]))
         if (count := sum([count for count, _, _ in self._run])) >= SHORTEST_RUN:
             self._choose_dense(count)
-        self.model.learn(
-            self.state, self._rows(starts, slots, values), Events(targets, ones, 0 * ones)
-        )
+        events = Events(targets, ones if weights is None else weights, 0 * ones)
+        self.model.learn(self.state, self._rows(starts, slots, values), events)
 
     def weights_at(self, slots: Ints) -> Floats:
         return self.model.weights_at(self.state, slots)
+
+    @property
+    def intercept(self) -> float:
+        return float(self.weights_at(np.array([INTERCEPT]))[0])
+
+    def finding(self, named_weights: Mapping[str, float]) -> Finding:
+        """It lists those that are not 0."""
+        weights = {name: Estimate(value) for name, value in named_weights.items() if value}
+        return Finding(
+            method="dual_averaging",
+            n=self.state.n,
+            estimates=weights | {"intercept": Estimate(self.intercept)},
+            convergence=self.model.convergence([self.state]),
+            nonzero=len(weights),
+        ).judged(None)
 
     def _choose_dense(self, rows: int) -> None:
         _, all_slots, all_values = zip(*self._run, strict=True)
@@ -99,16 +120,21 @@ class SparseDictionaries(SparseLearner):
         values = self.weights_at(np.fromiter(self._slots.values(), np.int64))
         return dict(zip(self._slots, values.tolist(), strict=True))
 
-    @property
-    def intercept(self) -> float:
-        return float(self.weights_at(np.array([INTERCEPT]))[0])
+    def learn_one(self, x: Mapping[Any, float], target: float, weight: float) -> None:
+        weights = None if weight == 1 else checked_weights(weight, 1)
+        self.learn_named(list(x), _row(x), np.array([target], np.float64), weights)
 
-    def learn_named(self, names: Sequence[Hashable], rows: Floats, targets: Floats) -> None:
+    def predict_one(self, x: Mapping[Any, float]) -> float:
+        return float(self.predict(list(x), _row(x))[0])
+
+    def learn_named(
+        self, names: Sequence[Hashable], rows: Floats, targets: Floats, weights: Floats | None
+    ) -> None:
         texts = list(map(str, names))
         for name in sorted({text for text in texts if text not in self._slots}):
             self._slots[name], self._next = self._next, self._next + 1
         self.reserve(self._next)
-        self.learn(*_compressed([self._slots[text] for text in texts], rows), targets)
+        self.learn(*_compressed([self._slots[text] for text in texts], rows), targets, weights)
 
     def predict(self, names: Sequence[Hashable], rows: Floats) -> Floats:
         unseen = len(self.model.bounds.lower)  # A slot that no name has.
@@ -117,14 +143,11 @@ class SparseDictionaries(SparseLearner):
         return self.model.loss.response(sums)
 
     def result(self) -> Finding:
-        weights = {name: Estimate(value) for name, value in self.weights.items() if value}
-        return Finding(
-            method="dual_averaging",
-            n=self.state.n,
-            estimates=weights | {"intercept": Estimate(self.intercept)},
-            convergence=self.model.convergence([self.state]),
-            nonzero=len(weights),
-        )
+        return self.finding(self.weights)
+
+
+def _row(x: Mapping[Any, float]) -> Floats:
+    return np.array([list(x.values())], np.float64)
 
 
 def _compressed(slots: list[int], rows: Floats) -> tuple[Ints, Ints, Floats]:

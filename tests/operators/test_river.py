@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from river import checks, compose, datasets, evaluate, linear_model, metrics, preprocessing
+from sklearn.linear_model import LinearRegression, QuantileRegressor
 
 from hushstream.operators import L1Ball, Nonnegative, Simplex
 from hushstream.operators.river import ConstrainedClassifier, ConstrainedRegressor
@@ -65,3 +66,72 @@ def test_learn_many_gives_the_fit_and_a_pickled_model_goes_on_alike():
     assert model.weights["b"] == 0 < model.weights["a"]
     assert [status.verdict for status in model.result().constraints] == ["slack", "binding"]
     assert model.predict_many(frame).index.equals(frame.index)
+
+
+def dictionaries(x):
+    return [dict(zip("abcdefghij", row, strict=False)) for row in x.tolist()]
+
+
+@pytest.mark.parametrize("first_weighted", [0, 100, 1500])
+@pytest.mark.parametrize(("method", "tolerance"), [("newton", 1e-9), ("rda", 0.15)])
+def test_weights_may_begin_at_any_row_and_features_may_follow(first_weighted, method, tolerance):
+    random = np.random.default_rng(0)
+    x, is_heavy = random.normal(size=(6000, 3)), random.random(6000) < 0.5
+    x[:2000, 2] = 0
+    y = x @ [1, -1, 2] + np.where(is_heavy, 1, -1) * (1 + x[:, 0])  # Weights change the fit.
+    weights = np.where(is_heavy & (np.arange(6000) >= first_weighted), 4.0, 1.0)
+    model = ConstrainedRegressor(method=method)
+    for row, target, w in zip(dictionaries(x), y, weights, strict=True):
+        model.learn_one({name: value for name, value in row.items() if value}, target, w=w)
+    n = model.result().n
+    theirs = LinearRegression().fit(x[:n], y[:n], weights[:n])
+    assert n > 0.98 * 6000
+    assert [*model.weights.values(), model.intercept] == pytest.approx(
+        [*theirs.coef_, theirs.intercept_], abs=tolerance
+    )
+
+
+@pytest.mark.parametrize("sparse", [False, True])
+def test_the_classifier_takes_weights_one_at_a_time_or_many(sparse):
+    labels = pd.Series(np.random.default_rng(0).random(3000) < 0.5)
+    frame, weights = pd.DataFrame({"a": np.ones(3000)}), 1 + 2.0 * labels
+    one, many = ConstrainedClassifier(sparse=sparse), ConstrainedClassifier(sparse=sparse)
+    many.learn_many(frame, labels, w=weights)
+    for label, w in zip(labels, weights, strict=True):
+        one.learn_one({"a": 1}, label, w=w)
+    for model in one, many:
+        assert model.predict_proba_one({"a": 1})[True] == pytest.approx(0.75, abs=0.03)
+        with pytest.raises(ValueError, match="not negative"):
+            model.learn_one({"a": 1}, True, w=-1)
+
+
+def test_a_weighted_quantile_is_learned_with_a_feature_that_comes_late():
+    random = np.random.default_rng(0)
+    x, noise = random.normal(size=(4000, 2)), random.normal(size=4000)
+    x[:600, 1] = 0
+    y, weights = x @ [2, -1] + noise, np.where((noise > 0) & (np.arange(4000) > 900), 3.0, 1.0)
+    model = ConstrainedRegressor(loss="quantile", q=0.9)
+    for row, target, w in zip(dictionaries(x), y, weights, strict=True):
+        model.learn_one({name: value for name, value in row.items() if value}, target, w=w)
+    found = model.result()
+    theirs = QuantileRegressor(quantile=0.9, alpha=0).fit(*(a[: found.n] for a in (x, y, weights)))
+    for ours, value in zip(
+        found.estimates.values(), [*theirs.coef_, theirs.intercept_], strict=True
+    ):
+        assert ours.value == pytest.approx(value, abs=ours.stderr)
+
+
+def test_the_model_is_the_same_whether_or_not_it_predicts_as_it_learns():
+    random = np.random.default_rng(0)
+    x = random.normal(size=(1500, 2))
+    rows, labels = dictionaries(x), x[:, 0] + random.logistic(size=1500) > 0
+    asked, unasked, at_once = (ConstrainedClassifier() for _ in range(3))
+    at_once.learn_many(frame := pd.DataFrame(rows), pd.Series(labels))
+    for row, label in zip(rows, labels, strict=True):
+        asked.predict_one(row), asked.learn_one(row, label)
+        unasked.learn_one(dict(reversed(row.items())), label)
+    for model in unasked, at_once:
+        assert model.weights == pytest.approx(asked.weights, rel=1e-7)
+    chances = [asked.predict_proba_one(row)[True] for row in rows]
+    np.testing.assert_allclose(chances, asked.predict_proba_many(frame)[True], 1e-12)
+    assert np.isnan(asked.predict_proba_one({"a": None})[True])

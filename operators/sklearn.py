@@ -2,18 +2,23 @@
 
 from __future__ import annotations
 
+import warnings
+from contextlib import suppress
 from typing import Any, Self
 
 import numpy as np
 import scipy
-from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
+from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin, is_classifier
+from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.multiclass import check_classification_targets, type_of_target
-from sklearn.utils.validation import check_is_fitted, validate_data
+from sklearn.utils.validation import check_array, check_is_fitted, validate_data
 
 from .arrays import Floats
-from .errors import not_one_of
+from .codes import WarningCode
+from .errors import SettingError, not_one_of
 from .findings import Finding
-from .interfaces.online import Constraints, OnlineOptimizer
+from .interfaces.exact import dense_blocks, fit_exactly
+from .interfaces.online import Constraints, OnlineOptimizer, checked_weights
 from .interfaces.refitting import mentioned_features
 from .interfaces.sparse import SparseLearner
 from .optimizers.problem.losses import LOSSES
@@ -21,7 +26,6 @@ from .optimizers.settings import MOST_DENSE_FEATURES
 
 __all__ = ["ConstrainedClassifier", "ConstrainedRegressor"]
 
-DENSE_ROWS = 4096  # Of a sparse matrix, at a time.
 REGRESSIONS = [name for name, loss in LOSSES.items() if loss.target == "number"]
 
 
@@ -38,30 +42,86 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         tags.input_tags.sparse = True
         return tags
 
-    def fit(self, X: Any, y: Any) -> Self:
-        """Forget any earlier rows, and learn these in one pass."""
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Forget any earlier rows, and find the exact fit of these. With a `half_life` or a
+        first-order `method`, it learns them in one pass instead."""
         self.__dict__.pop("optimizer_", None)
-        self.partial_fit(X, y)
-        return self
+        X, targets, weights = self._table(X, y, sample_weight, None, True)
+        if is_classifier(self) and targets.min() == targets.max():
+            raise ValueError("only one class has any sample_weight")
+        if self.method not in ("auto", "newton") or self.half_life:
+            self._start(X, weights, self.method)
+            return self._learn(X, targets, weights)
+        # The rows are not kept, so a stream learns them too, for `partial_fit` to go on from.
+        with suppress(SettingError):  # Some settings have no stream at this width.
+            self._start(X, weights, "auto")
+            self._learn(X, targets, weights)
+            if self._stream_is_exact():
+                return self
+        constraints, keys = self.constraints or (), self._keys()
+        point, found = fit_exactly(self._names(), constraints, X, targets, weights, **keys)
+        if WarningCode.NOT_CONVERGED in found.warnings:
+            warnings.warn(WarningCode.NOT_CONVERGED.words, ConvergenceWarning, stacklevel=2)
+        return self._publish(point[:-1], point[-1], found)
 
     def result(self) -> Finding:
-        """Estimates with intervals, and the constraints' verdicts. A sparse fit has none."""
+        """Estimates and the constraints' verdicts, with intervals for up to 1,000 features."""
         check_is_fitted(self)
-        if not isinstance(self.optimizer_, OnlineOptimizer):
-            raise ValueError("a sparse fit has no intervals; use coef_")
-        return self.optimizer_.result()
+        if self._exact_result:
+            return self._exact_result
+        if isinstance(self.optimizer_, OnlineOptimizer):
+            return self.optimizer_.result()
+        weights = self.coef_.ravel().tolist()
+        return self.optimizer_.finding(dict(zip(self._names(), weights, strict=True)))
 
-    def _validated(self, X: Any, y: Any, is_new: bool, **options: Any) -> Any:
-        return validate_data(self, X, y, reset=is_new, accept_sparse="csr", dtype=float, **options)
+    def _partial_fit(self, X: Any, y: Any, sample_weight: Any, classes: Any = None) -> Self:
+        is_new = not hasattr(self, "optimizer_")
+        X, targets, weights = self._table(X, y, sample_weight, classes, is_new)
+        if is_new:
+            self._start(X, weights, self.method)
+        return self._learn(X, targets, weights) if len(targets) else self
 
-    def _start(self, X: Any, **keys: Any) -> None:
-        names = list(getattr(self, "feature_names_in_", (f"x{i}" for i in range(X.shape[1]))))
-        constraints = self.constraints or ()
-        keys |= {"intercept": self.fit_intercept, "ridge": self.ridge, "l1": self.l1}
+    def _stream_is_exact(self) -> bool:
+        """It is for least squares, if it has used every row and there is only one answer."""
+        stream, open_ended = self.optimizer_, {WarningCode.UNDETERMINED, WarningCode.NOT_CONVERGED}
+        if self._keys()["loss"] != "squared" or isinstance(stream, SparseLearner) or stream.skipped:
+            return False
+        return open_ended.isdisjoint(stream.result().warnings)
+
+    def _keys(self) -> dict[str, Any]:
+        return {"intercept": self.fit_intercept, "ridge": self.ridge, "l1": self.l1}
+
+    def _targets(self, y: Any, classes: Any, is_new: bool) -> Floats:
+        raise NotImplementedError
+
+    def _names(self) -> list[str]:
+        counted = (f"x{i}" for i in range(self.n_features_in_))
+        return list(getattr(self, "feature_names_in_", counted))
+
+    def _table(
+        self, X: Any, y: Any, sample_weight: Any, classes: Any, is_new: bool
+    ) -> tuple[Any, Floats, Floats | None]:
+        """The checked rows, targets and weights, without the rows that weigh nothing."""
+        X, y = validate_data(self, X, y, reset=is_new, accept_sparse="csr", dtype=float)
+        if not isinstance(X, np.ndarray):
+            (X := scipy.sparse.csr_array(X, copy=True)).sum_duplicates()
+        targets = self._targets(y, classes, is_new)
+        if sample_weight is None:
+            return X, targets, None
+        weights = checked_weights(sample_weight, len(y))
+        if is_new and not weights.any():
+            raise ValueError("sample_weight is zero for every row")
+        kept = weights > 0
+        return (X, targets, weights) if kept.all() else (X[kept], targets[kept], weights[kept])
+
+    def _start(self, X: Any, weights: Floats | None, method: str) -> None:
+        names, constraints, keys = self._names(), self.constraints or (), self._keys()
+        # So that the penalties are beside the weighted mean loss, as they are in the exact fit.
+        self._unit_weight = 1.0 if weights is None else float(weights.mean())
         is_wide = len(names) > MOST_DENSE_FEATURES
-        is_sparse = self.method == "dual_averaging" and (self.l1 or scipy.sparse.issparse(X))
-        if not (is_sparse or (self.method == "auto" and is_wide)):
-            methods: Any = ["newton" if self.method == "auto" else self.method]
+        is_sparse = method == "dual_averaging" and (self.l1 or scipy.sparse.issparse(X))
+        if not (is_sparse or (method == "auto" and is_wide)):
+            methods: Any = ["newton" if method == "auto" else method]
             self.optimizer_: OnlineOptimizer | SparseLearner = OnlineOptimizer(
                 names, constraints=constraints, methods=methods, half_life=self.half_life, **keys
             )
@@ -72,23 +132,34 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         self.optimizer_ = SparseLearner(named, constraints, **keys)
         self.optimizer_.reserve(len(names) + 1)
 
-    def _learn(self, X: Any, targets: Floats) -> tuple[Floats, float]:
-        """Returns the coefficients and the intercept."""
+    def _update(self, X: Any, targets: Floats, weights: Floats | None) -> None:
+        if weights is not None or self._unit_weight != 1:
+            weights = checked_weights(weights, len(targets)) / self._unit_weight
+        if isinstance(self.optimizer_, OnlineOptimizer):
+            for place, block in dense_blocks(X):
+                own = None if weights is None else weights[place]
+                self.optimizer_.update(block, targets[place], weights=own)
+            return
+        # A table is often sorted, and one pass over it would then end on one class.
+        order = np.random.default_rng(0).permutation(len(targets))
+        rows: Any = scipy.sparse.csr_array(X)[order]
+        starts, slots = rows.indptr.astype(np.int64), rows.indices.astype(np.int64) + 1
+        own = None if weights is None else weights[order]
+        self.optimizer_.learn(starts, slots, rows.data, targets[order], own)
+
+    def _learn(self, X: Any, targets: Floats, weights: Floats | None) -> Self:
+        self._update(X, targets, weights)
         if isinstance(self.optimizer_, SparseLearner):
-            # A table is often sorted, and one pass over it would then end on one class.
-            order = np.random.default_rng(0).permutation(len(targets))
-            rows: Any = scipy.sparse.csr_array(X)[order]
-            rows.sum_duplicates()
-            starts, slots = rows.indptr.astype(np.int64), rows.indices.astype(np.int64) + 1
-            self.optimizer_.learn(starts, slots, rows.data, targets[order])
-            weights = self.optimizer_.weights_at(np.arange(X.shape[1] + 1))
-            return weights[1:], float(weights[0])
-        for start in range(0, len(targets), DENSE_ROWS):
-            block = X[start : start + DENSE_ROWS]
-            dense = block if isinstance(block, np.ndarray) else block.toarray()
-            self.optimizer_.update(dense, targets[start : start + DENSE_ROWS])
+            point = self.optimizer_.weights_at(np.arange(X.shape[1] + 1))
+            return self._publish(point[1:], point[0], None)
         point = self.optimizer_.coefficients()
-        return point[: X.shape[1]], float(point[-1]) if self.fit_intercept else 0.0
+        return self._publish(point[: X.shape[1]], point[-1] if self.fit_intercept else 0.0, None)
+
+    def _publish(self, coefficients: Floats, intercept: float, found: Finding | None) -> Self:
+        self._exact_result = found
+        self.coef_ = coefficients[None] if is_classifier(self) else coefficients
+        self.intercept_ = np.array([intercept]) if is_classifier(self) else float(intercept)
+        return self
 
     def _linear(self, X: Any) -> Floats:
         check_is_fitted(self)
@@ -100,8 +171,9 @@ class ConstrainedRegressor(RegressorMixin, _Estimator):  # type: ignore[misc]
     """Linear regression under convex constraints, with no learning rate and no need for scaling.
 
     The parameters are an optimizer's keys, which docs/optimizers.md explains. Constraints name a
-    data frame's columns, or else x0, x1, ... The `method` "auto" is `newton` for up to 1,000
-    features, and sparse dual averaging for more.
+    data frame's columns, or else x0, x1, ... `fit` solves exactly at any width. For
+    `partial_fit`, the `method` "auto" is `newton` for up to 1,000 features, and sparse dual
+    averaging for more.
 
     >>> model = ConstrainedRegressor([{"type": "nonnegative"}], fit_intercept=False)
     >>> model.fit([[1, 0], [0, 1]], [3, -2]).coef_.round(6).tolist()
@@ -125,17 +197,22 @@ class ConstrainedRegressor(RegressorMixin, _Estimator):  # type: ignore[misc]
         self.fit_intercept, self.ridge, self.l1 = fit_intercept, ridge, l1
         self.delta, self.q, self.half_life = delta, q, half_life
 
-    def partial_fit(self, X: Any, y: Any) -> Self:
-        is_new = not hasattr(self, "optimizer_")
-        X, y = self._validated(X, y, is_new, y_numeric=True)
+    def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Learn these rows in one pass, after any earlier ones."""
+        return self._partial_fit(X, y, sample_weight)
+
+    def _keys(self) -> dict[str, Any]:
+        return super()._keys() | {"loss": self.loss, "delta": self.delta, "q": self.q}
+
+    def _targets(self, y: Any, classes: Any, is_new: bool) -> Floats:
         if self.loss not in REGRESSIONS:
             raise not_one_of("loss", self.loss, REGRESSIONS)
-        if self.loss == "poisson" and (y < 0).any():
+        targets: Floats = check_array(
+            y, ensure_2d=False, dtype=np.float64, copy=True, input_name="y"
+        )
+        if self.loss == "poisson" and (targets < 0).any():
             raise ValueError("the poisson loss takes no negative target")
-        if is_new:
-            self._start(X, loss=self.loss, delta=self.delta, q=self.q)
-        self.coef_, self.intercept_ = self._learn(X, np.array(y, np.float64))
-        return self
+        return targets
 
     def predict(self, X: Any) -> Floats:
         return np.exp(self._linear(X)) if self.loss == "poisson" else self._linear(X)
@@ -166,10 +243,14 @@ class ConstrainedClassifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
         tags.classifier_tags.multi_class = False
         return tags
 
-    def partial_fit(self, X: Any, y: Any, classes: Any = None) -> Self:
+    def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
         """The first call needs `classes`, unless its rows have both."""
-        is_new = not hasattr(self, "optimizer_")
-        X, y = self._validated(X, y, is_new)
+        return self._partial_fit(X, y, sample_weight, classes)
+
+    def _keys(self) -> dict[str, Any]:
+        return super()._keys() | {"loss": "logistic"}
+
+    def _targets(self, y: Any, classes: Any, is_new: bool) -> Floats:
         check_classification_targets(y)
         if is_new:
             if type_of_target(labels := y if classes is None else classes) != "binary":
@@ -177,12 +258,9 @@ class ConstrainedClassifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
             if len(np.unique(labels)) < 2:
                 raise ValueError("these rows have one class; give partial_fit both as `classes`")
             self.classes_ = np.unique(labels)
-            self._start(X, loss="logistic")
         if not np.isin(y, self.classes_).all():
             raise ValueError("y has a label that is not among the classes")
-        weights, intercept = self._learn(X, (y == self.classes_[1]).astype(np.float64))
-        self.coef_, self.intercept_ = weights[None], np.array([intercept])
-        return self
+        return np.asarray(y == self.classes_[1], np.float64)
 
     def decision_function(self, X: Any) -> Floats:
         return self._linear(X)

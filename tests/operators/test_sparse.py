@@ -177,7 +177,7 @@ def test_scikit_learn_and_river_learn_the_same_from_the_same_dictionaries():
         [{f"{k}={v}": 1 for k, v in row.items()} for row in rows],
     )
     hasher = FeatureHasher(2**22, alternate_sign=False)
-    batch = make_pipeline(hasher, for_sklearn.ConstrainedClassifier()).fit(
+    batch = make_pipeline(hasher, for_sklearn.ConstrainedClassifier(method="dual_averaging")).fit(
         dictionaries[:-50], y[:-50]
     )
     online = for_river.ConstrainedClassifier(sparse=True)

@@ -1,18 +1,17 @@
 """Minimise a convex quadratic over a separable set, where it is too wide for the QP solver.
 
 Accelerated projected gradients find the active set, which takes products with the Hessian. Newton's
-step on that set then finds the point, which takes factoring the free coefficients' block.
+step on that set then finds the point, which takes solving with the free coefficients' block.
 """
 
 import math
 
 import numpy as np
-import scipy
 
 from ...arrays import Floats, unit_scales
 from ..problem.feasible_set import FeasibleSet
 from ..problem.rows import FREE
-from .hessian import Hessian
+from .hessian import Hessian, RowHessian
 from .projection import nearest_point
 from .sequential import Solution
 
@@ -29,13 +28,15 @@ def is_wide(feasible_set: FeasibleSet) -> bool:
 
 def minimise_wide(
     feasible_set: FeasibleSet,
-    hessian: Hessian,
+    hessian: Hessian | RowHessian,
     gradient: Floats,
     start: Floats,
     rounds: int = MOST_ROUNDS,
+    l1: float = 0.0,
 ) -> Solution:
-    """As `minimise_sequentially`, but a search that fails still gives its best point."""
-    search, theta = _Search(feasible_set, hessian, gradient, start), start
+    """As `minimise_sequentially`, but a search that fails still gives its best point. With
+    `l1`, the feasible set must have no rows."""
+    search, theta = _Search(feasible_set, hessian, gradient, start, l1), start
     for _ in range(rounds):
         theta = search.on_active_set(search.descend(theta))
         stepped = search.descend(theta)
@@ -48,7 +49,12 @@ def minimise_wide(
 
 class _Search:
     def __init__(
-        self, feasible_set: FeasibleSet, hessian: Hessian, gradient: Floats, start: Floats
+        self,
+        feasible_set: FeasibleSet,
+        hessian: Hessian | RowHessian,
+        gradient: Floats,
+        start: Floats,
+        l1: float,
     ) -> None:
         self.feasible_set, self.hessian, self.gradient, self.start = (
             feasible_set,
@@ -56,7 +62,7 @@ class _Search:
             gradient,
             start,
         )
-        self.scales = unit_scales(hessian.diagonal())
+        self.scales, self.l1 = unit_scales(hessian.diagonal()), l1
         vector = np.random.default_rng(0).standard_normal(feasible_set.size)
         for _ in range(20):
             vector = hessian.times(vector / self.scales) / self.scales
@@ -68,6 +74,7 @@ class _Search:
 
     def descend(self, theta: Floats, last: Solution | None = None) -> Solution:
         z = theta - self.metric * self.slope(theta)
+        z -= z.clip(-self.l1 * self.metric, self.l1 * self.metric)
         return nearest_point(self.feasible_set, z, self.metric, self.feasible_set.bounds, last)
 
     def accelerate(self, last: Solution) -> Floats:
@@ -90,27 +97,26 @@ class _Search:
             np.flatnonzero(active_set[:size] == FREE),
             np.flatnonzero(active_set[size:] != FREE),
         )
-        if not len(free) or (self.hessian.factored and len(free) > 2 * len(self.hessian.matrix)):
+        if not len(free):
             return theta
-        scales, slope = self.scales[free], self.slope(theta)
-        block = self.hessian.block(free)
-        block /= scales
-        block /= scales[:, None]
+        scales, slope = self.scales[free], self.slope(theta) + self.l1 * np.sign(theta)
         hessian_diagonal = np.maximum(here.multipliers, 0) @ feasible_set.quadratic
-        block[np.diag_indices_from(block)] += PROXIMAL + hessian_diagonal[free] / scales**2
+        shift = PROXIMAL + hessian_diagonal[free] / scales**2
         normals = [
             feasible_set.rows[row].gradient(theta, np.sign(theta))[free] for row in active_rows
         ]
         sides = np.column_stack([slope[free], *normals]) / scales[:, None]
-        factor = scipy.linalg.cho_factor(block.T, overwrite_a=True, check_finite=False)
-        solved = scipy.linalg.cho_solve(factor, sides, check_finite=False)
+        if (solved := self.hessian.solve(free, scales, shift, sides)) is None:
+            return theta
         products = sides[:, 1:].T @ solved
         multipliers = np.linalg.lstsq(products[:, 1:], products[:, 0])[0]
         step = np.zeros(size)
         step[free] = (solved[:, 1:] @ multipliers - solved[:, 0]) / scales
 
         least, most = bounds = feasible_set.pinned(active_set)
-        has_kink = feasible_set.has_kink & feasible_set.members[active_rows].any(axis=0)
+        has_kink = feasible_set.has_kink & (
+            feasible_set.members[active_rows].any(axis=0) | bool(self.l1)
+        )
         least[:size][has_kink & (theta > 0)] = most[:size][has_kink & (theta < 0)] = 0.0
         rounding = 1e-11 * abs(slope) @ abs(theta)
         for halvings in range(30):

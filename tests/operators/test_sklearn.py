@@ -151,3 +151,10 @@ def test_a_sparse_one_pass_fit_has_a_result():
 def test_wrong_weights_are_refused(weights):
     with pytest.raises(ValueError, match="weight"):
         ConstrainedRegressor().fit([[0], [1], [2]], [0, 1, 2], weights)
+
+
+def test_targets_with_no_noise_are_fitted_under_every_loss():
+    x, u, _, weights = table(400, 3, 0.3)
+    for keys in {}, {"loss": "huber"}, {"loss": "quantile", "q": 0.5}:
+        model = ConstrainedRegressor(**keys).fit(x, u, weights)
+        np.testing.assert_allclose(model.coef_, [1, -0.5, 0.25], atol=1e-7)

@@ -85,7 +85,8 @@ def minimise(problem: Problem, sums: Expansion, exact: Exact, tolerance: float) 
                 return Minimum(point, solution)
             if misfit + share * (0.9 * slope + share * curvature / 2) <= 0:  # Armijo's condition.
                 break
-        sums, damping = sums.moved(sums.point + share * (point - sums.point)), damping / 4 / share
+        sums = sums.moved(sums.point + share * (point - sums.point))
+        damping = min(damping / 4 / share, 1e30)  # With no residuals, every search may fail.
     return Minimum(point if share == 1 else sums.point, solution, False)
 
 

@@ -199,6 +199,14 @@ def test_an_estimate_among_those_who_answered_says_so(browser):
         expect(card(page, "share")).to_contain_text("among the 60% or so who answered")
 
 
+def test_a_card_names_the_estimate_that_is_too_wide(browser):
+    keys = 'type = "optimizer", loss = "squared", target = "y", features = ["a", "b"]'
+    a, b, noise = np.random.default_rng(0).normal(size=(3, 300))
+    run = run_of(f"operators.fit = {{ {keys} }}", {"a": a, "b": b, "y": 3 * a + noise})
+    with listening("127.0.0.1", 0, LiveStatus(run)) as url, opened(browser, url) as page:
+        expect(card(page, "fit")).to_contain_text("The interval of 'b' is still too wide")
+
+
 @pytest.mark.parametrize(("name", "place"), [("shaped", ".curves"), ("hashed", ".card")])
 def test_a_curve_and_the_largest_weights_are_drawn(browser, name, place, tmp_path):
     status = LiveStatus(feed(Run(pipeline(name))))

@@ -12,7 +12,7 @@ import msgspec
 import numpy as np
 from msgspec import Struct, field
 
-from .arrays import Floats, unit_scales
+from .arrays import Floats
 from .contract import Estimator
 from .estimators.averages import Averager
 from .estimators.centres import CentreEstimator
@@ -20,9 +20,9 @@ from .estimators.drift import BlockSums
 from .estimators.histogram import Histogram
 from .optimizers.methods.expansion import Expansion, merged
 from .optimizers.methods.sample import Sample
-from .optimizers.methods.summary import MOST_LEVERAGE, Summary, exact
+from .optimizers.methods.summary import MOST_LEVERAGE, Summary
 from .optimizers.optimizer import Optimizer
-from .optimizers.problem.events import EXTRA_COLUMNS, INFLUENCE, SLOPE, WEIGHT, Events, empty_table
+from .optimizers.problem.events import EXTRA_COLUMNS, WEIGHT, Events, empty_table
 from .optimizers.problem.problem import Problem, centred
 from .optimizers.sparse.optimizer import Names, SparseFit, SparseOptimizer
 from .optimizers.sparse.released import SparseState, converted, settle_shares

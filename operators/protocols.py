@@ -8,7 +8,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Generic
+from typing import Any, Generic, NamedTuple, Self
 
 from .arrays import Floats, Ints
 from .codes import SkipCause
@@ -125,24 +125,54 @@ class ScoresEvents(Predicts):
     """A model that can also predict each event of its stream, just before it learns from it."""
 
     is_scoring = False
-    """Set by a pipeline that publishes those predictions. `update` then returns them."""
+
+    def start_scoring(self) -> None:
+        """Called by a pipeline that publishes those predictions. `update` then returns them."""
+        self.is_scoring = True
 
     def served(self, findings: Sequence[Finding], lineage: Lineage[Any]) -> list[Finding]:
         """The findings of the lineage's own states, each with what is `served` of it."""
         return [*findings]
 
 
+class Origins(NamedTuple):
+    """Where the columns of an estimator's `editable_features` were before an edit."""
+
+    places: tuple[int, ...] = ()
+    """Among the old columns, or -1 for one that is new."""
+    old_size: int = 0
+    categories: tuple[int, ...] = ()
+    """The new columns that belong to an old feature."""
+
+    @property
+    def are_same(self) -> bool:
+        return self.places == tuple(range(self.old_size))
+
+
 class Migrates(Estimator[State]):
     """An estimator that can carry its state over some edits of the pipeline file."""
 
     adaptable_keys: tuple[str, ...] = ()
-    """The settings that may change without voiding a saved state."""
+    """The settings that `adapt` can take up. They are left out of its core fingerprint."""
+
+    editable_features: Sequence[Field | Transform] = ()
+    """The inputs that may come, go, move, and gain or lose entries."""
 
     valid_ranges: Mapping[str, tuple[float, float]] = {}
     """Those of [input] valid to which `adapt` applies events that it still holds."""
 
+    @property
+    def editable_keys(self) -> tuple[str, ...]:
+        """The settings that `migrate` can take up."""
+        return self.adaptable_keys
+
     def adapt(self, state: State) -> None:
-        """Carry on, in place, from a state that was saved under other settings."""
+        """Carry on, in place, from a state that was saved under settings that are not known."""
+
+    def migrate(self, state: State, old: Self, origins: Origins) -> State:
+        """The state to go on from, given that of the estimator before an edit, which is used up."""
+        self.adapt(state)
+        return state
 
 
 class TakesOlderReports(Estimator[State]):
@@ -164,9 +194,11 @@ class FollowsEvents(ABC):
     """An estimator that tells events apart: it names outliers, and allows for dependence itself."""
 
     @abstractmethod
-    def gather(self, columns: Sequence[Column], numbers: Floats, buckets: Floats) -> list[Column]:
+    def gather(
+        self, columns: Sequence[Column], numbers: Floats, buckets: Floats, times: Floats | None
+    ) -> list[Column]:
         """What `update` and `summarise` take, from its inputs' columns, each event's number in its
-        partition, and the bucket of its unit or NaN."""
+        partition, the bucket of its unit or NaN, and its time if it has one."""
 
 
 class CountsSkips(Estimator[State]):

@@ -46,8 +46,8 @@ def fit_exactly(
     if len(used) < len(names):
         names, rows = [names[column] for column in used.tolist()], rows[:, used]
     features, intercept = Features(dict.fromkeys(names, ())), settings.intercept is not False
-    loss, ridge, l1 = settings.named_loss(), keys["ridge"], keys["l1"]
-    problem = build_problem(loss, features, limits, intercept, ridge, l1=l1)
+    loss, has_l1 = settings.named_loss(), bool(settings.l1)
+    problem = settings.varied(build_problem(loss, features, limits, intercept, 0.0, (), has_l1))
     counts = np.ones(len(targets)) if weights is None else weights
     fit = solve_in_memory(problem, rows, targets, counts)
     point[np.append(used, -1)] = fit.point

@@ -105,7 +105,9 @@ class Server:
                 u[earlier + np.cumsum(followed.used) - followed.used < needed] = np.nan
             if progress:
                 used = slice(None) if followed.used.all() else followed.used
-                progress.score(self.problem, u[used], piece.targets[used], piece.features[used])
+                smoothing = self.problem.smoothing  # The events have no bandwidth of their own.
+                scored = smoothing.applied(piece, 1e-30) if smoothing else piece
+                progress.score(self.problem, u[used], piece.targets[used], scored.features[used])
             self._record_errors(forecast, u[followed.sampled], piece.targets[followed.sampled])
             if predictions is not None:
                 predictions[start : start + piece.size] = self.problem.loss.finite_response(u)

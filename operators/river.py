@@ -12,7 +12,7 @@ from .arrays import Floats
 from .errors import SettingError, not_one_of
 from .findings import Finding
 from .interfaces.online import Constraints, checked_weights
-from .interfaces.refitting import RefittedModel
+from .interfaces.refitting import HalfLife, Penalty, RefittedModel
 from .interfaces.sparse import SparseDictionaries
 from .optimizers.problem.losses import LOSSES, SmoothLoss
 
@@ -68,6 +68,7 @@ class ConstrainedRegressor(_Estimator, base.MiniBatchRegressor):
         Where the `huber` loss turns linear.
     half_life
         For a stream that changes: a row counts half as much after this many later ones.
+        Like `ridge` and `l1`, it may be a list or "auto", and the best of those is then used.
     l1
         Adds `l1` times the weights' absolute values to the mean loss, which sets some to 0.
     sparse
@@ -94,10 +95,10 @@ class ConstrainedRegressor(_Estimator, base.MiniBatchRegressor):
         loss: str | SmoothLoss = "squared",
         method: str = "newton",
         fit_intercept: bool = True,
-        ridge: float = 0.0,
+        ridge: Penalty = 0.0,
         delta: float | None = None,
-        half_life: float | None = None,
-        l1: float = 0.0,
+        half_life: HalfLife = None,
+        l1: Penalty = 0.0,
         sparse: bool = False,
         q: float | None = None,
     ) -> None:
@@ -147,9 +148,9 @@ class ConstrainedClassifier(_Estimator, base.MiniBatchClassifier):
         constraints: Constraints | None = None,
         method: str = "newton",
         fit_intercept: bool = True,
-        ridge: float = 0.0,
-        half_life: float | None = None,
-        l1: float = 0.0,
+        ridge: Penalty = 0.0,
+        half_life: HalfLife = None,
+        l1: Penalty = 0.0,
         sparse: bool = False,
     ) -> None:
         self.constraints, self.method = constraints or None, method

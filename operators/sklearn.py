@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import warnings
 from contextlib import suppress
+from numbers import Real
 from typing import Any, Self
 
 import numpy as np
 import scipy
+from msgspec.structs import replace
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin, is_classifier
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.multiclass import check_classification_targets, type_of_target
@@ -19,7 +21,7 @@ from .errors import SettingError, not_one_of
 from .findings import Finding
 from .interfaces.exact import dense_blocks, fit_exactly
 from .interfaces.online import Constraints, OnlineOptimizer, checked_weights
-from .interfaces.refitting import mentioned_features
+from .interfaces.refitting import HalfLife, Penalty, mentioned_features
 from .interfaces.sparse import SparseLearner
 from .optimizers.problem.losses import LOSSES
 from .optimizers.settings import MOST_DENSE_FEATURES
@@ -33,9 +35,9 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
     constraints: Constraints | None
     method: str
     fit_intercept: bool
-    ridge: float
-    l1: float
-    half_life: float | None
+    ridge: Penalty
+    l1: Penalty
+    half_life: HalfLife
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -53,15 +55,19 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
             self._start(X, weights, self.method)
             return self._learn(X, targets, weights)
         # The rows are not kept, so a stream learns them too, for `partial_fit` to go on from.
-        with suppress(SettingError):  # Some settings have no stream at this width.
-            self._start(X, weights, "auto")
-            self._learn(X, targets, weights)
-            if self._stream_is_exact():
-                return self
-        constraints, keys = self.constraints or (), self._keys()
+        constraints, keys, race = self.constraints or (), self._keys(), None
+        if isinstance(self.ridge, Real) and isinstance(self.l1, Real):
+            with suppress(SettingError):  # Some settings have no stream at this width.
+                self._start(X, weights, "auto")
+                if self._learn(X, targets, weights)._stream_is_exact():
+                    return self
+        else:
+            race = self._race(X, targets, weights)
+            keys |= race.chosen or {}
         point, found = fit_exactly(self._names(), constraints, X, targets, weights, **keys)
         if WarningCode.NOT_CONVERGED in found.warnings:
             warnings.warn(WarningCode.NOT_CONVERGED.words, ConvergenceWarning, stacklevel=2)
+        found = replace(found, chosen=race.chosen, race=race.race) if race else found
         return self._publish(point[:-1], point[-1], found)
 
     def result(self) -> Finding:
@@ -80,6 +86,17 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         if is_new:
             self._start(X, weights, self.method)
         return self._learn(X, targets, weights) if len(targets) else self
+
+    def _race(self, X: Any, targets: Floats, weights: Floats | None) -> Finding:
+        """Of the penalties. They are scored on the last rows, so those are a random sample."""
+        if X.shape[1] > MOST_DENSE_FEATURES:
+            problem = f"takes one value with over {MOST_DENSE_FEATURES:,} features"
+            raise SettingError("l1" if isinstance(self.ridge, Real) else "ridge", problem)
+        order = np.random.default_rng(0).permutation(len(targets))
+        self._start(X, weights, "auto")
+        return self._learn(
+            X[order], targets[order], None if weights is None else weights[order]
+        ).result()
 
     def _stream_is_exact(self) -> bool:
         """It is for least squares, if it has used every row and there is only one answer."""
@@ -187,11 +204,11 @@ class ConstrainedRegressor(RegressorMixin, _Estimator):  # type: ignore[misc]
         loss: str = "squared",
         method: str = "auto",
         fit_intercept: bool = True,
-        ridge: float = 0.0,
-        l1: float = 0.0,
+        ridge: Penalty = 0.0,
+        l1: Penalty = 0.0,
         delta: float | None = None,
         q: float | None = None,
-        half_life: float | None = None,
+        half_life: HalfLife = None,
     ) -> None:
         self.constraints, self.loss, self.method = constraints, loss, method
         self.fit_intercept, self.ridge, self.l1 = fit_intercept, ridge, l1
@@ -231,9 +248,9 @@ class ConstrainedClassifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
         *,
         method: str = "auto",
         fit_intercept: bool = True,
-        ridge: float = 0.0,
-        l1: float = 0.0,
-        half_life: float | None = None,
+        ridge: Penalty = 0.0,
+        l1: Penalty = 0.0,
+        half_life: HalfLife = None,
     ) -> None:
         self.constraints, self.method, self.fit_intercept = constraints, method, fit_intercept
         self.ridge, self.l1, self.half_life = ridge, l1, half_life

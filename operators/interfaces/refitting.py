@@ -14,9 +14,14 @@ from ..arrays import Floats
 from ..errors import SettingError
 from ..findings import Finding
 from ..optimizers.problem.losses import LOSS_KEYS, LOSSES, SmoothLoss
+from ..optimizers.serving.candidates import AUTO, NEVER
+from ..optimizers.serving.race import LADDERS
 from ..optimizers.settings import MOST_DENSE_FEATURES
 from ..variants import build_variant
 from .online import Constraints, OnlineOptimizer, checked_weights
+
+Penalty = float | str | Sequence[float]
+HalfLife = float | str | Sequence[float | str] | None
 
 REFIT_SHARE = 0.02
 MOST_PENDING = 1024
@@ -48,9 +53,7 @@ class RefittedModel:
         self._columns: list[int] = []
         self._aligned: list[float] = []
         self._seen, self._given, self._refit_at = 0, 0, 1
-        half_life = keys.get("half_life") or math.inf
-        if isinstance(half_life, str):
-            raise SettingError("half_life", "must be a number of rows, as rows have no time here")
+        half_life = shortest_half_life(keys.get("half_life"))
         self._most_pending = max(1, int(min(MOST_PENDING, half_life / REFITS_PER_HALF_LIFE)))
 
     @property
@@ -170,6 +173,15 @@ class RefittedModel:
             if not math.isnan(intercept):
                 self._weights = dict(zip(self.positions, values, strict=False))
                 self._intercept = intercept if self.arguments["intercept"] else 0.0
+
+
+def shortest_half_life(given: HalfLife) -> float:
+    """In rows, among the candidates that it stands for."""
+    listed = LADDERS["half_life"] if isinstance(given, str) and given == AUTO else given
+    lengths = [own for own in np.array(listed, object).flat if own not in (None, NEVER)]
+    if any(isinstance(own, str) for own in lengths):
+        raise SettingError("half_life", "must be a number of rows, as rows have no time here")
+    return float(min(lengths, default=math.inf))
 
 
 def mentioned_features(constraints: Constraints) -> set[str]:

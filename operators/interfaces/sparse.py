@@ -9,6 +9,7 @@ import numpy as np
 import scipy
 
 from ..arrays import Floats, Ints, as_yes_no
+from ..errors import SettingError
 from ..findings import Estimate, Finding
 from ..optimizers.compiled.sparse_kernel import Events, Rows
 from ..optimizers.problem.constraints import Features
@@ -33,6 +34,8 @@ class SparseLearner:
 
     def __init__(self, named: Sequence[str], constraints: Constraints, **keys: Any) -> None:
         settings = convert(plain(keys), OptimizerSettings)
+        for key in settings.raced:
+            raise SettingError(key, "takes one value here for a sparse fit; a pipeline can race it")
         features = Features(dict.fromkeys([*named, ""], ()))
         self.model = settings.sparse_model(settings.named_loss(), features, checked(constraints))
         self.state = Share.empty(len(named) + 2, NO_SLOTS, has_scales=True)

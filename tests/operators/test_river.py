@@ -135,3 +135,15 @@ def test_the_model_is_the_same_whether_or_not_it_predicts_as_it_learns():
     chances = [asked.predict_proba_one(row)[True] for row in rows]
     np.testing.assert_allclose(chances, asked.predict_proba_many(frame)[True], 1e-12)
     assert np.isnan(asked.predict_proba_one({"a": None})[True])
+
+
+@pytest.mark.parametrize("half_life", ["auto", [30, 1000, "none"]])
+def test_a_race_follows_a_change_through_a_late_feature_and_late_weights(half_life):
+    random = np.random.default_rng(0)
+    x = random.normal(size=(2000, 2)) * (np.arange(2000)[:, None] > [-1, 900])
+    y = np.where(np.arange(2000) < 1750, 1, -1) * x[:, 0] + x[:, 1] + 0.1 * random.normal(size=2000)
+    model = ConstrainedRegressor(half_life=half_life)
+    for at, row in enumerate(dictionaries(x)):
+        model.learn_one({k: v for k, v in row.items() if v}, y[at], w=1 + (at > 1300 and at % 2))
+    assert model.weights == pytest.approx({"a": -1, "b": 1}, abs=0.1)
+    assert model.result().chosen["half_life"] <= 30

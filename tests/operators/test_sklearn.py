@@ -158,3 +158,16 @@ def test_targets_with_no_noise_are_fitted_under_every_loss():
     for keys in {}, {"loss": "huber"}, {"loss": "quantile", "q": 0.5}:
         model = ConstrainedRegressor(**keys).fit(x, u, weights)
         np.testing.assert_allclose(model.coef_, [1, -0.5, 0.25], atol=1e-7)
+
+
+def test_fit_solves_exactly_with_the_penalty_that_wins_the_race_on_sorted_rows():
+    x, u, noise, _ = table(300, 60)
+    order = np.argsort(y := u + 2 * noise)
+    model = ConstrainedRegressor(l1=[0, 0.2, 50]).fit(x[order], y[order])
+    assert model.result().chosen == {"l1": 0.2}
+    np.testing.assert_allclose(
+        model.coef_, linear_model.Lasso(0.2, tol=1e-13).fit(x, y).coef_, atol=1e-8
+    )
+    for keys, rows in ({}, np.pad(x, [(0, 0), (0, 1000)])), ({"method": "dual_averaging"}, x):
+        with pytest.raises(ValueError, match="l1: takes one value"):
+            ConstrainedRegressor(l1="auto", **keys).fit(rows, y)

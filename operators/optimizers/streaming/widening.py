@@ -22,6 +22,10 @@ def widen(state: Fit, size: int, problem: Problem, value: float = 0.0) -> None:
     layout = Layout(np.insert(np.arange(old), [size] * extra, -1), old)
     pad = partial(_rearrange, layout)
     rearrange(state, layout)
+    if race := state.race:
+        pad(race, "recent")
+        for rival in race.rivals.values():
+            widen(rival, size, problem, value)
     for table in filter(len, _tables(state)):
         table[:, size : size + extra] = value
     if newton := state.newton:
@@ -71,6 +75,7 @@ def _rearrange(
 def _tables(state: Fit) -> list[Floats]:
     """Of the events that are kept whole."""
     tables = [state.warm_up, state.screen.set_aside]
+    tables += [state.race.recent] if state.race else []
     tables += [state.clock.ahead] if state.clock else []
     tables += [state.newton.held, state.newton.sample] if state.newton else []
     return tables + (

@@ -99,7 +99,7 @@ class OnlineOptimizer:
             "half_life": half_life,
             "equal_weights": equal_weights,
         }
-        table |= {"l1": l1} if l1 else {}  # Snapshots leave it out at 0.
+        table |= {} if np.array_equal(l1, 0) else {"l1": l1}  # Snapshots leave it out at 0.
         table |= {} if methods is USUAL_METHODS else {"methods": methods}
         # The pipeline file's own checks name what is wrong, and suggest a spelling.
         settings = convert(plain(table | loss_keys), OptimizerSettings)

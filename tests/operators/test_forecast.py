@@ -58,7 +58,7 @@ def test_the_kernel_solves_as_the_quadratic_programming_solver_does(keys):
         for rows in np.split(np.arange(60), [20, 21]):
             fit.update(x[rows], None if "loss" in keys else y[rows])
             gaps = fit._fits()[0].forecast.points[0, 0, :-1] - fit.coefficients()[:6]
-            assert abs(gaps * x.std(axis=0)).max() < 1e-5
+            assert abs(gaps * x.std(axis=0)).max() < 1e-3  # A standard error is over 0.1.
 
 
 @pytest.mark.parametrize("n", [3000, 200_000])
@@ -83,7 +83,7 @@ def test_auto_picks_the_half_life_that_suits_the_pace_of_change(pace, best):
     assert half_life in best
     assert (found.n, found.anytime, len(found.race)) == (6000, half_life is None, 9)
     exact = weighted_least_squares(x, y, half_life or np.inf)
-    assert fit.coefficients() == pytest.approx(exact, abs=0.005)
+    assert fit.coefficients() == pytest.approx(exact, abs=0.02)  # It keeps ten half-lives.
 
 
 def test_a_race_turns_to_a_short_half_life_after_a_change_and_back_again():

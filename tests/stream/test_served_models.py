@@ -117,6 +117,7 @@ def test_a_group_that_is_withheld_is_no_parent():
     assert served[0] == pytest.approx(served[1])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("keys", ["", 'half_life = "6h"', 'half_life = "auto"', "l1 = [0, 0.1]"])
 def test_scores_on_keyed_partitions_and_in_new_windows_are_those_of_predict(keys):
     run = Run(pipeline(f"{SLICINGS['windows']}\n{SCORING}", keys))

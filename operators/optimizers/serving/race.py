@@ -53,8 +53,8 @@ LADDERS: dict[str, Sequence[float | None]] = {
     "ridge": (0, *(float(f"{digit}e{power}") for power in range(-5, 4) for digit in (1, 3))),
 }
 SHORT = 300  # Events. No longer half-life is fitted from the table.
-SHORTEST_SCORING = 64  # Events.
-RENEWAL = 1024  # At most so many events pass before the forecast takes the long fits' sums again.
+SHORTEST_SCORING = 256  # Events.
+RENEWALS = 16, 1024  # The fewest and most events before the forecast takes the fits' sums again.
 MARGIN = 3.0  # In log likelihood, by which a shorter half-life must beat the longest.
 
 
@@ -142,7 +142,7 @@ class RacingServer(Server):
         race = state.race = state.race or self._new_race(state.n, state.warm_up.copy())
         values, (lowest, highest) = values_in(race.recent), self.fitter.valid
         race.recent = race.recent[~((values < lowest) | (values > highest)).any(axis=1)]
-        race.renewed_at = -RENEWAL
+        race.renew_at = 0
         forecast = super().restart_forecast(state)
         if state.newton and not len(race.recent):  # The short half-lives start from the long fit.
             for at in map(self._half_lives.index, self._short):
@@ -183,7 +183,7 @@ class RacingServer(Server):
     def _room(self, state: Fit) -> int:
         assert state.race
         assert state.forecast
-        until = min(state.race.renewed_at + RENEWAL, _scoring_end(state.race))
+        until = min(state.race.renew_at, _scoring_end(state.race))
         return max(1, min(super()._room(state), until - state.forecast.n))
 
     def _learn(self, state: Fit, events: Events) -> list[int]:
@@ -244,10 +244,16 @@ class RacingServer(Server):
         assert forecast
         if ends_scoring := forecast.n >= _scoring_end(race):
             race.scores, race.scored_from = race.scores[::-1] * [[1], [0]], forecast.n
-        if not (ends_stage or ends_scoring or forecast.n >= race.renewed_at + RENEWAL):
+        if not (ends_stage or ends_scoring or forecast.n >= race.renew_at):
             return
-        race.renewed_at, race.handicaps = forecast.n, self._handicaps(state)
+        race.renew_at = forecast.n + int(np.clip(self._scores([state])[1], *RENEWALS))
+        race.handicaps = self._handicaps(state)
         race.penalty = self._leader([state]) % self._width
+        if len(state.warm_up) and not (self.problem.loss.quadratic or self.problem.is_timed):
+            fitter = self._fitter_of(_half_life(self.problem), race.penalty)
+            first = fitter.pooled_warm_up(state.warm_up)  # Its expansions are better than the first.
+        else:
+            first = state
         if self.problem.intercept:
             mean = forecast.sums.mean(0)
             forecast.move_origin(self.problem.origin_of(mean[None]))
@@ -255,7 +261,7 @@ class RacingServer(Server):
             fitter = self._fitter_of(half_life, race.penalty)
             if half_life in self._long and half_life not in race.rivals:
                 self._add_rival(state, fitter)
-            fit = race.rivals.get(half_life, state)
+            fit = race.rivals.get(half_life, first)
             if fit.newton and half_life not in self._short:
                 point = fit.newton.rough_fit(fitter.problem)
                 times = times_of(fit) if self.problem.is_timed else (forecast.n, forecast.n)
@@ -277,7 +283,7 @@ class RacingServer(Server):
         noise = state.newton.dispersion if state.newton else 0.0
         if loss.target and loss.link == "identity":
             noise = scores.min() / (count or 1)
-        margins = np.full(len(half_lives), MARGIN * noise)
+        margins = np.full(len(half_lives), MARGIN * noise if count else np.inf)
         if state.race and not self.problem.is_timed:
             seen = np.where(half_lives <= SHORT, len(state.race.recent), state.n)
             margins[half_lives > seen] = np.inf

@@ -23,7 +23,8 @@ class Race(Struct):
     """A table of the latest events, for the short half-lives."""
     scored_from: int
     """The count of events at which this period began."""
-    renewed_at: int = 0
+    renew_at: int = 0
+    """The count at which the forecast next takes the fits' sums."""
     rivals: dict[float, Fit] = field(default_factory=dict)
     """By half-life."""
     handicaps: Floats = field(default_factory=lambda: np.zeros(0))

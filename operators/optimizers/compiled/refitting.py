@@ -23,7 +23,8 @@ REFIT_SHARE = 0.01  # Of the summed weights, which new events add between solves
 REFITS_PER_EVENT = 8  # Over the number of parameters, at most. So an event costs O(d^2).
 LONGEST_STEP = 4.0  # In log odds or log counts: the most that one event asks of its prediction.
 BANDWIDTH, SPREAD_EVENTS = 0.15, 50  # Of the mean absolute error of about so many latest events.
-RENEWED = 16
+RENEWED = 16  # After each event, so many of the latest are expanded again, and as many older ones.
+LONG_STRIDE = 32  # From here on, only a quarter of the added events have their errors kept.
 ROUNDING, UNDERFLOW, BISECTIONS = 1e-9, 1e-150, 60
 GRADIENT, STEP, SIGN, FREE, MOMENT, X, VECTORS = range(7)
 SIDE, MULTIPLIER = range(2)
@@ -85,6 +86,7 @@ class Rows(NamedTuple):
     """A row for each candidate."""
     used: Bools
     sampled: Bools
+    """Those whose errors are kept."""
 
 
 class Room(NamedTuple):
@@ -114,43 +116,71 @@ def follow(
 
     It is expanded where the candidate with this `penalty` puts it. Returns the new count `n`.
     """
-    size, (sets, penalties, _) = len(fits.origin), fits.points.shape
-    features, origin, points, x = rows.features, fits.origin, fits.points, room.vectors[X]
-    for k in range(sets if solves_first else 0):
+    for k in range(len(fits.hessians) if solves_first else 0):
         _refit(objective, limits, fits, room, k)
-    chosen = _chosen(n, stride)
-    for event in range(len(rows.targets)):
-        y, is_usable = rows.targets[event], True
-        for j in range(size):
-            is_usable &= abs(features[event, j]) <= LARGEST_VALUE
-        for k in range(sets):
-            for m in range(penalties):
-                u = points[k, m, size]
-                for j in range(size):
-                    u += points[k, m, j] * (features[event, j] - origin[j])
-                rows.predictions[k * penalties + m, event] = u
-        if not (is_usable and abs(y) <= LARGEST_VALUE and y >= objective.least_target):
-            continue
-        rows.used[event], n = True, n + 1
-        if n - 1 == chosen and len(fits.hessians):
-            for j in range(size):
-                x[j] = features[event, j] - origin[j]
-            x[size], time = 1.0, rows.times[event] if len(rows.times) else float(n)
-            for k in range(sets):
-                u = rows.predictions[k * penalties + penalty, event]
-                if _add(objective, fits, k, x, u, y, time, stride):
-                    _refit(objective, limits, fits, room, k)
-            if len(fits.expansions):
-                for j in range(size):
-                    fits.latest[n % len(fits.latest), j] = features[event, j]
-                fits.latest[n % len(fits.latest), size] = y
-            for k in range(len(fits.expansions)):
-                _expand_again(objective, fits, x, k, penalty, n)
-                _refit(objective, limits, fits, room, k)
-        rows.sampled[event] = n - 1 == chosen
-        if n & (stride - 1) == 0:
-            chosen = _chosen(n, stride)
+    start = 0
+    while start < len(rows.targets):
+        chosen = _chosen(n, stride)
+        chosen = chosen if chosen >= n else _chosen(n + stride, stride)
+        start, n = _predict(fits, rows, objective.least_target, start, n, chosen + 1)
+        if n > chosen:
+            rows.sampled[start - 1] = stride < LONG_STRIDE or (chosen // stride) % 4 == 0
+            if len(fits.hessians):
+                _learn(objective, limits, fits, rows, room, start - 1, n, stride, penalty)
     return n
+
+
+@compiled_sums
+def _predict(
+    fits: Fits, rows: Rows, least_target: float, start: int, n: int, until: int
+) -> tuple[int, int]:
+    """Events from `start` on, `until` so many have been usable. Returns the next, and that count."""
+    features, targets, origin, used = rows.features, rows.targets, fits.origin, rows.used
+    size, penalties, stop = len(origin), fits.points.shape[1], start
+    while stop < len(targets) and n < until:
+        is_usable = (abs(targets[stop]) <= LARGEST_VALUE) & (targets[stop] >= least_target)
+        for j in range(size):
+            is_usable &= abs(features[stop, j]) <= LARGEST_VALUE
+        used[stop], n, stop = is_usable, n + is_usable, stop + 1
+    for candidate in range(len(rows.predictions)):
+        point = fits.points[candidate // penalties, candidate % penalties]
+        predictions = rows.predictions[candidate]
+        for event in range(start, stop):
+            u = point[size]
+            for j in range(size):
+                u += point[j] * (features[event, j] - origin[j])
+            predictions[event] = u
+    return stop, n
+
+
+@compiled_sums
+def _learn(
+    objective: Objective,
+    limits: Limits,
+    fits: Fits,
+    rows: Rows,
+    room: Room,
+    event: int,
+    n: int,
+    count: int,
+    penalty: int,
+) -> None:
+    """The nth usable event, which stands for `count`."""
+    size, x, y = len(fits.origin), room.vectors[X], rows.targets[event]
+    for j in range(size):
+        x[j] = rows.features[event, j] - fits.origin[j]
+    x[size], time = 1.0, rows.times[event] if len(rows.times) else float(n)
+    for k in range(len(fits.hessians)):
+        u = rows.predictions[k * fits.points.shape[1] + penalty, event]
+        if _add(objective, fits, k, x, u, y, time, count):
+            _refit(objective, limits, fits, room, k)
+    if len(fits.expansions):
+        for j in range(size):
+            fits.latest[n % len(fits.latest), j] = rows.features[event, j]
+        fits.latest[n % len(fits.latest), size] = y
+    for k in range(len(fits.expansions)):
+        _expand_again(objective, fits, x, k, penalty, n)
+        _refit(objective, limits, fits, room, k)
 
 
 @compiled_sums

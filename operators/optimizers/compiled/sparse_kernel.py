@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from ...arrays import Floats, Ints, Words
+from ...arrays import Floats, Ints
 from .compiling import compiled, inlined
 from .simd import call_at, prefetch
 
@@ -35,7 +35,6 @@ INTERCEPT_PACES = (1.0, 0.25, 0.1, 0.03)
 FEW_OUTCOMES = 20.0  # Up to so many yeses or counts, it is no quicker than a mean.
 LEAST_INTERCEPT_CURVATURE = 0.5  # In events.
 WARM_UP = 5  # Events that only measure the dense features, as fewer may lie together by chance.
-MARGIN = 2.0  # In log-likelihood, at the weight of the latest event.
 ROUNDING = 1e-12
 MOST_EXCESS = (
     10.0  # A residual is cut to so many usual ones, and a count to so many of the largest.
@@ -480,64 +479,3 @@ def _step_dense(
             runners[MOVES, k] += (theta == 0) != (room.dense[row, k] == 0)
     if task.intercept:
         _anchor(dense, x, runners, information)
-
-
-@compiled
-def race(
-    scores: Floats,
-    earlier: int,
-    outputs: Outputs,
-    losses: Floats,
-    weights: Floats,
-    served: Floats,
-    served_losses: Floats,
-) -> None:
-    """Serve each event by the prior with the least score, and then add its losses to the scores.
-
-    An event counts by its number in the stream, so that a prior can live down a bad start. A few
-    rare outcomes may favour a weaker prior by luck, so each must win by a margin.
-    """
-    for event in range(len(weights)):
-        leader = 0
-        for k in range(1, RUNNERS):
-            leader = k if scores[k] < scores[leader] else leader
-        served[event], served_losses[event] = (
-            outputs.predictions[leader, event],
-            losses[leader, event],
-        )
-        if outputs.learned[event]:
-            earlier += 1
-            for k in range(RUNNERS):
-                margin = k * MARGIN * outputs.nats[event]
-                scores[k] += weights[event] * (earlier * losses[k, event] + margin)
-
-
-@compiled
-def elect(
-    hashes: Words, sizes: Floats, shift: int, holders: Words, standing: Floats, won_by: Ints
-) -> None:
-    """Choose the features whose names are kept.
-
-    Each place among the `holders` goes to the heaviest slot that maps to it, and within that slot
-    to the commonest feature, by Boyer and Moore's majority vote. `standing` has the holder's size
-    and votes. `won_by` is filled with the entries that took a place.
-    """
-    for at in range(len(hashes)):
-        own = hashes[at]
-        if own == 0 or sizes[at] < 0:
-            continue
-        slot = own >> np.uint64(shift)
-        place = np.int64(slot) & (len(holders) - 1)
-        if holders[place] >> np.uint64(shift) == slot and holders[place] != 0:
-            standing[place, 0] = sizes[at]
-            standing[place, 1] += 1 if holders[place] == own else -1
-            if standing[place, 1] > 0:
-                continue
-        elif sizes[at] <= standing[place, 0]:
-            continue
-        holders[place], standing[place, 0], standing[place, 1], won_by[place] = (
-            own,
-            sizes[at],
-            1,
-            at,
-        )

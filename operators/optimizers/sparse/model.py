@@ -295,7 +295,7 @@ class SparseModel:
         self, share: Share, earlier: int, events: Events, growth: Floats, outputs: Outputs
     ) -> Floats:
         """Score the priors. Returns each event's prediction by the one that was then ahead."""
-        from ..compiled.sparse_kernel import race
+        from ..compiled.sparse_race import race
 
         u, used, y, scale = (
             outputs.predictions,

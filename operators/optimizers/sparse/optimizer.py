@@ -147,7 +147,8 @@ class SparseOptimizer(
         return target_limits(summary[1], int(summary[0]), self.inputs[-1])
 
     def compile(self) -> None:
-        from ..compiled.sparse_kernel import Events, Rows, elect
+        from ..compiled.sparse_kernel import Events, Rows
+        from ..compiled.sparse_names import elect
 
         ones, names = np.ones(1), Names.empty(1)
         rows = Rows(np.arange(2), np.zeros(1, np.int64), ones, np.zeros((1, 0)))
@@ -232,7 +233,8 @@ class SparseOptimizer(
         return slots, (hashes != 0).astype(np.float64), dense, hashes
 
     def _learn(self, state: SparseFit, columns: Sequence[Column], view: View[Share]) -> Floats:
-        from ..compiled.sparse_kernel import Events, Rows, elect
+        from ..compiled.sparse_kernel import Events, Rows
+        from ..compiled.sparse_names import elect
 
         (slots, values, dense, hashes), targets = self._rows(columns), self._targets(columns)
         weights, offsets = self._extra(columns, "weight", 1.0), self._extra(columns, "offset", 0.0)

@@ -30,6 +30,8 @@ class Lineage(Generic[State]):
     parent: Lineage[State] | None = None
     notes: dict[str, Any] = field(default_factory=dict)
     """The estimator's own, so that it works out a parent once for all of its children."""
+    includes_child: bool = False
+    """Whether it is a total, which learns its child's own events too."""
 
 
 @dataclass(frozen=True)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from hushstream.operators.protocols import Lineage
@@ -51,6 +52,7 @@ class Lineages:
             parent, version = self._lineage(groups, previous, depth - 1, is_last)
         elif not is_last and groups[0] and (wider := self._wider(groups[0], window)):
             parent, version = self._lineage(wider, window, MOST_WINDOWS, True)
+            parent = replace(parent, includes_child=wider == [()])
         version = hash((version, *((own.partition, own.place, own.events) for own in cells)))
         notes = self.notes.setdefault(version, self._earlier.get(version, {}))
         return Lineage([own.learners[self._name].state for own in cells], parent, notes), version

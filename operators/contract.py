@@ -306,6 +306,10 @@ class Wiring(Protocol):
     def has_units(self) -> bool: ...
 
     @property
+    def has_slices(self) -> bool:
+        """Whether there are groups or windows, so that a fit may have a parent."""
+
+    @property
     def ignore_case(self) -> bool: ...
 
     @property

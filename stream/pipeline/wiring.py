@@ -57,6 +57,10 @@ class ChainWiring:
         return self.section.unit is not None
 
     @property
+    def has_slices(self) -> bool:
+        return bool(self.section.group_by or self.section.window)
+
+    @property
     def ignore_case(self) -> bool:
         return self.section.ignore_case
 

@@ -195,11 +195,11 @@ def _fitted(
             fits[() if group == groups.overflow else group] = entry
         return fits
 
-    if () in (ready := last_of_each_group(filter(_is_ready, entries))):
+    ready = last_of_each_group(filter(_is_ready, entries))
+    if () in ready or any(entry.served for entry in entries):
         return ready
     # A model without `served` cannot say that it is not ready, so its largest fit is tried.
-    unsure = sorted((entry for entry in entries if not entry.served), key=lambda entry: entry.n)
-    return last_of_each_group(unsure) | ready
+    return last_of_each_group(sorted(entries, key=lambda entry: entry.n)) | ready
 
 
 def _has_model(entry: Result) -> bool:

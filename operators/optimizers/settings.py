@@ -29,6 +29,7 @@ from .solvers.feasibility import conflict, feasible_point
 from .sources import Sources, fixing
 from .sparse.model import SparseModel
 from .sparse.optimizer import SparseOptimizer
+from .sparse.race import MOST_ENTRANTS, SPARSE_LADDERS, Entrant
 from .streaming.edited_reading import EditedFitReader
 from .streaming.fitter import Fitter
 from .streaming.screening import LARGEST_VALUE
@@ -88,7 +89,7 @@ class OptimizerSettings(LossSettings, frozen=True, tag="optimizer"):
                 raise SettingError("target", f"{self.target!r} has missing = {CANNOT_HIDE}")
             variance_inflation = self._variance_inflation(sources.target)
         if sources.hashed or (self.l1 and "dual_averaging" in self.methods):
-            return self._sparse(loss, sources)
+            return self._sparse(wiring, loss, sources)
         problem = self.problem(loss, sources, self.constraints, variance_inflation, wiring.wide)
         return self.optimizer(problem, sources, wiring.valid, wiring.independent, wiring.has_units)
 
@@ -183,7 +184,7 @@ class OptimizerSettings(LossSettings, frozen=True, tag="optimizer"):
         time = wiring.clock() if math.isfinite(self.half_life_seconds) else None
         return Sources(features, others, target, self.target or "", time)
 
-    def _sparse(self, loss: Loss, sources: Sources) -> SparseOptimizer:
+    def _sparse(self, wiring: Wiring, loss: Loss, sources: Sources) -> SparseOptimizer:
         kind = "hashed features" if sources.hashed else "`l1` with dual_averaging"
         if self.methods is not USUAL_METHODS and self.methods != ("dual_averaging",):
             other = next((own for own in self.methods if own != "dual_averaging"), "a repeat")
@@ -192,8 +193,17 @@ class OptimizerSettings(LossSettings, frozen=True, tag="optimizer"):
             raise SettingError("equal_weights", f"does not apply to {kind}")
         if math.isfinite(self.half_life_events):
             raise SettingError("half_life", f'with {kind}, it must be a length of time, like "7d"')
-        model = self.sparse_model(loss, sources.dense_features(), self.constraints, sources)
-        return SparseOptimizer(sources, self.loss, model, self.half_life_seconds)
+        features, entrants = sources.dense_features(), []
+        if len(choices := candidates(self.raced, SPARSE_LADDERS)) > MOST_ENTRANTS:
+            problem = f"the lists make {len(choices)} candidates, but the limit is {MOST_ENTRANTS}"
+            raise SettingError([*self.raced][-1], f"with {kind}, {problem}")
+        for choice in choices or [{}]:
+            own = self.choosing(choice)
+            model = own.sparse_model(loss, features, self.constraints, sources)
+            entrants.append(Entrant(choice, model, own.half_life_seconds))
+        if self.half_life == AUTO:
+            sources = sources._replace(time=wiring.clock())
+        return SparseOptimizer(sources, self.loss, entrants, wiring.has_slices)
 
     def sparse_model(
         self,

@@ -88,12 +88,15 @@ def test_it_needs_no_rate_in_any_unit_and_names_the_largest_weight(unit):
 
 
 def test_the_loss_is_that_of_predicting_each_event_before_learning_it():
-    run, rows, errors = Run(pipeline()), table(60), []
-    for at in range(len(rows)):
-        u = predict(run.pipeline, run.results(), rows[at : at + 1])["fit"][0] if at else 0
+    run, rows, errors = Run(pipeline()), table(160), []
+    run.update(rows[:100])  # No fit is served before then.
+    earlier = 100 * run.results().of("fit").convergence.loss
+    for at in range(100, len(rows)):
+        u = predict(run.pipeline, run.results(), rows[at : at + 1])["fit"][0]
         errors.append((u - rows.y[at]) ** 2 / 2)
         run.update(rows[at : at + 1])
-    assert run.results().of("fit").convergence.loss == pytest.approx(np.mean(errors), rel=1e-5)
+    later = 160 * run.results().of("fit").convergence.loss - earlier
+    assert later == pytest.approx(sum(errors), rel=1e-5)
 
 
 def test_every_format_gives_one_model_which_predicts_from_its_document(tmp_path):

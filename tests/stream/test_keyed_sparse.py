@@ -49,13 +49,15 @@ def test_keyed_partitions_predict_as_well_as_one(workers):
 
 
 def test_the_loss_of_several_partitions_is_that_of_the_model_that_is_served():
-    run, rows, losses = Run(PIPELINE), shuttle()[:80], [np.log(2)]
-    for at, number in enumerate(sparse_workers.partitions_of(rows.f1, 3).tolist()):
-        if at:
-            chance = predict(PIPELINE, run.results(), rows[at : at + 1])["fit"][0]
-            losses.append(-np.log(chance if rows.y[at] else 1 - chance))
+    run, rows, losses = Run(PIPELINE), shuttle()[:160], []
+    run.update(rows[:100])  # No fit is served before then.
+    earlier = 100 * run.results().of("fit").convergence.loss
+    for at, number in enumerate(sparse_workers.partitions_of(rows.f1[100:], 3).tolist(), 100):
+        chance = predict(PIPELINE, run.results(), rows[at : at + 1])["fit"][0]
+        losses.append(-np.log(chance if rows.y[at] else 1 - chance))
         run.update(rows[at : at + 1], partition=number)
-    assert run.results().of("fit").convergence.loss == pytest.approx(np.mean(losses), rel=1e-5)
+    later = 160 * run.results().of("fit").convergence.loss - earlier
+    assert later == pytest.approx(sum(losses), rel=1e-5)
 
 
 def test_six_workers_in_a_backlog_do_not_correct_the_same_error_six_times():

@@ -1,6 +1,6 @@
 """Scores the fits that race in a sparse optimizer, and finds which led at each event."""
 
-from ...arrays import Floats
+from ...arrays import Floats, Ints
 from .compiling import compiled
 from .sparse_kernel import RUNNERS, Outputs
 
@@ -35,3 +35,21 @@ def race(
             for k in range(RUNNERS):
                 margin = k * MARGIN * outputs.nats[event]
                 scores[k] += weights[event] * (earlier * losses[k, event] + margin)
+
+
+@compiled
+def follow_leader(scores: Floats, losses: Floats, fading: Floats, leaders: Ints) -> None:
+    """Note the candidate with the least score before each event, and then add the event's losses.
+
+    The last score is the number of events, which fades likewise.
+    """
+    count = len(losses)
+    for event in range(len(leaders)):
+        leader = 0
+        for k in range(1, count):
+            leader = k if scores[k] < scores[leader] else leader
+        leaders[event] = leader
+        if fading[event] > 0:  # Otherwise it is only predicted.
+            for k in range(count):
+                scores[k] = fading[event] * scores[k] + losses[k, event]
+            scores[count] = fading[event] * scores[count] + 1

@@ -45,7 +45,7 @@ def weights(z: Floats, curvature: Floats, limits: Floats, t: float) -> Floats:
     return np.asarray(np.minimum(np.maximum(free, limits[:, LOWEST]), limits[:, HIGHEST]))
 
 
-def information(loss: Loss, slope: float, y: float) -> float:
+def information(loss: Loss, slope: Floats | float, y: Floats | float) -> Floats | float:
     """What an event adds to the curvature.
 
     Not the loss's second derivative, which is as wrong as the prediction is. At the best fit these

@@ -45,7 +45,7 @@ if TYPE_CHECKING:
 
 INTERCEPT = 0  # Its slot. Then come those with names, and then the rest.
 EPOCH = 16  # Half-lives between moves of the origin, which keep the events' weights in range.
-LARGEST_WEIGHT = 1e15
+LARGEST_WEIGHT, LARGEST_LOG = 1e15, 100.0
 NO_SLOTS, NO_BOOSTS = np.zeros(0, np.int64), (np.zeros(0), 1.0)
 COMMON = 10.0  # The information, in events, at which a feature is expected to come again elsewhere.
 
@@ -76,6 +76,8 @@ class Learned(NamedTuple):
     used: Bools
     sizes: Floats
     """For each entry of the rows, the size of its weight afterwards, or -1."""
+    targets: Floats
+    """As they were learned, which is less for a huge count."""
 
 
 class SparseModel:
@@ -105,7 +107,8 @@ class SparseModel:
         from ..compiled.sparse_kernel import Events, Rows  # Imports numba, which `check` can spare.
 
         size = len(events.targets)
-        out = Learned(np.empty(size), np.zeros(size, np.bool_), np.full(len(rows.slots), -1.0))
+        used, sizes = np.zeros(size, np.bool_), np.full(len(rows.slots), -1.0)
+        out = Learned(np.empty(size), used, sizes, np.empty(size))
         is_heavy = (events.weights > LARGEST_WEIGHT) & ~np.isnan(events.targets)
         targets = np.where(is_heavy, math.inf, events.targets)  # Which makes the event wild.
         if times is None:
@@ -125,7 +128,7 @@ class SparseModel:
             starts = rows.starts[start : stop + 1] - entries.start
             piece = Rows(starts, rows.slots[entries], rows.values[entries], rows.dense[part])
             faded = Events(targets[part], events.weights[part] * growth[part], events.offsets[part])
-            own = Learned(out.predictions[part], out.used[part], out.sizes[entries])
+            own = Learned(out.predictions[part], used[part], sizes[entries], out.targets[part])
             if nows[start + 1] < nows[start]:  # The earlier times were wrong.
                 share.fade(0.0)
             share.move_origin(float(origins[start]))
@@ -181,6 +184,37 @@ class SparseModel:
         slots = np.flatnonzero(is_used)
         weights = self.weights_at(_sum_of(shares, slots), np.arange(len(slots)))
         return Weights(slots[weights != 0], weights[weights != 0])
+
+    def gathered(self, shares: Sequence[Share], slots: Ints) -> tuple[Floats, Floats]:
+        """Of the same model: the weights that have names, and those at these other slots."""
+        every = np.concatenate([np.arange(named := len(self._limits) - 1), slots])
+        weights = self.weights_at(_sum_of(shares, every), np.arange(len(every)))
+        return weights[:named], weights[named:]
+
+    def rates(self, shares: Sequence[Share], slots: Ints, rises: Floats) -> Floats:
+        """How far a unit of gradient moved the weight at each of these slots without a name, before
+        its curvature had these rises. It is 0 where a penalty or a bound holds the weight at 0."""
+        total, limits = _sum_of(shares, slots), self._limits[-1:]
+        t, leader = total.totals[PENALTY], total.leader
+        d = PACES[leader] * (total.table[:, CURVATURE] - rises).clip(0)
+        curvatures = method.PRIORS[leader] * total.unit + d + limits[:, RIDGE] * t
+        is_free = method.weights(total.table[:, leader], curvatures, limits, t) != 0
+        return np.asarray(is_free / curvatures)
+
+    def losses(self, u: Floats, y: Floats) -> Floats:
+        """Without the Poisson loss's guard, which takes a mean of thousands for a wild one."""
+        return (
+            self.derivatives(u, y)[1] - y * u if self.loss.link == "log" else self.loss.value(u, y)
+        )
+
+    def derivatives(self, u: Floats, y: Floats) -> tuple[Floats, Floats]:
+        """Of those losses. Huber's curvature is that of reweighted least squares, so never 0."""
+        if self.loss.link == "log":
+            return (mean := np.exp(np.minimum(u, LARGEST_LOG))) - y, mean
+        slopes, curvatures = self.loss.derivatives(u, y, self.loss.parameter)
+        if self.loss.link == "identity":
+            curvatures = np.divide(slopes, u - y, out=np.ones(len(y)), where=u != y)
+        return slopes, curvatures
 
     def convergence(self, shares: Sequence[Share]) -> Convergence:
         if not shares:
@@ -246,6 +280,7 @@ class SparseModel:
         earlier = share.n + elsewhere
         outputs = self._run_kernel(share, elsewhere, rows, events, out.used, out.sizes, boosts)
         out.predictions[:] = self._race(share, earlier, events, growth, outputs)
+        out.targets[:] = outputs.targets
 
     def _run_kernel(
         self,

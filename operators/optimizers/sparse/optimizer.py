@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import hashlib
 import json
-import math
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 
@@ -17,20 +16,27 @@ from ...codes import SkipCause, WarningCode
 from ...contract import Column, DriftTest, Outcome, Spec
 from ...encoders.hashed import LONGEST_CROSS
 from ...estimators.impossible import Ceilings, SumsReports, target_limits
-from ...findings import ConstraintStatus, Curve, Estimate, Finding, Served
+from ...findings import FEWEST_EVENTS, ConstraintStatus, Curve, Estimate, Finding, Served
 from ...privacy.privatizer import Privatizer
 from ...protocols import Compiles, CountsSkips, Lineage, Predict, ScoresEvents, SharesView, View
 from ...tokens import NAME_FLOATS
 from ..linear_model import link_mismatch
 from ..methods.sparse_dual_averaging import CURVATURE
 from ..problem.problem import REMEMBERED_HALF_LIVES
-from ..serving.residuals import Part, Residuals, inherited, sampled, why_no_intervals
+from ..serving.residuals import Part, Residuals, inherited, pooled, sampled, why_no_intervals
 from ..sources import Sources
-from .model import INTERCEPT, SparseModel, Weights, believed
+from . import race, recent
+from .blend import Fitted, blended
+from .model import INTERCEPT, Learned, Weights, believed
+from .race import Entrant, Race
+from .recent import Features, Recent
 from .share import Share
 
 LARGEST_LISTED = 20
 MOST_NAMES = 2**13
+GROWTH = (
+    4  # While it scores a batch, the blend is renewed as its events grow by one part in so many.
+)
 DWARFING = 1e3  # Times the mean size of a feature's other values.
 
 
@@ -57,6 +63,14 @@ class SparseFit(Struct):
     """For each dense feature, and the target: the largest size, their sum, how many were not 0."""
     negative_counts: int = 0
     residuals: Residuals = field(default_factory=Residuals.empty)
+    race: Race | None = None
+    """With one, `share` is the first candidate's."""
+    recent: Recent | None = None
+    """Only where there may be a parent."""
+
+    @property
+    def shares(self) -> list[Share]:
+        return [self.share, *(self.race.rivals if self.race else [])]
 
     @property
     def has_outliers(self) -> bool:
@@ -76,12 +90,13 @@ class SparseOptimizer(
     state_type, spec = SparseFit, Spec("weights", skip_cause=SkipCause.NEGATIVE_WEIGHT)
     takes_steps = True
 
-    def __init__(self, sources: Sources, loss: str, model: SparseModel, half_life: float) -> None:
-        """`half_life` is in seconds."""
-        self._half_life = half_life
-        self.inputs, self.loss, self.model = sources.inputs, loss, model
+    def __init__(
+        self, sources: Sources, loss: str, entrants: Sequence[Entrant], has_parents: bool
+    ) -> None:
+        self.entrants, self._has_parents = entrants, has_parents
+        self.inputs, self.loss, self.model = sources.inputs, loss, entrants[0].model
         is_private = isinstance(self.inputs[-1], Privatizer)
-        self.why_no_intervals = why_no_intervals(model.loss, is_private)
+        self.why_no_intervals = why_no_intervals(self.model.loss, is_private)
         count, timed = len(sources.features), ["time"] if sources.time else []
         self._extras = {key: at for at, key in enumerate([*sources.extras, *timed], count)}
         self.features = self.inputs[: count + ("offset" in self._extras)]
@@ -102,20 +117,28 @@ class SparseOptimizer(
 
     @cached_property
     def drift_test(self) -> DriftTest:
-        return DriftTest(memory_seconds=REMEMBERED_HALF_LIVES * self._half_life)
+        shortest = min(entrant.half_life for entrant in self.entrants)
+        return DriftTest(memory_seconds=REMEMBERED_HALF_LIVES * shortest)
 
     def describe(self) -> str:
         return f"{self.loss} loss on up to {self._slots - 1:,} weights, by dual_averaging"
 
     def most_state_bytes(self) -> int:
         names = min(MOST_NAMES, 1 << self._bits) * 8 * (4 + LONGEST_CROSS * NAME_FLOATS)
-        return 4 * (CURVATURE + 1) * self._slots + names + 136 * len(self._names) + 5120
+        share = 4 * (CURVATURE + 1) * self._slots + 112 * len(self._names) + 640
+        width = len(self._names) - 1 + (len(self._hashed.terms) if self._hashed else 0)
+        sample = 8 * recent.capacity(width) * (recent.FEATURES + width) * self._has_parents
+        return len(self.entrants) * share + names + sample + 24 * len(self._names) + 4608
 
     def start(self) -> SparseFit:
+        dense_slots, settings = np.arange(1, len(self._names)), [e.settings for e in self.entrants]
+        first, *rivals = (Share.empty(self._slots, dense_slots, False) for _ in settings)
         return SparseFit(
-            Share.empty(self._slots, np.arange(1, len(self._names)), has_scales=False),
+            first,
             Names.empty(min(MOST_NAMES, 2**self._bits)),
             np.zeros((3, len(self._names))),
+            race=Race(settings, rivals, np.zeros(len(settings) + 1)) if settings[0] else None,
+            recent=Recent() if self._has_parents else None,
         )
 
     def update(self, state: SparseFit, columns: Sequence[Column]) -> Outcome:
@@ -124,13 +147,28 @@ class SparseOptimizer(
     def update_in_view(
         self, state: SparseFit, columns: Sequence[Column], view: View[SparseFit]
     ) -> Outcome:
-        live, stale = ([s.share for s in own if s.share.n] for own in (view.live, view.stale))
-        sums = self._learn(state, columns, View(live, stale, view.notes))
-        return Outcome((), self.model.loss.finite_response(sums) if self.is_scoring else None)
+        if not self.is_scoring:
+            self._learn(state, columns, view)
+            return Outcome()
+        parent, scores, start = view.parent(), np.full(len(columns[0].values), np.nan), 0
+        lineage = Lineage([state, *view.states], parent)
+        earlier, unseen = blended(lineage, self._fitted).n, 0
+        while start < len(scores):
+            blend = blended(lineage, self._fitted, unseen)
+            stop = start + max(blend.fits[0].n // GROWTH, 1) if parent else len(scores)
+            part = [column.rows(slice(start, stop)) for column in columns]
+            theirs = blend.inherited(self._rows(part)[0]) if parent else 0.0
+            learned, share = self._learn(state, part, view), blend.own_share
+            sums = share * learned.predictions + (1 - share) * self._extra(part, "offset", 0.0)
+            behind = earlier + unseen + np.cumsum(learned.used) - learned.used
+            scores[start:stop] = np.where(behind >= FEWEST_EVENTS, sums + theirs, np.nan)
+            start, unseen = stop, unseen + int(learned.used.sum())
+            lineage.notes.clear()
+        return Outcome((), self.model.loss.finite_response(scores))
 
     def skips(self, states: Sequence[SparseFit]) -> Mapping[SkipCause, int]:
-        shares = [state.share for state in states]
-        fitted = sum(own.n for own in believed([own for own in shares if own.n], self._half_life))
+        leader, fitted = _leader(states), self._fitted(Lineage(states)).n
+        shares = [state.shares[leader] for state in states]
         return {
             SkipCause.WILD: sum(own.wild for own in shares),
             SkipCause.NEGATIVE_COUNT: sum(state.negative_counts for state in states),
@@ -153,13 +191,14 @@ class SparseOptimizer(
         ones, names = np.ones(1), Names.empty(1)
         rows = Rows(np.arange(2), np.zeros(1, np.int64), ones, np.zeros((1, 0)))
         self.model.learn(Share.empty(1, rows.slots[:0], False), rows, Events(ones, ones, ones))
+        if self.entrants[0].settings:
+            race.compile_kernel()
         elect(names.holders, ones, 1, names.holders, names.standing, names.terms)
 
     def read(self, states: Sequence[SparseFit]) -> list[Finding]:
-        shares, own = [state.share for state in states if state.share.n], len(self._names)
-        fits = believed(shares, self._half_life)
-        weights = self.model.merged(fits) if fits else Weights(np.zeros(0, np.int64), np.zeros(0))
-        named = Weights(weights.slots[:own], weights.values[:own]).dense(own)[:own]
+        (model, _, fits, *_), own = self._fitted(Lineage(states)), len(self._names)
+        weights = model.merged(fits) if fits else Weights(np.zeros(0, np.int64), np.zeros(0))
+        named = self._named(weights)
         values = dict(zip(self._names, named.tolist() if fits else [None] * own, strict=True))
         if not self.model.intercept:
             del values["intercept"]
@@ -182,20 +221,29 @@ class SparseOptimizer(
                 for name, slot, side in self.model.bounds.named
                 if slot < own - 1
             ),
-            convergence=self.model.convergence(fits),
+            convergence=model.convergence(fits),
             curves=self._fitted_curves(named) if self._curves and fits else UNSET,
             link=self.model.loss.link,
             nonzero=int(np.count_nonzero(weights.slots != INTERCEPT)),
             packed_weights=self._layout + weights.pack(),
         )
+        if self.entrants[0].settings:
+            listed = race.listed(self.entrants, [state.race for state in states if state.race])
+            found = replace(found, chosen=self.entrants[_leader(states)].settings, race=listed)
         found = found.warned(WarningCode.WILD_VALUES, any(state.share.wild for state in states))
         return [found.warned(WarningCode.OUTLIER, any(state.has_outliers for state in states))]
 
     def served(self, findings: Sequence[Finding], lineage: Lineage[SparseFit]) -> list[Finding]:
-        errors = inherited(
-            lineage, lambda fits: [Part(f.residuals, weight=f.share.n) for f in fits]
-        )
-        return [replace(found, served=Served(errors=errors)) for found in findings]
+        blend, (found,) = blended(lineage, self._fitted), findings
+        served = Served(blend.n >= FEWEST_EVENTS, errors=inherited(lineage, _residuals))
+        if not (lineage.parent and any(term.generation for term in blend.terms)):
+            return [replace(found, served=served)]
+        if not self.why_no_intervals and blend.fits[0].samples:
+            errors = pooled([Part(blend.residuals())], inherited(lineage.parent, _residuals))
+            served = replace(served, errors=errors)
+        named = self._named(weights := blend.weights()).tolist()
+        served = replace(served, coefficients=dict(zip(self._names, named, strict=True)))
+        return [replace(found, served=served, packed_weights=self._layout + weights.pack())]
 
     def mismatch(self, finding: Finding) -> str | None:
         if finding.packed_weights is UNSET:
@@ -208,20 +256,34 @@ class SparseOptimizer(
     def predictor(self, finding: Finding) -> Predict:
         packed = (finding.packed_weights or b"").removeprefix(self._layout)
         weights, own = Weights.unpack(packed).dense(self._slots), len(self._names)
+        exact = {name: estimate.value for name, estimate in finding.estimates.items()}
+        exact |= (finding.served and finding.served.coefficients) or {}
         for slot, name in enumerate(self._names):  # A large level needs more than their 32 bits.
-            if (estimate := finding.estimates.get(name)) and estimate.value is not None:
-                weights[slot] = estimate.value
+            if (value := exact.get(name)) is not None:
+                weights[slot] = value
 
         def predict(columns: Sequence[Column]) -> Floats:
-            slots, values, dense, _ = self._rows(columns)
+            slots, values, dense = self._rows(columns)[0]
             sums = np.einsum("ij,ij->i", weights[slots], values) + weights[INTERCEPT]
             sums += np.einsum("ij,j->i", dense, weights[1:own])
             return self.model.loss.finite_response(sums + self._extra(columns, "offset", 0.0))
 
         return predict
 
-    def _rows(self, columns: Sequence[Column]) -> tuple[Ints, Floats, Floats, Words]:
-        """With a row for each event: slots, their values, the dense features, and the hashes."""
+    def _fitted(self, lineage: Lineage[SparseFit]) -> Fitted:
+        _, model, half_life = self.entrants[leader := _leader(lineage.states)]
+        pairs = [(state.shares[leader], state.recent) for state in lineage.states]
+        shares = believed([share for share, _ in pairs if share.n], half_life)
+        kept = (sample for share, sample in pairs if any(share is own for own in shares))
+        samples = [sample for sample in kept if sample and sample.n]
+        return Fitted(model, half_life, shares, samples, lineage.notes, lineage.includes_child)
+
+    def _named(self, weights: Weights) -> Floats:
+        own = len(self._names)
+        return Weights(weights.slots[:own], weights.values[:own]).dense(own)[:own]
+
+    def _rows(self, columns: Sequence[Column]) -> tuple[Features, Words]:
+        """With the hashes behind the slots."""
         size, own = len(columns[0].values), len(self._names)
         hashes = np.zeros((size, 0), np.uint64)
         if self._hashed:
@@ -230,13 +292,14 @@ class SparseOptimizer(
         dense = np.empty((size, own - 1))
         if self._dense:
             dense[:] = side_by_side([columns[at].values for at in self._dense])
-        return slots, (hashes != 0).astype(np.float64), dense, hashes
+        return Features(slots, (hashes != 0).astype(np.float64), dense), hashes
 
-    def _learn(self, state: SparseFit, columns: Sequence[Column], view: View[Share]) -> Floats:
+    def _learn(self, state: SparseFit, columns: Sequence[Column], view: View[SparseFit]) -> Learned:
         from ..compiled.sparse_kernel import Events, Rows
         from ..compiled.sparse_names import elect
 
-        (slots, values, dense, hashes), targets = self._rows(columns), self._targets(columns)
+        (features, hashes), targets = self._rows(columns), self._targets(columns)
+        slots, values, dense = features
         weights, offsets = self._extra(columns, "weight", 1.0), self._extra(columns, "offset", 0.0)
         times = self._extra(columns, "time", 0.0)
         is_usable = ~np.isnan(dense.sum(axis=1) + weights + offsets + times)
@@ -246,10 +309,15 @@ class SparseOptimizer(
         rows = Rows(
             np.arange(len(slots) + 1) * slots.shape[1], slots.ravel(), values.ravel(), dense
         )
-        events, fades = Events(targets, weights, offsets), math.isfinite(self._half_life)
-        learned = self.model.learn(
-            state.share, rows, events, view, times if fades else None, self._half_life
-        )
+        events, each = Events(targets, weights, offsets), []
+        for at, (entrant, share) in enumerate(zip(self.entrants, state.shares, strict=True)):
+            each.append(learned := entrant.learn(share, rows, events, times, _view_of(view, at)))
+        if state.race:
+            others = [other.race for other in view.states if other.race]
+            learned = race.score(state.race, others, self.model, each, weights)
+        if state.recent:
+            known = learned.targets, weights, offsets, times, learned.predictions
+            state.recent.add(learned.used, known, features)
         if not self.why_no_intervals:
             used, loss = np.flatnonzero(learned.used), self.model.loss
             used = used[sampled(state.share.n - len(used), len(used))]
@@ -272,7 +340,7 @@ class SparseOptimizer(
             tokens = columns[self.inputs.index(self._hashed)].values
             names.terms[won] = terms
             names.floats[won] = tokens[winners[:, None], self._hashed.name_columns[terms]]
-        return learned.predictions
+        return learned
 
     def _name(self, states: Sequence[SparseFit], slot: int) -> str:
         place, shift = slot % len(states[0].names.holders), 64 - self._bits
@@ -297,3 +365,17 @@ class SparseOptimizer(
         if key in self._extras:
             return np.array(columns[self._extras[key]].values)
         return np.full(len(columns[0].values), usual)
+
+
+def _leader(states: Sequence[SparseFit]) -> int:
+    return race.leader([state.race for state in states if state.race])
+
+
+def _residuals(states: Sequence[SparseFit]) -> list[Part]:
+    return [Part(state.residuals, weight=state.share.n) for state in states]
+
+
+def _view_of(view: View[SparseFit], candidate: int) -> View[Share]:
+    shares = ([state.shares[candidate] for state in own] for own in (view.live, view.stale))
+    live, stale = ([share for share in own if share.n] for own in shares)
+    return View(live, stale, view.notes.setdefault(f"candidate {candidate}", {}))

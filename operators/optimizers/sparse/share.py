@@ -69,10 +69,14 @@ class Share(Struct):
         return int(self.totals[SCORES:].argmin())
 
     @property
+    def dispersion(self) -> float:
+        """Under the log link, the size of a usual count. Otherwise 1."""
+        return _ratio(self.totals[SQUARED_TARGETS], self.totals[TARGETS])
+
+    @property
     def unit(self) -> float:
         """The information of one usual event, in which priors are measured."""
-        dispersion = _ratio(self.totals[SQUARED_TARGETS], self.totals[TARGETS])
-        return dispersion * _ratio(self.squared_weights[0], self.totals[WEIGHTS])
+        return self.dispersion * _ratio(self.squared_weights[0], self.totals[WEIGHTS])
 
     @property
     def dense_units(self) -> Floats:

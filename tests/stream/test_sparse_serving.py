@@ -158,7 +158,7 @@ def test_scores_leave_the_parent_within_one_large_batch(parent):
     assert new.error(rows[300:], ours[300:]) < 1.05 * new.error(rows[300:], own[300:])
 
 
-@pytest.mark.parametrize("scoring", ["", SCORING])
+@pytest.mark.parametrize("scoring", ["", pytest.param(SCORING, marks=pytest.mark.slow)])
 def test_batches_and_restores_never_show(scoring):
     keys = 'half_life = ["none", "2h"]\nl1 = [0, 1e-3]\n'
     days = [events(CLICKS._replace(effects=day), 400, day, day=day) for day in range(3)]
@@ -221,6 +221,7 @@ def test_a_race_shows_its_leaders_fit_and_each_candidates_recent_loss():
     )
 
 
+@pytest.mark.slow
 def test_workers_on_keyed_partitions_run_one_race():
     rows, pipeline = changing(2000), NUMBERS.pipeline(keys='half_life = "auto"')
     workers = Workers(pipeline, 2)

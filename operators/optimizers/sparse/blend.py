@@ -105,11 +105,8 @@ class Blend(NamedTuple):
     @property
     def n(self) -> int:
         """The events of the fit and all its ancestors, each counted once."""
-        return sum(
-            own.n
-            for own, parent in pairwise([*self.fits, None])
-            if own and not (parent and parent.includes_child)
-        )
+        within = (own.n for own, parent in pairwise(self.fits) if parent.includes_child)
+        return sum(fit.n for fit in self.fits) - sum(within)
 
     def weights(self) -> Weights:
         parts = [self.fits[term.generation].weights() for term in self.terms]

@@ -34,9 +34,7 @@ from .share import Share
 
 LARGEST_LISTED = 20
 MOST_NAMES = 2**13
-GROWTH = (
-    4  # While it scores a batch, the blend is renewed as its events grow by one part in so many.
-)
+RENEWED = 0.25  # The growth in events after which a batch's scores come from a new blend.
 DWARFING = 1e3  # Times the mean size of a feature's other values.
 
 
@@ -155,7 +153,7 @@ class SparseOptimizer(
         earlier, unseen = blended(lineage, self._fitted).n, 0
         while start < len(scores):
             blend = blended(lineage, self._fitted, unseen)
-            stop = start + max(blend.fits[0].n // GROWTH, 1) if parent else len(scores)
+            stop = start + max(int(RENEWED * blend.fits[0].n), 1) if parent else len(scores)
             part = [column.rows(slice(start, stop)) for column in columns]
             theirs = blend.inherited(self._rows(part)[0]) if parent else 0.0
             learned, share = self._learn(state, part, view), blend.own_share

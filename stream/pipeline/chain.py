@@ -20,6 +20,7 @@ from hushstream.operators.contract import (
 from hushstream.operators.errors import SettingError
 from hushstream.operators.estimators.dependence import ClusterRobust
 from hushstream.operators.optimizers.settings import OptimizerSettings
+from hushstream.operators.optimizers.sparse.optimizer import SparseOptimizer
 from hushstream.operators.privacy.privatizer import Privatizer, fields_needed
 from hushstream.operators.protocols import ReadsFile, ScoresEvents, SharesView, Steers
 
@@ -97,7 +98,11 @@ class Pipeline:
             n: s for n, s in settings.items() if isinstance(s, OptimizerSettings) and s.half_life
         }
         """The settings of the optimizers that have a half-life."""
-        half_life = min((s.half_life_seconds for s in self.forgetting.values()), default=math.inf)
+        sparse = (e for e in self.estimators.values() if isinstance(e, SparseOptimizer))
+        raced = (own.half_life for e in sparse for own in e.entrants)  # "auto" is by time there.
+        half_life = min(
+            [math.inf, *raced, *(s.half_life_seconds for s in self.forgetting.values())]
+        )
         self.time_steps = time_steps(input_section, self.slicing.windows, half_life)
         """Where windows or a half-life need each event's time: to what a client rounds it down."""
         widest = max((o.width for o in self.names if isinstance(o, Transform)), default=1)

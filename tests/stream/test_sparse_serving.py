@@ -8,7 +8,7 @@ from experiments.sparse_parents import DAY, SLICES, START, STREAMS, Stream, erro
 from experiments.sparse_workers import Workers, partitions_of
 from hushstream.operators.optimizers.sparse import recent
 from hushstream.operators.sealing import encode_state
-from hushstream.stream import PipelineError, Results, Run, parse_pipeline, predict
+from hushstream.stream import InputError, PipelineError, Results, Run, parse_pipeline, predict
 from hushstream.stream.decoding.batch import Batch
 from hushstream.stream.decoding.values import read_columns
 from support import assert_same
@@ -230,6 +230,21 @@ def test_workers_on_keyed_partitions_run_one_race():
     ours, one = (own.results().of("fit") for own in (workers, fitted(pipeline, rows)))
     assert (ours.n, ours.chosen) == (len(rows), one.chosen)
     assert [own.loss for own in ours.race] == pytest.approx([own.loss for own in one.race], rel=0.3)
+
+
+def test_an_automatic_half_life_asks_for_the_events_time():
+    pipeline = parse_pipeline("""
+        name = "test"
+        operators.ids = { type = "hashed", inputs = ["ad"], bits = 8 }
+        [operators.fit]
+        type = "optimizer"
+        loss = "logistic"
+        target = "y"
+        features = ["ids"]
+        half_life = "auto"
+    """)
+    with pytest.raises(InputError, match=r"set \[input\] time"):
+        fitted(pipeline, events(CLICKS, 5))
 
 
 def test_an_l1_is_chosen_where_few_of_many_dense_features_matter():

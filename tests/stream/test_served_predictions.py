@@ -87,7 +87,7 @@ def test_through_kill_9_each_event_has_one_prediction_from_before_it_was_learned
     found = [json.loads(record.value) for record in records]
     assert [own["offset"] for own in found] == [n for n in range(30_001) if n != 1000]
     assert {record.key for record in records} == {b"CANARY"}
-    assert found[0]["predictions"] == {"sparse": 0, "dense": None}
+    assert found[0]["predictions"] == {"sparse": None, "dense": None}
     assert found[-5]["predictions"] == pytest.approx({"sparse": 18, "dense": 18}, abs=0.2)
     run, rows = Run(load_pipeline(path)), [*map(json.loads, sent[:1235])]
     run.update({key: [row.get(key) for row in rows[:-1]] for key in ("id", "x", "y")})

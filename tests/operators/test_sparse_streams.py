@@ -277,6 +277,19 @@ def test_a_private_target_is_learned():
     np.testing.assert_allclose(found, chances, atol=4 * 1.1 / np.sqrt(20_000))  # A report's is 1.1.
 
 
+def test_private_reports_whose_mean_is_below_zero_do_not_drive_a_chance_to_zero():
+    pipeline = parse_pipeline("""
+        name = "test"
+        operators.report = { type = "privatizer", input = "y", epsilon = 1.0 }
+        operators.ids = { type = "hashed", inputs = ["ad"], bits = 8 }
+        operators.fit = { type = "optimizer", loss = "logistic", target = "report", features = ["ids"] }
+    """)  # noqa: E501
+    rows = {"ad": np.arange(150) % 3, "y": np.arange(150) % 14 == 13}
+    for seed in range(20):  # The mean is 0.07 with a standard error of 0.08.
+        (run := Run(pipeline, insecure_seed=seed)).update(rows)
+        assert 0.007 < predict(pipeline, run.results(), rows)["fit"].mean() < 0.07 + 4 * 0.08
+
+
 def released(name):
     saved = msgspec.msgpack.decode(gzip.decompress((SAVED / name).read_bytes()))
     run = Run.restore(parse_pipeline(saved["pipeline"]), saved["snapshot"])

@@ -104,7 +104,7 @@ class Outputs(NamedTuple):
     targets: Floats
     """As they were learned."""
     dispersions: Floats
-    """Under the log link, the size of a usual count before each event. Otherwise 1."""
+    """Before each event, as `Share.dispersion` is."""
     nats: Floats
     """The loss that is one unit of log-likelihood after each event, or 0 where none is known."""
     sizes: Floats
@@ -188,9 +188,12 @@ def learn(task: Task, sums: Sums, rows: Rows, events: Events, out: Outputs, room
         if task.link == LOG:
             totals[TARGETS] += w * y
             totals[SQUARED_TARGETS] += w * y * y
-        out.nats[event] = _ratio(
-            totals[SQUARED_TARGETS], totals[TARGETS], 1.0 * (task.link == LOGIT)
-        )
+        noise = y * (y - 1) if task.link == LOGIT else 0.0  # The variance of a debiased report.
+        if noise > 0:
+            totals[TARGETS] += w
+            totals[SQUARED_TARGETS] += w * (1 + 4 * noise)
+        counted = _ratio(totals[SQUARED_TARGETS], totals[TARGETS], 0.0)
+        out.nats[event] = 1.0 if task.link == LOGIT else counted
         if task.intercept and task.is_robust and n < WARM_UP:
             _start_at_median(sums, rows.dense[event], n, y - events.offsets[event], w)
         elif task.intercept and is_first:
@@ -209,8 +212,11 @@ def learn(task: Task, sums: Sums, rows: Rows, events: Events, out: Outputs, room
                 slope, curvature = _implicit(task, u, reach, y, dispersion)
                 runners[SLOPE, k], runners[MOVES, k] = w * gain * slope, 0
                 if k == REFERENCE and task.link != IDENTITY:
-                    # A debiased report lies outside 0 to 1, and its slope is mostly noise.
-                    information = y if task.link == LOG else slope**2 if 0 <= y <= 1 else curvature
+                    information = y if task.link == LOG else slope**2
+                    if noise > 0:
+                        # Its slope is mostly noise. A chance is not known to be less than its
+                        # standard error, or a run of noes would take it to 0 in ever longer steps.
+                        information = max(curvature, min(math.sqrt(noise / (n + 1)), 0.25))
             _step_sparse(task, sums, rows, event, unit, w * information, out.sizes, room)
             _step_dense(task, sums, rows.dense[event], unit, w, w * information, room)
             for k in range(RUNNERS):
@@ -410,7 +416,7 @@ def _implicit(task: Task, u: float, v: float, y: float, dispersion: float) -> tu
         low, high = (point, high) if move > 0 else (low, point)
         point = (low + high) / 2 if iteration and 2 * abs(move) > high - low else point + move
         g, h = call_at(task.derivatives, point, y, task.parameter)
-    return g * dispersion, h
+    return g * dispersion if task.link == LOG else g, h
 
 
 @inlined

@@ -207,6 +207,15 @@ class SparseModel:
             self.derivatives(u, y)[1] - y * u if self.loss.link == "log" else self.loss.value(u, y)
         )
 
+    def bounded(self, losses: Floats, u: Floats, y: Floats) -> Floats:
+        """For a race. A debiased yes or no has no least logistic loss, so luck would favour wild
+        predictions. Its loss is instead minus the log of the report's own chance."""
+        if self.loss.link != "logit" or not (is_report := y * (y - 1) > 0).any():
+            return losses
+        with np.errstate(invalid="ignore", divide="ignore"):  # Of the other events.
+            chances = (self.loss.finite_response(u) + y - 1) / (2 * y - 1)
+            return np.where(is_report, -np.log(chances), losses)
+
     def derivatives(self, u: Floats, y: Floats) -> tuple[Floats, Floats]:
         """Of those losses. Huber's curvature is that of reweighted least squares, so never 0."""
         if self.loss.link == "log":
@@ -345,9 +354,10 @@ class SparseModel:
                 if is_count
                 else self.loss.value(u, y)
             )
-        served, own = np.empty(len(y)), np.empty(len(y))
-        race(share.totals[SCORES:], earlier, outputs, losses, events.weights, served, own)
-        own = self.loss.value(served[used], events.targets[used]) if is_count else own[used]
+        served, own, scored = np.empty(len(y)), np.empty(len(y)), self.bounded(losses, u, y)
+        race(share.totals[SCORES:], earlier, outputs, scored, events.weights, served, own)
+        is_own = not is_count and scored is losses
+        own = own[used] if is_own else self.loss.value(served[used], events.targets[used])
         share.totals[LOSS] += own @ events.weights[used]
         share.totals[SCORED] += growth[used].sum()
         return served

@@ -91,7 +91,7 @@ def score(
     used = each[0].used  # They differ only on events whose time is in doubt.
     targets = np.min([own.targets for own in each], axis=0)
     with np.errstate(invalid="ignore", over="ignore"):
-        losses = weights * model.losses(predictions, targets)
+        losses = weights * model.bounded(model.losses(predictions, targets), predictions, targets)
     is_scored = np.all([own.used for own in each] & np.isfinite(losses), axis=0)
     earlier, count = max(sum(o.n for o in [race, *others]), race.faded_to), int(is_scored.sum())
     fading, leaders = np.zeros(len(used)), np.empty(len(used), np.int64)

@@ -70,7 +70,7 @@ class Share(Struct):
 
     @property
     def dispersion(self) -> float:
-        """Under the log link, the size of a usual count. Otherwise 1."""
+        """The size of a usual count, or what private noise multiplies a variance by, or 1."""
         return _ratio(self.totals[SQUARED_TARGETS], self.totals[TARGETS])
 
     @property

@@ -36,6 +36,7 @@ from ..protocols import (
     SharesView,
     View,
 )
+from .inference.residuals import why_no_intervals
 from .linear_model import LinearModel
 from .methods.score_sums import MOST_CLUSTERS, row_length
 from .methods.summary import OVERFLOW, SKETCH_COLUMNS, Capacity
@@ -43,7 +44,6 @@ from .problem.events import EXTRA_COLUMNS, Events
 from .problem.layout import Layout
 from .problem.problem import REMEMBERED_HALF_LIVES, Problem
 from .serving.race import RacingServer
-from .serving.residuals import why_no_intervals
 from .serving.server import Server
 from .streaming import screening
 from .streaming.columns import LONG_BLOCK

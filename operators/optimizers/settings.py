@@ -23,7 +23,6 @@ from .problem.losses import LOSS_KEYS, LOSSES, Loss
 from .problem.problem import Problem
 from .problem.rows import Bound, Row
 from .serving.candidates import AUTO, NEVER, RACED_KEYS, candidates
-from .serving.forecast import can_refit
 from .serving.race import LADDERS, screening_problem
 from .solvers.feasibility import conflict, feasible_point
 from .sources import Sources, fixing
@@ -32,6 +31,7 @@ from .sparse.optimizer import SparseOptimizer
 from .sparse.race import MOST_ENTRANTS, SPARSE_LADDERS, Entrant
 from .streaming.edited_reading import EditedFitReader
 from .streaming.fitter import Fitter
+from .streaming.forecast import can_refit
 from .streaming.screening import LARGEST_VALUE
 
 Method = Literal["newton", "rda", "dual_averaging", "sgd"]

@@ -67,7 +67,9 @@ def scores(stream: Stream, half_life: float | str | None) -> np.ndarray:
 def by_river(stream: Stream) -> np.ndarray:
     is_logistic, found = stream.loss == "logistic", []
     model = preprocessing.StandardScaler() | (
-        linear_model.LogisticRegression() if is_logistic else linear_model.LinearRegression(intercept_lr=0.1)
+        linear_model.LogisticRegression()
+        if is_logistic
+        else linear_model.LinearRegression(intercept_lr=0.1)
     )
     for x, y in zip(stream.x.to_dict("records"), stream.y.tolist(), strict=True):
         found.append(model.predict_proba_one(x)[True] if is_logistic else model.predict_one(x))

@@ -5,8 +5,14 @@ import pytest
 from scipy import stats
 
 from hushstream.operators import OnlineOptimizer, SettingError
+from hushstream.operators.optimizers.inference.residuals import (
+    KEPT,
+    Part,
+    Residuals,
+    pooled,
+    sampled,
+)
 from hushstream.operators.optimizers.serving.prediction_intervals import around
-from hushstream.operators.optimizers.serving.residuals import KEPT, Part, Residuals, pooled, sampled
 
 
 def residuals_of(predictions, targets, are_counts=False, batch=10**9):

@@ -76,7 +76,9 @@ def test_a_child_like_its_parent_is_as_good_from_its_first_event_on(head, loss):
     run.update(rows(5000, 0, False, loss))
     parent = error(run, test.assign(shop="old"), loss)
     counts = [1, 2, 5, 9, 12, 20, 50, 150, 300, 1000, 3000]
-    assert max(errors_as_it_grows(run, rows(3000, 1, loss=loss), test, counts, loss)) < 1.05 * parent
+    assert (
+        max(errors_as_it_grows(run, rows(3000, 1, loss=loss), test, counts, loss)) < 1.05 * parent
+    )
 
 
 @pytest.mark.parametrize("keys", ['methods = ["rda"]', 'half_life = "auto"', "l1 = 0.01"])

@@ -12,11 +12,8 @@ import math
 from typing import NamedTuple
 
 from ...arrays import Bools, Floats
-from ..methods.newton import PRIOR_EVENTS
-from ..serving.sums import ADDED, AHEAD, BASE, NOW, OUTSIDE, SINCE, SPREAD, WEIGHT
-from ..streaming.clock import FAR_AHEAD, MOST_HALF_LIVES, VOTES
-from ..streaming.screening import LARGEST_VALUE
 from .compiling import compiled_sums
+from .refit_clocks import ADDED, AHEAD, BASE, NOW, OUTSIDE, SINCE, SPREAD, WEIGHT
 from .simd import call_at
 
 REFIT_SHARE = 0.01  # Of the summed weights, which new events add between solves.
@@ -25,6 +22,8 @@ LONGEST_STEP = 4.0  # In log odds or log counts: the most that one event asks of
 BANDWIDTH, SPREAD_EVENTS = 0.15, 50  # Of the mean absolute error of about so many latest events.
 RENEWED = 16  # After each event, so many of the latest are expanded again, and as many older ones.
 LONG_STRIDE = 32  # From here on, only a quarter of the added events have their errors kept.
+FAR_AHEAD, VOTES = 4, 5  # A time so many half-lives ahead is believed once so many in a row are.
+MOST_HALF_LIVES = 60
 ROUNDING, UNDERFLOW, BISECTIONS = 1e-9, 1e-150, 60
 GRADIENT, STEP, SIGN, FREE, MOMENT, X, VECTORS = range(7)
 SIDE, MULTIPLIER = range(2)
@@ -36,11 +35,13 @@ class Objective(NamedTuple):
     derivatives: int
     parameter: float
     least_target: float
+    largest_value: float
     is_of_residuals: bool
     is_linked: bool
     is_smoothed: bool
     weight_column: int
     prior: float
+    prior_events: float
     linear_term: float
     half_lives: Floats
     penalties: Floats
@@ -122,7 +123,7 @@ def follow(
     while start < len(rows.targets):
         chosen = _chosen(n, stride)
         chosen = chosen if chosen >= n else _chosen(n + stride, stride)
-        start, n = _predict(fits, rows, objective.least_target, start, n, chosen + 1)
+        start, n = _predict(fits, rows, objective, start, n, chosen + 1)
         if n > chosen:
             rows.sampled[start - 1] = stride < LONG_STRIDE or (chosen // stride) % 4 == 0
             if len(fits.hessians):
@@ -132,15 +133,16 @@ def follow(
 
 @compiled_sums
 def _predict(
-    fits: Fits, rows: Rows, least_target: float, start: int, n: int, until: int
+    fits: Fits, rows: Rows, objective: Objective, start: int, n: int, until: int
 ) -> tuple[int, int]:
     """Events from `start` on, `until` so many have been usable. Returns the next, and that count."""
     features, targets, origin, used = rows.features, rows.targets, fits.origin, rows.used
     size, penalties, stop = len(origin), fits.points.shape[1], start
+    least, largest = objective.least_target, objective.largest_value
     while stop < len(targets) and n < until:
-        is_usable = (abs(targets[stop]) <= LARGEST_VALUE) & (targets[stop] >= least_target)
+        is_usable = (abs(targets[stop]) <= largest) & (targets[stop] >= least)
         for j in range(size):
-            is_usable &= abs(features[stop, j]) <= LARGEST_VALUE
+            is_usable &= abs(features[stop, j]) <= largest
         used[stop], n, stop = is_usable, n + is_usable, stop + 1
     for candidate in range(len(rows.predictions)):
         point = fits.points[candidate // penalties, candidate % penalties]
@@ -217,7 +219,11 @@ def _add(
         place = int(time) % len(fits.latest)
         fits.expansions[k, place, 0], fits.expansions[k, place, 1] = curvature, pull
     clock[WEIGHT] += weight
-    share, means, variances = weight / max(clock[WEIGHT], UNDERFLOW), fits.spreads[k, 0], fits.spreads[k, 1]
+    share, means, variances = (
+        weight / max(clock[WEIGHT], UNDERFLOW),
+        fits.spreads[k, 0],
+        fits.spreads[k, 1],
+    )
     for j in range(len(means) if objective.prior else 0):
         gap = x[j] + fits.origin[j] - means[j]
         means[j] += share * gap
@@ -257,7 +263,9 @@ def _accumulate(fits: Fits, k: int, x: Floats, curvature: float, pull: float) ->
 
 
 @compiled_sums
-def _expand_again(objective: Objective, fits: Fits, x: Floats, k: int, penalty: int, n: int) -> None:
+def _expand_again(
+    objective: Objective, fits: Fits, x: Floats, k: int, penalty: int, n: int
+) -> None:
     """Under a short half-life the point moves so fast that expansions go stale. So the very latest
     events, and a few older ones in turn, are expanded anew where the point now is."""
     size, kept, clock = len(fits.origin), len(fits.latest), fits.clocks[k]
@@ -273,7 +281,9 @@ def _expand_again(objective: Objective, fits: Fits, x: Floats, k: int, penalty: 
             u += fits.points[k, penalty, j] * x[j]
         curvature, pull = _expansion(objective, x, u, fits.latest[place, size], width)
         weight, old = 2.0 ** ((n - age - clock[BASE]) / objective.half_lives[k]), fits.expansions[k]
-        _accumulate(fits, k, x, weight * (curvature - old[place, 0]), weight * (pull - old[place, 1]))
+        _accumulate(
+            fits, k, x, weight * (curvature - old[place, 0]), weight * (pull - old[place, 1])
+        )
         old[place, 0], old[place, 1] = curvature, pull
 
 
@@ -309,7 +319,7 @@ def _refit(objective: Objective, limits: Limits, fits: Fits, room: Room, k: int)
             for j in range(size):
                 hessian[i, j] = fits.hessians[k, i, j] + outside * fits.outside_hessians[k, i, j]
         if objective.prior:
-            prior = unit * objective.prior * min(1.0, unit * PRIOR_EVENTS / total)
+            prior = unit * objective.prior * min(1.0, unit * objective.prior_events / total)
             _add_prior(hessian, prior, fits, k, limits.upper[size - 1] > 0)
         for i in range(size):
             hessian[i, i] += total * objective.penalties[m, 1] * limits.is_penalised[i]

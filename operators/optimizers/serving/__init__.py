@@ -1,1 +1,1 @@
-"""What makes a fit good to serve: fresh predictions, a race, a parent and prediction intervals."""
+"""What is served of a dense fit: fresh predictions, a race, and a start from a parent."""

@@ -21,7 +21,9 @@ from msgspec.structs import replace
 from ...arrays import Floats
 from ...codes import SkipCause
 from ...findings import Candidate, Choice, Finding, known
+from ..compiled.refit_clocks import WEIGHT as TOTAL
 from ..inference.progress import convergence
+from ..inference.residuals import Part
 from ..problem.events import (
     EXTRA_COLUMNS,
     NUMBER,
@@ -38,14 +40,12 @@ from ..streaming.clock import VOTES, is_future
 from ..streaming.edited_reading import EditedFitReader
 from ..streaming.editing import edited
 from ..streaming.fitter import STAGE_GROWTH, STAGES, Fitter
+from ..streaming.forecast import Followed, Forecast, Forecaster
 from ..streaming.reading import FitReader
 from ..streaming.second_order import NewtonState
 from ..streaming.state import Fit, Race
 from ..streaming.warm_up import Start
-from .forecast import Followed, Forecast, Forecaster
-from .residuals import Part
 from .server import Server, alone, earlier_events, times_of
-from .sums import WEIGHT as TOTAL
 
 LADDERS: dict[str, Sequence[float | None]] = {
     "half_life": (10, 30, 100, 300, 1000, 10_000, 100_000, 1_000_000, None),
@@ -53,7 +53,10 @@ LADDERS: dict[str, Sequence[float | None]] = {
     "ridge": (0, *(float(f"{digit}e{power}") for power in range(-5, 4) for digit in (1, 3))),
 }
 SHORT = 300  # Events. No longer half-life is fitted from the table.
-SHORTEST_SCORING = 256  # Events.
+SCORING_EVENTS = (
+    16,
+    256,
+)  # Periods of scoring double from the one to the other, and then grow slowly.
 RENEWALS = 16, 1024  # The fewest and most events before the forecast takes the fits' sums again.
 MARGIN = 3.0  # In log likelihood, by which a shorter half-life must beat the longest.
 
@@ -153,6 +156,8 @@ class RacingServer(Server):
             forecast.sums.fade(
                 np.where(np.isin(self._half_lives, self._short), np.fmin(kept, 1), 1)
             )
+        if forecast.n:
+            self.forecaster.solve(forecast)
         return forecast
 
     def _new_race(self, n: int, recent: Floats) -> Race:
@@ -251,7 +256,9 @@ class RacingServer(Server):
         race.penalty = self._leader([state]) % self._width
         if len(state.warm_up) and not (self.problem.loss.quadratic or self.problem.is_timed):
             fitter = self._fitter_of(_half_life(self.problem), race.penalty)
-            first = fitter.pooled_warm_up(state.warm_up)  # Its expansions are better than the first.
+            first = fitter.pooled_warm_up(
+                state.warm_up
+            )  # Its expansions are better than the first.
         else:
             first = state
         if self.problem.intercept:
@@ -265,7 +272,7 @@ class RacingServer(Server):
             if fit.newton and half_life not in self._short:
                 point = fit.newton.rough_fit(fitter.problem)
                 times = times_of(fit) if self.problem.is_timed else (forecast.n, forecast.n)
-                if fit.clock or not self.problem.is_timed:
+                if fit.clock or math.isinf(half_life) or not self.problem.is_timed:
                     self.forecaster.take_sums(forecast, at, fit.newton, point, times)
 
     def _add_rival(self, state: Fit, fitter: Fitter) -> None:
@@ -364,7 +371,8 @@ def _half_life(problem: Problem) -> float:
 
 
 def _scoring_end(race: Race) -> int:
-    return max(race.scored_from + SHORTEST_SCORING, math.ceil(race.scored_from * STAGE_GROWTH))
+    start = race.scored_from
+    return max(start + int(np.clip(start, *SCORING_EVENTS)), math.ceil(start * STAGE_GROWTH))
 
 
 def _pace(state: Fit) -> tuple[float, float]:

@@ -16,20 +16,22 @@ from ...codes import SkipCause
 from ...contract import Outcome
 from ...findings import ErrorQuantiles, Finding, Served
 from ...protocols import Lineage, View
+from ..compiled.refit_clocks import BASE, NOW, OUTSIDE
 from ..inference.pooled_fit import PooledFit
+from ..inference.residuals import Part, Residuals, inherited
 from ..methods.expansion import Expansion
 from ..problem.events import Events
 from ..problem.layout import Layout
 from ..problem.problem import Problem, centred
+from ..streaming.conversion import newton_from
 from ..streaming.editing import edited
 from ..streaming.fitter import Fitter
+from ..streaming.forecast import Followed, Forecast, Forecaster, can_refit
+from ..streaming.quadratics import Quadratics
 from ..streaming.reading import FitReader
 from ..streaming.state import Fit, Race
 from . import parent as parents
-from .forecast import Followed, Forecast, Forecaster, can_refit
 from .parent import Model
-from .residuals import Part, Residuals, inherited
-from .sums import BASE, NOW, OUTSIDE, Quadratics
 
 WIDEST = 100  # Features. Beyond, refitting within a stage would cost as much as `newton` itself.
 SAMPLED_IN_STAGE, LONGEST_STRIDE = 512, 1024
@@ -148,6 +150,13 @@ class Server:
             self.forecaster.follow(forecast, Events.of(table), None)
         forecast.n = state.n
         self._end_piece(state, not state.warming_up)
+        if self.forecaster.refits and state.first_order and not state.newton:
+            point = self.reader.point([replace(state, earlier=[])], self.fitter.methods[0])
+            assert point is not None
+            sums = newton_from(state.first_order, self.problem, point, state.n)
+            forecast.move_origin(sums.expansion.origin)
+            self.forecaster.take_sums(forecast, 0, sums, point, times_of(state))
+            self.forecaster.solve(forecast)
         return forecast
 
     def served(self, findings: Sequence[Finding], lineage: Lineage[Fit]) -> list[Finding]:

@@ -21,8 +21,8 @@ import scipy
 from ...arrays import Bools, Floats
 from ...contract import State
 from ...protocols import Lineage
+from ..inference.residuals import KEPT, Residuals
 from ..methods.sparse_dual_averaging import information
-from ..serving.residuals import KEPT, Residuals
 from . import recent
 from .model import INTERCEPT, SparseModel, Weights
 from .recent import COPIES, NUMBER, OFFSET, PREDICTION, TARGET, TIME, WEIGHT, Features, Recent

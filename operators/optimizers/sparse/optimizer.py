@@ -20,10 +20,10 @@ from ...findings import FEWEST_EVENTS, ConstraintStatus, Curve, Estimate, Findin
 from ...privacy.privatizer import Privatizer
 from ...protocols import Compiles, CountsSkips, Lineage, Predict, ScoresEvents, SharesView, View
 from ...tokens import NAME_FLOATS
+from ..inference.residuals import Part, Residuals, inherited, pooled, sampled, why_no_intervals
 from ..linear_model import link_mismatch
 from ..methods.sparse_dual_averaging import CURVATURE
 from ..problem.problem import REMEMBERED_HALF_LIVES
-from ..serving.residuals import Part, Residuals, inherited, pooled, sampled, why_no_intervals
 from ..sources import Sources
 from . import race, recent
 from .blend import Fitted, blended

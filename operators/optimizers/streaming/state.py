@@ -7,9 +7,9 @@ from msgspec import Struct, field
 
 from ...arrays import Floats
 from ..problem.events import WEIGHT
-from ..serving.forecast import Forecast
 from .clock import Clock
 from .first_order import FirstOrderState
+from .forecast import Forecast
 from .screening import Screen
 from .second_order import NewtonState
 

@@ -6,14 +6,9 @@ import numpy as np
 from msgspec import Struct
 
 from ...arrays import Floats
+from ..compiled.refit_clocks import CLOCK_ENTRIES, WEIGHT
 from ..methods.expansion import Expansion
 from ..problem.problem import centred
-
-CLOCK_ENTRIES = 8
-WEIGHT, ADDED, SINCE, BASE, NOW, AHEAD, OUTSIDE, SPREAD = range(CLOCK_ENTRIES)
-"""The events' summed weights; the weight and count of those since the last solve; the time at which
-an event weighs 1; the latest time; the run of events far ahead of that; what is left of the outside
-sums' weight; and the recent mean absolute error."""
 
 
 class Quadratics(Struct):

@@ -18,12 +18,15 @@ from msgspec import Struct, field
 
 from ...arrays import Bools, Floats
 from ...sealing import arrays_in
+from ..compiled.refit_clocks import ADDED, BASE, NOW, OUTSIDE, SINCE, WEIGHT
+from ..inference.residuals import Residuals
+from ..methods.newton import PRIOR_EVENTS
 from ..methods.summary import Summary, exact
-from ..problem.events import TARGET, Events
+from ..problem.events import TARGET, Events, empty_table
 from ..problem.problem import Problem
-from ..streaming.columns import usual_layout
-from .residuals import Residuals
-from .sums import ADDED, BASE, NOW, OUTSIDE, SINCE, WEIGHT, Quadratics
+from .columns import usual_layout
+from .quadratics import Quadratics
+from .screening import LARGEST_VALUE
 
 if TYPE_CHECKING:
     from ..compiled import refitting
@@ -85,8 +88,14 @@ class Forecaster:
         problem = self.problem
         points = np.zeros(self._shape) + np.append(problem.feasible, 0.0)
         multipliers = np.zeros((*self._shape[:2], len(problem.feasible_set.rows)))
-        sums, kept = Quadratics.empty(np.zeros(problem.size), self._sets), LATEST * bool(self._short)
-        latest, expansions = np.full((kept, problem.size + 1), np.nan), np.zeros((self._short, kept, 2))
+        sums, kept = (
+            Quadratics.empty(np.zeros(problem.size), self._sets),
+            LATEST * bool(self._short),
+        )
+        latest, expansions = (
+            np.full((kept, problem.size + 1), np.nan),
+            np.zeros((self._short, kept, 2)),
+        )
         spreads = np.zeros((self._sets, 2, problem.size))
         return Forecast(sums, points, multipliers, spreads, latest, expansions)
 
@@ -146,6 +155,11 @@ class Forecaster:
         )
         return found
 
+    def solve(self, forecast: Forecast) -> None:
+        """Once its sums have been replaced."""
+        self.follow(forecast, Events.of(empty_table(self.problem.size)), self._nothing)
+        forecast.sums.clocks[:, OUTSIDE] = 0.0
+
     def take_sums(
         self,
         forecast: Forecast,
@@ -186,11 +200,13 @@ class Forecaster:
             pointer_to(loss.derivatives).address if self.refits else 0,
             float(loss.parameter),
             loss.least_target,
+            LARGEST_VALUE,
             bool(loss.target) and loss.link == "identity" and not loss.quadratic,
             loss.link != "identity",
             problem.smoothing is not None,
             -1 if problem.extras.weight is None else problem.extras.weight,
             loss.prior * problem.variance_inflation**2,
+            float(PRIOR_EVENTS),
             loss.linear_term,
             self.half_lives,
             self.penalties,

@@ -135,7 +135,7 @@ def follow(
 def _predict(
     fits: Fits, rows: Rows, objective: Objective, start: int, n: int, until: int
 ) -> tuple[int, int]:
-    """Events from `start` on, `until` so many have been usable. Returns the next, and that count."""
+    """Events from `start` on, `until` so many have been usable. Returns the next, and the count."""
     features, targets, origin, used = rows.features, rows.targets, fits.origin, rows.used
     size, penalties, stop = len(origin), fits.points.shape[1], start
     least, largest = objective.least_target, objective.largest_value

@@ -10,7 +10,7 @@ import numpy as np
 from ...arrays import Floats
 from ...errors import SettingError
 from ...findings import ErrorQuantiles
-from .residuals import log_odds, stabilised
+from ..inference.residuals import log_odds, stabilised
 
 HIGHEST_LEVEL = 0.999
 

@@ -70,8 +70,8 @@ class Followed(NamedTuple):
 class Forecaster:
     """Runs a `Forecast` for each of some half-lives, under each of some rows of `l1` and `ridge`.
 
-    The half-lives rise, and are in seconds if the problem is timed. Unless it `refits`, it keeps no sums, and
-    predicts with the point that it is given.
+    The half-lives rise, and are in seconds if the problem is timed. Unless it `refits`, it keeps no
+    sums, and predicts with the point that it is given.
     """
 
     def __init__(

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from ...arrays import Floats, Ints, Words
+from ...arrays import Floats, Ints
 from .compiling import compiled, inlined
 from .simd import call_at, prefetch
 
@@ -35,7 +35,6 @@ INTERCEPT_PACES = (1.0, 0.25, 0.1, 0.03)
 FEW_OUTCOMES = 20.0  # Up to so many yeses or counts, it is no quicker than a mean.
 LEAST_INTERCEPT_CURVATURE = 0.5  # In events.
 WARM_UP = 5  # Events that only measure the dense features, as fewer may lie together by chance.
-MARGIN = 2.0  # In log-likelihood, at the weight of the latest event.
 ROUNDING = 1e-12
 MOST_EXCESS = (
     10.0  # A residual is cut to so many usual ones, and a count to so many of the largest.
@@ -105,7 +104,7 @@ class Outputs(NamedTuple):
     targets: Floats
     """As they were learned."""
     dispersions: Floats
-    """Under the log link, the size of a usual count before each event. Otherwise 1."""
+    """Before each event, as `Share.dispersion` is."""
     nats: Floats
     """The loss that is one unit of log-likelihood after each event, or 0 where none is known."""
     sizes: Floats
@@ -189,9 +188,12 @@ def learn(task: Task, sums: Sums, rows: Rows, events: Events, out: Outputs, room
         if task.link == LOG:
             totals[TARGETS] += w * y
             totals[SQUARED_TARGETS] += w * y * y
-        out.nats[event] = _ratio(
-            totals[SQUARED_TARGETS], totals[TARGETS], 1.0 * (task.link == LOGIT)
-        )
+        noise = y * (y - 1) if task.link == LOGIT else 0.0  # The variance of a debiased report.
+        if noise > 0:
+            totals[TARGETS] += w
+            totals[SQUARED_TARGETS] += w * (1 + 4 * noise)
+        counted = _ratio(totals[SQUARED_TARGETS], totals[TARGETS], 0.0)
+        out.nats[event] = 1.0 if task.link == LOGIT else counted
         if task.intercept and task.is_robust and n < WARM_UP:
             _start_at_median(sums, rows.dense[event], n, y - events.offsets[event], w)
         elif task.intercept and is_first:
@@ -210,8 +212,11 @@ def learn(task: Task, sums: Sums, rows: Rows, events: Events, out: Outputs, room
                 slope, curvature = _implicit(task, u, reach, y, dispersion)
                 runners[SLOPE, k], runners[MOVES, k] = w * gain * slope, 0
                 if k == REFERENCE and task.link != IDENTITY:
-                    # A debiased report lies outside 0 to 1, and its slope is mostly noise.
-                    information = y if task.link == LOG else slope**2 if 0 <= y <= 1 else curvature
+                    information = y if task.link == LOG else slope**2
+                    if noise > 0:
+                        # Its slope is mostly noise. A chance is not known to be less than its
+                        # standard error, or a run of noes would take it to 0 in ever longer steps.
+                        information = max(curvature, min(math.sqrt(noise / (n + 1)), 0.25))
             _step_sparse(task, sums, rows, event, unit, w * information, out.sizes, room)
             _step_dense(task, sums, rows.dense[event], unit, w, w * information, room)
             for k in range(RUNNERS):
@@ -411,7 +416,7 @@ def _implicit(task: Task, u: float, v: float, y: float, dispersion: float) -> tu
         low, high = (point, high) if move > 0 else (low, point)
         point = (low + high) / 2 if iteration and 2 * abs(move) > high - low else point + move
         g, h = call_at(task.derivatives, point, y, task.parameter)
-    return g * dispersion, h
+    return g * dispersion if task.link == LOG else g, h
 
 
 @inlined
@@ -480,64 +485,3 @@ def _step_dense(
             runners[MOVES, k] += (theta == 0) != (room.dense[row, k] == 0)
     if task.intercept:
         _anchor(dense, x, runners, information)
-
-
-@compiled
-def race(
-    scores: Floats,
-    earlier: int,
-    outputs: Outputs,
-    losses: Floats,
-    weights: Floats,
-    served: Floats,
-    served_losses: Floats,
-) -> None:
-    """Serve each event by the prior with the least score, and then add its losses to the scores.
-
-    An event counts by its number in the stream, so that a prior can live down a bad start. A few
-    rare outcomes may favour a weaker prior by luck, so each must win by a margin.
-    """
-    for event in range(len(weights)):
-        leader = 0
-        for k in range(1, RUNNERS):
-            leader = k if scores[k] < scores[leader] else leader
-        served[event], served_losses[event] = (
-            outputs.predictions[leader, event],
-            losses[leader, event],
-        )
-        if outputs.learned[event]:
-            earlier += 1
-            for k in range(RUNNERS):
-                margin = k * MARGIN * outputs.nats[event]
-                scores[k] += weights[event] * (earlier * losses[k, event] + margin)
-
-
-@compiled
-def elect(
-    hashes: Words, sizes: Floats, shift: int, holders: Words, standing: Floats, won_by: Ints
-) -> None:
-    """Choose the features whose names are kept.
-
-    Each place among the `holders` goes to the heaviest slot that maps to it, and within that slot
-    to the commonest feature, by Boyer and Moore's majority vote. `standing` has the holder's size
-    and votes. `won_by` is filled with the entries that took a place.
-    """
-    for at in range(len(hashes)):
-        own = hashes[at]
-        if own == 0 or sizes[at] < 0:
-            continue
-        slot = own >> np.uint64(shift)
-        place = np.int64(slot) & (len(holders) - 1)
-        if holders[place] >> np.uint64(shift) == slot and holders[place] != 0:
-            standing[place, 0] = sizes[at]
-            standing[place, 1] += 1 if holders[place] == own else -1
-            if standing[place, 1] > 0:
-                continue
-        elif sizes[at] <= standing[place, 0]:
-            continue
-        holders[place], standing[place, 0], standing[place, 1], won_by[place] = (
-            own,
-            sizes[at],
-            1,
-            at,
-        )

@@ -21,7 +21,9 @@ from msgspec.structs import replace
 from ...arrays import Floats
 from ...codes import SkipCause
 from ...findings import Candidate, Choice, Finding, known
+from ..compiled.refit_clocks import WEIGHT as TOTAL
 from ..inference.progress import convergence
+from ..inference.residuals import Part
 from ..problem.events import (
     EXTRA_COLUMNS,
     NUMBER,
@@ -38,14 +40,12 @@ from ..streaming.clock import VOTES, is_future
 from ..streaming.edited_reading import EditedFitReader
 from ..streaming.editing import edited
 from ..streaming.fitter import STAGE_GROWTH, STAGES, Fitter
+from ..streaming.forecast import Followed, Forecast, Forecaster
 from ..streaming.reading import FitReader
 from ..streaming.second_order import NewtonState
 from ..streaming.state import Fit, Race
 from ..streaming.warm_up import Start
-from .forecast import Followed, Forecast, Forecaster
-from .residuals import Part
 from .server import Server, alone, earlier_events, times_of
-from .sums import WEIGHT as TOTAL
 
 LADDERS: dict[str, Sequence[float | None]] = {
     "half_life": (10, 30, 100, 300, 1000, 10_000, 100_000, 1_000_000, None),
@@ -53,8 +53,11 @@ LADDERS: dict[str, Sequence[float | None]] = {
     "ridge": (0, *(float(f"{digit}e{power}") for power in range(-5, 4) for digit in (1, 3))),
 }
 SHORT = 300  # Events. No longer half-life is fitted from the table.
-SHORTEST_SCORING = 64  # Events.
-RENEWAL = 1024  # At most so many events pass before the forecast takes the long fits' sums again.
+SCORING_EVENTS = (
+    16,
+    256,
+)  # Periods of scoring double from the one to the other, and then grow slowly.
+RENEWALS = 16, 1024  # The fewest and most events before the forecast takes the fits' sums again.
 MARGIN = 3.0  # In log likelihood, by which a shorter half-life must beat the longest.
 
 
@@ -73,7 +76,9 @@ class RacingServer(Server):
         problems: Sequence[Problem],
     ) -> None:
         super().__init__(reader, keeps_errors)
-        self.choices, self._problems = choices, problems
+        order = sorted(range(len(problems)), key=lambda at: _half_life(problems[at]))
+        self.choices, problems = [choices[at] for at in order], [problems[at] for at in order]
+        self._problems = problems
         self._half_lives = [*dict.fromkeys(map(_half_life, problems))]
         self._width = len(problems) // len(self._half_lives)
         is_timed, own = self.problem.is_timed, _half_life(self.problem)
@@ -140,7 +145,7 @@ class RacingServer(Server):
         race = state.race = state.race or self._new_race(state.n, state.warm_up.copy())
         values, (lowest, highest) = values_in(race.recent), self.fitter.valid
         race.recent = race.recent[~((values < lowest) | (values > highest)).any(axis=1)]
-        race.renewed_at = -RENEWAL
+        race.renew_at = 0
         forecast = super().restart_forecast(state)
         if state.newton and not len(race.recent):  # The short half-lives start from the long fit.
             for at in map(self._half_lives.index, self._short):
@@ -151,6 +156,8 @@ class RacingServer(Server):
             forecast.sums.fade(
                 np.where(np.isin(self._half_lives, self._short), np.fmin(kept, 1), 1)
             )
+        if forecast.n:
+            self.forecaster.solve(forecast)
         return forecast
 
     def _new_race(self, n: int, recent: Floats) -> Race:
@@ -181,7 +188,7 @@ class RacingServer(Server):
     def _room(self, state: Fit) -> int:
         assert state.race
         assert state.forecast
-        until = min(state.race.renewed_at + RENEWAL, _scoring_end(state.race))
+        until = min(state.race.renew_at, _scoring_end(state.race))
         return max(1, min(super()._room(state), until - state.forecast.n))
 
     def _learn(self, state: Fit, events: Events) -> list[int]:
@@ -220,7 +227,11 @@ class RacingServer(Server):
         if problem.smoothing:
             rows = problem.smoothing.applied(events, 1e-30).features
         with np.errstate(over="ignore", invalid="ignore"):
-            return np.fmin(problem.losses(u, events.targets, rows), 1e200)
+            losses = problem.losses(u, events.targets, rows)
+            # Squares would let the few errors at a sudden change pick the half-life alone.
+            if problem.loss.quadratic and problem.loss.target and len(self._half_lives) > 1:
+                losses = np.sqrt(2 * losses * problem.weights_of(rows))
+            return np.fmin(losses, 1e200)
 
     def _whole_events(self, state: Fit) -> Floats:
         return state.race.recent if state.race and len(state.race.recent) else state.warm_up
@@ -238,22 +249,30 @@ class RacingServer(Server):
         assert forecast
         if ends_scoring := forecast.n >= _scoring_end(race):
             race.scores, race.scored_from = race.scores[::-1] * [[1], [0]], forecast.n
-        if not (ends_stage or ends_scoring or forecast.n >= race.renewed_at + RENEWAL):
+        if not (ends_stage or ends_scoring or forecast.n >= race.renew_at):
             return
-        race.renewed_at, race.handicaps = forecast.n, self._handicaps(state)
+        race.renew_at = forecast.n + int(np.clip(self._scores([state])[1], *RENEWALS))
+        race.handicaps = self._handicaps(state)
         race.penalty = self._leader([state]) % self._width
+        if len(state.warm_up) and not (self.problem.loss.quadratic or self.problem.is_timed):
+            fitter = self._fitter_of(_half_life(self.problem), race.penalty)
+            first = fitter.pooled_warm_up(
+                state.warm_up
+            )  # Its expansions are better than the first.
+        else:
+            first = state
         if self.problem.intercept:
-            mean = forecast.sums.mean(int(np.argmin(self._half_lives)))
+            mean = forecast.sums.mean(0)
             forecast.move_origin(self.problem.origin_of(mean[None]))
         for at, half_life in enumerate(self._half_lives):
             fitter = self._fitter_of(half_life, race.penalty)
             if half_life in self._long and half_life not in race.rivals:
                 self._add_rival(state, fitter)
-            fit = race.rivals.get(half_life, state)
+            fit = race.rivals.get(half_life, first)
             if fit.newton and half_life not in self._short:
                 point = fit.newton.rough_fit(fitter.problem)
                 times = times_of(fit) if self.problem.is_timed else (forecast.n, forecast.n)
-                if fit.clock or not self.problem.is_timed:
+                if fit.clock or math.isinf(half_life) or not self.problem.is_timed:
                     self.forecaster.take_sums(forecast, at, fit.newton, point, times)
 
     def _add_rival(self, state: Fit, fitter: Fitter) -> None:
@@ -267,15 +286,17 @@ class RacingServer(Server):
     def _handicaps(self, state: Fit) -> Floats:
         """So that noise does not pick a half-life, nor one that has hardly forgotten anything."""
         half_lives = np.array(self._half_lives)
-        margins = np.full(
-            len(half_lives), MARGIN * state.newton.dispersion if state.newton else 0.0
-        )
+        (scores, count), loss = self._scores([state]), self.problem.loss
+        noise = state.newton.dispersion if state.newton else 0.0
+        if loss.target and loss.link == "identity":
+            noise = scores.min() / (count or 1)
+        margins = np.full(len(half_lives), MARGIN * noise if count else np.inf)
         if state.race and not self.problem.is_timed:
             seen = np.where(half_lives <= SHORT, len(state.race.recent), state.n)
             margins[half_lives > seen] = np.inf
         if state.earlier and state.warming_up:  # Only the longest knows the events before the edit.
             margins[:] = np.inf
-        margins[half_lives.argmax()] = 0.0
+        margins[-1] = 0.0
         return np.repeat(margins, self._width)
 
     def _scores(self, states: Sequence[Fit]) -> tuple[Floats, float]:
@@ -290,7 +311,7 @@ class RacingServer(Server):
         largest = max(states, key=lambda own: own.n, default=None)
         if largest and largest.race and len(largest.race.handicaps) == len(self.choices):
             return int(np.argmin(self._scores(states)[0] + largest.race.handicaps))
-        return int(np.argmax(self._half_lives)) * self._width
+        return len(self.choices) - self._width
 
     def _fit_of(self, reader: FitReader, state: Fit, weight: float) -> Fit:
         """One candidate's fit on one partition, with this much of its weight."""
@@ -309,9 +330,9 @@ class RacingServer(Server):
             return replace(state, warm_up=table)
         if not len(table):
             return state
-        state = replace(state, n=state.n + earlier_events([state]), earlier=[])
         start = Start(problem.origin_of(table[:, :TARGET]), state.newton.expansion.point)
-        return replace(state, newton=NewtonState.begin(problem, table, start))
+        newton, n = NewtonState.begin(problem, table, start), state.n + earlier_events([state])
+        return replace(state, n=n, newton=newton, earlier=[])
 
     def _weights(self, states: Sequence[Fit]) -> Floats:
         """A half-life counts the events of the busiest partition. The others weigh as they would
@@ -350,7 +371,8 @@ def _half_life(problem: Problem) -> float:
 
 
 def _scoring_end(race: Race) -> int:
-    return max(race.scored_from + SHORTEST_SCORING, math.ceil(race.scored_from * STAGE_GROWTH))
+    start = race.scored_from
+    return max(start + int(np.clip(start, *SCORING_EVENTS)), math.ceil(start * STAGE_GROWTH))
 
 
 def _pace(state: Fit) -> tuple[float, float]:

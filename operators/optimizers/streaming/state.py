@@ -7,9 +7,9 @@ from msgspec import Struct, field
 
 from ...arrays import Floats
 from ..problem.events import WEIGHT
-from ..serving.forecast import Forecast
 from .clock import Clock
 from .first_order import FirstOrderState
+from .forecast import Forecast
 from .screening import Screen
 from .second_order import NewtonState
 
@@ -23,7 +23,8 @@ class Race(Struct):
     """A table of the latest events, for the short half-lives."""
     scored_from: int
     """The count of events at which this period began."""
-    renewed_at: int = 0
+    renew_at: int = 0
+    """The count at which the forecast next takes the fits' sums."""
     rivals: dict[float, Fit] = field(default_factory=dict)
     """By half-life."""
     handicaps: Floats = field(default_factory=lambda: np.zeros(0))

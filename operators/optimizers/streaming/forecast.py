@@ -17,17 +17,22 @@ import numpy as np
 from msgspec import Struct, field
 
 from ...arrays import Bools, Floats
+from ...sealing import arrays_in
+from ..compiled.refit_clocks import ADDED, BASE, NOW, OUTSIDE, SINCE, WEIGHT
+from ..inference.residuals import Residuals
+from ..methods.newton import PRIOR_EVENTS
 from ..methods.summary import Summary, exact
-from ..problem.events import Events
+from ..problem.events import TARGET, Events, empty_table
 from ..problem.problem import Problem
-from ..streaming.columns import usual_layout
-from .residuals import Residuals
-from .sums import ADDED, BASE, NOW, OUTSIDE, SINCE, WEIGHT, Quadratics
+from .columns import usual_layout
+from .quadratics import Quadratics
+from .screening import LARGEST_VALUE
 
 if TYPE_CHECKING:
     from ..compiled import refitting
 
 NO_TIMES = np.zeros(0)
+LATEST = 128  # Events that are kept whole under a half-life no longer than this, for a curved loss.
 
 
 class Forecast(Struct):
@@ -37,6 +42,12 @@ class Forecast(Struct):
     points: Floats
     """For each half-life and penalty, with the prediction at the sums' origin for an intercept."""
     multipliers: Floats
+    spreads: Floats
+    """For each half-life, the features' means and variances, which scale a curved loss's prior."""
+    latest: Floats
+    """A ring of the latest events' features and targets, if any half-life expands them again."""
+    expansions: Floats
+    """For each such half-life, what each of those events has added to its sums."""
     n: int = 0
     stride: int = 1
     """One event in so many is added to the sums."""
@@ -59,8 +70,8 @@ class Followed(NamedTuple):
 class Forecaster:
     """Runs a `Forecast` for each of some half-lives, under each of some rows of `l1` and `ridge`.
 
-    The half-lives are in seconds if the problem is timed. Unless it `refits`, it keeps no sums, and
-    predicts with the point that it is given.
+    The half-lives rise, and are in seconds if the problem is timed. Unless it `refits`, it keeps no
+    sums, and predicts with the point that it is given.
     """
 
     def __init__(
@@ -70,21 +81,31 @@ class Forecaster:
         self.half_lives = np.array(half_lives, np.float64)
         self._shape = len(half_lives), len(penalties), problem.size + 1
         self._sets = len(half_lives) * refits
+        is_curved = refits and not (problem.loss.quadratic or problem.is_timed)
+        self._short = sum(own <= LATEST for own in half_lives) * is_curved
 
     def start(self) -> Forecast:
         problem = self.problem
         points = np.zeros(self._shape) + np.append(problem.feasible, 0.0)
         multipliers = np.zeros((*self._shape[:2], len(problem.feasible_set.rows)))
-        return Forecast(Quadratics.empty(np.zeros(problem.size), self._sets), points, multipliers)
+        sums, kept = (
+            Quadratics.empty(np.zeros(problem.size), self._sets),
+            LATEST * bool(self._short),
+        )
+        latest, expansions = (
+            np.full((kept, problem.size + 1), np.nan),
+            np.zeros((self._short, kept, 2)),
+        )
+        spreads = np.zeros((self._sets, 2, problem.size))
+        return Forecast(sums, points, multipliers, spreads, latest, expansions)
 
     def fits(self, forecast: Forecast) -> bool:
         """Whether it was made by a forecaster of this shape."""
-        return (forecast.points.shape, len(forecast.sums.hessians)) == (self._shape, self._sets)
+        shapes = forecast.points.shape, len(forecast.sums.hessians), len(forecast.expansions)
+        return shapes == (self._shape, self._sets, self._short)
 
     def most_state_bytes(self) -> int:
-        sets, penalties, size = self._shape
-        rows = len(self.problem.feasible_set.rows)
-        return 8 * (self._sets * (size**2 + size + 8) + sets * penalties * (size + rows) + size)
+        return sum(array.nbytes for array in arrays_in(self.start()))
 
     def follow(
         self, forecast: Forecast, events: Events, outside: Quadratics | None, penalty: int = 0
@@ -108,6 +129,9 @@ class Forecaster:
             own.clocks,
             forecast.points,
             forecast.multipliers,
+            forecast.spreads,
+            forecast.latest,
+            forecast.expansions,
             others.hessians,
             others.moments,
             others.clocks[:, WEIGHT].copy(),
@@ -131,6 +155,11 @@ class Forecaster:
         )
         return found
 
+    def solve(self, forecast: Forecast) -> None:
+        """Once its sums have been replaced."""
+        self.follow(forecast, Events.of(empty_table(self.problem.size)), self._nothing)
+        forecast.sums.clocks[:, OUTSIDE] = 0.0
+
     def take_sums(
         self,
         forecast: Forecast,
@@ -141,6 +170,8 @@ class Forecaster:
     ) -> None:
         """Replace one half-life's sums by `newton`'s. `times` are its base and its latest."""
         sums = newton.expansion.moved(point)
+        if not forecast.spreads[at].any() and len(features := newton.held[:, :TARGET]):
+            forecast.spreads[at] = features.mean(axis=0), features.var(axis=0)
         held = sums.terms(self.problem, *exact(sums, newton.held)).totals()
         sums.n, sums.gradient = sums.n + held.weight, sums.gradient + held.gradient
         sums.hessian = sums.hessian + held.hessian
@@ -152,7 +183,7 @@ class Forecaster:
         from ..compiled.refitting import VECTORS, Room
 
         size, rows = self._shape[2] * self.refits, len(self.problem.feasible_set.rows)
-        shapes = (size, size), (size, size), (VECTORS, size), (rows, size), (rows, rows), (3, rows)
+        shapes = (size, size), (size, size), (VECTORS, size), (rows, size), (rows, rows), (2, rows)
         return Room(*map(np.zeros, shapes))
 
     @cached_property
@@ -169,11 +200,13 @@ class Forecaster:
             pointer_to(loss.derivatives).address if self.refits else 0,
             float(loss.parameter),
             loss.least_target,
+            LARGEST_VALUE,
             bool(loss.target) and loss.link == "identity" and not loss.quadratic,
             loss.link != "identity",
             problem.smoothing is not None,
             -1 if problem.extras.weight is None else problem.extras.weight,
             loss.prior * problem.variance_inflation**2,
+            float(PRIOR_EVENTS),
             loss.linear_term,
             self.half_lives,
             self.penalties,

@@ -45,7 +45,8 @@ def printed(results):
 
 def test_tables_show_the_leader_and_how_far_behind_the_others_are(run):
     results = run.results()
-    none, slow, quick = (own.loss for own in results.of("fit").race)
+    losses = {own.settings["half_life"]: own.loss for own in results.of("fit").race}
+    none, slow, quick = losses[None], losses[300], losses[30]
     assert printed(results)[-3:] == [
         f"half_life = 30 {quick:.5g} leads",
         f"half_life = 300 {slow:.5g} {slow - quick:+.3g}",
@@ -85,4 +86,4 @@ def test_the_page_shows_the_race(run, browser, tmp_path):
         shown = rows(card(page, "fit").locator(".race"))
         assert "This fit uses half_life = 30." in card(page, "fit").inner_text()
     assert [row[0] for row in shown] == [f"half_life = {own}" for own in (30, 300, "none")]
-    assert shown[0][1:] == [f"{run.results().of('fit').race[2].loss:.5g}", "leads"]
+    assert shown[0][1:] == [f"{min(own.loss for own in run.results().of('fit').race):.5g}", "leads"]

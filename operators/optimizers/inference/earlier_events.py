@@ -26,16 +26,19 @@ from typing import NamedTuple
 
 import numpy as np
 import scipy
+from msgspec.structs import replace
 
 from ...arrays import Floats, unit_scales
 from ..methods import newton
-from ..methods.expansion import Expansion, merged
+from ..methods.expansion import Expansion, gram, merged
 from ..methods.summary import Summary, exact
+from ..problem.events import WEIGHT
 from ..problem.feasible_set import FeasibleSet
 from ..problem.problem import Problem, centred
 from ..problem.rows import LOWER, UPPER, Bound
 from .outliers import Reference, reference_of
 from .pooled_fit import PooledFit
+from .score_shift import explained_squares
 from .standard_errors import SPARE_EVENTS, Inference, infer
 
 FALSE_ALARM = 0.01
@@ -183,15 +186,27 @@ class _FreeFit:
     ) -> Floats:
         """Var u; and what is unknown of the earlier events. The new features may have had another
         level then, and a new category may not have existed."""
-        apart, total = self.point - small.point, self.hessian[-1, -1] or 1.0
-        squares = apart @ self.hessian @ apart / total  # Of the two models' gaps in prediction.
-        noise = squares * total / self.sums.n * seen
-        noise[-1, -1] += squares * small.free[-1]
+        apart = self.point - small.point
+        noise = seen @ sum(self._squared_changes(own, small) for own in self._streams) @ seen
+        noise[-1, -1] += small.free[-1] * apart @ self.hessian @ apart / self.hessian[-1, -1]
         for column in (own for own in categories if self.free[own]):
             effect = self.point[column] * a[:, column]
             effect[-1] += self.point[column] * self._origin[column]
             noise += np.outer(effect, effect)
         return np.asarray(noise)
+
+    def _squared_changes(self, stream: Summary, small: _FreeFit) -> Floats:
+        """The sum of x x' times the squared change in each event's slope, between the two fits."""
+        problem, sums, table = self._problem, stream.expansion, stream.held
+        weights = np.append(table[:, WEIGHT], stream.sample[:, WEIGHT] * stream.sample_weights())
+        x, targets, _ = exact(self.sums, np.vstack([table, stream.sample]))
+        ours, theirs = (own.sums.terms(problem, x, targets).slopes for own in (self, small))
+        squares = gram(x, weights * (ours - theirs) ** 2)
+        if len(stream.sample) or sums.hessian[-1, -1] <= 0:
+            return squares
+        rest = explained_squares(stream, centred(self.sums.point - small.sums.point, sums.origin))
+        moved = replace(sums, score_squares=rest).moved(sums.point, self._origin)
+        return squares + moved.score_squares
 
     def shift_to(self, known: Known | None, n: float) -> Expansion:
         """Sums that move the events' own minimum to this point, and give it this covariance.

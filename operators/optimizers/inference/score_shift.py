@@ -27,13 +27,13 @@ def with_scores_at(problem: Problem, stream: Summary, point: Floats) -> Expansio
         return sums
     whitening = whitener(problem, sums.hessian)
     now, then = (
-        _explained_squares(stream, whitening @ (gradient @ whitening))
+        explained_squares(stream, whitening @ (gradient @ whitening))
         for gradient in (sums.gradient, sums.scores)
     )
     return replace(sums, scores=sums.gradient, score_squares=sums.score_squares + now - then)
 
 
-def _explained_squares(stream: Summary, distance: Floats) -> Floats:
+def explained_squares(stream: Summary, distance: Floats) -> Floats:
     """The sum of (h x'd)^2 x x'."""
     n, hessian, blocks = stream.expansion.n, stream.expansion.hessian, stream.blocks
     gradient, means = hessian @ distance, hessian[-1] / hessian[-1, -1]

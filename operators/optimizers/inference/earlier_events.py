@@ -29,7 +29,6 @@ import scipy
 from msgspec.structs import replace
 
 from ...arrays import Floats, unit_scales
-from ..methods import newton
 from ..methods.expansion import Expansion, gram, merged
 from ..methods.summary import Summary, exact
 from ..problem.events import WEIGHT
@@ -116,12 +115,10 @@ def _plain(inference: Inference) -> Floats:
 
 
 def from_feasible_start(problem: Problem, stream: Summary) -> Summary:
-    """The line search needs one, which one whole step reaches."""
-    sums = stream.expansion
-    if problem.feasible_set.contains(sums.point[:-1]):
+    """The stream, or a copy that is described from a feasible point."""
+    if problem.feasible_set.contains(stream.expansion.point[:-1]):
         return stream
-    moved = deepcopy(stream)
-    moved.move_to(newton.minimise(problem, sums, exact(sums, stream.held), math.inf).point)
+    (moved := deepcopy(stream)).step_inside(problem)
     return moved
 
 

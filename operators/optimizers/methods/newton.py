@@ -66,7 +66,7 @@ def minimise(problem: Problem, sums: Expansion, exact: Exact, tolerance: float) 
             return Minimum(sums.point, _unsolved(problem, sums), False)
         damped = damping * (hessian[-1, -1] / n or 1.0) * squares
         point, solution = model.minimiser(problem, prior + damped, prior * theta)
-        if loss.quadratic or not solution.converged:
+        if loss.quadratic or np.isinf(tolerance) or not solution.converged:
             return Minimum(point, solution)
 
         step = centred(point - sums.point, sums.origin)

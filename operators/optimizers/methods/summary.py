@@ -149,6 +149,11 @@ class Summary(Sample, kw_only=True):
         sums = self.expansion
         return newton.minimise(problem, sums, exact(sums, self.held), TOLERANCE).point
 
+    def step_inside(self, problem: Problem) -> None:
+        """The line search needs a feasible start, which one whole step reaches."""
+        sums = self.expansion
+        self.move_to(newton.minimise(problem, sums, exact(sums, self.held), math.inf).point)
+
     def move_to(self, point: Floats) -> None:
         sums = self.expansion
         for clusters in (self.blocks, self.buckets):

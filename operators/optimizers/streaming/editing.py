@@ -18,8 +18,7 @@ from ...arrays import Floats
 from ...codes import SkipCause
 from ..inference.pooled_fit import PooledFit
 from ..inference.score_shift import with_scores_at
-from ..methods import newton
-from ..methods.summary import Summary, exact
+from ..methods.summary import Summary
 from ..problem.events import WEIGHT
 from ..problem.layout import Layout
 from ..problem.problem import Problem
@@ -74,7 +73,8 @@ def _carried(state: Fit, old: Fitter, new: Fitter, layout: Layout) -> Fit:
     rearrange(state, layout)
     _take_half_life(state, old, new, before)
     if summary := state.newton:
-        summary.move_to(point := _solved(problem, summary))
+        summary.step_inside(problem)
+        point = summary.expansion.point
         if before and problem.loss.quadratic:  # Another fit has other residuals.
             sums = with_scores_at(old.problem, before, layout.back(point)).rearranged(layout)
             summary.expansion.scores = sums.scores
@@ -105,12 +105,6 @@ def _nearest(point: Floats, state: Fit, problem: Problem, layout: Layout) -> Flo
     theta = nearest_point(feasible_set, layout.of(point), metric, feasible_set.bounds, start).theta
     means = iterate.feature_means
     return np.append(theta, point[-1] + point[:-1] @ means - theta @ layout.of(means))
-
-
-def _solved(problem: Problem, summary: Summary) -> Floats:
-    """The line search needs a feasible start, which one whole step reaches."""
-    sums = summary.expansion
-    return newton.minimise(problem, sums, exact(sums, summary.held), math.inf).point
 
 
 def _take_half_life(state: Fit, old: Fitter, new: Fitter, twin: Summary | None) -> None:

@@ -328,7 +328,7 @@ class Server:
         """A partition that forecasts alone has errors that are not quite the merged fit's."""
         forecasts = [own.forecast for own in states if own.forecast and own.forecast.residuals.n]
         if len(states) == 1 or self.is_scoring or not (forecasts and self.forecaster.refits):
-            return [Part(own.residuals, weight=own.n) for own in forecasts]
+            return [Part(own.residuals, weight=own.n or 1) for own in forecasts]
         point = self.reader.point(states, self.fitter.methods[0])
         return [_beside(own, point) for own in forecasts if point is not None]
 
@@ -353,8 +353,8 @@ def _beside(forecast: Forecast, point: Floats) -> Part:
     gap = forecast.points[0, 0] - centred(point, forecast.sums.origin)
     shift = float(hessian[-1] @ gap)
     # What is only the noise of the partition's own fit is in its errors, and not in the merged's.
-    noise = 2 * len(gap) / forecast.n * float(np.var(forecast.residuals.errors))
+    noise = 2 * len(gap) / max(forecast.n, 1) * float(np.var(forecast.residuals.errors))
     if len(forecast.residuals.means):
         noise /= float(np.mean(forecast.residuals.means**2)) or 1.0
     variance = max(float(gap @ hessian @ gap) - shift**2 - noise, 0.0)
-    return Part(forecast.residuals, shift, variance, forecast.n)
+    return Part(forecast.residuals, shift, variance, forecast.n or 1)

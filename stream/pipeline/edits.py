@@ -228,7 +228,7 @@ def _fixed_inputs(chain: _Chain, name: str) -> Iterator[tuple[str, object]]:
 
 def _columns(chain: _Chain, name: str) -> dict[Column, str]:
     """Those of its editable features in order, each with its name."""
-    estimator, columns = chain.operators[name], {}
+    estimator, columns = chain.operators[name], dict[Column, str]()
     for source in estimator.editable_features if isinstance(estimator, Migrates) else ():
         meaning, shown = _meaning(chain, source), _name(chain, source)
         columns |= {(meaning, label): shown + label for label in source.labels or [""]}

@@ -1,7 +1,8 @@
 """Decides whether a worker may migrate, discard or redirect state that another pipeline file saved.
 
 A migration, `--reset` and `--accept-loss` apply only to the state that a worker finds at its start,
-and only once nobody else writes it. Otherwise workers on different files would undo each other's work.
+and only once nobody else writes it. Otherwise workers on different files would undo each other's
+work.
 """
 
 from collections.abc import Mapping

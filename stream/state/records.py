@@ -235,7 +235,8 @@ def _restore(
 def _carry_over(cell: Cell, name: str, effect: Effect, unlearned: list[Increment]) -> None:
     learner, estimator = cell.learners[name], cell.pipeline.estimators[name]
     if isinstance(estimator, Histogram) and len(learner.state.counts) != estimator.mechanism.size:
-        if _relist(learner, estimator, unlearned) >= estimator.mechanism.size:
+        length = _relist(learner, estimator, unlearned)
+        if length >= estimator.mechanism.size:
             cell.users[name] = under_shorter_list(cell.users.get(name, {}), estimator)
     if isinstance(estimator, Migrates) and isinstance(effect.old, Migrates):
         learner.state = estimator.migrate(learner.state, effect.old, effect.origins)

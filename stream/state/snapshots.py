@@ -308,9 +308,6 @@ def _load_windows(
                 continue
             old_fits += [(cell, *fit) for fit in old.items()]
         partition.hold(cell)
-    if edit.adds_total:
-        for window in partition.windows.values():
-            window.begin_total()
     partition.counts.started_late = sorted(late & pipeline.estimators.keys())
     if partition.windows or not by_slice:  # Otherwise the windows may have another meaning now.
         overflows = {p.key.window: p.sealed for p in parts if p.key.kind == "overflow"}
@@ -321,6 +318,9 @@ def _load_windows(
         partition.watermark = header.watermark
     else:
         partition.watermark.released = header.watermark.released
+    if edit.adds_total:
+        for cells in partition.windows.values():
+            cells.begin_total()
     return old_fits
 
 

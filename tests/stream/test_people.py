@@ -109,7 +109,7 @@ def test_added_categories_keep_history_and_old_clients_keep_counting():
         )
     assert found.estimates["0"].stderr < found.estimates["3"].stderr / 3
     with pytest.raises(SnapshotError, match="--reset shares"):
-        Run.restore(old, run.save())
+        Run.restore(with_categories(12, 'input.unit = "u"', epsilon=2), run.save())
 
 
 def with_a_category_added(before, after, keys="", seed=0):

@@ -149,8 +149,10 @@ class _FreeFit:
 
     @cached_property
     def known(self) -> Known | None:
-        """None if the events are too few for their spread to be believed."""
-        if self.sums.effective_n < 2 * self.free.sum() + SPARE_EVENTS or self.dispersion <= 0:
+        """None if the events have faded away, or are too few for their spread to be believed."""
+        if self.sums.n < UNSEEN or self.dispersion <= 0:
+            return None
+        if self.sums.effective_n < 2 * self.free.sum() + SPARE_EVENTS:
             return None
         excess = self.sums.score_squares - self.dispersion * self.sums.hessian
         seen = _pseudoinverse(self.hessian)

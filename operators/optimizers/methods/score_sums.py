@@ -109,7 +109,8 @@ class ScoreSums(Struct):
         if size <= WIDEST:
             if self.size > WIDEST:
                 curvatures = _spread_alike(curvatures, layout.of_matrix(hessian))
-            curvatures = curvatures[:, *_triangle(size)]
+            rows, columns = _triangle(size)
+            curvatures = curvatures[:, rows, columns]
         elif self.size <= WIDEST:
             curvatures = curvatures[:, -1]
         self.rows, self.size = np.hstack([counts, layout.of(gradients), curvatures]), size

@@ -19,8 +19,9 @@ from ...arrays import Floats
 from ...codes import SkipCause, WarningCode
 from ...findings import Finding
 from ..inference.earlier_events import InformedFit, Period, from_feasible_start
-from ..inference.outliers import Reference
+from ..inference.outliers import Reference, reference_of
 from ..inference.pooled_fit import PooledFit
+from ..inference.standard_errors import infer
 from .reading import FitReader
 from .state import EarlierFit, Fit
 
@@ -90,13 +91,12 @@ class _JointReader(FitReader):
         return InformedFit(alone, self.lacking, self._earlier) if self._earlier else alone
 
     def _reference(self, fits: Sequence[Fit]) -> Reference:
-        if self._earlier and not self.lacking:
-            fit = self._pooled(fits)
-            assert isinstance(fit, InformedFit)
-            return fit.reference(self.independent)
-        point, found, outliers = super()._reference(fits)
+        fit = self._pooled(fits)
         if not self.lacking:
-            return Reference(point, found, outliers)
+            if isinstance(fit, InformedFit):
+                return fit.reference(self.independent)
+            return reference_of(fit, self.independent)
+        point, found = fit.point, infer(fit, independent=True)
         unknown = dataclasses.replace(
             found,
             stderr=found.stderr * np.nan,
@@ -106,7 +106,7 @@ class _JointReader(FitReader):
             binding=self._whole.fixed,
             clear_of={side: own & False for side, own in found.clear_of.items()},
         )
-        return Reference(point, unknown, outliers)
+        return Reference(point, unknown, {})
 
 
 def _periods(reader: FitReader, streams: Sequence[Stream]) -> list[tuple[list[int], list[Stream]]]:

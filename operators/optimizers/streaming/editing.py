@@ -75,10 +75,12 @@ def _carried(state: Fit, old: Fitter, new: Fitter, layout: Layout) -> Fit:
     if summary := state.newton:
         summary.step_inside(problem)
         point = summary.expansion.point
-        if before and problem.loss.quadratic:  # Another fit has other residuals.
+        if before and problem.loss.quadratic:
             sums = with_scores_at(old.problem, before, layout.back(point)).rearranged(layout)
-            summary.expansion.scores = sums.scores
-            summary.expansion.score_squares = sums.score_squares
+            # A worse fit has larger residuals. To take an estimate off them could leave too little.
+            if sums.score_squares[-1, -1] > summary.expansion.score_squares[-1, -1]:
+                summary.expansion.scores = sums.scores
+                summary.expansion.score_squares = sums.score_squares
         if not layout.is_same:
             summary.active_set = problem.feasible_set.active_set_at(point[:-1])
     _take_methods(state, new, point)

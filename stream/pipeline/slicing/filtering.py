@@ -41,7 +41,7 @@ class Filter:
     def overlaps(self, other: "Filter") -> bool:
         """Whether an event could pass both."""
         ours, theirs = (
-            {f.name: {*f.categories} or {*values} for f, values in own.accepted.items()}
+            {f.name: set(f.categories or values) for f, values in own.accepted.items()}
             for own in (self, other)
         )
         return all(ours[name] & theirs[name] for name in ours.keys() & theirs.keys())

@@ -30,6 +30,7 @@ from .share import (
     CHANGED_AT,
     CHANGES,
     CURVATURES,
+    EPOCH,
     LOSS,
     MOMENT,
     PENALTY,
@@ -38,13 +39,13 @@ from .share import (
     SCORES,
     Share,
     added,
+    dated,
 )
 
 if TYPE_CHECKING:
     from ..compiled.sparse_kernel import Events, Outputs, Rows
 
 INTERCEPT = 0  # Its slot. Then come those with names, and then the rest.
-EPOCH = 16  # Half-lives between moves of the origin, which keep the events' weights in range.
 LARGEST_WEIGHT, LARGEST_LOG = 1e15, 100.0
 NO_SLOTS, NO_BOOSTS = np.zeros(0, np.int64), (np.zeros(0), 1.0)
 COMMON = 10.0  # The information, in events, at which a feature is expected to come again elsewhere.
@@ -366,6 +367,7 @@ def _up_to(view: View[Share], now: float) -> View[Share]:
 
 
 def _sum_of(shares: Sequence[Share], slots: Ints) -> Share:
+    shares = dated(shares)
     return added(shares, slots, max(share.origin for share in shares))
 
 

@@ -15,6 +15,7 @@ from msgspec import Struct
 from ...arrays import Floats
 from ...findings import Candidate, Choice, known
 from ...protocols import View
+from .editing import centred_rows, dated_view, is_dated
 from .model import Learned, SparseModel
 from .share import Share
 
@@ -42,7 +43,10 @@ class Entrant(NamedTuple):
     def learn(
         self, share: Share, rows: Rows, events: Events, times: Floats, view: View[Share]
     ) -> Learned:
-        fades = math.isfinite(self.half_life)
+        fades = math.isfinite(self.half_life) and is_dated(
+            share, times, self.half_life, view.states
+        )
+        rows, view = centred_rows(share, rows, events.targets, view), dated_view(view, share)
         return self.model.learn(share, rows, events, view, times if fades else None, self.half_life)
 
 
@@ -60,6 +64,17 @@ class Race(Struct):
 
     def scores_at(self, n: int) -> Floats:
         return np.asarray(self.scores * np.exp(_log_weight(self.faded_to) - _log_weight(n)))
+
+
+def predecessor(entrant: Entrant, earlier: Sequence[Entrant]) -> int:
+    """The place of the candidate from which one starts after an edit. All partitions must agree,
+    so it goes by the settings, and not by the scores."""
+
+    def distance(at: int) -> tuple[float, bool]:
+        rates = [1 / own.half_life for own in (entrant, earlier[at])]
+        return abs(rates[0] - rates[1]), earlier[at].settings != entrant.settings
+
+    return min(range(len(earlier)), key=distance)
 
 
 def standings(races: Sequence[Race]) -> Floats:

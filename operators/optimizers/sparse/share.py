@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -21,6 +22,7 @@ WEIGHTS, PENALTY, TARGETS, SQUARED_TARGETS, EXPOSURE, RESIDUALS, RECENCY = range
 LOSS, SCORED, SCORES = range(7, 10)
 LEARNED, WILD, CHANGES, CHANGED_AT = 0, 1, 2, 2 + RUNNERS  # The counts.
 WARM_UP = 5
+EPOCH = 16  # Half-lives between moves of the origin, which keep the events' weights in range.
 DENSE_SHARE = 0.25  # Dense features are often correlated, and then need longer steps.
 
 
@@ -44,6 +46,12 @@ class Share(Struct):
     clock: Clock = field(default_factory=Clock)
     origin: float = 0.0
     """Under a half-life, an event at this many of them has its plain weight in the sums."""
+    is_undated: bool = False
+    dated_at: float = -math.inf
+    """After a first half-life is set, the events so far take this time, once it is known."""
+    uncentred: list[int] = []
+    measured: list[list[float]] = []
+    """The rows of dense features that an edit has added, and their values until they are enough."""
 
     @classmethod
     def empty(cls, slots: int, dense_slots: Ints, has_scales: bool) -> Share:
@@ -99,12 +107,21 @@ class Share(Struct):
             sums *= factor
 
     def move_origin(self, origin: float) -> None:
-        """If it goes back, the sums' times were wrong, and they are forgotten."""
+        """If it goes back by an epoch, the sums' times were wrong, and they are forgotten."""
         if origin != self.origin:
-            self.fade(2.0 ** (self.origin - origin) if origin > self.origin else 0.0)
+            self.fade(2.0 ** (self.origin - origin) if origin > self.origin - EPOCH else 0.0)
         self.origin = origin
 
+    def centre(self, row: int) -> float:
+        """Of a dense feature."""
+        curvature = self.dense[0, CURVATURE]
+        return float(self.dense[row, MOMENT] / curvature) if curvature > 0 else 0.0
+
     def add(self, other: Share) -> None:
+        for row in {*self.uncentred} ^ {*other.uncentred}:  # One takes the other's centre.
+            lacking, known = (self, other) if row in self.uncentred else (other, self)
+            self.dense[row, MOMENT] += lacking.dense[0, CURVATURE] * known.centre(row)
+        self.uncentred = [row for row in self.uncentred if row in other.uncentred]
         for sums, more in zip(self.sums, other.sums, strict=True):
             sums += more
         self.largest = np.maximum(self.largest, other.largest)
@@ -125,6 +142,13 @@ class Share(Struct):
 
 
 _SMALL_ARRAYS = ("dense", "largest", "opening", "totals", "squared_weights", "counts")
+
+
+def dated(shares: Sequence[Share]) -> list[Share]:
+    """With those that have no time yet at the time that the others have taken."""
+    moment = max(own.dated_at for own in shares)
+    is_known = math.isfinite(moment)
+    return [replace(own, origin=moment) if own.is_undated and is_known else own for own in shares]
 
 
 def added(shares: Sequence[Share], slots: Ints, origin: float) -> Share:

@@ -241,6 +241,17 @@ def test_a_reset_leaves_the_records_that_were_written(start, topic, others):
     assert [own["n"] for own in old if hour_of(own) < 2] == [100, 100]
 
 
+def test_an_estimator_that_migrates_goes_on_writing_its_windows(start, topic):
+    topic.send(steady(0, 2.5))
+    worker = start(pipeline(topic))
+    step_until_written(lambda: len(written(topic)) == 2, worker)
+    worker.close()
+    topic.send([at(1.5), at(1.6, group="b"), *steady(2.5, 3.5)])
+    worker = start(pipeline(topic, 'where.g = "a"'))
+    step_until_written(lambda: 2 in written(topic) and written(topic)[1][0] > 100, worker)
+    assert [n for n, _ in written(topic).values()] == [100, 101, 100]
+
+
 def test_a_final_record_is_written_once_although_its_window_spans_a_failed_commit(
     start, topic, monkeypatch
 ):

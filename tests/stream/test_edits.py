@@ -10,7 +10,7 @@ import pytest
 import scipy
 
 from experiments.edits import TRUTH, events, fit_of, joined
-from hushstream.stream import HushstreamError, Run, SnapshotError, parse_pipeline
+from hushstream.stream import HushstreamError, Run, SnapshotError, parse_pipeline, predict
 from hushstream.stream.state.records import Allowance, read_key
 from hushstream.stream.state.snapshots import load_partitions, save_partition
 from operator_examples import SAVED
@@ -267,6 +267,92 @@ def test_a_new_category_may_or_may_not_have_been_in_the_baseline(rng, earlier):
     assert stderr[0] < 0.9 * least_squares(after, "aprq")[1][0]
 
 
+def sparse(features="ab", inputs="k", bits=10, **keys):
+    head = f'operators.h = {{ type = "hashed", inputs = {[*inputs]}, bits = {bits} }}'
+    return fit_of(f"h{features}", head=head, **keys)
+
+
+def with_ids(rng, count, **keys):
+    columns, k = events(rng, count, **keys), rng.integers(4, size=count)
+    m = rng.integers(2, size=count)
+    return columns | {"k": k, "m": m, "y": columns["y"] + (k == 1) + 2 * m}
+
+
+def weights(found, *names):
+    return np.array([found.estimates[name].value for name in names])
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ({}, {"features": "ba"}),
+        ({}, {"inputs": "mk"}),
+        ({}, {"half_life": "1h"}),
+        ({"half_life": "1h"}, {}),
+        ({"half_life": "1d"}, {"half_life": "1h"}),
+        ({}, {"l1": [0, 0.001]}),
+        ({"l1": [0, 0.001]}, {"l1": [0, 0.01, 0.001]}),
+    ],
+)
+def test_a_sparse_fit_keeps_its_weights(rng, old, new):
+    before, names = with_ids(rng, 4000), ["intercept", "a", "b", "k=1"]
+    was = first(after_edit(sparse(**old), sparse(**old), before, partitions=2))
+    run = after_edit(sparse(**old), sparse(**new), before, partitions=2)
+    assert weights(first(run), *names) == pytest.approx(weights(was, *names), abs=0.02)
+    found = first(feed(run, with_ids(rng, 20, start=4000)))  # The other partition stays idle.
+    assert found.n == 4020
+    assert weights(found, *names[1:]) == pytest.approx(weights(was, *names[1:]), abs=0.1)
+
+
+def test_a_sparse_fit_may_lose_its_half_life_and_get_it_back(rng):
+    run = after_edit(sparse(half_life="1h"), sparse(), with_ids(rng, 2000), partitions=2)
+    was, run = first(run), Run.restore(sparse(half_life="1h"), run.save())
+    found = first(feed(run, with_ids(rng, 20, start=2000), 2))
+    assert weights(found, "a", "k=1") == pytest.approx(weights(was, "a", "k=1"), abs=0.1)
+
+
+def test_a_sparse_fit_takes_a_new_penalty_and_forgets_by_a_new_half_life(rng):
+    before = with_ids(rng, 4000)
+    assert first(after_edit(sparse(), sparse(l1=100.0), before)).nonzero == 0
+    after = with_ids(rng, 4000, start=4000, effect=-0.8)
+    after["t"][0] = 0.0  # A wrong first time must not make the earlier events ancient.
+    early = first(
+        after_edit(
+            sparse("abz"),
+            sparse("abz", half_life="10m"),
+            before,
+            {k: v[:9] for k, v in after.items()},
+        )
+    )
+    late = first(after_edit(sparse("abz"), sparse("abz", half_life="10m"), before, after, 2))
+    assert [own.estimates["z"].value for own in (early, late)] == pytest.approx(
+        [0.8, -0.8], abs=0.3
+    )
+
+
+@pytest.mark.parametrize("partitions", [1, 3])
+def test_a_sparse_fit_learns_a_new_feature_whose_mean_is_far_from_0(rng, partitions):
+    before, after = with_ids(rng, 10_000), with_ids(rng, 3000)
+    run = after_edit(sparse("ab", "km"), sparse("azb", "km"), before, partitions=partitions)
+    for start in range(0, 3000, 300):
+        feed(run, {key: own[start : start + 300] for key, own in after.items()}, partitions)
+    found, coming = first(run), with_ids(rng, 2000)
+    assert found.n == 13_000
+    errors = predict(run.pipeline, run.results(), coming)["fit"] - coming["y"]
+    # The noise is 1, to which leaving z out adds 0.31.
+    assert np.mean(errors**2) < 1.12
+
+
+def test_a_sparse_fit_can_lose_a_feature_and_a_hashed_input(rng):
+    before = with_ids(rng, 4000)
+    was = first(after_edit(sparse("abz", "mk"), sparse("abz", "mk"), before))
+    found = first(after_edit(sparse("abz", "mk"), sparse("ab", "k"), before))
+    assert {"z", "m=1"} <= was.estimates.keys() - found.estimates.keys()
+    assert weights(found, "a", "k=1") == pytest.approx(weights(was, "a", "k=1"))
+    level = was.estimates["intercept"].value + 100 * was.estimates["z"].value
+    assert found.estimates["intercept"].value == pytest.approx(level, abs=0.05)
+
+
 def sliced(keys, estimator='{ type = "proportion", input = "p" }'):
     return parse_pipeline(f'name = "p"\ninput = {{ {keys} }}\noperators.e = {estimator}')
 
@@ -308,8 +394,14 @@ def histogram(*categories, keys=""):
     return parse_pipeline(f"""
         name = "p"
         input = {{ {keys} }}
-        operators.r = {{ type = "privatizer", input = "k", epsilon = 1, categories = {[*categories]} }}
-        operators.shares = {{ type = "histogram", input = "r" }}
+        [operators.report]
+        type = "privatizer"
+        input = "k"
+        epsilon = 1
+        categories = {[*categories]}
+        [operators.shares]
+        type = "histogram"
+        input = "report"
     """)
 
 
@@ -351,6 +443,8 @@ def test_after_categories_are_taken_back_other_waits_for_enough_people():
         (fit_of("ab"), fit_of("ab", target="z")),
         (fit_of("ab"), fit_of("ab", weight="z")),
         (fit_of("ab"), fit_of("ab", l1=0.1, methods=["dual_averaging"])),
+        (sparse(), sparse(bits=11)),
+        (fit_of("ab"), sparse()),
         (sliced('where.k = "p"'), sliced('where.k = "q"')),
         (sliced('group_by.k = ["p", "q"]'), sliced('group_by.k = ["p"]')),
         (sliced(""), sliced('group_by = ["k"], total = true')),

@@ -6,6 +6,7 @@ import hashlib
 import json
 from collections.abc import Mapping, Sequence
 from functools import cached_property
+from typing import Self
 
 import numpy as np
 from msgspec import UNSET, Struct, field
@@ -18,15 +19,28 @@ from ...encoders.hashed import LONGEST_CROSS
 from ...estimators.impossible import Ceilings, SumsReports, target_limits
 from ...findings import FEWEST_EVENTS, ConstraintStatus, Curve, Estimate, Finding, Served
 from ...privacy.privatizer import Privatizer
-from ...protocols import Compiles, CountsSkips, Lineage, Predict, ScoresEvents, SharesView, View
+from ...protocols import (
+    Compiles,
+    CountsSkips,
+    Lineage,
+    Migrates,
+    Origins,
+    Predict,
+    ScoresEvents,
+    SharesView,
+    View,
+)
 from ...tokens import NAME_FLOATS
 from ..linear_model import link_mismatch
 from ..methods.sparse_dual_averaging import CURVATURE
+from ..problem.layout import Layout
 from ..problem.problem import REMEMBERED_HALF_LIVES
 from ..serving.residuals import Part, Residuals, inherited, pooled, sampled, why_no_intervals
 from ..sources import Sources
+from ..streaming.editing import EDITABLE_KEYS
 from . import race, recent
 from .blend import Fitted, blended
+from .editing import edited
 from .model import INTERCEPT, Learned, Weights, believed
 from .race import Entrant, Race
 from .recent import Features, Recent
@@ -78,7 +92,12 @@ class SparseFit(Struct):
 
 
 class SparseOptimizer(
-    SharesView[SparseFit], CountsSkips[SparseFit], ScoresEvents, Compiles, SumsReports
+    SharesView[SparseFit],
+    Migrates[SparseFit],
+    CountsSkips[SparseFit],
+    ScoresEvents,
+    Compiles,
+    SumsReports,
 ):
     """Fits a linear model to very many features, of which each event has a few.
 
@@ -100,6 +119,7 @@ class SparseOptimizer(
         self.features = self.inputs[: count + ("offset" in self._extras)]
         self._hashed = next(iter(sources.hashed.values()), None)
         self._dense = [at for at in range(count) if self.inputs[at] is not self._hashed]
+        self.editable_features = [self.inputs[at] for at in self._dense]
         features = sources.dense_features()
         self._names, self._curves = ["intercept", *features.names[:-1]], sources.curves(features)
         self._bits = self._hashed.bits if self._hashed else 0
@@ -138,6 +158,42 @@ class SparseOptimizer(
             race=Race(settings, rivals, np.zeros(len(settings) + 1)) if settings[0] else None,
             recent=Recent() if self._has_parents else None,
         )
+
+    @property
+    def editable_keys(self) -> tuple[str, ...]:
+        return EDITABLE_KEYS
+
+    def migrate(self, state: SparseFit, old: Self, origins: Origins) -> SparseFit:
+        places = [0, *(place + (place >= 0) for place in origins.places)]  # The intercept is first.
+        layout, shares = Layout(np.array(places), origins.old_size + 1), []
+        for entrant in self.entrants:
+            at = race.predecessor(entrant, old.entrants)
+            half_lives = old.entrants[at].half_life, entrant.half_life
+            shares.append(edited(state.shares[at], layout, *half_lives))
+        new, settings = self.start(), [entrant.settings for entrant in self.entrants]
+        if new.race:
+            new.race = state.race if state.race and state.race.settings == settings else new.race
+            new.race.rivals = shares[1:]
+        sizes = Layout.of_features(origins.places, origins.old_size, origins.old_size)
+        state = replace(
+            state, share=shares[0], race=new.race, magnitudes=sizes.of(state.magnitudes)
+        )
+        if self._hashed and old._hashed:
+            self._rename(state, [*old._hashed.terms], [*self._hashed.terms])
+        is_alike = self._layout == old._layout and self._extras == old._extras
+        return replace(state, recent=state.recent if is_alike and new.recent else new.recent)
+
+    def _rename(
+        self, state: SparseFit, old: list[tuple[str, ...]], new: list[tuple[str, ...]]
+    ) -> None:
+        """The named features of a term that has gone lose their weights. The rest lie unused."""
+        names = state.names
+        places = np.array([new.index(term) if term in new else -1 for term in old])[names.terms]
+        gone = (places < 0) & (names.holders != 0)
+        slots = (names.holders[gone] >> np.uint64(64 - self._bits)).astype(np.int64)
+        for share in state.shares:
+            share.table[len(self._names) + slots] = 0.0
+        names.terms, names.holders[gone], names.standing[gone] = places.clip(0), 0, -1.0
 
     def update(self, state: SparseFit, columns: Sequence[Column]) -> Outcome:
         return self.update_in_view(state, columns, View())

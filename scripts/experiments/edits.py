@@ -91,7 +91,8 @@ def real(folder: Path) -> Iterator[list[str]]:
             for place in range(5000, 13_000, 1000):
                 (run := Run(old)).update(frame[:place])
                 later, coming = frame[place : place + since], frame[place + since :][:500]
-                runs = Run.restore(new, run.save()), Run(new), run
+                runs = Run.restore(new, run.save()), Run(new), run, Run(new)
+                runs[-1].update(frame[:place])
                 points = [_estimates(own, later)[0] for own in runs]
                 x = coming[[*features, added]].to_numpy()
                 gaps = (x[:, : len(p) - 1] @ p[:-1] + p[-1] - coming.y for p in points)
@@ -107,7 +108,7 @@ def main() -> None:
     print("The error beside that after a reset, and how often 1.96 standard errors cover.")
     print_table(["loss", "earlier tie", "a", "b", "z", "intercept"], [*simulated(options.runs)])
     if options.data:
-        heads = ["data", "rows since", "edited", "reset", "not edited"]
+        heads = ["data", "rows since", "edited", "reset", "not edited", "always had it"]
         print_table(heads, [*real(options.data)])
 
 

@@ -214,12 +214,21 @@ def test_until_a_new_feature_has_enough_events_the_smaller_model_is_shown(rng, m
     assert np.isnan(values(found, "stderr")).all()
 
 
-def test_earlier_events_count_for_little_where_the_new_feature_went_otherwise(rng):
+def test_intervals_hold_where_the_new_feature_went_otherwise_before(rng):
     before, after = events(rng, 20_000, tie=-0.6), events(rng, 1000)
+    found, alone = first(after_edit(fit_of("ab"), fit_of("abz"), before, after)), Run(fit_of("abz"))
+    alone = first(feed(alone, after))
+    assert (values(found, "lower") <= values(alone, "lower") + 1e-6).all()
+    assert (values(found, "upper") >= values(alone, "upper") - 1e-6).all()
+    assert (abs(values(found) - TRUTH) < 2 * values(found, "stderr")).all()
+
+
+def test_a_useless_feature_does_not_make_a_drifting_fit_forget(rng):
+    before, after = events(rng, 9000, effect=0.0), events(rng, 1000, effect=0.0)
+    after["y"] += after["a"]
     found = first(after_edit(fit_of("ab"), fit_of("abz"), before, after))
-    point, stderr = least_squares(after, "abz")
-    assert (abs(values(found) - point) < stderr / 2).all()
-    assert values(found, "stderr") == pytest.approx(stderr, rel=0.1)
+    # Forgetting would move it by 0.9. The noise of z's coefficient moves it by about 0.03.
+    assert found.estimates["a"].value == pytest.approx(0.6, abs=0.12)
 
 
 def test_features_can_be_added_one_after_another_and_taken_back(rng):

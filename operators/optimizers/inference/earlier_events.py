@@ -8,17 +8,19 @@ two fits of the smaller model shows part of the error in t, and a Kalman update 
     t <- t + K d,    K = V A' (A V A' + R)^-1,    with V = Var t, and R = Var a + Var u
 
 That holds for any loss, and needs no model of the new features. Under least squares it leaves
-their coefficients as the later events found them. Where d is too large for chance, the new features
-went differently with the old ones before, and R is raised until d is not.
+their coefficients as the later events found them.
+
+Where d is too large for chance, either the stream has drifted, or the new features went differently
+with the old ones before. The update stays, since a fit is of all its events. But the intervals then
+claim only what holds without the earlier events too.
 
 Source: Chen and Chen (2000), "A unified approach to regression analysis under double-sampling
-designs". The raising of R is Paule and Mandel's (1982).
+designs".
 """
 
 from __future__ import annotations
 
 import dataclasses
-import math
 from collections.abc import Sequence
 from copy import deepcopy
 from functools import cached_property
@@ -40,9 +42,8 @@ from .pooled_fit import PooledFit
 from .score_shift import explained_squares
 from .standard_errors import SPARE_EVENTS, Inference, infer
 
-FALSE_ALARM = 0.01
+FALSE_ALARM = 0.05
 UNSEEN = 1e-9  # The information in a direction that no event has had, beside that in a usual one.
-MOST_DOUBT = 30.0  # The logarithm of the most by which R is raised.
 
 
 class Period(NamedTuple):
@@ -61,6 +62,7 @@ class Known(NamedTuple):
     covariance: Floats
     curvature: Floats
     """The Hessian of a usual event. It is 0 for the columns that the events lacked."""
+    periods_differ: bool = False
 
 
 class InformedFit(PooledFit):
@@ -77,7 +79,10 @@ class InformedFit(PooledFit):
             own = _FreeFit(alone.problem, period.streams, period.lacking, origin)
             known = own.informed(known, before) if known and before else own.known
         assert own
-        self._shift = own.shift_to(known or own.known, alone.total.n)
+        self._shift, self._periods_differ = (
+            own.shift_to(known),
+            bool(known and known.periods_differ),
+        )
         summary = Summary.at(origin, self._shift.point, moves=True)
         summary.expansion = self._shift
         super().__init__(alone.problem, [*alone.streams, summary])
@@ -95,12 +100,15 @@ class InformedFit(PooledFit):
         with np.errstate(divide="ignore", invalid="ignore"):
             stderr = np.where(before == 0, after, after * found.stderr / before)
             width = np.where(found.stderr == 0, found.width, found.margin / found.stderr)
-        curves = self.problem.curves
+        margin, curves = stderr * width, self.problem.curves
+        if self._periods_differ:
+            move = abs(self.point - alone.point)
+            stderr, margin = np.hypot(found.stderr, move), found.margin + move
         gaps = abs(curves.functions @ (self.point - alone.point)) if curves else 0.0
         both = dataclasses.replace(
             found,
             stderr=stderr,
-            margin=stderr * width,
+            margin=margin,
             active_set=ours.active_set,
             multipliers=ours.multipliers,
             binding=found.binding & ours.binding,
@@ -174,11 +182,16 @@ class _FreeFit:
         v, old = self.dispersion * self.inverse, np.ix_(small.free, small.free)
         a, gap, noise = a[small.free], gap[small.free], noise[old]
         degrees = max(1, round(np.trace(seen @ small.hessian)))
-        noise *= _doubt(gap, spread := a @ v @ a.T, noise, degrees)
-        gain = _solve(spread + noise, a @ v).T
+        spread = a @ v @ a.T + noise
+        differs = gap @ _solve(spread, gap) > scipy.special.chdtri(degrees, FALSE_ALARM)
+        gain = _solve(spread, a @ v).T
         rest = np.eye(len(v)) - gain @ a
         covariance = rest @ own.covariance @ rest.T + gain @ noise @ gain.T
-        return Known(self.point + gain @ gap, covariance, (own.curvature + earlier.curvature) / 2)
+        curvature, differs = (
+            (own.curvature + earlier.curvature) / 2,
+            differs or earlier.periods_differ,
+        )
+        return Known(self.point + gain @ gap, covariance, curvature, bool(differs))
 
     def _noise_of_leaving_out(
         self, small: _FreeFit, seen: Floats, a: Floats, categories: Sequence[int]
@@ -207,7 +220,7 @@ class _FreeFit:
         moved = replace(sums, score_squares=rest).moved(sums.point, self._origin)
         return squares + moved.score_squares
 
-    def shift_to(self, known: Known | None, n: float) -> Expansion:
+    def shift_to(self, known: Known | None) -> Expansion:
         """Sums that move the events' own minimum to this point, and give it this covariance.
 
         They have the curvature of one event, which keeps a coefficient that only earlier ones had.
@@ -219,19 +232,6 @@ class _FreeFit:
             squares = self.sums.score_squares * np.outer(self.free, self.free)
             shift.score_squares = self.hessian @ known.covariance @ self.hessian - squares
         return shift
-
-
-def _doubt(gap: Floats, spread: Floats, noise: Floats, degrees: int) -> float:
-    """The least factor for the noise, from 1 up, under which the gap could be chance."""
-    bound = scipy.special.chdtri(degrees, FALSE_ALARM)
-
-    def excess(logarithm: float) -> float:
-        return float(gap @ _solve(spread + math.exp(logarithm) * noise, gap) - bound)
-
-    if excess(0.0) <= 0:
-        return 1.0
-    is_beyond = excess(MOST_DOUBT) > 0
-    return math.exp(MOST_DOUBT if is_beyond else scipy.optimize.brentq(excess, 0, MOST_DOUBT))
 
 
 def _solve(matrix: Floats, right: Floats) -> Floats:

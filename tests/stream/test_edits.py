@@ -11,9 +11,10 @@ import scipy
 
 from experiments.edits import TRUTH, events, fit_of, joined
 from hushstream.stream import HushstreamError, Run, SnapshotError, parse_pipeline, predict
+from hushstream.stream.state.edits import edit_of, sealed_settings, settings_key
 from hushstream.stream.state.records import Allowance, read_key
 from hushstream.stream.state.snapshots import load_partitions, save_partition
-from operator_examples import SAVED
+from operator_examples import EXAMPLES, SAVED, pipeline
 from support import assert_adds_up, assert_same, hushstream, values
 from workers import reach, step_until
 
@@ -399,6 +400,15 @@ def test_a_new_where_applies_to_later_events(rng):
     assert values(results.of("e")) == pytest.approx([kept.mean()])
 
 
+def test_the_saved_settings_of_every_operator_tell_what_it_was():
+    for name, text in EXAMPLES.items():
+        old = pipeline(name)
+        new = parse_pipeline(f'name = "test"\ninput.where.kept = 1\n{text}', SAVED)
+        edit = edit_of(new, {settings_key(0): sealed_settings(old)}, 0)
+        effects = {edit.effect(*own).action for own in old.fingerprints.states.items()}
+        assert effects == {"migrates"}, name
+
+
 def histogram(*categories, keys=""):
     return parse_pipeline(f"""
         name = "p"
@@ -417,12 +427,8 @@ def histogram(*categories, keys=""):
 def test_an_appended_category_can_be_taken_back_and_another_appended(rng):
     shares, run = {"p": 0.4, "q": 0.3, "r": 0.2, "s": 0.1}, None
     for seed, listed in enumerate(["pq", "pqrtuvwxyz", "pq", "pqs"]):
-        pipeline = histogram(*listed)
-        run = (
-            Run.restore(pipeline, run.save(), insecure_seed=seed)
-            if run
-            else Run(pipeline, insecure_seed=9)
-        )
+        edited, saved = histogram(*listed), run and run.save()
+        run = Run.restore(edited, saved or Run(edited).save(), insecure_seed=seed)
         run.update({"k": rng.choice([*shares], 20_000, p=[*shares.values()])})
         found = run.results().of("shares")
         truth = [shares.get(own, 0) for own in listed]

@@ -202,13 +202,13 @@ class Checkpoint:
                 )
 
     def _learned_from(self, partition: int) -> set[str]:
-        """The columns behind the state that was kept. One that only a new operator reads is new."""
+        """The columns behind the state that was kept. A new or an edited operator may read more."""
         pipeline, late = self._run.pipeline, self._run.partitions[partition].counts.started_late
         timed = [pipeline.slicing.windows.field] if pipeline.slicing.windows else []
         return {
             _checksum_name(source) if isinstance(source, Field) else pipeline.names[source]
             for name, estimator in pipeline.estimators.items()
-            if name not in late
+            if name not in late and name not in self._run.migrated
             for source in (*upstream(estimator.inputs), *timed)
         }
 

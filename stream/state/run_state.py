@@ -76,6 +76,8 @@ class RunState:
         """The most differently noised versions of any one report that were written to Kafka."""
         self.discarded = Counter[str]()
         """By estimator, the events that it lost by a reset when the state was loaded."""
+        self.migrated = set[str]()
+        """The estimators whose state was carried over an edit when it was loaded."""
 
     def partition(self, number: int) -> Partition:
         """It is made if it is new."""

@@ -176,6 +176,10 @@ class Migrates(Estimator[State]):
         self.adapt(state)
         return state
 
+    def extra_bytes(self, state: State) -> int:
+        """What edits have added to this state, beyond `most_state_bytes`."""
+        return 0
+
 
 class TakesOlderReports(Estimator[State]):
     """An estimator that also takes reports made under earlier versions of its privatizer.

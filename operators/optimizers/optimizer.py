@@ -36,6 +36,7 @@ from ..protocols import (
     SharesView,
     View,
 )
+from ..sealing import encode_state
 from .linear_model import LinearModel
 from .methods.score_sums import MOST_CLUSTERS, row_length
 from .methods.summary import OVERFLOW, SKETCH_COLUMNS, Capacity
@@ -221,6 +222,10 @@ class Optimizer(
     def migrate(self, state: Fit, old: Self, origins: Origins) -> Fit:
         layout = Layout.of_features(origins.places, origins.old_size, old.problem.size)
         return self.server.migrate(state, old.server, layout, origins.categories)
+
+    def extra_bytes(self, state: Fit) -> int:
+        fits = [state, *(state.race.rivals.values() if state.race else ())]
+        return sum(len(encode_state(own)) for fit in fits for own in fit.earlier)
 
     def compile(self) -> None:
         self.fitter.first_order.compile()

@@ -40,7 +40,7 @@ from .process import Process
 from .refresher import Refreshed
 from .resuming import Resumption
 from .strays import Strays
-from .topics import Topics
+from .topics import Topics, check_room
 
 log = logging.getLogger("hushstream")
 
@@ -83,6 +83,7 @@ class OwnedPartitions:
             load_partitions(
                 self.run, {n: own for n, own in self._written.items() if own}, job.reset
             )
+        check_room(cluster, job, self.run)
         self.run.positions = resumption.positions(
             assignment.partitions, self.run.positions, committed.numbers
         )

@@ -5,11 +5,14 @@ from __future__ import annotations
 import math
 from typing import NamedTuple
 
+from hushstream.operators.protocols import Migrates
+
 from ..errors import HushstreamError
 from ..kafka.cluster import Cluster, TopicInfo
 from ..kafka.interface import BATCH_BYTES
 from ..pipeline.sections import TopicKind
 from ..pipeline.sizes import most_record_bytes
+from ..state.run_state import RunState
 from ..state.snapshots import FRAMING_BYTES
 from .job import Job
 
@@ -143,6 +146,21 @@ def prepare_topics(cluster: Cluster, job: Job) -> Topics:
     written = filter(None, (Output(state.name, 1, configs), *outputs))
     batch_bytes = min(BATCH_BYTES, *(topic.most_bytes for topic in written))
     return Topics(events, state, *outputs, max(batch_bytes, 1))
+
+
+def check_room(cluster: Cluster, job: Job, state: RunState) -> None:
+    """Before a state that edits have made larger is saved."""
+    bounds = dict(zip(job.pipeline.estimators, most_record_bytes(job.pipeline), strict=True))
+    sizes = [
+        bounds[name] + extra + FRAMING_BYTES
+        for partition in state.partitions.values()
+        for cell in partition.cells()
+        for name, own in cell.learners.items()
+        if isinstance(own.estimator, Migrates) and (extra := own.estimator.extra_bytes(own.state))
+    ]
+    if sizes:
+        name = str(job.kafka.state_topic)
+        _check_state_topic(name, cluster.configs(name), max(sizes))
 
 
 def _check_state_topic(name: str, configs: dict[str, str], largest: int) -> None:

@@ -6,14 +6,24 @@ from concurrent.futures import ThreadPoolExecutor
 
 import msgspec
 import numpy as np
+import pandas as pd
 import pytest
 import scipy
 
 from experiments.edits import TRUTH, events, fit_of, joined
-from hushstream.stream import HushstreamError, Run, SnapshotError, parse_pipeline, predict
+from experiments.fleet import create_topic
+from hushstream.stream import (
+    HushstreamError,
+    Run,
+    SnapshotError,
+    load_pipeline,
+    parse_pipeline,
+    predict,
+)
+from hushstream.stream.pipeline.sizes import most_record_bytes
 from hushstream.stream.state.edits import edit_of, sealed_settings, settings_key
 from hushstream.stream.state.records import Allowance, read_key
-from hushstream.stream.state.snapshots import load_partitions, save_partition
+from hushstream.stream.state.snapshots import FRAMING_BYTES, load_partitions, save_partition
 from operator_examples import EXAMPLES, SAVED, pipeline
 from support import assert_adds_up, assert_same, hushstream, values
 from workers import reach, step_until
@@ -519,31 +529,66 @@ def test_check_says_what_loading_then_does(rng, tmp_path, monkeypatch):
     assert "needs no reset" in hushstream("check", old, "--against", old).stdout
 
 
+def test_a_checkpoint_resumes_with_a_new_feature_and_still_checks_the_old_ones(rng, tmp_path):
+    def replay(text, columns, status=0):
+        text = text.partition("[operators.level]")[0]
+        (path := tmp_path / "p.toml").write_text(f'name = "p"{text}')
+        pd.DataFrame(columns).to_csv(rows := tmp_path / "rows.csv", index=False)
+        options = "--json", "--checkpoint", tmp_path / "saved"
+        return hushstream("replay", path, rows, *options, status=status)
+
+    both = joined(before := events(rng, 500), after := events(rng, 300))
+    replay(OPERATORS, before)
+    assert "values of 'b' differ" in replay(EDITED, both | {"b": -both["b"]}, status=1).stderr
+    fit = json.loads(replay(EDITED, both).stdout)["results"][0]
+    assert fit["n"] == 800
+    effect = least_squares(after, "abz")[0][2]
+    assert fit["estimates"]["z"]["value"] == pytest.approx(effect, rel=1e-4)
+
+
+def send(topic, columns):
+    rows = [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
+    for partition in (0, 1):
+        topic.send([json.dumps(row | {"bit": 1}).encode() for row in rows[partition::2]], partition)
+
+
+@pytest.mark.slow
+def test_an_edit_that_outgrows_the_state_topic_is_refused_and_changes_nothing(rng, start, topic):
+    path = topic.pipeline(text=OPERATORS.replace('["a", "b"]', '["a", "z", "b"]'))
+    room = max(most_record_bytes(load_pipeline(path))) + FRAMING_BYTES
+    configs = {"cleanup.policy": "compact", "max.message.bytes": str(room)}
+    create_topic(topic.broker, topic.state, 1, **configs)
+    text = path.read_text()
+    send(topic, events(rng, 2000))
+    reach(2000, worker := start(topic.pipeline(text=OPERATORS)))
+    worker.close()
+    path.write_text(text)
+    with pytest.raises(HushstreamError, match=r"needs max\.message\.bytes"):
+        step_until(lambda: False, worker := start(path))
+    worker.close()
+    fit = reach(2000, start(topic.pipeline(text=OPERATORS)))["results"][0]
+    assert (fit["n"], fit["warnings"]) == (2000, [])
+
+
 @pytest.mark.slow
 def test_a_service_is_edited_and_counts_each_event_once(rng, start, topic, caplog):
-    def send(columns):
-        rows = [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
-        for partition in (0, 1):
-            messages = [json.dumps(row | {"bit": 1}).encode() for row in rows[partition::2]]
-            topic.send(messages, partition)
-
     caplog.set_level("INFO", "hushstream")
     parts = [events(rng, count) for count in (2000, 20, 1000)]
     worker = start(topic.pipeline(text=OPERATORS))
     for total, part in [(2000, parts[0]), (2020, parts[1])]:  # The last are saved as inputs.
-        send(part)
+        send(topic, part)
         reach(total, worker)
     with ThreadPoolExecutor() as pool:  # Two files must not take turns with one state.
         rival = pool.submit(start, topic.pipeline(text=EDITED))
         step_until(lambda: "waiting to take over" in caplog.text, worker)
-        send(late := events(rng, 20))
+        send(topic, late := events(rng, 20))
         step_until(rival.done, worker)
     with pytest.raises(HushstreamError, match="running with a different pipeline file"):
         rival.result()
     reach(2040, worker)
     worker.close()
 
-    send(parts[2])
+    send(topic, parts[2])
     reach(3040, worker := start(path := topic.pipeline(text=EDITED)))
     worker.close()
     fit, level, _ = reach(3040, worker := start(path))["results"]

@@ -53,8 +53,8 @@ LADDERS: dict[str, Sequence[float | None]] = {
     "ridge": (0, *(float(f"{digit}e{power}") for power in range(-5, 4) for digit in (1, 3))),
 }
 SHORT = 300  # Events. No longer half-life is fitted from the table.
-SHORTEST_SCORING = 64  # Events.
-RENEWAL = 1024  # At most so many events pass before the forecast takes the long fits' sums again.
+SHORTEST_SCORING = 256  # Events.
+RENEWALS = 16, 1024  # The fewest and most events before the forecast takes the fits' sums again.
 MARGIN = 3.0  # In log likelihood, by which a shorter half-life must beat the longest.
 
 
@@ -73,7 +73,9 @@ class RacingServer(Server):
         problems: Sequence[Problem],
     ) -> None:
         super().__init__(reader, keeps_errors)
-        self.choices, self._problems = choices, problems
+        order = sorted(range(len(problems)), key=lambda at: _half_life(problems[at]))
+        self.choices, problems = [choices[at] for at in order], [problems[at] for at in order]
+        self._problems = problems
         self._half_lives = [*dict.fromkeys(map(_half_life, problems))]
         self._width = len(problems) // len(self._half_lives)
         is_timed, own = self.problem.is_timed, _half_life(self.problem)
@@ -140,7 +142,7 @@ class RacingServer(Server):
         race = state.race = state.race or self._new_race(state.n, state.warm_up.copy())
         values, (lowest, highest) = values_in(race.recent), self.fitter.valid
         race.recent = race.recent[~((values < lowest) | (values > highest)).any(axis=1)]
-        race.renewed_at = -RENEWAL
+        race.renew_at = 0
         forecast = super().restart_forecast(state)
         if state.newton and not len(race.recent):  # The short half-lives start from the long fit.
             for at in map(self._half_lives.index, self._short):
@@ -181,7 +183,7 @@ class RacingServer(Server):
     def _room(self, state: Fit) -> int:
         assert state.race
         assert state.forecast
-        until = min(state.race.renewed_at + RENEWAL, _scoring_end(state.race))
+        until = min(state.race.renew_at, _scoring_end(state.race))
         return max(1, min(super()._room(state), until - state.forecast.n))
 
     def _learn(self, state: Fit, events: Events) -> list[int]:
@@ -220,7 +222,11 @@ class RacingServer(Server):
         if problem.smoothing:
             rows = problem.smoothing.applied(events, 1e-30).features
         with np.errstate(over="ignore", invalid="ignore"):
-            return np.fmin(problem.losses(u, events.targets, rows), 1e200)
+            losses = problem.losses(u, events.targets, rows)
+            # Squares would let the few errors at a sudden change pick the half-life alone.
+            if problem.loss.quadratic and problem.loss.target and len(self._half_lives) > 1:
+                losses = np.sqrt(2 * losses * problem.weights_of(rows))
+            return np.fmin(losses, 1e200)
 
     def _whole_events(self, state: Fit) -> Floats:
         return state.race.recent if state.race and len(state.race.recent) else state.warm_up
@@ -238,18 +244,24 @@ class RacingServer(Server):
         assert forecast
         if ends_scoring := forecast.n >= _scoring_end(race):
             race.scores, race.scored_from = race.scores[::-1] * [[1], [0]], forecast.n
-        if not (ends_stage or ends_scoring or forecast.n >= race.renewed_at + RENEWAL):
+        if not (ends_stage or ends_scoring or forecast.n >= race.renew_at):
             return
-        race.renewed_at, race.handicaps = forecast.n, self._handicaps(state)
+        race.renew_at = forecast.n + int(np.clip(self._scores([state])[1], *RENEWALS))
+        race.handicaps = self._handicaps(state)
         race.penalty = self._leader([state]) % self._width
+        if len(state.warm_up) and not (self.problem.loss.quadratic or self.problem.is_timed):
+            fitter = self._fitter_of(_half_life(self.problem), race.penalty)
+            first = fitter.pooled_warm_up(state.warm_up)  # Its expansions are better than the first.
+        else:
+            first = state
         if self.problem.intercept:
-            mean = forecast.sums.mean(int(np.argmin(self._half_lives)))
+            mean = forecast.sums.mean(0)
             forecast.move_origin(self.problem.origin_of(mean[None]))
         for at, half_life in enumerate(self._half_lives):
             fitter = self._fitter_of(half_life, race.penalty)
             if half_life in self._long and half_life not in race.rivals:
                 self._add_rival(state, fitter)
-            fit = race.rivals.get(half_life, state)
+            fit = race.rivals.get(half_life, first)
             if fit.newton and half_life not in self._short:
                 point = fit.newton.rough_fit(fitter.problem)
                 times = times_of(fit) if self.problem.is_timed else (forecast.n, forecast.n)
@@ -267,15 +279,17 @@ class RacingServer(Server):
     def _handicaps(self, state: Fit) -> Floats:
         """So that noise does not pick a half-life, nor one that has hardly forgotten anything."""
         half_lives = np.array(self._half_lives)
-        margins = np.full(
-            len(half_lives), MARGIN * state.newton.dispersion if state.newton else 0.0
-        )
+        (scores, count), loss = self._scores([state]), self.problem.loss
+        noise = state.newton.dispersion if state.newton else 0.0
+        if loss.target and loss.link == "identity":
+            noise = scores.min() / (count or 1)
+        margins = np.full(len(half_lives), MARGIN * noise if count else np.inf)
         if state.race and not self.problem.is_timed:
             seen = np.where(half_lives <= SHORT, len(state.race.recent), state.n)
             margins[half_lives > seen] = np.inf
         if state.earlier and state.warming_up:  # Only the longest knows the events before the edit.
             margins[:] = np.inf
-        margins[half_lives.argmax()] = 0.0
+        margins[-1] = 0.0
         return np.repeat(margins, self._width)
 
     def _scores(self, states: Sequence[Fit]) -> tuple[Floats, float]:
@@ -290,7 +304,7 @@ class RacingServer(Server):
         largest = max(states, key=lambda own: own.n, default=None)
         if largest and largest.race and len(largest.race.handicaps) == len(self.choices):
             return int(np.argmin(self._scores(states)[0] + largest.race.handicaps))
-        return int(np.argmax(self._half_lives)) * self._width
+        return len(self.choices) - self._width
 
     def _fit_of(self, reader: FitReader, state: Fit, weight: float) -> Fit:
         """One candidate's fit on one partition, with this much of its weight."""
@@ -309,9 +323,9 @@ class RacingServer(Server):
             return replace(state, warm_up=table)
         if not len(table):
             return state
-        state = replace(state, n=state.n + earlier_events([state]), earlier=[])
         start = Start(problem.origin_of(table[:, :TARGET]), state.newton.expansion.point)
-        return replace(state, newton=NewtonState.begin(problem, table, start))
+        newton, n = NewtonState.begin(problem, table, start), state.n + earlier_events([state])
+        return replace(state, n=n, newton=newton, earlier=[])
 
     def _weights(self, states: Sequence[Fit]) -> Floats:
         """A half-life counts the events of the busiest partition. The others weigh as they would

@@ -169,6 +169,7 @@ def load_partitions(
         state.partition(number).counts = header.counts
         edit = edit_of(state.pipeline, records, number)
         old_fits += _load_windows(state, number, header, parts, reset, earlier, edit)
+        state.migrated.update(name for name, _ in edit.cores())
         _load_ids(state.partitions[number].ids, parts, earlier.ids if earlier else None)
         if header.people:
             _load_people(state, number, header.people, parts, reset)
@@ -308,9 +309,6 @@ def _load_windows(
                 continue
             old_fits += [(cell, *fit) for fit in old.items()]
         partition.hold(cell)
-    if edit.adds_total:
-        for window in partition.windows.values():
-            window.begin_total()
     partition.counts.started_late = sorted(late & pipeline.estimators.keys())
     if partition.windows or not by_slice:  # Otherwise the windows may have another meaning now.
         overflows = {p.key.window: p.sealed for p in parts if p.key.kind == "overflow"}
@@ -321,6 +319,9 @@ def _load_windows(
         partition.watermark = header.watermark
     else:
         partition.watermark.released = header.watermark.released
+    if edit.adds_total:
+        for cells in partition.windows.values():
+            cells.begin_total()
     return old_fits
 
 

@@ -8,17 +8,19 @@ two fits of the smaller model shows part of the error in t, and a Kalman update 
     t <- t + K d,    K = V A' (A V A' + R)^-1,    with V = Var t, and R = Var a + Var u
 
 That holds for any loss, and needs no model of the new features. Under least squares it leaves
-their coefficients as the later events found them. Where d is too large for chance, the new features
-went differently with the old ones before, and R is raised until d is not.
+their coefficients as the later events found them.
+
+Where d is too large for chance, either the stream has drifted, or the new features went differently
+with the old ones before. The update stays, since a fit is of all its events. But the intervals then
+claim only what holds without the earlier events too.
 
 Source: Chen and Chen (2000), "A unified approach to regression analysis under double-sampling
-designs". The raising of R is Paule and Mandel's (1982).
+designs".
 """
 
 from __future__ import annotations
 
 import dataclasses
-import math
 from collections.abc import Sequence
 from copy import deepcopy
 from functools import cached_property
@@ -26,21 +28,22 @@ from typing import NamedTuple
 
 import numpy as np
 import scipy
+from msgspec.structs import replace
 
 from ...arrays import Floats, unit_scales
-from ..methods import newton
-from ..methods.expansion import Expansion, merged
+from ..methods.expansion import Expansion, gram, merged
 from ..methods.summary import Summary, exact
+from ..problem.events import WEIGHT
 from ..problem.feasible_set import FeasibleSet
 from ..problem.problem import Problem, centred
 from ..problem.rows import LOWER, UPPER, Bound
 from .outliers import Reference, reference_of
 from .pooled_fit import PooledFit
+from .score_shift import explained_squares
 from .standard_errors import SPARE_EVENTS, Inference, infer
 
-FALSE_ALARM = 0.01
+FALSE_ALARM = 0.05
 UNSEEN = 1e-9  # The information in a direction that no event has had, beside that in a usual one.
-MOST_DOUBT = 30.0  # The logarithm of the most by which R is raised.
 
 
 class Period(NamedTuple):
@@ -59,6 +62,7 @@ class Known(NamedTuple):
     covariance: Floats
     curvature: Floats
     """The Hessian of a usual event. It is 0 for the columns that the events lacked."""
+    periods_differ: bool = False
 
 
 class InformedFit(PooledFit):
@@ -75,7 +79,10 @@ class InformedFit(PooledFit):
             own = _FreeFit(alone.problem, period.streams, period.lacking, origin)
             known = own.informed(known, before) if known and before else own.known
         assert own
-        self._shift = own.shift_to(known or own.known, alone.total.n)
+        self._shift, self._periods_differ = (
+            own.shift_to(known),
+            bool(known and known.periods_differ),
+        )
         summary = Summary.at(origin, self._shift.point, moves=True)
         summary.expansion = self._shift
         super().__init__(alone.problem, [*alone.streams, summary])
@@ -93,12 +100,15 @@ class InformedFit(PooledFit):
         with np.errstate(divide="ignore", invalid="ignore"):
             stderr = np.where(before == 0, after, after * found.stderr / before)
             width = np.where(found.stderr == 0, found.width, found.margin / found.stderr)
-        curves = self.problem.curves
+        margin, curves = stderr * width, self.problem.curves
+        if self._periods_differ:
+            move = abs(self.point - alone.point)
+            stderr, margin = np.hypot(found.stderr, move), found.margin + move
         gaps = abs(curves.functions @ (self.point - alone.point)) if curves else 0.0
         both = dataclasses.replace(
             found,
             stderr=stderr,
-            margin=stderr * width,
+            margin=margin,
             active_set=ours.active_set,
             multipliers=ours.multipliers,
             binding=found.binding & ours.binding,
@@ -113,12 +123,10 @@ def _plain(inference: Inference) -> Floats:
 
 
 def from_feasible_start(problem: Problem, stream: Summary) -> Summary:
-    """The line search needs one, which one whole step reaches."""
-    sums = stream.expansion
-    if problem.feasible_set.contains(sums.point[:-1]):
+    """The stream, or a copy that is described from a feasible point."""
+    if problem.feasible_set.contains(stream.expansion.point[:-1]):
         return stream
-    moved = deepcopy(stream)
-    moved.move_to(newton.minimise(problem, sums, exact(sums, stream.held), math.inf).point)
+    (moved := deepcopy(stream)).step_inside(problem)
     return moved
 
 
@@ -149,8 +157,10 @@ class _FreeFit:
 
     @cached_property
     def known(self) -> Known | None:
-        """None if the events are too few for their spread to be believed."""
-        if self.sums.effective_n < 2 * self.free.sum() + SPARE_EVENTS or self.dispersion <= 0:
+        """None if the events have faded away, or are too few for their spread to be believed."""
+        if self.sums.n < UNSEEN or self.dispersion <= 0:
+            return None
+        if self.sums.effective_n < 2 * self.free.sum() + SPARE_EVENTS:
             return None
         excess = self.sums.score_squares - self.dispersion * self.sums.hessian
         seen = _pseudoinverse(self.hessian)
@@ -172,28 +182,45 @@ class _FreeFit:
         v, old = self.dispersion * self.inverse, np.ix_(small.free, small.free)
         a, gap, noise = a[small.free], gap[small.free], noise[old]
         degrees = max(1, round(np.trace(seen @ small.hessian)))
-        noise *= _doubt(gap, spread := a @ v @ a.T, noise, degrees)
-        gain = _solve(spread + noise, a @ v).T
+        spread = a @ v @ a.T + noise
+        differs = gap @ _solve(spread, gap) > scipy.special.chdtri(degrees, FALSE_ALARM)
+        gain = _solve(spread, a @ v).T
         rest = np.eye(len(v)) - gain @ a
         covariance = rest @ own.covariance @ rest.T + gain @ noise @ gain.T
-        return Known(self.point + gain @ gap, covariance, (own.curvature + earlier.curvature) / 2)
+        curvature, differs = (
+            (own.curvature + earlier.curvature) / 2,
+            differs or earlier.periods_differ,
+        )
+        return Known(self.point + gain @ gap, covariance, curvature, bool(differs))
 
     def _noise_of_leaving_out(
         self, small: _FreeFit, seen: Floats, a: Floats, categories: Sequence[int]
     ) -> Floats:
         """Var u; and what is unknown of the earlier events. The new features may have had another
         level then, and a new category may not have existed."""
-        apart, total = self.point - small.point, self.hessian[-1, -1] or 1.0
-        squares = apart @ self.hessian @ apart / total  # Of the two models' gaps in prediction.
-        noise = squares * total / self.sums.n * seen
-        noise[-1, -1] += squares * small.free[-1]
+        apart = self.point - small.point
+        noise = seen @ sum(self._squared_changes(own, small) for own in self._streams) @ seen
+        noise[-1, -1] += small.free[-1] * apart @ self.hessian @ apart / self.hessian[-1, -1]
         for column in (own for own in categories if self.free[own]):
             effect = self.point[column] * a[:, column]
             effect[-1] += self.point[column] * self._origin[column]
             noise += np.outer(effect, effect)
         return np.asarray(noise)
 
-    def shift_to(self, known: Known | None, n: float) -> Expansion:
+    def _squared_changes(self, stream: Summary, small: _FreeFit) -> Floats:
+        """The sum of x x' times the squared change in each event's slope, between the two fits."""
+        problem, sums, table = self._problem, stream.expansion, stream.held
+        weights = np.append(table[:, WEIGHT], stream.sample[:, WEIGHT] * stream.sample_weights())
+        x, targets, _ = exact(self.sums, np.vstack([table, stream.sample]))
+        ours, theirs = (own.sums.terms(problem, x, targets).slopes for own in (self, small))
+        squares = gram(x, weights * (ours - theirs) ** 2)
+        if len(stream.sample) or sums.hessian[-1, -1] <= 0:
+            return squares
+        rest = explained_squares(stream, centred(self.sums.point - small.sums.point, sums.origin))
+        moved = replace(sums, score_squares=rest).moved(sums.point, self._origin)
+        return squares + moved.score_squares
+
+    def shift_to(self, known: Known | None) -> Expansion:
         """Sums that move the events' own minimum to this point, and give it this covariance.
 
         They have the curvature of one event, which keeps a coefficient that only earlier ones had.
@@ -205,19 +232,6 @@ class _FreeFit:
             squares = self.sums.score_squares * np.outer(self.free, self.free)
             shift.score_squares = self.hessian @ known.covariance @ self.hessian - squares
         return shift
-
-
-def _doubt(gap: Floats, spread: Floats, noise: Floats, degrees: int) -> float:
-    """The least factor for the noise, from 1 up, under which the gap could be chance."""
-    bound = scipy.special.chdtri(degrees, FALSE_ALARM)
-
-    def excess(logarithm: float) -> float:
-        return float(gap @ _solve(spread + math.exp(logarithm) * noise, gap) - bound)
-
-    if excess(0.0) <= 0:
-        return 1.0
-    is_beyond = excess(MOST_DOUBT) > 0
-    return math.exp(MOST_DOUBT if is_beyond else scipy.optimize.brentq(excess, 0, MOST_DOUBT))
 
 
 def _solve(matrix: Floats, right: Floats) -> Floats:

@@ -36,6 +36,7 @@ from .share import (
     RUNNERS,
     SCORED,
     SCORES,
+    TARGETS,
     Share,
     added,
 )
@@ -354,7 +355,8 @@ class SparseModel:
                 if is_count
                 else self.loss.value(u, y)
             )
-        served, own, scored = np.empty(len(y)), np.empty(len(y)), self.bounded(losses, u, y)
+        served, own = np.empty(len(y)), np.empty(len(y))
+        scored = self.bounded(losses, u, y) if share.totals[TARGETS] else losses  # Only for speed.
         race(share.totals[SCORES:], earlier, outputs, scored, events.weights, served, own)
         is_own = not is_count and scored is losses
         own = own[used] if is_own else self.loss.value(served[used], events.targets[used])

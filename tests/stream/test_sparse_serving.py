@@ -90,9 +90,11 @@ def test_counts_in_any_unit_are_served_alike():
     np.testing.assert_allclose(*found, rtol=0.1)
 
 
-@pytest.mark.parametrize("parent", SLICES)
-def test_intervals_are_those_of_the_blend_and_not_of_the_young_fit(parent):
-    run = fitted(NUMBERS.pipeline(SLICES[parent]), events(NUMBERS, 8000))
+@pytest.mark.parametrize("slices", [*SLICES.values(), EVERY_SLICE])
+def test_intervals_are_those_of_the_blend_and_not_of_the_young_fit(slices):
+    run = fitted(NUMBERS.pipeline(slices), events(NUMBERS, 8000))
+    if slices == EVERY_SLICE:  # Its grandparent is then a total that has not seen the next events.
+        run.update(events(NUMBERS, 5, 3, "new"))
     run.update(events(NUMBERS, 300, 1, "new", day=1))
     rows = events(NUMBERS, 3000, 2, "new", day=1)
     found = predict(run.pipeline, run.results(), rows, interval=0.9)

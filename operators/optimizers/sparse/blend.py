@@ -127,8 +127,8 @@ class Blend(NamedTuple):
         features = recent.features_of(table, len(self.fits[0].shares[0].dense_slots))
         sums = (1 - self.own_share) * table[:, OFFSET] + self.inherited(features)
         for term in self.terms:
-            if (fit := self.fits[term.generation]).includes_child:
-                sums += term.share * is_seen * fit.unlearned(table, in_full)
+            if term.generation == 1 and self.fits[1].includes_child:
+                sums += term.share * is_seen * self.fits[1].unlearned(table, in_full)
         return sums
 
     def residuals(self) -> Residuals:

@@ -28,6 +28,10 @@ class Smoothing(NamedTuple):
         features[:, self.column] = bandwidth
         return events._replace(features=features)
 
+    def unrounded(self, events: Events) -> Events:
+        """For scoring, by the quantile loss itself."""
+        return self.applied(events, 1e-30)
+
     def renew(self, point: Floats, held: Floats, sample: Floats, sample_weights: Floats) -> float:
         """The bandwidth for coming events. The held ones, not yet expanded, are given it too."""
         table = np.vstack([held, sample])

@@ -45,7 +45,8 @@ from ..streaming.reading import FitReader
 from ..streaming.second_order import NewtonState
 from ..streaming.state import Fit, Race
 from ..streaming.warm_up import Start
-from .server import Server, alone, earlier_events, times_of
+from .models import earlier_events
+from .server import Server, alone, times_of
 
 LADDERS: dict[str, Sequence[float | None]] = {
     "half_life": (10, 30, 100, 300, 1000, 10_000, 100_000, 1_000_000, None),
@@ -208,7 +209,7 @@ class RacingServer(Server):
     def _chosen(
         self, state: Fit, events: Events, followed: Followed, others: Sequence[Fit]
     ) -> Floats:
-        race, (u, used, _) = state.race, followed
+        race, u, used = state.race, followed.predictions, followed.used
         assert race
         assert state.forecast
         usable = events.rows(used)
@@ -225,7 +226,7 @@ class RacingServer(Server):
     def _losses(self, u: Floats, events: Events) -> Floats:
         problem, rows = self.problem, events.features
         if problem.smoothing:
-            rows = problem.smoothing.applied(events, 1e-30).features
+            rows = problem.smoothing.unrounded(events).features
         with np.errstate(over="ignore", invalid="ignore"):
             losses = problem.losses(u, events.targets, rows)
             # Squares would let the few errors at a sudden change pick the half-life alone.
@@ -236,12 +237,12 @@ class RacingServer(Server):
     def _whole_events(self, state: Fit) -> Floats:
         return state.race.recent if state.race and len(state.race.recent) else state.warm_up
 
-    def _after_screening(self, state: Fit) -> Forecast:
+    def _after_screening(self, state: Fit) -> None:
         race = state.race
         assert race
         is_wild = np.isin(race.recent[:, NUMBER], state.screen.set_aside[:, NUMBER])
         race.recent, race.scores = race.recent[~is_wild], 0 * race.scores
-        return super()._after_screening(state)
+        super()._after_screening(state)
 
     def _end_piece(self, state: Fit, ends_stage: bool) -> None:
         race, forecast = state.race, state.forecast

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from copy import deepcopy
 from functools import cache, cached_property
 
@@ -16,8 +16,7 @@ from ...codes import SkipCause
 from ...contract import Outcome
 from ...findings import ErrorQuantiles, Finding, Served
 from ...protocols import Lineage, View
-from ..compiled.refit_clocks import BASE, NOW, OUTSIDE
-from ..inference.pooled_fit import PooledFit
+from ..compiled.refit_clocks import BASE, NOW
 from ..inference.residuals import Part, Residuals, inherited
 from ..methods.expansion import Expansion
 from ..problem.events import Events
@@ -30,16 +29,11 @@ from ..streaming.forecast import Followed, Forecast, Forecaster, can_refit
 from ..streaming.quadratics import Quadratics
 from ..streaming.reading import FitReader
 from ..streaming.state import Fit, Race
-from . import parent as parents
-from .parent import Model
+from .models import READY, Model, Models
 
 WIDEST = 100  # Features. Beyond, refitting within a stage would cost as much as `newton` itself.
 SAMPLED_IN_STAGE, LONGEST_STRIDE = 512, 1024
-PRIOR_RENEWAL = (
-    0.2  # The share by which a young fit's events grow before its prior is weighed anew.
-)
-
-FindParent = Callable[[], Lineage[Fit] | None]
+PRIOR_RENEWAL = 0.2  # By this share, a young fit's events grow before its prior is weighed anew.
 
 
 class Server:
@@ -52,7 +46,7 @@ class Server:
 
     def __init__(self, reader: FitReader, keeps_errors: bool) -> None:
         self.reader, self.fitter, self.problem = reader, reader.fitter, reader.problem
-        self._keeps_errors = keeps_errors
+        self._keeps_errors, self.models = keeps_errors, Models(self.problem, self.candidate)
 
     @cached_property
     def forecaster(self) -> Forecaster:
@@ -83,42 +77,22 @@ class Server:
         return reader.point(fits, method, rough)
 
     def update(self, state: Fit, events: Events, view: View[Fit]) -> Outcome:
-        forecast, others = self._forecast(state), [own for own in view.states if own.forecast]
-        outside, find_parent = self._outside(state, others, events), cache(view.parent)
+        self._forecast(state)
+        others, find_parent = [own for own in view.states if own.forecast], cache(view.parent)
+        outside, elsewhere = self._outside(state, others, events), sum(own.n for own in others)
         predictions = np.full(events.size, np.nan) if self.is_scoring else None
-        start, wild, elsewhere = 0, list[int](), sum(own.n for own in others)
+        start, wild, may_lean = 0, list[int](), self.is_scoring and self.forecaster.refits
         while start < events.size:
-            length, earlier, sums = self._room(state), elsewhere + forecast.n, outside
-            if self.is_scoring and (found := self._prior([state, *others], find_parent)):
-                length = min(length, max(4, int(PRIOR_RENEWAL * earlier)))
-                sums, earlier = self._with_prior(outside, found[0], earlier), earlier + found[1]
+            length, known, sums = self._room(state), elsewhere + state.n, outside
+            if may_lean and (prior := self.models.prior([state, *others], find_parent)):
+                length = min(length, max(4, int(PRIOR_RENEWAL * known)))
+                sums, known = self._with_prior(outside, prior[0], known), known + prior[1]
             piece = events.rows(slice(start, start + length))
-            stage_end, progress, n = (
-                state.stage_end,
-                state.newton and state.newton.progress,
-                state.n,
-            )
-            if rows := self._learn(state, piece):
-                piece = piece._replace(targets=piece.targets.copy())
-                piece.targets[rows] = np.nan
-            followed = self.forecaster.follow(forecast, piece, sums, self._penalty(state))
-            u = self._chosen(state, piece, followed, others)
-            if earlier < (needed := parents.needed_events(self.problem, self.problem.size + 1)):
-                u[earlier + np.cumsum(followed.used) - followed.used < needed] = np.nan
-            if progress:
-                used = slice(None) if followed.used.all() else followed.used
-                smoothing = self.problem.smoothing  # The events have no bandwidth of their own.
-                scored = smoothing.applied(piece, 1e-30) if smoothing else piece
-                progress.score(self.problem, u[used], piece.targets[used], scored.features[used])
-            self._record_errors(forecast, u[followed.sampled], piece.targets[followed.sampled])
+            u, rows, kept = self._follow(state, piece, sums, others, known)
             if predictions is not None:
                 predictions[start : start + piece.size] = self.problem.loss.finite_response(u)
             if outside:
-                outside.fade(forecast.sums.clocks[:, OUTSIDE])
-            forecast.sums.clocks[:, OUTSIDE] = 0.0
-            if not progress and state.n < n + followed.used.sum() - len(rows):
-                forecast = self._after_screening(state)
-            self._end_piece(state, state.stage_end != stage_end)
+                outside.fade(kept)
             wild += [start + row for row in rows]
             start += piece.size
         return Outcome(wild, predictions)
@@ -160,15 +134,14 @@ class Server:
         return forecast
 
     def served(self, findings: Sequence[Finding], lineage: Lineage[Fit]) -> list[Finding]:
-        reader = self.reader.findings
-        model = self._model(lineage) if self._leans(lineage.states, lineage.parent) else None
-        errors = self.errors(lineage)
-        problem = self.candidate(lineage.states)[0].problem
-        named = model and dict(zip(reader.names, model.point[reader.places].tolist(), strict=True))
+        names, places = self.reader.findings.names, self.reader.findings.places
+        model = self.models.of(lineage) if self.models.leans(lineage) else None
+        named = model and dict(zip(names, model.point[places].tolist(), strict=True))
 
         def of(found: Finding) -> Served:
             own = Model(np.array([own.value or 0 for own in found.estimates.values()]), found.n)
-            return Served(parents.is_ready(problem, model or own), named, errors)
+            has_ridge = bool((found.chosen or {}).get("ridge", self.problem.ridge))
+            return Served((model or own).is_ready(has_ridge), named, self.errors(lineage))
 
         return [replace(found, served=of(found)) for found in findings]
 
@@ -191,6 +164,39 @@ class Server:
             return state.forecast
         return self.restart_forecast(state)
 
+    def _follow(
+        self, state: Fit, events: Events, sums: Quadratics | None, others: Sequence[Fit], known: int
+    ) -> tuple[Floats, list[int], Floats]:
+        """Predict and learn events within one stage, given `sums` and what is `known` of so many.
+
+        Returns their predictions, the rows that were set aside, and what is left of `sums`.
+        """
+        forecast, problem = self._forecast(state), self.problem
+        n, stage_end, was_warming_up = state.n, state.stage_end, state.warming_up
+        progress = state.newton and state.newton.progress
+        scored = progress and replace(progress)  # The stage may end, and publish another point.
+        if wild := self._learn(state, events):
+            events = events._replace(targets=events.targets.copy())
+            events.targets[wild] = np.nan
+        followed = self.forecaster.follow(forecast, events, sums, self._penalty(state))
+        u, (_, used, sampled, kept) = self._chosen(state, events, followed, others), followed
+        if progress and scored:
+            rows = slice(None) if used.all() else used
+            own = problem.smoothing.unrounded(events) if problem.smoothing else events
+            scored.score(problem, u[rows], own.targets[rows], own.features[rows])
+            progress.loss, progress.predicted = scored.loss, scored.predicted
+        if was_warming_up and not self.forecaster.refits:
+            u[:] = np.nan
+        elif known < (needed := READY * (1 if problem.ridge else len(self.reader.findings.names))):
+            u[known + np.cumsum(used) - used < needed] = np.nan
+        if self._keeps_errors and len(checked := np.flatnonzero(sampled)):
+            responses = problem.loss.finite_response(u[checked])
+            forecast.residuals.add(responses, events.targets[checked], problem.loss.link == "log")
+        if was_warming_up and state.n < n + used.sum():
+            self._after_screening(state)
+        self._end_piece(state, state.stage_end != stage_end)
+        return u, wild, kept
+
     def _room(self, state: Fit) -> int:
         """How many events may be learned in one piece."""
         return min(self.fitter.events_at_once, state.stage_end - state.n)
@@ -211,16 +217,9 @@ class Server:
     def _whole_events(self, state: Fit) -> Floats:
         return state.warm_up
 
-    def _after_screening(self, state: Fit) -> Forecast:
+    def _after_screening(self, state: Fit) -> None:
         """Wild values were found among the first events, which the forecast had learned."""
-        forecast = self.restart_forecast(state)
-        forecast.residuals = Residuals.empty()
-        return forecast
-
-    def _record_errors(self, forecast: Forecast, u: Floats, targets: Floats) -> None:
-        if self._keeps_errors and len(u) and (self.forecaster.refits or forecast.points.any()):
-            loss = self.problem.loss
-            forecast.residuals.add(loss.finite_response(u), targets, loss.link == "log")
+        self.restart_forecast(state).residuals = Residuals.empty()
 
     def _end_piece(self, state: Fit, ends_stage: bool) -> None:
         if not (ends_stage and (forecast := state.forecast)):
@@ -273,71 +272,6 @@ class Server:
             total.add(outside, np.ones(count))
         return total
 
-    def _prior(
-        self, states: Sequence[Fit], find_parent: FindParent
-    ) -> tuple[Expansion, int] | None:
-        """The prior of a young fit, and how many events its parents have had."""
-        if not (self.forecaster.refits and self._lacking(states)):
-            return None
-        # After an edit that began the stream again, its own earlier events are its parent.
-        earlier = [own.earlier[-1].fit for own in states if own.earlier]
-        lineage = Lineage(earlier) if earlier else find_parent()
-        if not (lineage and (parent := self._model(lineage)) and parent.sums):
-            return None
-        reader, own = self.candidate(states)
-        return self._weighed(reader, reader.fits(own), parent.sums, states), parent.events
-
-    def _lacking(self, states: Sequence[Fit]) -> float:
-        """How many events these states lack to be mature."""
-        running = [own.newton for own in states if own.newton]
-        return max(0.0, parents.mature_at(self.problem, running) - sum(own.n for own in states))
-
-    def _leans(self, states: Sequence[Fit], parent: Lineage[Fit] | None) -> bool:
-        return bool(
-            parent and self._lacking(states) > earlier_events(states) and self._model(parent)
-        )
-
-    def _weighed(
-        self, reader: FitReader, fits: Sequence[Fit], parent: Expansion, states: Sequence[Fit]
-    ) -> Expansion:
-        half_life = sum(map(reader.fitter.half_life, fits)) or math.inf
-        kept = 0.5 ** min(sum(own.n for own in states) / half_life, 30)
-        streams = [fit.newton for fit in fits if fit.newton]
-        most = kept * min(self._lacking(states), parent.n)
-        return parents.prior_from(reader.problem, parent, streams, most)
-
-    def _model(self, lineage: Lineage[Fit]) -> Model | None:
-        if "model" not in lineage.notes:
-            lineage.notes["model"] = self._new_model(lineage)
-        model: Model | None = lineage.notes["model"]
-        return model
-
-    def _new_model(self, lineage: Lineage[Fit]) -> Model | None:
-        (reader, states), before = self.candidate(lineage.states), earlier_events(lineage.states)
-        lacking = self._lacking(lineage.states) - before
-        parent = self._model(lineage.parent) if lineage.parent and lacking > 0 else None
-        if not (
-            fits := reader.fits(states) or reader.fits([e.fit for s in states for e in s.earlier])
-        ):
-            return parent
-        n = before + sum(own.n for own in lineage.states)
-        events, streams = n + (parent.events if parent else 0), [f.newton for f in fits if f.newton]
-        if streams and not before:
-            if parent and parent.sums:
-                prior = self._weighed(reader, fits, parent.sums, lineage.states)
-                fit = parents.leaning_on(reader.problem, prior, streams)
-            else:
-                fit = PooledFit(reader.problem, streams)
-            return Model(fit.point, events, fit.total)
-        # With no Hessian of all its events to weigh the two by, it goes by their numbers.
-        point = reader.point(states, reader.fitter.methods[0])
-        assert point is not None
-        if parent:
-            point = parent.point + n / (n + min(lacking, parent.events)) * (point - parent.point)
-        if sums := PooledFit(reader.problem, streams).total.moved(point) if streams else None:
-            sums.gradient *= 0.0
-        return Model(point, events, sums)
-
     def _errors(self, states: Sequence[Fit]) -> list[Part]:
         """A partition that forecasts alone has errors that are not quite the merged fit's."""
         forecasts = [own.forecast for own in states if own.forecast and own.forecast.residuals.n]
@@ -355,11 +289,6 @@ def alone(state: Fit) -> Fit:
 def times_of(fit: Fit) -> tuple[float, float]:
     """When an event weighs 1 in its sums, and its latest time. Without a clock, they are counts."""
     return (fit.clock.now, fit.clock.latest) if fit.clock else (fit.n, fit.n)
-
-
-def earlier_events(states: Sequence[Fit]) -> int:
-    """Those from before an edit that began a stream again."""
-    return sum(own.fit.n for state in states for own in state.earlier)
 
 
 def _beside(forecast: Forecast, point: Floats) -> Part:

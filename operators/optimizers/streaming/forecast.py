@@ -65,6 +65,9 @@ class Followed(NamedTuple):
     """A row for each candidate, on the link's scale."""
     used: Bools
     sampled: Bools
+    """Those whose errors are kept."""
+    kept: Floats
+    """For each half-life, what is left of the outside sums' weight."""
 
 
 class Forecaster:
@@ -111,7 +114,7 @@ class Forecaster:
         self, forecast: Forecast, events: Events, outside: Quadratics | None, penalty: int = 0
     ) -> Followed:
         """Predict each event, and then learn it. `outside` has sums to solve with, such as other
-        partitions', and fades in place as the forecast's own do."""
+        partitions', which fade as the forecast's own do."""
         from ..compiled import refitting  # Imports numba, which `check` can spare.
 
         features, targets = usual_layout(events.features), usual_layout(events.targets)
@@ -136,9 +139,8 @@ class Forecaster:
             others.moments,
             others.clocks[:, WEIGHT].copy(),
         )
-        found = Followed(
-            np.empty((self._shape[0] * self._shape[1], size)), *np.zeros((2, size), np.bool_)
-        )
+        predictions = np.empty((self._shape[0] * self._shape[1], size))
+        used, sampled = np.zeros((2, size), np.bool_)
         is_timed = self.problem.is_timed and events.times is not None
         times = usual_layout(events.times) if is_timed and events.times is not None else NO_TIMES
         own.clocks[:, OUTSIDE] = outside is not None
@@ -146,19 +148,19 @@ class Forecaster:
             self._objective,
             self._limits,
             fits,
-            refitting.Rows(features, targets, times, *found),
+            refitting.Rows(features, targets, times, predictions, used, sampled),
             self._room(),
             forecast.n,
             forecast.stride,
             penalty,
             outside is not None,
         )
-        return found
+        kept, own.clocks[:, OUTSIDE] = own.clocks[:, OUTSIDE].copy(), 0.0
+        return Followed(predictions, used, sampled, kept)
 
     def solve(self, forecast: Forecast) -> None:
         """Once its sums have been replaced."""
         self.follow(forecast, Events.of(empty_table(self.problem.size)), self._nothing)
-        forecast.sums.clocks[:, OUTSIDE] = 0.0
 
     def take_sums(
         self,

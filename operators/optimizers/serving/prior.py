@@ -1,15 +1,13 @@
-"""The model that is served for a young group or window, which starts from its parent's.
+"""The prior from which a young group or window starts: its parent's fit.
 
-The parent's fit is a prior that is worth some events: at most those that the child still lacks to
-be mature, and fewer where the child's events show that the two differ. That is judged by the
-marginal likelihood (empirical Bayes), apart for the level and for the features' coefficients, since
-groups differ in level most often.
+It is worth some events: at most those that the child still lacks to be mature, and fewer where the
+child's events show that the two differ. That is judged by marginal likelihood (empirical Bayes),
+apart for the level and for the coefficients, since groups differ in level most often.
 """
 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import numpy as np
 
@@ -19,32 +17,10 @@ from ..methods.expansion import Expansion, merged
 from ..methods.summary import Summary, exact
 from ..problem.problem import Problem, centred
 
-MATURE = (
-    100  # Events for each parameter, after which a fit's own noise adds 1% to its squared error.
-)
-READY = 2  # The same, before which it adds over 100%.
+MATURE = 100  # Events for each parameter, after which its own noise adds 1% to a squared error.
 RAREST = 1e-3
 SHARES = 4.0 ** -np.arange(10)  # Of the most that the prior may be worth.
 LOG_CHANCES = np.log(np.append(0.95, np.full(len(SHARES) - 1, 0.05 / (len(SHARES) - 1))))
-
-
-class Model(NamedTuple):
-    """A fit as it is served."""
-
-    point: Floats
-    events: int
-    """Its own and its parents'."""
-    sums: Expansion | None = None
-    """Of those events and its prior, at the point. Only `newton` keeps them."""
-
-
-def is_ready(problem: Problem, model: Model) -> bool:
-    """A penalty or a constraint leaves fewer parameters to fit."""
-    return model.events >= needed_events(problem, int(np.count_nonzero(model.point)))
-
-
-def needed_events(problem: Problem, parameters: int) -> int:
-    return READY * (1 if problem.ridge else max(1, parameters - len(problem.extras.columns)))
 
 
 def mature_at(problem: Problem, streams: Sequence[Summary]) -> float:
@@ -122,6 +98,9 @@ def _evidence(
     own = merged([stream.expansion for stream in streams])
     move, sums = centred(at.point - own.point, own.origin), own.moved(at.point, at.origin)
     terms = sums.terms(problem, *exact(sums, np.vstack([stream.held for stream in streams])))
+    if problem.loss.link == "logit":  # Or two rare outcomes would pass for strong evidence.
+        weights = np.maximum(problem.weights_of(terms.x), 1e-300)
+        terms = terms._replace(curvatures=np.maximum(terms.curvatures, terms.slopes**2 / weights))
     weight, gradient, hessian = terms.totals()
     n, hessian = sums.n + weight, sums.hessian + hessian
     squares = own.score_squares[-1, -1] + terms.weighted(terms.slopes) @ terms.slopes

@@ -124,11 +124,16 @@ def test_a_total_does_not_count_its_groups_events_twice():
     assert [own.served.is_ready for own in run.results().results] == [False, False]
 
 
-def test_a_state_that_began_with_no_parent_is_served_as_it_was():
-    rows = events(NUMBERS._replace(effects=1), 150, 1, "new")
-    run = fitted(NUMBERS.pipeline(SLICES["total"]), events(NUMBERS, 2000), rows)
-    run.partitions[0].windows[None].cells["new",].learners["fit"].state.recent = None
-    np.testing.assert_array_equal(served(run, rows), served(fitted(NUMBERS.pipeline(), rows), rows))
+@pytest.mark.parametrize("sample", [lambda: None, recent.Recent], ids=["released", "edited"])
+@pytest.mark.parametrize(("count", "effects"), [(5, 0), (300, 1)])
+def test_a_fit_without_its_sample_is_served_about_as_it_was(sample, count, effects):
+    new = NUMBERS._replace(effects=effects)
+    rows, test = events(new, count + 1, 1, "new"), events(new, 1000, 2, "new")
+    run = fitted(NUMBERS.pipeline(SLICES["other groups"]), events(NUMBERS, 5000), rows[:-1])
+    before = new.error(test, served(run, test))
+    run.partitions[0].windows[None].cells["new",].learners["fit"].state.recent = sample()
+    run.update(rows[-1:])
+    assert new.error(test, served(run, test)) < 1.1 * before
 
 
 @pytest.mark.parametrize(

@@ -20,6 +20,7 @@ import scipy
 
 from ...arrays import Bools, Floats
 from ...contract import State
+from ...findings import FEWEST_EVENTS
 from ...protocols import Lineage
 from ..inference.residuals import KEPT, Residuals
 from ..methods.sparse_dual_averaging import information
@@ -43,7 +44,7 @@ class Fitted(NamedTuple):
     half_life: float
     shares: Sequence[Share]
     samples: Sequence[Recent]
-    """One for each share, unless it began where there was no parent."""
+    """They lack the events from before an upgrade, or an edit of the features."""
     notes: dict[str, Any]
     """Those of its lineage."""
     includes_child: bool
@@ -161,13 +162,15 @@ def _terms(parent: Blend, unseen: int) -> Sequence[Term]:
     own = parent.fits[0]
     if not own.n:
         return parent.terms
-    if not parent.terms or len(own.samples) < len(own.shares):  # It has nothing to be judged on.
+    if not parent.terms:
         return [Term(0, 1.0, 0.0, own.n)]
     parent = parent._replace(terms=_largest(parent.terms, MOST_ANCESTORS))
     behind = 1 / sum(term.share**2 / term.n for term in parent.terms)
     kept = sum(sample.kept for sample in own.samples)
     share = max(own.n / (own.n + behind), kept / (kept + WORTH))
-    share, shift = _weighed(parent, unseen, share)
+    if own.n - sum(sample.n for sample in own.samples) >= FEWEST_EVENTS:
+        share = 1.0  # It can stand alone, and the events that may set it apart are gone.
+    share, shift = _weighed(parent, unseen, share) if own.samples else (share, 0.0)
     older = (
         term._replace(share=(1 - share) * term.share, shift=term.shift + shift)
         for term in parent.terms

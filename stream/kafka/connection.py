@@ -18,18 +18,16 @@ from .interface import Outage
 from .security import distrust, password, protocol, tls_context
 from .tokens import Tokens
 
+try:
+    from confluent_kafka import KafkaException
+except ImportError:  # It is an extra.
+    KafkaException = type("KafkaException", (Exception,), {})  # type: ignore[misc,assignment]
+
 T = TypeVar("T")
 
 PATIENCE_SECONDS = 5
 DEFAULT_PORT = 9092
 REFUSED_LOGIN = errors.SaslAuthenticationFailedError, errors.UnsupportedSaslMechanismError
-
-
-class ClientError(Exception):
-    """A confluent-kafka failure, reduced to its name and whether a right was denied."""
-
-    def __init__(self, kind: str, denied: bool) -> None:
-        self.kind, self.denied = kind, denied
 
 
 def group_timeouts(kafka: KafkaSection) -> dict[str, int]:
@@ -79,10 +77,10 @@ def talking(kafka: KafkaSection, task: str) -> Iterator[None]:
         yield
     except REFUSED_LOGIN:
         raise HushstreamError(f"{place} {_refused_login(kafka)}") from None
-    except (errors.KafkaError, ClientError, OSError) as error:
-        denial = _denial(error)
-        kind = error.kind if isinstance(error, ClientError) else type(denial or error).__name__
-        if denial:
+    except (errors.KafkaError, KafkaException, OSError) as error:
+        denial, is_confluent = _denial(error), isinstance(error, KafkaException)
+        kind = error.args[0].name() if is_confluent else type(denial or error).__name__
+        if denial or kind.endswith("AUTHORIZATION_FAILED"):
             problem = f"{place} denied the right to {task} ({kind})"
             raise HushstreamError(f"{problem}; see the ACLs in docs/kafka.md") from None
         raise Outage(f"{place} failed to {task}: {kind}") from None
@@ -109,8 +107,6 @@ def _raising_refused_logins() -> Iterator[None]:
 
 def _denial(error: BaseException | None) -> BaseException | None:
     """A producer wraps the error that spoiled its transaction in others."""
-    if isinstance(error, ClientError):
-        return error if error.denied else None
     if error is None or isinstance(error, errors.AuthorizationError):
         return error
     wrapped = (part for part in error.args if isinstance(part, BaseException))

@@ -1,6 +1,6 @@
 """All that is asked of a Kafka client. Each `with_*` module implements the three protocols.
 
-Their failures are `Outage`s, or `HushstreamError`s where waiting would not help.
+Under `talking`, their failures are `Outage`s, or `HushstreamError`s where waiting would not help.
 """
 
 from __future__ import annotations

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from itertools import groupby
 from typing import Any
 
@@ -12,7 +12,7 @@ from confluent_kafka import Consumer, KafkaError, KafkaException, Message, Produ
 
 from ..decoding.batch import DEFAULT_BATCH_SIZE
 from ..pipeline.sections import KafkaSection
-from .connection import ClientError, group_timeouts, reading, talking
+from .connection import group_timeouts, reading, talking
 from .interface import (
     BATCH_BYTES,
     LARGEST_RESPONSE,
@@ -67,12 +67,12 @@ class ConfluentConsumer:
             "receive.message.max.bytes": LARGEST_RESPONSE,
             **settings,
         }
-        with self._talking():
+        with talking(self.kafka, self._task):
             self._consumer = Consumer(_settings(kafka) | settings)
 
     def start_at(self, offsets: Mapping[int, int]) -> None:
         self._positions = dict(offsets)
-        with self._talking():
+        with talking(self.kafka, self._task):
             self._consumer.assign([TopicPartition(self.topic, *at) for at in offsets.items()])
 
     def pause(self, partitions: Iterable[int]) -> None:
@@ -80,7 +80,7 @@ class ConfluentConsumer:
             self.start_at({n: at for n, at in self._positions.items() if n not in paused})
 
     def poll(self, seconds: float) -> dict[int, Messages]:
-        with self._talking():
+        with talking(self.kafka, self._task):
             polled = self._consumer.consume(self._most, seconds)
             if any(map(Message.error, polled)):
                 polled = [message for message in polled if self._is_event(message)]
@@ -114,11 +114,6 @@ class ConfluentConsumer:
     def _pass(self, partition: int, offset: int) -> None:
         if partition in self._positions:
             self._positions[partition] = max(self._positions[partition], offset)
-
-    @contextmanager
-    def _talking(self) -> Iterator[None]:
-        with talking(self.kafka, self._task), _translating():
-            yield
 
 
 class ConfluentMember(ConfluentConsumer):
@@ -178,14 +173,12 @@ class ConfluentProducer:
         if identity:
             timeout = round(1000 * self._seconds)
             settings |= {"transactional.id": identity, "transaction.timeout.ms": timeout}
-        with _translating():
-            self._producer = Producer(_settings(kafka) | settings)
-            if identity:
-                self._producer.init_transactions(STARTING_SECONDS)
+        self._producer = Producer(_settings(kafka) | settings)
+        if identity:
+            self._producer.init_transactions(STARTING_SECONDS)
 
     def begin(self) -> None:
-        with _translating():
-            self._producer.begin_transaction()
+        self._producer.begin_transaction()
 
     def send(self, record: Record) -> None:
         topic, partition, key, value, timestamp = record
@@ -195,8 +188,7 @@ class ConfluentProducer:
             raise self._cause(error.args[0]) from None
 
     def confirm(self, seconds: float) -> None:
-        with _translating():
-            unsent = self._producer.flush(seconds)
+        unsent = self._producer.flush(seconds)
         if self._failures:
             raise self._cause(self._failures[0][1])
         if unsent:
@@ -210,16 +202,13 @@ class ConfluentProducer:
         self, offsets: Mapping[int, int], membership: Any, texts: Mapping[int, str]
     ) -> None:
         positions = [TopicPartition(self.kafka.topic, n, at, texts[n]) for n, at in offsets.items()]
-        with _translating():
-            self._producer.send_offsets_to_transaction(positions, membership, self._seconds)
+        self._producer.send_offsets_to_transaction(positions, membership, self._seconds)
 
     def commit(self) -> None:
-        with _translating():
-            self._producer.commit_transaction(self._seconds)
+        self._producer.commit_transaction(self._seconds)
 
     def abort(self) -> None:
-        with _translating():
-            self._producer.abort_transaction(self._seconds)
+        self._producer.abort_transaction(self._seconds)
 
     def close(self) -> None:
         self._producer.purge()
@@ -229,11 +218,11 @@ class ConfluentProducer:
         with suppress(KafkaException):  # A producer that was fenced raises that here once more.
             self._producer.poll(0)
 
-    def _cause(self, error: KafkaError) -> ClientError:
+    def _cause(self, error: KafkaError) -> KafkaException:
         """A spoiled transaction only purges its records. It says why to whoever begins another."""
         if error.code() in (KafkaError._PURGE_QUEUE, KafkaError._STATE):
             self.begin()
-        return _translated(error)
+        return KafkaException(error)
 
 
 def _token(tokens: Tokens) -> tuple[str, float, str, dict[str, str]]:
@@ -262,15 +251,3 @@ def _settings(kafka: KafkaSection) -> dict[str, Any]:
         settings |= {"sasl.mechanism": kafka.sasl, "sasl.username": kafka.username}
         settings["sasl.password"] = password(kafka)
     return {key: value for key, value in settings.items() if value is not None}
-
-
-@contextmanager
-def _translating() -> Iterator[None]:
-    try:
-        yield
-    except KafkaException as error:
-        raise _translated(error.args[0]) from None
-
-
-def _translated(error: KafkaError) -> ClientError:
-    return ClientError(error.name(), denied=error.name().endswith("AUTHORIZATION_FAILED"))

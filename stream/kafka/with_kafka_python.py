@@ -6,7 +6,7 @@ import gc
 import time
 from collections.abc import Iterable, Mapping
 from concurrent.futures import Future, wait
-from contextlib import AbstractContextManager, suppress
+from contextlib import suppress
 from operator import attrgetter
 from typing import Any
 
@@ -76,7 +76,7 @@ class KafkaPythonConsumer:
         self._consumer.pause(*self._consumer.assignment() & set(self._named(partitions)))
 
     def poll(self, seconds: float) -> dict[int, Messages]:
-        with self._talking():
+        with talking(self.kafka, self._task):
             try:
                 polled = self._fetch(seconds)
             except (errors.OffsetOutOfRangeError, errors.NoOffsetForPartitionError):
@@ -86,7 +86,7 @@ class KafkaPythonConsumer:
         return {part.partition: Messages(records, GETTERS) for part, records in polled.items()}
 
     def position(self, partition: int) -> int:
-        with self._talking():
+        with talking(self.kafka, self._task):
             try:
                 return int(self._consumer.position(TopicPartition(self.topic, partition), 0) or 0)
             except (errors.IllegalStateError, KeyError):
@@ -105,9 +105,6 @@ class KafkaPythonConsumer:
         if self._uncollected_bytes > COLLECT_EVERY_BYTES:
             self._uncollected_bytes = 0
             gc.collect()
-
-    def _talking(self) -> AbstractContextManager[None]:
-        return talking(self.kafka, self._task)
 
     def _named(self, partitions: Iterable[int]) -> list[TopicPartition]:
         return [TopicPartition(self.topic, number) for number in partitions]

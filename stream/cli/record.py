@@ -63,7 +63,7 @@ def record(
 
     def entries() -> Iterator[Entry]:
         with progress_bar(sum(map(len, ranges.values()))) as show:
-            messages = read_ranges(kafka, ranges)
+            messages = read_ranges(kafka, ranges, bool(kafka.schema_registry) and not privatized)
             for count, (number, offset, timestamp, value) in enumerate(messages):
                 if count % 1000 == 0:
                     show(count, count)

@@ -15,6 +15,7 @@ from ..pipeline.slicing.filtering import CHANGE
 from .batch import Reason
 
 HEADER_BYTES = 5  # Schema Registry's framing: a zero, and the schema's id.
+GUID_HEADER_BYTES = 17  # Or a one, and its GUID.
 
 Path = tuple[str, ...]
 """Keys, from a message inwards."""
@@ -32,7 +33,8 @@ class Schema(Struct, frozen=True, omit_defaults=True):
     """The name and text of each schema that it needs, after those that that one needs."""
 
 
-Schemas = Callable[[int], Schema | None]
+SchemaId = int | str  # A number, or a GUID.
+Schemas = Callable[[SchemaId], Schema | None]
 """Finds a schema by its id."""
 
 

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any
+from uuid import UUID
 
 import numpy as np
 
@@ -14,11 +15,13 @@ from ..errors import InputError
 from ..pipeline.slicing.filtering import CHANGE
 from .batch import LONGEST_MESSAGE, Batch, Reason, Rejection
 from .formats import (
+    GUID_HEADER_BYTES,
     HEADER_BYTES,
     Decoded,
     Format,
     ReadValues,
     Schema,
+    SchemaId,
     Schemas,
     field_paths,
     scattered,
@@ -106,11 +109,11 @@ class MessageDecoder:
             return False
         if length > LONGEST_MESSAGE and max(map(len, messages)) > LONGEST_MESSAGE:
             return False
-        return not self.schemas or bool(
-            min(messages)[:HEADER_BYTES] == max(messages)[:HEADER_BYTES]
-        )
+        return not self.schemas or _framing(min(messages)) == _framing(max(messages))
 
     def _decode_as(self, own: Format, messages: list[bytes]) -> Decoded:
+        if own is not self._json and messages[0][0]:  # Formats pass over HEADER_BYTES themselves.
+            messages = [message[GUID_HEADER_BYTES - HEADER_BYTES :] for message in messages]
         decoded = own.decode(messages)
         self.absent -= own.found
         return decoded
@@ -125,7 +128,7 @@ class MessageDecoder:
         schema = self.schemas(number)
         return self._format_of(number, schema) if schema else Reason.UNKNOWN_SCHEMA
 
-    def _new_format(self, number: int, schema: Schema) -> Format:
+    def _new_format(self, number: SchemaId, schema: Schema) -> Format:
         try:
             if schema.type == "AVRO":
                 from .avro import AvroFormat  # Imports numba.
@@ -144,6 +147,12 @@ def with_change(fields: Sequence[Field], envelope: str | None) -> Sequence[Field
     return [*fields, CHANGE] if envelope else fields
 
 
-def schema_id(message: bytes) -> int | None:
+def _framing(message: bytes) -> bytes:
+    return message[: GUID_HEADER_BYTES if message[:1] == b"\1" else HEADER_BYTES]
+
+
+def schema_id(message: bytes) -> SchemaId | None:
+    if len(message) >= GUID_HEADER_BYTES and message[0] == 1:
+        return str(UUID(bytes=message[1:GUID_HEADER_BYTES]))
     is_framed = len(message) >= HEADER_BYTES and message[0] == 0
     return int.from_bytes(message[:HEADER_BYTES]) if is_framed else None

@@ -13,7 +13,7 @@ from msgspec import Meta, Struct
 
 from ..decoding.batch import DEFAULT_BATCH_SIZE, LONGEST_MESSAGE, Batch, Reason, Rejection
 from ..decoding.envelopes import EnvelopeDecoder
-from ..decoding.formats import Schema, Schemas
+from ..decoding.formats import Schema, SchemaId, Schemas
 from ..decoding.messages import MessageDecoder, schema_id
 from ..errors import InputError
 from .json_lines import require_fields
@@ -63,7 +63,7 @@ class Entry(Struct, omit_defaults=True):
 class SchemaLine(Struct):
     """A registry's schema in a recording, written before the first message that has its id."""
 
-    id: int
+    id: SchemaId
     schema: Schema
 
 
@@ -76,7 +76,7 @@ class Closing(Struct):
 def write_recording(
     file: IO[bytes], topic: str, entries: Iterable[Entry], schemas: Schemas | None = None
 ) -> int:
-    encode, count, written = msgspec.json.Encoder().encode, 0, set[int]()
+    encode, count, written = msgspec.json.Encoder().encode, 0, set[SchemaId]()
     file.write(encode(Opening(RECORDING_VERSION if schemas else 1, topic)) + b"\n")
     for entry in entries:
         number = schema_id(content) if isinstance(content := entry.content, bytes) else None
@@ -129,7 +129,7 @@ class Recording:
         decoder: Callable[[Schemas | None], MessageDecoder] | EnvelopeDecoder,
         abreast: bool = False,
     ) -> None:
-        self.name, self._schemas = name, dict[int, Schema]()
+        self.name, self._schemas = name, dict[SchemaId, Schema]()
         self._lines = LineReader(stream, name, LONGEST_LINE)
         opening = self._read(next(self._lines.upcoming()), Opening)
         self._lines.take(1)

@@ -21,7 +21,7 @@ LARGEST_ANSWER = 2**23
 def ask(
     service: str, url: str, given: Credentials, trusted: ssl.SSLContext, form: bytes | None = None
 ) -> tuple[int, dict[str, Any]]:
-    """The status, which is 200 or a client's error, and the JSON object that came with it."""
+    """The status, which is 200 or a client's error, and any JSON object that came with it."""
     request = urllib.request.Request(url, form, {"Accept": "application/json"})
     if given.username:
         login = b64encode(f"{given.username}:{password(given)}".encode()).decode()
@@ -39,12 +39,12 @@ def ask(
         raise Outage(
             f"cannot reach {service}: {getattr(cause, 'strerror', None) or 'no answer'}"
         ) from None
-    if status in (401, 403):
+    if status == 401:
         advice = f"check [{given.TABLE}] username, and the password"
         raise HushstreamError(f"{service} refused the login ({status}); {advice}")
     try:
         if status < 500 and status not in (408, 429):
-            return status, msgspec.json.decode(body, type=dict[str, Any])
+            return status, found if isinstance(found := msgspec.json.decode(body), dict) else {}
     except (ValueError, RecursionError):
         pass
     raise Outage(f"{service} gave no usable answer (status {status})")

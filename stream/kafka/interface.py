@@ -20,6 +20,7 @@ LARGEST_RESPONSE = 2**29
 STATE_RECORDS_AT_ONCE = 32  # Each may be megabytes.
 BATCH_BYTES = 2**17
 NO_TOPIC_ID = {"None", "00000000-0000-0000-0000-000000000000"}
+ID_HEADER = "__value_schema_id"
 STARTING_SECONDS = 30  # A new cluster first has to make its topic of transactions.
 
 
@@ -59,8 +60,18 @@ class Messages:
     def split(self, count: int) -> tuple[Messages, Messages]:
         return Messages(self.raw[:count], self.getters), Messages(self.raw[count:], self.getters)
 
-    def values(self) -> list[bytes | None]:
-        return list(map(self.getters["value"], self.raw))
+    def values(self, framed: bool = False) -> list[bytes | None]:
+        """If `framed`, a schema's id that is in a header is put at the start of the value."""
+        values = list(map(self.getters["value"], self.raw))
+        if framed and any(map(headers_of := self.getters["headers"], self.raw)):
+            for place, headers in enumerate(map(headers_of, self.raw)):
+                if (
+                    headers
+                    and (found := dict(headers).get(ID_HEADER))
+                    and values[place] is not None
+                ):
+                    values[place] = found + values[place]
+        return values
 
     def offsets(self) -> Ints:
         first, count = self.getters["offset"](self.raw[0]), len(self.raw)

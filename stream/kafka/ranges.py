@@ -13,8 +13,10 @@ from .interface import PositionLost
 GIVE_UP_SECONDS = 30
 
 
-def read_ranges(kafka: KafkaSection, ranges: Mapping[int, range]) -> Iterator[tuple[Any, ...]]:
-    """Each message's partition, offset, timestamp and value.
+def read_ranges(
+    kafka: KafkaSection, ranges: Mapping[int, range], framed: bool = False
+) -> Iterator[tuple[Any, ...]]:
+    """Each message's partition, offset, timestamp and value, as `Messages.values` gives it.
 
     Offsets have gaps, so the end of a range is known by the position and not by a message.
     """
@@ -28,8 +30,10 @@ def read_ranges(kafka: KafkaSection, ranges: Mapping[int, range]) -> Iterator[tu
             except PositionLost:
                 raise HushstreamError("messages were deleted before they could be read") from None
             for number, messages in polled.items():
-                parts = messages.parts("offset", "timestamp", "value")
-                yield from ((number, *part) for part in parts if part[0] in ranges[number])
+                parts = zip(
+                    messages.parts("offset", "timestamp"), messages.values(framed), strict=True
+                )
+                yield from ((number, *at, value) for at, value in parts if at[0] in ranges[number])
             moved = {number: max(at, consumer.position(number)) for number, at in positions.items()}
             if moved != positions:
                 progressed = time.monotonic()

@@ -26,11 +26,20 @@ from .interface import (
 from .security import password, protocol
 from .tokens import Tokens
 
+
+def _headers(message: Message) -> Any:
+    try:
+        return message.headers()
+    except SystemError:  # A name is not UTF-8.
+        return None
+
+
 GETTERS: dict[str, Any] = {
     "offset": Message.offset,
     "timestamp": lambda message: message.timestamp()[1],
     "key": Message.key,
     "value": Message.value,
+    "headers": _headers,
 }
 # The worker's own survey of its topics says what has become of one that is gone.
 PASSING = {
@@ -225,11 +234,6 @@ class ConfluentProducer:
         return KafkaException(error)
 
 
-def _token(tokens: Tokens) -> tuple[str, float, str, dict[str, str]]:
-    token = tokens.current()
-    return token.text, token.expires_at, "", tokens.extensions()
-
-
 def _settings(kafka: KafkaSection) -> dict[str, Any]:
     settings: dict[str, Any] = {
         "bootstrap.servers": kafka.brokers.replace(" ", ""),
@@ -245,8 +249,8 @@ def _settings(kafka: KafkaSection) -> dict[str, Any]:
         "ssl.key.location": kafka.key_file or kafka.cert_file,
     }
     if kafka.uses_tokens:
-        tokens = Tokens(kafka)
-        settings |= {"sasl.mechanism": "OAUTHBEARER", "oauth_cb": lambda _: _token(tokens)}
+        tokens, settings["sasl.mechanism"] = Tokens(kafka), "OAUTHBEARER"
+        settings["oauth_cb"] = lambda _: (*tokens.current()[:2], "", tokens.extensions())
     elif kafka.sasl:
         settings |= {"sasl.mechanism": kafka.sasl, "sasl.username": kafka.username}
         settings["sasl.password"] = password(kafka)

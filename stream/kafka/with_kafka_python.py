@@ -34,7 +34,7 @@ from .interface import (
     Record,
 )
 
-GETTERS = {name: attrgetter(name) for name in ("offset", "timestamp", "key", "value")}
+GETTERS = {name: attrgetter(name) for name in ("offset", "timestamp", "key", "value", "headers")}
 COLLECT_EVERY_BYTES = 2**26
 JOINING_POLL_SECONDS = 3600  # Longer than any join.
 

@@ -15,3 +15,7 @@ class Job(NamedTuple):
     seed: int | None = None
     reset: tuple[str, ...] = ()
     accept_loss: bool = False
+
+    @property
+    def reads_schemas(self) -> bool:
+        return bool(self.kafka.schema_registry) and not self.privatized

@@ -16,10 +16,12 @@ from hushstream.operators.codes import SkipCause
 
 from ..decoding.batch import Batch
 from ..decoding.envelopes import EnvelopeDecoder
-from ..decoding.messages import MessageDecoder
+from ..decoding.messages import MessageDecoder, schema_id
+from ..errors import HushstreamError
 from ..kafka.cluster import Cluster
 from ..kafka.homes import Homes
 from ..kafka.interface import Assignment, Messages, Record
+from ..kafka.registry import Withheld
 from ..pipeline.sizes import event_bytes, most_record_bytes
 from ..state.recorder import Recorder
 from ..state.records import Allowance
@@ -148,7 +150,12 @@ class OwnedPartitions:
     def feed(self, number: int, messages: Messages) -> Batch:
         position = self.run.positions[number]
         source, offsets = f"{position.topic}/{number}", messages.offsets()
-        batch = self._decoder.decode(messages.values(), offsets, source, "offset", number)
+        values = messages.values(self._process.job.reads_schemas)
+        try:
+            batch = self._decoder.decode(values, offsets, source, "offset", number)
+        except Withheld as error:
+            first = [value and schema_id(value) for value in values].index(error.key)
+            raise HushstreamError(f"{source}, offset {offsets[first]}: {error}") from None
         self._strays.check(batch)
         batch = dataclasses.replace(batch, offsets=(offsets := offsets[batch.places()]))
         if self._stamps:

@@ -55,7 +55,7 @@ class Strays:
         self._ends = dict(enumerate(self._cluster.ends(topic, committed=True)))
         tails = {n: range(firsts[n], end)[-LATEST_MESSAGES:] for n, end in self._ends.items()}
         try:
-            found = read_ranges(self._job.kafka, tails)
+            found = read_ranges(self._job.kafka, tails, self._job.reads_schemas)
             latest = nlargest(LATEST_MESSAGES, found, key=itemgetter(2, 1))  # Timestamp, offset.
         except HushstreamError as error:
             raise Outage(str(error)) from None

@@ -47,7 +47,7 @@ def reading(topic: str, group: str | None = None) -> str:
 def client_settings(kafka: KafkaSection) -> dict[str, Any]:
     """For kafka-python, which asks the questions about topics whichever client reads them."""
     return {
-        "bootstrap_servers": _brokers(kafka),
+        "bootstrap_servers": kafka.brokers.replace(" ", ""),
         "bootstrap_timeout_ms": 1000 * PATIENCE_SECONDS,
         "reconnect_backoff_max_ms": 1000,
         "client_id": "hushstream",
@@ -62,11 +62,18 @@ def client_settings(kafka: KafkaSection) -> dict[str, Any]:
 
 @contextmanager
 def connecting(kafka: KafkaSection) -> Iterator[None]:
+    """Only here is a refused login final: later, the broker may just want a new connection."""
+    logger, logged = logging.getLogger("kafka"), BufferingHandler(capacity=10_000)
+    logger.addHandler(logged)  # The client only logs a refusal, and tries until it times out.
     try:
-        with talking(kafka, "connect"), _raising_refused_logins():
+        with talking(kafka, "connect"):
             yield
     except (Outage, ValueError):
+        if any(isinstance(part, REFUSED_LOGIN) for own in logged.buffer for part in own.args or ()):
+            raise HushstreamError(f"Kafka at {kafka.brokers} {_refused_login(kafka)}") from None
         raise Outage(f"cannot reach Kafka at {kafka.brokers}: {_diagnosis(kafka)}") from None
+    finally:
+        logger.removeHandler(logged)
 
 
 @contextmanager
@@ -75,8 +82,6 @@ def talking(kafka: KafkaSection, task: str) -> Iterator[None]:
     place = f"Kafka at {kafka.brokers}"
     try:
         yield
-    except REFUSED_LOGIN:
-        raise HushstreamError(f"{place} {_refused_login(kafka)}") from None
     except (errors.KafkaError, KafkaException, OSError) as error:
         denial, is_confluent = _denial(error), isinstance(error, KafkaException)
         kind = error.args[0].name() if is_confluent else type(denial or error).__name__
@@ -89,20 +94,6 @@ def talking(kafka: KafkaSection, task: str) -> Iterator[None]:
 def within(seconds: float, call: Callable[[], T]) -> T:
     """For calls that have no timeout of their own. One that overruns is left to its thread."""
     return in_background(call).result(seconds)
-
-
-@contextmanager
-def _raising_refused_logins() -> Iterator[None]:
-    """The client only logs a refused login, and tries again until it times out."""
-    logger, logged = logging.getLogger("kafka"), BufferingHandler(capacity=10_000)
-    logger.addHandler(logged)
-    try:
-        yield
-    except errors.KafkaTimeoutError as timeout:
-        parts = (part for record in logged.buffer for part in record.args or ())
-        raise next((part for part in parts if isinstance(part, REFUSED_LOGIN)), timeout) from None
-    finally:
-        logger.removeHandler(logged)
 
 
 def _denial(error: BaseException | None) -> BaseException | None:
@@ -120,15 +111,11 @@ def _refused_login(kafka: KafkaSection) -> str:
     return f"refused the {kafka.sasl} login of {kafka.username!r}; {advice}"
 
 
-def _brokers(kafka: KafkaSection) -> list[str]:
-    return [broker.strip() for broker in kafka.brokers.split(",")]
-
-
 def _diagnosis(kafka: KafkaSection) -> str:
     """The client only times out, so the first broker is tried again for the reason."""
     advice = "check [kafka] brokers or --brokers"
     try:
-        first = urlsplit(f"//{_brokers(kafka)[0]}")
+        first = urlsplit(f"//{kafka.brokers.split(',')[0].strip()}")
         host, port = first.hostname or "", first.port or DEFAULT_PORT
         with socket.create_connection((host, port), timeout=2) as connection:
             if kafka.tls:

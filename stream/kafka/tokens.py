@@ -1,5 +1,7 @@
 """Tokens for SASL's OAUTHBEARER, which MSK's IAM also uses."""
 
+import logging
+import os
 import time
 from threading import Lock
 from typing import NamedTuple
@@ -7,21 +9,25 @@ from urllib.parse import urlencode
 
 from kafka.net.sasl.oauth import AbstractTokenProvider
 
+from ..background import in_background
 from ..errors import HushstreamError, problem_at
 from ..pipeline.sections import KafkaSection
 from .http import ask
 from .interface import Outage
 from .security import password, tls_context
 
+log = logging.getLogger("hushstream")
+
 USUAL_SECONDS = 300  # The life of a token that states none.
+RENEWAL_SECONDS = 1  # How long a login waits for a new token, if the old one is valid.
 
 
 class Token(NamedTuple):
-    """An OAuth bearer token, with its times of renewal and expiry in seconds since 1970."""
+    """An OAuth bearer token, with its times of expiry and renewal in seconds since 1970."""
 
     text: str
-    renew_at: float
     expires_at: float
+    renew_at: float
 
 
 class Tokens(AbstractTokenProvider):  # type: ignore[misc]
@@ -39,18 +45,27 @@ class Tokens(AbstractTokenProvider):  # type: ignore[misc]
     def current(self) -> Token:
         kafka, now = self._kafka, time.time()
         if kafka.sasl == "OAUTHBEARER" and not kafka.token_url:
-            return Token(password(kafka), now, now + USUAL_SECONDS)  # Another may renew the file.
+            return Token(password(kafka), now + USUAL_SECONDS, now)  # Another may renew the file.
         with self._lock:
-            if not (token := self._issued.get(key := repr(kafka))) or now >= token.renew_at:
-                text, seconds = _from_aws(kafka) if kafka.region else _from_issuer(kafka)
-                token = self._issued[key] = Token(text, now + seconds / 2, now + seconds)
-            return token
+            if not (token := self._issued.get(key := repr(kafka))) or now >= token.expires_at:
+                self._renew(key, now)
+            elif now >= token.renew_at:
+                self._issued[key] = token._replace(renew_at=(now + token.expires_at) / 2)
+                try:
+                    in_background(lambda: self._renew(key, now)).result(RENEWAL_SECONDS)
+                except (HushstreamError, TimeoutError) as error:
+                    log.warning("keeping the old token for now: %s", str(error) or "no answer yet")
+            return self._issued[key]
 
     def token(self) -> str:
         return self.current().text
 
     def extensions(self) -> dict[str, str]:
         return self._kafka.sasl_extensions
+
+    def _renew(self, key: str, now: float) -> None:
+        text, seconds = (_from_aws if self._kafka.region else _from_issuer)(self._kafka)
+        self._issued[key] = Token(text, now + seconds, now + seconds / 2)
 
 
 def _from_issuer(kafka: KafkaSection) -> tuple[str, float]:
@@ -71,6 +86,8 @@ def _from_aws(kafka: KafkaSection) -> tuple[str, float]:
         from aws_msk_iam_sasl_signer import MSKAuthTokenProvider
     except ImportError:
         raise problem_at("kafka.sasl", "needs the extra: pip install 'hushstream[aws]'") from None
+    if "AWS_WEB_IDENTITY_TOKEN_FILE" in os.environ:  # MSK refuses a re-login under a new name.
+        os.environ.setdefault("AWS_ROLE_SESSION_NAME", "hushstream")
     try:
         token, milliseconds = MSKAuthTokenProvider.generate_auth_token(kafka.region)
     except Exception as error:  # It has no class of its own for these.

@@ -4,6 +4,7 @@ import re
 import ssl
 import time
 from base64 import urlsafe_b64decode
+from threading import Event, Thread
 from urllib.parse import parse_qs, urlsplit
 
 import pytest
@@ -18,13 +19,18 @@ from kafka.admin import (
     ScramMechanism,
     UserScramCredentialUpsertion,
 )
+from kafka.errors import SaslAuthenticationFailedError
 from msgspec.structs import replace
 
+from experiments.fleet import wait_for
 from hushstream.stream import HushstreamError, load_pipeline
 from hushstream.stream.kafka.cluster import Cluster
+from hushstream.stream.kafka.connection import talking
+from hushstream.stream.kafka.interface import Outage
 from hushstream.stream.kafka.producer import produce
 from hushstream.stream.kafka.tokens import Tokens
 from hushstream.stream.pipeline.sections import KafkaSection
+from hushstream.stream.service.supervisor import Supervisor
 from secure_broker import PASSWORD
 from stand_ins import standing_in, unsigned_token
 from support import hushstream, results_after, service
@@ -41,10 +47,10 @@ def documented_rights(topic):
     ]
 
 
-def grant(topic, rights):
+def grant(topic, rights, user="ada"):
     acls = [
         ACL(
-            "User:ada",
+            f"User:{user}",
             "*",
             ACLOperation[operation],
             ACLPermissionType.ALLOW,
@@ -153,6 +159,36 @@ def test_oauth_with_an_issuer_or_with_a_given_token(topic, arguments, monkeypatc
     monkeypatch.setenv("HUSHSTREAM_KAFKA_PASSWORD", unsigned_token("ada"))
     done = hushstream("record", *arguments("OAUTHBEARER")[1:], topic.folder / "out", "--raw")
     assert "recorded 10 messages" in done.stderr
+
+
+def test_a_login_that_is_refused_after_connecting_is_an_outage():
+    with pytest.raises(Outage), talking(KafkaSection("any"), "commit"):
+        raise SaslAuthenticationFailedError
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("client", ["kafka-python"])  # The other logs no refusal.
+def test_serve_outlasts_a_second_login_under_another_name(
+    start, topic, secure, monkeypatch, caplog
+):
+    """MSK's principal has the session's name in it, which some sources of credentials change."""
+    grant(topic, documented_rights(topic), "*")
+    keys = f"tls = true\nca_file = '{secure.certificate}'\nsasl = 'OAUTHBEARER'"
+    path, stop = topic.pipeline(keys), Event()
+    path.write_text(path.read_text().replace(topic.broker, secure.address))
+    monkeypatch.setenv("HUSHSTREAM_KAFKA_PASSWORD", unsigned_token("ada"))
+    (first := start(path)).close()
+    monkeypatch.setenv("HUSHSTREAM_KAFKA_PASSWORD", unsigned_token("ada", seconds=12))
+    (thread := Thread(target=Supervisor(first.process).run, args=[stop])).start()
+    try:
+        monkeypatch.setenv("HUSHSTREAM_KAFKA_PASSWORD", unsigned_token("another"))
+        topic.send(events(10))
+        wait_for(lambda: "Cannot change principals" in caplog.text, "the refusal", 30)
+        topic.send(events(10, 10))
+        wait_for(lambda: first.status.results.events == 20, "the events", 60)
+    finally:
+        stop.set()
+        thread.join()
 
 
 def test_msks_iam_sends_a_signed_request_as_its_token(topic, secure, monkeypatch):

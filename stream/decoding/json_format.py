@@ -125,7 +125,7 @@ def values_in(event: Mapping[str, Any], fields: Sequence[Field]) -> dict[str, An
 
 def parse_leniently(message: bytes) -> dict[str, Any] | Reason:
     """Parse an object, allowing NaN as Python writes it, which then costs only one value."""
-    if message.startswith(b"\0"):
+    if message.startswith((b"\0", b"\1")):
         return Reason.SCHEMA_REGISTRY
     try:
         event = json.loads(message.decode("utf-8-sig"))

@@ -106,10 +106,10 @@ def main() -> None:
     parser.add_argument("--data", type=Path, help="a folder with the real data sets")
     options = parser.parse_args()
     print("The error beside that after a reset, and how often 1.96 standard errors cover.")
-    print_table(["loss", "earlier tie", "a", "b", "z", "intercept"], [*simulated(options.runs)])
+    print_table(["loss", "earlier tie", "a", "b", "z", "intercept"], simulated(options.runs))
     if options.data:
         heads = ["data", "rows since", "edited", "reset", "not edited", "always had it"]
-        print_table(heads, [*real(options.data)])
+        print_table(heads, real(options.data))
 
 
 if __name__ == "__main__":

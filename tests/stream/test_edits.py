@@ -227,10 +227,8 @@ def test_until_a_new_feature_has_enough_events_the_smaller_model_is_shown(rng, m
 
 def test_intervals_hold_where_the_new_feature_went_otherwise_before(rng):
     before, after = events(rng, 20_000, tie=-0.6), events(rng, 1000)
-    found, alone = first(after_edit(fit_of("ab"), fit_of("abz"), before, after)), Run(fit_of("abz"))
-    alone = first(feed(alone, after))
-    assert (values(found, "lower") <= values(alone, "lower") + 1e-6).all()
-    assert (values(found, "upper") >= values(alone, "upper") - 1e-6).all()
+    found = first(after_edit(fit_of("ab"), fit_of("abz"), before, after))
+    assert ((values(found, "lower") < TRUTH) & (values(found, "upper") > TRUTH)).all()
     assert (abs(values(found) - TRUTH) < 2 * values(found, "stderr")).all()
 
 

@@ -11,8 +11,8 @@ That holds for any loss, and needs no model of the new features. Under least squ
 their coefficients as the later events found them.
 
 Where d is too large for chance, either the stream has drifted, or the new features went differently
-with the old ones before. The update stays, since a fit is of all its events. But the intervals then
-claim only what holds without the earlier events too.
+with the old ones before. The update stays, since a fit is of all its events. But as far as d
+exceeds chance, the intervals claim only what holds without the earlier events too.
 
 Source: Chen and Chen (2000), "A unified approach to regression analysis under double-sampling
 designs".
@@ -27,7 +27,6 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
-import scipy
 from msgspec.structs import replace
 
 from ...arrays import Floats, unit_scales
@@ -42,7 +41,6 @@ from .pooled_fit import PooledFit
 from .score_shift import explained_squares
 from .standard_errors import SPARE_EVENTS, Inference, infer
 
-FALSE_ALARM = 0.05
 UNSEEN = 1e-9  # The information in a direction that no event has had, beside that in a usual one.
 
 
@@ -62,7 +60,8 @@ class Known(NamedTuple):
     covariance: Floats
     curvature: Floats
     """The Hessian of a usual event. It is 0 for the columns that the events lacked."""
-    periods_differ: bool = False
+    doubt: float = 0.0
+    """The share of the gap between the periods that chance does not explain."""
 
 
 class InformedFit(PooledFit):
@@ -79,10 +78,7 @@ class InformedFit(PooledFit):
             own = _FreeFit(alone.problem, period.streams, period.lacking, origin)
             known = own.informed(known, before) if known and before else own.known
         assert own
-        self._shift, self._periods_differ = (
-            own.shift_to(known),
-            bool(known and known.periods_differ),
-        )
+        self._shift, self._doubt = own.shift_to(known), known.doubt if known else 0.0
         summary = Summary.at(origin, self._shift.point, moves=True)
         summary.expansion = self._shift
         super().__init__(alone.problem, [*alone.streams, summary])
@@ -100,10 +96,9 @@ class InformedFit(PooledFit):
         with np.errstate(divide="ignore", invalid="ignore"):
             stderr = np.where(before == 0, after, after * found.stderr / before)
             width = np.where(found.stderr == 0, found.width, found.margin / found.stderr)
-        margin, curves = stderr * width, self.problem.curves
-        if self._periods_differ:
-            move = abs(self.point - alone.point)
-            stderr, margin = np.hypot(found.stderr, move), found.margin + move
+        margin, move, curves = stderr * width, abs(self.point - alone.point), self.problem.curves
+        stderr = np.sqrt(stderr**2 + self._doubt * (found.stderr**2 + move**2 - stderr**2))
+        margin += self._doubt * (found.margin + move - margin)
         gaps = abs(curves.functions @ (self.point - alone.point)) if curves else 0.0
         both = dataclasses.replace(
             found,
@@ -183,15 +178,12 @@ class _FreeFit:
         a, gap, noise = a[small.free], gap[small.free], noise[old]
         degrees = max(1, round(np.trace(seen @ small.hessian)))
         spread = a @ v @ a.T + noise
-        differs = gap @ _solve(spread, gap) > scipy.special.chdtri(degrees, FALSE_ALARM)
+        doubt = 1 - degrees / max(float(gap @ _solve(spread, gap)), degrees)
         gain = _solve(spread, a @ v).T
         rest = np.eye(len(v)) - gain @ a
         covariance = rest @ own.covariance @ rest.T + gain @ noise @ gain.T
-        curvature, differs = (
-            (own.curvature + earlier.curvature) / 2,
-            differs or earlier.periods_differ,
-        )
-        return Known(self.point + gain @ gap, covariance, curvature, bool(differs))
+        curvature = (own.curvature + earlier.curvature) / 2
+        return Known(self.point + gain @ gap, covariance, curvature, max(doubt, earlier.doubt))
 
     def _noise_of_leaving_out(
         self, small: _FreeFit, seen: Floats, a: Floats, categories: Sequence[int]
@@ -216,7 +208,10 @@ class _FreeFit:
         squares = gram(x, weights * (ours - theirs) ** 2)
         if len(stream.sample) or sums.hessian[-1, -1] <= 0:
             return squares
-        rest = explained_squares(stream, centred(self.sums.point - small.sums.point, sums.origin))
+        apart = centred(self.sums.point - small.sums.point, sums.origin)
+        rest = explained_squares(stream, apart)
+        # Dependence makes it larger, and is allowed for in all parts alike, by the intervals.
+        rest *= sums.hessian[-1, -1] / sums.n * (apart @ sums.hessian @ apart) / (rest[-1, -1] or 1)
         moved = replace(sums, score_squares=rest).moved(sums.point, self._origin)
         return squares + moved.score_squares
 

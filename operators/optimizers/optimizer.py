@@ -37,6 +37,7 @@ from ..protocols import (
     View,
 )
 from ..sealing import encode_state
+from .inference.residuals import why_no_intervals
 from .linear_model import LinearModel
 from .methods.score_sums import MOST_CLUSTERS, row_length
 from .methods.summary import OVERFLOW, SKETCH_COLUMNS, Capacity
@@ -44,7 +45,6 @@ from .problem.events import EXTRA_COLUMNS, Events
 from .problem.layout import Layout
 from .problem.problem import REMEMBERED_HALF_LIVES, Problem
 from .serving.race import RacingServer
-from .serving.residuals import why_no_intervals
 from .serving.server import Server
 from .streaming import screening
 from .streaming.columns import LONG_BLOCK
@@ -163,7 +163,9 @@ class Optimizer(
     ) -> list[Column]:
         matrix, targets = self.matrix(columns), self._targets(columns)
         if (weight := self.problem.extras.weight) is not None:
-            targets = np.where(matrix[:, weight] < 0, np.nan, targets)
+            targets = np.where(matrix[:, weight] >= 0, targets, np.nan)
+            if self.is_scoring:  # An event needs no weight to be scored.
+                matrix[np.isnan(matrix[:, weight]), weight] = 0.0
         if not self.problem.is_timed:
             paced = [times] if self.races and times is not None else []  # To weigh the partitions.
             return [*map(Column, (matrix, targets, *paced, numbers, buckets))]

@@ -64,7 +64,7 @@ def test_the_route_gives_what_predict_gives(name):
         expected = [{"fit": None if np.isnan(x) else pytest.approx(x)} for x in expected]
         lines = "\n".join(map(json.dumps, rows))
         assert [*map(json.loads, post(route, lines)[1].splitlines())] == expected
-        assert json.loads(post(route, json.dumps(rows).replace("NaN", "null"))[1]) == expected
+        assert json.loads(post(route, json.dumps(rows))[1]) == expected
         assert json.loads(post(route, json.dumps(rows[0], indent=2))[1]) == expected[0]
         assert "packed_weights" not in get(f"{url}/results")
         assert post(route, '{}\n{"a": CANARY') == (400, "row 2: bad_json\n")
@@ -87,7 +87,7 @@ def test_through_kill_9_each_event_has_one_prediction_from_before_it_was_learned
     found = [json.loads(record.value) for record in records]
     assert [own["offset"] for own in found] == [n for n in range(30_001) if n != 1000]
     assert {record.key for record in records} == {b"CANARY"}
-    assert found[0]["predictions"] == {"sparse": 0, "dense": None}
+    assert found[0]["predictions"] == {"sparse": None, "dense": None}
     assert found[-5]["predictions"] == pytest.approx({"sparse": 18, "dense": 18}, abs=0.2)
     run, rows = Run(load_pipeline(path)), [*map(json.loads, sent[:1235])]
     run.update({key: [row.get(key) for row in rows[:-1]] for key in ("id", "x", "y")})

@@ -12,18 +12,18 @@ import math
 from typing import NamedTuple
 
 from ...arrays import Bools, Floats
-from ..methods.newton import PRIOR_EVENTS
-from ..serving.sums import ADDED, AHEAD, BASE, NOW, OUTSIDE, SINCE, SPREAD, WEIGHT
-from ..streaming.clock import FAR_AHEAD, MOST_HALF_LIVES, VOTES
-from ..streaming.screening import LARGEST_VALUE
 from .compiling import compiled_sums
+from .refit_clocks import ADDED, AHEAD, BASE, NOW, OUTSIDE, SINCE, SPREAD, WEIGHT
 from .simd import call_at
 
 REFIT_SHARE = 0.01  # Of the summed weights, which new events add between solves.
 REFITS_PER_EVENT = 8  # Over the number of parameters, at most. So an event costs O(d^2).
 LONGEST_STEP = 4.0  # In log odds or log counts: the most that one event asks of its prediction.
 BANDWIDTH, SPREAD_EVENTS = 0.15, 50  # Of the mean absolute error of about so many latest events.
-RENEWED = 16
+RENEWED = 16  # After each event, so many of the latest are expanded again, and as many older ones.
+LONG_STRIDE = 32  # From here on, only a quarter of the added events have their errors kept.
+FAR_AHEAD, VOTES = 4, 5  # A time so many half-lives ahead is believed once so many in a row are.
+MOST_HALF_LIVES = 60
 ROUNDING, UNDERFLOW, BISECTIONS = 1e-9, 1e-150, 60
 GRADIENT, STEP, SIGN, FREE, MOMENT, X, VECTORS = range(7)
 SIDE, MULTIPLIER = range(2)
@@ -35,11 +35,13 @@ class Objective(NamedTuple):
     derivatives: int
     parameter: float
     least_target: float
+    largest_value: float
     is_of_residuals: bool
     is_linked: bool
     is_smoothed: bool
     weight_column: int
     prior: float
+    prior_events: float
     linear_term: float
     half_lives: Floats
     penalties: Floats
@@ -85,6 +87,7 @@ class Rows(NamedTuple):
     """A row for each candidate."""
     used: Bools
     sampled: Bools
+    """Those whose errors are kept."""
 
 
 class Room(NamedTuple):
@@ -114,43 +117,72 @@ def follow(
 
     It is expanded where the candidate with this `penalty` puts it. Returns the new count `n`.
     """
-    size, (sets, penalties, _) = len(fits.origin), fits.points.shape
-    features, origin, points, x = rows.features, fits.origin, fits.points, room.vectors[X]
-    for k in range(sets if solves_first else 0):
+    for k in range(len(fits.hessians) if solves_first else 0):
         _refit(objective, limits, fits, room, k)
-    chosen = _chosen(n, stride)
-    for event in range(len(rows.targets)):
-        y, is_usable = rows.targets[event], True
-        for j in range(size):
-            is_usable &= abs(features[event, j]) <= LARGEST_VALUE
-        for k in range(sets):
-            for m in range(penalties):
-                u = points[k, m, size]
-                for j in range(size):
-                    u += points[k, m, j] * (features[event, j] - origin[j])
-                rows.predictions[k * penalties + m, event] = u
-        if not (is_usable and abs(y) <= LARGEST_VALUE and y >= objective.least_target):
-            continue
-        rows.used[event], n = True, n + 1
-        if n - 1 == chosen and len(fits.hessians):
-            for j in range(size):
-                x[j] = features[event, j] - origin[j]
-            x[size], time = 1.0, rows.times[event] if len(rows.times) else float(n)
-            for k in range(sets):
-                u = rows.predictions[k * penalties + penalty, event]
-                if _add(objective, fits, k, x, u, y, time, stride):
-                    _refit(objective, limits, fits, room, k)
-            if len(fits.expansions):
-                for j in range(size):
-                    fits.latest[n % len(fits.latest), j] = features[event, j]
-                fits.latest[n % len(fits.latest), size] = y
-            for k in range(len(fits.expansions)):
-                _expand_again(objective, fits, x, k, penalty, n)
-                _refit(objective, limits, fits, room, k)
-        rows.sampled[event] = n - 1 == chosen
-        if n & (stride - 1) == 0:
-            chosen = _chosen(n, stride)
+    start = 0
+    while start < len(rows.targets):
+        chosen = _chosen(n, stride)
+        chosen = chosen if chosen >= n else _chosen(n + stride, stride)
+        start, n = _predict(fits, rows, objective, start, n, chosen + 1)
+        if n > chosen:
+            rows.sampled[start - 1] = stride < LONG_STRIDE or (chosen // stride) % 4 == 0
+            if len(fits.hessians):
+                _learn(objective, limits, fits, rows, room, start - 1, n, stride, penalty)
     return n
+
+
+@compiled_sums
+def _predict(
+    fits: Fits, rows: Rows, objective: Objective, start: int, n: int, until: int
+) -> tuple[int, int]:
+    """Events from `start` on, `until` so many have been usable. Returns the next, and the count."""
+    features, targets, origin, used = rows.features, rows.targets, fits.origin, rows.used
+    size, penalties, stop = len(origin), fits.points.shape[1], start
+    least, largest = objective.least_target, objective.largest_value
+    while stop < len(targets) and n < until:
+        is_usable = (abs(targets[stop]) <= largest) & (targets[stop] >= least)
+        for j in range(size):
+            is_usable &= abs(features[stop, j]) <= largest
+        used[stop], n, stop = is_usable, n + is_usable, stop + 1
+    for candidate in range(len(rows.predictions)):
+        point = fits.points[candidate // penalties, candidate % penalties]
+        predictions = rows.predictions[candidate]
+        for event in range(start, stop):
+            u = point[size]
+            for j in range(size):
+                u += point[j] * (features[event, j] - origin[j])
+            predictions[event] = u
+    return stop, n
+
+
+@compiled_sums
+def _learn(
+    objective: Objective,
+    limits: Limits,
+    fits: Fits,
+    rows: Rows,
+    room: Room,
+    event: int,
+    n: int,
+    count: int,
+    penalty: int,
+) -> None:
+    """The nth usable event, which stands for `count`."""
+    size, x, y = len(fits.origin), room.vectors[X], rows.targets[event]
+    for j in range(size):
+        x[j] = rows.features[event, j] - fits.origin[j]
+    x[size], time = 1.0, rows.times[event] if len(rows.times) else float(n)
+    for k in range(len(fits.hessians)):
+        u = rows.predictions[k * fits.points.shape[1] + penalty, event]
+        if _add(objective, fits, k, x, u, y, time, count):
+            _refit(objective, limits, fits, room, k)
+    if len(fits.expansions):
+        for j in range(size):
+            fits.latest[n % len(fits.latest), j] = rows.features[event, j]
+        fits.latest[n % len(fits.latest), size] = y
+    for k in range(len(fits.expansions)):
+        _expand_again(objective, fits, x, k, penalty, n)
+        _refit(objective, limits, fits, room, k)
 
 
 @compiled_sums
@@ -187,7 +219,11 @@ def _add(
         place = int(time) % len(fits.latest)
         fits.expansions[k, place, 0], fits.expansions[k, place, 1] = curvature, pull
     clock[WEIGHT] += weight
-    share, means, variances = weight / max(clock[WEIGHT], UNDERFLOW), fits.spreads[k, 0], fits.spreads[k, 1]
+    share, means, variances = (
+        weight / max(clock[WEIGHT], UNDERFLOW),
+        fits.spreads[k, 0],
+        fits.spreads[k, 1],
+    )
     for j in range(len(means) if objective.prior else 0):
         gap = x[j] + fits.origin[j] - means[j]
         means[j] += share * gap
@@ -227,7 +263,9 @@ def _accumulate(fits: Fits, k: int, x: Floats, curvature: float, pull: float) ->
 
 
 @compiled_sums
-def _expand_again(objective: Objective, fits: Fits, x: Floats, k: int, penalty: int, n: int) -> None:
+def _expand_again(
+    objective: Objective, fits: Fits, x: Floats, k: int, penalty: int, n: int
+) -> None:
     """Under a short half-life the point moves so fast that expansions go stale. So the very latest
     events, and a few older ones in turn, are expanded anew where the point now is."""
     size, kept, clock = len(fits.origin), len(fits.latest), fits.clocks[k]
@@ -243,7 +281,9 @@ def _expand_again(objective: Objective, fits: Fits, x: Floats, k: int, penalty: 
             u += fits.points[k, penalty, j] * x[j]
         curvature, pull = _expansion(objective, x, u, fits.latest[place, size], width)
         weight, old = 2.0 ** ((n - age - clock[BASE]) / objective.half_lives[k]), fits.expansions[k]
-        _accumulate(fits, k, x, weight * (curvature - old[place, 0]), weight * (pull - old[place, 1]))
+        _accumulate(
+            fits, k, x, weight * (curvature - old[place, 0]), weight * (pull - old[place, 1])
+        )
         old[place, 0], old[place, 1] = curvature, pull
 
 
@@ -279,7 +319,7 @@ def _refit(objective: Objective, limits: Limits, fits: Fits, room: Room, k: int)
             for j in range(size):
                 hessian[i, j] = fits.hessians[k, i, j] + outside * fits.outside_hessians[k, i, j]
         if objective.prior:
-            prior = unit * objective.prior * min(1.0, unit * PRIOR_EVENTS / total)
+            prior = unit * objective.prior * min(1.0, unit * objective.prior_events / total)
             _add_prior(hessian, prior, fits, k, limits.upper[size - 1] > 0)
         for i in range(size):
             hessian[i, i] += total * objective.penalties[m, 1] * limits.is_penalised[i]

@@ -31,11 +31,11 @@ from ...protocols import (
     View,
 )
 from ...tokens import NAME_FLOATS
+from ..inference.residuals import Part, Residuals, inherited, pooled, sampled, why_no_intervals
 from ..linear_model import link_mismatch
 from ..methods.sparse_dual_averaging import CURVATURE
 from ..problem.layout import Layout
 from ..problem.problem import REMEMBERED_HALF_LIVES
-from ..serving.residuals import Part, Residuals, inherited, pooled, sampled, why_no_intervals
 from ..sources import Sources
 from ..streaming.editing import EDITABLE_KEYS
 from . import race, recent

@@ -100,7 +100,7 @@ def check_partitions(job: Job, events: TopicInfo) -> None:
             remedy = (
                 "use [input] window instead, or a topic of one partition"
                 if name in steering
-                else 'give a length of time instead, such as half_life = "7d"'
+                else 'give a length of time instead, such as half_life = "7d", or "auto"'
             )
             raise HushstreamError(
                 f"operators.{name}.half_life: a number of events needs a topic of one partition, "

@@ -96,10 +96,12 @@ class Optimizer(
         self.adaptable_keys = ("constraints",) if "newton" in self.methods else ()
         self.why_no_intervals = why_no_intervals(self.problem.loss, bool(self.privatizer))
         self.races, keeps_errors = bool(race), not self.why_no_intervals
+        # A report is on a scale of -1 to 1, on which a target's deviation is taken to be a quarter.
+        cost = 1 + 16 * self.privatizer.mechanism.variance if self.privatizer else 1.0
         self.server = (
-            RacingServer(reader, keeps_errors, *zip(*race, strict=True))
+            RacingServer(reader, keeps_errors, cost, *zip(*race, strict=True))
             if race
-            else Server(reader, keeps_errors)
+            else Server(reader, keeps_errors, cost)
         )
         self.needs_view = self.takes_steps = self.races
         if precision := self._precision():

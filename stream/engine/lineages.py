@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -58,14 +59,13 @@ class Lineages:
         return Lineage([own.learners[self._name].state for own in cells], parent, notes), version
 
     def _wider(self, group: Group, window: int | None) -> list[Group]:
+        """The total, or else the largest other groups, of this window and the one before."""
         if window not in self._largest:
-            sizes = self._groups_in(window)
+            before = [n for n in self._windows if window is not None and n < window][:1]
+            sizes = sum((Counter(self._groups_in(n)) for n in (window, *before)), Counter[Group]())
             self._largest[window] = sorted(sizes, key=lambda own: (bool(own), -sizes[own], own))
         largest = self._largest[window][:MOST_SIBLINGS]
-        before = (n for n in self._windows if window is not None and n < window)
-        if () in largest or any(self._cells([()], n) for n in before):
-            return [()]
-        return [own for own in largest if own != group]
+        return [()] if () in largest else [own for own in largest if own != group]
 
     def _cells(self, groups: Sequence[Group], window: int | None) -> list[Cell]:
         cells = (cell for group in groups for cell in self._cells_at(Slice(group, window)))

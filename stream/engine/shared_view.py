@@ -10,8 +10,10 @@ from typing import Any, NamedTuple
 
 from hushstream.operators.protocols import Lineage, View
 
+from ..pipeline import Pipeline
 from ..pipeline.slicing.groups import Group
 from .cell import Cell, Slice
+from .group_sizes import has_few_users, is_small
 from .lineages import Lineages, Notes
 from .partition import Partition
 
@@ -59,19 +61,31 @@ class SharedView:
 
     def _parent(self, cell: Cell, name: str) -> Lineage[Any] | None:
         windows = {n for own in self._partitions.values() for n in own.windows if n is not None}
-        cells_at = cache(lambda place: self._live(place) + self._stale(place))
+        cells_at = cache(partial(self._shown, cell.pipeline, name))
+        groups_in = partial(self._groups_in, cell.pipeline)
         known = self._parents.setdefault(name, {})
-        lineages = Lineages(name, [*windows], cells_at, self._groups_in, known)
+        lineages = Lineages(name, [*windows], cells_at, groups_in, known)
         parent = lineages.of(cell.place).parent
         if len(known) > MOST_NOTES:
             known.clear()
         known |= lineages.notes
         return parent
 
-    def _groups_in(self, window: int | None) -> Counter[Group]:
+    def _shown(self, pipeline: Pipeline, name: str, place: Slice) -> list[Cell]:
+        """A slice's cells, unless [input] min_group_size withholds what they know."""
+        cells = [own for own in self._live(place) + self._stale(place) if name in own.learners]
+        if not pipeline.input.min_group_size:
+            return cells
+        used = sum(own.asked(name) - own.learners[name].skips.total() for own in cells)
+        is_hidden = is_small(pipeline, cells) or has_few_users(pipeline, cells, name, used)
+        return [] if is_hidden else cells
+
+    def _groups_in(self, pipeline: Pipeline, window: int | None) -> Counter[Group]:
         sizes = Counter[Group]()
         for own in (own for own in self._partitions.values() if window in own.windows):
             sizes.update({group: cell.events for group, cell in own.windows[window].cells.items()})
+        if pipeline.input.min_group_size:  # The total has the events of withheld groups too.
+            del sizes[()]
         return sizes
 
     def _unread(self, window: int | None) -> float:

@@ -1,5 +1,7 @@
 """A dense fit's forecast of each event, and the race that it scores."""
 
+import pickle
+
 import numpy as np
 import pytest
 
@@ -172,3 +174,11 @@ def test_a_wild_value_does_not_decide_a_race(row):
 def test_a_race_that_cannot_be_run_is_refused(keys, message):
     with pytest.raises(SettingError, match=message):
         OnlineOptimizer(2, **keys)
+
+
+def test_a_skewed_target_that_does_not_change_is_not_forgotten():
+    rng = np.random.default_rng(3)
+    x, fit = rng.normal(size=(5000, 2)), OnlineOptimizer(2, half_life="auto")
+    fit.update(x, (rng.random(5000) < 0.05) * rng.exponential(100, 5000))
+    assert fit.result().chosen == {"half_life": None}
+    assert pickle.loads(pickle.dumps(fit)).result() == fit.result()

@@ -179,3 +179,75 @@ def test_a_race_begins_ends_and_changes_with_no_event_lost(before, after, featur
     assert error(run, frame[2000:]) < 1.05 * best
     assert abs(scores(run, frame[2000:]) - frame.y[2000:]).to_numpy().mean() < 1.05 * best
     assert run.results().of("fit").n == 3000
+
+
+@pytest.mark.parametrize(
+    ("loss", "keys"),
+    [("quantile", "q = 0.5"), ("squared", 'weight = "w"'), ("logistic", 'weight = "w"')],
+)
+def test_a_child_with_weights_or_a_bandwidth_starts_from_its_parent(loss, keys):
+    for seed in range(4):
+        run, test = Run(pipeline(BY_SHOP, keys, loss)), rows(2000, 9, loss=loss)
+        run.update(rows(1000, seed, False, loss).assign(w=1.0))
+        parent = error(run, test, loss)
+        run.update(rows(40, seed + 10, loss=loss).assign(w=1.0))
+        assert error(run, test, loss) < 1.05 * parent
+
+
+def test_scores_of_counts_stay_sane_during_the_warm_up():
+    for seed in range(12):
+        rng = np.random.default_rng(seed)
+        frame = pd.DataFrame(rng.normal(size=(256, 3)), columns=FEATURES[:3])
+        means = np.exp(0.3 * frame.sum(axis=1))
+        run = Run(pipeline(SCORING, loss="poisson", features=FEATURES[:3]))
+        assert abs(scores(run, frame.assign(y=rng.poisson(means))) - means)[50:].mean() < 0.5
+
+
+@pytest.mark.parametrize("total", ["true", "false"])
+def test_a_group_that_is_withheld_shows_in_no_other_groups_scores(total):
+    head = f'input = {{ group_by = ["shop"], min_group_size = 50, total = {total} }}\n{SCORING}'
+    found = []
+    for level in 0, 5000:
+        run = Run(pipeline(head))
+        run.update(rows(30, 0, False, level=level))
+        found.append(scores(run, rows(60, 1)))
+    np.testing.assert_array_equal(*found)
+    assert np.isfinite(found[0][-1])
+
+
+def test_an_edit_to_short_half_lives_keeps_what_the_fit_knew():
+    run, test = Run(pipeline(keys="half_life = 100")), rows(1000, 1)
+    run.update(rows(2000, 0))
+    before = error(run, test)
+    run = Run.restore(pipeline(keys="half_life = [50, 100, 200]"), run.save())
+    assert max(errors_as_it_grows(run, rows(300, 2), test, [3, 20, 300])) < 1.1 * before
+
+
+@pytest.mark.parametrize("keys", ["ridge = [0, 1]", RACE])
+def test_intervals_cover_after_a_backlog_of_keyed_partitions(keys):
+    run = Run(pipeline(keys=keys))
+    for partition in range(3):
+        run.update(rows(1500, partition, level=5 * partition), partition=partition)
+    test = pd.concat([rows(1000, 9, level=level) for level in (0, 5, 10)])
+    ends = predict(run.pipeline, run.results(), test, interval=0.9)
+    assert 0.85 < np.mean((ends["fit_lower"] <= test.y) & (test.y <= ends["fit_upper"])) < 0.97
+
+
+def test_events_of_no_weight_do_not_widen_an_interval():
+    widths = []
+    for level in 0, 50:
+        run = Run(pipeline(keys='weight = "w"'))
+        run.update(pd.concat([rows(500, 0).assign(w=1), rows(100, 1, level=level).assign(w=0)]))
+        ends = predict(run.pipeline, run.results(), rows(1, 2), interval=0.9)
+        widths.append(ends["fit_upper"] - ends["fit_lower"])
+    assert widths[0] == pytest.approx(widths[1])
+
+
+@pytest.mark.parametrize("keys", ["", 'methods = ["rda"]'])
+def test_a_new_group_that_opens_a_window_is_scored_from_yesterdays_groups(keys):
+    run = Run(
+        pipeline(f'input = {{ group_by = ["shop"], time = "at", window = "1d" }}\n{SCORING}', keys)
+    )
+    run.update(rows(3000, 0, False))
+    new = rows(30, 1)
+    assert abs(scores(run, new) - new["mean"]).to_numpy().mean() < 0.2

@@ -23,9 +23,9 @@ SHARES = 4.0 ** -np.arange(10)  # Of the most that the prior may be worth.
 LOG_CHANCES = np.log(np.append(0.95, np.full(len(SHARES) - 1, 0.05 / (len(SHARES) - 1))))
 
 
-def mature_at(problem: Problem, streams: Sequence[Summary]) -> float:
-    """In events, of which a rare outcome takes more."""
-    events = MATURE * (problem.size + 1) * problem.variance_inflation
+def mature_at(problem: Problem, streams: Sequence[Summary], privacy_cost: float) -> float:
+    """In events. A rare outcome takes more, and a private one `privacy_cost` times as many."""
+    events = MATURE * (problem.size + 1) * privacy_cost
     if problem.loss.link == "identity" or problem.extras.weight is not None or not streams:
         return events
     curvature = max(streams, key=lambda own: own.events).mean_curvature
@@ -37,7 +37,8 @@ def prior_from(
 ) -> Expansion:
     """The parent's sums, scaled to as many events as these streams allow, and at `most` so many."""
     level = parent.hessian[-1, -1] / parent.n or 1.0
-    mean = parent.hessian[-1, :-1] / parent.n / level if problem.intercept else 0.0
+    mean = parent.hessian[-1, :-1] / parent.n / level * problem.intercept
+    mean[problem.extras.of_the_loss] = 0.0  # So that they can still be read from centred rows.
     prior = parent.moved(parent.point, parent.origin + mean)
     prior.fade(1 / parent.n)
     of_level, of_slopes = _worth(problem, prior, streams, most) if streams else (most, most)
@@ -101,6 +102,12 @@ def _evidence(
     if problem.loss.link == "logit":  # Or two rare outcomes would pass for strong evidence.
         weights = np.maximum(problem.weights_of(terms.x), 1e-300)
         terms = terms._replace(curvatures=np.maximum(terms.curvatures, terms.slopes**2 / weights))
+    elif problem.loss.link == "identity" and not problem.loss.quadratic:
+        # A few events say little of a curvature that only those near the fit have.
+        weights = problem.weights_of(terms.x) * np.ones(len(terms.x))
+        terms = terms._replace(
+            curvatures=at.hessian[-1, -1] * weights / (weights.sum() or 1) * len(weights)
+        )
     weight, gradient, hessian = terms.totals()
     n, hessian = sums.n + weight, sums.hessian + hessian
     squares = own.score_squares[-1, -1] + terms.weighted(terms.slopes) @ terms.slopes

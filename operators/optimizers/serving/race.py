@@ -13,7 +13,7 @@ import math
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace as with_fields
-from functools import cache, cached_property
+from functools import cached_property
 
 import numpy as np
 from msgspec.structs import replace
@@ -22,8 +22,8 @@ from ...arrays import Floats
 from ...codes import SkipCause
 from ...findings import Candidate, Choice, Finding, known
 from ..compiled.refit_clocks import WEIGHT as TOTAL
+from ..inference.pooled_fit import PooledFit
 from ..inference.progress import convergence
-from ..inference.residuals import Part
 from ..problem.events import (
     EXTRA_COLUMNS,
     NUMBER,
@@ -54,12 +54,11 @@ LADDERS: dict[str, Sequence[float | None]] = {
     "ridge": (0, *(float(f"{digit}e{power}") for power in range(-5, 4) for digit in (1, 3))),
 }
 SHORT = 300  # Events. No longer half-life is fitted from the table.
-SCORING_EVENTS = (
-    16,
-    256,
-)  # Periods of scoring double from the one to the other, and then grow slowly.
+SCORING_EVENTS = 16, 256  # Periods of scoring double up to the second, and then grow slowly.
 RENEWALS = 16, 1024  # The fewest and most events before the forecast takes the fits' sums again.
-MARGIN = 3.0  # In log likelihood, by which a shorter half-life must beat the longest.
+# A shorter half-life must beat the longest by so many standard errors. Otherwise noise, or the few
+# large errors at one sudden change, would pick it.
+MARGIN = 1.5
 
 
 class RacingServer(Server):
@@ -73,10 +72,11 @@ class RacingServer(Server):
         self,
         reader: FitReader,
         keeps_errors: bool,
+        privacy_cost: float,
         choices: Sequence[Choice],
         problems: Sequence[Problem],
     ) -> None:
-        super().__init__(reader, keeps_errors)
+        super().__init__(reader, keeps_errors, privacy_cost)
         order = sorted(range(len(problems)), key=lambda at: _half_life(problems[at]))
         self.choices, problems = [choices[at] for at in order], [problems[at] for at in order]
         self._problems = problems
@@ -88,7 +88,7 @@ class RacingServer(Server):
         has_counts = not is_timed and len(self._half_lives) > 1
         self._kept = math.ceil(REMEMBERED_HALF_LIVES * max([*self._short, 100 * has_counts]))
         self.rivals = len(self._long)
-        self._reader_of = cache(self._new_reader)
+        self._readers: dict[int, FitReader] = {}
 
     @cached_property
     def forecaster(self) -> Forecaster:
@@ -97,7 +97,7 @@ class RacingServer(Server):
 
     def most_state_bytes(self) -> int:
         table = self._kept * (self.problem.size + EXTRA_COLUMNS)
-        return super().most_state_bytes() + 8 * (table + 2 * len(self.choices) + 8)
+        return super().most_state_bytes() + 8 * (table + 5 * len(self.choices) + 8)
 
     def candidate(self, states: Sequence[Fit]) -> tuple[FitReader, Sequence[Fit]]:
         leader = self._leader(states)
@@ -114,7 +114,7 @@ class RacingServer(Server):
         progress = [(own.newton.progress, own.n) for own in states if own.newton]
         race = tuple(
             Candidate(choice, known(score / count) if count else None)
-            for choice, score in zip(self.choices, scores.tolist(), strict=True)
+            for choice, score in zip(self.choices, scores[0].tolist(), strict=True)
         )
         chosen = self.choices[self._leader(states)]
         progressed = convergence(progress, 0.0 if found.n else np.nan)
@@ -128,8 +128,7 @@ class RacingServer(Server):
     def point(self, states: Sequence[Fit], method: str, rough: bool) -> Floats | None:
         if not (rough and len(states) == 1 and (forecast := states[0].forecast) and forecast.n):
             return super().point(states, method, rough)
-        leader = divmod(self._leader(states), self._width)
-        return uncentred(forecast.points[leader], forecast.sums.origin)
+        return uncentred(forecast.points[self._place(states)], forecast.sums.origin)
 
     def adapt(self, state: Fit) -> None:
         for half_life, rival in state.race.rivals.items() if state.race else ():
@@ -162,7 +161,7 @@ class RacingServer(Server):
         return forecast
 
     def _new_race(self, n: int, recent: Floats) -> Race:
-        return Race(np.zeros((2, len(self.choices) + 1)), recent[: self._kept and None], n)
+        return Race(np.zeros((2, 2 * len(self.choices) + 1)), recent[: self._kept and None], n)
 
     def _carried_race(
         self, state: Fit, old: Server, layout: Layout, categories: Sequence[int]
@@ -177,9 +176,12 @@ class RacingServer(Server):
                 race.rivals[half_life] = self._carried(state, old, fitter, layout, categories)
         return race
 
-    def _new_reader(self, candidate: int) -> FitReader:
-        fitter = Fitter(self._problems[candidate], ["newton"], False, self.fitter.valid)
-        return EditedFitReader(fitter, self.reader.columns, self.reader.independent)
+    def _reader_of(self, candidate: int) -> FitReader:
+        if candidate not in self._readers:
+            fitter = Fitter(self._problems[candidate], ["newton"], False, self.fitter.valid)
+            reader = EditedFitReader(fitter, self.reader.columns, self.reader.independent)
+            self._readers[candidate] = reader
+        return self._readers[candidate]
 
     def _fitter_of(self, half_life: float, penalty: int) -> Fitter:
         if half_life not in self._half_lives:  # All candidates are short, so it only screens.
@@ -215,24 +217,22 @@ class RacingServer(Server):
         usable = events.rows(used)
         if self._kept:
             race.recent = np.vstack([race.recent, usable.table()])[-self._kept :]
-        losses = np.zeros((len(u), events.size + 1))
-        losses[:, 1:][:, used] = self._losses(u[:, used], usable)
-        np.cumsum(losses, axis=1, out=losses)
-        scores = self._scores([state, *others])[0][:, None] + losses[:, :-1]
-        race.scores[1] += np.append(losses[:, -1], usable.size)
-        leaders = np.argmin(scores + race.handicaps[:, None] if len(race.handicaps) else scores, 0)
+        sums = np.zeros((2, len(u), events.size + 1))
+        sums[..., 1:][..., used] = self._losses(u[:, used], usable)
+        np.cumsum(sums, axis=2, out=sums)
+        scores = self._scores([state, *others])[0][..., None] + sums[..., :-1]
+        race.scores[1] += np.append(sums[..., -1], usable.size)
+        leaders = np.argmin(_with_margin(scores) + race.handicaps[:, None], axis=0)
         return np.asarray(u[leaders, np.arange(events.size)])
 
     def _losses(self, u: Floats, events: Events) -> Floats:
-        problem, rows = self.problem, events.features
-        if problem.smoothing:
-            rows = problem.smoothing.unrounded(events).features
+        """Each candidate's, and the squares of their gaps from those of the longest half-life."""
+        smoothing = self.problem.smoothing
+        rows = (smoothing.unrounded(events) if smoothing else events).features
         with np.errstate(over="ignore", invalid="ignore"):
-            losses = problem.losses(u, events.targets, rows)
-            # Squares would let the few errors at a sudden change pick the half-life alone.
-            if problem.loss.quadratic and problem.loss.target and len(self._half_lives) > 1:
-                losses = np.sqrt(2 * losses * problem.weights_of(rows))
-            return np.fmin(losses, 1e200)
+            losses = np.fmin(self.problem.losses(u, events.targets, rows), 1e100)
+        longest = np.tile(losses[-self._width :], (len(self._half_lives), 1))
+        return np.array([losses, (losses - longest) ** 2])
 
     def _whole_events(self, state: Fit) -> Floats:
         return state.race.recent if state.race and len(state.race.recent) else state.warm_up
@@ -285,34 +285,34 @@ class RacingServer(Server):
             state.race.rivals[half_life] = edited(alone(state), self.fitter, fitter, same)
 
     def _handicaps(self, state: Fit) -> Floats:
-        """So that noise does not pick a half-life, nor one that has hardly forgotten anything."""
+        """Infinite for a half-life that has had too few events to differ from the longest."""
         half_lives = np.array(self._half_lives)
-        (scores, count), loss = self._scores([state]), self.problem.loss
-        noise = state.newton.dispersion if state.newton else 0.0
-        if loss.target and loss.link == "identity":
-            noise = scores.min() / (count or 1)
-        margins = np.full(len(half_lives), MARGIN * noise if count else np.inf)
+        # After an edit that began the stream again, only the longest knows the earlier events.
+        is_out = np.full(len(half_lives), bool(state.earlier and state.warming_up))
+        is_out |= not self._scores([state])[1]
         if state.race and not self.problem.is_timed:
-            seen = np.where(half_lives <= SHORT, len(state.race.recent), state.n)
-            margins[half_lives > seen] = np.inf
-        if state.earlier and state.warming_up:  # Only the longest knows the events before the edit.
-            margins[:] = np.inf
-        margins[-1] = 0.0
-        return np.repeat(margins, self._width)
+            is_out |= half_lives > np.where(half_lives <= SHORT, len(state.race.recent), state.n)
+        is_out[-1] = False
+        return np.repeat(np.where(is_out, np.inf, 0.0), self._width)
 
     def _scores(self, states: Sequence[Fit]) -> tuple[Floats, float]:
-        """Each candidate's summed losses, and the count of their events."""
-        races = [own.race for own in states if own.race]
-        total = np.zeros(len(self.choices) + 1)
-        for race in (own for own in races if own.scores.shape[1] == len(total)):
-            total += race.scores.sum(axis=0)
-        return total[:-1], float(total[-1])
+        """The sums of `_losses`, and the count of their events."""
+        total = np.zeros(2 * len(self.choices) + 1)
+        for race in (own.race for own in states if own.race):
+            total += race.scores.sum(axis=0) if race.scores.shape[1] == len(total) else 0.0
+        return total[:-1].reshape(2, -1), float(total[-1])
 
     def _leader(self, states: Sequence[Fit]) -> int:
         largest = max(states, key=lambda own: own.n, default=None)
         if largest and largest.race and len(largest.race.handicaps) == len(self.choices):
-            return int(np.argmin(self._scores(states)[0] + largest.race.handicaps))
+            return int(np.argmin(_with_margin(self._scores(states)[0]) + largest.race.handicaps))
         return len(self.choices) - self._width
+
+    def _place(self, states: Sequence[Fit]) -> tuple[int, int]:
+        return divmod(self._leader(states), self._width)
+
+    def _renews(self, state: Fit) -> bool:
+        return False  # `_end_piece` does, for every half-life.
 
     def _fit_of(self, reader: FitReader, state: Fit, weight: float) -> Fit:
         """One candidate's fit on one partition, with this much of its weight."""
@@ -333,6 +333,10 @@ class RacingServer(Server):
             return state
         start = Start(problem.origin_of(table[:, :TARGET]), state.newton.expansion.point)
         newton, n = NewtonState.begin(problem, table, start), state.n + earlier_events([state])
+        if len(table) < min(state.n, REMEMBERED_HALF_LIVES * half_life):
+            # The table began with an edit, so the long fit stands in for the events before it.
+            newton.expansion = before = PooledFit(self.problem, [state.newton]).total
+            before.fade(table[0, WEIGHT] * min(1.0, half_life / math.log(2) / before.n))
         return replace(state, n=n, newton=newton, earlier=[])
 
     def _weights(self, states: Sequence[Fit]) -> Floats:
@@ -355,16 +359,16 @@ class RacingServer(Server):
         weights[:, is_finite] = (wanted / wanted.max(axis=0)).clip(1e-12)
         return weights
 
-    def _errors(self, states: Sequence[Fit]) -> list[Part]:
-        forecasts = [own.forecast for own in states if own.forecast]
-        return [Part(own.residuals, weight=own.n) for own in forecasts]
-
 
 def screening_problem(problems: Sequence[Problem]) -> Problem:
     """That of the fit which holds the others, and which screens and counts the events for all."""
     longest = max([own for own in problems if own.is_timed] or problems, key=_half_life)
     is_short = longest.half_life <= SHORT
     return with_fields(longest, half_life=REMEMBERED_HALF_LIVES * SHORT) if is_short else longest
+
+
+def _with_margin(scores: Floats) -> Floats:
+    return np.asarray(scores[0] + MARGIN * np.sqrt(scores[1]))
 
 
 def _half_life(problem: Problem) -> float:

@@ -16,7 +16,7 @@ from ...codes import SkipCause
 from ...contract import Outcome
 from ...findings import ErrorQuantiles, Finding, Served
 from ...protocols import Lineage, View
-from ..compiled.refit_clocks import BASE, NOW
+from ..compiled.refit_clocks import BASE, NOW, WEIGHT
 from ..inference.residuals import Part, Residuals, inherited
 from ..methods.expansion import Expansion
 from ..problem.events import Events
@@ -29,10 +29,12 @@ from ..streaming.forecast import Followed, Forecast, Forecaster, can_refit
 from ..streaming.quadratics import Quadratics
 from ..streaming.reading import FitReader
 from ..streaming.state import Fit, Race
-from .models import READY, Model, Models
+from .models import READY, Model, Models, by_newton
+from .prior import leaning_on
 
 WIDEST = 100  # Features. Beyond, refitting within a stage would cost as much as `newton` itself.
 SAMPLED_IN_STAGE, LONGEST_STRIDE = 512, 1024
+WARM_UP_GROWTH = 1.5  # Between exact fits of a warm-up.
 PRIOR_RENEWAL = 0.2  # By this share, a young fit's events grow before its prior is weighed anew.
 
 
@@ -44,9 +46,13 @@ class Server:
     rivals = 0
     """How many more fits than one a state may hold."""
 
-    def __init__(self, reader: FitReader, keeps_errors: bool) -> None:
+    def __init__(self, reader: FitReader, keeps_errors: bool, privacy_cost: float) -> None:
+        """`privacy_cost` is about how many private reports say as much as one target."""
         self.reader, self.fitter, self.problem = reader, reader.fitter, reader.problem
-        self._keeps_errors, self.models = keeps_errors, Models(self.problem, self.candidate)
+        self._keeps_errors, self.models = (
+            keeps_errors,
+            Models(self.problem, self.candidate, privacy_cost),
+        )
 
     @cached_property
     def forecaster(self) -> Forecaster:
@@ -84,7 +90,10 @@ class Server:
         start, wild, may_lean = 0, list[int](), self.is_scoring and self.forecaster.refits
         while start < events.size:
             length, known, sums = self._room(state), elsewhere + state.n, outside
-            if may_lean and (prior := self.models.prior([state, *others], find_parent)):
+            prior = self.models.prior([state, *others], find_parent) if may_lean else None
+            if self._renews(state):
+                length = min(length, self._renew_warm_up(state, prior and prior[0]))
+            if prior:
                 length = min(length, max(4, int(PRIOR_RENEWAL * known)))
                 sums, known = self._with_prior(outside, prior[0], known), known + prior[1]
             piece = events.rows(slice(start, start + length))
@@ -164,6 +173,26 @@ class Server:
             return state.forecast
         return self.restart_forecast(state)
 
+    def _renews(self, state: Fit) -> bool:
+        """Whether its predictions are wanted during a warm-up, when a curved loss's expansions are
+        made at points that are far from the fit."""
+        is_wanted = self.forecaster.refits and (self.is_scoring or self._keeps_errors)
+        return is_wanted and state.warming_up and not self.problem.loss.quadratic
+
+    def _renew_warm_up(self, state: Fit, prior: Expansion | None) -> int:
+        """If it is time, expand all the events at their fit. Returns the events until the next."""
+        forecast = self._forecast(state)
+        if state.n >= forecast.renew_at:
+            first = READY * len(self.reader.findings.names)
+            forecast.renew_at = max(first, math.ceil(WARM_UP_GROWTH * state.n))
+            fit = by_newton(self.reader).fitter.pooled_warm_up(state.warm_up)
+            if newton := fit.newton:
+                point = leaning_on(self.problem, prior, [newton]).point if prior else None
+                point = newton.expansion.point if point is None else point
+                self.forecaster.take_sums(forecast, 0, newton, point, times_of(fit))
+                forecast.points[0, 0] = centred(point, forecast.sums.origin)
+        return forecast.renew_at - state.n
+
     def _follow(
         self, state: Fit, events: Events, sums: Quadratics | None, others: Sequence[Fit], known: int
     ) -> tuple[Floats, list[int], Floats]:
@@ -189,6 +218,8 @@ class Server:
             u[:] = np.nan
         elif known < (needed := READY * (1 if problem.ridge else len(self.reader.findings.names))):
             u[known + np.cumsum(used) - used < needed] = np.nan
+        if (weight := problem.extras.weight) is not None:
+            sampled &= events.features[:, weight] > 0
         if self._keeps_errors and len(checked := np.flatnonzero(sampled)):
             responses = problem.loss.finite_response(u[checked])
             forecast.residuals.add(responses, events.targets[checked], problem.loss.link == "log")
@@ -213,6 +244,10 @@ class Server:
     ) -> Floats:
         """Of the candidates' predictions, those that are served."""
         return np.asarray(followed.predictions[0])
+
+    def _place(self, states: Sequence[Fit]) -> tuple[int, int]:
+        """Of the served half-life and penalty, in a forecast."""
+        return 0, 0
 
     def _whole_events(self, state: Fit) -> Floats:
         return state.warm_up
@@ -273,12 +308,14 @@ class Server:
         return total
 
     def _errors(self, states: Sequence[Fit]) -> list[Part]:
-        """A partition that forecasts alone has errors that are not quite the merged fit's."""
+        """Each partition's errors are of a fit that knew the others late or never."""
         forecasts = [own.forecast for own in states if own.forecast and own.forecast.residuals.n]
-        if len(states) == 1 or self.is_scoring or not (forecasts and self.forecaster.refits):
+        has_prior = self.is_scoring and self.models.lacking(states)
+        if len(states) == 1 or has_prior or not (forecasts and self.forecaster.refits):
             return [Part(own.residuals, weight=own.n or 1) for own in forecasts]
-        point = self.reader.point(states, self.fitter.methods[0])
-        return [_beside(own, point) for own in forecasts if point is not None]
+        point, place = self.point(states, self.fitter.methods[0], False), self._place(states)
+        forecasts = [*filter(self.forecaster.fits, forecasts)]
+        return [_beside(own, place, point) for own in forecasts if point is not None]
 
 
 def alone(state: Fit) -> Fit:
@@ -291,12 +328,14 @@ def times_of(fit: Fit) -> tuple[float, float]:
     return (fit.clock.now, fit.clock.latest) if fit.clock else (fit.n, fit.n)
 
 
-def _beside(forecast: Forecast, point: Floats) -> Part:
-    hessian = forecast.sums.hessians[0] / (forecast.sums.hessians[0, -1, -1] or np.inf)
-    gap = forecast.points[0, 0] - centred(point, forecast.sums.origin)
+def _beside(forecast: Forecast, place: tuple[int, int], point: Floats) -> Part:
+    """Its errors, with the gap between its predictions and those of the served point."""
+    hessian = forecast.sums.hessians[place[0]]
+    hessian, events = hessian / (hessian[-1, -1] or np.inf), forecast.sums.clocks[place[0], WEIGHT]
+    gap = forecast.points[place] - centred(point, forecast.sums.origin)
     shift = float(hessian[-1] @ gap)
     # What is only the noise of the partition's own fit is in its errors, and not in the merged's.
-    noise = 2 * len(gap) / max(forecast.n, 1) * float(np.var(forecast.residuals.errors))
+    noise = 2 * len(gap) / max(events, 1) * float(np.var(forecast.residuals.errors))
     if len(forecast.residuals.means):
         noise /= float(np.mean(forecast.residuals.means**2)) or 1.0
     variance = max(float(gap @ hessian @ gap) - shift**2 - noise, 0.0)

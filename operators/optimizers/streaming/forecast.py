@@ -49,6 +49,8 @@ class Forecast(Struct):
     expansions: Floats
     """For each such half-life, what each of those events has added to its sums."""
     n: int = 0
+    renew_at: int = 0
+    """During a warm-up, the count at which its events are next expanded at their exact fit."""
     stride: int = 1
     """One event in so many is added to the sums."""
     residuals: Residuals = field(default_factory=Residuals.empty)

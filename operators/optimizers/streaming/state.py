@@ -18,7 +18,8 @@ class Race(Struct):
     """What a fit keeps beside itself to race several half-lives or penalties."""
 
     scores: Floats
-    """For the last period of scoring and for this one: each candidate's loss, and the events."""
+    """For the last period of scoring and for this one: each candidate's summed loss, the summed
+    squares of its gaps from the longest half-life's, and the count of events."""
     recent: Floats
     """A table of the latest events, for the short half-lives."""
     scored_from: int

@@ -14,9 +14,14 @@ Words = NDArray[np.uint64]
 GOLDEN_RATIO = (5**0.5 - 1) / 2  # Its multiples spread over (0, 1) more evenly than chance does.
 
 
+def as_floats(values: Floats) -> Floats:
+    """Of a column that may hold lists (tokens.py). Any other is not copied."""
+    return values.astype(np.float64) if values.dtype == object else values
+
+
 def has_nan(values: Floats) -> bool:
     """In one quick pass, which allocates nothing."""
-    return bool(np.isnan(values.min(initial=0.0)))
+    return bool(np.isnan(as_floats(values).min(initial=0.0)))
 
 
 def side_by_side(columns: Sequence[Floats]) -> Floats:

@@ -18,7 +18,7 @@ from typing import Generic, Literal, NamedTuple, Protocol, TypeVar
 import numpy as np
 from msgspec import Struct
 
-from .arrays import Floats, Ints, has_nan
+from .arrays import Floats, Ints, as_floats, has_nan
 from .codes import SkipCause
 from .domains import Domain
 from .draws import Draws
@@ -68,12 +68,18 @@ class Field(Struct, frozen=True, cache_hash=True):
     ignore_case: bool = False
     longest: int = 0
     """Of a text, whose column has a row of this many bytes for each event."""
+    is_id: bool = False
+    """Of a label: whether it has any length, and differs from those that only look the same."""
 
     def filled(self, values: Floats) -> Floats:
         """With the default, if there is one, in place of what cannot be used."""
         if self.default is None or not has_nan(values):
             return values
-        return np.where(np.isnan(values), self.default, values)
+        return np.where(np.isnan(as_floats(values)), self.default, values)
+
+    @property
+    def takes_list(self) -> bool:
+        return bool(self.length) or self.kind == "token"
 
     @property
     def row_length(self) -> int:

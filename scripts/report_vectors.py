@@ -85,6 +85,22 @@ def cases() -> Iterator[tuple[str, Maker]]:
     yield "\n".join(lines), lambda draw: draw.randrange(5)
 
 
+def spelling_cases() -> Iterator[tuple[str, Maker]]:
+    """Texts that look the same, and texts that just fit or do not. Each is taken in turn."""
+    alike = ["❤\ufe0f", "\uff21\uff22", "\ufb01n", "a\xa0b\u200b", "\uff76\uff9e", "\uff17.0"]
+    folded = ["İzmir", "\u0131ş\u0131k", "GROẞ", "ΟΔΌΣ", "\u13a0", "™"]
+    fitting = ["sixsix", "seven77", "eight888", "日本語", "日本a", "123456é"]
+    listed = json.dumps(["izmir", "IŞIK", "gross", "οδός", "\uab70", "tm"], ensure_ascii=False)
+    for name, texts in {"alike": alike, "folded": folded, "fitting": fitting}.items():
+        keys = f"\ninput.ignore_case = {json.dumps(texts is folded)}  # {name}"
+        yield (
+            pipeline_text("top_terms", "epsilon = 12, text = 7") + keys,
+            partial(next, iter(texts)),
+        )
+    pipeline = pipeline_text("histogram", f"epsilon = 12, categories = {listed}")
+    yield f"{pipeline}\ninput.ignore_case = true", partial(next, iter(folded))
+
+
 def hiding_cases() -> Iterator[tuple[str, Maker]]:
     """Each case that can have missing = "hide", with about half of its events incomplete."""
     for text, make in cases():
@@ -143,7 +159,7 @@ def example(pipeline: Pipeline, make: Maker, draw: random.Random) -> dict[str, A
 
 
 def vectors() -> Iterator[dict[str, Any]]:
-    for text, make in (*cases(), *hiding_cases()):
+    for text, make in (*cases(), *hiding_cases(), *spelling_cases()):
         pipeline, draw = parse_pipeline(text), random.Random(text)
         yield {
             "pipeline": text,

@@ -2,6 +2,8 @@
 with the real one."""
 
 import math
+import re
+import unicodedata
 from statistics import NormalDist
 
 MASK = 2**64 - 1
@@ -61,9 +63,10 @@ def report(operators, spec, event, centres, words):
         kind = [*operators["kind"]["categories"], event["y"]].index(event["y"])
         value = (size * 3 + kind) * 2 + event["bit"]
     elif "text" in keys:
-        value = event["x"].encode()[: keys["text"]].decode(errors="ignore").encode()
+        value = cut(spelled(event["x"], spec), keys["text"])
     elif "categories" in keys:
-        value = [*keys["categories"], event["x"]].index(event["x"])
+        listed = [spelled(text, spec) for text in (*keys["categories"], event["x"])]
+        value = listed.index(listed[-1])
     elif "range" in keys:
         value = [in_box(x, *keys["range"]) for x in event.values()]
     elif "norm" in keys:
@@ -218,6 +221,34 @@ def projective(point, spec, words):
     )
     digits = ([number // q**place % q for place in range(m)] for number in (directions[j], point))
     return [j * q + (anywhere if blanket else dot(*digits) % q)]
+
+
+def spelled(text, spec):
+    unseen = {
+        0xAD,
+        0x200B,
+        0x200E,
+        0x200F,
+        *range(0x202A, 0x202F),
+        0x2060,
+        *range(0x2066, 0x206A),
+        0xFEFF,
+    }
+    kept = (
+        c
+        for c in text
+        if ord(c) not in unseen and "VARIATION SELECTOR" not in unicodedata.name(c, "")
+    )
+    text = unicodedata.normalize("NFKC", "".join(kept)).strip()
+    if spec["inputs"][0].get("ignore_case") or text.lower() in ("true", "false"):
+        text = text.lower().upper().lower().replace("\u03c2", "\u03c3").replace("i\u0307", "i")
+    return re.sub(r"^(-?[0-9]+)\.0+$", r"\1", unicodedata.normalize("NFKC", text))
+
+
+def cut(text, size):
+    kept = text.encode()[:size].decode(errors="ignore")
+    *others, last = kept.encode()
+    return [*others, last + 256 * ((kept == text) == (len(others) + 1 == size))]
 
 
 def prefixes(text, spec, words):

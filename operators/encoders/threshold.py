@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import partial
 
 import numpy as np
 from msgspec.structs import force_setattr
@@ -11,6 +12,7 @@ from ..arrays import Bools, Floats
 from ..contract import Column, Context, Field, Settings, Transform, Wiring
 from ..domains import YES_NO, is_long_id
 from ..errors import SettingError
+from ..spelling import usual_spelling
 
 COMPARISONS: dict[str, Callable[[Floats, float], Bools]] = {
     "above": np.greater,
@@ -46,7 +48,7 @@ class ThresholdSettings(Settings, frozen=True, tag="threshold"):
 
         if isinstance(operand, str) or is_long_id(operand):
             names, level = (str(operand).strip(),), 0.0
-            spelling = str.casefold if wiring.ignore_case else str
+            spelling = partial(usual_spelling, ignore_case=wiring.ignore_case)
             differs = spelling(str(self.default).strip()) != spelling(names[0])
             default = None if self.default is None else float(differs)
             field = Field(self.input, "category", names, default, ignore_case=wiring.ignore_case)

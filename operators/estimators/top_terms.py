@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import cached_property
 from typing import Annotated, NamedTuple
@@ -17,7 +17,7 @@ from ..clusters import Clusters
 from ..contract import Column, Field, Precision, Settings, Spec, Wiring
 from ..errors import SettingError
 from ..findings import Estimate, Finding
-from ..privacy.mechanisms.prefixes import Prefixes
+from ..privacy.mechanisms.prefixes import Prefixes, text_of
 from ..privacy.privatizer import Privatizer, usable_reports
 from ..protocols import Migrates
 from .among_answers import if_all_answer, too_few_answers, with_answered
@@ -54,6 +54,16 @@ class Term(NamedTuple):
     chance: float
     """Its part of the chance of a wrong interval."""
     text: str
+
+
+def _joined(terms: Iterable[Term]) -> list[Term]:
+    """Add up the spellings of one term, as older clients send them. Their intervals add too."""
+    found: dict[str, Term] = {}
+    for value, stderr, chance, text in terms:
+        if own := found.get(text):
+            value, stderr, chance = value + own.value, stderr + own.stderr, min(chance, own.chance)
+        found[text] = Term(value, stderr, chance, text)
+    return list(found.values())
 
 
 class TopTerms(ReportCounter, Migrates[ReportCounts]):
@@ -94,7 +104,7 @@ class TopTerms(ReportCounter, Migrates[ReportCounts]):
         counts = counts.reshape(self.mechanism.alphabet)
         senders, sizes = self._senders(counts), counts.sum(axis=1)
         answered, error = self._take_out_no_answers(senders, sizes) if self.hides else (1.0, 0.0)
-        terms = list(self._terms(senders, sizes))
+        terms = _joined(self._terms(senders, sizes))
         values = np.array([0, *(term.value for term in terms)])
         variances = np.array([self._noise, *(n * term.stderr**2 for term in terms)])
         # A term excludes no answer, so leaving out their covariance errs on the wide side.
@@ -179,5 +189,5 @@ class TopTerms(ReportCounter, Migrates[ReportCounts]):
                 ALPHA / self.mechanism.size * math.exp(max(candidates.log_weights[index], -600))
             )
             with suppress(UnicodeDecodeError):
-                text = bytes(candidates.texts[index].tolist()).decode()
+                text = text_of(candidates.texts[index], self.mechanism.size)
                 yield Term(float(values[index]), float(errors[index]), chance, text)

@@ -9,8 +9,9 @@ from typing import Any
 
 from hushstream.operators.contract import Field
 from hushstream.operators.durations import SECONDS
+from hushstream.operators.tokens import LISTS
 
-from ..decoding.values import read_number, read_text, read_values
+from ..decoding.values import plain_value, read_number, read_text, read_values
 from ..pipeline.limit import LARGEST_SUM, Limit
 from .events import Values
 from .ledger import Held, Spent
@@ -104,4 +105,6 @@ def _plain(field: Field, value: Any) -> object:
         return value
     if field.length:
         return read_values(field, [value])[0].tolist()
-    return value.decode(errors="replace") if isinstance(value, bytes) else read_text(value)
+    if isinstance(value := plain_value(field, value), LISTS):
+        return [read_text(plain_value(field, item)) for item in value]
+    return read_text(value)

@@ -12,7 +12,7 @@ import numpy as np
 
 from hushstream.operators.contract import Column, Field
 from hushstream.operators.errors import suggestion
-from hushstream.operators.tokens import CUT, token_name
+from hushstream.operators.tokens import CUT, Items, token_name
 
 from ..decoding.batch import Batch
 from ..decoding.envelopes import REPORT_VERSION, Envelope, Report
@@ -149,6 +149,9 @@ def _as_read(fields: Sequence[Field], events: Columns) -> list[Any]:
                 values[row] = read
             elif field.kind == "label":
                 values[row] = read or values[row]
+            elif field.kind == "token" and isinstance(read[0], Items):
+                unusable = [dict[str, str]()] * (read[0] < 0)  # So that the service counts it too.
+                values[row] = [*map(_token_text, read[0].tokens.tolist()), *unusable]
             elif field.kind == "token":
                 values[row] = values[row] if math.isnan(read[0]) else _token_text(read)
             elif math.isnan(read):

@@ -1,22 +1,20 @@
 """Reads an application's event, and refuses one that would be reported wrongly or incompletely."""
 
-import math
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from functools import lru_cache
 from typing import Any
 
-import numpy as np
 from msgspec import UNSET
 
 from hushstream.operators.arrays import Floats
 from hushstream.operators.contract import Field
 
 from ..decoding.json_format import values_in
-from ..decoding.values import expected_of, read_values
+from ..decoding.values import expected_of, is_blank, read_values
 from ..errors import InputError
 from ..pipeline import Pipeline
-from ..pipeline.columns import missing
+from ..pipeline.columns import unusable
 
 Values = dict[str, Any]
 """An event's values by field, with None for a field that it lacks."""
@@ -53,7 +51,7 @@ class EventReader:
             if values[field.name] is None:
                 if field in self._required:
                     raise InputError(f"the event has no {field.name!r}; {self._required[field]}")
-            elif column[0] == "" if field.kind == "label" else missing(column)[0]:
+            elif unusable(field, column)[0]:
                 raise InputError(f"the event's {field.name!r} is not {expected_of(field)}")
         return values
 
@@ -69,7 +67,7 @@ class EventReader:
                     )
             if value is UNSET and name in self._groups:
                 raise InputError(f"the event has no {name!r}; None puts it in the group 'other'")
-        return {name: None if _is_blank(value) else value for name, value in values.items()}
+        return {name: None if is_blank(value) else value for name, value in values.items()}
 
 
 def required_values(pipeline: Pipeline) -> dict[Field, str]:
@@ -114,14 +112,3 @@ def _keys(table: Mapping[str, Any], depth: int = 4) -> Iterator[str]:
         yield str(key)
         if isinstance(value, dict) and depth:
             yield from (f"{key}.{inner}" for inner in _keys(value, depth - 1))
-
-
-def _is_blank(value: object) -> bool:
-    """Whether it is one of the ways in which programs write that there is no value."""
-    if isinstance(value, str):
-        return not value.strip()
-    return (
-        value is None
-        or value is UNSET
-        or (isinstance(value, float | np.floating) and math.isnan(value))
-    )

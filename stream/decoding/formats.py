@@ -74,5 +74,6 @@ def scattered(field: Field, size: int, parts: Iterable[tuple[Ints, Floats]]) -> 
     else:
         column = np.full((size, field.row_length) if field.row_length else size, np.nan)
     for rows, values in parts:
+        column = column.astype(np.result_type(column, values), copy=False)  # It may hold lists.
         column[rows] = values
     return column

@@ -185,8 +185,8 @@ def _follow(
 
 def _read(field: Field, leaf: Any, values: list[Any]) -> Floats:
     if leaf.is_repeated:
-        values = [list(own) if len(own) == field.length else None for own in values]
-        if leaf.type == Types.TYPE_FLOAT and field.length and values and all(values):
+        values = list(map(list, values))
+        if leaf.type == Types.TYPE_FLOAT and set(map(len, values)) == {field.length}:
             return read_array(field, np.array(values, np.float32))
     elif leaf.type == Types.TYPE_FLOAT:
         return read_array(field, np.array(values, np.float32))

@@ -2,21 +2,23 @@
 
 import re
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
+import msgspec
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
 from hushstream.operators.arrays import Bools, Floats, Ints
 from hushstream.operators.optimizers.compiled.compiling import compiled
-from hushstream.operators.tokens import TOKEN_WIDTH
+from hushstream.operators.tokens import TOKEN_WIDTH, with_lists
 
 BYTES_PER_FLOAT, LONGEST_NAME, CUT = 6, 24, 0xFF  # Repeated for the sake of numba's cache.
 WRITTEN = re.compile(r"(.*)…\x1f([0-9]{1,16})", re.S)  # One that was cut, and its hash.
 
 
-def read_tokens(texts: Any, spelling: Callable[[bytes], str], ignore_case: bool) -> Floats:
+def read_tokens(texts: Any, spelling: Callable[[Any], str], ignore_case: bool) -> Floats:
     """Read an Arrow array with no nulls as tokens. `spelling` gives a text's usual spelling."""
     if pa.types.is_signed_integer(texts.type):
         return _whole_numbers(texts.to_numpy().astype(np.int64))
@@ -25,13 +27,25 @@ def read_tokens(texts: Any, spelling: Callable[[bytes], str], ignore_case: bool)
     if is_odd.any():
         odd = texts.filter(is_odd).cast(pa.large_binary()).dictionary_encode()
         usual = [spelling(text) for text in odd.dictionary.to_pylist()]
-        written = {at: found for at, text in enumerate(usual) if (found := WRITTEN.fullmatch(text))}
-        for at, found in written.items():
-            usual[at] = found[1] + "\0" * LONGEST_NAME
-        rows, _ = tokens_of(pa.array(usual, pa.large_string()), False)
-        rows[[*written], 0] = [int(found[2]) for found in written.values()]
+        rows, lists = _spelled_tokens(usual), dict[int, list[str | None]]()
+        for at in (at for at, text in enumerate(usual) if text.startswith("[")):
+            with suppress(ValueError, RecursionError):
+                items = msgspec.json.decode(usual[at])
+                lists[at] = [None if type(v) in (dict, list) else spelling(v) for v in items]
+        if lists:
+            rows, tokens = with_lists(rows, lists, _spelled_tokens), tokens.astype(object)
         tokens[is_odd] = rows[odd.indices.to_numpy()]
     return tokens
+
+
+def _spelled_tokens(texts: list[str]) -> Floats:
+    written = {at: found for at, text in enumerate(texts) if (found := WRITTEN.fullmatch(text))}
+    texts = [
+        written[at][1] + "\0" * LONGEST_NAME if at in written else t for at, t in enumerate(texts)
+    ]
+    rows, _ = tokens_of(pa.array(texts, pa.large_string()), False)
+    rows[[*written], 0] = [int(found[2]) for found in written.values()]
+    return rows
 
 
 def _whole_numbers(numbers: Ints) -> Floats:
@@ -93,7 +107,7 @@ def _fill(
             continue
         head, tail = data[first], data[first + length - 1]
         may_be_true = 4 <= length <= 5 and (head | 32 == 116 or head | 32 == 102)
-        odd |= head == 32 or tail == 32 or (has_point and tail == 48)
+        odd |= head == 32 or tail == 32 or head == 91 or (has_point and tail == 48)
         is_odd[row] = odd or (has_upper and (ignore_case or may_be_true))
         tokens[row, 0] = np.int64((digest ^ (digest << np.uint64(32))) >> np.uint64(12)) + 1
         for start in range(0, min(length, LONGEST_NAME), BYTES_PER_FLOAT):

@@ -3,12 +3,14 @@
 A value that cannot be used becomes NaN, never 0.
 """
 
+import json
 import math
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from datetime import date
 from decimal import Decimal
+from enum import Enum
 from functools import cache, lru_cache, partial
 from numbers import Real
 from typing import Any
@@ -22,9 +24,11 @@ from hushstream.operators.arrays import Floats, as_yes_no
 from hushstream.operators.clusters import BUCKETS, bucket_of
 from hushstream.operators.contract import Field
 from hushstream.operators.errors import suggestion
+from hushstream.operators.privacy.mechanisms.prefixes import text_bytes
+from hushstream.operators.spelling import exact_spelling, usual_spelling
+from hushstream.operators.tokens import LISTS
 
 from ..errors import InputError
-from ..pipeline.spelling import usual_spelling
 from . import times
 
 YES_NO = {"yes": 1.0, "y": 1.0, "true": 1.0, "t": 1.0, "no": 0.0, "n": 0.0, "false": 0.0, "f": 0.0}
@@ -33,9 +37,12 @@ BUCKET = "bucket:{}"
 """How a unit is written, so that its id never travels."""
 WRITTEN_BUCKETS = {BUCKET.format(number): number for number in range(BUCKETS)}
 SURROGATE = re.compile("[\ud800-\udfff]")
+NULLS = {"NoneType", "UnsetType", "NAType", "NaTType"}  # Python's, msgspec's and pandas'.
 TEXT_OR_ABSENT = {str, type(None), msgspec.UnsetType}
 IDENTIFYING = ("category", "label", "unit", "token", "text", "id")
 HASHED = ("token", "id")
+AVRO_TYPES = {"boolean", "int", "long", "float", "double", "string", "array"}
+BINARY = (bytes, bytearray, memoryview)
 LONGEST_LABEL = 200
 EXPECTED = {
     "number": "a number",
@@ -55,6 +62,26 @@ def expected_of(field: Field) -> str:
         if field.length
         else EXPECTED.get(field.kind, "text")
     )
+
+
+def is_blank(value: object) -> bool:
+    """Whether it is one of the ways in which programs write that there is no value."""
+    if isinstance(value, float | np.floating):
+        return math.isnan(value)
+    return not value.strip() if isinstance(value, str) else type(value).__name__ in NULLS
+
+
+def plain_value(field: Field, value: Any) -> Any:
+    """What a union in Avro's JSON, an enum or binary stands for. `...` if that is unusable."""
+    if isinstance(value, dict) and len(value) == 1 and value.keys() <= AVRO_TYPES:
+        (value,) = value.values()
+    if not isinstance(value, BINARY):
+        return ... if isinstance(value, dict) else value.value if isinstance(value, Enum) else value
+    try:
+        return str(value, "utf-8")
+    except UnicodeDecodeError:  # It still names one thing, but is not known to be `other`.
+        text = bytes(value).hex(":")
+        return text if field.kind != "category" or text in field.categories else ...
 
 
 def read_number(value: object) -> float:
@@ -95,36 +122,36 @@ def read_text(value: object) -> str:
 
 
 def read_category(field: Field, positions: Mapping[str, int], value: object) -> float:
-    if not (text := read_text(value)):
-        return math.nan
-    if text in positions:
-        return positions[text]
-    return positions.get(usual_spelling(text, field.ignore_case), len(field.categories))
+    if (text := read_text(value)) not in positions:
+        text = usual_spelling(text, field.ignore_case)
+    return positions.get(text, len(field.categories)) if text else math.nan
 
 
 def read_label(field: Field, value: object) -> str:
     """Blank for what cannot name a group."""
-    label = usual_spelling(read_text(value), field.ignore_case)
-    return label if len(label) <= LONGEST_LABEL else ""
+    label = (exact_spelling if field.is_id else usual_spelling)(read_text(value), field.ignore_case)
+    return label if len(label) <= LONGEST_LABEL or field.is_id else ""
 
 
 def read_unit(value: object) -> float:
     """The bucket of an id."""
     if not (text := read_text(value)):
         return math.nan
-    return WRITTEN_BUCKETS[text] if text in WRITTEN_BUCKETS else bucket_of(usual_spelling(text))
+    return WRITTEN_BUCKETS[text] if text in WRITTEN_BUCKETS else bucket_of(exact_spelling(text))
 
 
 def read_values(field: Field, values: Sequence[Any]) -> Floats:
+    types = set(map(type, values))
+    if any(issubclass(own, (*BINARY, dict, Enum)) for own in types):
+        texts = {v: plain_value(field, v) for v in {v for v in values if type(v) is bytes}}
+        values = [texts[v] if type(v) is bytes else plain_value(field, v) for v in values]
+        types = set(map(type, values))
     if field.length:
         return _read_vectors(field, field.length, values)
     if field.longest:
         return _read_bytes(field, values)
     if field.kind in HASHED:
-        return read_tokens(field, values)
-    if bytes in (types := set(map(type, values))):
-        texts = {value: _text_of(value) for value in {v for v in values if type(v) is bytes}}
-        return read_values(field, [texts[v] if type(v) is bytes else v for v in values])
+        return read_tokens(field, values, types in ({str}, {int}))
     if field.kind == "time":
         return _read_times(field.clock, values, types)
     plain = types <= {float, int, bool} or (types == {str} and "_" not in "".join(values))
@@ -172,24 +199,17 @@ def read_array(field: Field, values: NDArray[Any]) -> Floats:
     return numbers if usable.all() else np.where(usable, numbers, np.nan)
 
 
-def read_tokens(field: Field, values: Any) -> Floats:
+def read_tokens(field: Field, values: Any, is_uniform: bool = True) -> Floats:
     """Hash tokens or ids, from a sequence or a NumPy or Arrow array of texts or whole numbers."""
     import pyarrow as pa
 
     from . import ids, tokens  # Imports numba, which most pipelines can spare.
 
-    def spelling(value: object) -> str:
-        text = read_text(_text_of(value) if isinstance(value, bytes) else value)
-        return usual_spelling(text, field.ignore_case)
-
-    if isinstance(values, Sequence):
-        listed, values = values, None
-        if set(map(type, listed)) in ({str}, {int}):
-            with suppress(OverflowError, UnicodeError):
-                values = pa.array(listed)
-        if values is None:
-            values = pa.array(list(map(spelling, listed)), pa.string())
-    texts = pa.array(values) if isinstance(values, np.ndarray) else values
+    spelling, texts = partial(_hashed_text, field), None
+    with suppress(OverflowError, UnicodeError):
+        texts = values if isinstance(values, pa.Array) else pa.array(values) if is_uniform else None
+    if texts is None:
+        texts = pa.array(list(map(spelling, values)), pa.string())
     if field.kind == "id":
         return ids.read_ids(texts, spelling)
     return tokens.read_tokens(texts, spelling, field.ignore_case)
@@ -234,12 +254,15 @@ def _as_typed(values: NDArray[np.float32]) -> Floats:
     return typed
 
 
-def _text_of(value: bytes) -> str:
-    """Binary that is no text, such as a UUID, still names one thing."""
-    try:
-        return value.decode()
-    except UnicodeDecodeError:
-        return value.hex(":")
+def _hashed_text(field: Field, value: Any) -> str:
+    """A token's list is written as in a CSV cell, and whatever is unusable as an object in one."""
+    value = value if type(value) is str else plain_value(field, value)
+    if (text := read_text(value)) or field.kind == "id" or is_blank(value):
+        return exact_spelling(text, field.ignore_case)
+    items = [
+        item for item in (value if isinstance(value, LISTS) else [value]) if not is_blank(item)
+    ]
+    return json.dumps([read_text(plain_value(field, item)) or {} for item in items])
 
 
 def _distinct(values: NDArray[Any]) -> tuple[list[Any], NDArray[Any]]:
@@ -290,13 +313,9 @@ def _read_vectors(field: Field, length: int, values: Sequence[Any]) -> Floats:
 
 
 def _read_bytes(field: Field, values: Sequence[Any]) -> Floats:
-    """Each text in UTF-8, cut between two characters, and padded with zeros."""
-    texts = [read_text(_text_of(v) if type(v) is bytes else v) for v in values]
+    texts = list(map(read_text, values))
     places = {text: place for place, text in enumerate(dict.fromkeys(texts))}
-    spelled = (usual_spelling(text, field.ignore_case).replace("\0", "") for text in places)
-    cut = [own.encode()[: field.longest].decode(errors="ignore").encode() for own in spelled]
-    table = np.array(cut, f"S{field.longest}").view(np.uint8).reshape(-1, field.longest)
-    rows = np.where(table[:, :1] > 0, table, np.nan)
+    rows = text_bytes([usual_spelling(text, field.ignore_case) for text in places], field.longest)
     return np.asarray(rows[np.fromiter(map(places.__getitem__, texts), np.int64, len(texts))])
 
 

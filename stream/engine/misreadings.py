@@ -5,10 +5,10 @@ from collections.abc import Iterable, Sequence
 
 from hushstream.operators.codes import SkipCause, WarningCode
 from hushstream.operators.findings import Finding
+from hushstream.operators.spelling import usual_spelling
 
 from ..pipeline import Pipeline
 from ..pipeline.slicing.groups import Group
-from ..pipeline.spelling import usual_spelling
 from .counts import Counts
 from .results import Window
 

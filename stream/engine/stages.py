@@ -1,6 +1,6 @@
 """The stages that every batch passes, in order, before it is dealt to windows and groups."""
 
-from collections.abc import Callable, Container, Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -8,12 +8,13 @@ import numpy as np
 
 from hushstream.operators.arrays import Bools, has_nan
 from hushstream.operators.contract import Field
+from hushstream.operators.encoders.hashed import Hashed
 from hushstream.operators.protocols import FollowsEvents
 
 from ..decoding.batch import Batch, Fault
 from ..errors import InputError
 from ..pipeline import Pipeline
-from ..pipeline.columns import missing
+from ..pipeline.columns import missing, unusable
 from ..pipeline.slicing.filtering import CHANGE, CHANGES, Filter
 from ..pipeline.slicing.windows import Windows
 from .counts import Counts
@@ -126,6 +127,8 @@ def count_unusable(
             if batch.asked and (readers := pipeline.needed_for.get(field)):
                 lacking &= np.any([batch.asked[name] for name in readers], axis=0)
             by_name[field.name] = by_name.get(field.name, False) | lacking
+    for field, lacking in _unusable_without_skip(pipeline, batch):
+        by_name[field.name] = by_name.get(field.name, False) | lacking
     for name, rows in by_name.items():
         _add(counts.unusable, name, np.count_nonzero(rows))
     for privatizer, sent in (batch.reports or {}).items():
@@ -133,6 +136,16 @@ def count_unusable(
             own = counts.unusable_reports.setdefault(privatizer, {})
             _add(own, fault.cause, np.count_nonzero(sent.faults == fault))
     return batch
+
+
+def _unusable_without_skip(pipeline: Pipeline, batch: Batch) -> Iterator[tuple[Field, Bools]]:
+    """Where an event is used all the same: in the overflow group, or with a feature fewer."""
+    for field in pipeline.slicing.groups.fields:
+        if field in batch.columns:
+            yield field, unusable(field, batch.columns[field])
+    for hashed in pipeline.operators.values():
+        if isinstance(hashed, Hashed):
+            yield from hashed.unusable(batch.columns).items()
 
 
 def count_only_true(pipeline: Pipeline, batch: Batch, counts: Counts) -> Batch:

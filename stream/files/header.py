@@ -5,11 +5,12 @@ from collections.abc import Iterable, Sequence
 from itertools import islice, product
 from typing import NamedTuple
 
+from hushstream.operators.spelling import usual_spelling
+
 from ..decoding.batch import LONGEST_MESSAGE
 from ..decoding.values import SURROGATE
 from ..errors import InputError
 from ..pipeline.sections import InputSection
-from ..pipeline.spelling import usual_spelling
 from .reader import missing_columns
 
 SEPARATORS = ",\t;|"

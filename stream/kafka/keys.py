@@ -18,7 +18,7 @@ def keyed(
     at_once: int,
 ) -> Iterator[bytes | Keyed]:
     """One that names no person stays as it is."""
-    text = Field(person.name, "label")
+    text = Field(person.name, "label", is_id=True)
     decoder = MessageDecoder([person, text], envelope, schemas)
     while block := [*islice(messages, at_once)]:
         batch = decoder.decode(block, range(len(block)), "", "")

@@ -190,7 +190,10 @@ def _skips(pipeline: Pipeline, results: Results) -> dict[str, int]:
     }
     return {
         operator: kept_out.get(operator, 0)
-        + max(results.unusable_by_field.get(f.name, 0) for f in pipeline.needs(operator))
+        + max(
+            results.unusable_by_field.get(f.name, 0) * (f.kind != "token")
+            for f in pipeline.needs(operator)
+        )
         + sum(
             sum(faults.values())
             for privatizer, faults in results.unusable_reports.items()

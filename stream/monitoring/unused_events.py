@@ -3,6 +3,8 @@
 from collections.abc import Iterator
 
 from hushstream.operators.codes import SkipCause, WarningCode
+from hushstream.operators.domains import OTHER
+from hushstream.operators.encoders.hashed import MOST_FROM_LISTS
 
 from ..decoding.batch import Reason
 from ..decoding.values import expected_of
@@ -42,10 +44,27 @@ def describe_unused(pipeline: Pipeline, results: Results) -> Iterator[str]:
     yield from (code.words for code in MISREADINGS if code in warnings)
     if results.expired and pipeline.slicing.windows:
         yield f"{results.expired:,} events are {EXPIRED}"
+    yield from _used_all_the_same(pipeline, results)
     for operator, (n, skipped) in results.usage().items():
         if skipped:
             causes = _causes(pipeline, results, operator)
             yield f"{operator!r} skipped {skipped:,} of {n + skipped:,} events: {causes}"
+
+
+def _used_all_the_same(pipeline: Pipeline, results: Results) -> Iterator[str]:
+    for field in pipeline.fields:
+        if not (count := results.unusable_by_field.get(field.name)):
+            continue
+        if field in pipeline.slicing.groups.fields:
+            yield (
+                f"{field.name!r} was missing or not {expected_of(field)} in {count:,} events, "
+                f"which are in the group {OTHER!r}"
+            )
+        elif field.kind == "token":
+            yield (
+                f"{field.name!r} lost features in {count:,} events: it held an object or an "
+                f"inexact number, or the event's lists gave over {MOST_FROM_LISTS} features"
+            )
 
 
 def unused_by_cause(pipeline: Pipeline, results: Results) -> list[tuple[str, int]]:

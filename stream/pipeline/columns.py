@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from hushstream.operators.arrays import Bools, Floats
+from hushstream.operators.arrays import Bools, Floats, as_floats
 from hushstream.operators.contract import Column, Context, Field, Transform
 from hushstream.operators.privacy.noise import Noise
 
@@ -20,5 +20,12 @@ def evaluate(source: Field | Transform, events: Columns, context: Context = PUBL
 
 
 def missing(values: Floats) -> Bools:
-    lacking: Bools = np.isnan(values)
+    lacking: Bools = np.isnan(as_floats(values))
     return lacking if lacking.ndim == 1 else np.asarray(lacking.any(axis=1))
+
+
+def unusable(field: Field, values: Floats) -> Bools:
+    """Where a field of any kind is missing or unreadable, or has a list with such an item."""
+    if field.kind == "label":
+        return np.asarray(values == "")
+    return ~(as_floats(values[:, 0]) > 0) if field.kind == "token" else missing(values)

@@ -18,7 +18,7 @@ import msgspec
 import numpy as np
 from msgspec import Struct
 
-from hushstream.operators.arrays import Floats
+from hushstream.operators.arrays import Floats, as_floats
 from hushstream.operators.contract import Field, upstream
 
 from ..decoding.batch import Batch, Rejection
@@ -69,9 +69,9 @@ def _checksum_name(field: Field) -> str:
 
 
 def _canonical(values: Floats) -> bytes:
-    if values.dtype == object:
+    if values.dtype == object and values.ndim == 1:
         return msgspec.json.Encoder().encode_lines(values.tolist())
-    return np.where(np.isnan(values), np.inf, values).astype("<f8").tobytes()
+    return np.where(np.isnan(as_floats(values)), np.inf, values).astype("<f8").tobytes()
 
 
 def amend(

@@ -3,9 +3,8 @@
 hushstream.operators.migrations does the same for the estimators' states within them.
 """
 
-from collections.abc import Callable, Container, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import Any
-from unicodedata import normalize
 
 import numpy as np
 from msgspec.structs import replace
@@ -25,6 +24,7 @@ from ..engine.group_cells import GroupCells
 from ..engine.headcounts import Bitmap
 from ..engine.learner import Learner
 from ..engine.retention import Retention
+from ..pipeline.slicing.groups import Groups, label_for
 
 
 def checksum_in(header: bytes) -> Callable[[bytes], bytes]:
@@ -32,10 +32,20 @@ def checksum_in(header: bytes) -> Callable[[bytes], bytes]:
     return bytes if version_of(header) == 1 else checksum_of
 
 
-def usual_place(place: Slice, taken: Container[Slice]) -> Slice:
-    """Format 1 kept a group's labels in any of Unicode's normal forms."""
-    usual = place._replace(group=tuple(normalize("NFC", label) for label in place.group))
-    return place if usual in taken else usual
+def usual_places(places: Collection[Slice], groups: Groups) -> dict[Slice, Slice]:
+    """Where each saved group now belongs. Earlier formats kept apart labels that look the same.
+
+    States cannot be added, so of several spellings the usual one, or else the first, takes the new
+    events. The others keep their names and what they have.
+    """
+    found, taken = {place: place for place in places}, set(places)
+    for place in sorted((own for own in places if not "".join(own.group).isascii()), key=repr):
+        labels = map(label_for, groups.fields, place.group)
+        usual = place._replace(group=tuple(labels))
+        if len(usual.group) == len(place.group) and all(usual.group) and usual not in taken:
+            found[place] = usual
+            taken.add(usual)
+    return found
 
 
 def counted(retention: Retention, windows: Mapping[int | None, GroupCells]) -> Retention:

@@ -198,7 +198,8 @@ def _cell_finder(
     @cache
     def by_slice() -> dict[Slice, dict[str, dict[bytes, bytes]]]:
         saved = _by_slice(_checked(records, number)[1])
-        return {migrations.usual_place(place, saved): own for place, own in saved.items()}
+        usual = migrations.usual_places(saved, pipeline.slicing.groups)
+        return {usual[place]: own for place, own in saved.items()}
 
     @cache
     def find(place: Slice) -> Cell | None:
@@ -292,12 +293,13 @@ def _load_windows(
     """Returns the cell and the name of each fit that is still as an older format left it."""
     pipeline, partition, old_fits = state.pipeline, state.partitions[number], []
     by_slice = _by_slice(parts)
+    usual = migrations.usual_places(by_slice, pipeline.slicing.groups)
     unchanged = {c.place: c for c in earlier.cells() if not c.changed} if earlier else {}
     late = set(header.counts.started_late)
     for saved_at, own in by_slice.items():
         if edit.drops_total and not saved_at.group:
             continue
-        cell = unchanged.get(place := migrations.usual_place(saved_at, by_slice))
+        cell = unchanged.get(place := usual[saved_at])
         if not cell or own != {name: learner.saved for name, learner in cell.learners.items()}:
             cell = Cell(pipeline, number, place, state.seed)
             discarded, old = load_cell(cell, own, reset, edit)

@@ -225,7 +225,8 @@ def _sample(own: Fitted, unseen: int) -> tuple[Floats, Floats, Bools]:
     an early one, as the own fit has improved since; and whether a total has learned it."""
     samples, n = own.samples, sum(sample.n for sample in own.samples)
     parts = [sample.latest(math.ceil(recent.MOST_EVENTS * sample.n / n)) for sample in samples]
-    table, sizes = np.vstack(parts), [*map(len, parts)]
+    width = max(part.shape[1] for part in parts)
+    table, sizes = np.vstack([recent.padded(part, width) for part in parts]), [*map(len, parts)]
     recency = table[:, NUMBER] / np.repeat([sample.n for sample in samples], sizes)
     is_seen = (np.arange(len(table)) >= sizes[0]) | (table[:, NUMBER] <= samples[0].n - unseen)
     if math.isfinite(own.half_life):

@@ -15,7 +15,7 @@ from msgspec.structs import replace
 from ...arrays import Floats, Ints, Words, side_by_side
 from ...codes import SkipCause, WarningCode
 from ...contract import Column, DriftTest, Outcome, Spec
-from ...encoders.hashed import LONGEST_CROSS
+from ...encoders.hashed import LONGEST_CROSS, MOST_FROM_LISTS, Entries
 from ...estimators.impossible import Ceilings, SumsReports, target_limits
 from ...findings import FEWEST_EVENTS, ConstraintStatus, Curve, Estimate, Finding, Served
 from ...privacy.privatizer import Privatizer
@@ -145,7 +145,8 @@ class SparseOptimizer(
         names = min(MOST_NAMES, 1 << self._bits) * 8 * (4 + LONGEST_CROSS * NAME_FLOATS)
         share = 4 * (CURVATURE + 1) * self._slots + 112 * len(self._names) + 640
         width = len(self._names) - 1 + (len(self._hashed.terms) if self._hashed else 0)
-        sample = 8 * recent.capacity(width) * (recent.FEATURES + width) * self._has_parents
+        width += MOST_FROM_LISTS * bool(self._hashed)
+        sample = recent.most_bytes(width) * self._has_parents
         return len(self.entrants) * share + names + sample + 24 * len(self._names) + 4608
 
     def start(self) -> SparseFit:
@@ -336,23 +337,24 @@ class SparseOptimizer(
         own = len(self._names)
         return Weights(weights.slots[:own], weights.values[:own]).dense(own)[:own]
 
-    def _rows(self, columns: Sequence[Column]) -> tuple[Features, Words]:
+    def _rows(self, columns: Sequence[Column]) -> tuple[Features, Entries | None]:
         """With the hashes behind the slots."""
         size, own = len(columns[0].values), len(self._names)
-        hashes = np.zeros((size, 0), np.uint64)
+        entries, hashes = None, np.zeros((size, 0), np.uint64)
         if self._hashed:
-            hashes = self._hashed.hashes(columns[self.inputs.index(self._hashed)].values)
+            entries = self._hashed.entries(columns[self.inputs.index(self._hashed)].values)
+            hashes = entries.hashes
         slots = own + (hashes >> np.uint64(64 - self._bits)).view(np.int64)
         dense = np.empty((size, own - 1))
         if self._dense:
             dense[:] = side_by_side([columns[at].values for at in self._dense])
-        return Features(slots, (hashes != 0).astype(np.float64), dense), hashes
+        return Features(slots, (hashes != 0).astype(np.float64), dense), entries
 
     def _learn(self, state: SparseFit, columns: Sequence[Column], view: View[SparseFit]) -> Learned:
         from ..compiled.sparse_kernel import Events, Rows
         from ..compiled.sparse_names import elect
 
-        (features, hashes), targets = self._rows(columns), self._targets(columns)
+        (features, entries), targets = self._rows(columns), self._targets(columns)
         slots, values, dense = features
         weights, offsets = self._extra(columns, "weight", 1.0), self._extra(columns, "offset", 0.0)
         times = self._extra(columns, "time", 0.0)
@@ -371,7 +373,9 @@ class SparseOptimizer(
             learned = race.score(state.race, others, self.model, each, weights)
         if state.recent:
             known = learned.targets, weights, offsets, times, learned.predictions
-            state.recent.add(learned.used, known, features)
+            state.recent.add(
+                learned.used, known, features, len(self._hashed.terms) if self._hashed else 0
+            )
         if not self.why_no_intervals:
             used, loss = np.flatnonzero(learned.used), self.model.loss
             used = used[sampled(state.share.n - len(used), len(used))]
@@ -380,20 +384,18 @@ class SparseOptimizer(
         sizes = abs(np.vstack([dense.T, targets]).compress(learned.used, axis=1))
         state.magnitudes[0] = np.maximum(state.magnitudes[0], sizes.max(axis=1, initial=0))
         state.magnitudes[1:] += sizes.sum(axis=1), np.count_nonzero(sizes, axis=1)
-        if self._hashed:
+        if entries:
             names, won_by = state.names, np.full(len(state.names.holders), -1)
             elect(
-                hashes.ravel(),
+                entries.hashes.ravel(),
                 learned.sizes,
                 64 - self._bits,
                 names.holders,
                 names.standing,
                 won_by,
             )
-            winners, terms = np.divmod(won_by[won := won_by >= 0], hashes.shape[1])
-            tokens = columns[self.inputs.index(self._hashed)].values
-            names.terms[won] = terms
-            names.floats[won] = tokens[winners[:, None], self._hashed.name_columns[terms]]
+            names.terms[won], floats = entries.named(won_by[won := won_by >= 0])
+            names.floats[won] = floats.reshape(-1, names.floats.shape[1])
         return learned
 
     def _name(self, states: Sequence[SparseFit], slot: int) -> str:

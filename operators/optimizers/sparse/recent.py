@@ -27,6 +27,16 @@ def capacity(features: int) -> int:
     return min(max(MOST_BYTES // (8 * (FEATURES + features)), FEWEST_EVENTS), MOST_EVENTS)
 
 
+def most_bytes(features: int) -> int:
+    """Of a sample whose events have up to so many features."""
+    row = 8 * (FEATURES + features)
+    return min(max(MOST_BYTES, FEWEST_EVENTS * row), MOST_EVENTS * row)
+
+
+def padded(table: Floats, width: int) -> Floats:
+    return np.pad(table, ((0, 0), (0, width - table.shape[1]))) if table.shape[1] < width else table
+
+
 class Recent(Struct):
     """Some of the latest events, each with the prediction that was made before it was learned.
 
@@ -41,8 +51,8 @@ class Recent(Struct):
     zeros: int = 0
     ones: int = 0
 
-    def add(self, used: Bools, columns: Sequence[Floats], features: Features) -> None:
-        """The `columns` are those from `TARGET` to `PREDICTION`."""
+    def add(self, used: Bools, columns: Sequence[Floats], features: Features, terms: int) -> None:
+        """The `columns` are those from `TARGET` to `PREDICTION`. Lists may outnumber `terms`."""
         if not len(rows := np.flatnonzero(used)):
             return
         numbers, targets = np.arange(self.n + 1.0, self.n + len(rows) + 1), columns[0][rows]
@@ -50,18 +60,28 @@ class Recent(Struct):
         alike = zeros * (targets == 0) + ones * (targets == 1)
         copies, turns = np.maximum(alike / (numbers - alike + UNTHINNED), 1), numbers * GOLDEN_RATIO
         picked = np.flatnonzero((turns - np.floor(turns)) * copies < 1)
+        slots, values, dense = features
+        if slots.shape[1] > terms:
+            terms = max(terms, int(values[rows[picked]].sum(axis=1).max(initial=0)))
+        if (width := terms + dense.shape[1]) > self.table.shape[1] - FEATURES and self.kept:
+            self._widen(width)
         self.n, self.kept = self.n + len(rows), self.kept + len(picked)
         self.zeros, self.ones = int(zeros[-1]), int(ones[-1])
-        slots, values, dense = features
-        size = capacity(width := slots.shape[1] + dense.shape[1])
+        size = capacity(width := max(width, self.table.shape[1] - FEATURES))
         rows = rows[picked := picked[-size:]]
         if len(self.table) < min(self.kept, size):
             grown = np.zeros((min(self.kept, size), FEATURES + width))
             grown[: len(self.table), : self.table.shape[1]], self.table = self.table, grown
         own = numbers[picked], copies[picked], *(column[rows] for column in columns)
-        self.table[np.arange(self.kept - len(rows), self.kept) % size] = np.column_stack(
-            [*own, dense[rows], slots[rows] * values[rows]]
+        new = np.column_stack([*own, dense[rows], (slots[rows] * values[rows])[:, :terms]])
+        self.table[np.arange(self.kept - len(rows), self.kept) % size] = padded(
+            new, FEATURES + width
         )
+
+    def _widen(self, width: int) -> None:
+        """Make room for an event with more features, for which the oldest may have to go."""
+        latest = padded(self.latest(size := capacity(width)), FEATURES + width)
+        self.table = np.roll(latest, self.kept % size if self.kept > size else 0, axis=0)
 
     def latest(self, count: int) -> Floats:
         places = np.arange(max(self.kept - count, self.kept - len(self.table)), self.kept)

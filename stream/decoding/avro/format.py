@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
+from uuid import UUID
 
 import numpy as np
 from msgspec.structs import replace
@@ -85,12 +86,16 @@ class _Scanned:
 
     def _column(self, field: Field, leaves: list[Leaf]) -> Floats:
         item, size = replace(field, length=None), len(self.stops)
+        if has_lists := field.kind == "token" and any(leaf.array for leaf in leaves):
+            item = Field(field.name, "label", is_id=True)
         found = [(leaf, hits) for leaf in leaves if len((hits := self._of_leaf(leaf)).order)]
         parts = [(hits.records, self._values(item, leaf, hits)) for leaf, hits in found]
-        if not field.length or not found:
+        if not (field.length or has_lists) or not found:
             return scattered(field, size, parts)
         order = np.argsort(np.concatenate([hits.order for _, hits in found]), kind="stable")
         records, values = (np.concatenate(own)[order] for own in zip(*parts, strict=True))
+        if has_lists:
+            return read_values(field, np.split(values, np.searchsorted(records, range(1, size))))
         blocks = self._keyed(self._of_node(found[0][0].array or 0), found[0][0])
         whole = np.bincount(records, minlength=size) == field.length
         whole &= np.bincount(blocks.records, abs(blocks.numbers), size) == field.length
@@ -129,6 +134,11 @@ class _Scanned:
             scales = self._keyed(self._of_node(leaf.scale), leaf).numbers.tolist()
         elif logical == "decimal" and isinstance(scale := leaf.type.get("scale", 0), int):
             scales = [scale] * len(hits.order)
+        elif (logical, leaf.type.get("size")) == ("uuid", 16) and field.kind in (
+            "label",
+            "category",
+        ):
+            return read_values(field, [UUID(bytes=own) for own in self._bytes(hits)])
         else:
             return read_values(field, self._bytes(hits))
         return read_values(field, list(map(read_decimal, self._bytes(hits), scales)))

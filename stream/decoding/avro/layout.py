@@ -111,7 +111,7 @@ class Layout:
         elif kind in ("record", "error"):
             self._add_record(node, schema, searches)
         elif kind == "array":
-            own = (s for s in searches if s.field.length and not s.rest and s.array is None)
+            own = (s for s in searches if s.field.takes_list and not s.rest and s.array is None)
             inner = [search._replace(array=node) for search in own]
             self._link(node, BLOCKS, [self._add(schema["items"], inner)], bool(inner))
         elif kind == "map":
@@ -151,7 +151,7 @@ class Layout:
         scale: int | None = None,
     ) -> None:
         for search in searches:
-            if not search.rest and bool(search.field.length) == (search.array is not None):
+            if not search.rest and (search.array is not None or not search.field.length):
                 self._nodes[node][3] = self._nodes[node][:2] != [FIXED, 0]
                 leaf = Leaf(node, schema, search.keys, search.array, scale)
                 self._leaves[search.field, search.rank].append(leaf)

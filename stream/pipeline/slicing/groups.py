@@ -11,10 +11,10 @@ from hushstream.operators.arrays import Floats, Ints
 from hushstream.operators.contract import Field
 from hushstream.operators.domains import OTHER
 from hushstream.operators.errors import SettingError, refuse_repeats, suggestion
+from hushstream.operators.spelling import usual_spelling
 
 from ...errors import problem_at
 from ..sections import InputSection
-from ..spelling import usual_spelling
 
 USUAL_LIMIT, FEWEST_SPARE = 1000, 16
 

@@ -47,7 +47,8 @@ export class EventReader {
       if (values[name] === null) {
         if (this.#required.has(field)) throw new TypeError(`hushstream: the event has no '${name}'; ${this.#required.get(field)}`);
       } else if (field === time ? Number.isNaN(readTime(values[name], time.clock)) : !isUsable(field, values[name])) {
-        throw new TypeError(`hushstream: the event's '${name}' is not ${length ? `an array of ${length} numbers` : (EXPECTED[kind] ?? "text")}`);
+        const expected = length ? `an array of ${length} numbers` : (EXPECTED[kind] ?? "text");
+        throw new TypeError(`hushstream: the event's '${name}' is not ${expected}`);
       }
     }
     return values;

@@ -14,6 +14,7 @@
  */
 
 const DECIMAL = /^[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?$/i;
+const INVISIBLE = /[\p{VS}\xad\u200b\u200e\u200f\u202a-\u202e\u2060\u2066-\u2069\ufeff]/gu;
 const LONGEST_LABEL = 200;
 
 /**
@@ -47,12 +48,21 @@ function readYesNo(value) {
  * Blank for what is no text or number.
  * @param {unknown} value
  */
-export function readText(value, ignoreCase = false) {
+function plainText(value) {
   const isExact = typeof value === "number" ? Math.abs(value) < 2 ** 53 : ["string", "boolean", "bigint"].includes(typeof value);
-  const text = isExact ? String(value).trim().replace(/^(-?\d+)\.0+$/, "$1") : "";
-  if (/\p{Surrogate}/u.test(text)) return "";
-  const isFolded = ignoreCase || /^(true|false)$/i.test(text);
-  return (isFolded ? text.toUpperCase().toLowerCase().replaceAll("ς", "σ") : text).normalize("NFC");
+  const text = isExact ? String(value).trim() : "";
+  return /\p{Cs}/u.test(text) ? "" : text;
+}
+
+/**
+ * Spelled as all texts that look the same are.
+ * @param {Field} field
+ * @param {unknown} value
+ */
+function readText(field, value) {
+  let text = plainText(value).replace(INVISIBLE, "").normalize("NFKC").trim();
+  if (field.ignore_case || /^(true|false)$/i.test(text)) text = text.toLowerCase().toUpperCase().toLowerCase().replaceAll("ς", "σ").replaceAll("i\u0307", "i");
+  return text.normalize("NFKC").replace(/^(-?\d+)\.0+$/, "$1");
 }
 
 /** @type {WeakMap<Field, Map<string, number>>} */
@@ -65,10 +75,10 @@ const POSITIONS = new WeakMap();
 function readCategory(field, value) {
   const listed = field.categories ?? [];
   if (!POSITIONS.has(field)) {
-    const usual = listed.map((name) => readText(name, field.ignore_case));
+    const usual = listed.map((name) => readText(field, name));
     POSITIONS.set(field, new Map([...usual, ...listed].map((name, index) => [name, index % listed.length])));
   }
-  const text = readText(value, field.ignore_case);
+  const text = readText(field, value);
   const positions = POSITIONS.get(field);
   return text ? (positions?.get(String(value).trim()) ?? positions?.get(text) ?? listed.length) : NaN;
 }
@@ -85,8 +95,11 @@ function readEntries(field, value) {
   }
   if (field.longest) {
     const bytes = new Uint8Array(field.longest); // Only whole characters are written into it.
-    new TextEncoder().encodeInto(readText(value, field.ignore_case).replaceAll("\0", ""), bytes);
-    return [...bytes].map((byte) => (bytes[0] ? byte : NaN));
+    const text = readText(field, value).replaceAll("\0", "");
+    const { read, written } = new TextEncoder().encodeInto(text, bytes);
+    // A text counts as cut if it fills all its bytes. Where that is wrong, its last is marked.
+    const isMarked = read < text.length !== (written === field.longest);
+    return [...bytes].map((byte, index) => (written ? byte + (isMarked && index === written - 1 ? 256 : 0) : NaN));
   }
   if (field.kind === "category") return [readCategory(field, value)];
   return [field.kind === "yes_no" ? readYesNo(value) : readNumber(value)];
@@ -107,7 +120,8 @@ export function readField(field, event) {
  */
 export function isUsable(field, value) {
   if (field.longest || ["number", "yes_no", "category"].includes(field.kind)) return !readEntries(field, value).some(Number.isNaN);
-  const { length } = [...readText(value, field.ignore_case)];
+  if (field.kind === "token") return [value].flat().every((item) => item === null || plainText(item));
+  const { length } = [...readText(field, value)];
   return field.kind === "time" || (length > 0 && (field.kind !== "label" || length <= LONGEST_LABEL));
 }
 
@@ -125,8 +139,9 @@ export function asRead(readings, event) {
   for (const kind of ["yes_no", "number", "category", "time", "token", "label"]) {
     for (const field of readings.filter((own) => own.kind === kind)) {
       const entries = readEntries(field, value);
-      const text = readText(value, field.ignore_case);
-      if (kind === "token" || kind === "label") sent = text || sent;
+      const text = readText(field, value);
+      if (kind === "token") sent = Array.isArray(value) ? value.map(plainText) : plainText(value) || sent;
+      else if (kind === "label") sent = text || sent;
       else if (kind === "time") sent ??= typeof value === "number" ? value : /\d/.test(text) && text.length <= 100 ? text : undefined;
       else if (field.length) sent = entries;
       else if (Number.isNaN(entries[0])) continue;

@@ -1,0 +1,35 @@
+"""The one form in which a text is compared, whether it comes from an event or from a setting.
+
+The JavaScript client has the same steps, in values.js.
+"""
+
+import re
+from unicodedata import normalize
+
+WHOLE_NUMBER = re.compile(r"(-?[0-9]+)\.0+")
+# Variation selectors, marks of direction, and hints on where a line may break.
+INVISIBLE = re.compile(
+    "[\xad\u180b-\u180d\u180f\u200b\u200e\u200f\u202a-\u202e\u2060\u2066-\u2069\ufe00-\ufe0f\ufeff"
+    "\U000e0100-\U000e01ef]"
+)
+
+
+def usual_spelling(text: str, ignore_case: bool = False) -> str:
+    """A term, a category or a group's name, spelled as all that look the same are."""
+    if not text.isascii():
+        text = normalize("NFKC", INVISIBLE.sub("", text)).strip()
+        if ignore_case:  # JavaScript has no `casefold`, which also leaves Turkish capitals apart.
+            text = text.lower().upper().lower().replace("\u03c2", "\u03c3").replace("i\u0307", "i")
+            return exact_spelling(normalize("NFKC", text))
+    return exact_spelling(text, ignore_case)
+
+
+def exact_spelling(text: str, ignore_case: bool = False) -> str:
+    """An id or a hashed value, rid only of how formats write true, whole numbers and accents.
+
+    Stored weights and counts are found by its hash, so this must never change.
+    """
+    if whole := WHOLE_NUMBER.fullmatch(text):
+        return whole[1]
+    is_folded = ignore_case or text.lower() in ("true", "false")
+    return normalize("NFC", text.casefold() if is_folded else text)

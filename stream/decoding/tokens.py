@@ -16,6 +16,7 @@ from hushstream.operators.tokens import TOKEN_WIDTH, with_lists
 
 BYTES_PER_FLOAT, LONGEST_NAME, CUT = 6, 24, 0xFF  # Repeated for the sake of numba's cache.
 WRITTEN = re.compile(r"(.*)…\x1f([0-9]{1,16})", re.S)  # One that was cut, and its hash.
+FILLING = "\0" * LONGEST_NAME  # So that its name is cut again.
 
 
 def read_tokens(texts: Any, spelling: Callable[[Any], str], ignore_case: bool) -> Floats:
@@ -40,10 +41,8 @@ def read_tokens(texts: Any, spelling: Callable[[Any], str], ignore_case: bool) -
 
 def _spelled_tokens(texts: list[str]) -> Floats:
     written = {at: found for at, text in enumerate(texts) if (found := WRITTEN.fullmatch(text))}
-    texts = [
-        written[at][1] + "\0" * LONGEST_NAME if at in written else t for at, t in enumerate(texts)
-    ]
-    rows, _ = tokens_of(pa.array(texts, pa.large_string()), False)
+    names = [written[at][1] + FILLING if at in written else text for at, text in enumerate(texts)]
+    rows, _ = tokens_of(pa.array(names, pa.large_string()), False)
     rows[[*written], 0] = [int(found[2]) for found in written.values()]
     return rows
 

@@ -12,6 +12,7 @@ from datetime import date
 from decimal import Decimal
 from enum import Enum
 from functools import cache, lru_cache, partial
+from itertools import filterfalse
 from numbers import Real
 from typing import Any
 from uuid import UUID
@@ -151,6 +152,8 @@ def read_values(field: Field, values: Sequence[Any]) -> Floats:
     if field.longest:
         return _read_bytes(field, values)
     if field.kind in HASHED:
+        if {str} < types <= TEXT_OR_ABSENT:
+            return read_tokens(field, [v if type(v) is str else "" for v in values])
         return read_tokens(field, values, types in ({str}, {int}))
     if field.kind == "time":
         return _read_times(field.clock, values, types)
@@ -161,7 +164,7 @@ def read_values(field: Field, values: Sequence[Any]) -> Floats:
         except (ValueError, OverflowError):
             pass
     read = _reader(field)
-    if types in ({str}, {int}, {bool}):  # Answers and labels repeat, so read each only once.
+    if types <= TEXT_OR_ABSENT or types in ({int}, {bool}):  # They repeat, so read each once.
         read = {value: read(value) for value in set(values)}.__getitem__
     return np.fromiter(
         map(read, values), object if field.kind == "label" else np.float64, len(values)
@@ -259,9 +262,7 @@ def _hashed_text(field: Field, value: Any) -> str:
     value = value if type(value) is str else plain_value(field, value)
     if (text := read_text(value)) or field.kind == "id" or is_blank(value):
         return exact_spelling(text, field.ignore_case)
-    items = [
-        item for item in (value if isinstance(value, LISTS) else [value]) if not is_blank(item)
-    ]
+    items = filterfalse(is_blank, value) if isinstance(value, LISTS) else [value]
     return json.dumps([read_text(plain_value(field, item)) or {} for item in items])
 
 

@@ -111,7 +111,9 @@ def test_batches_and_restarts_do_not_show_where_lists_grow_longer():
     for start in range(0, 600, 150):
         run.update(rows[start : start + 150])
         run = Run.restore(pipeline, run.save())
-    assert_same([*run.results().results], [*run_of(pipeline, rows).results().results])
+    assert_same(
+        *(json.loads(own.results().to_json())["results"] for own in (run, run_of(pipeline, rows)))
+    )
 
 
 def test_what_gives_no_feature_is_counted_unless_it_is_missing():

@@ -15,7 +15,7 @@ from msgspec.structs import replace
 from ...arrays import Floats, Ints, Words, side_by_side
 from ...codes import SkipCause, WarningCode
 from ...contract import Column, DriftTest, Outcome, Spec
-from ...encoders.hashed import LONGEST_CROSS, MOST_FROM_LISTS, Entries
+from ...encoders.hashed import LONGEST_CROSS, Entries
 from ...estimators.impossible import Ceilings, SumsReports, target_limits
 from ...findings import FEWEST_EVENTS, ConstraintStatus, Curve, Estimate, Finding, Served
 from ...privacy.privatizer import Privatizer
@@ -145,8 +145,7 @@ class SparseOptimizer(
         names = min(MOST_NAMES, 1 << self._bits) * 8 * (4 + LONGEST_CROSS * NAME_FLOATS)
         share = 4 * (CURVATURE + 1) * self._slots + 112 * len(self._names) + 640
         width = len(self._names) - 1 + (len(self._hashed.terms) if self._hashed else 0)
-        width += MOST_FROM_LISTS * bool(self._hashed)
-        sample = recent.most_bytes(width) * self._has_parents
+        sample = 8 * recent.capacity(width) * (recent.FEATURES + width) * self._has_parents
         return len(self.entrants) * share + names + sample + 24 * len(self._names) + 4608
 
     def start(self) -> SparseFit:

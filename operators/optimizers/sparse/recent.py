@@ -23,14 +23,10 @@ class Features(NamedTuple):
     dense: Floats
 
 
-def capacity(features: int) -> int:
-    return min(max(MOST_BYTES // (8 * (FEATURES + features)), FEWEST_EVENTS), MOST_EVENTS)
-
-
-def most_bytes(features: int) -> int:
-    """Of a sample whose events have up to so many features."""
-    row = 8 * (FEATURES + features)
-    return min(max(MOST_BYTES, FEWEST_EVENTS * row), MOST_EVENTS * row)
+def capacity(features: int, most: int = 0) -> int:
+    """In events. Where lists give some up to `most` features, fewer share the same room."""
+    usual = min(MOST_BYTES // (8 * (FEATURES + features)), MOST_EVENTS)
+    return max(usual * (FEATURES + features) // (FEATURES + max(features, most)), FEWEST_EVENTS)
 
 
 def padded(table: Floats, width: int) -> Floats:
@@ -51,7 +47,9 @@ class Recent(Struct):
     zeros: int = 0
     ones: int = 0
 
-    def add(self, used: Bools, columns: Sequence[Floats], features: Features, terms: int) -> None:
+    def add(
+        self, used: Bools, columns: Sequence[Floats], features: Features, terms: int = 0
+    ) -> None:
         """The `columns` are those from `TARGET` to `PREDICTION`. Lists may outnumber `terms`."""
         if not len(rows := np.flatnonzero(used)):
             return
@@ -61,13 +59,16 @@ class Recent(Struct):
         copies, turns = np.maximum(alike / (numbers - alike + UNTHINNED), 1), numbers * GOLDEN_RATIO
         picked = np.flatnonzero((turns - np.floor(turns)) * copies < 1)
         slots, values, dense = features
+        usual = terms + dense.shape[1]
         if slots.shape[1] > terms:
             terms = max(terms, int(values[rows[picked]].sum(axis=1).max(initial=0)))
-        if (width := terms + dense.shape[1]) > self.table.shape[1] - FEATURES and self.kept:
-            self._widen(width)
+        width = max(terms + dense.shape[1], self.table.shape[1] - FEATURES)
+        size = capacity(usual, width)
+        if self.kept and FEATURES + width > self.table.shape[1]:  # The oldest events make room.
+            latest = padded(self.latest(size), FEATURES + width)
+            self.table = np.roll(latest, self.kept % len(latest), axis=0)
         self.n, self.kept = self.n + len(rows), self.kept + len(picked)
         self.zeros, self.ones = int(zeros[-1]), int(ones[-1])
-        size = capacity(width := max(width, self.table.shape[1] - FEATURES))
         rows = rows[picked := picked[-size:]]
         if len(self.table) < min(self.kept, size):
             grown = np.zeros((min(self.kept, size), FEATURES + width))
@@ -77,11 +78,6 @@ class Recent(Struct):
         self.table[np.arange(self.kept - len(rows), self.kept) % size] = padded(
             new, FEATURES + width
         )
-
-    def _widen(self, width: int) -> None:
-        """Make room for an event with more features, for which the oldest may have to go."""
-        latest = padded(self.latest(size := capacity(width)), FEATURES + width)
-        self.table = np.roll(latest, self.kept % size if self.kept > size else 0, axis=0)
 
     def latest(self, count: int) -> Floats:
         places = np.arange(max(self.kept - count, self.kept - len(self.table)), self.kept)

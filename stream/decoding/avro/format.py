@@ -120,6 +120,7 @@ class _Scanned:
 
     def _values(self, field: Field, leaf: Leaf, hits: Hits) -> Floats:
         kind, logical = leaf.type["type"], leaf.type.get("logicalType")
+        is_uuid = logical == "uuid" and leaf.type.get("size") == 16
         if kind in DTYPES:
             dtype = np.dtype(DTYPES[kind])
             at_each_byte = np.ndarray(len(self._data) - dtype.itemsize + 1, dtype, self._data, 0, 1)
@@ -134,10 +135,7 @@ class _Scanned:
             scales = self._keyed(self._of_node(leaf.scale), leaf).numbers.tolist()
         elif logical == "decimal" and isinstance(scale := leaf.type.get("scale", 0), int):
             scales = [scale] * len(hits.order)
-        elif (logical, leaf.type.get("size")) == ("uuid", 16) and field.kind in (
-            "label",
-            "category",
-        ):
+        elif is_uuid and field.kind in ("label", "category") and not field.is_id:
             return read_values(field, [UUID(bytes=own) for own in self._bytes(hits)])
         else:
             return read_values(field, self._bytes(hits))

@@ -1,85 +1,66 @@
-"""Kafka Connect's JSON envelope: a `schema`, which gives some values' meaning, and a `payload`."""
+"""The decimals and times in Kafka Connect's JSON, which only a schema explains.
+
+JsonConverter puts a `schema` beside the `payload` of each message. JsonSchemaConverter puts the
+same facts in a registry, as a JSON Schema.
+"""
 
 from base64 import b64decode
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
+from contextlib import suppress
 from datetime import UTC, date, datetime, timedelta
-from functools import lru_cache, partial
+from functools import partial
 from typing import Any
 
 import msgspec
-from msgspec import Struct
+
+from hushstream.operators.contract import Field
 
 from .formats import Path, Paths
-from .logical_types import CONNECT_DECIMAL, EPOCHS, PER_SECOND, VARIABLE_SCALE_DECIMAL, read_decimal
+from .logical_types import EPOCHS, PER_SECOND, VARIABLE_SCALE_DECIMAL, Epoch, read_decimal
 
-LONGEST_CACHED = 2**16  # Bytes of a schema.
+Meanings = dict[Field, Callable[[Any], Any]]
+"""For each field that a schema explains, the function that gives a value's meaning."""
 
 
-class Envelope(Struct, forbid_unknown_fields=True):
+class Envelope(msgspec.Struct, forbid_unknown_fields=True):
     """A JSON message of Kafka Connect, with its schema still unparsed."""
 
     schema: msgspec.Raw
     payload: dict[str, Any]
 
 
-class Type(Struct):
-    """The parts of a Kafka Connect schema that give a value its meaning."""
-
-    field: str = ""
-    name: str | None = None
-    parameters: dict[str, Any] | None = None
-    fields: list["Type"] = []
+decode_envelope = msgspec.json.Decoder(Envelope).decode
 
 
-Conversion = tuple[Path, Callable[[Any], Any], bool]
-"""A value's place, a function that gives its meaning, and whether that is a time."""
-
-_decode = msgspec.json.Decoder(Envelope).decode
-
-
-def with_payload(message: bytes, wanted: Paths) -> dict[str, Any] | None:
-    """A Connect message's fields, as they are and under `payload`. None for any other message."""
-    try:
-        envelope = _decode(message)
-        schema, payload = bytes(envelope.schema), envelope.payload
-        conversions = (_cached if len(schema) < LONGEST_CACHED else _conversions)(schema)
-    except (ValueError, RecursionError):
-        return None
-    for path, convert, is_time in conversions:
-        holder: Any = payload
-        for key in path[:-1]:
-            holder = holder.get(key) if isinstance(holder, dict) else None
-        if isinstance(holder, dict) and holder.get(path[-1]) is not None:
-            if is_time and _is_read_as_a_number(path, wanted):
-                continue
-            try:
-                holder[path[-1]] = convert(holder[path[-1]])
-            except (ValueError, TypeError, KeyError, OverflowError):
-                holder[path[-1]] = None
-    return payload | {"payload": payload}
+def meanings_in(paths: Paths, schema: bytes | str) -> Meanings:
+    root, found = msgspec.json.decode(schema, type=dict | bool | None), Meanings()
+    for field, own in paths.items():
+        for path in reversed([*own, *(path[1:] for path in own if path[0] == "payload")]):
+            with suppress(LookupError, TypeError, AttributeError):
+                found[field] = _meaning(field, _type_at(path, root))
+    return found
 
 
-def _is_read_as_a_number(path: Path, wanted: Paths) -> bool:
-    numbers = (paths for field, paths in wanted.items() if field.kind == "number")
-    return any(path in paths or ("payload", *path) in paths for paths in numbers)
+def _type_at(path: Path, own: Any) -> Any:
+    own = next((branch for branch in own.get("oneOf", ()) if branch["type"] != "null"), own)
+    if not path:
+        return own
+    fields = own.get("properties") or {inner["field"]: inner for inner in own["fields"]}
+    return _type_at(path[1:], fields[path[0]])
 
 
-def _conversions(schema: bytes) -> list[Conversion]:
-    def within(own: Type, path: Path) -> Iterator[Conversion]:
-        if own.name == CONNECT_DECIMAL:
-            yield path, partial(_decimal, (own.parameters or {}).get("scale", 0)), False
-        elif own.name == VARIABLE_SCALE_DECIMAL:
-            yield path, lambda value: _decimal(value["scale"], value["value"]), False
-        elif own.name in EPOCHS:
-            yield path, partial(_moment, EPOCHS[own.name].unit), True
-        for inner in own.fields:
-            yield from within(inner, (*path, inner.field))
-
-    root: Type | None = msgspec.json.decode(schema, type=Type | None)
-    return [found for own in (root.fields if root else ()) for found in within(own, (own.field,))]
-
-
-_cached = lru_cache(256)(_conversions)
+def _meaning(field: Field, own: dict[str, Any]) -> Callable[[Any], Any]:
+    name = own.get("name") or own.get("title")
+    if name == "org.apache.kafka.connect.data.Decimal":
+        parameters = own.get("parameters") or own.get("connect.parameters") or {}
+        return partial(_decimal, parameters.get("scale", 0))
+    if name == VARIABLE_SCALE_DECIMAL:
+        return lambda value: _decimal(value["scale"], value["value"])
+    if name in EPOCHS and field.kind != "number":
+        return partial(_moment, EPOCHS[name])
+    if field.kind == "time" and "int64" in (own.get("type"), own.get("connect.type")):
+        return float  # A BIGINT, which is not to be taken for a timestamp without a zone.
+    raise LookupError
 
 
 def _decimal(scale: Any, value: Any) -> Any:
@@ -88,8 +69,8 @@ def _decimal(scale: Any, value: Any) -> Any:
     return read_decimal(b64decode(value, validate=True), int(scale)) if is_encoded else value
 
 
-def _moment(unit: str, count: int) -> date:
-    if unit == "D":
+def _moment(epoch: Epoch, count: int) -> date:
+    if epoch.unit == "D":
         return date(1970, 1, 1) + timedelta(count)
-    microseconds = count * 10**6 // PER_SECOND[unit] if isinstance(count, int) else count
-    return datetime(1970, 1, 1, tzinfo=UTC) + timedelta(microseconds=microseconds)
+    since = timedelta(microseconds=int(count) * 10**6 // PER_SECOND[epoch.unit])
+    return datetime(1970, 1, 1, tzinfo=None if epoch.is_local else UTC) + since

@@ -5,7 +5,7 @@ import math
 import struct
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from functools import reduce
+from functools import lru_cache, partial, reduce
 from operator import iadd
 from typing import Any
 
@@ -18,19 +18,25 @@ from hushstream.operators.arrays import Floats
 from hushstream.operators.contract import Field
 
 from .batch import Reason
-from .connect import with_payload
-from .formats import Decoded, Path, Paths, ReadValues, field_paths
+from .connect import Meanings, decode_envelope, meanings_in
+from .formats import HEADER_BYTES, Decoded, Path, Paths, ReadValues, field_paths
+from .logical_types import meaning_or_none
 from .values import read_array, read_values
 
 ENVELOPE_LABELS = {"seeded", "timestamp", "id", "cohort", "limit", "where", "sampled"}
 """Keys of a client's envelope that a raw event's fields may well share."""
+MOST_CONNECT_SCHEMAS = 64  # That are kept ready. Each may fill a message.
 
 
 class JsonFormat:
-    """Decodes JSON objects into columns. Each begins after `skip` bytes of its message."""
+    """Decodes JSON objects into columns. Those with a `schema` have a registry's framing."""
 
-    def __init__(self, paths: Paths, read: ReadValues = read_values, skip: int = 0) -> None:
-        self.found, self._paths, self._read, self._skip = set[str](), paths, read, skip
+    def __init__(self, paths: Paths, read: ReadValues = read_values, schema: str = "") -> None:
+        self.found, self._paths, self._read = set[str](), paths, read
+        self._meanings_in = lru_cache(MOST_CONNECT_SCHEMAS)(partial(meanings_in, paths))
+        self._meanings, self._skip = Meanings(), HEADER_BYTES if schema else 0
+        with suppress(ValueError, RecursionError):
+            self._meanings = meanings_in(paths, schema)
         self._keys = list(dict.fromkeys(path[0] for own in paths.values() for path in own))
         layout: list[Any] = [(f"slot{index}", Any, UNSET) for index in range(len(self._keys))]
         self._own_keys = {*self._keys} - ENVELOPE_LABELS
@@ -58,19 +64,21 @@ class JsonFormat:
                     rejected[place] = Reason.NOT_AN_EVENT
             rows = [row for place, row in zip(places, rows, strict=True) if place not in rejected]
             by_key = self._by_key(rows)
+        meanings = [self._meanings] * len(rows) if self._meanings else []
         if by_key["schema"].count(UNSET) < len(rows):
             parsed = (message for place, message in enumerate(messages) if place not in rejected)
-            by_key = self._by_key(
-                [
-                    row if schema is UNSET else self._unwrapped(message, schema, row)
-                    for row, message, schema in zip(rows, parsed, by_key["schema"], strict=True)
-                ]
-            )
+            pairs = list(map(self._unwrapped, parsed, by_key["schema"], rows))
+            by_key, meanings = self._by_key([row for row, _ in pairs]), [own for _, own in pairs]
         columns = {}
         for field, paths in self._paths.items():
             values = _values_at(paths, by_key)
             if field.name not in self.found and any(value is not UNSET for value in values):
                 self.found.add(field.name)
+            if any(field in own for own in meanings):
+                values = [
+                    meaning_or_none(own[field], value) if field in own else value
+                    for value, own in zip(values, meanings, strict=True)
+                ]
             columns[field] = self._column(field, values)
         return Decoded(columns, rejected)
 
@@ -108,9 +116,14 @@ class JsonFormat:
         flat = reduce(iadd, map(astuple, rows), list[Any]())
         return {key: flat[index :: len(self._keys)] for index, key in enumerate(self._keys)}
 
-    def _unwrapped(self, message: bytes, schema: object, row: Any) -> Any:
-        table = with_payload(message, self._paths)
-        return row if table is None else self._from_table(table | {"schema": schema})
+    def _unwrapped(self, message: bytes, schema: object, row: Any) -> tuple[Any, Meanings]:
+        """A Connect message's fields, as they are and under `payload`. Any other row is kept."""
+        if schema is not UNSET:
+            with suppress(ValueError, RecursionError):
+                envelope = decode_envelope(message)
+                table = envelope.payload | {"payload": envelope.payload, "schema": schema}
+                return self._from_table(table), self._meanings_in(bytes(envelope.schema))
+        return row, self._meanings
 
     def _from_table(self, table: dict[str, Any]) -> Any:
         return self._event(*(table.get(key, UNSET) for key in self._keys))

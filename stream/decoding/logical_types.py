@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from decimal import Decimal
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -15,7 +16,6 @@ from .values import read_array, read_values
 
 PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 LONGEST_DECIMAL, LARGEST_SCALE = 64, 1000  # Bytes, and digits.
-CONNECT_DECIMAL = "org.apache.kafka.connect.data.Decimal"
 VARIABLE_SCALE_DECIMAL = "io.debezium.data.VariableScaleDecimal"
 
 
@@ -51,11 +51,18 @@ EPOCHS = {
     "org.apache.kafka.connect.data.Date": Epoch("D", is_local=True),
     "org.apache.kafka.connect.data.Timestamp": Epoch("ms"),
     "io.debezium.time.Date": Epoch("D", is_local=True),
-    "io.debezium.time.Timestamp": Epoch("ms"),
-    "io.debezium.time.MicroTimestamp": Epoch("us"),
-    "io.debezium.time.NanoTimestamp": Epoch("ns"),
+    "io.debezium.time.Timestamp": Epoch("ms", is_local=True),
+    "io.debezium.time.MicroTimestamp": Epoch("us", is_local=True),
+    "io.debezium.time.NanoTimestamp": Epoch("ns", is_local=True),
 }
 """The types of time, by the names that Avro, Kafka Connect and Debezium give them."""
+
+
+def meaning_or_none(meaning: Callable[[Any], Any], value: Any) -> Any:
+    try:
+        return meaning(value)
+    except (ValueError, TypeError, KeyError, OverflowError):
+        return None
 
 
 def read_decimal(unscaled: bytes, scale: int) -> Decimal | None:

@@ -135,9 +135,9 @@ class MessageDecoder:
                 from .protobuf import ProtobufFormat
 
                 return ProtobufFormat(self._paths, schema)
+            return JsonFormat(self._paths, schema=schema.text or "{}")
         except InputError as error:
             raise InputError(f"the schema with the id {number}: {error}") from None
-        return JsonFormat(self._paths, skip=HEADER_BYTES)
 
 
 def with_change(fields: Sequence[Field], envelope: str | None) -> Sequence[Field]:

@@ -21,11 +21,11 @@ from hushstream.operators.contract import Field
 from ..errors import HushstreamError, InputError
 from .batch import Reason
 from .formats import HEADER_BYTES, Decoded, Path, Paths, Schema, scattered
-from .logical_types import read_decimal
+from .logical_types import meaning_or_none, read_decimal
 from .values import read_array, read_values
 
 try:
-    from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
+    from google.protobuf import descriptor_pb2, descriptor_pool, message_factory, text_format
     from google.protobuf.descriptor import FieldDescriptor as Types
     from google.protobuf.message import DecodeError
 except ImportError:
@@ -41,20 +41,12 @@ MEANINGS: dict[str, Callable[[Any], Any]] = {
     "google.type.Decimal": attrgetter("value"),
     "confluent.type.Decimal": lambda number: read_decimal(number.value, number.scale),
 }
-# Serializers leave the standard files out of the registry.
-CONFLUENT_DECIMAL = {
-    "name": "confluent/type/decimal.proto",
-    "package": "confluent.type",
-    "syntax": "proto3",
-    "message_type": [
-        {
-            "name": "Decimal",
-            "field": [
-                {"name": "value", "number": 1, "type": "TYPE_BYTES"},
-                {"name": "scale", "number": 3, "type": "TYPE_INT32"},
-            ],
-        }
-    ],
+# Serializers leave the standard files out of the registry. A variant's content is not read.
+CONFLUENT_TYPES = {
+    "decimal": """name: "Decimal"
+        field { name: "value" number: 1 type: TYPE_BYTES }
+        field { name: "scale" number: 3 type: TYPE_INT32 }""",
+    "variant": 'name: "Variant"',
 }
 
 
@@ -109,8 +101,9 @@ class ProtobufFormat:
     def _has(self, name: str) -> bool:
         with suppress(KeyError):
             return bool(self._pool.FindFileByName(name))
-        if name in ("confluent/type/decimal.proto", "confluent/types/decimal.proto"):
-            file = descriptor_pb2.FileDescriptorProto(**CONFLUENT_DECIMAL)  # type: ignore[arg-type]
+        if own := re.fullmatch(r"confluent/types?/(decimal|variant)\.proto", name):
+            file = descriptor_pb2.FileDescriptorProto(package="confluent.type", syntax="proto3")
+            text_format.Parse(CONFLUENT_TYPES[own[1]], file.message_type.add())
         elif re.fullmatch(r"google/(protobuf|type)/\w+\.proto", name):
             try:
                 module = import_module(name.removesuffix(".proto").replace("/", ".") + "_pb2")
@@ -194,12 +187,5 @@ def _read(field: Field, leaf: Any, values: list[Any]) -> Floats:
         names = {own.number: own.name for own in leaf.enum_type.values}
         values = list(map(names.get, values, values))
     elif leaf.message_type and (meaning := MEANINGS.get(leaf.message_type.full_name)):
-        values = [_or_none(meaning, value) for value in values]
+        values = [meaning_or_none(meaning, value) for value in values]
     return read_values(field, values)
-
-
-def _or_none(meaning: Callable[[Any], Any], value: Any) -> Any:
-    try:
-        return meaning(value)
-    except (ValueError, OverflowError):
-        return None

@@ -10,6 +10,7 @@ from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 
 from hushstream.stream.decoding.formats import Schema
 from hushstream.stream.decoding.messages import MessageDecoder
+from hushstream.stream.pipeline.sections import InputSection
 
 HEADER = b"\0\0\0\0\1"
 
@@ -73,6 +74,6 @@ def proto_schema(file):
     return Schema("PROTOBUF", b64encode(file.SerializeToString()).decode())
 
 
-def decode(schema, fields, messages, envelope=None):
-    decoder = MessageDecoder(fields, envelope, {1: schema}.get)
+def decode(schema, fields, messages, envelope=None, **settings):
+    decoder = MessageDecoder(fields, InputSection(envelope=envelope, **settings), {1: schema}.get)
     return decoder.decode(messages, range(len(messages)), "topic/0", "offset")

@@ -15,6 +15,7 @@ from hushstream.operators.arrays import Bools, Floats, Ints, Words
 from hushstream.operators.codes import Code, SkipCause
 from hushstream.operators.contract import Field
 
+from ..pipeline.slicing.filtering import Mark
 from ..pipeline.slicing.windows import TIMESTAMP
 from .times import LATEST
 
@@ -136,6 +137,10 @@ class Batch:
         """The events of them all."""
         if not batches:
             return IDLE
+        for mark in {field for b in batches for field in b.columns if type(field) is Mark}:
+            batches = [
+                replace(b, columns={mark: np.full(b.size, np.nan)} | b.columns) for b in batches
+            ]
         parts = {name: _joined([getattr(b, name) for b in batches]) for name in PER_EVENT}
         return cls(sum(b.size for b in batches), seeded=any(b.seeded for b in batches), **parts)
 

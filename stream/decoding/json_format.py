@@ -19,7 +19,7 @@ from hushstream.operators.contract import Field
 
 from .batch import Reason
 from .connect import Meanings, decode_envelope, meanings_in
-from .formats import HEADER_BYTES, Decoded, Path, Paths, ReadValues, field_paths
+from .formats import HEADER_BYTES, Decoded, Path, Paths, ReadValues, field_paths, scattered
 from .logical_types import meaning_or_none
 from .values import read_array, read_values
 
@@ -72,8 +72,10 @@ class JsonFormat:
         columns = {}
         for field, paths in self._paths.items():
             values = _values_at(paths, by_key)
-            if field.name not in self.found and any(value is not UNSET for value in values):
-                self.found.add(field.name)
+            if field.name not in self.found and values.count(UNSET) == len(values):
+                columns[field] = scattered(field, len(values), ())
+                continue
+            self.found.add(field.name)
             if any(field in own for own in meanings):
                 values = [
                     meaning_or_none(own[field], value) if field in own else value

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -11,8 +11,10 @@ from hushstream.operators.arrays import Ints
 from hushstream.operators.contract import Field
 
 from ..errors import InputError
-from ..pipeline.slicing.filtering import CHANGE
+from ..pipeline.sections import InputSection
+from ..pipeline.slicing.filtering import CHANGE, Mark, marks_beside
 from .batch import LONGEST_MESSAGE, Batch, Reason, Rejection
+from .debezium import AFTER, check_envelope, envelope_fields, read_row
 from .formats import (
     HEADER_BYTES,
     Decoded,
@@ -45,17 +47,21 @@ class MessageDecoder:
     def __init__(
         self,
         fields: Sequence[Field],
-        envelope: str | None = None,
+        settings: InputSection | None = None,
         schemas: Schemas | None = None,
         read: ReadValues = read_values,
     ) -> None:
-        self._arguments = fields, envelope, schemas, read
-        self.fields, self.schemas, self.envelope = with_change(fields, envelope), schemas, envelope
+        self._arguments = fields, (settings := settings or InputSection()), schemas, read
+        self.schemas, self.envelope, self._not_null = schemas, settings.envelope, settings.not_null
+        self.fields, self._read = (
+            with_change(fields, self.envelope),
+            partial(read_row, settings, read),
+        )
         self.width = sum(field.length or 1 for field in fields)
         self.absent = {field.name for field in fields}
         """The fields that no message so far has had."""
-        self._paths = field_paths(self.fields, envelope)
-        self._json = JsonFormat(self._paths, read)
+        self._paths = field_paths(self.fields, self.envelope)
+        self._json = JsonFormat(self._paths, self._read)
         self._format_of = lru_cache(MOST_SCHEMAS)(self._new_format)
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -73,7 +79,16 @@ class MessageDecoder:
             blocks.append(columns)
         blocks = blocks or [self._json.decode([]).columns]
         joined = {field: np.concatenate([own[field] for own in blocks]) for field in self.fields}
+        joined = {f: c for f, c in joined.items() if type(f) is not Mark or not np.isnan(c).all()}
         return Batch(len(messages) - len(rejections), joined, rejections, partition, gaps)
+
+    def check_envelope(self, name: str, examples: Messages) -> None:
+        """Raise if these messages show that [input] envelope is why some fields are absent."""
+        probe = MessageDecoder(fields := envelope_fields(self.absent), None, self.schemas)
+        if (batch := probe.decode(examples, range(len(examples)), "", "")).size:
+            found = {field.name for field in fields} - probe.absent
+            is_text = any(text.startswith("{") for text in batch.columns[AFTER].tolist())
+            check_envelope(name, self.envelope, found, is_text)
 
     def _decode_block(self, messages: list[Any]) -> Decoded:
         if self._are_alike(messages) and not isinstance(own := self._format(messages[0]), Reason):
@@ -134,14 +149,14 @@ class MessageDecoder:
             if schema.type == "PROTOBUF":
                 from .protobuf import ProtobufFormat
 
-                return ProtobufFormat(self._paths, schema)
-            return JsonFormat(self._paths, schema=schema.text or "{}")
+                return ProtobufFormat(self._paths, schema, self._read, self._not_null)
+            return JsonFormat(self._paths, self._read, schema.text or "{}")
         except InputError as error:
             raise InputError(f"the schema with the id {number}: {error}") from None
 
 
 def with_change(fields: Sequence[Field], envelope: str | None) -> Sequence[Field]:
-    return [*fields, CHANGE] if envelope else fields
+    return [*fields, CHANGE] if envelope else [*fields, *marks_beside(fields)]
 
 
 def schema_id(message: bytes) -> int | None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from base64 import b64decode
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 from datetime import UTC, date
 from functools import lru_cache
@@ -20,9 +20,9 @@ from hushstream.operators.contract import Field
 
 from ..errors import HushstreamError, InputError
 from .batch import Reason
-from .formats import HEADER_BYTES, Decoded, Path, Paths, Schema, scattered
+from .formats import HEADER_BYTES, Decoded, Path, Paths, ReadValues, Schema, scattered
 from .logical_types import meaning_or_none, read_decimal
-from .values import read_array, read_values
+from .values import read_array
 
 try:
     from google.protobuf import descriptor_pb2, descriptor_pool, message_factory, text_format
@@ -53,7 +53,10 @@ CONFLUENT_TYPES = {
 class ProtobufFormat:
     """Decodes the Protobuf messages of one schema into columns."""
 
-    def __init__(self, paths: Paths, schema: Schema) -> None:
+    def __init__(
+        self, paths: Paths, schema: Schema, read: ReadValues, not_null: Collection[str]
+    ) -> None:
+        self._read, self._not_null = read, not_null
         self.found, self._paths, self._pool = set[str](), paths, descriptor_pool.DescriptorPool()
         self._class_at = lru_cache(256)(self._new_class)
         try:
@@ -85,7 +88,7 @@ class ProtobufFormat:
             if held > BYTES_AT_ONCE or place + 1 == len(messages):
                 for kind, (rows, events) in parsed.items():
                     for field in self._paths:
-                        parts[field] += self._column(field, kind.DESCRIPTOR, rows, events)
+                        parts[field] += self._column(field, kind, rows, events)
                 held = 0
                 parsed.clear()
         return Decoded({f: scattered(f, size, parts[f]) for f in self._paths}, rejected)
@@ -138,14 +141,30 @@ class ProtobufFormat:
         return message_factory.GetMessageClass(self._pool.FindMessageTypeByName(name.lstrip(".")))
 
     def _column(
-        self, field: Field, descriptor: Any, rows: list[int], events: list[Any]
+        self, field: Field, kind: Any, rows: list[int], events: list[Any]
     ) -> list[tuple[list[int], Floats]]:
         for path in self._paths[field]:
-            if found := _follow(path, descriptor, rows, events):
+            if found := _follow(path, kind.DESCRIPTOR, rows, events):
+                if path == ("after", field.name) and field.name not in self._not_null:
+                    _refuse_hidden_null(kind, path)
                 self.found.add(field.name)
                 leaf, rows, values = found
-                return [(rows, _read(field, leaf, values))]
+                return [(rows, _read(field, leaf, values, self._read))]
         return []
+
+
+def _refuse_hidden_null(envelope: Any, path: Path) -> None:
+    """Confluent's converter leaves a NULL out, and by default that looks like 0 or false."""
+    # Debezium's own `ts_ms` may be null, so it tells whether the converter marks such columns.
+    if (sign := envelope.DESCRIPTOR.fields_by_name.get("ts_ms")) and sign.has_presence:
+        return
+    found = _follow(path, envelope.DESCRIPTOR, [0], [envelope(after={})])
+    if found and found[2] == [0]:
+        raise InputError(
+            f"in this Protobuf schema, a NULL in {path[-1]!r} looks like 0 or false; set the "
+            "converter's optional.for.nullables or wrapper.for.nullables to true, or, if the "
+            f'column is never null, set [input] not_null = ["{path[-1]}"]'
+        )
 
 
 def _follow(
@@ -176,7 +195,7 @@ def _follow(
     return leaf, rows, values
 
 
-def _read(field: Field, leaf: Any, values: list[Any]) -> Floats:
+def _read(field: Field, leaf: Any, values: list[Any], read: ReadValues) -> Floats:
     if leaf.is_repeated:
         values = [list(own) if len(own) == field.length else None for own in values]
         if leaf.type == Types.TYPE_FLOAT and field.length and values and all(values):
@@ -188,4 +207,4 @@ def _read(field: Field, leaf: Any, values: list[Any]) -> Floats:
         values = list(map(names.get, values, values))
     elif leaf.message_type and (meaning := MEANINGS.get(leaf.message_type.full_name)):
         values = [meaning_or_none(meaning, value) for value in values]
-    return read_values(field, values)
+    return read(field, values)

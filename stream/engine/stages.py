@@ -14,7 +14,7 @@ from ..decoding.batch import Batch, Fault
 from ..errors import InputError
 from ..pipeline import Pipeline
 from ..pipeline.columns import missing
-from ..pipeline.slicing.filtering import CHANGE, CHANGES, Filter
+from ..pipeline.slicing.filtering import CHANGES, Filter, change_kinds
 from ..pipeline.slicing.windows import Windows
 from .counts import Counts
 from .crowds import keep_whole_envelopes
@@ -102,7 +102,7 @@ def count_unknown_reports(batch: Batch, counts: Counts) -> Batch:
 
 def keep_new_rows(batch: Batch, counts: Counts) -> Batch:
     """Of change events, only inserts and snapshots count."""
-    if (kinds := batch.columns.get(CHANGE)) is None:
+    if (kinds := change_kinds(batch.columns)) is None:
         return batch
     for kind in range(first := CHANGES.index("update"), len(CHANGES)):
         _add(counts.changes_ignored, CHANGES[kind], np.count_nonzero(kinds == kind))

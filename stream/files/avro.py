@@ -14,7 +14,9 @@ import numpy as np
 from hushstream.operators.contract import Field
 
 from ..decoding.avro import AvroFormat
+from ..decoding.avro.layout import Layout
 from ..decoding.batch import Batch, Rejection
+from ..decoding.debezium import AFTER, check_envelope, envelope_fields
 from ..decoding.formats import Schema, field_paths
 from ..errors import InputError
 from .reader import bounded_size, field_names, missing_columns
@@ -64,11 +66,15 @@ class AvroFile:
                 _ = count < 0 and self._number()
                 metadata |= dict(self._pair() for _ in range(abs(count)))
             self._sync, paths = self._take(SYNC_BYTES), field_paths(fields, envelope)
-            self._format = AvroFormat(paths, Schema("AVRO", metadata[b"avro.schema"].decode()))
+            schema = Schema("AVRO", metadata[b"avro.schema"].decode())
+            self._format = AvroFormat(paths, schema)
             if (codec := metadata.get(b"avro.codec", b"null")) not in CODECS:
                 raise InputError(f"its codec must be one of {b', '.join(CODECS).decode()}")
         self._decompress, self._width = CODECS[codec], sum(f.length or 1 for f in fields)
         if missing := [field for field in field_names(fields) if field not in self._format.found]:
+            leaves = Layout(field_paths(envelope_fields(missing)), schema).leaves
+            is_text = any(leaf.type["type"] == "string" for leaf in leaves[AFTER])
+            check_envelope(name, envelope, [f.name for f in leaves if leaves[f]], is_text)
             raise missing_columns(name, missing, self._format.names)
 
     def batches(self, size: int) -> Iterator[Batch]:

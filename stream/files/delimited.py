@@ -18,6 +18,7 @@ from ..decoding.batch import DEFAULT_BATCH_SIZE, Batch, Rejection
 from ..decoding.values import SURROGATE, read_array, read_values
 from ..errors import InputError
 from ..pipeline.sections import InputSection
+from ..pipeline.slicing.filtering import marks_beside
 from .dates import Dates
 from .header import find_header
 from .lines import MOST_BLOCK_BYTES, LineReader
@@ -51,7 +52,8 @@ class CsvFile:
         self._lines.take(span)
         self._separator = separator if separator in USABLE_SEPARATORS else SPARE_SEPARATOR
         places = {column: place for place, column in enumerate(self._header)}
-        self._places = {field: places[field.name] for field in fields}
+        marks = [mark for mark in marks_beside(fields) if mark.name in places]
+        self._places = {field: places[field.name] for field in (*fields, *marks)}
         self._numbers = Numbers(name, settings.decimal)
         # A pipe may be slow, so no more is awaited than its first row.
         self._early_rows = bounded_size(EARLY_ROWS, len(self._header)) if stream.seekable() else 1

@@ -117,8 +117,7 @@ def require_fields(name: str, decoder: MessageDecoder | EnvelopeDecoder, example
     if isinstance(decoder, MessageDecoder) and decoder.absent:
         needed, first = field_names(decoder.fields), parse_leniently(example)
         unread = [key for key in first if key not in needed] if isinstance(first, dict) else []
-        if {"op", "after"} <= set(unread) and not decoder.envelope:
-            raise InputError(f'{name}: these are change events; set [input] envelope = "debezium"')
+        decoder.check_envelope(name, [example])
         raise missing_columns(name, [field for field in needed if field in decoder.absent], unread)
 
 

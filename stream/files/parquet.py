@@ -18,6 +18,7 @@ from ..decoding.formats import ReadValues, scattered
 from ..decoding.logical_types import Epoch
 from ..decoding.values import HASHED, read_array, read_tokens
 from ..errors import InputError
+from ..pipeline.slicing.filtering import marks_beside
 from .reader import bounded_size, field_names, missing_columns
 
 TEXTS = (pa.string(), pa.large_string())
@@ -36,7 +37,7 @@ class Parquet:
     ) -> None:
         if not stream.seekable():
             raise InputError(f"{name}: Parquet keeps its index at the end, so it cannot be piped")
-        self.name, self.fields, self._read = name, fields, read
+        self.name, self._read = name, read
         with self._reading():
             self.file = pq.ParquetFile(
                 stream,
@@ -51,7 +52,8 @@ class Parquet:
         self._constants = {key: value for key, value in constants.items() if key not in known}
         if missing := [f for f in field_names(fields) if f not in known and f not in constants]:
             raise missing_columns(name, missing, [*known, *constants])
-        self.paths = {field: known[field] for field in field_names(fields) if field in known}
+        self.fields = [*fields, *(mark for mark in marks_beside(fields) if mark.name in known)]
+        self.paths = {field.name: known[field.name] for field in self.fields if field.name in known}
 
     def batches(self, size: int) -> Iterator[Batch]:
         wanted = list(dict.fromkeys(path[0] for path in self.paths.values()))

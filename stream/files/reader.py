@@ -8,7 +8,7 @@ from hushstream.operators.errors import suggestion
 
 from ..decoding.batch import LONGEST_MESSAGE, Batch, Reason, Rejection
 from ..errors import InputError
-from ..pipeline.slicing.filtering import CHANGE
+from ..pipeline.slicing.filtering import CHANGE, Mark
 
 MOST_BATCH_VALUES = 2**22
 
@@ -37,7 +37,9 @@ def missing_columns(name: str, missing: Iterable[str], columns: Sequence[str]) -
 
 
 def field_names(fields: Sequence[Field]) -> list[str]:
-    return list(dict.fromkeys(field.name for field in fields if field != CHANGE))
+    return list(
+        dict.fromkeys(field.name for field in fields if field != CHANGE and type(field) is not Mark)
+    )
 
 
 def sendable(message: bytes, name: str, line: int) -> bytes | Rejection:

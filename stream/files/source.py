@@ -145,7 +145,7 @@ class FileSource:
         if start.startswith(b"PK\x03\x04"):
             raise InputError(f"{name}: this is a workbook or a zip archive; save it as CSV")
         if start.startswith(SIGNATURE):
-            decoders = self._envelopes or partial(MessageDecoder, fields, envelope)
+            decoders = self._envelopes or partial(MessageDecoder, fields, self.settings)
             return Recording(stream, name, decoders, self._is_abreast)
         suffix = Path(name.lower().removesuffix(".gz")).suffix
         first, *others = start.lstrip(b"\xef\xbb\xbf \t\r\n").split(b"\n", 2)
@@ -160,7 +160,7 @@ class FileSource:
                 raise InputError(
                     f"{name}: this is one JSON document; write one object on each line"
                 )
-            decoder = self._envelopes or MessageDecoder(fields, envelope, read=dates.read)
+            decoder = self._envelopes or MessageDecoder(fields, self.settings, read=dates.read)
             is_large = self.sizes[self.files_opened - 1] >= LEAST_PARALLEL_BYTES
             is_shared = is_large and opened is raw and not is_array and os.name == "posix"
             return JsonLines(stream, name, decoder, is_array, self._jobs if is_shared else 1)

@@ -7,19 +7,20 @@ from hushstream.operators.contract import Field
 
 from ..decoding.formats import Schemas
 from ..decoding.messages import MessageDecoder
+from ..pipeline.sections import InputSection
 from .producer import Keyed
 
 
 def keyed(
     messages: Iterator[bytes],
     person: Field,
-    envelope: str | None,
+    settings: InputSection,
     schemas: Schemas | None,
     at_once: int,
 ) -> Iterator[bytes | Keyed]:
     """One that names no person stays as it is."""
     text = Field(person.name, "label")
-    decoder = MessageDecoder([person, text], envelope, schemas)
+    decoder = MessageDecoder([person, text], settings, schemas)
     while block := [*islice(messages, at_once)]:
         batch = decoder.decode(block, range(len(block)), "", "")
         rows = {place: row for row, place in enumerate(batch.places().tolist())}

@@ -167,6 +167,7 @@ class InputSection(Struct, frozen=True):
     separator: Annotated[str, Meta(min_length=1, max_length=1)] | None = None
     columns: tuple[str, ...] = ()
     envelope: Literal["debezium"] | None = None
+    not_null: tuple[Name, ...] = ()
     ignore_case: bool = False
     where: dict[str, Value | Values] = field(default_factory=dict)
     group_by: tuple[Name, ...] | dict[str, Values] = ()
@@ -178,6 +179,7 @@ class InputSection(Struct, frozen=True):
     time_format: Name | None = None
     window: Name | None = None
     timezone: Name | None = None
+    database_timezone: Name | None = None
     grace: Name | None = None
     keep_windows: Annotated[int, Meta(ge=1, le=MOST_WINDOWS)] | None = None
     unit: Name | None = None

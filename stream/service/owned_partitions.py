@@ -65,7 +65,7 @@ class OwnedPartitions:
         self._decoder = (
             EnvelopeDecoder(pipeline)
             if job.privatized
-            else MessageDecoder(pipeline.fields, pipeline.input.envelope, process.schemas)
+            else MessageDecoder(pipeline.fields, pipeline.input, process.schemas)
         )
         self._strays = Strays(job, cluster, self._decoder)
         self.run = Run(pipeline, insecure_seed=job.seed)

@@ -3,6 +3,7 @@
 A report among raw events, or a raw event among reports, is a stray: it is rejected and counted. But
 where most of the topic's latest messages are such, it is the flag that is wrong. That is judged
 over the whole topic, so a stray that comes first, or has a partition to itself, stops nothing.
+A wrong [input] envelope is judged by the same messages.
 """
 
 from heapq import nlargest
@@ -10,7 +11,7 @@ from operator import itemgetter
 
 from ..decoding.batch import Batch
 from ..decoding.envelopes import EnvelopeDecoder
-from ..decoding.messages import MessageDecoder
+from ..decoding.messages import MessageDecoder, Messages
 from ..errors import HushstreamError, InputError
 from ..kafka.cluster import Cluster
 from ..kafka.interface import Outage
@@ -31,14 +32,17 @@ class Strays:
         """The topic's, at the last look."""
         self._room = 0
         """How many more strays could follow those, and still be no majority."""
+        self._suits_envelope = job.accept_loss
 
     def check(self, batch: Batch) -> None:
         """Raises before a batch is learned, so none of it is committed."""
+        self._check_envelope(batch)
         judged = self._ends.get(batch.partition, 0)
         self._room -= sum(offset >= judged for offset in batch.strays)
         if self._room >= 0 or self._job.accept_loss:
             return
-        latest = self._latest()
+        messages = self._latest()
+        latest = self._decoder.decode(messages, range(len(messages)), "", "")
         latest = latest if latest.size or latest.strays else batch
         self._room = (latest.size - len(latest.strays)) // 2
         if self._room < 0:
@@ -49,7 +53,20 @@ class Strays:
                 f"{change} --privatized to count them, or add --accept-loss to skip them"
             )
 
-    def _latest(self) -> Batch:
+    def _check_envelope(self, batch: Batch) -> None:
+        """Once, when the first events lack some field."""
+        decoder = self._decoder
+        if self._suits_envelope or not batch.size or not isinstance(decoder, MessageDecoder):
+            return
+        if decoder.absent:
+            ends, messages = self._ends, self._latest()
+            self._ends = ends  # They were not searched for strays.
+            decoder.decode(messages, range(len(messages)), "", "")
+            if decoder.absent:
+                decoder.check_envelope(f"the topic {self._job.kafka.topic!r}", messages)
+        self._suits_envelope = True
+
+    def _latest(self) -> Messages:
         topic = self._cluster.require(self._job.kafka.topic)
         firsts = self._cluster.beginnings(topic)
         self._ends = dict(enumerate(self._cluster.ends(topic, committed=True)))
@@ -59,4 +76,4 @@ class Strays:
             latest = nlargest(LATEST_MESSAGES, found, key=itemgetter(2, 1))  # Timestamp, offset.
         except HushstreamError as error:
             raise Outage(str(error)) from None
-        return self._decoder.decode([value for *_, value in latest], range(len(latest)), "", "")
+        return [value for *_, value in latest]

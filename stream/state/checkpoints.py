@@ -27,7 +27,7 @@ from ..files import FileSource
 from ..files.atomic import replacing
 from ..files.source import STANDARD_INPUT
 from ..pipeline import Pipeline
-from ..pipeline.slicing.filtering import CHANGE
+from ..pipeline.slicing.filtering import CHANGE, Mark
 from .migrations import as_checksummed
 from .run import Run
 from .run_state import RunState
@@ -179,7 +179,7 @@ class Checkpoint:
             if own is not None:
                 columns[name] = own.astype(np.float64)
         for field, values in batch.columns.items():
-            if field.name not in self._sensitive and field.kind != "id":
+            if field.name not in self._sensitive and field.kind != "id" and type(field) is not Mark:
                 columns[_checksum_name(field)] = values
         hashes = self._hashes.setdefault(batch.partition, {})
         for name, values in columns.items():

@@ -238,7 +238,12 @@ DECIMAL = {"logicalType": "decimal", "precision": 20, "scale": 2}
             TIME,
             SECONDS + 5 * 3600,
         ),
-        ({"type": "long", "connect.name": "io.debezium.time.NanoTimestamp"}, 10**9, TIME, 1),
+        (
+            {"type": "long", "connect.name": "io.debezium.time.NanoTimestamp"},
+            10**9,
+            TIME,
+            1 + 5 * 3600,
+        ),
         ({"type": "enum", "name": "e", "symbols": ["A", "B"]}, "B", LABEL, "B"),
         (["string", "long", "double"], 7, LABEL, "7"),
         ("float", 0.1, LABEL, "0.1"),

@@ -17,6 +17,7 @@ from .windows import Clock, Windows
 NEEDS = [("keep_windows", "window"), ("grace", "window"), ("time_format", "time")]
 NEEDS += [("total", "group_by"), ("max_groups", "group_by")]
 NEEDS += [("min_group_size", "group_by"), ("compare", "group_by")]
+NEEDS += [("not_null", "envelope"), ("database_timezone", "time")]
 MEANING_KEYS: tuple[str, ...] = ("where", "group_by", "total", "time", "window", "timezone")
 MEANING_KEYS += ("ignore_case", "envelope")
 

@@ -1,8 +1,10 @@
 """Which events count: those that match `where`, and of change events only the new rows."""
 
+from collections.abc import Iterable
+
 import numpy as np
 
-from hushstream.operators.arrays import Bools
+from hushstream.operators.arrays import Bools, Floats
 from hushstream.operators.contract import Field
 from hushstream.operators.domains import is_long_id
 
@@ -13,6 +15,30 @@ from ..sections import InputSection
 CHANGES = ("insert", "snapshot", "update", "delete", "tombstone", "other")
 CHANGE = Field("Debezium's op", "category", ("c", "r", "u", "d", "tombstone"))
 """The kind of a change event, in the order of CHANGES. Only the first two are new rows."""
+
+
+class Mark(Field, frozen=True, cache_hash=True):
+    """A field that Debezium adds to a row when it removes the envelope. Few batches have one."""
+
+
+DELETED, OP = Mark("__deleted", "yes_no"), Mark("__op", "category", CHANGE.categories)
+
+
+def marks_beside(fields: Iterable[Field]) -> tuple[Mark, ...]:
+    """The marks to look for. A pipeline that reads one itself is given every row."""
+    return () if {DELETED.name, OP.name} & {field.name for field in fields} else (DELETED, OP)
+
+
+def change_kinds(columns: Columns) -> Floats | None:
+    """Each event's position in CHANGES, or NaN. None where no event is a change event."""
+    kinds = columns.get(CHANGE)
+    if OP in columns:  # Other tools have an `__op` too, with other values.
+        marked = np.where(columns[OP] < CHANGES.index("other"), columns[OP], np.nan)
+        kinds = marked if kinds is None else np.fmax(kinds, marked)
+    if DELETED in columns:
+        others = np.nan if kinds is None else kinds
+        kinds = np.where(columns[DELETED] == 1, CHANGES.index("delete"), others)
+    return kinds
 
 
 class Filter:

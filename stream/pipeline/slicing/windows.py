@@ -31,10 +31,11 @@ class Clock:
     """Where an event's time is read from, and the zone in which it is shown."""
 
     def __init__(self, section: InputSection) -> None:
-        self.zone = _zone(section.timezone or "UTC")
+        self.zone = _zone(section.timezone or "UTC", "input.timezone")
         if section.time_format and (problem := _format_problem(section.time_format)):
             raise problem_at("input.time_format", problem)
-        clock = section.time_format or "", self.zone.key
+        stored = _zone(section.database_timezone or self.zone.key, "input.database_timezone")
+        clock = section.time_format or "", stored.key
         self.field = Field(section.time, "time", clock=clock) if section.time else TIMESTAMP
 
 
@@ -140,11 +141,9 @@ def _format_problem(pattern: str) -> str | None:
     return f'must be {units}, or a pattern with the whole date, like "%d/%m/%Y"'
 
 
-def _zone(name: str) -> ZoneInfo:
+def _zone(name: str, key: str) -> ZoneInfo:
     try:
         return ZoneInfo(name)
     except (ZoneInfoNotFoundError, ValueError, OSError, RecursionError):
         hint = suggestion(name, sorted(available_timezones()))
-        raise problem_at(
-            "input.timezone", f"{name!r} is not a name like Europe/Paris{hint}"
-        ) from None
+        raise problem_at(key, f"{name!r} is not a name like Europe/Paris{hint}") from None

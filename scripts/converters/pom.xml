@@ -1,0 +1,18 @@
+<project>
+  <modelVersion>4.0.0</modelVersion>
+  <groupId>local</groupId><artifactId>converters</artifactId><version>1</version>
+  <dependencies>
+    <dependency>
+      <groupId>org.apache.kafka</groupId><artifactId>connect-json</artifactId><version>4.3.1</version>
+    </dependency>
+    <dependency>
+      <groupId>org.apache.kafka</groupId><artifactId>connect-transforms</artifactId><version>4.3.1</version>
+    </dependency>
+    <dependency>
+      <groupId>io.debezium</groupId><artifactId>debezium-core</artifactId><version>3.4.3.Final</version>
+    </dependency>
+    <dependency>
+      <groupId>io.apicurio</groupId><artifactId>apicurio-registry-utils-converter</artifactId><version>2.6.13.Final</version>
+    </dependency>
+  </dependencies>
+</project>

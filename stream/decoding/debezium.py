@@ -1,0 +1,54 @@
+"""What Debezium's change events leave unsaid, and whether [input] envelope suits a stream."""
+
+from collections.abc import Collection, Sequence
+from typing import Any
+
+import numpy as np
+
+from hushstream.operators.arrays import Floats
+from hushstream.operators.contract import Field
+
+from ..errors import InputError
+from ..pipeline.sections import TIME_UNITS, InputSection
+from .formats import ReadValues
+from .times import from_microseconds
+
+AFTER = Field("after", "label")
+
+
+def read_row(
+    settings: InputSection, read: ReadValues, field: Field, values: Sequence[Any]
+) -> Floats:
+    """Without a schema's word, a timestamp with no zone looks like any count since 1970."""
+    column, (form, zone) = read(field, values), field.clock
+    is_outside = field.name.startswith("source.") or field.name in ("ts_ms", "ts_us", "ts_ns")
+    may_be_local = (settings.envelope or settings.database_timezone) and not is_outside
+    if zone == "UTC" or not may_be_local or form not in ("", *TIME_UNITS):
+        return column
+    counts = np.array([type(value) is int for value in values], np.bool_) & ~np.isnan(column)
+    if counts.any() and not settings.database_timezone:
+        raise InputError(
+            f"no schema says whether {field.name!r} is a timestamp without a zone; set [input] "
+            f'database_timezone to "{zone}" if it is local time, or else to "UTC"'
+        )
+    column[counts] = from_microseconds(np.rint(column[counts] * 10**6).astype(np.int64), zone)
+    return column
+
+
+def envelope_fields(missing: Collection[str]) -> list[Field]:
+    """The fields by which `check_envelope` knows a change event."""
+    inner = [f"{row}.{name}" for row in ("before", "after") for name in missing]
+    return [Field(name, "label") for name in ("op", "after", *inner)]
+
+
+def check_envelope(name: str, envelope: str | None, found: Collection[str], is_text: bool) -> None:
+    """Raise if it is the envelope that hides some fields. `is_text` is said of `after`."""
+    if "op" in found and is_text:
+        raise InputError(
+            f"{name}: `after` is JSON in a string, as it is for MongoDB; unwrap it with Debezium's "
+            "ExtractNewDocumentState and add.fields=op, and set no [input] envelope"
+        )
+    if envelope and not found:
+        raise InputError(f"{name}: these rows have no envelope; remove [input] envelope")
+    if not envelope and "op" in found and any("." in own for own in found):
+        raise InputError(f'{name}: these are change events; set [input] envelope = "debezium"')

@@ -14,6 +14,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+import schemas
 from hushstream.operators.contract import Column, Field
 from hushstream.operators.privacy.mechanisms import prefixes
 from hushstream.operators.spelling import usual_spelling
@@ -82,6 +83,24 @@ def test_a_list_gives_a_feature_for_each_item_in_every_format(tmp_path):
         assert_same(replay(hashed(), path).of("fit"), results.of("fit"))
     new = {"tags": ["sport", ["art", "sport"], None]}
     assert predict(hashed(), results, new)["fit"] == pytest.approx([3, 4, 0], abs=0.02)
+
+
+def test_lists_in_messages_of_a_registry():
+    field, lists = Field("v", "token"), [["a", "b"], [], ["c"]]
+    kind = schemas.proto_class(
+        file := schemas.proto_file(schemas.message_type("Event", v="repeated string"))
+    )
+    record = schemas.record(v={"type": "array", "items": "string"})
+    written = {
+        schemas.proto_schema(file): [
+            schemas.HEADER + b"\0" + kind(v=v).SerializeToString() for v in lists
+        ],
+        schemas.avro_schema(record): [schemas.avro(record, {"v": v}) for v in lists],
+    }
+    for schema, messages in written.items():
+        batch = schemas.decode(schema, [field], [messages[0][:-1], *messages])
+        found = [own.tokens.tolist() for own in batch.columns[field][:, 0]]
+        assert found == [read_values(field, own).tolist() for own in lists]
 
 
 def test_crosses_of_lists_have_the_hashes_and_names_of_their_items():

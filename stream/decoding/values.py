@@ -110,14 +110,14 @@ def read_yes_no(value: object) -> float:
 
 def read_text(value: object) -> str:
     """Without its padding. Blank for what is no text, number, date or UUID."""
-    if isinstance(value, float | np.floating) and not abs(float(value)) < LARGEST_EXACT:
-        return ""
-    if not isinstance(value, str | bool | np.bool_ | date | UUID) and math.isnan(
-        read_number(value)
-    ):
-        return ""
-    if isinstance(value, Decimal) and "." in (digits := f"{value:f}"):
-        value = digits.rstrip("0").rstrip(".")  # As JSON would give it.
+    if type(value) is not str:
+        is_text = isinstance(value, (str, np.bool_, date, UUID)) and not is_blank(value)
+        if not (is_text or math.isfinite(number := read_number(value))):
+            return ""
+        if isinstance(value, float | np.floating) and abs(number) >= LARGEST_EXACT:
+            return ""
+        if isinstance(value, Decimal) and "." in (digits := f"{value:f}"):
+            value = digits.rstrip("0").rstrip(".")  # As JSON would give it.
     text = str(value).rstrip("\0").strip()  # Fixed-width exports pad with zeros.
     return "" if not text.isascii() and SURROGATE.search(text) else text
 

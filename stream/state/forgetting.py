@@ -23,11 +23,12 @@ def forget_group(state: RunState, group: Group, only_in: int | None = None) -> i
             "under [privacy] crowd, the results with and without a group would give its people "
             "away; forget the whole window"
         )
-    events = 0
-    state.history.forget(lambda subject: subject.group == group)
+    events, usual = 0, state.pipeline.slicing.groups.usual
+    state.history.forget(lambda subject: usual(subject.group) == group)
     for partition in state.partitions.values():
         for number, window in list(partition.windows.items()):
-            if only_in in (None, number) and (cell := window.cells.pop(group, None)):
+            spellings = [own for own in window.cells if usual(own) == group]
+            for cell in map(window.cells.pop, spellings if only_in in (None, number) else ()):
                 partition.counts.expired += cell.events
                 events += cell.events
                 if window.cells.keys() <= {()}:

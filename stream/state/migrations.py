@@ -24,7 +24,7 @@ from ..engine.group_cells import GroupCells
 from ..engine.headcounts import Bitmap
 from ..engine.learner import Learner
 from ..engine.retention import Retention
-from ..pipeline.slicing.groups import Groups, label_for
+from ..pipeline.slicing.groups import Groups
 
 
 def checksum_in(header: bytes) -> Callable[[bytes], bytes]:
@@ -39,10 +39,8 @@ def usual_places(places: Collection[Slice], groups: Groups) -> dict[Slice, Slice
     events. The others keep their names and what they have.
     """
     found, taken = {place: place for place in places}, set(places)
-    for place in sorted((own for own in places if not "".join(own.group).isascii()), key=repr):
-        labels = map(label_for, groups.fields, place.group)
-        usual = place._replace(group=tuple(labels))
-        if len(usual.group) == len(place.group) and all(usual.group) and usual not in taken:
+    for place in sorted(places, key=lambda own: own.group):
+        if (usual := place._replace(group=groups.usual(place.group))) not in taken:
             found[place] = usual
             taken.add(usual)
     return found

@@ -23,6 +23,7 @@ from hushstream.stream.client.envelopes import _as_read
 from hushstream.stream.decoding import values as reading
 from hushstream.stream.decoding.values import read_values
 from hushstream.stream.monitoring.unused_events import describe_unused
+from hushstream.stream.state.forgetting import forget_group
 from support import assert_same
 from two_clients import in_both
 
@@ -163,7 +164,7 @@ def test_a_union_in_avros_json_is_its_value(tmp_path):
 def test_a_group_is_its_text_or_is_reported(by):
     plan = enum.Enum("Plan", {"FREE": "free"})
     texts = [b"free", bytearray(b"free"), memoryview(b"free"), np.bytes_(b"free"), plan.FREE]
-    given, pipeline = [*texts, ID, {"name": "secret"}, ["secret"]], made(keys=f"group_by = {by}")
+    given, pipeline = [*texts, ID, {"name": "secret"}, pd.NaT], made(keys=f"group_by = {by}")
     results = run_of(pipeline, {"v": given, "ok": [1] * 8}).results()
     assert sizes_of(results) == {"free": 5, str(ID): 1, "other": 2}
     (words,) = describe_unused(pipeline, results)
@@ -264,3 +265,5 @@ def test_groups_that_were_stored_in_another_spelling_go_on(monkeypatch):
         stored = run_of(pipeline, events).save()
     (run := Run.restore(pipeline, stored)).update(events)
     assert sizes_of(run.results()) == {HEART: 2, "AB": 3, "\uff21\uff22": 1}
+    assert forget_group(run, ("AB",)) == 4
+    assert sizes_of(run.results()) == {HEART: 2}

@@ -85,6 +85,12 @@ class Groups:
             found[place] = label
         return found
 
+    def usual(self, group: Group) -> Group:
+        """The group that the events of a stored one would join today."""
+        pairs = zip(self.fields, group, strict=False)
+        is_plain = "".join(group).isascii() or len(group) != len(self.fields)
+        return group if is_plain else tuple(label_for(f, label) or label for f, label in pairs)
+
     def named(self, group: Group) -> dict[str, str]:
         return {field.name: value for field, value in zip(self.fields, group, strict=False)}
 

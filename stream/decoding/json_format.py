@@ -17,9 +17,10 @@ from msgspec.structs import astuple
 from hushstream.operators.arrays import Floats
 from hushstream.operators.contract import Field
 
+from ..pipeline.slicing.filtering import Mark
 from .batch import Reason
 from .connect import Meanings, decode_envelope, meanings_in
-from .formats import HEADER_BYTES, Decoded, Path, Paths, ReadValues, field_paths, scattered
+from .formats import HEADER_BYTES, Decoded, Path, Paths, ReadValues, field_paths
 from .logical_types import meaning_or_none
 from .values import read_array, read_values
 
@@ -37,6 +38,9 @@ class JsonFormat:
         self._meanings, self._skip = Meanings(), HEADER_BYTES if schema else 0
         with suppress(ValueError, RecursionError):
             self._meanings = meanings_in(paths, schema)
+        plain = {field: own for field, own in paths.items() if type(field) is not Mark}
+        self._unmarked = JsonFormat(plain, read, schema) if plain != paths else self
+        self.found = self._unmarked.found
         self._keys = list(dict.fromkeys(path[0] for own in paths.values() for path in own))
         layout: list[Any] = [(f"slot{index}", Any, UNSET) for index in range(len(self._keys))]
         self._own_keys = {*self._keys} - ENVELOPE_LABELS
@@ -45,7 +49,7 @@ class JsonFormat:
                 self._keys.append(mark)
                 layout.append((mark, msgspec.Raw, UNSET))
         names = {slot: key for (slot, *_), key in zip(layout, self._keys, strict=True)}
-        self._decode: Callable[[str], Any]
+        self._decode: Callable[[Any], Any]
         try:  # This builds the values of no other keys.
             self._event = msgspec.defstruct("Event", layout, rename=names, gc=False)
             self._decode = msgspec.json.Decoder(self._event).decode
@@ -55,7 +59,13 @@ class JsonFormat:
 
     def decode(self, messages: Sequence[bytes]) -> Decoded:
         messages = [message[self._skip :] for message in messages] if self._skip else messages
-        rows, rejected = self._rows(messages)
+        # Debezium's marks begin with two underscores. To seek them in each message is slower.
+        underscores = np.frombuffer(text := b"".join(messages), np.uint8) == ord("_")
+        own = self if (underscores[1:] & underscores[:-1]).any() else self._unmarked
+        return own._decoded(messages, text.isascii())
+
+    def _decoded(self, messages: Sequence[bytes], is_ascii: bool) -> Decoded:
+        rows, rejected = self._rows(messages, is_ascii)
         by_key = self._by_key(rows)
         if by_key["hushstream"].count(UNSET) < len(rows):
             places = [place for place in range(len(messages)) if place not in rejected]
@@ -72,10 +82,8 @@ class JsonFormat:
         columns = {}
         for field, paths in self._paths.items():
             values = _values_at(paths, by_key)
-            if field.name not in self.found and values.count(UNSET) == len(values):
-                columns[field] = scattered(field, len(values), ())
-                continue
-            self.found.add(field.name)
+            if field.name not in self.found and any(value is not UNSET for value in values):
+                self.found.add(field.name)
             if any(field in own for own in meanings):
                 values = [
                     meaning_or_none(own[field], value) if field in own else value
@@ -100,10 +108,12 @@ class JsonFormat:
                 return read_array(field, _packed(filled))
         return self._read(field, values)
 
-    def _rows(self, messages: Sequence[bytes]) -> tuple[list[Any], dict[int, Reason]]:
+    def _rows(
+        self, messages: Sequence[bytes], is_ascii: bool
+    ) -> tuple[list[Any], dict[int, Reason]]:
         """Parse the messages into rows and rejections. Only a faulty one takes a step of Python."""
         rows, rejected = list[Any](), dict[int, Reason]()
-        parsed = map(self._decode, map(bytes.decode, messages))
+        parsed = map(self._decode, messages if is_ascii else map(bytes.decode, messages))
         while True:
             with suppress(ValueError, RecursionError):
                 rows.extend(parsed)  # It keeps those that came before the fault.

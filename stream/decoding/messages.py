@@ -76,10 +76,12 @@ class MessageDecoder:
             for place, reason in sorted(rejected.items()):
                 gaps.append(start + place - len(rejections))
                 rejections.append(Rejection(source, unit, int(positions[start + place]), reason))
-            blocks.append(columns)
-        blocks = blocks or [self._json.decode([]).columns]
-        joined = {field: np.concatenate([own[field] for own in blocks]) for field in self.fields}
-        joined = {f: c for f, c in joined.items() if type(f) is not Mark or not np.isnan(c).all()}
+            size = min(BLOCK, len(messages) - start) - len(rejected)
+            kept = {
+                f: c for f, c in columns.items() if type(f) is not Mark or not np.isnan(c).all()
+            }
+            blocks.append(Batch(size, kept))
+        joined = Batch.join(blocks).columns if blocks else self._json.decode([]).columns
         return Batch(len(messages) - len(rejections), joined, rejections, partition, gaps)
 
     def check_envelope(self, name: str, examples: Messages) -> None:
@@ -109,7 +111,7 @@ class MessageDecoder:
         size, gone = len(messages) - len(rejected), sorted(rejected)
         parts = [(rows - np.searchsorted(gone, rows), columns) for rows, columns in parts]
         return Decoded(
-            {f: scattered(f, size, ((rows, own[f]) for rows, own in parts)) for f in self.fields},
+            {f: scattered(f, size, ((r, c[f]) for r, c in parts if f in c)) for f in self.fields},
             rejected,
         )
 

@@ -53,10 +53,8 @@ class MessageDecoder:
     ) -> None:
         self._arguments = fields, (settings := settings or InputSection()), schemas, read
         self.schemas, self.envelope, self._not_null = schemas, settings.envelope, settings.not_null
-        self.fields, self._read = (
-            with_change(fields, self.envelope),
-            partial(read_row, settings, read),
-        )
+        self.fields = with_change(fields, self.envelope)
+        self._read = partial(read_row, settings, read)
         self.width = sum(field.length or 1 for field in fields)
         self.absent = {field.name for field in fields}
         """The fields that no message so far has had."""
@@ -76,11 +74,9 @@ class MessageDecoder:
             for place, reason in sorted(rejected.items()):
                 gaps.append(start + place - len(rejections))
                 rejections.append(Rejection(source, unit, int(positions[start + place]), reason))
+            unmarked = {f for f, own in columns.items() if type(f) is Mark and np.isnan(own).all()}
             size = min(BLOCK, len(messages) - start) - len(rejected)
-            kept = {
-                f: c for f, c in columns.items() if type(f) is not Mark or not np.isnan(c).all()
-            }
-            blocks.append(Batch(size, kept))
+            blocks.append(Batch(size, {f: own for f, own in columns.items() if f not in unmarked}))
         joined = Batch.join(blocks).columns if blocks else self._json.decode([]).columns
         return Batch(len(messages) - len(rejections), joined, rejections, partition, gaps)
 

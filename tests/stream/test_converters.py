@@ -20,7 +20,7 @@ import pytest
 from hushstream.operators.contract import Field
 from hushstream.stream import InputError, Run, parse_pipeline, replay
 from hushstream.stream.decoding.formats import Schema
-from schemas import HEADER, decode, message_type, proto_class, proto_file, proto_schema
+from schemas import HEADER, decode, message_type, proto_class, proto_file, proto_schema, record
 from support import ANY_PORT, assert_adds_up, hushstream
 from workers import reach
 
@@ -28,10 +28,15 @@ WRITTEN = json.loads(Path(__file__).with_name("change_events.json").read_text())
 FORMS = ["connect", "json", "avro"]
 PIPELINE = """
 name = "orders"
-operators.dear = { type = "threshold", input = "price", above = 20 }
-operators.share = { type = "proportion", input = "dear" }
+[operators.dear]
+type = "threshold"
+input = "price"
+above = 20
+[operators.share]
+type = "proportion"
+input = "dear"
 """
-ENVELOPE = 'input.envelope = "debezium"\n'
+ENVELOPE = '[input]\nenvelope = "debezium"\n'
 SHANGHAI = ("", "Asia/Shanghai")
 EVENING = datetime(2031, 3, 4, 12, tzinfo=UTC).timestamp()  # 20:00 in Shanghai.
 MIDNIGHT, WALL_CLOCK = EVENING - 20 * 3600, int(EVENING) + 8 * 3600
@@ -210,17 +215,22 @@ def test_an_envelope_that_is_forgotten_or_set_wrongly_is_named(form, tmp_path):
     with pytest.raises(InputError, match=r'set \[input] envelope = "debezium"'):
         replay(parse_pipeline(PIPELINE), changes)
     with pytest.raises(InputError, match=r"remove \[input] envelope"):
-        replay(parse_pipeline(ENVELOPE + PIPELINE), rows)
+        replay(parse_pipeline(PIPELINE + ENVELOPE), rows)
     with pytest.raises(InputError, match="no column named 'cost'"):
-        replay(parse_pipeline(ENVELOPE + PIPELINE.replace("price", "cost")), changes)
+        replay(parse_pipeline(PIPELINE.replace("price", "cost") + ENVELOPE), changes)
 
 
-@pytest.mark.parametrize("setting", ["", ENVELOPE])
-def test_mongodbs_string_is_named(setting, tmp_path):
-    change = {"before": None, "after": '{"price": 10.5}', "op": "c"}
-    (path := tmp_path / "changes.jsonl").write_text(json.dumps(change))
+@pytest.mark.parametrize("form", ["jsonl", "avro"])
+@pytest.mark.parametrize("setting", ["", ENVELOPE], ids=["forgotten", "set"])
+def test_mongodbs_string_is_named(setting, form, tmp_path):
+    change = {"after": '{"price": 10.5}', "op": "c"}
+    with (path := tmp_path / f"changes.{form}").open("wb") as file:
+        if form == "avro":
+            fastavro.writer(file, record(after=["null", "string"], op="string"), [change])
+        else:
+            file.write(json.dumps(change).encode())
     with pytest.raises(InputError, match="`after` is JSON in a string"):
-        replay(parse_pipeline(setting + PIPELINE), path)
+        replay(parse_pipeline(PIPELINE + setting), path)
 
 
 @pytest.mark.parametrize("form", [*FORMS, "csv", "parquet"])
@@ -260,11 +270,13 @@ def test_marked_and_plain_files_may_be_shuffled_together_and_resumed(tmp_path):
 @pytest.mark.slow
 @pytest.mark.parametrize("client", ["kafka-python"])
 @pytest.mark.parametrize(
-    ("stream", "wrong", "right"), [("envelope", "", ENVELOPE), ("with op", ENVELOPE, "")]
+    ("stream", "wrong", "right"),
+    [("envelope", "", ENVELOPE), ("with op", ENVELOPE, "")],
+    ids=["forgotten", "set wrongly"],
 )
 def test_serve_names_a_wrong_envelope_and_leaves_all_unread(topic, start, stream, wrong, right):
     topic.send(written(stream, "connect")[1])
-    done = hushstream("serve", topic.pipeline(text=wrong + PIPELINE), *ANY_PORT, status=1)
+    done = hushstream("serve", topic.pipeline(text=PIPELINE + wrong), *ANY_PORT, status=1)
     assert "[input] envelope" in done.stderr
-    results = reach(5, start(topic.pipeline(text=right + PIPELINE)))
+    results = reach(5, start(topic.pipeline(text=PIPELINE + right)))
     assert (results["filtered"], results["results"][0]["n"]) == (2, 2)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from base64 import b64decode
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 from datetime import UTC, date
 from functools import lru_cache
@@ -20,12 +20,12 @@ from hushstream.operators.contract import Field
 
 from ..errors import HushstreamError, InputError
 from .batch import Reason
-from .formats import HEADER_BYTES, Decoded, Path, Paths, Schema, scattered
-from .logical_types import read_decimal
-from .values import read_array, read_values
+from .formats import HEADER_BYTES, Decoded, Path, Paths, ReadValues, Schema, scattered
+from .logical_types import meaning_or_none, read_decimal
+from .values import read_array
 
 try:
-    from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
+    from google.protobuf import descriptor_pb2, descriptor_pool, message_factory, text_format
     from google.protobuf.descriptor import FieldDescriptor as Types
     from google.protobuf.message import DecodeError
 except ImportError:
@@ -41,27 +41,22 @@ MEANINGS: dict[str, Callable[[Any], Any]] = {
     "google.type.Decimal": attrgetter("value"),
     "confluent.type.Decimal": lambda number: read_decimal(number.value, number.scale),
 }
-# Serializers leave the standard files out of the registry.
-CONFLUENT_DECIMAL = {
-    "name": "confluent/type/decimal.proto",
-    "package": "confluent.type",
-    "syntax": "proto3",
-    "message_type": [
-        {
-            "name": "Decimal",
-            "field": [
-                {"name": "value", "number": 1, "type": "TYPE_BYTES"},
-                {"name": "scale", "number": 3, "type": "TYPE_INT32"},
-            ],
-        }
-    ],
+# Serializers leave the standard files out of the registry. A variant's content is not read.
+CONFLUENT_TYPES = {
+    "decimal": """name: "Decimal"
+        field { name: "value" number: 1 type: TYPE_BYTES }
+        field { name: "scale" number: 3 type: TYPE_INT32 }""",
+    "variant": 'name: "Variant"',
 }
 
 
 class ProtobufFormat:
     """Decodes the Protobuf messages of one schema into columns."""
 
-    def __init__(self, paths: Paths, schema: Schema) -> None:
+    def __init__(
+        self, paths: Paths, schema: Schema, read: ReadValues, not_null: Collection[str]
+    ) -> None:
+        self._read, self._not_null = read, not_null
         self.found, self._paths, self._pool = set[str](), paths, descriptor_pool.DescriptorPool()
         self._class_at = lru_cache(256)(self._new_class)
         try:
@@ -93,7 +88,7 @@ class ProtobufFormat:
             if held > BYTES_AT_ONCE or place + 1 == len(messages):
                 for kind, (rows, events) in parsed.items():
                     for field in self._paths:
-                        parts[field] += self._column(field, kind.DESCRIPTOR, rows, events)
+                        parts[field] += self._column(field, kind, rows, events)
                 held = 0
                 parsed.clear()
         return Decoded({f: scattered(f, size, parts[f]) for f in self._paths}, rejected)
@@ -109,8 +104,9 @@ class ProtobufFormat:
     def _has(self, name: str) -> bool:
         with suppress(KeyError):
             return bool(self._pool.FindFileByName(name))
-        if name in ("confluent/type/decimal.proto", "confluent/types/decimal.proto"):
-            file = descriptor_pb2.FileDescriptorProto(**CONFLUENT_DECIMAL)  # type: ignore[arg-type]
+        if own := re.fullmatch(r"confluent/types?/(decimal|variant)\.proto", name):
+            file = descriptor_pb2.FileDescriptorProto(package="confluent.type", syntax="proto3")
+            text_format.Parse(CONFLUENT_TYPES[own[1]], file.message_type.add())
         elif re.fullmatch(r"google/(protobuf|type)/\w+\.proto", name):
             try:
                 module = import_module(name.removesuffix(".proto").replace("/", ".") + "_pb2")
@@ -145,14 +141,30 @@ class ProtobufFormat:
         return message_factory.GetMessageClass(self._pool.FindMessageTypeByName(name.lstrip(".")))
 
     def _column(
-        self, field: Field, descriptor: Any, rows: list[int], events: list[Any]
+        self, field: Field, kind: Any, rows: list[int], events: list[Any]
     ) -> list[tuple[list[int], Floats]]:
         for path in self._paths[field]:
-            if found := _follow(path, descriptor, rows, events):
+            if found := _follow(path, kind.DESCRIPTOR, rows, events):
+                if path == ("after", field.name) and field.name not in self._not_null:
+                    _refuse_hidden_null(kind, path)
                 self.found.add(field.name)
                 leaf, rows, values = found
-                return [(rows, _read(field, leaf, values))]
+                return [(rows, _read(field, leaf, values, self._read))]
         return []
+
+
+def _refuse_hidden_null(envelope: Any, path: Path) -> None:
+    """Confluent's converter leaves a NULL out, and by default that looks like 0 or false."""
+    # Debezium's own `ts_ms` may be null, so it tells whether the converter marks such columns.
+    if (sign := envelope.DESCRIPTOR.fields_by_name.get("ts_ms")) and sign.has_presence:
+        return
+    found = _follow(path, envelope.DESCRIPTOR, [0], [envelope(after={})])
+    if found and found[2] == [0]:
+        raise InputError(
+            f"in this Protobuf schema, a NULL in {path[-1]!r} looks like 0 or false; set the "
+            "converter's optional.for.nullables or wrapper.for.nullables to true, or, if the "
+            f'column is never null, set [input] not_null = ["{path[-1]}"]'
+        )
 
 
 def _follow(
@@ -183,10 +195,10 @@ def _follow(
     return leaf, rows, values
 
 
-def _read(field: Field, leaf: Any, values: list[Any]) -> Floats:
+def _read(field: Field, leaf: Any, values: list[Any], read: ReadValues) -> Floats:
     if leaf.is_repeated:
-        values = [list(own) if len(own) == field.length else None for own in values]
-        if leaf.type == Types.TYPE_FLOAT and field.length and values and all(values):
+        values = list(map(list, values))
+        if leaf.type == Types.TYPE_FLOAT and set(map(len, values)) == {field.length}:
             return read_array(field, np.array(values, np.float32))
     elif leaf.type == Types.TYPE_FLOAT:
         return read_array(field, np.array(values, np.float32))
@@ -194,12 +206,5 @@ def _read(field: Field, leaf: Any, values: list[Any]) -> Floats:
         names = {own.number: own.name for own in leaf.enum_type.values}
         values = list(map(names.get, values, values))
     elif leaf.message_type and (meaning := MEANINGS.get(leaf.message_type.full_name)):
-        values = [_or_none(meaning, value) for value in values]
-    return read_values(field, values)
-
-
-def _or_none(meaning: Callable[[Any], Any], value: Any) -> Any:
-    try:
-        return meaning(value)
-    except (ValueError, OverflowError):
-        return None
+        values = [meaning_or_none(meaning, value) for value in values]
+    return read(field, values)

@@ -18,7 +18,7 @@ import msgspec
 import numpy as np
 from msgspec import Struct
 
-from hushstream.operators.arrays import Floats
+from hushstream.operators.arrays import Floats, as_floats
 from hushstream.operators.contract import Field, upstream
 
 from ..decoding.batch import Batch, Rejection
@@ -27,7 +27,7 @@ from ..files import FileSource
 from ..files.atomic import replacing
 from ..files.source import STANDARD_INPUT
 from ..pipeline import Pipeline
-from ..pipeline.slicing.filtering import CHANGE
+from ..pipeline.slicing.filtering import CHANGE, Mark
 from .migrations import as_checksummed
 from .run import Run
 from .run_state import RunState
@@ -69,9 +69,9 @@ def _checksum_name(field: Field) -> str:
 
 
 def _canonical(values: Floats) -> bytes:
-    if values.dtype == object:
+    if values.dtype == object and values.ndim == 1:
         return msgspec.json.Encoder().encode_lines(values.tolist())
-    return np.where(np.isnan(values), np.inf, values).astype("<f8").tobytes()
+    return np.where(np.isnan(as_floats(values)), np.inf, values).astype("<f8").tobytes()
 
 
 def amend(
@@ -179,7 +179,7 @@ class Checkpoint:
             if own is not None:
                 columns[name] = own.astype(np.float64)
         for field, values in batch.columns.items():
-            if field.name not in self._sensitive and field.kind != "id":
+            if field.name not in self._sensitive and field.kind != "id" and type(field) is not Mark:
                 columns[_checksum_name(field)] = values
         hashes = self._hashes.setdefault(batch.partition, {})
         for name, values in columns.items():

@@ -23,8 +23,14 @@ class Features(NamedTuple):
     dense: Floats
 
 
-def capacity(features: int) -> int:
-    return min(max(MOST_BYTES // (8 * (FEATURES + features)), FEWEST_EVENTS), MOST_EVENTS)
+def capacity(features: int, most: int = 0) -> int:
+    """In events. Where lists give some up to `most` features, fewer share the same room."""
+    usual = min(MOST_BYTES // (8 * (FEATURES + features)), MOST_EVENTS)
+    return max(usual * (FEATURES + features) // (FEATURES + max(features, most)), FEWEST_EVENTS)
+
+
+def padded(table: Floats, width: int) -> Floats:
+    return np.pad(table, ((0, 0), (0, width - table.shape[1]))) if table.shape[1] < width else table
 
 
 class Recent(Struct):
@@ -41,8 +47,10 @@ class Recent(Struct):
     zeros: int = 0
     ones: int = 0
 
-    def add(self, used: Bools, columns: Sequence[Floats], features: Features) -> None:
-        """The `columns` are those from `TARGET` to `PREDICTION`."""
+    def add(
+        self, used: Bools, columns: Sequence[Floats], features: Features, terms: int = 0
+    ) -> None:
+        """The `columns` are those from `TARGET` to `PREDICTION`. Lists may outnumber `terms`."""
         if not len(rows := np.flatnonzero(used)):
             return
         numbers, targets = np.arange(self.n + 1.0, self.n + len(rows) + 1), columns[0][rows]
@@ -50,17 +58,25 @@ class Recent(Struct):
         alike = zeros * (targets == 0) + ones * (targets == 1)
         copies, turns = np.maximum(alike / (numbers - alike + UNTHINNED), 1), numbers * GOLDEN_RATIO
         picked = np.flatnonzero((turns - np.floor(turns)) * copies < 1)
+        slots, values, dense = features
+        usual = terms + dense.shape[1]
+        if slots.shape[1] > terms:
+            terms = max(terms, int(values[rows[picked]].sum(axis=1).max(initial=0)))
+        width = max(terms + dense.shape[1], self.table.shape[1] - FEATURES)
+        size = capacity(usual, width)
+        if self.kept and FEATURES + width > self.table.shape[1]:  # The oldest events make room.
+            latest = padded(self.latest(size), FEATURES + width)
+            self.table = np.roll(latest, self.kept % len(latest), axis=0)
         self.n, self.kept = self.n + len(rows), self.kept + len(picked)
         self.zeros, self.ones = int(zeros[-1]), int(ones[-1])
-        slots, values, dense = features
-        size = capacity(width := slots.shape[1] + dense.shape[1])
         rows = rows[picked := picked[-size:]]
         if len(self.table) < min(self.kept, size):
             grown = np.zeros((min(self.kept, size), FEATURES + width))
             grown[: len(self.table), : self.table.shape[1]], self.table = self.table, grown
         own = numbers[picked], copies[picked], *(column[rows] for column in columns)
-        self.table[np.arange(self.kept - len(rows), self.kept) % size] = np.column_stack(
-            [*own, dense[rows], slots[rows] * values[rows]]
+        new = np.column_stack([*own, dense[rows], (slots[rows] * values[rows])[:, :terms]])
+        self.table[np.arange(self.kept - len(rows), self.kept) % size] = padded(
+            new, FEATURES + width
         )
 
     def latest(self, count: int) -> Floats:

@@ -11,10 +11,10 @@ from hushstream.operators.arrays import Floats, Ints
 from hushstream.operators.contract import Field
 from hushstream.operators.domains import OTHER
 from hushstream.operators.errors import SettingError, refuse_repeats, suggestion
+from hushstream.operators.spelling import usual_spelling
 
 from ...errors import problem_at
 from ..sections import InputSection
-from ..spelling import usual_spelling
 
 USUAL_LIMIT, FEWEST_SPARE = 1000, 16
 
@@ -84,6 +84,12 @@ class Groups:
                 raise problem_at("input.compare", f"{value!r} is not among the values of {name!r}")
             found[place] = label
         return found
+
+    def usual(self, group: Group) -> Group:
+        """The group that the events of a stored one would join today."""
+        pairs = zip(self.fields, group, strict=False)
+        is_plain = "".join(group).isascii() or len(group) != len(self.fields)
+        return group if is_plain else tuple(label_for(f, label) or label for f, label in pairs)
 
     def named(self, group: Group) -> dict[str, str]:
         return {field.name: value for field, value in zip(self.fields, group, strict=False)}

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 from uuid import UUID
 
@@ -12,8 +12,10 @@ from hushstream.operators.arrays import Ints
 from hushstream.operators.contract import Field
 
 from ..errors import InputError
-from ..pipeline.slicing.filtering import CHANGE
+from ..pipeline.sections import InputSection
+from ..pipeline.slicing.filtering import CHANGE, Mark, marks_beside
 from .batch import LONGEST_MESSAGE, Batch, Reason, Rejection
+from .debezium import AFTER, check_envelope, envelope_fields, read_row
 from .formats import (
     GUID_HEADER_BYTES,
     HEADER_BYTES,
@@ -48,17 +50,19 @@ class MessageDecoder:
     def __init__(
         self,
         fields: Sequence[Field],
-        envelope: str | None = None,
+        settings: InputSection | None = None,
         schemas: Schemas | None = None,
         read: ReadValues = read_values,
     ) -> None:
-        self._arguments = fields, envelope, schemas, read
-        self.fields, self.schemas, self.envelope = with_change(fields, envelope), schemas, envelope
+        self._arguments = fields, (settings := settings or InputSection()), schemas, read
+        self.schemas, self.envelope, self._not_null = schemas, settings.envelope, settings.not_null
+        self.fields = with_change(fields, self.envelope)
+        self._read = partial(read_row, settings, read)
         self.width = sum(field.length or 1 for field in fields)
         self.absent = {field.name for field in fields}
         """The fields that no message so far has had."""
-        self._paths = field_paths(self.fields, envelope)
-        self._json = JsonFormat(self._paths, read)
+        self._paths = field_paths(self.fields, self.envelope)
+        self._json = JsonFormat(self._paths, self._read)
         self._format_of = lru_cache(MOST_SCHEMAS)(self._new_format)
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -73,10 +77,19 @@ class MessageDecoder:
             for place, reason in sorted(rejected.items()):
                 gaps.append(start + place - len(rejections))
                 rejections.append(Rejection(source, unit, int(positions[start + place]), reason))
-            blocks.append(columns)
-        blocks = blocks or [self._json.decode([]).columns]
-        joined = {field: np.concatenate([own[field] for own in blocks]) for field in self.fields}
+            unmarked = {f for f, own in columns.items() if type(f) is Mark and np.isnan(own).all()}
+            size = min(BLOCK, len(messages) - start) - len(rejected)
+            blocks.append(Batch(size, {f: own for f, own in columns.items() if f not in unmarked}))
+        joined = Batch.join(blocks).columns if blocks else self._json.decode([]).columns
         return Batch(len(messages) - len(rejections), joined, rejections, partition, gaps)
+
+    def check_envelope(self, name: str, examples: Messages) -> None:
+        """Raise if these messages show that [input] envelope is why some fields are absent."""
+        probe = MessageDecoder(fields := envelope_fields(self.absent), None, self.schemas)
+        if (batch := probe.decode(examples, range(len(examples)), "", "")).size:
+            found = {field.name for field in fields} - probe.absent
+            is_text = any(text.startswith("{") for text in batch.columns[AFTER].tolist())
+            check_envelope(name, self.envelope, found, is_text)
 
     def _decode_block(self, messages: list[Any]) -> Decoded:
         if self._are_alike(messages) and not isinstance(own := self._format(messages[0]), Reason):
@@ -97,7 +110,7 @@ class MessageDecoder:
         size, gone = len(messages) - len(rejected), sorted(rejected)
         parts = [(rows - np.searchsorted(gone, rows), columns) for rows, columns in parts]
         return Decoded(
-            {f: scattered(f, size, ((rows, own[f]) for rows, own in parts)) for f in self.fields},
+            {f: scattered(f, size, ((r, c[f]) for r, c in parts if f in c)) for f in self.fields},
             rejected,
         )
 
@@ -137,14 +150,14 @@ class MessageDecoder:
             if schema.type == "PROTOBUF":
                 from .protobuf import ProtobufFormat
 
-                return ProtobufFormat(self._paths, schema)
+                return ProtobufFormat(self._paths, schema, self._read, self._not_null)
+            return JsonFormat(self._paths, self._read, schema.text or "{}")
         except InputError as error:
             raise InputError(f"the schema with the id {number}: {error}") from None
-        return JsonFormat(self._paths, skip=HEADER_BYTES)
 
 
 def with_change(fields: Sequence[Field], envelope: str | None) -> Sequence[Field]:
-    return [*fields, CHANGE] if envelope else fields
+    return [*fields, CHANGE] if envelope else [*fields, *marks_beside(fields)]
 
 
 def _framing(message: bytes) -> bytes:

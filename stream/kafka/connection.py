@@ -18,18 +18,16 @@ from .interface import Outage
 from .security import distrust, password, protocol, tls_context
 from .tokens import Tokens
 
+try:
+    from confluent_kafka import KafkaException
+except ImportError:  # It is an extra.
+    KafkaException = type("KafkaException", (Exception,), {})  # type: ignore[misc,assignment]
+
 T = TypeVar("T")
 
 PATIENCE_SECONDS = 5
 DEFAULT_PORT = 9092
 REFUSED_LOGIN = errors.SaslAuthenticationFailedError, errors.UnsupportedSaslMechanismError
-
-
-class ClientError(Exception):
-    """A confluent-kafka failure, reduced to its name and whether a right was denied."""
-
-    def __init__(self, kind: str, denied: bool) -> None:
-        self.kind, self.denied = kind, denied
 
 
 def group_timeouts(kafka: KafkaSection) -> dict[str, int]:
@@ -49,7 +47,7 @@ def reading(topic: str, group: str | None = None) -> str:
 def client_settings(kafka: KafkaSection) -> dict[str, Any]:
     """For kafka-python, which asks the questions about topics whichever client reads them."""
     return {
-        "bootstrap_servers": _brokers(kafka),
+        "bootstrap_servers": kafka.brokers.replace(" ", ""),
         "bootstrap_timeout_ms": 1000 * PATIENCE_SECONDS,
         "reconnect_backoff_max_ms": 1000,
         "client_id": "hushstream",
@@ -64,11 +62,18 @@ def client_settings(kafka: KafkaSection) -> dict[str, Any]:
 
 @contextmanager
 def connecting(kafka: KafkaSection) -> Iterator[None]:
+    """Only here is a refused login final: later, the broker may just want a new connection."""
+    logger, logged = logging.getLogger("kafka"), BufferingHandler(capacity=10_000)
+    logger.addHandler(logged)  # The client only logs a refusal, and tries until it times out.
     try:
-        with talking(kafka, "connect"), _raising_refused_logins():
+        with talking(kafka, "connect"):
             yield
     except (Outage, ValueError):
+        if any(isinstance(part, REFUSED_LOGIN) for own in logged.buffer for part in own.args or ()):
+            raise HushstreamError(f"Kafka at {kafka.brokers} {_refused_login(kafka)}") from None
         raise Outage(f"cannot reach Kafka at {kafka.brokers}: {_diagnosis(kafka)}") from None
+    finally:
+        logger.removeHandler(logged)
 
 
 @contextmanager
@@ -77,12 +82,10 @@ def talking(kafka: KafkaSection, task: str) -> Iterator[None]:
     place = f"Kafka at {kafka.brokers}"
     try:
         yield
-    except REFUSED_LOGIN:
-        raise HushstreamError(f"{place} {_refused_login(kafka)}") from None
-    except (errors.KafkaError, ClientError, OSError) as error:
-        denial = _denial(error)
-        kind = error.kind if isinstance(error, ClientError) else type(denial or error).__name__
-        if denial:
+    except (errors.KafkaError, KafkaException, OSError) as error:
+        denial, is_confluent = _denial(error), isinstance(error, KafkaException)
+        kind = error.args[0].name() if is_confluent else type(denial or error).__name__
+        if denial or kind.endswith("AUTHORIZATION_FAILED"):
             problem = f"{place} denied the right to {task} ({kind})"
             raise HushstreamError(f"{problem}; see the ACLs in docs/kafka.md") from None
         raise Outage(f"{place} failed to {task}: {kind}") from None
@@ -93,24 +96,8 @@ def within(seconds: float, call: Callable[[], T]) -> T:
     return in_background(call).result(seconds)
 
 
-@contextmanager
-def _raising_refused_logins() -> Iterator[None]:
-    """The client only logs a refused login, and tries again until it times out."""
-    logger, logged = logging.getLogger("kafka"), BufferingHandler(capacity=10_000)
-    logger.addHandler(logged)
-    try:
-        yield
-    except errors.KafkaTimeoutError as timeout:
-        parts = (part for record in logged.buffer for part in record.args or ())
-        raise next((part for part in parts if isinstance(part, REFUSED_LOGIN)), timeout) from None
-    finally:
-        logger.removeHandler(logged)
-
-
 def _denial(error: BaseException | None) -> BaseException | None:
     """A producer wraps the error that spoiled its transaction in others."""
-    if isinstance(error, ClientError):
-        return error if error.denied else None
     if error is None or isinstance(error, errors.AuthorizationError):
         return error
     wrapped = (part for part in error.args if isinstance(part, BaseException))
@@ -124,15 +111,11 @@ def _refused_login(kafka: KafkaSection) -> str:
     return f"refused the {kafka.sasl} login of {kafka.username!r}; {advice}"
 
 
-def _brokers(kafka: KafkaSection) -> list[str]:
-    return [broker.strip() for broker in kafka.brokers.split(",")]
-
-
 def _diagnosis(kafka: KafkaSection) -> str:
     """The client only times out, so the first broker is tried again for the reason."""
     advice = "check [kafka] brokers or --brokers"
     try:
-        first = urlsplit(f"//{_brokers(kafka)[0]}")
+        first = urlsplit(f"//{kafka.brokers.split(',')[0].strip()}")
         host, port = first.hostname or "", first.port or DEFAULT_PORT
         with socket.create_connection((host, port), timeout=2) as connection:
             if kafka.tls:

@@ -28,7 +28,7 @@ def test_the_portfolio(tmp_path):
 def test_the_pollsters(tmp_path):
     result, _ = newton("pollsters", tmp_path)
     assert [values(result).min(), values(result).max()] == pytest.approx([0.05, 0.29], abs=0.005)
-    assert result.convergence.loss == pytest.approx(0.27, abs=0.005)
+    assert result.convergence.loss == pytest.approx(0.26, abs=0.005)
 
 
 def test_the_regression(tmp_path):

@@ -75,7 +75,7 @@ def test_the_loss_is_that_of_a_refit_before_every_row(n):
     assert fit.result().convergence.loss == pytest.approx(fresh, rel=0.04)
 
 
-@pytest.mark.parametrize(("pace", "best"), [(0.0, {None}), (0.01, {30, 100, 300}), (0.3, {10})])
+@pytest.mark.parametrize(("pace", "best"), [(0.0, {None}), (0.03, {30, 100}), (0.3, {10})])
 def test_auto_picks_the_half_life_that_suits_the_pace_of_change(pace, best):
     x, y = wandering(6000, pace)
     fit = OnlineOptimizer(2, half_life="auto")

@@ -1,9 +1,10 @@
 import json
+import time
 
 import pytest
 
 from hushstream.stream import InputError, load_pipeline, replay
-from support import CLINIC, ROOT, assert_same, hushstream, results_after, service
+from support import CLINIC, ROOT, assert_same, get, hushstream, results_after, service
 from topics import events, untimed
 
 SAVED = ROOT / "tests" / "saved" / "recording-1.jsonl"
@@ -20,7 +21,9 @@ def test_recordings_of_events_and_of_reports_replay_to_the_services_result(topic
     topic.transact(events(5), commit=False)
     path, out = topic.pipeline(f'reports_topic = "{topic.name}.reports"'), tmp_path / "out.jsonl.gz"
     with service("serve", path, "--insecure-seed", 1) as url:
-        live = results_after(url, 705) | {"partitions": []}
+        while results_after(url, 705)["catching_up"]:  # It has yet to pass the aborted messages.
+            time.sleep(0.1)
+        live = json.loads(get(f"{url}/model")) | {"partitions": []}
 
     refused = hushstream("record", path, out, status=2)
     assert not out.exists()

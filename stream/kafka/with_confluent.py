@@ -6,6 +6,7 @@ import logging
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from itertools import groupby
+from operator import call
 from typing import Any
 
 from confluent_kafka import Consumer, KafkaError, KafkaException, Message, Producer, TopicPartition
@@ -29,7 +30,7 @@ from .tokens import Tokens
 
 def _headers(message: Message) -> Any:
     try:
-        return message.headers()
+        return call(Message.headers, message)  # A direct call can leave its error pending.
     except SystemError:  # A name is not UTF-8.
         return None
 

@@ -167,8 +167,10 @@ def test_a_header_whose_name_is_not_text_is_passed_over(start, topic, registry):
             return b"\xff"
 
     with topic.producer() as sender:
-        sender.send(topic.name, written("json", registry, 1)[0], None, [(NotText(), b"")]).get(30)
-    assert reach(1, start(pipeline(topic, registry)))["rejected"] == 0
+        for message in written("json", registry):  # Enough for Python to specialise the call.
+            sender.send(topic.name, message, None, [(NotText(), b"")], 0)
+        sender.flush()
+    assert reach(300, start(pipeline(topic, registry)))["rejected"] == 0
 
 
 def test_a_guid_is_unknown_to_a_registry_without_them_but_not_to_a_wrong_url():

@@ -5,9 +5,8 @@ import subprocess
 import sys
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, closing, suppress
-from queue import SimpleQueue
+from itertools import cycle
 from typing import IO, Any, TypeVar, cast
 
 T = TypeVar("T")
@@ -23,30 +22,25 @@ FAILURES = (OSError, EOFError, pickle.UnpicklingError)
 def map_in_processes(
     function: Callable[[T], R], items: Iterable[T], count: int, *files: int
 ) -> Iterator[R]:
-    """Like `map`, but it ends quietly at a failure. The processes share the open `files`."""
-    idle, pending = SimpleQueue[_Process](), deque[Future[R]]()
+    """Like `map`, but it ends quietly at a failure. The processes share the open `files`.
 
-    def call(item: T) -> Any:
-        process = idle.get()
-        try:
-            return process.call(item)
-        finally:
-            idle.put(process)
-
-    with ThreadPoolExecutor(count) as threads, ExitStack() as stack, suppress(*FAILURES):
-        for _ in range(count):
-            idle.put(stack.enter_context(closing(_Process(function, files))))
-        for item in items:
-            pending.append(threads.submit(call, item))
+    They take the items in turn. Items must be small, since they wait in a pipe.
+    """
+    with ExitStack() as stack, suppress(*FAILURES):
+        processes = [stack.enter_context(closing(_Process(files))) for _ in range(count)]
+        for process in processes:
+            process.send(function)
+        pending = deque[_Process]()
+        for item, process in zip(items, cycle(processes)):
+            process.send(item)
+            pending.append(process)
             if len(pending) > AHEAD * count:
-                yield pending.popleft().result()
-        while pending:
-            yield pending.popleft().result()
+                yield pending.popleft().receive()
+        yield from map(_Process.receive, pending)
 
 
 class _Process:
-    def __init__(self, function: Callable[[Any], Any], files: Sequence[int]) -> None:
-        self._unsent = pickle.dumps(function)
+    def __init__(self, files: Sequence[int]) -> None:
         self._process = subprocess.Popen(
             [sys.executable, "-c", PROGRAM, *sys.path],
             stdin=subprocess.PIPE,
@@ -57,10 +51,10 @@ class _Process:
             pipesize=PIPE_BYTES,
         )
 
-    def call(self, item: Any) -> Any:
-        requests, self._unsent, start = cast(IO[bytes], self._process.stdin), b"", self._unsent
-        requests.write(start + pickle.dumps(item, pickle.HIGHEST_PROTOCOL))
-        requests.flush()
+    def send(self, value: Any) -> None:
+        _write(value, cast(IO[bytes], self._process.stdin))
+
+    def receive(self) -> Any:
         return pickle.load(cast(IO[bytes], self._process.stdout))
 
     def close(self) -> None:
@@ -72,6 +66,9 @@ def serve() -> None:
     """Answer the parent's calls. This ends with an error when the parent does, as input closes."""
     function = pickle.load(sys.stdin.buffer)
     while True:
-        result = function(pickle.load(sys.stdin.buffer))
-        sys.stdout.buffer.write(pickle.dumps(result, pickle.HIGHEST_PROTOCOL))
-        sys.stdout.buffer.flush()
+        _write(function(pickle.load(sys.stdin.buffer)), sys.stdout.buffer)
+
+
+def _write(value: Any, pipe: IO[bytes]) -> None:
+    pipe.write(pickle.dumps(value, pickle.HIGHEST_PROTOCOL))
+    pipe.flush()

@@ -144,7 +144,7 @@ class MessageDecoder:
     def _new_format(self, number: SchemaId, schema: Schema) -> Format:
         try:
             if schema.type == "AVRO":
-                from .avro import AvroFormat  # Imports numba.
+                from .avro.format import AvroFormat  # Imports numba.
 
                 return AvroFormat(self._paths, schema)
             if schema.type == "PROTOBUF":

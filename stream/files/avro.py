@@ -13,7 +13,7 @@ import numpy as np
 
 from hushstream.operators.contract import Field
 
-from ..decoding.avro import AvroFormat
+from ..decoding.avro.format import AvroFormat
 from ..decoding.avro.layout import Layout
 from ..decoding.batch import Batch, Rejection
 from ..decoding.debezium import AFTER, check_envelope, envelope_fields
@@ -64,7 +64,7 @@ class AvroFile:
             self._take(SIGNATURE_BYTES)
             while count := self._number():
                 _ = count < 0 and self._number()
-                metadata |= dict(self._pair() for _ in range(abs(count)))
+                metadata |= {self._bytes(): self._bytes() for _ in range(abs(count))}
             self._sync, paths = self._take(SYNC_BYTES), field_paths(fields, envelope)
             schema = Schema("AVRO", metadata[b"avro.schema"].decode())
             self._format = AvroFormat(paths, schema)
@@ -81,8 +81,7 @@ class AvroFile:
         size = bounded_size(size, self._width)
         with self._reading():
             for data, count in self._blocks():
-                for columns in self._format.read_records(data, count, size):
-                    yield Batch(len(next(iter(columns.values()))), columns)
+                yield from map(Batch.of, self._format.read_records(data, count, size))
 
     def messages(self) -> Iterator[bytes | Rejection]:
         raise InputError(f"{self.name}: `produce` takes CSV, JSON and Parquet, but not Avro")
@@ -91,7 +90,7 @@ class AvroFile:
         parts, held, count = list[bytes](), 0, 0
         while first := self._stream.read(1):
             records = self._number(first)
-            parts.append(block := self._decompress(self._take(self._number())))
+            parts.append(block := self._decompress(self._bytes()))
             if self._take(SYNC_BYTES) != self._sync or not 0 <= records <= len(block):
                 raise ValueError
             held, count = held + len(block), count + records
@@ -100,8 +99,8 @@ class AvroFile:
                 parts, held, count = [], 0, 0
         yield b"".join(parts), count
 
-    def _pair(self) -> tuple[bytes, bytes]:
-        return self._take(self._number()), self._take(self._number())
+    def _bytes(self) -> bytes:
+        return self._take(self._number())
 
     def _number(self, first: bytes = b"") -> int:
         """A zigzag varint, of which the `first` byte may have been read."""

@@ -4,7 +4,3 @@ The libraries either build every value in Python, which is slower than JSON, or 
 lengths. So a compiled scan checks each record and notes where the wanted values lie, and NumPy
 then reads those a column at a time.
 """
-
-from .format import AvroFormat
-
-__all__ = ["AvroFormat"]

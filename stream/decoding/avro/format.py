@@ -88,7 +88,7 @@ class _Scanned:
         item, size = replace(field, length=None), len(self.stops)
         if has_lists := field.kind == "token" and any(leaf.array for leaf in leaves):
             item = Field(field.name, "label", is_id=True)
-        found = [(leaf, hits) for leaf in leaves if len((hits := self._of_leaf(leaf)).order)]
+        found = [(own, hits) for own in leaves if len((hits := self._at(own.node, own.keys)).order)]
         parts = [(hits.records, self._values(item, leaf, hits)) for leaf, hits in found]
         if not (field.length or has_lists) or not found:
             return scattered(field, size, parts)
@@ -96,23 +96,18 @@ class _Scanned:
         records, values = (np.concatenate(own)[order] for own in zip(*parts, strict=True))
         if has_lists:
             return read_values(field, np.split(values, np.searchsorted(records, range(1, size))))
-        blocks = self._keyed(self._of_node(found[0][0].array or 0), found[0][0])
+        blocks = self._at(found[0][0].array or 0, found[0][0].keys)
         whole = np.bincount(records, minlength=size) == field.length
         whole &= np.bincount(blocks.records, abs(blocks.numbers), size) == field.length
         rows = values[whole[records]].reshape(-1, field.length)
         return scattered(field, size, [(np.flatnonzero(whole), rows)])
 
-    def _of_node(self, node: int) -> Hits:
+    def _at(self, node: int, map_keys: Sequence[tuple[int, str]] = ()) -> Hits:
+        """The hits at a node that, in each map on the way, follow the wanted key."""
         order = self._order[self._bounds[node] : self._bounds[node + 1]]
-        return Hits(order, *(row[order] for row in self._hits[1:]))
-
-    def _of_leaf(self, leaf: Leaf) -> Hits:
-        return self._keyed(self._of_node(leaf.node), leaf)
-
-    def _keyed(self, hits: Hits, leaf: Leaf) -> Hits:
-        """The hits that, in each map on the way, follow the wanted key."""
-        for node, key in leaf.keys:
-            keys, wanted = self._of_node(node), key.encode()
+        hits = Hits(order, *(row[order] for row in self._hits[1:]))
+        for key_node, key in map_keys:
+            keys, wanted = self._at(key_node), key.encode()
             matches = np.array([own == wanted for own in self._bytes(keys)], np.bool_)
             chosen = matches[np.searchsorted(keys.order, hits.order) - 1]
             hits = Hits(*(part[chosen] for part in hits))
@@ -132,7 +127,7 @@ class _Scanned:
             epoch = EPOCHS.get(str(logical or leaf.type.get("connect.name")))
             return epoch.read(field, hits.numbers) if epoch else read_array(field, hits.numbers)
         if leaf.scale is not None:
-            scales = self._keyed(self._of_node(leaf.scale), leaf).numbers.tolist()
+            scales = self._at(leaf.scale, leaf.keys).numbers.tolist()
         elif logical == "decimal" and isinstance(scale := leaf.type.get("scale", 0), int):
             scales = [scale] * len(hits.order)
         elif is_uuid and field.kind in ("label", "category") and not field.is_id:

@@ -59,7 +59,7 @@ class Layout:
     def __init__(self, paths: Paths, schema: Schema) -> None:
         self._nodes, self._children = [[UNION, 0, 0, 0], [VARINT, 0, 0, 0]], list[int]()
         self._named, self._unwanted = dict[str, dict[str, Any]](), dict[str, int]()
-        self._leaves = defaultdict[tuple[Field, int], list[Leaf]](list)
+        self._by_rank = {field: defaultdict[int, list[Leaf]](list) for field in paths}
         searches = [Search(f, *ranked) for f, own in paths.items() for ranked in enumerate(own)]
         try:
             texts = [*(text for _, text in schema.references), schema.text]
@@ -69,12 +69,7 @@ class Layout:
             self.nodes, self.children = np.array(self._nodes), np.array([*self._children, 0])
         except (ValueError, LookupError, TypeError, AttributeError, RecursionError, OverflowError):
             raise InputError("this is no valid Avro schema") from None
-        self.leaves = {
-            field: next(
-                (found for rank in range(len(own)) if (found := self._leaves[field, rank])), []
-            )
-            for field, own in paths.items()
-        }
+        self.leaves = {field: own[min(own, default=0)] for field, own in self._by_rank.items()}
 
     def _resolved(self, schema: Any, namespace: str) -> Any:
         """The schema, with each name replaced by its definition, in place."""
@@ -154,7 +149,7 @@ class Layout:
             if not search.rest and (search.array is not None or not search.field.length):
                 self._nodes[node][3] = self._nodes[node][:2] != [FIXED, 0]
                 leaf = Leaf(node, schema, search.keys, search.array, scale)
-                self._leaves[search.field, search.rank].append(leaf)
+                self._by_rank[search.field][search.rank].append(leaf)
 
     def _new(self, kind: int, size: int) -> int:
         self._nodes.append([kind, size, 0, False])

@@ -1,6 +1,6 @@
 """Parquet, read by batches of rows and only in the columns that are needed."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from typing import IO, Any
 
@@ -15,13 +15,14 @@ from hushstream.operators.contract import Field
 
 from ..decoding.batch import DEFAULT_BATCH_SIZE, Batch, Rejection
 from ..decoding.formats import ReadValues, scattered
-from ..decoding.logical_types import Epoch
+from ..decoding.logical_types import Epoch, meaning_or_none
 from ..decoding.values import HASHED, read_array, read_tokens
 from ..errors import InputError
 from ..pipeline.slicing.filtering import marks_beside
 from .reader import bounded_size, field_names, missing_columns
 
 TEXTS = (pa.string(), pa.large_string())
+BINARY_AS_TEXT = {pa.binary(): pa.string(), pa.large_binary(): pa.string()}
 
 
 class Parquet:
@@ -94,15 +95,13 @@ class Parquet:
         plain = getattr(kind, "value_type", None) if pa.types.is_dictionary(kind) else kind
         if field.kind in HASHED and (plain in TEXTS or pa.types.is_integer(plain)):
             return read_tokens(field, column)
-        if _holds_numbers(kind) and field.kind != "time":
-            return read_array(field, column.to_numpy())
-        if pa.types.is_boolean(kind) and field.kind in ("yes_no", "number"):
+        if (_holds_numbers(kind) or pa.types.is_boolean(kind)) and field.kind != "time":
             return read_array(field, column.to_numpy(zero_copy_only=False))
         if pa.types.is_timestamp(kind):  # Python's times have no nanoseconds, and end in 9999.
             column = column.cast(pa.timestamp("us", kind.tz), safe=False)
             with suppress(ValueError, OverflowError):
                 return self._read(field, column.to_pylist())
-            return self._read(field, list(map(_or_none, column)))
+            return self._read(field, [meaning_or_none(pa.TimestampScalar.as_py, t) for t in column])
         return self._read(field, _plain(column).to_pylist())
 
     @contextmanager
@@ -115,36 +114,24 @@ class Parquet:
             raise InputError(f"{self.name}: this Parquet file is cut off or damaged") from None
 
 
-def _or_none(time: Any) -> Any:
-    with suppress(ValueError, OverflowError):
-        return time.as_py()
-
-
 def _plain(column: Any) -> Any:
     """A column with times and binary as text, and each float32 as the decimal it stands for."""
-    texts = {pa.float32(), pa.binary(), pa.large_binary()}
-
-    def as_text(own: Any) -> Any:
-        return pa.string() if own in texts or pa.types.is_temporal(own) else own
-
-    def as_read(own: Any) -> Any:
-        return pa.float64() if own == pa.float32() else as_text(own)
-
-    try:
-        return column.cast(_replaced(column.type, as_text)).cast(_replaced(column.type, as_read))
-    except pa.ArrowInvalid:
-        texts = {pa.float32()}  # Its binary is no text.
-        return column.cast(_replaced(column.type, as_text)).cast(_replaced(column.type, as_read))
+    texts = column.cast(_replaced(column.type, {pa.float32(): pa.string()}))
+    column = texts.cast(_replaced(column.type, {pa.float32(): pa.float64()}))
+    with suppress(pa.ArrowInvalid):  # Its binary may be no text.
+        return column.cast(_replaced(column.type, BINARY_AS_TEXT))
+    return column
 
 
-def _replaced(kind: Any, replacement: Callable[[Any], Any]) -> Any:
+def _replaced(kind: Any, types: Mapping[Any, Any]) -> Any:
+    """An Arrow type with text for its times, and these other replacements, at any depth."""
     if pa.types.is_struct(kind):
-        return pa.struct([field.with_type(_replaced(field.type, replacement)) for field in kind])
+        return pa.struct([field.with_type(_replaced(field.type, types)) for field in kind])
     if pa.types.is_map(kind):
-        return pa.map_(kind.key_type, _replaced(kind.item_type, replacement))
+        return pa.map_(kind.key_type, _replaced(kind.item_type, types))
     if pa.types.is_nested(kind):
-        return pa.large_list(_replaced(kind.value_type, replacement))
-    return replacement(kind)
+        return pa.large_list(_replaced(kind.value_type, types))
+    return pa.string() if pa.types.is_temporal(kind) else types.get(kind, kind)
 
 
 def _holds_numbers(kind: Any) -> bool:

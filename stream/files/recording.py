@@ -10,6 +10,7 @@ from typing import IO, Annotated, TypeVar
 
 import msgspec
 from msgspec import Meta, Struct
+from msgspec.structs import replace
 
 from ..decoding.batch import DEFAULT_BATCH_SIZE, LONGEST_MESSAGE, Batch, Reason, Rejection
 from ..decoding.envelopes import EnvelopeDecoder
@@ -85,9 +86,7 @@ def write_recording(
                 file.write(encode(SchemaLine(number, schema)) + b"\n")
                 written.add(number)
             else:
-                entry = Entry.of(
-                    entry.partition, entry.offset, entry.timestamp, Reason.UNKNOWN_SCHEMA
-                )
+                entry = replace(entry, text=None, base64=None, rejected=Reason.UNKNOWN_SCHEMA)
         file.write(encode(entry) + b"\n")
         count += 1
     file.write(encode(Closing(count)) + b"\n")
@@ -150,11 +149,8 @@ class Recording:
                 source = f"{self.topic}/{number}"
                 batch = self.decoder.decode(messages, offsets, source, "offset", number)
                 if batch.size and not example:
-                    rejected = {rejection.position for rejection in batch.rejections}
-                    pairs = zip(offsets, messages, strict=True)
-                    example = next(
-                        m for at, m in pairs if isinstance(m, bytes) and at not in rejected
-                    )
+                    parsed = (messages[place] for place in batch.places())
+                    example = next((m for m in parsed if isinstance(m, bytes)), b"")
                 if len(times := {entry.offset: entry.timestamp for entry in own}) < len(own):
                     raise InputError(f"{self.name}: lines were added to this recording")
                 yield batch.stamped([*times.values()])

@@ -10,7 +10,7 @@ import re
 import sys
 import zlib
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack
+from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from os import PathLike, fspath
 from pathlib import Path
@@ -57,12 +57,12 @@ class FileSource:
         jobs: int = 1,
     ) -> None:
         """With only a pipeline's settings for input, it needs the `fields`."""
-        self.privatized, self.fields, self._envelopes = privatized, fields, None
+        self.privatized, self.fields, self._jobs = privatized, fields, jobs
+        self._envelopes, self._is_abreast = None, False
         if isinstance(pipeline, Pipeline):
             self.fields = fields or pipeline.fields
             self._envelopes = EnvelopeDecoder(pipeline) if privatized else None
-        self._jobs = jobs
-        self._is_abreast = isinstance(pipeline, Pipeline) and pipeline.takes_steps and not fields
+            self._is_abreast = pipeline.takes_steps and not fields
         self.settings = pipeline.input if isinstance(pipeline, Pipeline) else pipeline
         self.files = [own for file in files for own in _expanded(fspath(file))]
         # A missing file is better named now than after the others have been read.
@@ -104,21 +104,11 @@ class FileSource:
 
     def _read(self, items: Callable[[FileReader], Iterator[T]]) -> Iterator[T]:
         for index, file in enumerate(self.files):
-            name, before = (
-                "standard input" if file == STANDARD_INPUT else file,
-                sum(self.sizes[:index]),
-            )
-            self.files_opened = index + 1
+            name = "standard input" if file == STANDARD_INPUT else file
+            self.files_opened, before = index + 1, sum(self.sizes[:index])
             try:
-                with ExitStack() as stack:
-                    piped = file == STANDARD_INPUT
-                    raw = (
-                        sys.stdin.buffer
-                        if piped
-                        else stack.enter_context(Path(file).open("rb", BUFFER_BYTES))
-                    )
-                    reader = self._reader(cast(io.BufferedReader, raw), name)
-                    for item in items(reader):
+                with _opened(file) as raw:
+                    for item in items(self._reader(cast(io.BufferedReader, raw), name)):
                         if self.total_bytes:
                             self.bytes_read = before + raw.tell()
                         yield item
@@ -174,12 +164,15 @@ class FileSource:
     def _texts(self, file: str, column: str) -> Iterator[str]:
         """Read one column's texts anew, with the others, which may help to find the header."""
         label = Field(column, "label")
-        fields = [
-            label,
-            *(replace(f, kind="unit", length=None) for f in self.fields if f.name != column),
-        ]
-        for batch in FileSource(self.settings, [file], fields).batches(DEFAULT_BATCH_SIZE):
+        others = [replace(f, kind="unit", length=None) for f in self.fields if f.name != column]
+        source = FileSource(self.settings, [file], [label, *others])
+        for batch in source.batches(DEFAULT_BATCH_SIZE):
             yield from batch.columns[label].tolist()
+
+
+def _opened(file: str) -> AbstractContextManager[IO[bytes]]:
+    is_piped = file == STANDARD_INPUT
+    return nullcontext(sys.stdin.buffer) if is_piped else Path(file).open("rb", BUFFER_BYTES)
 
 
 def _expanded(file: str) -> list[str]:

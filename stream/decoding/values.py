@@ -58,11 +58,9 @@ POWERS_OF_TEN = np.array([float(10**n) for n in range(53)])
 
 def expected_of(field: Field) -> str:
     """What a usable value of it is, for a message."""
-    return (
-        f"an array of {field.length:,} numbers"
-        if field.length
-        else EXPECTED.get(field.kind, "text")
-    )
+    if field.length:
+        return f"an array of {field.length:,} numbers"
+    return EXPECTED.get(field.kind, "text")
 
 
 def is_blank(value: object) -> bool:
@@ -159,10 +157,8 @@ def read_values(field: Field, values: Sequence[Any]) -> Floats:
         return _read_times(field.clock, values, types)
     plain = types <= {float, int, bool} or (types == {str} and "_" not in "".join(values))
     if field.kind == "number" and plain:
-        try:
+        with suppress(ValueError, OverflowError):
             return read_array(field, np.fromiter(values, np.float64, len(values)))
-        except (ValueError, OverflowError):
-            pass
     read = _reader(field)
     if types <= TEXT_OR_ABSENT or types in ({int}, {bool}):  # They repeat, so read each once.
         read = {value: read(value) for value in set(values)}.__getitem__
@@ -172,34 +168,30 @@ def read_values(field: Field, values: Sequence[Any]) -> Floats:
 
 
 def read_array(field: Field, values: NDArray[Any]) -> Floats:
-    numeric = values.shape[1:] == ((field.length,) if field.length else ())
+    """As `read_values` would read its entries, but in bulk where its type and shape allow."""
     if values.dtype == np.float32 and not field.length:
         values = _as_typed(values)
-    if numeric and values.dtype.kind in {"number": "biu", "yes_no": "b"}.get(field.kind, ""):
-        return values.astype(np.float64)
-    if numeric and field.kind == "time" and values.dtype.kind == "M":
-        return times.from_microseconds(values.astype("M8[us]").view(np.int64), field.clock[1])
-    if (
-        numeric
-        and field.kind == "time"
-        and values.dtype.kind in "iuf"
-        and not times.has_pattern(field.clock)
-    ):
-        return times.from_numbers(field.clock, values.astype(np.float64, copy=False))
-    if numeric and field.kind in HASHED and values.dtype.kind in "iu":
-        return read_tokens(field, values)
-    if numeric and field.kind in ("category", "label", "unit") and values.dtype.kind in "biu":
-        distinct, positions = _distinct(values)
-        return np.take(read_values(field, distinct), positions, axis=0)
-    if numeric and field.kind == "number" and values.dtype.kind == "f":
-        usable = np.isfinite(values)
-    elif numeric and field.kind == "yes_no" and values.dtype.kind in "biuf":
-        return as_yes_no(values)
-    else:  # NumPy would give its finest times as bare integers.
-        values = values.astype("datetime64[us]") if values.dtype.kind == "M" else values
-        return read_values(field, values.tolist())
-    numbers = values.astype(np.float64, copy=False)
-    return numbers if usable.all() else np.where(usable, numbers, np.nan)
+    fits = values.shape[1:] == ((field.length,) if field.length else ())
+    match field.kind, values.dtype.kind if fits else None:
+        case ("number", "b" | "i" | "u") | ("yes_no", "b"):
+            return values.astype(np.float64)
+        case "number", "f":
+            usable, numbers = np.isfinite(values), values.astype(np.float64, copy=False)
+            return numbers if usable.all() else np.where(usable, numbers, np.nan)
+        case "yes_no", "i" | "u" | "f":
+            return as_yes_no(values)
+        case "time", "M":
+            return times.from_microseconds(values.astype("M8[us]").view(np.int64), field.clock[1])
+        case "time", "i" | "u" | "f" if not times.has_pattern(field.clock):
+            return times.from_numbers(field.clock, values.astype(np.float64, copy=False))
+        case "token" | "id", "i" | "u":
+            return read_tokens(field, values)
+        case "category" | "label" | "unit", "b" | "i" | "u":
+            distinct, positions = _distinct(values)
+            return np.take(read_values(field, distinct), positions, axis=0)
+    if values.dtype.kind == "M":  # NumPy would give its finest times as bare integers.
+        values = values.astype("datetime64[us]")
+    return read_values(field, values.tolist())
 
 
 def read_tokens(field: Field, values: Any, is_uniform: bool = True) -> Floats:
@@ -268,11 +260,8 @@ def _hashed_text(field: Field, value: Any) -> str:
 
 def _distinct(values: NDArray[Any]) -> tuple[list[Any], NDArray[Any]]:
     """Small codes are their own positions, which spares a sort."""
-    if (
-        values.dtype != bool
-        and values.min(initial=0) >= 0
-        and values.max(initial=0) < len(values) / 8
-    ):
+    is_small = values.min(initial=0) >= 0 and values.max(initial=0) < len(values) / 8
+    if is_small and values.dtype != bool:
         return list(range(int(values.max()) + 1)), values
     distinct, positions = np.unique(values, return_inverse=True)
     return distinct.tolist(), positions

@@ -134,10 +134,8 @@ class EnvelopeDecoder:
         envelope.exposed = {name: v for name, v in envelope.exposed.items() if name in allowed}
         unit = self.pipeline.slicing.unit
         if unit and [f for f in self.pipeline.exposed_fields if f.name == unit.name] == [unit]:
-            bucket = read_unit(envelope.exposed.pop(unit.name, None))
-            envelope.exposed |= (
-                {} if math.isnan(bucket) else {unit.name: BUCKET.format(int(bucket))}
-            )
+            if not math.isnan(bucket := read_unit(envelope.exposed.pop(unit.name, None))):
+                envelope.exposed[unit.name] = BUCKET.format(int(bucket))
 
     def is_over_epsilon(self, envelope: Envelope) -> bool:
         """Whether it answers more than fits. What was made under other settings has no known cost,
@@ -150,12 +148,10 @@ class EnvelopeDecoder:
             return False
 
         def is_of_other_settings(name: str) -> bool:
-            earlier = (then.settings for then in fingerprints.earlier_lists(name).values())
+            known = [then.settings for then in fingerprints.earlier_lists(name).values()]
+            known.append(fingerprints.reports[name])
             sent = _well_formed(envelope.reports[name])
-            return type(sent) is Report and sent.settings not in (
-                fingerprints.reports[name],
-                *earlier,
-            )
+            return type(sent) is Report and sent.settings not in known
 
         return not sampling.allows(name for name in names if not is_of_other_settings(name))
 
@@ -194,10 +190,8 @@ class EnvelopeDecoder:
         return envelope
 
     def _reports(self, name: str, envelopes: Sequence[Envelope]) -> Reports:
-        privatizer, settings = (
-            self.pipeline.privatizers[name],
-            self.pipeline.fingerprints.reports[name],
-        )
+        privatizer, fingerprints = self.pipeline.privatizers[name], self.pipeline.fingerprints
+        settings = fingerprints.reports[name]
         mechanism, allowed = privatizer.mechanism, privatizer.follows and privatizer.follows.centres
         width, blank = len(mechanism.alphabet), [0] * len(mechanism.alphabet)
         rows, earlier = list[list[int]](), defaultdict[str, list[tuple[int, list[int]]]](list)
@@ -207,11 +201,8 @@ class EnvelopeDecoder:
             if envelope.sampled and name not in envelope.reports:
                 faults[row] = NOT_ASKED
                 continue
-            sent = envelope.reports.get(name)
-            try:
-                report = sent if type(sent) is Report else msgspec.convert(sent, Report)
-            except ValueError:
-                faults[row] = Fault.MISSING if sent is None else Fault.INVALID
+            if not isinstance(report := _well_formed(envelope.reports.get(name)), Report):
+                faults[row] = Fault.MISSING if report is None else Fault.INVALID
                 continue
             centred = not allowed if report.centre is None else report.centre in (allowed or ())
             if report.settings != settings:
@@ -225,9 +216,7 @@ class EnvelopeDecoder:
                     centres[row] = report.centre
         values = np.array(rows, np.int64).reshape(len(rows), width)
         faults[(faults == 0) & ~mechanism.could_send(values)] = Fault.INVALID
-        for length, then in (
-            self.pipeline.fingerprints.earlier_lists(name).items() if earlier else ()
-        ):
+        for length, then in fingerprints.earlier_lists(name).items() if earlier else ():
             for row, value in earlier.get(then.settings, ()):
                 is_valid = len(value) == then.mechanism.members and value == sorted({*value})
                 if is_valid and value[-1] <= length:
@@ -239,7 +228,7 @@ class EnvelopeDecoder:
 def _well_formed(sent: Any) -> Report | bool | None:
     """What was sent, as a report. False stands for what is no report, and is just as invalid."""
     try:
-        return None if sent is None else msgspec.convert(sent, Report)
+        return sent if sent is None or type(sent) is Report else msgspec.convert(sent, Report)
     except ValueError:
         return False
 

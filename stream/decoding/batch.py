@@ -159,17 +159,11 @@ class Batch:
 
     def split(self, size: int) -> tuple[Batch, Batch]:
         """Its first events and the rest, each with the rejections that came among them."""
-        first, rest, cut = (
-            self.take(slice(size)),
-            self.take(slice(size, None)),
-            bisect_left(self.gaps, size),
-        )
-        return (
-            replace(first, rejections=self.rejections[:cut], gaps=self.gaps[:cut]),
-            replace(
-                rest, rejections=self.rejections[cut:], gaps=[g - size for g in self.gaps[cut:]]
-            ),
-        )
+        first, rest = self.take(slice(size)), self.take(slice(size, None))
+        cut = bisect_left(self.gaps, size)
+        first = replace(first, rejections=self.rejections[:cut], gaps=self.gaps[:cut])
+        later_gaps = [gap - size for gap in self.gaps[cut:]]
+        return first, replace(rest, rejections=self.rejections[cut:], gaps=later_gaps)
 
     def only(self, wanted: Bools) -> Batch:
         return self if wanted.all() else self.take(np.flatnonzero(wanted))

@@ -33,14 +33,14 @@ class JsonFormat:
     """Decodes JSON objects into columns. Those with a `schema` have a registry's framing."""
 
     def __init__(self, paths: Paths, read: ReadValues = read_values, schema: str = "") -> None:
-        self.found, self._paths, self._read = set[str](), paths, read
+        self._paths, self._read = paths, read
         self._meanings_in = lru_cache(MOST_CONNECT_SCHEMAS)(partial(meanings_in, paths))
         self._meanings, self._skip = Meanings(), HEADER_BYTES if schema else 0
         with suppress(ValueError, RecursionError):
             self._meanings = meanings_in(paths, schema)
         plain = {field: own for field, own in paths.items() if type(field) is not Mark}
         self._unmarked = JsonFormat(plain, read, schema) if plain != paths else self
-        self.found = self._unmarked.found
+        self.found: set[str] = set() if self._unmarked is self else self._unmarked.found
         self._keys = list(dict.fromkeys(path[0] for own in paths.values() for path in own))
         layout: list[Any] = [(f"slot{index}", Any, UNSET) for index in range(len(self._keys))]
         self._own_keys = {*self._keys} - ENVELOPE_LABELS

@@ -65,12 +65,8 @@ class Messages:
         values = list(map(self.getters["value"], self.raw))
         if framed and any(map(headers_of := self.getters["headers"], self.raw)):
             for place, headers in enumerate(map(headers_of, self.raw)):
-                if (
-                    headers
-                    and (found := dict(headers).get(ID_HEADER))
-                    and values[place] is not None
-                ):
-                    values[place] = found + values[place]
+                if headers and values[place] is not None:
+                    values[place] = (dict(headers).get(ID_HEADER) or b"") + values[place]
         return values
 
     def offsets(self) -> Ints:

@@ -134,7 +134,8 @@ class EnvelopeDecoder:
         envelope.exposed = {name: v for name, v in envelope.exposed.items() if name in allowed}
         unit = self.pipeline.slicing.unit
         if unit and [f for f in self.pipeline.exposed_fields if f.name == unit.name] == [unit]:
-            if not math.isnan(bucket := read_unit(envelope.exposed.pop(unit.name, None))):
+            bucket = read_unit(envelope.exposed.pop(unit.name, None))
+            if not math.isnan(bucket):
                 envelope.exposed[unit.name] = BUCKET.format(int(bucket))
 
     def is_over_epsilon(self, envelope: Envelope) -> bool:

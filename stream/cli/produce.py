@@ -23,7 +23,7 @@ def produce(
     partitions: Partitions = None,
     events_per_second: EventsPerSecond = None,
 ) -> None:
-    from ..kafka import keys, producer  # Imports the Kafka client.
+    from ..kafka import producer  # Imports the Kafka client.
     from ..kafka.registry import schemas_of
 
     pipeline = load_pipeline(pipeline_path)
@@ -46,7 +46,7 @@ def produce(
     sending: Iterator[bytes | producer.Keyed] = messages()
     if person := pipeline.limit.person:
         at_once = 1 if events_per_second or not source.total_bytes else KEYED_AT_ONCE
-        sending = keys.keyed(messages(), person, pipeline.input, schemas_of(kafka), at_once)
+        sending = producer.keyed(messages(), person, pipeline.input, schemas_of(kafka), at_once)
     sent = producer.produce(kafka, sending, partitions)
     unsent = f"; {rejects.count:,} rejected rows were not sent" if rejects.count else ""
     log.info("sent %s events to %r%s", f"{sent:,}", kafka.topic, unsent)

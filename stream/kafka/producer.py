@@ -2,14 +2,17 @@
 
 import itertools
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from contextlib import closing
 from typing import NamedTuple
 
 from hushstream.operators.arrays import Floats
+from hushstream.operators.contract import Field
 
+from ..decoding.formats import Schemas
+from ..decoding.messages import MessageDecoder
 from ..errors import HushstreamError
-from ..pipeline.sections import KafkaSection
+from ..pipeline.sections import InputSection, KafkaSection
 from .clients import client
 from .cluster import Cluster, TopicInfo
 from .connection import talking
@@ -27,6 +30,26 @@ class Keyed(NamedTuple):
     value: bytes
     key: bytes
     hashes: Floats
+
+
+def keyed(
+    messages: Iterator[bytes],
+    person: Field,
+    settings: InputSection,
+    schemas: Schemas | None,
+    at_once: int,
+) -> Iterator[bytes | Keyed]:
+    """Give each message its person's id as its key. One that names no person stays as it is."""
+    text = Field(person.name, "label", is_id=True)
+    decoder = MessageDecoder([person, text], settings, schemas)
+    while block := [*itertools.islice(messages, at_once)]:
+        batch = decoder.decode(block, range(len(block)), "", "")
+        rows = {place: row for row, place in enumerate(batch.places().tolist())}
+        ids, texts = batch.columns[person], batch.columns[text].tolist()
+        for place, message in enumerate(block):
+            row = rows.get(place)
+            is_named = row is not None and ids[row, 0] > 0
+            yield Keyed(message, texts[row].encode(), ids[row][None]) if is_named else message
 
 
 def produce(

@@ -1,7 +1,5 @@
 """What the decoder of each format provides, and how it finds a field in a message."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, Literal, NamedTuple, Protocol
 

@@ -1,7 +1,5 @@
 """Times and decimals that a format stores as integers or bytes, and its schema explains."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from decimal import Decimal
 from typing import Any, NamedTuple

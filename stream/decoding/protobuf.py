@@ -1,7 +1,5 @@
 """Protobuf messages with Schema Registry's framing, which names a message type of the schema."""
 
-from __future__ import annotations
-
 import re
 from base64 import b64decode
 from collections import defaultdict

@@ -1,7 +1,5 @@
 """Opens files one after another, as one stream."""
 
-from __future__ import annotations
-
 import dataclasses
 import gzip
 import io

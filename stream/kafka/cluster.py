@@ -1,7 +1,5 @@
 """Questions about topics, and their creation."""
 
-from __future__ import annotations
-
 import logging
 import time
 from collections.abc import Callable, Mapping

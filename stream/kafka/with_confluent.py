@@ -1,7 +1,5 @@
 """The consumers and the producer of `interface.py`, on confluent-kafka."""
 
-from __future__ import annotations
-
 import logging
 from collections.abc import Iterable, Mapping
 from contextlib import suppress

@@ -1,7 +1,5 @@
 """The consumers and the producer of `interface.py`, on kafka-python."""
 
-from __future__ import annotations
-
 import gc
 import time
 from collections.abc import Iterable, Mapping

@@ -1,7 +1,5 @@
 """Reads the values that the scan has found, as columns."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 from uuid import UUID

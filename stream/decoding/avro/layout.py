@@ -1,7 +1,5 @@
 """Turns a schema into the nodes that the scan follows, and finds the fields among them."""
 
-from __future__ import annotations
-
 import json
 from collections import defaultdict
 from collections.abc import Sequence

@@ -65,7 +65,10 @@ def test_clients_that_follow_the_plan_give_the_answer_and_no_raw_value(broker, t
     keys = {"hushstream", "reports", "seeded", "id", "limit", "cohort"}
     assert [report.keys() for report in reports] == [keys] * 5000
     stored = b"".join(repr((r.key, r.value, r.headers)).encode() for r in records)
-    assert not any(raw in stored for raw in (b"CANARY", b"8675309", b"android"))
+    assert not any(raw in stored for raw in (b"CANARY", b"8675309"))
+    # The saved settings list the pipeline's own categories.
+    learned = (r for r in records if not (r.key or b"").endswith(b'"settings"]'))
+    assert not any(b"android" in repr((r.key, r.value, r.headers)).encode() for r in learned)
 
 
 def test_clients_gradients_need_a_topic_of_one_partition(topic):

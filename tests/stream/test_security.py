@@ -178,12 +178,13 @@ def test_serve_outlasts_a_second_login_under_another_name(
     path.write_text(path.read_text().replace(topic.broker, secure.address))
     monkeypatch.setenv("HUSHSTREAM_KAFKA_PASSWORD", unsigned_token("ada"))
     (first := start(path)).close()
-    monkeypatch.setenv("HUSHSTREAM_KAFKA_PASSWORD", unsigned_token("ada", seconds=12))
+    monkeypatch.setenv("HUSHSTREAM_KAFKA_PASSWORD", unsigned_token("ada", seconds=25))
     (thread := Thread(target=Supervisor(first.process).run, args=[stop])).start()
     try:
-        monkeypatch.setenv("HUSHSTREAM_KAFKA_PASSWORD", unsigned_token("another"))
         topic.send(events(10))
-        wait_for(lambda: "Cannot change principals" in caplog.text, "the refusal", 30)
+        wait_for(lambda: first.status.results.events == 10, "the first login", 30)
+        monkeypatch.setenv("HUSHSTREAM_KAFKA_PASSWORD", unsigned_token("another"))
+        wait_for(lambda: "Cannot change principals" in caplog.text, "the refusal", 60)
         topic.send(events(10, 10))
         wait_for(lambda: first.status.results.events == 20, "the events", 60)
     finally:

@@ -29,6 +29,7 @@ def log_odds(shares: Floats) -> Floats:
 
 
 KEPT = 256
+TIED = 1e-9  # Errors this close, beside their range, differ only by rounding.
 ROUND = 16  # The levels move after this many errors, which is far quicker than after each.
 TAILS = np.array([0.0005, 0.0025, 0.005, 0.0125, 0.025, 0.05, 0.1, 0.15, 0.25, 0.375])
 SHARES = np.concatenate([TAILS, [0.5], 1 - TAILS[::-1]])
@@ -73,7 +74,8 @@ class Residuals(Struct):
             errors = _scores(errors + means, means, _dispersion(errors[:-ROUND], means[:-ROUND]))
         ends = _quantiles(np.sort(errors[:-ROUND]), LEVELS + self.moves)
         latest = np.sort(errors[-ROUND:])
-        below = latest.searchsorted(ends), latest.searchsorted(ends, "right")
+        rounding = TIED * (latest[-1] - latest[0])
+        below = latest.searchsorted(ends - rounding), latest.searchsorted(ends + rounding, "right")
         due = ROUND * SHARES
         self.moves = self.moves + STEPS * (due - due.clip(*below))  # A tie is on either side.
 

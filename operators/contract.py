@@ -65,6 +65,8 @@ class Field(Struct, frozen=True, cache_hash=True):
     """Of an array of numbers, whose column has a row for each event."""
     clock: tuple[str, str] = ("", "UTC")
     """Of a time: its format, and the zone of those that name none."""
+    database_zone: str = ""
+    """If set, that zone for all but dates. A bare count is then a time on its clocks too."""
     ignore_case: bool = False
     longest: int = 0
     """Of a text, whose column has a row of this many bytes for each event."""

@@ -12,7 +12,7 @@ from .events import time_field
 
 MANIFEST_VERSION = 2
 SAMPLING_VERSION = 3  # So that a client that would answer every question refuses the manifest.
-OPTIONAL_KEYS = ("categories", "length", "ignore_case", "longest")
+OPTIONAL_KEYS = ("categories", "length", "ignore_case", "longest", "database_zone")
 
 
 def manifest(pipeline: Pipeline) -> dict[str, Any]:

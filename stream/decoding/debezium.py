@@ -10,8 +10,8 @@ from hushstream.operators.contract import Field
 
 from ..errors import InputError
 from ..pipeline.sections import TIME_UNITS, InputSection
+from ..pipeline.slicing.windows import DEBEZIUM_TIME
 from .formats import ReadValues
-from .times import from_microseconds
 
 AFTER = Field("after", "label")
 
@@ -21,17 +21,17 @@ def read_row(
 ) -> Floats:
     """Without a schema's word, a timestamp with no zone looks like any count since 1970."""
     column, (form, zone) = read(field, values), field.clock
-    is_outside = field.name.startswith("source.") or field.name in ("ts_ms", "ts_us", "ts_ns")
-    may_be_local = (settings.envelope or settings.database_timezone) and not is_outside
+    may_be_local = settings.envelope and not (
+        field.database_zone or DEBEZIUM_TIME.search(field.name)
+    )
     if zone == "UTC" or not may_be_local or form not in ("", *TIME_UNITS):
         return column
     counts = np.array([type(value) is int for value in values], np.bool_) & ~np.isnan(column)
-    if counts.any() and not settings.database_timezone:
+    if counts.any():
         raise InputError(
             f"no schema says whether {field.name!r} is a timestamp without a zone; set [input] "
             f'database_timezone to "{zone}" if it is local time, or else to "UTC"'
         )
-    column[counts] = from_microseconds(np.rint(column[counts] * 10**6).astype(np.int64), zone)
     return column
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from hushstream.operators.arrays import Floats, Ints
 from hushstream.operators.contract import Field
 
-from .times import EARLIEST, LATEST, from_microseconds
+from .times import EARLIEST, LATEST, from_microseconds, zone_of
 from .values import read_array, read_values
 
 PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
@@ -34,7 +34,7 @@ class Epoch(NamedTuple):
         moments[~usable] = np.datetime64("NaT", self.unit)  # type: ignore[call-overload]
         if field.kind != "time":
             return read_values(field, moments.tolist())
-        zone = field.clock[1] if self.is_local else "UTC"
+        zone = zone_of(field, self.unit == "D") if self.is_local else "UTC"
         return from_microseconds(moments.astype("M8[us]").view(np.int64), zone)
 
 

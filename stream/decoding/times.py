@@ -4,13 +4,14 @@ import math
 import re
 from collections.abc import Sequence
 from contextlib import suppress
-from datetime import UTC, datetime, timedelta, timezone, tzinfo
+from datetime import UTC, datetime, time, timedelta, timezone, tzinfo
 from functools import lru_cache, partial
 from zoneinfo import ZoneInfo
 
 import numpy as np
 
 from hushstream.operators.arrays import Floats, Ints, mapped_ints
+from hushstream.operators.contract import Field
 
 from ..pipeline.sections import DAY_ZERO, TIME_UNITS
 
@@ -21,6 +22,7 @@ COMPACT_DATE = re.compile(r"(19|20)[0-9]{2}(0[1-9]|1[0-2])[0-3][0-9]([0-9]{4}|[0
 DAY_AND_MONTH = re.compile(r"(?<![\w:./-])(\d\d?)([-/. ])(\d\d?)\2(\d{4}|\d\d)(?![\d:])")
 """A date whose order no one value can settle."""
 WHOLE_DATE = re.compile(r"jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec|^\d{4}\D(\d\d?)\D", re.I)
+HOUR = re.compile(r":|T00|%[HI]")  # In a text or its pattern, this tells midnight from a date.
 # What Java, Go and JavaScript add to an offset. dateutil would take GMT-0500 for +0500.
 BESIDE_OFFSET = re.compile(
     r"(?<=[-+]\d\d:\d\d)\[.*]$|(?<=Z)\[.*]$|(?<=[ TC][-+]\d{4}) (?!\d).*|(?:GMT|UTC)(?=[-+])"
@@ -28,22 +30,32 @@ BESIDE_OFFSET = re.compile(
 # Others, such as IST and CST, name several zones.
 ZONE_HOURS = {"EST": -5, "EDT": -4, "MST": -7, "MDT": -6, "PST": -8, "PDT": -7, "CET": 1, "CEST": 2}
 
-Clock = tuple[str, str]
-"""A time field's format, and the zone of the times that name none."""
 
-
-def has_pattern(clock: Clock) -> bool:
+def has_pattern(field: Field) -> bool:
     """Whether its times are all text in one form, even those that look like numbers."""
-    return clock[0] not in ("", *TIME_UNITS, *DAY_ZERO)
+    return field.clock[0] not in ("", *TIME_UNITS, *DAY_ZERO)
 
 
-def from_numbers(clock: Clock, numbers: Floats) -> Floats:
-    """Counts of the format's unit. Without one, a count's size tells its unit from 1973 to 5138."""
-    form, zone = clock
+def zone_of(field: Field, is_date: bool = False) -> str:
+    """The zone of a value that names none. A date is the same day wherever it is stored."""
+    return field.clock[1] if is_date else field.database_zone or field.clock[1]
+
+
+def from_numbers(field: Field, numbers: Floats) -> Floats:
+    form, zone = field.clock
     if form in DAY_ZERO:
         parts, days = np.modf(np.where(abs(numbers) < MOST_DAYS, numbers, MOST_DAYS))
         whole = (days.astype(np.int64) + (DAY_ZERO[form] - DAY_ZERO["days"]).days) * DAY
         return from_microseconds(whole + np.rint(parts * DAY).astype(np.int64), zone)
+    seconds = _as_seconds(form, numbers)
+    if field.database_zone in ("", "UTC"):
+        return seconds
+    counts = np.rint(np.nan_to_num(seconds, nan=2 * LATEST) * 10**6).astype(np.int64)
+    return from_microseconds(counts, field.database_zone)
+
+
+def _as_seconds(form: str, numbers: Floats) -> Floats:
+    """Counts of the format's unit. Without one, a count's size tells its unit from 1973 to 5138."""
     if form:
         return _in_range(numbers / TIME_UNITS[form])
     sizes = abs(numbers)
@@ -70,7 +82,7 @@ def from_microseconds(counts: Ints, zone: str = "UTC") -> Floats:
     return _in_range(seconds)
 
 
-def from_iso_texts(clock: Clock, texts: Sequence[str | None]) -> Floats | None:
+def from_iso_texts(field: Field, texts: Sequence[str | None]) -> Floats | None:
     """All at once. None unless each is in the usual form, and either all or none name a zone."""
     import pyarrow as pa
 
@@ -78,19 +90,24 @@ def from_iso_texts(clock: Clock, texts: Sequence[str | None]) -> Floats | None:
         with suppress(pa.ArrowInvalid, UnicodeError):
             moments = pa.array(texts, pa.string()).cast(pa.timestamp("us", named))
             counts = moments.to_numpy(zero_copy_only=False).view(np.int64)
-            return from_microseconds(counts, named or clock[1])
+            seconds = from_microseconds(counts, named or zone_of(field))
+            if not named and field.database_zone:
+                dates = [len(text or "") == len("1970-01-01") for text in texts]
+                seconds[dates] = from_microseconds(counts[dates], zone_of(field, is_date=True))
+            return seconds
     return None
 
 
-def read_time(clock: Clock, value: object, is_number: bool = False) -> float:
+def read_time(field: Field, value: object, is_number: bool = False) -> float:
     """One that is a date, or text in any form."""
     try:
         if not isinstance(moment := value, datetime):
             text = f"{value:.15g}" if isinstance(value, float) else str(value).strip()
-            moment = _parse(text, clock[0] if has_pattern(clock) else "", not is_number)
-        seconds = (
-            moment if moment.tzinfo else moment.replace(tzinfo=ZoneInfo(clock[1]))
-        ).timestamp()
+            moment = _parse(text, field.clock[0] if has_pattern(field) else "", not is_number)
+        if not moment.tzinfo:
+            is_date = moment.time() == time.min and not HOUR.search(f"{value}{field.clock[0]}")
+            moment = moment.replace(tzinfo=ZoneInfo(zone_of(field, is_date)))
+        seconds = moment.timestamp()
     except (ValueError, OverflowError):
         return math.nan
     return seconds if EARLIEST < seconds < LATEST else math.nan

@@ -154,7 +154,7 @@ def read_values(field: Field, values: Sequence[Any]) -> Floats:
             return read_tokens(field, [v if type(v) is str else "" for v in values])
         return read_tokens(field, values, types in ({str}, {int}))
     if field.kind == "time":
-        return _read_times(field.clock, values, types)
+        return _read_times(field, values, types)
     plain = types <= {float, int, bool} or (types == {str} and "_" not in "".join(values))
     if field.kind == "number" and plain:
         with suppress(ValueError, OverflowError):
@@ -181,9 +181,10 @@ def read_array(field: Field, values: NDArray[Any]) -> Floats:
         case "yes_no", "i" | "u" | "f":
             return as_yes_no(values)
         case "time", "M":
-            return times.from_microseconds(values.astype("M8[us]").view(np.int64), field.clock[1])
-        case "time", "i" | "u" | "f" if not times.has_pattern(field.clock):
-            return times.from_numbers(field.clock, values.astype(np.float64, copy=False))
+            zone = times.zone_of(field, np.can_cast(values.dtype, "M8[D]"))
+            return times.from_microseconds(values.astype("M8[us]").view(np.int64), zone)
+        case "time", "i" | "u" | "f" if not times.has_pattern(field):
+            return times.from_numbers(field, values.astype(np.float64, copy=False))
         case "token" | "id", "i" | "u":
             return read_tokens(field, values)
         case "category" | "label" | "unit", "b" | "i" | "u":
@@ -267,19 +268,19 @@ def _distinct(values: NDArray[Any]) -> tuple[list[Any], NDArray[Any]]:
     return distinct.tolist(), positions
 
 
-def _read_times(clock: times.Clock, values: Sequence[Any], types: set[type]) -> Floats:
+def _read_times(field: Field, values: Sequence[Any], types: set[type]) -> Floats:
     """Numbers and plain ISO 8601 are read in bulk, and any other text once if it repeats."""
-    has_pattern = times.has_pattern(clock)
+    has_pattern = times.has_pattern(field)
     if str in types and types <= TEXT_OR_ABSENT and len(values) >= MANY_TIMES and not has_pattern:
         is_whole = types == {str} and "" not in values
         texts = values if is_whole else [v if type(v) is str and v else None for v in values]
-        if (seconds := times.from_iso_texts(clock, texts)) is not None:
+        if (seconds := times.from_iso_texts(field, texts)) is not None:
             return seconds
     numbers = read_values(Field("", "number"), values)
     seconds = (
-        np.full(len(values), np.nan) if has_pattern else times.from_numbers(clock, numbers).copy()
+        np.full(len(values), np.nan) if has_pattern else times.from_numbers(field, numbers).copy()
     )
-    read = cache(partial(times.read_time, clock))
+    read = cache(partial(times.read_time, field))
     for row in np.flatnonzero(np.isnan(numbers) | has_pattern).tolist():
         own = read if type(values[row]) is str else read.__wrapped__
         seconds[row] = own(values[row], not math.isnan(numbers[row]))

@@ -7,7 +7,7 @@ are not in Maven Central, so their schemas are written here as their source buil
 
 import json
 from base64 import b64decode
-from datetime import UTC, datetime
+from datetime import UTC, date, datetime
 from pathlib import Path
 
 import fastavro
@@ -20,6 +20,7 @@ import pytest
 from hushstream.operators.contract import Field
 from hushstream.stream import InputError, Run, parse_pipeline, replay
 from hushstream.stream.decoding.formats import Schema
+from hushstream.stream.decoding.values import read_array, read_values
 from schemas import HEADER, decode, message_type, proto_class, proto_file, proto_schema, record
 from support import ANY_PORT, assert_adds_up, hushstream
 from workers import reach
@@ -101,6 +102,51 @@ def test_the_window_of_a_wall_clock_time(form, stored, day, tmp_path):
     assert {str(own.window.start)[:10] for own in results.results} == {f"2031-03-0{day}"}
 
 
+def time_field(name="at", keys='database_timezone = "UTC"'):
+    text = f'[input]\ntime = "{name}"\nwindow = "1d"\ntimezone = "Asia/Shanghai"\n{keys}'
+    return parse_pipeline(PIPELINE + text).slicing.clock.field
+
+
+@pytest.mark.parametrize("many", [1, 100])
+@pytest.mark.parametrize(
+    ("form", "day", "midnight"),
+    [
+        ("", "2031-03-04", "2031-03-04 00:00:00"),
+        ("", "4 March 2031", "20310304T00"),
+        ("", date(2031, 3, 4), datetime(2031, 3, 4)),
+        ("%d/%m/%Y", "04/03/2031", "2031-03-04T00:00"),
+        ("days", 22342, "2031-03-04T00:00"),
+    ],
+)
+def test_a_date_is_not_in_the_databases_zone_but_its_midnight_is(form, day, midnight, many):
+    field = time_field(keys='database_timezone = "UTC"\n' + f'time_format = "{form}"' * bool(form))
+    read = read_values(field, [day, midnight, None] * many)
+    np.testing.assert_array_equal(read, [MIDNIGHT, MIDNIGHT + 8 * 3600, np.nan] * many)
+
+
+def test_nor_is_a_date_that_has_a_type():
+    assert read_array(time_field(), np.array(["2031-03-04"], "M8[D]")) == [MIDNIGHT]
+    for form in "connect", "avro":
+        assert first_row(*written("envelope", form), [time_field("day")]) == [MIDNIGHT]
+
+
+@pytest.mark.parametrize("form", ["jsonl", "union", "csv", "parquet", "avro"])
+@pytest.mark.parametrize(("name", "day"), [("at", 4), ("__ts_ms", 5), ("__source_ts_us", 5)])
+def test_a_bare_count_is_in_the_databases_zone_unless_debezium_made_it(name, day, form, tmp_path):
+    count = WALL_CLOCK * 10**6
+    row = {name: {"long": count} if form == "union" else count, "price": 30}
+    with (path := tmp_path / f"rows.{form}").open("wb") as file:
+        if form == "avro":
+            fastavro.writer(file, record(**dict.fromkeys(row, "long")), [row])
+        elif write := {"csv": pyarrow.csv.write_csv, "parquet": pq.write_table}.get(form):
+            write(pa.Table.from_pylist([row]), file)
+        else:
+            file.write(json.dumps(row).encode())
+    text = f'[input]\ntime = "{name}"\nwindow = "1d"\ntimezone = "Asia/Shanghai"\n'
+    results = replay(parse_pipeline(PIPELINE + text + 'database_timezone = "Asia/Shanghai"'), path)
+    assert results.of("share").window.start[:10] == f"2031-03-0{day}"
+
+
 def protobuf(row, rows, ts_ms="int64", **columns):
     value = message_type("Value", **columns)
     envelope = message_type("Event", [value], after=".test.Event.Value", op="string", ts_ms=ts_ms)
@@ -118,7 +164,7 @@ def test_the_zone_of_a_bare_count_is_not_guessed(form):
     )
     with pytest.raises(InputError, match=r"'micros'.*database_timezone"):
         first_row(*sent, times("micros"))
-    assert first_row(*sent, times("micros"), database_timezone=SHANGHAI[1]) == [EVENING]
+    assert first_row(*sent, [Field("micros", "time", database_zone=SHANGHAI[1])]) == [EVENING]
     assert first_row(*sent, [Field("micros", "time")]) == [WALL_CLOCK]
 
 

@@ -84,6 +84,13 @@ def test_another_clock_is_another_meaning(keys):
         Run.restore(parse_pipeline(text(keys)), run.save())
 
 
+def test_state_outlives_naming_the_databases_zone():
+    run = Run(parse_pipeline(text(keys := 'time = "t", timezone = "Asia/Tokyo"')))
+    run.update({"x": [1], "y": [2], "t": [MONDAY]})
+    upgraded = parse_pipeline(text(keys + ', database_timezone = "UTC"'))
+    assert Run.restore(upgraded, run.save()).results().of("fit").n == 1
+
+
 @pytest.mark.parametrize(
     ("keys", "half_life", "step", "noun"),
     [

@@ -105,6 +105,14 @@ def test_an_events_own_time_is_read_and_rounded(form, usable, unusable):
     assert in_both(own, [(0, YES)]) == ["a window or half_life needs 'at', which has no noise"]
 
 
+def test_the_databases_zone_is_for_counts_and_times_but_not_for_dates():
+    keys = 'time = "at", window = "1h", timezone = "Asia/Tokyo", database_timezone = "America/Lima"'
+    own = pipeline(f'input = {{ {keys} }}\nprivacy.reports = "unlimited"')
+    times = [int(MONDAY) * 10**6, "2026-03-02 00:00", "2026-03-02", "2026-03-02T00:00Z"]
+    made = in_both(own, [(0, YES | {"at": at}) for at in times], expose=["at"])
+    assert [(envelope["exposed"]["at"] - MONDAY) / HOUR for envelope in made] == [5, 5, -9, 0]
+
+
 def test_where_groups_and_bad_events():
     own = pipeline("""
         input = { group_by = ["country"], where = { screen = ["home", "cart"], paying = true } }

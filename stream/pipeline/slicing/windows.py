@@ -17,6 +17,7 @@ from ...errors import problem_at
 from ..sections import DAY_ZERO, MOST_WINDOWS, TIME_UNITS, InputSection
 
 TIMESTAMP = Field("Kafka's timestamp", "time")
+DEBEZIUM_TIME = re.compile(r"(^|\.|__|__source_)ts_[mun]s$")  # Its own, which are true instants.
 SPARE_WINDOWS = 16  # On each side of those shown, it may hold as many again, and this many more.
 UNITS = {"s": "second", "m": "minute", "h": "hour", "d": "day", "w": "week"}
 LONGEST = 366 * SECONDS["d"]
@@ -34,9 +35,11 @@ class Clock:
         self.zone = _zone(section.timezone or "UTC", "input.timezone")
         if section.time_format and (problem := _format_problem(section.time_format)):
             raise problem_at("input.time_format", problem)
-        stored = _zone(section.database_timezone or self.zone.key, "input.database_timezone")
-        clock = section.time_format or "", stored.key
-        self.field = Field(section.time, "time", clock=clock) if section.time else TIMESTAMP
+        if stored := section.database_timezone or "":
+            _zone(stored, "input.database_timezone")
+        name, clock = section.time or "", (section.time_format or "", self.zone.key)
+        stored = "" if DEBEZIUM_TIME.search(name) else stored
+        self.field = Field(name, "time", clock=clock, database_zone=stored) if name else TIMESTAMP
 
 
 class Windows(Clock):

@@ -46,7 +46,7 @@ export class EventReader {
       const { name, kind, length } = field;
       if (values[name] === null) {
         if (this.#required.has(field)) throw new TypeError(`hushstream: the event has no '${name}'; ${this.#required.get(field)}`);
-      } else if (field === time ? Number.isNaN(readTime(values[name], time.clock)) : !isUsable(field, values[name])) {
+      } else if (field === time ? Number.isNaN(readTime(values[name], time.clock, time.database_zone)) : !isUsable(field, values[name])) {
         const expected = length ? `an array of ${length} numbers` : (EXPECTED[kind] ?? "text");
         throw new TypeError(`hushstream: the event's '${name}' is not ${expected}`);
       }

@@ -81,7 +81,7 @@ export class Reporter {
    */
   report(values, now, ledger) {
     const { time } = this.manifest;
-    const moment = time ? readTime(values[time.name], time.clock) : now;
+    const moment = time ? readTime(values[time.name], time.clock, time.database_zone) : now;
     if (this.atEnd) return { outcome: this.#contributions.hold(ledger, values, moment) ? "waiting" : "spent" };
     ledger.held = []; // Raw values that were held under an earlier manifest, and will never be due.
     return this.#spend(ledger, moment) ? { outcome: "waiting", line: this.#envelope(values, moment, ledger) } : { outcome: "spent" };

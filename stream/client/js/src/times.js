@@ -39,19 +39,21 @@ export function fromLocal(local, zone) {
  * Takes a Date, ISO 8601, or a number of the format's unit. Anything else is NaN.
  * @param {unknown} value
  * @param {string[]} clock The pipeline's `time_format`, and the zone of a time that names none.
+ * @param {string} [databaseZone] That zone for all but dates. A bare count is then a time on its clocks too.
  */
-export function readTime(value, [format, zone] = ["", "UTC"]) {
+export function readTime(value, [format, zone] = ["", "UTC"], databaseZone = undefined) {
   const text = String(value instanceof Date ? value.toJSON() : value).trim();
-  const [, date, hours = "00:00", offset] = ISO.exec(text) ?? [];
+  const [, date, hours, offset] = ISO.exec(text) ?? [];
   let time = NaN;
   if (date) {
     // Date.parse takes the 30th of February.
-    if (new Date(date).toJSON()?.startsWith(date)) time = Date.parse(`${date}T${hours}${offset ?? "Z"}`) / 1000;
+    if (new Date(date).toJSON()?.startsWith(date)) time = Date.parse(`${date}T${hours ?? "00:00"}${offset ?? "Z"}`) / 1000;
   } else if (/^-?\d+(\.\d+)?$/.test(text)) {
     const count = Number(text);
     const bySize = format || COMPACT_DATE.test(text) ? NaN : (Object.values(PER_SECOND).find((unit) => Math.abs(count) < 1e11 * unit) ?? NaN);
     time = format in DAY_ZERO ? (count + DAY_ZERO[format]) * DAY : count / (PER_SECOND[format] ?? bySize);
   }
   if (!(time > Date.UTC(1000, 0) / 1000 && time < Date.UTC(9000, 0) / 1000)) return NaN;
-  return (date ? !offset : format in DAY_ZERO) ? fromLocal(time, zone) : time;
+  if (date ? !hours : format in DAY_ZERO) return fromLocal(time, zone);
+  return !offset && (date || databaseZone) ? fromLocal(time, databaseZone ?? zone) : time;
 }

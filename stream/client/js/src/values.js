@@ -11,6 +11,7 @@
  * @property {number} [default]
  * @property {boolean} [ignore_case]
  * @property {string[]} [clock] Of a time: its format, and the zone of those that name none.
+ * @property {string} [database_zone] If set, that zone for all but dates.
  */
 
 const DECIMAL = /^[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?$/i;

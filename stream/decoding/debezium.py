@@ -9,30 +9,42 @@ from hushstream.operators.arrays import Floats
 from hushstream.operators.contract import Field
 
 from ..errors import InputError
-from ..pipeline.sections import TIME_UNITS, InputSection
+from ..pipeline.sections import TIME_UNITS
 from ..pipeline.slicing.windows import DEBEZIUM_TIME
 from .formats import ReadValues
 
 AFTER = Field("after", "label")
 
 
-def read_row(
-    settings: InputSection, read: ReadValues, field: Field, values: Sequence[Any]
-) -> Floats:
-    """Without a schema's word, a timestamp with no zone looks like any count since 1970."""
-    column, (form, zone) = read(field, values), field.clock
-    may_be_local = settings.envelope and not (
-        field.database_zone or DEBEZIUM_TIME.search(field.name)
-    )
-    if zone == "UTC" or not may_be_local or form not in ("", *TIME_UNITS):
-        return column
-    counts = np.array([type(value) is int for value in values], np.bool_) & ~np.isnan(column)
-    if counts.any():
-        raise InputError(
+class BareTimes:
+    """Skips the times in change events that may be local or UTC: counts that no schema explains."""
+
+    def __init__(self, read: ReadValues) -> None:
+        self._read, self._problem = read, ""
+        self.excess = 0
+        """How many more of them it has read than usable times."""
+
+    @property
+    def are_usual(self) -> bool:
+        return self.excess > 1
+
+    def read(self, field: Field, values: Sequence[Any]) -> Floats:
+        column, (form, zone) = self._read(field, values), field.clock
+        is_settled = zone == "UTC" or field.database_zone or DEBEZIUM_TIME.search(field.name)
+        if is_settled or form not in ("", *TIME_UNITS):
+            return column
+        counts = [type(v.get("long") if type(v) is dict else v) is int for v in values]
+        column[counts] = np.nan
+        self.excess += sum(counts) - int(np.isfinite(column).sum())
+        self._problem = (
             f"no schema says whether {field.name!r} is a timestamp without a zone; set [input] "
             f'database_timezone to "{zone}" if it is local time, or else to "UTC"'
         )
-    return column
+        return column
+
+    def check(self, name: str) -> None:
+        if self.are_usual:
+            raise InputError(f"{name}: {self._problem}")
 
 
 def envelope_fields(missing: Collection[str]) -> list[Field]:

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from functools import lru_cache, partial
+from functools import lru_cache
 from typing import Any
 from uuid import UUID
 
@@ -15,7 +15,7 @@ from ..errors import InputError
 from ..pipeline.sections import InputSection
 from ..pipeline.slicing.filtering import CHANGE, Mark, marks_beside
 from .batch import LONGEST_MESSAGE, Batch, Reason, Rejection
-from .debezium import AFTER, check_envelope, envelope_fields, read_row
+from .debezium import AFTER, BareTimes, check_envelope, envelope_fields
 from .formats import (
     GUID_HEADER_BYTES,
     HEADER_BYTES,
@@ -57,7 +57,8 @@ class MessageDecoder:
         self._arguments = fields, (settings := settings or InputSection()), schemas, read
         self.schemas, self.envelope, self._not_null = schemas, settings.envelope, settings.not_null
         self.fields = with_change(fields, self.envelope)
-        self._read = partial(read_row, settings, read)
+        self.bare_times = BareTimes(read)
+        self._read = self.bare_times.read if self.envelope else read
         self.width = sum(field.length or 1 for field in fields)
         self.absent = {field.name for field in fields}
         """The fields that no message so far has had."""

@@ -43,6 +43,8 @@ class JsonLines:
     def batches(self, size: int) -> Iterator[Batch]:
         parsed = 0
         for batch in self.decoded(size):
+            if isinstance(self.decoder, MessageDecoder):
+                self.decoder.bare_times.check(self.name)
             yield batch
             # The first event settles how times are read, so it comes before any other process.
             if batch.size and not parsed and self._jobs > 1:

@@ -148,6 +148,8 @@ class Recording:
                 messages, offsets = [e.content for e in own], [e.offset for e in own]
                 source = f"{self.topic}/{number}"
                 batch = self.decoder.decode(messages, offsets, source, "offset", number)
+                if isinstance(self.decoder, MessageDecoder):
+                    self.decoder.bare_times.check(self.name)
                 if batch.size and not example:
                     parsed = (messages[place] for place in batch.places())
                     example = next((m for m in parsed if isinstance(m, bytes)), b"")

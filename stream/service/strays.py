@@ -3,7 +3,7 @@
 A report among raw events, or a raw event among reports, is a stray: it is rejected and counted. But
 where most of the topic's latest messages are such, it is the flag that is wrong. That is judged
 over the whole topic, so a stray that comes first, or has a partition to itself, stops nothing.
-A wrong [input] envelope is judged by the same messages.
+A wrong [input] envelope, or a missing database_timezone, is judged by the same messages.
 """
 
 from heapq import nlargest
@@ -32,11 +32,11 @@ class Strays:
         """The topic's, at the last look."""
         self._room = 0
         """How many more strays could follow those, and still be no majority."""
-        self._suits_envelope = job.accept_loss
+        self._suits_envelope = False
 
     def check(self, batch: Batch) -> None:
         """Raises before a batch is learned, so none of it is committed."""
-        self._check_envelope(batch)
+        self._check_settings(batch)
         judged = self._ends.get(batch.partition, 0)
         self._room -= sum(offset >= judged for offset in batch.strays)
         if self._room >= 0 or self._job.accept_loss:
@@ -53,17 +53,20 @@ class Strays:
                 f"{change} --privatized to count them, or add --accept-loss to skip them"
             )
 
-    def _check_envelope(self, batch: Batch) -> None:
-        """Once, when the first events lack some field."""
+    def _check_settings(self, batch: Batch) -> None:
+        """When the first events lack some field, and whenever most times need a zone."""
         decoder = self._decoder
-        if self._suits_envelope or not batch.size or not isinstance(decoder, MessageDecoder):
+        if self._job.accept_loss or not batch.size or not isinstance(decoder, MessageDecoder):
             return
-        if decoder.absent:
+        if (decoder.absent and not self._suits_envelope) or decoder.bare_times.are_usual:
+            name = f"the topic {self._job.kafka.topic!r}"
             ends, messages = self._ends, self._latest()
             self._ends = ends  # They were not searched for strays.
+            decoder.bare_times.excess = 0
             decoder.decode(messages, range(len(messages)), "", "")
+            decoder.bare_times.check(name)
             if decoder.absent:
-                decoder.check_envelope(f"the topic {self._job.kafka.topic!r}", messages)
+                decoder.check_envelope(name, messages)
         self._suits_envelope = True
 
     def _latest(self) -> Messages:

@@ -162,10 +162,39 @@ def test_the_zone_of_a_bare_count_is_not_guessed(form):
         if form == "json"
         else protobuf({"micros": WALL_CLOCK * 10**6}, [], micros="optional int64")
     )
-    with pytest.raises(InputError, match=r"'micros'.*database_timezone"):
-        first_row(*sent, times("micros"))
+    assert np.isnan(first_row(*sent, times("micros"))).all()
     assert first_row(*sent, [Field("micros", "time", database_zone=SHANGHAI[1])]) == [EVENING]
     assert first_row(*sent, [Field("micros", "time")]) == [WALL_CLOCK]
+
+
+LOCAL = PIPELINE + ENVELOPE + 'time = "at"\nwindow = "1d"\ntimezone = "Asia/Shanghai"\n'
+ZONED = "2031-03-04T12:00:00Z"
+
+
+def inserts(*times):
+    return [json.dumps({"op": "c", "after": {"at": at, "price": 30}}).encode() for at in times]
+
+
+@pytest.mark.parametrize("size", [1, 100])
+@pytest.mark.parametrize("bare", [WALL_CLOCK, {"long": WALL_CLOCK}])
+def test_one_bare_count_is_skipped_and_a_file_of_them_is_refused(bare, size, tmp_path):
+    (path := tmp_path / "a.jsonl").write_bytes(b"\n".join(inserts(bare, ZONED, ZONED, bare)))
+    results = replay(parse_pipeline(LOCAL), path, batch_size=size)
+    assert (results.of("share").n, results.unusable_by_field) == (2, {"at": 2})
+    path.write_bytes(b"\n".join(inserts(ZONED, bare, bare, bare)))
+    with pytest.raises(InputError, match=r"a\.jsonl.*'at'.*database_timezone"):
+        replay(parse_pipeline(LOCAL), path, batch_size=size)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("client", ["kafka-python"])
+def test_serve_stops_for_bare_counts_only_while_they_are_most_of_the_latest(topic, start):
+    topic.send(inserts(*[WALL_CLOCK] * 300))
+    done = hushstream("serve", topic.pipeline(text=LOCAL), *ANY_PORT, status=1)
+    assert "database_timezone" in done.stderr
+    topic.send(inserts(*[ZONED] * 99, WALL_CLOCK))
+    results = reach(400, start(topic.pipeline(text=LOCAL)))
+    assert (results["results"][0]["n"], results["unusable_by_field"]) == (99, {"at": 301})
 
 
 def test_the_envelopes_own_times_and_zoned_ones_need_no_schema():

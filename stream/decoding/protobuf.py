@@ -6,8 +6,9 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 from datetime import UTC, date
-from functools import lru_cache
+from functools import lru_cache, reduce
 from importlib import import_module
+from itertools import chain, islice
 from operator import attrgetter
 from typing import Any
 
@@ -143,25 +144,26 @@ class ProtobufFormat:
     ) -> list[tuple[list[int], Floats]]:
         for path in self._paths[field]:
             if found := _follow(path, kind.DESCRIPTOR, rows, events):
-                if path == ("after", field.name) and field.name not in self._not_null:
-                    _refuse_hidden_null(kind, path)
+                if ".".join(path) == f"after.{field.name}" and field.name not in self._not_null:
+                    _refuse_hidden_null(kind, path, field.name)
                 self.found.add(field.name)
                 leaf, rows, values = found
                 return [(rows, _read(field, leaf, values, self._read))]
         return []
 
 
-def _refuse_hidden_null(envelope: Any, path: Path) -> None:
+def _refuse_hidden_null(envelope: Any, path: Path, name: str) -> None:
     """Confluent's converter leaves a NULL out, and by default that looks like 0 or false."""
     # Debezium's own `ts_ms` may be null, so it tells whether the converter marks such columns.
     if (sign := envelope.DESCRIPTOR.fields_by_name.get("ts_ms")) and sign.has_presence:
         return
-    found = _follow(path, envelope.DESCRIPTOR, [0], [envelope(after={})])
+    empty = reduce(lambda inner, key: {key: inner}, reversed(path[:-1]), dict[str, Any]())
+    found = _follow(path, envelope.DESCRIPTOR, [0], [envelope(**empty)])
     if found and found[2] == [0]:
         raise InputError(
-            f"in this Protobuf schema, a NULL in {path[-1]!r} looks like 0 or false; set the "
+            f"in this Protobuf schema, a NULL in {name!r} looks like 0 or false; set the "
             "converter's optional.for.nullables or wrapper.for.nullables to true, or, if the "
-            f'column is never null, set [input] not_null = ["{path[-1]}"]'
+            f'column is never null, set [input] not_null = ["{name}"]'
         )
 
 
@@ -194,15 +196,24 @@ def _follow(
 
 
 def _read(field: Field, leaf: Any, values: list[Any], read: ReadValues) -> Floats:
-    if leaf.is_repeated:
-        values = list(map(list, values))
-        if leaf.type == Types.TYPE_FLOAT and set(map(len, values)) == {field.length}:
-            return read_array(field, np.array(values, np.float32))
-    elif leaf.type == Types.TYPE_FLOAT:
+    values = list(map(list, values)) if leaf.is_repeated else values
+    is_array = not leaf.is_repeated or set(map(len, values)) == {field.length}
+    if leaf.type == Types.TYPE_FLOAT and is_array:
         return read_array(field, np.array(values, np.float32))
-    elif leaf.enum_type and field.kind != "number":
-        names = {own.number: own.name for own in leaf.enum_type.values}
-        values = list(map(names.get, values, values))
-    elif leaf.message_type and (meaning := MEANINGS.get(leaf.message_type.full_name)):
-        values = [meaning_or_none(meaning, value) for value in values]
+    if not leaf.is_repeated:
+        return read(field, _meanings(field, leaf, values))
+    if field.kind == "token":
+        items = iter(_meanings(field, leaf, [*chain.from_iterable(values)]))
+        values = [[*islice(items, len(own))] for own in values]
     return read(field, values)
+
+
+def _meanings(field: Field, leaf: Any, values: list[Any]) -> list[Any]:
+    if leaf.type == Types.TYPE_FLOAT:
+        return list(read_array(Field("", "number"), np.array(values, np.float32)))
+    if leaf.enum_type and field.kind != "number":
+        names = {own.number: own.name for own in leaf.enum_type.values}
+        return list(map(names.get, values, values))
+    if leaf.message_type and (meaning := MEANINGS.get(leaf.message_type.full_name)):
+        return [meaning_or_none(meaning, value) for value in values]
+    return values

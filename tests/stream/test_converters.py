@@ -227,6 +227,16 @@ def test_with_either_setting_null_is_missing_and_a_plain_column_is_never_null(pr
     np.testing.assert_array_equal([columns[PRICE], columns[count]], [[0, np.nan], [0, 3]])
 
 
+def test_a_nested_protobuf_number_that_hides_null_is_refused():
+    place = message_type("Place", x="double", y="optional double")
+    schema, messages = protobuf({"loc": {}}, [], nested=[place], loc=".test.Event.Value.Place")
+    x, y = Field("loc.x", "number"), Field("loc.y", "number")
+    with pytest.raises(InputError, match=r'not_null = \["loc\.x"]'):
+        first_row(schema, messages, [x])
+    found = first_row(schema, messages, [x, y], not_null=("loc.x",))
+    np.testing.assert_array_equal(found, [0, np.nan])
+
+
 def test_a_null_text_in_protobuf_is_missing():
     schema, messages = protobuf({"plan": "paid"}, [{}], plan="string", unread="double")
     batch = decode(schema, [plan := Field("plan", "label")], messages, "debezium")

@@ -104,6 +104,25 @@ def test_lists_in_messages_of_a_registry():
         assert found == [read_values(field, own).tolist() for own in lists]
 
 
+@pytest.mark.parametrize(
+    ("kind", "items", "texts"),
+    [("float", [0.1, 2], ["0.1", "2"]), (".test.Colour", [0, 1], ["RED", "BLUE"])],
+)
+def test_an_item_in_protobuf_is_read_as_a_single_value_is(kind, items, texts):
+    colour = {
+        "name": "Colour",
+        "value": [{"name": "RED", "number": 0}, {"name": "BLUE", "number": 1}],
+    }
+    file = schemas.proto_file(
+        schemas.message_type("Event", v=f"repeated {kind}"), enum_type=[colour]
+    )
+    events = [schemas.proto_class(file)(v=own) for own in (items, [], items[1:])]
+    messages = [schemas.HEADER + b"\0" + own.SerializeToString() for own in events]
+    batch = schemas.decode(schemas.proto_schema(file), [field := Field("v", "token")], messages)
+    found = [own.tokens.tolist() for own in batch.columns[field][:, 0]]
+    assert found == [read_values(field, own).tolist() for own in (texts, [], texts[1:])]
+
+
 def test_crosses_of_lists_have_the_hashes_and_names_of_their_items():
     operator = hashed('inputs = ["a", "b"], crosses = [["a", "b"], ["b", "c", "a"]]').operators[
         "ids"

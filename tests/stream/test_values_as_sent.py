@@ -123,6 +123,27 @@ def test_an_item_in_protobuf_is_read_as_a_single_value_is(kind, items, texts):
     assert found == [read_values(field, own).tolist() for own in (texts, [], texts[1:])]
 
 
+@pytest.mark.parametrize("is_item", [False, True])
+@pytest.mark.parametrize(
+    ("kind", "odd"),
+    [
+        (schemas.record("Inner", a="int"), {"a": 1}),
+        ({"type": "map", "values": "int"}, {"a": 1}),
+        ({"type": "array", "items": {"type": "array", "items": "int"}}, [[1]]),
+    ],
+)
+def test_avro_counts_an_object_as_json_does(kind, odd, is_item, tmp_path):
+    kind, tags = ["null", "string", kind], ["a", odd, None, "b"]
+    if is_item:
+        kind, tags = {"type": "array", "items": kind}, [["c", own] for own in tags]
+    rows = [{"tags": own, "y": y} for y, own in enumerate(tags)] * 50
+    (tmp_path / "e.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    write_avro(tmp_path / "e.avro", {"tags": kind, "y": "int"}, rows)
+    one, other = (replay(hashed(), path) for path in tmp_path.iterdir())
+    assert one.unusable_by_field == other.unusable_by_field == {"tags": 50}
+    assert_same(one.of("fit"), other.of("fit"))
+
+
 def test_crosses_of_lists_have_the_hashes_and_names_of_their_items():
     operator = hashed('inputs = ["a", "b"], crosses = [["a", "b"], ["b", "c", "a"]]').operators[
         "ids"

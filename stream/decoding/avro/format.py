@@ -15,7 +15,7 @@ from ..batch import LONGEST_MESSAGE, Reason
 from ..formats import HEADER_BYTES, Decoded, Paths, Schema, scattered
 from ..logical_types import EPOCHS, read_decimal
 from ..values import read_array, read_values
-from .layout import Layout, Leaf
+from .layout import OBJECTS, Layout, Leaf
 from .scan import DEEPEST, scan
 
 BYTES_AT_ONCE = LONGEST_MESSAGE  # A wanted value takes 32 bytes to note, and may fill only one.
@@ -119,6 +119,9 @@ class _Scanned:
             at_each_byte = np.ndarray(len(self._data) - dtype.itemsize + 1, dtype, self._data, 0, 1)
             values = at_each_byte[hits.positions]
             return read_array(field, values != 0 if kind == "boolean" else values)
+        if kind in OBJECTS:
+            objects: Any = np.full(len(hits.order), {})
+            return objects if field.kind == "label" else read_values(field, objects)
         if kind == "enum":
             return read_values(field, leaf.type["symbols"])[hits.numbers]
         if kind in ("int", "long"):

@@ -25,6 +25,7 @@ PRIMITIVES = {
     "string": (BYTES, 0),
 }
 NAMED = ("record", "error", "enum", "fixed")
+OBJECTS = ("record", "error", "map", "array")  # No token, nor an item of one. They are counted.
 
 
 class Leaf(NamedTuple):
@@ -124,6 +125,9 @@ class Layout:
                 else (VARINT, len(schema["symbols"]))
             )
             self._note(node, schema, searches)
+        if kind in OBJECTS and schema.get("name") != VARIABLE_SCALE_DECIMAL:
+            own = (s for s in searches if kind != "array" or s.array is not None)
+            self._note(node, schema, [search for search in own if search.field.kind == "token"])
         return node
 
     def _add_record(self, node: int, schema: dict[str, Any], searches: Sequence[Search]) -> None:

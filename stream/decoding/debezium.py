@@ -50,7 +50,7 @@ class BareTimes:
 def envelope_fields(missing: Collection[str]) -> list[Field]:
     """The fields by which `check_envelope` knows a change event."""
     inner = [f"{row}.{name}" for row in ("before", "after") for name in missing]
-    return [Field(name, "label") for name in ("op", "after", *inner)]
+    return [Field(name, "label") for name in ("op", "after", *inner, *missing)]
 
 
 def check_envelope(name: str, envelope: str | None, found: Collection[str], is_text: bool) -> None:
@@ -60,7 +60,8 @@ def check_envelope(name: str, envelope: str | None, found: Collection[str], is_t
             f"{name}: `after` is JSON in a string, as it is for MongoDB; unwrap it with Debezium's "
             "ExtractNewDocumentState and add.fields=op, and set no [input] envelope"
         )
-    if envelope and not found:
+    has_rows = any(own.partition(".")[0] in ("before", "after") for own in found)
+    if envelope and not has_rows and {*found} != {"op"}:  # Avro finds no record as a value.
         raise InputError(f"{name}: these rows have no envelope; remove [input] envelope")
     if not envelope and "op" in found and any("." in own for own in found):
         raise InputError(f'{name}: these are change events; set [input] envelope = "debezium"')

@@ -19,6 +19,7 @@ from .processes import map_in_processes
 from .reader import bounded_size, field_names, missing_columns, sendable
 
 LARGEST_ARRAY = 10**8  # Bytes. It is read whole.
+EXAMPLES = 100  # The first messages, which are kept to explain a missing field.
 SHORTEST_SPAN = 2**20  # Bytes that a process decodes at a time.
 
 
@@ -38,7 +39,7 @@ class JsonLines:
     ) -> None:
         self.name, self.decoder, self._unit = name, decoder, "item" if is_array else "line"
         self.lines = LineReader(_as_lines(stream, name) if is_array else stream, name)
-        self._stream, self._jobs, self._first_line = stream, jobs, b""
+        self._stream, self._jobs, self._examples = stream, jobs, list[bytes]()
 
     def batches(self, size: int) -> Iterator[Batch]:
         parsed = 0
@@ -51,7 +52,7 @@ class JsonLines:
                 yield from self._decoded_in_processes(size)
             parsed += batch.size
         if parsed:
-            require_fields(self.name, self.decoder, self._first_line)
+            require_fields(self.name, self.decoder, self._examples)
 
     def messages(self) -> Iterator[bytes | Rejection]:
         lines = chain.from_iterable(self.lines.blocks(DEFAULT_BATCH_SIZE))
@@ -68,7 +69,7 @@ class JsonLines:
                 lines = [line for line in lines if not line.isspace()]
             if max(map(len, lines), default=0) > LONGEST_MESSAGE:  # Endings do not count.
                 lines = [line.removesuffix(b"\n").removesuffix(b"\r") for line in lines]
-            self._first_line = self._first_line or next(iter(lines), b"")
+            self._examples += lines[: EXAMPLES - len(self._examples)]
             yield self.decoder.decode(lines, numbers, self.name, self._unit)
 
     def _decoded_in_processes(self, size: int) -> Iterator[Batch]:
@@ -114,12 +115,14 @@ def _decode_span(
     return DecodedSpan(batches, reader.lines.lines_taken, span.stop, decoder.absent)
 
 
-def require_fields(name: str, decoder: MessageDecoder | EnvelopeDecoder, example: bytes) -> None:
+def require_fields(
+    name: str, decoder: MessageDecoder | EnvelopeDecoder, examples: list[bytes]
+) -> None:
     """Refuse a file in which no message had some field."""
     if isinstance(decoder, MessageDecoder) and decoder.absent:
-        needed, first = field_names(decoder.fields), parse_leniently(example)
+        needed, first = field_names(decoder.fields), parse_leniently(examples[0])
         unread = [key for key in first if key not in needed] if isinstance(first, dict) else []
-        decoder.check_envelope(name, [example])
+        decoder.check_envelope(name, examples)
         raise missing_columns(name, [field for field in needed if field in decoder.absent], unread)
 
 

@@ -17,7 +17,7 @@ from ..decoding.envelopes import EnvelopeDecoder
 from ..decoding.formats import Schema, SchemaId, Schemas
 from ..decoding.messages import MessageDecoder, schema_id
 from ..errors import InputError
-from .json_lines import require_fields
+from .json_lines import EXAMPLES, require_fields
 from .lines import LineReader
 from .reader import bounded_size
 
@@ -142,7 +142,10 @@ class Recording:
         self._is_abreast = abreast and not self._keeps_order
 
     def batches(self, size: int) -> Iterator[Batch]:
-        example, blocks = b"", self._entries(size := bounded_size(size, self.decoder.width))
+        examples, blocks = (
+            list[bytes](),
+            self._entries(size := bounded_size(size, self.decoder.width)),
+        )
         for entries in _abreast(chain.from_iterable(blocks), size) if self._is_abreast else blocks:
             for number, own in self._by_partition(entries):
                 messages, offsets = [e.content for e in own], [e.offset for e in own]
@@ -150,14 +153,13 @@ class Recording:
                 batch = self.decoder.decode(messages, offsets, source, "offset", number)
                 if isinstance(self.decoder, MessageDecoder):
                     self.decoder.bare_times.check(self.name)
-                if batch.size and not example:
-                    parsed = (messages[place] for place in batch.places())
-                    example = next((m for m in parsed if isinstance(m, bytes)), b"")
+                parsed = (messages[place] for place in batch.places()[: EXAMPLES - len(examples)])
+                examples += (message for message in parsed if isinstance(message, bytes))
                 if len(times := {entry.offset: entry.timestamp for entry in own}) < len(own):
                     raise InputError(f"{self.name}: lines were added to this recording")
                 yield batch.stamped([*times.values()])
-        if example:
-            require_fields(self.name, self.decoder, example)
+        if examples:
+            require_fields(self.name, self.decoder, examples)
 
     def messages(self) -> Iterator[bytes | Rejection]:
         for entry in chain.from_iterable(self._entries(DEFAULT_BATCH_SIZE)):

@@ -305,6 +305,20 @@ def test_an_envelope_that_is_forgotten_or_set_wrongly_is_named(form, tmp_path):
         replay(parse_pipeline(PIPELINE.replace("price", "cost") + ENVELOPE), changes)
 
 
+@pytest.mark.parametrize(
+    ("setting", "lines", "hint"),
+    [
+        ("", [b'{"op": "t", "after": null}', *inserts(ZONED)], r"set \[input] envelope"),
+        (ENVELOPE, [b'{"op": "u", "price": 3}'], r"remove \[input] envelope"),
+        (ENVELOPE, [b'{"op": "c", "after": {"cost": 3}, "price": 3}'], "no column named 'price'"),
+    ],
+)
+def test_neither_a_truncation_nor_a_rows_own_op_hides_the_hint(setting, lines, hint, tmp_path):
+    (path := tmp_path / "a.jsonl").write_bytes(b"\n".join(lines))
+    with pytest.raises(InputError, match=hint):
+        replay(parse_pipeline(PIPELINE + setting), path, batch_size=1)
+
+
 @pytest.mark.parametrize("form", ["jsonl", "avro"])
 @pytest.mark.parametrize("setting", ["", ENVELOPE], ids=["forgotten", "set"])
 def test_mongodbs_string_is_named(setting, form, tmp_path):

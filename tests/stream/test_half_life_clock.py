@@ -88,6 +88,7 @@ def test_state_outlives_naming_the_databases_zone():
     run = Run(parse_pipeline(text(keys := 'time = "t", timezone = "Asia/Tokyo"')))
     run.update({"x": [1], "y": [2], "t": [MONDAY]})
     upgraded = parse_pipeline(text(keys + ', database_timezone = "UTC"'))
+    assert upgraded.fingerprints.states == parse_pipeline(text(keys)).fingerprints.states
     assert Run.restore(upgraded, run.save()).results().of("fit").n == 1
 
 

@@ -1,7 +1,7 @@
 """Reads the values that the scan has found, as columns."""
 
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 from uuid import UUID
 
 import numpy as np

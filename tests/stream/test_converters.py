@@ -7,7 +7,7 @@ are not in Maven Central, so their schemas are written here as their source buil
 
 import json
 from base64 import b64decode
-from datetime import UTC, datetime
+from datetime import UTC, date, datetime
 from pathlib import Path
 
 import fastavro
@@ -20,6 +20,7 @@ import pytest
 from hushstream.operators.contract import Field
 from hushstream.stream import InputError, Run, parse_pipeline, replay
 from hushstream.stream.decoding.formats import Schema
+from hushstream.stream.decoding.values import read_array, read_values
 from schemas import HEADER, decode, message_type, proto_class, proto_file, proto_schema, record
 from support import ANY_PORT, assert_adds_up, hushstream
 from workers import reach
@@ -101,6 +102,51 @@ def test_the_window_of_a_wall_clock_time(form, stored, day, tmp_path):
     assert {str(own.window.start)[:10] for own in results.results} == {f"2031-03-0{day}"}
 
 
+def time_field(name="at", keys='database_timezone = "UTC"'):
+    text = f'[input]\ntime = "{name}"\nwindow = "1d"\ntimezone = "Asia/Shanghai"\n{keys}'
+    return parse_pipeline(PIPELINE + text).slicing.clock.field
+
+
+@pytest.mark.parametrize("many", [1, 100])
+@pytest.mark.parametrize(
+    ("form", "day", "midnight"),
+    [
+        ("", "2031-03-04", "2031-03-04 00:00:00"),
+        ("", "4 March 2031", "20310304T00"),
+        ("", date(2031, 3, 4), datetime(2031, 3, 4)),
+        ("%d/%m/%Y", "04/03/2031", "2031-03-04T00:00"),
+        ("days", 22342, "2031-03-04T00:00"),
+    ],
+)
+def test_a_date_is_not_in_the_databases_zone_but_its_midnight_is(form, day, midnight, many):
+    field = time_field(keys='database_timezone = "UTC"\n' + f'time_format = "{form}"' * bool(form))
+    read = read_values(field, [day, midnight, None] * many)
+    np.testing.assert_array_equal(read, [MIDNIGHT, MIDNIGHT + 8 * 3600, np.nan] * many)
+
+
+def test_nor_is_a_date_that_has_a_type():
+    assert read_array(time_field(), np.array(["2031-03-04"], "M8[D]")) == [MIDNIGHT]
+    for form in "connect", "avro":
+        assert first_row(*written("envelope", form), [time_field("day")]) == [MIDNIGHT]
+
+
+@pytest.mark.parametrize("form", ["jsonl", "union", "csv", "parquet", "avro"])
+@pytest.mark.parametrize(("name", "day"), [("at", 4), ("__ts_ms", 5), ("__source_ts_us", 5)])
+def test_a_bare_count_is_in_the_databases_zone_unless_debezium_made_it(name, day, form, tmp_path):
+    count = WALL_CLOCK * 10**6
+    row = {name: {"long": count} if form == "union" else count, "price": 30}
+    with (path := tmp_path / f"rows.{form}").open("wb") as file:
+        if form == "avro":
+            fastavro.writer(file, record(**dict.fromkeys(row, "long")), [row])
+        elif write := {"csv": pyarrow.csv.write_csv, "parquet": pq.write_table}.get(form):
+            write(pa.Table.from_pylist([row]), file)
+        else:
+            file.write(json.dumps(row).encode())
+    text = f'[input]\ntime = "{name}"\nwindow = "1d"\ntimezone = "Asia/Shanghai"\n'
+    results = replay(parse_pipeline(PIPELINE + text + 'database_timezone = "Asia/Shanghai"'), path)
+    assert results.of("share").window.start[:10] == f"2031-03-0{day}"
+
+
 def protobuf(row, rows, ts_ms="int64", **columns):
     value = message_type("Value", **columns)
     envelope = message_type("Event", [value], after=".test.Event.Value", op="string", ts_ms=ts_ms)
@@ -116,10 +162,39 @@ def test_the_zone_of_a_bare_count_is_not_guessed(form):
         if form == "json"
         else protobuf({"micros": WALL_CLOCK * 10**6}, [], micros="optional int64")
     )
-    with pytest.raises(InputError, match=r"'micros'.*database_timezone"):
-        first_row(*sent, times("micros"))
-    assert first_row(*sent, times("micros"), database_timezone=SHANGHAI[1]) == [EVENING]
+    assert np.isnan(first_row(*sent, times("micros"))).all()
+    assert first_row(*sent, [Field("micros", "time", database_zone=SHANGHAI[1])]) == [EVENING]
     assert first_row(*sent, [Field("micros", "time")]) == [WALL_CLOCK]
+
+
+LOCAL = PIPELINE + ENVELOPE + 'time = "at"\nwindow = "1d"\ntimezone = "Asia/Shanghai"\n'
+ZONED = "2031-03-04T12:00:00Z"
+
+
+def inserts(*times):
+    return [json.dumps({"op": "c", "after": {"at": at, "price": 30}}).encode() for at in times]
+
+
+@pytest.mark.parametrize("size", [1, 100])
+@pytest.mark.parametrize("bare", [WALL_CLOCK, {"long": WALL_CLOCK}])
+def test_one_bare_count_is_skipped_and_a_file_of_them_is_refused(bare, size, tmp_path):
+    (path := tmp_path / "a.jsonl").write_bytes(b"\n".join(inserts(bare, ZONED, ZONED, bare)))
+    results = replay(parse_pipeline(LOCAL), path, batch_size=size)
+    assert (results.of("share").n, results.unusable_by_field) == (2, {"at": 2})
+    path.write_bytes(b"\n".join(inserts(ZONED, bare, bare, bare)))
+    with pytest.raises(InputError, match=r"a\.jsonl.*'at'.*database_timezone"):
+        replay(parse_pipeline(LOCAL), path, batch_size=size)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("client", ["kafka-python"])
+def test_serve_stops_for_bare_counts_only_while_they_are_most_of_the_latest(topic, start):
+    topic.send(inserts(*[WALL_CLOCK] * 300))
+    done = hushstream("serve", topic.pipeline(text=LOCAL), *ANY_PORT, status=1)
+    assert "database_timezone" in done.stderr
+    topic.send(inserts(*[ZONED] * 99, WALL_CLOCK))
+    results = reach(400, start(topic.pipeline(text=LOCAL)))
+    assert (results["results"][0]["n"], results["unusable_by_field"]) == (99, {"at": 301})
 
 
 def test_the_envelopes_own_times_and_zoned_ones_need_no_schema():
@@ -150,6 +225,16 @@ def test_with_either_setting_null_is_missing_and_a_plain_column_is_never_null(pr
         schema, [PRICE, count := Field("count", "number")], messages, "debezium"
     ).columns
     np.testing.assert_array_equal([columns[PRICE], columns[count]], [[0, np.nan], [0, 3]])
+
+
+def test_a_nested_protobuf_number_that_hides_null_is_refused():
+    place = message_type("Place", x="double", y="optional double")
+    schema, messages = protobuf({"loc": {}}, [], nested=[place], loc=".test.Event.Value.Place")
+    x, y = Field("loc.x", "number"), Field("loc.y", "number")
+    with pytest.raises(InputError, match=r'not_null = \["loc\.x"]'):
+        first_row(schema, messages, [x])
+    found = first_row(schema, messages, [x, y], not_null=("loc.x",))
+    np.testing.assert_array_equal(found, [0, np.nan])
 
 
 def test_a_null_text_in_protobuf_is_missing():
@@ -218,6 +303,20 @@ def test_an_envelope_that_is_forgotten_or_set_wrongly_is_named(form, tmp_path):
         replay(parse_pipeline(PIPELINE + ENVELOPE), rows)
     with pytest.raises(InputError, match="no column named 'cost'"):
         replay(parse_pipeline(PIPELINE.replace("price", "cost") + ENVELOPE), changes)
+
+
+@pytest.mark.parametrize(
+    ("setting", "lines", "hint"),
+    [
+        ("", [b'{"op": "t", "after": null}', *inserts(ZONED)], r"set \[input] envelope"),
+        (ENVELOPE, [b'{"op": "u", "price": 3}'], r"remove \[input] envelope"),
+        (ENVELOPE, [b'{"op": "c", "after": {"cost": 3}, "price": 3}'], "no column named 'price'"),
+    ],
+)
+def test_neither_a_truncation_nor_a_rows_own_op_hides_the_hint(setting, lines, hint, tmp_path):
+    (path := tmp_path / "a.jsonl").write_bytes(b"\n".join(lines))
+    with pytest.raises(InputError, match=hint):
+        replay(parse_pipeline(PIPELINE + setting), path, batch_size=1)
 
 
 @pytest.mark.parametrize("form", ["jsonl", "avro"])

@@ -104,6 +104,46 @@ def test_lists_in_messages_of_a_registry():
         assert found == [read_values(field, own).tolist() for own in lists]
 
 
+@pytest.mark.parametrize(
+    ("kind", "items", "texts"),
+    [("float", [0.1, 2], ["0.1", "2"]), (".test.Colour", [0, 1], ["RED", "BLUE"])],
+)
+def test_an_item_in_protobuf_is_read_as_a_single_value_is(kind, items, texts):
+    colour = {
+        "name": "Colour",
+        "value": [{"name": "RED", "number": 0}, {"name": "BLUE", "number": 1}],
+    }
+    file = schemas.proto_file(
+        schemas.message_type("Event", v=f"repeated {kind}"), enum_type=[colour]
+    )
+    events = [schemas.proto_class(file)(v=own) for own in (items, [], items[1:])]
+    messages = [schemas.HEADER + b"\0" + own.SerializeToString() for own in events]
+    batch = schemas.decode(schemas.proto_schema(file), [field := Field("v", "token")], messages)
+    found = [own.tokens.tolist() for own in batch.columns[field][:, 0]]
+    assert found == [read_values(field, own).tolist() for own in (texts, [], texts[1:])]
+
+
+@pytest.mark.parametrize("is_item", [False, True])
+@pytest.mark.parametrize(
+    ("kind", "odd"),
+    [
+        (schemas.record("Inner", a="int"), {"a": 1}),
+        ({"type": "map", "values": "int"}, {"a": 1}),
+        ({"type": "array", "items": {"type": "array", "items": "int"}}, [[1]]),
+    ],
+)
+def test_avro_counts_an_object_as_json_does(kind, odd, is_item, tmp_path):
+    kind, tags = ["null", "string", kind], ["a", odd, None, "b"]
+    if is_item:
+        kind, tags = {"type": "array", "items": kind}, [["c", own] for own in tags]
+    rows = [{"tags": own, "y": y} for y, own in enumerate(tags)] * 50
+    (tmp_path / "e.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    write_avro(tmp_path / "e.avro", {"tags": kind, "y": "int"}, rows)
+    one, other = (replay(hashed(), path) for path in tmp_path.iterdir())
+    assert one.unusable_by_field == other.unusable_by_field == {"tags": 50}
+    assert_same(one.of("fit"), other.of("fit"))
+
+
 def test_crosses_of_lists_have_the_hashes_and_names_of_their_items():
     operator = hashed('inputs = ["a", "b"], crosses = [["a", "b"], ["b", "c", "a"]]').operators[
         "ids"

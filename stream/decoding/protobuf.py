@@ -196,7 +196,9 @@ def _follow(
 
 
 def _read(field: Field, leaf: Any, values: list[Any], read: ReadValues) -> Floats:
-    values = list(map(list, values)) if leaf.is_repeated else values
+    if leaf.is_repeated:  # A list is copied only where it can be used, as it may be vast.
+        is_hashed = field.kind == "token"
+        values = [list(own) if is_hashed or len(own) == field.length else [] for own in values]
     is_array = not leaf.is_repeated or set(map(len, values)) == {field.length}
     if leaf.type == Types.TYPE_FLOAT and is_array:
         return read_array(field, np.array(values, np.float32))

@@ -187,12 +187,21 @@ def _changes(old: _Chain, new: _Chain, name: str) -> Iterator[tuple[str, bool]]:
     for source in sorted(was.keys() & has.keys()):
         if was.get(source) != has.get(source):
             yield f"its input {source!r} changes", False
+    clocks = [_clock(own) for own in (before, now)]
+    if all(clocks) and clocks[0] != clocks[1]:  # The saved times would not compare with new ones.
+        yield "its half-life goes by another time", False
     if was.keys() != has.keys():
         yield "it has other inputs", False
     if isinstance(before, Migrates) and isinstance(now, Migrates):
         if before.valid_ranges != now.valid_ranges:
             yield "`valid` changes", True
         yield from ((change, True) for change in _feature_changes(old, new, name))
+
+
+def _clock(operator: Operator) -> tuple[str, str] | None:
+    """The name and the zone of the time that it reads, if it reads one."""
+    times = (own for own in operator.inputs if isinstance(own, Field) and own.kind == "time")
+    return next(((own.name, own.clock[1]) for own in times), None)
 
 
 def _feature_changes(old: _Chain, new: _Chain, name: str) -> Iterator[str]:

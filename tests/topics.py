@@ -23,7 +23,7 @@ def replayed(path, messages_by_partition):
         run.feed(
             MessageDecoder(pipeline.fields).decode(messages, range(len(messages)), "", "", number)
         )
-    return json.loads(run.results().without_weights().to_json())
+    return json.loads(run.results().to_json())
 
 
 def untimed(results):

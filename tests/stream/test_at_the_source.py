@@ -67,7 +67,7 @@ def test_clients_that_follow_the_plan_give_the_answer_and_no_raw_value(broker, t
     stored = b"".join(repr((r.key, r.value, r.headers)).encode() for r in records)
     assert not any(raw in stored for raw in (b"CANARY", b"8675309"))
     # The saved settings list the pipeline's own categories.
-    learned = (r for r in records if not (r.key or b"").endswith(b'"settings"]'))
+    learned = (r for r in records if not (r.key or b"").endswith(b'"settings",0]'))
     assert not any(b"android" in repr((r.key, r.value, r.headers)).encode() for r in learned)
 
 

@@ -50,7 +50,7 @@ def test_good_and_bad_rows_keep_their_places_at_any_cut(size, separator, tmp_pat
         else:
             label = "<" + "".join(draw.choices('é,§"\n\x1f\ufeff ', k=draw.randrange(6))) + ">"
             writer.writerow([number, label])
-            expected.append((number, label))
+            expected.append((number, label.replace("\ufeff", "")))  # A label drops invisible text.
     assert read(tmp_path, text.getvalue(), size, separator=separator) == expected
 
 

@@ -134,7 +134,7 @@ def pooled(parts: Sequence[Part], parent: ErrorQuantiles | None = None) -> Error
         samples.append(np.interp(_positions(KEPT), LEVELS, parent.values))
         weights = np.append(weights, np.full(KEPT, lent / KEPT))
     sample = np.concatenate(samples)
-    order = np.argsort(sample)
+    order = np.argsort(sample.astype(np.float32), kind="stable")  # Rounding must not order ties.
     ranks = weights[order].cumsum() - weights[order] / 2 + 0.5
     positions = log_odds(ranks / (kept + lent + 1))
     values = _quantiles(sample[order], LEVELS, positions)

@@ -7,6 +7,7 @@ the input is known by checksums of its other values, and by its files' names and
 from __future__ import annotations
 
 import hashlib
+import logging
 import time
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
@@ -20,6 +21,7 @@ from msgspec import Struct
 
 from hushstream.operators.arrays import Floats, as_floats
 from hushstream.operators.contract import Field, upstream
+from hushstream.operators.sealing import FORMAT_VERSION
 
 from ..decoding.batch import Batch, Rejection
 from ..errors import InputError, SnapshotError
@@ -28,11 +30,12 @@ from ..files.atomic import replacing
 from ..files.source import STANDARD_INPUT
 from ..pipeline import Pipeline
 from ..pipeline.slicing.filtering import CHANGE, Mark
-from .migrations import as_checksummed
+from .migrations import as_checksummed, read_otherwise
 from .run import Run
 from .run_state import RunState
 from .snapshots import load_path, log_resets, save_file
 
+log = logging.getLogger("hushstream")
 T = TypeVar("T")
 
 SAVE_SECONDS = 1.0
@@ -51,6 +54,8 @@ class InputRead(Struct):
     """Names and times of change, where the files hold sensitive values."""
     checksums: dict[int, dict[str, bytes]]
     """By partition and column, of the events so far."""
+    version: int = 2
+    """The format under whose rules the values were read."""
 
 
 READING = ("name", "kind", "categories", "default", "length", "clock")
@@ -151,7 +156,8 @@ class Checkpoint:
         if self._to_pass():  # The input is not yet known to be the same.
             return
         checksums = {n: {k: h.digest() for k, h in own.items()} for n, own in self._hashes.items()}
-        read = InputRead(self._order, self._files[: self._source.files_opened], checksums)
+        files = self._files[: self._source.files_opened]
+        read = InputRead(self._order, files, checksums, FORMAT_VERSION)
         with replacing(self.path) as file:
             file.write(save_file(self._run, read))
         self._is_stale = False
@@ -189,13 +195,23 @@ class Checkpoint:
 
     def _compare(self, partition: int) -> None:
         earlier, needed = self._earlier.checksums.get(partition, {}), self._learned_from(partition)
+        pipeline, counts = self._run.pipeline, self._run.partitions[partition].counts
+        excused = {
+            _checksum_name(field)
+            for field, was in read_otherwise(pipeline, counts).items()
+            if self._earlier.version < 3 and _checksum_name(was) in earlier
+        }
         for name, own in self._hashes[partition].items():
             column = name.rsplit("/", 1)[0]
             digests = own.digest(), self._old_hashes[partition, name].digest()
-            if name in earlier and earlier[name] not in digests:
+            if earlier.get(name) in digests:
+                continue
+            if name in excused:
+                log.warning("%r differs, but an earlier version read it by other rules", column)
+            elif name in earlier:
                 what = f"the values of {column!r}" if column else "the envelopes"
                 raise self._different(f"{what} differ")
-            if name not in earlier and name in needed:
+            elif name in needed:
                 raise InputError(
                     f"{self.path} has no checksum of {column!r} as it is read now, so it cannot "
                     "tell that this is the same input; delete it to start again"

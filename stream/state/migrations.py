@@ -11,6 +11,7 @@ from msgspec.structs import replace
 
 from hushstream.operators.arrays import Floats
 from hushstream.operators.clusters import BUCKETS
+from hushstream.operators.contract import Field
 from hushstream.operators.migrations import settle_fits, settle_sparse_fits
 from hushstream.operators.optimizers.methods.score_sums import COUNT
 from hushstream.operators.optimizers.optimizer import Optimizer
@@ -20,10 +21,12 @@ from hushstream.operators.optimizers.streaming.state import Fit
 from hushstream.operators.sealing import checksum_of, version_of
 
 from ..engine.cell import Cell, Slice
+from ..engine.counts import Counts
 from ..engine.group_cells import GroupCells
 from ..engine.headcounts import Bitmap
 from ..engine.learner import Learner
 from ..engine.retention import Retention
+from ..pipeline import Pipeline
 from ..pipeline.slicing.groups import Groups
 
 
@@ -90,6 +93,24 @@ def settle(old_fits: Iterable[tuple[Cell, str, Any]]) -> None:
             settle_fits(optimizer, states)
         elif isinstance(optimizer, SparseOptimizer):
             settle_sparse_fits(optimizer, states, [old for _, old in own])
+
+
+def read_otherwise(pipeline: Pipeline, counts: Counts) -> dict[Field, Field]:
+    """The fields of which formats 1 and 2 read some values otherwise, each as it was then.
+
+    They kept apart texts that look the same, took no lists, and read Debezium's times in UTC.
+    They could use no value at all of a union in Avro's JSON.
+    """
+    section, events = pipeline.input, counts.parsed - counts.filtered - counts.expired
+    found = {
+        f: f
+        for f in pipeline.fields
+        if f.kind in ("label", "category", "token") or counts.unusable.get(f.name) == events
+    }
+    if section.timezone or section.database_timezone:
+        clock = section.time_format or "", section.timezone or "UTC"
+        found |= {f: replace(f, clock=clock) for f in pipeline.fields if f.kind == "time"}
+    return found
 
 
 def as_checksummed(values: Floats) -> Floats:

@@ -130,6 +130,31 @@ def test_a_released_checkpoint_still_checks_every_kind_of_field(released, field,
     assert f"the values of {field!r} differ" in resume(status=1).stderr
 
 
+@pytest.mark.parametrize(
+    ("old", "new", "status"), [("north", "south", 0), ("T10:00", "T09:00", 1), (": 10", ": 11", 1)]
+)
+def test_only_a_field_whose_rules_changed_may_differ_from_a_released_checksum(
+    released, old, new, status
+):
+    _, events, _, resume = released
+    edited(events, old, new, True)
+    assert ("'site' differs, but" in resume(status=status).stderr) == (status == 0)
+
+
+@pytest.mark.slow_repeats
+@pytest.mark.parametrize("name", ["group", "category", "list", "union", "zone", "database_zone"])
+def test_a_released_checkpoint_opens_though_its_input_is_now_read_otherwise(name, tmp_path):
+    folder = shutil.copytree(SAVED / "checkpoint-2" / name, tmp_path / name)
+    pipeline, events, saved = (folder / n for n in ("pipeline.toml", "events.jsonl", "checkpoint"))
+    resume = partial(
+        hushstream, "replay", pipeline, events, events, "--checkpoint", saved, "--json"
+    )
+    done = resume()
+    assert "by other rules" in done.stderr
+    assert json.loads(done.stdout)["events"] == 2 * len(events.read_text().splitlines())
+    assert "by other rules" not in resume().stderr
+
+
 def test_a_checksum_under_an_unknown_name_is_no_match(released):
     _, _, checkpoint, resume = released
     saved = unseal(checkpoint.read_bytes(), SnapshotFile)

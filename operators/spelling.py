@@ -16,12 +16,18 @@ INVISIBLE = re.compile(
 
 def usual_spelling(text: str, ignore_case: bool = False) -> str:
     """A term, a category or a group's name, spelled as all that look the same are."""
-    if not text.isascii():
-        text = normalize("NFKC", INVISIBLE.sub("", text)).strip()
-        if ignore_case:  # JavaScript has no `casefold`, which also leaves Turkish capitals apart.
-            text = text.lower().upper().lower().replace("\u03c2", "\u03c3").replace("i\u0307", "i")
-            return exact_spelling(normalize("NFKC", text))
-    return exact_spelling(text, ignore_case)
+    if text.isascii():
+        return exact_spelling(text, ignore_case)
+    return exact_spelling(usual_characters(text, ignore_case).strip())
+
+
+def usual_characters(text: str, ignore_case: bool) -> str:
+    """The steps of the usual spelling that also hold for a part of a text."""
+    text = normalize("NFKC", INVISIBLE.sub("", text))
+    if ignore_case:  # JavaScript has no `casefold`, which also leaves Turkish capitals apart.
+        text = text.lower().upper().lower().replace("\u03c2", "\u03c3").replace("i\u0307", "i")
+        return normalize("NFKC", text)
+    return text
 
 
 def exact_spelling(text: str, ignore_case: bool = False) -> str:

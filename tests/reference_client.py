@@ -246,9 +246,7 @@ def spelled(text, spec):
 
 
 def cut(text, size):
-    kept = text.encode()[:size].decode(errors="ignore")
-    *others, last = kept.encode()
-    return [*others, last + 256 * ((kept == text) == (len(others) + 1 == size))]
+    return text.encode()[:size].decode(errors="ignore").encode()
 
 
 def prefixes(text, spec, words):

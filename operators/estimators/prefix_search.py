@@ -14,12 +14,11 @@ from typing import NamedTuple
 import numpy as np
 
 from ..arrays import Floats, Ints, Words
-from ..privacy.mechanisms.prefixes import HASHES, LONGEST_CHARACTER, MARK, Prefixes, extended
+from ..privacy.mechanisms.prefixes import HASHES, Prefixes, extended
 
 BEAM = 4096
 FAINT = 2.0  # The share that the search is tuned for, in standard errors of one length's rows.
 SURPRISE = 6.0  # A next byte this unlikely, beside the beam's last place, is not even tried.
-RARELY_CUT_SHORT = 0.1  # The prior odds that a text was cut before a character that did not fit.
 
 
 class Candidates(NamedTuple):
@@ -40,10 +39,6 @@ def search(mechanism: Prefixes, shares: Floats) -> Iterator[Candidates]:
     for length in range(1, mechanism.size + 1):
         rows = np.arange(HASHES * max(length - 2, 0), HASHES * (length - 1))
         priors = _next_byte_priors()[_context(texts)] + scores[:, None]
-        priors[(texts >= MARK).any(axis=1)] = -np.inf  # A marked byte is the last.
-        if length > mechanism.size - LONGEST_CHARACTER:
-            odds = 1.0 if length == mechanism.size else RARELY_CUT_SHORT
-            priors = np.hstack([priors, priors + np.log(odds)])
         parents, last = np.nonzero(
             priors > (scores.min() - SURPRISE if len(scores) == BEAM else -np.inf)
         )
@@ -91,7 +86,7 @@ def _context(texts: Ints) -> Ints:
 def _pending_bytes(texts: Ints) -> Ints:
     """How many bytes each text's last character still lacks, in UTF-8."""
     pending = np.zeros(len(texts), np.int64)
-    for byte in texts.T[-4:] % MARK:
+    for byte in texts.T[-4:]:
         announced = np.digitize(byte, [0xC0, 0xE0, 0xF0])
         pending = np.where((byte & 0xC0) == 0x80, np.maximum(pending - 1, 0), announced)
     return pending

@@ -42,7 +42,7 @@ class TopTermsSettings(Settings, frozen=True, tag="top_terms"):
     def build(self, wiring: Wiring) -> TopTerms:
         source = wiring.source("input", Field(self.input, "number"))
         if isinstance(source, Privatizer) and isinstance(source.mechanism, Prefixes):
-            return TopTerms(source, source.mechanism, self.k)
+            return TopTerms(source, source.mechanism, self.k, wiring.ignore_case)
         raise SettingError("input", "must be a privatizer that has `text`")
 
 
@@ -60,9 +60,10 @@ def _joined(terms: Iterable[Term]) -> list[Term]:
     """Add up the spellings of one term, as older clients send them. Their intervals add too."""
     found: dict[str, Term] = {}
     for value, stderr, chance, text in terms:
-        if own := found.get(text):
+        if own := found.get(key := text.removesuffix("…")):
             value, stderr, chance = value + own.value, stderr + own.stderr, min(chance, own.chance)
-        found[text] = Term(value, stderr, chance, text)
+            text = max(text, own.text)  # The marked name covers both.
+        found[key] = Term(value, stderr, chance, text)
     return list(found.values())
 
 
@@ -76,9 +77,11 @@ class TopTerms(ReportCounter, Migrates[ReportCounts]):
     mechanism: Prefixes
     adaptable_keys = ("k",)
 
-    def __init__(self, privatizer: Privatizer, mechanism: Prefixes, k: int) -> None:
+    def __init__(
+        self, privatizer: Privatizer, mechanism: Prefixes, k: int, ignore_case: bool
+    ) -> None:
         self.inputs, self.k, self.hides = (privatizer,), k, privatizer.hides
-        self.mechanism, self.oracle = mechanism, mechanism.oracle
+        self.mechanism, self.oracle, self._ignore_case = mechanism, mechanism.oracle, ignore_case
         chance = self.oracle.other_chance
         self._noise = chance * (1 - chance) / self.oracle.contrast**2
         self._whole_share = float(np.mean(mechanism.lengths == mechanism.size))
@@ -189,5 +192,5 @@ class TopTerms(ReportCounter, Migrates[ReportCounts]):
                 ALPHA / self.mechanism.size * math.exp(max(candidates.log_weights[index], -600))
             )
             with suppress(UnicodeDecodeError):
-                text = text_of(candidates.texts[index], self.mechanism.size)
+                text = text_of(candidates.texts[index], self.mechanism.size, self._ignore_case)
                 yield Term(float(values[index]), float(errors[index]), chance, text)

@@ -53,7 +53,7 @@ def test_any_text_is_found_whole_and_partitions_and_groups_add():
     assert len(run.results().results) == 3
     for result in run.results().results:
         assert not result.warnings
-        assert set(result.estimates) == {*AWKWARD, "much too l…"}
+        assert set(result.estimates) == {*AWKWARD[1:-1], "👍🏽…", "日本語…", "much too l…"}
         assert all(e.lower < 1 / 8 < e.upper for e in result.estimates.values())
     assert "'=1+1" in run.results().to_csv()
 

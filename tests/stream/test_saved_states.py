@@ -63,15 +63,13 @@ def assert_as_saved(name, results, saved):
     """Later releases may add to the results, and have mended two errors over several partitions:
     the widening for dependence, and a fit's scores. Those errors need only be near the old ones.
     A first-order method may have been corrected, which must bring it nearer to `newton`.
-    The saved terms were all cut, and are now marked. More candidates widen their intervals."""
+    The saved terms were all cut, and are now marked."""
     keys = ("operator", "method", "group", "window", "n", "skipped", "estimates")
     for new, old in zip(*(json.loads(own)["results"] for own in (results, saved)), strict=True):
         ours, theirs = ([e["value"] for e in own["estimates"].values()] for own in (new, old))
         old["window"] = old["window"] and {"final": False} | old["window"]
-        for term in [*old["estimates"]] if old["operator"] == "common" else ():
-            was, now = old["estimates"].pop(term), new["estimates"][f"{term}…"]
-            assert 0 <= was["lower"] - now["lower"] < was["stderr"] / 2
-            old["estimates"][f"{term}…"] = was | {end: now[end] for end in ("lower", "upper")}
+        if old["operator"] == "common":
+            old["estimates"] = {f"{term}…": own for term, own in old["estimates"].items()}
         if new["method"] == "newton":
             newton = np.array(theirs)
         elif name in CORRECTED:

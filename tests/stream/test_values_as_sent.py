@@ -16,8 +16,7 @@ import pytest
 
 import schemas
 from hushstream.operators.contract import Column, Field
-from hushstream.operators.privacy.mechanisms import prefixes
-from hushstream.operators.spelling import usual_spelling
+from hushstream.operators.spelling import exact_spelling, usual_spelling
 from hushstream.stream import Run, parse_pipeline, predict, replay
 from hushstream.stream.client.envelopes import _as_read
 from hushstream.stream.decoding import values as reading
@@ -235,26 +234,30 @@ def test_both_clients_read_categories_and_send_groups_and_lists_alike(node, case
     assert [type(own) for own in made] == [dict] * len(texts) + [str] * 2
 
 
-def test_a_term_is_marked_if_and_only_if_it_was_cut():
-    texts = ["weather in paris", "weather in perth", "weather in pune", "twelve bytes", "news"]
-    texts += ["日本語の天気", "a日本語の天気", "a日本語", f"{HEART}\ufe0f", HEART]
+def test_a_term_is_marked_if_it_may_have_been_cut():
+    texts = ["weather in paris", "weather in perth", "weather in été", "eleven byte", "news"]
+    texts += ["日本語の天気", "a日本語の天気", "1000000000.005", f"{HEART}\ufe0f", HEART]
     found = run_of(terms(), {"q": texts * 2000}).results().of("top")
-    shares = {"weather in p…": 0.3, HEART: 0.2}
-    shares |= dict.fromkeys(["twelve bytes", "news", "日本語の…", "a日本語…", "a日本語"], 0.1)
+    shares = {"weather in p…": 0.2, HEART: 0.2, "weather in …": 0.1, "1000000000.0…": 0.1}
+    shares |= dict.fromkeys(["eleven byte", "news", "日本語の…", "a日本語…"], 0.1)
     assert found.estimates.keys() == shares.keys()
     assert all(found.estimates[t].lower < s < found.estimates[t].upper for t, s in shares.items())
 
 
+def test_a_text_is_sent_as_its_bytes_alone_as_older_clients_send_it():
+    sent = read_values(Field("q", "text", longest=4), ["news", "newsy", "日本", "日"])
+    assert sent.tolist() == [[*b"news"]] * 2 + [[*"日".encode(), 0]] * 2
+
+
 def test_terms_from_older_clients_add_to_todays(monkeypatch):
-    texts = {"q": ["weather in paris", f"{HEART}\ufe0f"] * 4000}
+    texts = {"q": ["weather news", "東京の天気", f"{HEART * 3}\ufe0f", "İzmir"] * 4000}
     with monkeypatch.context() as older:
-        older.setattr(reading, "usual_spelling", lambda text, _: text)
-        older.setattr(prefixes, "MARK", 0)
-        run = run_of(terms(), texts)
+        older.setattr(reading, "usual_spelling", exact_spelling)
+        run = run_of(terms(keys="ignore_case = true"), texts)
     run.update(texts)
     found = run.results().of("top").estimates
-    assert found.keys() == {"weather in p…", HEART}
-    assert all(own.lower < 0.5 < own.upper for own in found.values())
+    assert found.keys() == {"weather news…", "東京の天…", f"{HEART * 3}…", "izmir"}
+    assert all(own.lower < 0.25 < own.upper for own in found.values())
 
 
 def test_groups_that_were_stored_in_another_spelling_go_on(monkeypatch):

@@ -7,7 +7,7 @@ import numpy as np
 
 from ...arrays import Floats, Ints, Words
 from ...draws import Draws
-from ...spelling import usual_spelling
+from ...spelling import usual_characters
 from .codebook import split_mix
 from .mechanism import Mechanism
 from .projective import Projective
@@ -15,25 +15,24 @@ from .projective import Projective
 HASHES = 8  # For each length of prefix.
 EXTRA_WHOLE = 3  # The whole text has this many more shares of the reports.
 FEWEST_BUCKETS, MOST_COUNTERS = 1000, 1_000_000
-LONGEST_CHARACTER = 4
-MARK = 256
-"""A text counts as cut if it fills all its bytes. Where that is wrong, its last has this added."""
 
 
 def text_bytes(texts: Sequence[str], size: int) -> Floats:
     """Each in UTF-8, cut between two characters, and padded with zeros. NaN if it is blank."""
-    whole = [text.replace("\0", "").encode() for text in texts]
-    cut = [own[:size].decode(errors="ignore").encode() for own in whole]
-    table = np.array(cut, f"S{size}").view(np.uint8).reshape(-1, size).astype(np.float64)
-    lengths, kept = (np.fromiter(map(len, own), np.int64, len(own)) for own in (whole, cut))
-    table[np.arange(len(cut)), kept - 1] += MARK * ((lengths > size) != (kept == size))
-    return np.where(kept[:, None] > 0, table, np.nan)
+    cut = [own.replace("\0", "").encode()[:size].decode(errors="ignore").encode() for own in texts]
+    table = np.array(cut, f"S{size}").view(np.uint8).reshape(-1, size)
+    return np.where(table[:, :1] > 0, table, np.nan)
 
 
-def text_of(values: Ints, size: int) -> str:
-    """From its bytes without the padding, with an ellipsis if it was cut."""
-    is_cut = (len(values) == size) != (values[-1] >= MARK)
-    return usual_spelling(bytes((values % MARK).tolist()).decode()) + "…" * int(is_cut)
+def text_of(values: Ints, size: int, ignore_case: bool) -> str:
+    """From its bytes without the padding, with an ellipsis if it may have been cut.
+
+    A report does not say so. But a whole text ends in no space, and one that was cut had no room
+    for its next character, which is taken to be as wide as its widest.
+    """
+    text = bytes(values.tolist()).decode()
+    is_cut = text[-1].isspace() or len(values) + len(max(text).encode()) > size
+    return usual_characters(text, ignore_case) + "…" * is_cut
 
 
 class Prefixes(Mechanism):

@@ -95,11 +95,8 @@ function readEntries(field, value) {
   }
   if (field.longest) {
     const bytes = new Uint8Array(field.longest); // Only whole characters are written into it.
-    const text = readText(field, value).replaceAll("\0", "");
-    const { read, written } = new TextEncoder().encodeInto(text, bytes);
-    // A text counts as cut if it fills all its bytes. Where that is wrong, its last is marked.
-    const isMarked = read < text.length !== (written === field.longest);
-    return [...bytes].map((byte, index) => (written ? byte + (isMarked && index === written - 1 ? 256 : 0) : NaN));
+    new TextEncoder().encodeInto(readText(field, value).replaceAll("\0", ""), bytes);
+    return [...bytes].map((byte) => (bytes[0] ? byte : NaN));
   }
   if (field.kind === "category") return [readCategory(field, value)];
   return [field.kind === "yes_no" ? readYesNo(value) : readNumber(value)];

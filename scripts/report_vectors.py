@@ -99,6 +99,9 @@ def spelling_cases() -> Iterator[tuple[str, Maker]]:
         )
     pipeline = pipeline_text("histogram", f"epsilon = 12, categories = {listed}")
     yield f"{pipeline}\ninput.ignore_case = true", partial(next, iter(folded))
+    unseen = ["", "\u200b", "\ufeff", "\u200e ", "a\ufeff", "a\x85"]
+    keys = 'epsilon = 12, text = 7, missing = "hide"'
+    yield pipeline_text("top_terms", keys), partial(next, iter(unseen))
 
 
 def hiding_cases() -> Iterator[tuple[str, Maker]]:

@@ -9,9 +9,10 @@ from msgspec import UNSET
 
 from hushstream.operators.arrays import Floats
 from hushstream.operators.contract import Field
+from hushstream.operators.spelling import usual_spelling
 
 from ..decoding.json_format import values_in
-from ..decoding.values import expected_of, is_blank, read_values
+from ..decoding.values import expected_of, is_blank, plain_value, read_values
 from ..errors import InputError
 from ..pipeline import Pipeline
 from ..pipeline.columns import unusable
@@ -48,11 +49,12 @@ class EventReader:
             return None
         values = self._values(event, self._fields)
         for field, column in columns_of(self._fields, values).items():
-            if values[field.name] is None:
-                if field in self._required:
-                    raise InputError(f"the event has no {field.name!r}; {self._required[field]}")
-            elif unusable(field, column)[0]:
-                raise InputError(f"the event's {field.name!r} is not {expected_of(field)}")
+            if values[field.name] is not None and unusable(field, column)[0]:
+                if not _is_empty(plain_value(field, values[field.name])):
+                    raise InputError(f"the event's {field.name!r} is not {expected_of(field)}")
+                values[field.name] = None
+            if values[field.name] is None and field in self._required:
+                raise InputError(f"the event has no {field.name!r}; {self._required[field]}")
         return values
 
     def _values(self, event: Mapping[str, Any], fields: Sequence[Field]) -> Values:
@@ -104,6 +106,11 @@ def is_slip(written: str, name: str) -> bool:
     at = next((n for n, letter in enumerate(a) if letter != b[n]), len(a))
     a, b = a[at:], b[at:]
     return b[1:] == a or (len(a) == len(b) and b in (b[0] + a[1:], a[1::-1] + a[2:]))
+
+
+def _is_empty(value: object) -> bool:
+    """Whether it is blank, or is text in which nothing can be seen."""
+    return is_blank(usual_spelling(value.replace("\0", "")) if isinstance(value, str) else value)
 
 
 def _keys(table: Mapping[str, Any], depth: int = 4) -> Iterator[str]:

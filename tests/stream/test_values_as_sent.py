@@ -18,13 +18,16 @@ import schemas
 from hushstream.operators.contract import Column, Field
 from hushstream.operators.spelling import exact_spelling, usual_spelling
 from hushstream.stream import Run, parse_pipeline, predict, replay
+from hushstream.stream.client import Client
 from hushstream.stream.client.envelopes import _as_read
+from hushstream.stream.client.manifest import manifest
 from hushstream.stream.decoding import values as reading
 from hushstream.stream.decoding.values import read_values
+from hushstream.stream.errors import InputError
 from hushstream.stream.monitoring.unused_events import describe_unused
 from hushstream.stream.state.forgetting import forget_group
 from support import assert_same
-from two_clients import in_both
+from two_clients import in_both, in_node
 
 HEART, ID = "\u2764", uuid.UUID("f47ac10b-58cc-4372-a567-0e02b2c3d479")
 SHARE = 'operators.share = { type = "proportion", input = "ok" }'
@@ -232,6 +235,43 @@ def test_both_clients_read_categories_and_send_groups_and_lists_alike(node, case
     events += [events[0] | wrong for wrong in ({"v": "\ufe0f"}, {"tags": ["a", {}]})]
     made = in_both(pipeline, [(0, event) for event in events], expose=["g", "tags", "y"])
     assert [type(own) for own in made] == [dict] * len(texts) + [str] * 2
+
+
+@pytest.mark.parametrize("missing", ["", ', missing = "hide"'])
+def test_text_that_cannot_be_seen_is_no_answer_in_both_clients(node, missing):
+    pipeline = parse_pipeline(f"""
+        name = "p"
+        privacy.reports = "unlimited"
+        operators.report = {{ type = "privatizer", input = "q", text = 8, epsilon = 4{missing} }}
+        operators.top = {{ type = "top_terms", input = "report" }}
+    """)
+    unseen = ["", "\u200b", "\ufeff", "\u200e \ufe0f", "\0", "\x85", {"string": ""}]
+    request = {"manifest": manifest(pipeline), "options": {}, "ledger": None}
+    theirs = in_node("history.mjs", request | {"steps": [(0, {"q": q}) for q in unseen]})["made"]
+    for text, sent in zip(unseen, theirs, strict=True):
+        if missing:
+            assert sent["reports"].keys() == {"report"}
+            assert Client(pipeline)._reader.read({"q": text}) == {"q": None}
+        else:
+            assert "the event has no 'q'" in sent
+            with pytest.raises(InputError, match="the event has no 'q'"):
+                Client(pipeline).report({"q": text})
+
+
+def test_both_clients_send_a_hashed_value_as_the_service_would_read_it(node):
+    pipeline = parse_pipeline("""
+        name = "p"
+        privacy.reports = "unlimited"
+        operators.ids = { type = "hashed", inputs = ["tags"] }
+        operators.fit = { type = "optimizer", loss = "squared", target = "y", features = ["ids"] }
+    """)
+    cases = [({"string": "a"}, "a"), ("a\ufeff", "a\ufeff"), ("\u200b", "\u200b"), ("a\x85\0", "a")]
+    cases += [(1e-7, "1e-07"), (-2.5e-5, "-2.5e-05"), (1e-10, "1e-10"), (1e-4, "0.0001")]
+    values = [*(value for value, _ in cases), '["a",{}]', {"string": "a", "int": 1}]
+    steps = [(0, {"tags": value, "y": {"int": 1}}) for value in values]
+    *made, nested, other = in_both(pipeline, steps, expose=["tags", "y"])
+    assert [own["exposed"]["tags"] for own in made] == [text for _, text in cases]
+    assert nested == other == "the event's 'tags'"
 
 
 def test_a_term_is_marked_if_it_may_have_been_cut():

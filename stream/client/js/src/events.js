@@ -2,7 +2,7 @@
 
 import { fieldsOf } from "./manifest.js";
 import { readTime } from "./times.js";
-import { isUsable, lookUp, readField } from "./values.js";
+import { isInvisible, isUsable, lookUp, readField, trim } from "./values.js";
 
 /** @typedef {Record<string, unknown>} Values An event's values by field, as plain data, with null for a field that it lacks. */
 
@@ -44,12 +44,12 @@ export class EventReader {
     const values = this.#values(event, this.fields);
     for (const field of this.fields) {
       const { name, kind, length } = field;
-      if (values[name] === null) {
-        if (this.#required.has(field)) throw new TypeError(`hushstream: the event has no '${name}'; ${this.#required.get(field)}`);
-      } else if (field === time ? Number.isNaN(readTime(values[name], time.clock)) : !isUsable(field, values[name])) {
+      if (values[name] !== null && (field === time ? Number.isNaN(readTime(values[name], time.clock)) : !isUsable(field, values[name]))) {
         const expected = length ? `an array of ${length} numbers` : (EXPECTED[kind] ?? "text");
-        throw new TypeError(`hushstream: the event's '${name}' is not ${expected}`);
+        if (!isInvisible(values[name])) throw new TypeError(`hushstream: the event's '${name}' is not ${expected}`);
+        values[name] = null;
       }
+      if (values[name] === null && this.#required.has(field)) throw new TypeError(`hushstream: the event has no '${name}'; ${this.#required.get(field)}`);
     }
     return values;
   }
@@ -79,7 +79,9 @@ export class EventReader {
  * @returns {unknown}
  */
 function plain(value) {
-  if (value === undefined || Number.isNaN(value) || (typeof value === "string" && !value.trim())) return null;
+  // Avro's JSON wraps a union's value in its type.
+  if (value?.constructor === Object && /^(boolean|int|long|float|double|string|array)$/.test(Object.keys(value).join())) [value] = Object.values(value);
+  if (value === undefined || Number.isNaN(value) || (typeof value === "string" && !trim(value))) return null;
   if (value instanceof Date) return value.toJSON() ?? {}; // An invalid one is unusable, not missing.
   if (Array.isArray(value) || ArrayBuffer.isView(value)) return Array.from(/** @type {any} */ (value), plain);
   return typeof value === "bigint" ? String(value) : value;

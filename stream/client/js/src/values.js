@@ -26,10 +26,26 @@ export function lookUp(event, name) {
   return event[name] !== undefined ? event[name] : name.split(".").reduce((inner, key) => inner?.[key], event);
 }
 
+/**
+ * As Python does. The built-in would also remove U+FEFF, and so change a hash.
+ * @param {string} text
+ */
+export function trim(text) {
+  return text.replace(/^[\p{White_Space}\x1c-\x1f]+|[\p{White_Space}\x1c-\x1f]+$/gu, "");
+}
+
+/**
+ * Whether it is text in which nothing can be seen.
+ * @param {unknown} value
+ */
+export function isInvisible(value) {
+  return typeof value === "string" && !trim(value.replace(INVISIBLE, "").replaceAll("\0", ""));
+}
+
 /** @param {unknown} value */
 function readNumber(value) {
   if (typeof value === "string") {
-    const text = value.trim().toLowerCase();
+    const text = trim(value).toLowerCase();
     value = DECIMAL.test(text) ? Number(text) : text === "true" ? 1 : text === "false" ? 0 : NaN;
   }
   const number = ["number", "boolean", "bigint"].includes(typeof value) ? Number(value) : NaN;
@@ -38,7 +54,7 @@ function readNumber(value) {
 
 /** @param {unknown} value */
 function readYesNo(value) {
-  const word = typeof value === "string" ? value.trim().toLowerCase() : "";
+  const word = typeof value === "string" ? trim(value).toLowerCase() : "";
   if (/^(yes|y|t|no|n|f)$/.test(word)) return Number("yt".includes(word[0]));
   const number = readNumber(value);
   return [-1, 0, 1].includes(number) ? Number(number > 0) : NaN;
@@ -50,7 +66,9 @@ function readYesNo(value) {
  */
 function plainText(value) {
   const isExact = typeof value === "number" ? Math.abs(value) < 2 ** 53 : ["string", "boolean", "bigint"].includes(typeof value);
-  const text = isExact ? String(value).trim() : "";
+  // Python gives a small number an exponent sooner, and of two digits.
+  if (typeof value === "number" && value && Math.abs(value) < 1e-4) return value.toExponential().replace(/-(\d)$/, "-0$1");
+  const text = isExact ? trim(String(value).replace(/\0+$/, "")) : "";
   return /\p{Cs}/u.test(text) ? "" : text;
 }
 
@@ -60,7 +78,7 @@ function plainText(value) {
  * @param {unknown} value
  */
 function readText(field, value) {
-  let text = plainText(value).replace(INVISIBLE, "").normalize("NFKC").trim();
+  let text = trim(plainText(value).replace(INVISIBLE, "").normalize("NFKC"));
   if (field.ignore_case || /^(true|false)$/i.test(text)) text = text.toLowerCase().toUpperCase().toLowerCase().replaceAll("ς", "σ").replaceAll("i\u0307", "i");
   return text.normalize("NFKC").replace(/^(-?\d+)\.0+$/, "$1");
 }
@@ -80,7 +98,7 @@ function readCategory(field, value) {
   }
   const text = readText(field, value);
   const positions = POSITIONS.get(field);
-  return text ? (positions?.get(String(value).trim()) ?? positions?.get(text) ?? listed.length) : NaN;
+  return text ? (positions?.get(plainText(value)) ?? positions?.get(text) ?? listed.length) : NaN;
 }
 
 /**
@@ -111,13 +129,25 @@ export function readField(field, event) {
 }
 
 /**
+ * Whether it is a list written as text, with an item that is a list or an object.
+ * @param {unknown} value
+ */
+function isNestedList(value) {
+  try {
+    return JSON.parse(plainText(value)).some((/** @type {unknown} */ item) => item instanceof Object);
+  } catch {
+    return false;
+  }
+}
+
+/**
  * Whether a value can be read without the field's default. A time that only the service reads may have any form.
  * @param {Field} field
  * @param {unknown} value
  */
 export function isUsable(field, value) {
   if (field.longest || ["number", "yes_no", "category"].includes(field.kind)) return !readEntries(field, value).some(Number.isNaN);
-  if (field.kind === "token") return [value].flat().every((item) => item === null || plainText(item));
+  if (field.kind === "token") return [value].flat().every((item) => item === null || plainText(item)) && !isNestedList(value);
   const { length } = [...readText(field, value)];
   return field.kind === "time" || (length > 0 && (field.kind !== "label" || length <= LONGEST_LABEL));
 }

@@ -53,7 +53,7 @@ CASES = {
         {"word=tea, low=yes": 0.3, "low=yes | word=tea": 0.6},
         'type = "cross", inputs = ["word", "low"], categories = { word = ["tea"] }',
     ),
-    "top_terms": Case("top_terms", 'input = "word", text = 4', {"tea": 0.5, "cola": 0.3}),
+    "top_terms": Case("top_terms", 'input = "word", text = 4', {"tea": 0.5, "cola…": 0.3}),
     "quantile": Case(
         "quantile",
         'input = "code"',

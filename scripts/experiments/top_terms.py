@@ -48,7 +48,7 @@ def one_run(source: str, epsilon: float, events: int, seed: int) -> list[float]:
         sent[chosen := random.choice(len(words), min(BLOCK, events - start), p=shares)] = True
         run.feed(Batch(len(chosen), {field: table[chosen]}))
     started = time.process_time()
-    listed = run.results().of("fit").estimates
+    listed = {t.removesuffix("…"): e for t, e in run.results().of("fit").estimates.items()}
     seconds, truth = time.process_time() - started, dict(zip(words, shares * sent, strict=True))
     return [
         *(len(set(words[:k]) & set([*listed][:k])) for k in (25, 50)),

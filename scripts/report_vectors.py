@@ -88,10 +88,12 @@ def cases() -> Iterator[tuple[str, Maker]]:
 def spelling_cases() -> Iterator[tuple[str, Maker]]:
     """Texts that look the same, and texts that just fit or do not. Each is taken in turn."""
     alike = ["❤\ufe0f", "\uff21\uff22", "\ufb01n", "a\xa0b\u200b", "\uff76\uff9e", "\uff17.0"]
-    folded = ["İzmir", "\u0131ş\u0131k", "GROẞ", "ΟΔΌΣ", "\u13a0", "™"]
+    folded = ["İzmir", "\u0131ş\u0131k", "GROẞ", "ΟΔΌΣ", "\u13a0", "\u2121"]
     fitting = ["sixsix", "seven77", "eight888", "日本語", "日本a", "123456é"]
-    listed = json.dumps(["izmir", "IŞIK", "gross", "οδός", "\uab70", "tm"], ensure_ascii=False)
-    for name, texts in {"alike": alike, "folded": folded, "fitting": fitting}.items():
+    listed = json.dumps(["izmir", "IŞIK", "gross", "οδός", "\uab70", "tel"], ensure_ascii=False)
+    raised = ["10²", "2⁵", "1½", "H₂O", "\uff12ⁿ", "⅓"]
+    kinds = {"alike": alike, "folded": folded, "fitting": fitting, "raised": raised}
+    for name, texts in kinds.items():
         keys = f"\ninput.ignore_case = {json.dumps(texts is folded)}  # {name}"
         yield (
             pipeline_text("top_terms", "epsilon = 12, text = 7") + keys,

@@ -1,6 +1,7 @@
 """A client in plain Python that follows docs/reports.md and docs/missing.md, and shares no code
 with the real one."""
 
+import itertools
 import math
 import re
 import unicodedata
@@ -223,6 +224,14 @@ def projective(point, spec, words):
     return [j * q + (anywhere if blanket else dot(*digits) % q)]
 
 
+def compatible(text):
+    def stays(c):
+        return unicodedata.decomposition(c).startswith(("<super>", "<sub>", "<fraction>"))
+
+    runs = ((kept, "".join(run)) for kept, run in itertools.groupby(text, stays))
+    return "".join(run if kept else unicodedata.normalize("NFKC", run) for kept, run in runs)
+
+
 def spelled(text, spec):
     unseen = {
         0xAD,
@@ -239,10 +248,10 @@ def spelled(text, spec):
         for c in text
         if ord(c) not in unseen and "VARIATION SELECTOR" not in unicodedata.name(c, "")
     )
-    text = unicodedata.normalize("NFKC", "".join(kept)).strip()
+    text = compatible("".join(kept)).strip()
     if spec["inputs"][0].get("ignore_case") or text.lower() in ("true", "false"):
         text = text.lower().upper().lower().replace("\u03c2", "\u03c3").replace("i\u0307", "i")
-    return re.sub(r"^(-?[0-9]+)\.0+$", r"\1", unicodedata.normalize("NFKC", text))
+    return re.sub(r"^(-?[0-9]+)\.0+$", r"\1", compatible(text))
 
 
 def cut(text, size):

@@ -203,6 +203,13 @@ def test_texts_that_look_the_same_are_one_term_category_and_group(one, other):
         assert column.tolist()[0] == column.tolist()[1] != column.tolist()[2]
 
 
+@pytest.mark.parametrize("case", [False, True])
+def test_superscripts_subscripts_and_fractions_keep_their_meaning(case):
+    texts = ["10²", "102", "2⁵", "25", "1½", "11/2", "x₂", "x2", "2ⁿ", "10⁻³", "1º", "5㎡"]
+    field = Field("v", "label", ignore_case=case)
+    assert read_values(field, [*texts, "\uff11\uff10²"]).tolist() == [*texts, "10²"]
+
+
 def test_ids_and_hashed_values_keep_the_spelling_under_which_they_are_stored():
     for field in Field("v", "id"), Field("v", "token"), Field("v", "label", is_id=True):
         one, other = read_values(field, ["\uff21", "A"]).tolist()
@@ -230,7 +237,7 @@ def test_both_clients_read_categories_and_send_groups_and_lists_alike(node, case
         operators.ids = {{ type = "hashed", inputs = ["tags"] }}
         operators.fit = {{ type = "optimizer", loss = "squared", target = "y", features = ["ids"] }}
     """)
-    texts = [text for pair in ALIKE + FOLDED for text in pair]
+    texts = [text for pair in ALIKE + FOLDED for text in pair] + ["\uff11\uff10²", "1½ \U0001d400"]
     events = [{"v": text, "g": text, "tags": ["a", "\uff42"], "y": 1} for text in texts]
     events += [events[0] | wrong for wrong in ({"v": "\ufe0f"}, {"tags": ["a", {}]})]
     made = in_both(pipeline, [(0, event) for event in events], expose=["g", "tags", "y"])

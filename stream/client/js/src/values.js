@@ -15,6 +15,8 @@
 
 const DECIMAL = /^[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?$/i;
 const INVISIBLE = /[\p{VS}\xad\u200b\u200e\u200f\u202a-\u202e\u2060\u2066-\u2069\ufeff]/gu;
+// All but superscripts, subscripts and fractions, whose meaning form KC changes: 10² is not 102.
+const ON_THE_LINE = /[^\xaa\xb2\xb3\xb9\xba\xbc-\xbe\u02b0-\u02b8\u02e0-\u02e4\u1d2c-\u1dbf\u2070-\u209c\u2120\u2122\u2150-\u215f\u2189\u2c7c\u2c7d\u339f-\u33a8]+/g;
 const LONGEST_LABEL = 200;
 
 /**
@@ -78,9 +80,10 @@ function plainText(value) {
  * @param {unknown} value
  */
 function readText(field, value) {
-  let text = trim(plainText(value).replace(INVISIBLE, "").normalize("NFKC"));
+  const compatible = (/** @type {string} */ text) => text.replace(ON_THE_LINE, (run) => run.normalize("NFKC"));
+  let text = trim(compatible(plainText(value).replace(INVISIBLE, "")));
   if (field.ignore_case || /^(true|false)$/i.test(text)) text = text.toLowerCase().toUpperCase().toLowerCase().replaceAll("ς", "σ").replaceAll("i\u0307", "i");
-  return text.normalize("NFKC").replace(/^(-?\d+)\.0+$/, "$1");
+  return compatible(text).replace(/^(-?\d+)\.0+$/, "$1");
 }
 
 /** @type {WeakMap<Field, Map<string, number>>} */

@@ -168,7 +168,7 @@ def test_terms_crosstabs_distributions_and_differences_are_drawn(browser, tmp_pa
         input = {{ group_by = ["arm"], compare = {{ arm = 0 }} }}
         {EXAMPLES["crosstab"]}
         {EXAMPLES["distribution"].replace("report", "sent").replace("-1, 0,", "0.3, 0.6,")}
-        operators.word = {{ type = "privatizer", input = "term", text = 16, epsilon = 6 }}
+        operators.word = {{ type = "privatizer", input = "term", text = 17, epsilon = 6 }}
         operators.words = {{ type = "top_terms", input = "word" }}
     """)
     hushstream("replay", path, data, "--html", out := tmp_path / "out.html")

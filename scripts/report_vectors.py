@@ -88,10 +88,12 @@ def cases() -> Iterator[tuple[str, Maker]]:
 def spelling_cases() -> Iterator[tuple[str, Maker]]:
     """Texts that look the same, and texts that just fit or do not. Each is taken in turn."""
     alike = ["❤\ufe0f", "\uff21\uff22", "\ufb01n", "a\xa0b\u200b", "\uff76\uff9e", "\uff17.0"]
-    folded = ["İzmir", "\u0131ş\u0131k", "GROẞ", "ΟΔΌΣ", "\u13a0", "™"]
+    folded = ["İzmir", "\u0131ş\u0131k", "GROẞ", "ΟΔΌΣ", "\u13a0", "\u2121"]
     fitting = ["sixsix", "seven77", "eight888", "日本語", "日本a", "123456é"]
-    listed = json.dumps(["izmir", "IŞIK", "gross", "οδός", "\uab70", "tm"], ensure_ascii=False)
-    for name, texts in {"alike": alike, "folded": folded, "fitting": fitting}.items():
+    listed = json.dumps(["izmir", "IŞIK", "gross", "οδός", "\uab70", "tel"], ensure_ascii=False)
+    raised = ["10²", "2⁵", "1½", "H₂O", "\uff12ⁿ", "⅓"]
+    kinds = {"alike": alike, "folded": folded, "fitting": fitting, "raised": raised}
+    for name, texts in kinds.items():
         keys = f"\ninput.ignore_case = {json.dumps(texts is folded)}  # {name}"
         yield (
             pipeline_text("top_terms", "epsilon = 12, text = 7") + keys,
@@ -99,6 +101,9 @@ def spelling_cases() -> Iterator[tuple[str, Maker]]:
         )
     pipeline = pipeline_text("histogram", f"epsilon = 12, categories = {listed}")
     yield f"{pipeline}\ninput.ignore_case = true", partial(next, iter(folded))
+    unseen = ["", "\u200b", "\ufeff", "\u200e ", "a\ufeff", "a\x85"]
+    keys = 'epsilon = 12, text = 7, missing = "hide"'
+    yield pipeline_text("top_terms", keys), partial(next, iter(unseen))
 
 
 def hiding_cases() -> Iterator[tuple[str, Maker]]:

@@ -82,7 +82,10 @@ def test_bad_messages_and_aborted_transactions_neither_stall_nor_count(topic):
         assert process.wait(5) == 0
         log = process.stdout.read()
     assert results["rejected"] == sum(metric(shown, "rejected_total")) == len(bad)
-    assert_same(results["results"], replayed(pipeline, {0: good})["results"])
+    expected = replayed(pipeline, {0: good})["results"]  # With `served`, which /results leaves out.
+    assert_same(
+        results["results"], [{k: v for k, v in r.items() if k != "served"} for r in expected]
+    )
     assert topic.group_offsets() == topic.ends()
     assert f"rejected {topic.name}/0, offset 1: tombstone" in log
     rejects = [json.loads(record.value) for record in topic.read(f"{topic.name}.rejects")]

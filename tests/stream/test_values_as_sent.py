@@ -16,16 +16,18 @@ import pytest
 
 import schemas
 from hushstream.operators.contract import Column, Field
-from hushstream.operators.privacy.mechanisms import prefixes
-from hushstream.operators.spelling import usual_spelling
+from hushstream.operators.spelling import exact_spelling, usual_spelling
 from hushstream.stream import Run, parse_pipeline, predict, replay
+from hushstream.stream.client import Client
 from hushstream.stream.client.envelopes import _as_read
+from hushstream.stream.client.manifest import manifest
 from hushstream.stream.decoding import values as reading
 from hushstream.stream.decoding.values import read_values
+from hushstream.stream.errors import InputError
 from hushstream.stream.monitoring.unused_events import describe_unused
 from hushstream.stream.state.forgetting import forget_group
 from support import assert_same
-from two_clients import in_both
+from two_clients import in_both, in_node
 
 HEART, ID = "\u2764", uuid.UUID("f47ac10b-58cc-4372-a567-0e02b2c3d479")
 SHARE = 'operators.share = { type = "proportion", input = "ok" }'
@@ -241,6 +243,13 @@ def test_texts_that_look_the_same_are_one_term_category_and_group(one, other):
         assert column.tolist()[0] == column.tolist()[1] != column.tolist()[2]
 
 
+@pytest.mark.parametrize("case", [False, True])
+def test_superscripts_subscripts_and_fractions_keep_their_meaning(case):
+    texts = ["10²", "102", "2⁵", "25", "1½", "11/2", "x₂", "x2", "2ⁿ", "10⁻³", "1º", "5㎡"]
+    field = Field("v", "label", ignore_case=case)
+    assert read_values(field, [*texts, "\uff11\uff10²"]).tolist() == [*texts, "10²"]
+
+
 def test_ids_and_hashed_values_keep_the_spelling_under_which_they_are_stored():
     for field in Field("v", "id"), Field("v", "token"), Field("v", "label", is_id=True):
         one, other = read_values(field, ["\uff21", "A"]).tolist()
@@ -268,33 +277,74 @@ def test_both_clients_read_categories_and_send_groups_and_lists_alike(node, case
         operators.ids = {{ type = "hashed", inputs = ["tags"] }}
         operators.fit = {{ type = "optimizer", loss = "squared", target = "y", features = ["ids"] }}
     """)
-    texts = [text for pair in ALIKE + FOLDED for text in pair]
+    texts = [text for pair in ALIKE + FOLDED for text in pair] + ["\uff11\uff10²", "1½ \U0001d400"]
     events = [{"v": text, "g": text, "tags": ["a", "\uff42"], "y": 1} for text in texts]
     events += [events[0] | wrong for wrong in ({"v": "\ufe0f"}, {"tags": ["a", {}]})]
     made = in_both(pipeline, [(0, event) for event in events], expose=["g", "tags", "y"])
     assert [type(own) for own in made] == [dict] * len(texts) + [str] * 2
 
 
-def test_a_term_is_marked_if_and_only_if_it_was_cut():
-    texts = ["weather in paris", "weather in perth", "weather in pune", "twelve bytes", "news"]
-    texts += ["日本語の天気", "a日本語の天気", "a日本語", f"{HEART}\ufe0f", HEART]
+@pytest.mark.parametrize("missing", ["", ', missing = "hide"'])
+def test_text_that_cannot_be_seen_is_no_answer_in_both_clients(node, missing):
+    pipeline = parse_pipeline(f"""
+        name = "p"
+        privacy.reports = "unlimited"
+        operators.report = {{ type = "privatizer", input = "q", text = 8, epsilon = 4{missing} }}
+        operators.top = {{ type = "top_terms", input = "report" }}
+    """)
+    unseen = ["", "\u200b", "\ufeff", "\u200e \ufe0f", "\0", "\x85", {"string": ""}]
+    request = {"manifest": manifest(pipeline), "options": {}, "ledger": None}
+    theirs = in_node("history.mjs", request | {"steps": [(0, {"q": q}) for q in unseen]})["made"]
+    for text, sent in zip(unseen, theirs, strict=True):
+        if missing:
+            assert sent["reports"].keys() == {"report"}
+            assert Client(pipeline)._reader.read({"q": text}) == {"q": None}
+        else:
+            assert "the event has no 'q'" in sent
+            with pytest.raises(InputError, match="the event has no 'q'"):
+                Client(pipeline).report({"q": text})
+
+
+def test_both_clients_send_a_hashed_value_as_the_service_would_read_it(node):
+    pipeline = parse_pipeline("""
+        name = "p"
+        privacy.reports = "unlimited"
+        operators.ids = { type = "hashed", inputs = ["tags"] }
+        operators.fit = { type = "optimizer", loss = "squared", target = "y", features = ["ids"] }
+    """)
+    cases = [({"string": "a"}, "a"), ("a\ufeff", "a\ufeff"), ("\u200b", "\u200b"), ("a\x85\0", "a")]
+    cases += [(1e-7, "1e-07"), (-2.5e-5, "-2.5e-05"), (1e-10, "1e-10"), (1e-4, "0.0001")]
+    values = [*(value for value, _ in cases), '["a",{}]', {"string": "a", "int": 1}]
+    steps = [(0, {"tags": value, "y": {"int": 1}}) for value in values]
+    *made, nested, other = in_both(pipeline, steps, expose=["tags", "y"])
+    assert [own["exposed"]["tags"] for own in made] == [text for _, text in cases]
+    assert nested == other == "the event's 'tags'"
+
+
+def test_a_term_is_marked_if_it_may_have_been_cut():
+    texts = ["weather in paris", "weather in perth", "weather in été", "eleven byte", "news"]
+    texts += ["日本語の天気", "a日本語の天気", "1000000000.005", f"{HEART}\ufe0f", HEART]
     found = run_of(terms(), {"q": texts * 2000}).results().of("top")
-    shares = {"weather in p…": 0.3, HEART: 0.2}
-    shares |= dict.fromkeys(["twelve bytes", "news", "日本語の…", "a日本語…", "a日本語"], 0.1)
+    shares = {"weather in p…": 0.2, HEART: 0.2, "weather in …": 0.1, "1000000000.0…": 0.1}
+    shares |= dict.fromkeys(["eleven byte", "news", "日本語の…", "a日本語…"], 0.1)
     assert found.estimates.keys() == shares.keys()
     assert all(found.estimates[t].lower < s < found.estimates[t].upper for t, s in shares.items())
 
 
+def test_a_text_is_sent_as_its_bytes_alone_as_older_clients_send_it():
+    sent = read_values(Field("q", "text", longest=4), ["news", "newsy", "日本", "日"])
+    assert sent.tolist() == [[*b"news"]] * 2 + [[*"日".encode(), 0]] * 2
+
+
 def test_terms_from_older_clients_add_to_todays(monkeypatch):
-    texts = {"q": ["weather in paris", f"{HEART}\ufe0f"] * 4000}
+    texts = {"q": ["weather news", "東京の天気", f"{HEART * 3}\ufe0f", "İzmir"] * 4000}
     with monkeypatch.context() as older:
-        older.setattr(reading, "usual_spelling", lambda text, _: text)
-        older.setattr(prefixes, "MARK", 0)
-        run = run_of(terms(), texts)
+        older.setattr(reading, "usual_spelling", exact_spelling)
+        run = run_of(terms(keys="ignore_case = true"), texts)
     run.update(texts)
     found = run.results().of("top").estimates
-    assert found.keys() == {"weather in p…", HEART}
-    assert all(own.lower < 0.5 < own.upper for own in found.values())
+    assert found.keys() == {"weather news…", "東京の天…", f"{HEART * 3}…", "izmir"}
+    assert all(own.lower < 0.25 < own.upper for own in found.values())
 
 
 def test_groups_that_were_stored_in_another_spelling_go_on(monkeypatch):

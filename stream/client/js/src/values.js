@@ -16,6 +16,8 @@
 
 const DECIMAL = /^[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?$/i;
 const INVISIBLE = /[\p{VS}\xad\u200b\u200e\u200f\u202a-\u202e\u2060\u2066-\u2069\ufeff]/gu;
+// All but superscripts, subscripts and fractions, whose meaning form KC changes: 10² is not 102.
+const ON_THE_LINE = /[^\xaa\xb2\xb3\xb9\xba\xbc-\xbe\u02b0-\u02b8\u02e0-\u02e4\u1d2c-\u1dbf\u2070-\u209c\u2120\u2122\u2150-\u215f\u2189\u2c7c\u2c7d\u339f-\u33a8]+/g;
 const LONGEST_LABEL = 200;
 
 /**
@@ -27,10 +29,26 @@ export function lookUp(event, name) {
   return event[name] !== undefined ? event[name] : name.split(".").reduce((inner, key) => inner?.[key], event);
 }
 
+/**
+ * As Python does. The built-in would also remove U+FEFF, and so change a hash.
+ * @param {string} text
+ */
+export function trim(text) {
+  return text.replace(/^[\p{White_Space}\x1c-\x1f]+|[\p{White_Space}\x1c-\x1f]+$/gu, "");
+}
+
+/**
+ * Whether it is text in which nothing can be seen.
+ * @param {unknown} value
+ */
+export function isInvisible(value) {
+  return typeof value === "string" && !trim(value.replace(INVISIBLE, "").replaceAll("\0", ""));
+}
+
 /** @param {unknown} value */
 function readNumber(value) {
   if (typeof value === "string") {
-    const text = value.trim().toLowerCase();
+    const text = trim(value).toLowerCase();
     value = DECIMAL.test(text) ? Number(text) : text === "true" ? 1 : text === "false" ? 0 : NaN;
   }
   const number = ["number", "boolean", "bigint"].includes(typeof value) ? Number(value) : NaN;
@@ -39,7 +57,7 @@ function readNumber(value) {
 
 /** @param {unknown} value */
 function readYesNo(value) {
-  const word = typeof value === "string" ? value.trim().toLowerCase() : "";
+  const word = typeof value === "string" ? trim(value).toLowerCase() : "";
   if (/^(yes|y|t|no|n|f)$/.test(word)) return Number("yt".includes(word[0]));
   const number = readNumber(value);
   return [-1, 0, 1].includes(number) ? Number(number > 0) : NaN;
@@ -51,7 +69,9 @@ function readYesNo(value) {
  */
 function plainText(value) {
   const isExact = typeof value === "number" ? Math.abs(value) < 2 ** 53 : ["string", "boolean", "bigint"].includes(typeof value);
-  const text = isExact ? String(value).trim() : "";
+  // Python gives a small number an exponent sooner, and of two digits.
+  if (typeof value === "number" && value && Math.abs(value) < 1e-4) return value.toExponential().replace(/-(\d)$/, "-0$1");
+  const text = isExact ? trim(String(value).replace(/\0+$/, "")) : "";
   return /\p{Cs}/u.test(text) ? "" : text;
 }
 
@@ -61,9 +81,10 @@ function plainText(value) {
  * @param {unknown} value
  */
 function readText(field, value) {
-  let text = plainText(value).replace(INVISIBLE, "").normalize("NFKC").trim();
+  const compatible = (/** @type {string} */ text) => text.replace(ON_THE_LINE, (run) => run.normalize("NFKC"));
+  let text = trim(compatible(plainText(value).replace(INVISIBLE, "")));
   if (field.ignore_case || /^(true|false)$/i.test(text)) text = text.toLowerCase().toUpperCase().toLowerCase().replaceAll("ς", "σ").replaceAll("i\u0307", "i");
-  return text.normalize("NFKC").replace(/^(-?\d+)\.0+$/, "$1");
+  return compatible(text).replace(/^(-?\d+)\.0+$/, "$1");
 }
 
 /** @type {WeakMap<Field, Map<string, number>>} */
@@ -81,7 +102,7 @@ function readCategory(field, value) {
   }
   const text = readText(field, value);
   const positions = POSITIONS.get(field);
-  return text ? (positions?.get(String(value).trim()) ?? positions?.get(text) ?? listed.length) : NaN;
+  return text ? (positions?.get(plainText(value)) ?? positions?.get(text) ?? listed.length) : NaN;
 }
 
 /**
@@ -96,11 +117,8 @@ function readEntries(field, value) {
   }
   if (field.longest) {
     const bytes = new Uint8Array(field.longest); // Only whole characters are written into it.
-    const text = readText(field, value).replaceAll("\0", "");
-    const { read, written } = new TextEncoder().encodeInto(text, bytes);
-    // A text counts as cut if it fills all its bytes. Where that is wrong, its last is marked.
-    const isMarked = read < text.length !== (written === field.longest);
-    return [...bytes].map((byte, index) => (written ? byte + (isMarked && index === written - 1 ? 256 : 0) : NaN));
+    new TextEncoder().encodeInto(readText(field, value).replaceAll("\0", ""), bytes);
+    return [...bytes].map((byte) => (bytes[0] ? byte : NaN));
   }
   if (field.kind === "category") return [readCategory(field, value)];
   return [field.kind === "yes_no" ? readYesNo(value) : readNumber(value)];
@@ -115,13 +133,25 @@ export function readField(field, event) {
 }
 
 /**
+ * Whether it is a list written as text, with an item that is a list or an object.
+ * @param {unknown} value
+ */
+function isNestedList(value) {
+  try {
+    return JSON.parse(plainText(value)).some((/** @type {unknown} */ item) => item instanceof Object);
+  } catch {
+    return false;
+  }
+}
+
+/**
  * Whether a value can be read without the field's default. A time that only the service reads may have any form.
  * @param {Field} field
  * @param {unknown} value
  */
 export function isUsable(field, value) {
   if (field.longest || ["number", "yes_no", "category"].includes(field.kind)) return !readEntries(field, value).some(Number.isNaN);
-  if (field.kind === "token") return [value].flat().every((item) => item === null || plainText(item));
+  if (field.kind === "token") return [value].flat().every((item) => item === null || plainText(item)) && !isNestedList(value);
   const { length } = [...readText(field, value)];
   return field.kind === "time" || (length > 0 && (field.kind !== "label" || length <= LONGEST_LABEL));
 }

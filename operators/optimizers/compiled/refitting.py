@@ -39,6 +39,8 @@ class Objective(NamedTuple):
     is_of_residuals: bool
     is_linked: bool
     is_smoothed: bool
+    predicts_all: bool
+    """Or else only the events that are sampled."""
     weight_column: int
     prior: float
     prior_events: float
@@ -85,6 +87,8 @@ class Rows(NamedTuple):
     """Empty where half-lives count events."""
     predictions: Floats
     """A row for each candidate."""
+    are_usable: bool
+    """Whether all are known to be, and `used` says so already."""
     used: Bools
     sampled: Bools
     """Those whose errors are kept."""
@@ -139,6 +143,9 @@ def _predict(
     features, targets, origin, used = rows.features, rows.targets, fits.origin, rows.used
     size, penalties, stop = len(origin), fits.points.shape[1], start
     least, largest = objective.least_target, objective.largest_value
+    if rows.are_usable:
+        stop = min(start + until - n, len(targets))
+        n += stop - start
     while stop < len(targets) and n < until:
         is_usable = (abs(targets[stop]) <= largest) & (targets[stop] >= least)
         for j in range(size):
@@ -147,7 +154,7 @@ def _predict(
     for candidate in range(len(rows.predictions)):
         point = fits.points[candidate // penalties, candidate % penalties]
         predictions = rows.predictions[candidate]
-        for event in range(start, stop):
+        for event in range(start if objective.predicts_all else stop - 1, stop):
             u = point[size]
             for j in range(size):
                 u += point[j] * (features[event, j] - origin[j])

@@ -61,7 +61,13 @@ class Server:
         # `newton` fades by count only between stages, which is when its sums are taken.
         half_life = min(problem.half_life_seconds, math.inf if has_newton else problem.half_life)
         refits = can_refit(problem) and problem.size <= widest
-        return Forecaster(problem, [half_life], np.array([[problem.l1, problem.ridge]]), refits)
+        return Forecaster(
+            problem,
+            [half_life],
+            np.array([[problem.l1, problem.ridge]]),
+            refits,
+            has_newton or self.is_scoring,
+        )
 
     def most_state_bytes(self) -> int:
         """Of what it adds to a fit's state."""
@@ -204,10 +210,12 @@ class Server:
         n, stage_end, was_warming_up = state.n, state.stage_end, state.warming_up
         progress = state.newton and state.newton.progress
         scored = progress and replace(progress)  # The stage may end, and publish another point.
+        may_release = len(state.screen.set_aside) or state.clock or was_warming_up
         if wild := self._learn(state, events):
             events = events._replace(targets=events.targets.copy())
             events.targets[wild] = np.nan
-        followed = self.forecaster.follow(forecast, events, sums, self._penalty(state))
+        are_usable = not (may_release or wild) and state.n == n + events.size
+        followed = self.forecaster.follow(forecast, events, sums, self._penalty(state), are_usable)
         u, (_, used, sampled, kept) = self._chosen(state, events, followed, others), followed
         if progress and scored:
             rows = slice(None) if used.all() else used

@@ -76,12 +76,19 @@ class Forecaster:
     """Runs a `Forecast` for each of some half-lives, under each of some rows of `l1` and `ridge`.
 
     The half-lives rise, and are in seconds if the problem is timed. Unless it `refits`, it keeps no
-    sums, and predicts with the point that it is given.
+    sums, and predicts with the point that it is given. Unless it `predicts_all`, only the sampled
+    events' predictions mean anything.
     """
 
     def __init__(
-        self, problem: Problem, half_lives: Sequence[float], penalties: Floats, refits: bool
+        self,
+        problem: Problem,
+        half_lives: Sequence[float],
+        penalties: Floats,
+        refits: bool,
+        predicts_all: bool = True,
     ) -> None:
+        self._predicts_all = predicts_all
         self.problem, self.refits, self.penalties = problem, refits, penalties
         self.half_lives = np.array(half_lives, np.float64)
         self._shape = len(half_lives), len(penalties), problem.size + 1
@@ -113,7 +120,12 @@ class Forecaster:
         return sum(array.nbytes for array in arrays_in(self.start()))
 
     def follow(
-        self, forecast: Forecast, events: Events, outside: Quadratics | None, penalty: int = 0
+        self,
+        forecast: Forecast,
+        events: Events,
+        outside: Quadratics | None,
+        penalty: int = 0,
+        are_usable: bool = False,
     ) -> Followed:
         """Predict each event, and then learn it. `outside` has sums to solve with, such as other
         partitions', which fade as the forecast's own do."""
@@ -142,7 +154,7 @@ class Forecaster:
             others.clocks[:, WEIGHT].copy(),
         )
         predictions = np.empty((self._shape[0] * self._shape[1], size))
-        used, sampled = np.zeros((2, size), np.bool_)
+        used, sampled = np.full(size, are_usable), np.zeros(size, np.bool_)
         is_timed = self.problem.is_timed and events.times is not None
         times = usual_layout(events.times) if is_timed and events.times is not None else NO_TIMES
         own.clocks[:, OUTSIDE] = outside is not None
@@ -150,7 +162,7 @@ class Forecaster:
             self._objective,
             self._limits,
             fits,
-            refitting.Rows(features, targets, times, predictions, used, sampled),
+            refitting.Rows(features, targets, times, predictions, are_usable, used, sampled),
             self._room(),
             forecast.n,
             forecast.stride,
@@ -208,6 +220,7 @@ class Forecaster:
             bool(loss.target) and loss.link == "identity" and not loss.quadratic,
             loss.link != "identity",
             problem.smoothing is not None,
+            self._predicts_all,
             -1 if problem.extras.weight is None else problem.extras.weight,
             loss.prior * problem.variance_inflation**2,
             float(PRIOR_EVENTS),

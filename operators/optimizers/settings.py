@@ -278,6 +278,8 @@ class OptimizerSettings(LossSettings, frozen=True, tag="optimizer"):
         for key in () if can_refit(problem) else self.raced:
             reason = "beside your own functions, or a quadratic constraint that is not diagonal"
             raise SettingError(key, f"takes one value {reason}")
+        for key in self.raced if loss.linear_term else ():
+            raise SettingError(key, f"takes one value, as one event cannot score {self.loss}")
         return replace(
             self.varied(problem),
             variance_inflation=variance_inflation,

@@ -168,6 +168,7 @@ def test_a_wild_value_does_not_decide_a_race(row):
         ({"l1": []}, "l1"),
         ({"half_life": "auto", "methods": ["rda"]}, "a race needs newton"),
         (dict.fromkeys(["half_life", "l1", "ridge"], "auto"), "the limit is 400"),
+        ({"half_life": "auto", "loss": "mean_variance"}, "takes one value"),
         ({"ridge": "auto", "loss": SmoothLoss(np.subtract, np.subtract)}, "takes one value"),
     ],
 )

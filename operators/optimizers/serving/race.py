@@ -161,7 +161,7 @@ class RacingServer(Server):
         return forecast
 
     def _new_race(self, n: int, recent: Floats) -> Race:
-        return Race(np.zeros((2, 2 * len(self.choices) + 1)), recent[: self._kept and None], n)
+        return Race(np.zeros((2, 2 * len(self.choices) + 1)), recent if self._kept else recent[:0], n)
 
     def _carried_race(
         self, state: Fit, old: Server, layout: Layout, categories: Sequence[int]
@@ -213,7 +213,6 @@ class RacingServer(Server):
     ) -> Floats:
         race, u, used = state.race, followed.predictions, followed.used
         assert race
-        assert state.forecast
         usable = events.rows(used)
         if self._kept:
             race.recent = np.vstack([race.recent, usable.table()])[-self._kept :]
@@ -257,9 +256,7 @@ class RacingServer(Server):
         race.penalty = self._leader([state]) % self._width
         if len(state.warm_up) and not (self.problem.loss.quadratic or self.problem.is_timed):
             fitter = self._fitter_of(_half_life(self.problem), race.penalty)
-            first = fitter.pooled_warm_up(
-                state.warm_up
-            )  # Its expansions are better than the first.
+            first = fitter.pooled_warm_up(state.warm_up)  # Expanded at their own fit.
         else:
             first = state
         if self.problem.intercept:

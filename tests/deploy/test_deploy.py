@@ -216,7 +216,7 @@ def test_each_estimator_has_one_picture_with_the_numbers_of_its_result(scraped):
     assert len(drawn("Shares: pages", "row", "estimate")) == 100
     assert drawn("Shares: searches", "row", "estimate") == {
         "(detection limit) · B": of("searches").detection_limit,
-        **{f"{term} · B": of("searches").estimates[term].value for term in ("maps", "news")},
+        **{f"{term} · B": of("searches").estimates[term].value for term in ("maps…", "news…")},
     }
     rate = of("leaving").estimates["left=yes | paid=no"]
     assert (

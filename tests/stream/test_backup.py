@@ -98,7 +98,9 @@ def service(topic, start):
 
 
 def fits(results):
-    return [own for own in results["results"] if own["operator"] == "fit"]
+    """Without what rests on published scores, which depend on when each partition was read."""
+    found = (own for own in results["results"] if own["operator"] == "fit")
+    return [{k: v for k, v in own.items() if k not in ("served", "convergence")} for own in found]
 
 
 def promise(results):

@@ -150,7 +150,8 @@ def test_a_released_checkpoint_opens_though_its_input_is_now_read_otherwise(name
         hushstream, "replay", pipeline, events, events, "--checkpoint", saved, "--json"
     )
     done = resume()
-    assert "by other rules" in done.stderr
+    # `database_timezone = "UTC"` is how one keeps the old reading.
+    assert ("by other rules" in done.stderr) == (name != "database_zone")
     assert json.loads(done.stdout)["events"] == 2 * len(events.read_text().splitlines())
     assert "by other rules" not in resume().stderr
 

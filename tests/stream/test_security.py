@@ -184,7 +184,8 @@ def test_serve_outlasts_a_second_login_under_another_name(
         topic.send(events(10))
         wait_for(lambda: first.status.results.events == 10, "the first login", 30)
         monkeypatch.setenv("HUSHSTREAM_KAFKA_PASSWORD", unsigned_token("another"))
-        wait_for(lambda: "Cannot change principals" in caplog.text, "the refusal", 60)
+        # The broker may close the connection before it says "Cannot change principals".
+        wait_for(lambda: "re-authentication failed" in caplog.text, "the refusal", 60)
         topic.send(events(10, 10))
         wait_for(lambda: first.status.results.events == 20, "the events", 60)
     finally:

@@ -161,7 +161,9 @@ class RacingServer(Server):
         return forecast
 
     def _new_race(self, n: int, recent: Floats) -> Race:
-        return Race(np.zeros((2, 2 * len(self.choices) + 1)), recent if self._kept else recent[:0], n)
+        return Race(
+            np.zeros((2, 2 * len(self.choices) + 1)), recent if self._kept else recent[:0], n
+        )
 
     def _carried_race(
         self, state: Fit, old: Server, layout: Layout, categories: Sequence[int]

@@ -159,6 +159,10 @@ class WarningCode(Code):
         "the data so far leave some estimate open, on one side or on both",
         Status.TOO_WIDE,
     )
+    CHANGED = (
+        "changed",
+        "an estimate has moved since an earlier window; each window's own answer still holds",
+    )
     AT_RANGE_EDGE = "at_range_edge", "an estimate is at, or past, an end of its range"
     DEPENDENT = (
         "dependent",

@@ -105,14 +105,32 @@ class Curve(Struct, frozen=True):
 
 
 class Change(Struct, frozen=True):
-    """About where a stream changed: after this many of its events, and at this time in ISO 8601."""
+    """About where a stream changed: after this many of its events, and at this time in ISO 8601.
+
+    A change between windows is placed at the start of the later one. Its `estimate` is `after`
+    there, and was `before` in the window that starts at `since`.
+    """
 
     event: int
     time: str | None = None
+    estimate: str | UnsetType = UNSET
+    before: float | UnsetType = UNSET
+    after: float | UnsetType = UNSET
+    since: str | UnsetType = UNSET
 
     def describe(self) -> str:
-        when = f" ({self.time[:16].replace('T', ' ').removesuffix(' 00:00')})" if self.time else ""
+        if self.since and self.before is not UNSET and self.after is not UNSET:
+            gap = self.after - self.before
+            before, after = figure(self.before, abs(gap)), figure(self.after, abs(gap))
+            moved = f"{self.estimate!r} {'rose' if gap > 0 else 'fell'} to {after}"
+            return f"{moved}, from {before} in the window of {_brief(self.since)}"
+        when = f" ({_brief(self.time[:16] + ':00')})" if self.time else ""
         return f"near event {self.event:,}{when}"
+
+
+def _brief(time: str) -> str:
+    """With the seconds only if there are any, and no time of day at midnight."""
+    return time[:19].replace("T", " ").removesuffix(":00").removesuffix(" 00:00")
 
 
 class Outlier(Struct, frozen=True):
@@ -405,11 +423,19 @@ def notes_on(findings: Sequence[Finding]) -> list[tuple[WarningCode, str]]:
     codes = dict.fromkeys(code for found in findings for code in found.warnings)
     # Results that a later release wrote may have warnings that this one does not know.
     notes = {own: own.words for code in codes for own in WarningCode if own == code}
-    places = {found.changes for found in findings if found.changes}
+    places = {found.changes for found in findings if WarningCode.DRIFT in found.warnings} - {()}
     if len(places) == 1:
         notes[WarningCode.DRIFT] += f"; it changed {', '.join(c.describe() for c in places.pop())}"
+    if moved := [found for found in findings if WarningCode.CHANGED in found.warnings]:
+        notes[WarningCode.CHANGED] += "".join(map(_change_note, moved[-MOST_NAMED:]))
     if (small := WarningCode.SMALL_SAMPLE) in notes:
         methods = dict.fromkeys(str(f.method) for f in findings if small in f.warnings)
         notes[small] += f" rather than {' or '.join(methods)}"
     outliers = [*dict.fromkeys(outlier for found in findings for outlier in found.outliers)]
     return [*notes.items(), *((o.warning, o.describe()) for o in outliers[:MOST_NAMED])]
+
+
+def _change_note(found: Finding) -> str:
+    (change,), group = found.changes, found.labels().get("group")
+    place = _brief(change.time or "") + f" for {group}" * bool(group)
+    return f". In the window of {place}, {change.describe()}"

@@ -27,6 +27,7 @@ from .reading import CellReader, Merged
 from .results import Result, Results, Window
 from .retention import shown
 from .runs import holds
+from .window_changes import WindowChanges
 
 
 class Merger:
@@ -36,6 +37,7 @@ class Merger:
         self.pipeline, self.slicing = pipeline, pipeline.slicing
         reader = CrowdReader if pipeline.crowd else CellReader
         self._readers = {name: reader(pipeline, name) for name in pipeline.estimators}
+        self._window_changes = WindowChanges(pipeline)
 
     def results(
         self,
@@ -89,6 +91,8 @@ class Merger:
             .warned(WarningCode.CATCHING_UP, entry.window in filling)
             for entry in self._entries(slices, spans, late, kept_out, misreadings)
         ]
+        if spans and not only:
+            entries = self._window_changes.marked(entries)
         groups = self.slicing.groups
         return Results(
             pipeline=pipeline.name,

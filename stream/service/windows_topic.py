@@ -12,6 +12,7 @@ from hushstream.operators.codes import WarningCode
 from ..engine.results import Result
 from ..engine.retention import shown
 from ..engine.runs import holds, including
+from ..engine.window_changes import by_itself
 from ..pipeline.slicing.windows import Windows
 from ..state.run import Run
 from ..state.run_state import RunState
@@ -88,6 +89,8 @@ class WindowsWriter:
         span = self._span(number)
         if is_final or is_urgent or time.monotonic() >= self._due.get(span, 0):
             self._due[span] = time.monotonic() + REWRITE_SECONDS
+            # Which earlier windows are kept depends on timing, so no record may rest on them.
+            entries = [*map(by_itself, entries)]
             # An estimator that was reset no longer has the window's events.
             yield from self._entries.changes(span, entries, self._entries.outdated(span))
         if is_final:

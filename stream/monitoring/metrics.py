@@ -37,6 +37,7 @@ HELP = {
     "used_events": "Events that the result rests on.",
     "last_change_event": "About the event at which the stream last changed.",
     "last_change_timestamp_seconds": "About when the stream last changed.",
+    "last_window_change_timestamp_seconds": "The start of the newest window marked `changed`.",
     "drift": "1 while the stream is seen to have changed.",
     "dependent": "1 while events are seen to depend on each other.",
     "difference": "The group's estimate less its baseline's.",
@@ -169,6 +170,7 @@ class ResultsCollector(_Samples):
                 labels = {"operator": operator, "cause": cause}
                 yield "skipped_by_cause", labels, causes.get(cause, 0)
         yield from _estimator_samples(self.status.pipeline, results)
+        yield from _window_change_samples(results)
         windows = results.latest_windows()
         for result in results.results:
             if not windows or result.window in windows:
@@ -211,6 +213,16 @@ def _estimator_samples(pipeline: Pipeline, results: Results) -> Iterator[Sample]
         if own := [method for name, method in methods if name == operator and method]:
             labels["method"] = "newton" if "newton" in own else own[0]
         yield "estimator_info", labels, 1
+
+
+def _window_change_samples(results: Results) -> Iterator[Sample]:
+    """Of all the windows kept, as several may close between two scrapes."""
+    changed = (own for own in results.results if WarningCode.CHANGED in own.warnings)
+    newest = {(own.operator, own.group_label): own.window for own in changed if own.window}
+    for (operator, group), window in newest.items():
+        labels = {"operator": operator} | ({"group": group} if group else {})
+        seconds = datetime.fromisoformat(window.start).timestamp()
+        yield "last_window_change_timestamp_seconds", labels, seconds
 
 
 def _result_samples(result: Result) -> Iterator[Sample]:

@@ -221,6 +221,18 @@ groups:
         annotations:
           summary: "{{ $labels.pipeline }}: the stream of {{ $labels.operator }} has changed, so its interval means little"
 
+      - record: group:hushstream_last_window_change:max
+        expr: max by (pipeline, operator, group) (hushstream_last_window_change_timestamp_seconds)
+
+      - alert: HushstreamWindowChanged
+        # A change stays in the results while its windows are kept, so only a new one alerts.
+        expr: >
+          group:hushstream_last_window_change:max
+          unless group:hushstream_last_window_change:max <= max_over_time(group:hushstream_last_window_change:max[1d] offset 1h)
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.pipeline }}: {{ $labels.operator }} has moved since an earlier window; /results says how"
+
       - alert: HushstreamOutlier
         expr: max by (pipeline, operator, group) (hushstream_outlier) > 0
         for: 5m

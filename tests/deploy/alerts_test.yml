@@ -121,6 +121,26 @@ tests:
           - exp_labels: { severity: warning, pipeline: bad, operator: fit }
             exp_annotations: { summary: "bad: the stream of fit has changed, so its interval means little" }
 
+  # A first change, an outage, a second change, and then late events that take the second back.
+  - interval: 1m
+    input_series:
+      - { series: 'hushstream_last_window_change_timestamp_seconds{pipeline="bad",operator="rate",group="FR",instance="a"}', values: "_x10 100x79 _x90 100x19 200x79 100x20" }
+      - { series: 'hushstream_last_window_change_timestamp_seconds{pipeline="bad",operator="rate",group="FR",instance="b"}', values: "_x11 100x60" }
+    alert_rule_test:
+      - { eval_time: 5m, alertname: HushstreamWindowChanged }
+      - eval_time: 12m
+        alertname: HushstreamWindowChanged
+        exp_alerts: &moved
+          - exp_labels: { severity: warning, pipeline: bad, operator: rate, group: FR }
+            exp_annotations: { summary: "bad: rate has moved since an earlier window; /results says how" }
+      - { eval_time: 75m, alertname: HushstreamWindowChanged }
+      - { eval_time: 185m, alertname: HushstreamWindowChanged }
+      - eval_time: 250m
+        alertname: HushstreamWindowChanged
+        exp_alerts: *moved
+      - { eval_time: 270m, alertname: HushstreamWindowChanged }
+      - { eval_time: 290m, alertname: HushstreamWindowChanged }
+
   - interval: 1m
     input_series:
       - { series: 'hushstream_outlier{pipeline="bad",operator="fit",method="newton",instance="a"}', values: "0x10 1x20" }

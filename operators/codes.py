@@ -182,7 +182,10 @@ class WarningCode(Code):
         "a restore, a reset or an expiry has changed this window's crowd, and a second result "
         "could show who came or went",
     )
-    NO_BASELINE = "no_baseline", "the group that [input] compare names has no events here"
+    NO_BASELINE = (
+        "no_baseline",
+        "the group that [input] compare names is empty here, or too small to be shown",
+    )
     STARTED_LATE = (
         "started_late",
         "it was added or reset after the stream began, and skipped the earlier events",

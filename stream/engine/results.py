@@ -14,6 +14,7 @@ import msgspec
 from msgspec import UNSET, Struct, UnsetType
 from msgspec.structs import replace
 
+from hushstream.operators.codes import SkipCause
 from hushstream.operators.display import Row, data_frame, html_paragraphs, settings_text
 from hushstream.operators.estimators.differences import Difference
 from hushstream.operators.findings import Finding, findings_as_html
@@ -218,9 +219,21 @@ class Results(Struct, frozen=True, kw_only=True):
 
     @property
     def unused(self) -> int:
-        """Events that count in no result of the estimator that uses fewest."""
-        skipped = max((skipped for _, skipped in self.usage().values()), default=0)
+        """Events that count in no result of the estimator that uses fewest.
+
+        Those from before an estimator was added or reset are no loss, while another has them.
+        """
+        earlier = self.earlier_events()
+        skipped = max((own - earlier[name] for name, (_, own) in self.usage().items()), default=0)
+        skipped += min(earlier.values(), default=0)
         return self.rejected + self.filtered + self.expired + skipped
+
+    def earlier_events(self) -> Counter[str]:
+        """Of each estimator's skips, the events that came before it was added or reset."""
+        counts = Counter[str]()
+        for result in self._disjoint():
+            counts[result.operator] += result.skipped_by_cause.get(SkipCause.STARTED_LATE, 0)
+        return counts
 
     def usage(self) -> dict[str, tuple[int, int]]:
         """For each estimator, `n` and `skipped` over all groups and windows."""

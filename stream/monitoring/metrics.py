@@ -178,7 +178,8 @@ class ResultsCollector(_Samples):
 def _skips(pipeline: Pipeline, results: Results) -> dict[str, int]:
     """Each estimator's skips: by cause under windows, lest the counter fall as they expire."""
     if not pipeline.slicing.windows:
-        return {operator: skipped for operator, (_, skipped) in results.usage().items()}
+        earlier = results.earlier_events()  # They would look like a burst of faults.
+        return {name: skips - earlier[name] for name, (_, skips) in results.usage().items()}
     if pipeline.crowd:  # Whatever is skipped for a fault is kept from every window.
         placeless = {own.operator: own.skipped for own in results.results if not own.window}
         return dict.fromkeys(pipeline.estimators, 0) | placeless

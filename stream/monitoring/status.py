@@ -23,9 +23,9 @@ class LiveStatus:
     Each attribute is replaced whole, so a reader neither blocks nor tears an update.
     """
 
-    def __init__(self, run: Run, is_loaded: bool = True) -> None:
+    def __init__(self, run: Run, is_loaded: bool = True, will_finish: bool = False) -> None:
         self.pipeline = run.pipeline
-        self.pace, self.is_finished = Pace(), False
+        self.pace, self.will_finish, self.is_finished = Pace(), will_finish, False
         self.dropped_run = DroppedRun()
         self.is_worker = True
         """False in a process that only shows what others have counted."""

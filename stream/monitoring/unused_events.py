@@ -88,18 +88,20 @@ def unused_by_cause(pipeline: Pipeline, results: Results) -> list[tuple[str, int
 def why_no_answer(pipeline: Pipeline, results: Results) -> str | None:
     """Why some operator has no answer, if one has none."""
     sampled = {result.operator for result in results.results if result.not_asked}
+    usage = results.usage()
     idle = [
-        repr(operator)
-        for operator, (n, skipped) in results.usage().items()
-        if n == 0 and (skipped or operator not in sampled)
+        name for name, (n, skipped) in usage.items() if not n and (skipped or name not in sampled)
     ]
-    if not idle:
+    if not (names := ", ".join(map(repr, idle))):
         return None
     if not results.events:
         return "the input has no events"
     if results.filtered and results.filtered == results.events - results.rejected:
         return "no event matches [input] where" if pipeline.input.where else "no row is new"
-    return f"{', '.join(idle)} could use no event"
+    earlier = results.earlier_events()
+    if all(0 < earlier[name] == usage[name][1] for name in idle):
+        return f"no event has come since {names} began"
+    return f"{names} could use no event"
 
 
 def _causes(pipeline: Pipeline, results: Results, operator: str) -> str:

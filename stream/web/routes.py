@@ -18,6 +18,7 @@ from ..engine.results import Results
 from ..monitoring.metrics import ResultsCollector, WorkerCollector
 from ..monitoring.status import LiveStatus
 from .bodies import Bodies, Body, text
+from .ending import Ending
 from .page import Page, page_script, plotly_script
 from .page.view import Choice
 from .predicting import PARAMETERS, Predictions
@@ -30,7 +31,7 @@ LOADING_SECONDS = 8  # For which a request waits for the saved state.
 Endpoint = Callable[[Request], Awaitable[Response]]
 
 
-def application(page: Page) -> Starlette:
+def application(page: Page, ending: Ending) -> Starlette:
     status, documents, views = page.status, Bodies(), Bodies()
 
     def once_loaded(endpoint: Endpoint) -> Endpoint:
@@ -59,13 +60,10 @@ def application(page: Page) -> Starlette:
         return body.response(request, JSON)
 
     async def pulse(request: Request) -> Response:
-        if reader := request.query_params.get("reader", "")[:40]:
-            page.note_reader(reader, "done" in request.query_params)
         return Body.of(page.pulse()).response(request, JSON, "no-store")
 
     async def view(request: Request) -> Response:
-        query = request.query_params
-        choice = None if "whole" in query else Choice(*map(query.get, Choice._fields))
+        choice = Choice(*map(request.query_params.get, Choice._fields))
         body = await views.get(lambda: status.results, choice, lambda _: page.view(choice))
         return body.response(request, JSON)
 
@@ -86,6 +84,7 @@ def application(page: Page) -> Starlette:
         "/readyz": readiness,
     }
     routes = [Route(path, endpoint) for path, endpoint in endpoints.items()]
+    routes.append(Route("/ending", ending, methods=["GET"]))
     predict = taking(PARAMETERS, once_loaded(Predictions(status).answer))
     return Starlette(routes=[*routes, Route("/predict", predict, methods=["POST"])])
 

@@ -7,7 +7,7 @@ import socket
 import sys
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 
 import uvicorn
 from starlette.types import ASGIApp
@@ -15,9 +15,10 @@ from starlette.types import ASGIApp
 from ..errors import HushstreamError
 from ..monitoring.status import LiveStatus
 from .connections import LimitedConnection, counting_answers
+from .ending import Ending
 from .page import Page
 from .page.outline import Captions
-from .routes import application
+from .routes import JSON, application, fixed
 
 MOST_CONNECTIONS = 500
 STOPPING_SECONDS = 10
@@ -28,10 +29,10 @@ SWITCH_SECONDS = 0.001  # Requests and commits often wait for the interpreter, b
 def listening(
     host: str, port: int, status: LiveStatus, captions: Captions | None = None
 ) -> Iterator[str]:
-    with serving(host, port, application(page := Page(status, captions))) as url:
+    page = Page(status, captions)
+    ending = Ending(status, fixed(page.whole, JSON, "no-store"))
+    with serving(host, port, application(page, ending)) as url, closing(ending):
         yield url
-        if status.is_finished:
-            page.wait_for_readers()
 
 
 @contextmanager

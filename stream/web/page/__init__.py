@@ -5,7 +5,6 @@
 
 from __future__ import annotations
 
-import time
 import uuid
 from functools import cache
 from importlib.resources import files
@@ -31,7 +30,6 @@ SCRIPTS = (
     "overview",
     "main",
 )
-PARTING_SECONDS, MOST_READERS = 10.0, 100
 
 
 class Page:
@@ -41,8 +39,6 @@ class Page:
         self.status, self._instance = status, uuid.uuid4().hex
         self._outline = outline(status.pipeline, captions or Captions())
         self._view: View | None = None
-        self._readers: dict[str, float] = {}
-        """When each open page last asked, until it has the last results."""
 
     def pulse(self) -> bytes:
         return msgspec.json.encode({"instance": self._instance, **pulse(self.status)})
@@ -55,24 +51,16 @@ class Page:
         about = {"instance": self._instance, "outline": self._outline}
         return msgspec.json.encode(about | view.document(choice))
 
-    def note_reader(self, reader: str, is_done: bool) -> None:
-        others = [pair for pair in self._readers.items() if pair[0] != reader][-MOST_READERS:]
-        self._readers = dict(others if is_done else [*others, (reader, time.monotonic())])
-
-    def wait_for_readers(self) -> None:
-        """Wait until open pages have the last results, lest they end on a lost connection."""
-        started = time.monotonic()
-        while (now := time.monotonic()) < started + PARTING_SECONDS:
-            if all(asked < now - PARTING_SECONDS for asked in self._readers.values()):
-                return
-            time.sleep(0.05)
+    def whole(self) -> bytes:
+        """Both documents, for a page that will not hear from the service again."""
+        return b"[%b,%b]" % (self.pulse(), self.view(None))
 
     def live(self) -> bytes:
         return _html('<script src="page.js"></script><script src="plotly.js" defer></script>')
 
     def saved(self) -> bytes:
         # With no "<" in it, no name can end the element that holds it.
-        both = (b"[%b,%b]" % (self.pulse(), self.view(None))).decode().replace("<", "\\u003c")
+        both = self.whole().decode().replace("<", "\\u003c")
         return _html(
             f'<script id="saved" type="application/json">{both}</script>'
             f"<script>{plotly_script().decode()}</script><script>{page_script().decode()}</script>"

@@ -59,7 +59,7 @@ class Card {
   }
 
   /** `entries` are its own in the chosen group, one for each window. */
-  show(entries, { windows, promises }, start) {
+  show(entries, { windows, promises, absences }, { group, window: start }) {
     const entry = entries.find((own) => own.window === start);
     const status = entry?.status ?? "waiting";
     fill(this.pill, entry && statusPill(status, this.outline));
@@ -69,7 +69,7 @@ class Card {
     fill(this.basis, [this.about.does, ...costs.filter(Boolean)].join(" · "));
     const [, tone, meaning] = this.outline.statuses[status];
     const isCounting = promises.length > 0 && !windows.find((span) => span.start === start)?.final;
-    const absent = !entry && ["soft", isCounting ? this.outline.statuses.collecting[2] : entries.length ? "this group has no events in this window" : "each group is asked its own questions here, so there is no total; choose a group"];
+    const absent = !entry && ["soft", isCounting ? this.outline.statuses.collecting[2] : group ? new Map(absences).get(start) : "each group is asked its own questions here, so there is no total; choose a group"];
     const own = entry?.width_note ? ["warn", entry.width_note] : ["too_wide", "no_intervals", "withheld", "collecting"].includes(status) && [tone, meaning];
     fill(this.notes, ...[absent, own, ...(entry?.notes ?? [])].filter(Boolean).map(([kind, words]) => el(`p.${kind}`, sentence(words))));
     this.body.hidden = !entry?.n || ["withheld", "collecting"].includes(status);

@@ -5,7 +5,7 @@ const PATIENCE_MS = 20000;
 const BYTES_PER_MS = 120; // Large results are fetched less often, to keep to this.
 // Plotly is large, so the first results are fetched while it loads.
 const scriptsLoaded = new Promise((resolve) => document.addEventListener("DOMContentLoaded", resolve));
-const page = { reader: String(Math.random()), due: 0 };
+const page = { due: 0 };
 
 function lay(outline) {
   document.querySelectorAll(".js-plotly-plot").forEach((chart) => Plotly.purge(chart));
@@ -33,26 +33,34 @@ function showView() {
   if (view.usual.group) page.first ??= { group: view.usual.group };
   showChoices(view, selection, chosen());
   fill(byId("promises"), ...view.promises.map((words) => el("p", words)));
-  showNotices(view);
+  showNotices(view, asked.notice);
   for (const card of page.cards) {
-    card.show(view.entries.filter((entry) => entry.operator === card.about.name && entry.group === selection.group), view, selection.window);
+    card.show(view.entries.filter((entry) => entry.operator === card.about.name && entry.group === selection.group), view, selection);
   }
   page.comparison.show(view, selection);
   showPulse();
-  if (asked.card && page.jump) page.cards.find((card) => card.about.name === asked.card)?.element.scrollIntoView();
-  if (asked.card) page.jump = false;
+  if (page.jump && (view.whole || page.hash === location.hash)) jump(asked.card);
   Object.assign(document.body.dataset, { events: view.events, selection: new URLSearchParams(asked) });
+}
+
+/** Goes to the card, or to the list of a warning's places, that a link has named. */
+function jump(name) {
+  page.jump = false;
+  const target = name === "" ? byId("warned") : page.cards.find((card) => card.about.name === name)?.element;
+  if (!target) return;
+  withAttributes(target, { tabindex: -1 }).focus({ preventScroll: true });
+  target.scrollIntoView();
 }
 
 function showChoices({ groups, group_by: fields, windows, outline, epsilon, promises }, { group, window }, asked) {
   const labels = distinctLabels(groups.length > 100 ? [] : part(groups, 1), 60);
   fillSelect(byId("groups").lastElementChild, groups.map(([label, name], i) => [label, labels[i] ?? name]), group);
-  fillSelect(byId("windows").lastElementChild, windows.map((span) => [span.start, span.closed ? span.label : `${span.label} (open)`]).reverse(), window);
+  fillSelect(byId("windows").lastElementChild, windows.map((span) => [span.start, windowWords(span)]).reverse(), window);
   [byId("groups").hidden, byId("windows").hidden, byId("axis").hidden] = [!fields.length, !windows.length, windows.length > 0];
   const span = windows.find((own) => own.start === window);
   const isGone = (key, shown) => asked[key] != null && asked[key] !== shown;
   const sentences = [
-    (isGone("group", group) || isGone("window", window)) && "The group or window in the link is not among the results.",
+    (isGone("group", group) || isGone("window", window)) && `The group or window in the link is not among the results${groups.some(([, name]) => name === "other") ? ', though a group may be counted in "other"' : ""}.`,
     fields.length > 0 && `These are the answers for ${groupWords(fields, group, new Map(groups).get(group))}.`,
     span && `${outline.windows}: this is the one from ${span.label}${span.final ? ", now final" : span.closed ? "" : ", still open"}.`,
     span?.closed && asked.window == null && (promises.length ? "Later ones show only a count until they are final." : "The next has barely begun, or has few events."),
@@ -83,36 +91,50 @@ async function get(path, headers) {
 }
 
 /** Null if it has not changed, or is no longer what is asked for. */
-async function fetchView(query) {
+async function fetchView() {
   const [hash, asked] = [location.hash, { ...page.first, ...chosen() }];
-  const reply = await get(`view?${query ?? new URLSearchParams(asked)}`, page.hash === hash && !query ? { "If-None-Match": page.tag } : {});
+  const reply = await get(`view?${new URLSearchParams(asked)}`, page.hash === hash ? { "If-None-Match": page.tag } : {});
   if (!reply.ok) return null;
   const text = await reply.text();
-  if (!query && (hash !== location.hash || page.view?.whole)) return null;
+  if (hash !== location.hash || page.view?.whole) return null;
   Object.assign(page, { hash, tag: reply.headers.get("ETag"), due: performance.now() + text.length / BYTES_PER_MS });
   return [JSON.parse(text), asked];
 }
 
+function showLast(pulse, view) {
+  Object.assign(page, { pulse, isLost: false });
+  receive(view);
+}
+
+/** A replay answers this once it has ended, with its last results. */
+async function awaitEnding() {
+  const reply = await fetch("ending", { cache: "no-store" });
+  if (reply.status !== 200) return;
+  const [both] = await Promise.all([reply.json(), scriptsLoaded]);
+  showLast(...both);
+}
+
 async function poll() {
-  const started = performance.now();
-  let fetched;
+  if (page.view?.whole) return;
+  if (page.pulse?.will_finish !== false) page.ending ??= awaitEnding().catch(() => null).finally(() => (page.ending = null));
+  let [pulse, fetched] = [];
   try {
-    const pulse = await (await get(`pulse?reader=${page.reader}`)).json();
-    if (pulse.finished) fetched = await fetchView("whole");
-    else if (started >= page.due) fetched = await fetchView();
-    if (pulse.finished) get(`pulse?reader=${page.reader}&done`).catch(() => null);
-    Object.assign(page, { pulse, isLost: false });
+    pulse = await (await get("pulse")).json();
+    if (pulse.finished) await (page.ending ?? awaitEnding());
+    else if (performance.now() >= page.due) fetched = await fetchView();
   } catch {
-    page.isLost = true;
+    pulse = null;
   }
   await scriptsLoaded;
+  if (page.view?.whole) return;
+  Object.assign(page, { pulse: pulse ?? page.pulse, isLost: !pulse });
   const drawing = performance.now();
   try {
     if (fetched) receive(...fetched);
     else showPulse();
   } finally {
     // On a slow device, drawing takes no more than a third of the time.
-    if (!page.pulse?.finished) setTimeout(poll, Math.max(POLL_MS, 2 * (performance.now() - drawing)));
+    setTimeout(poll, Math.max(POLL_MS, 2 * (performance.now() - drawing)));
   }
 }
 
@@ -124,6 +146,8 @@ onhashchange = async () => {
   const fetched = await fetchView().catch(() => null);
   if (fetched && page.pulse) receive(...fetched);
 };
+// A link to what is already chosen changes no fragment.
+document.onclick = ({ target }) => target.closest("a")?.href === location.href && jump(chosen().card);
 document.onselectionchange = () => getSelection().isCollapsed && document.querySelector(".held") && redraw();
 byId("groups").onchange = ({ target }) => choose({ group: target.value });
 byId("windows").onchange = ({ target }) => choose({ window: target.value });
@@ -131,8 +155,7 @@ byId("linear").onchange = matchMedia("(prefers-color-scheme: dark)").onchange = 
 page.jump = true;
 if (byId("saved")) {
   const [pulse, view] = JSON.parse(byId("saved").textContent);
-  page.pulse = { ...pulse, state: [`Saved ${new Date(1000 * pulse.seconds).toLocaleString()}`, "soft"] };
-  receive(view);
+  showLast({ ...pulse, state: [`Saved ${new Date(1000 * pulse.seconds).toLocaleString([], { timeZoneName: "short" })}`, "soft"] }, view);
 } else {
   poll();
 }

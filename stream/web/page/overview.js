@@ -1,6 +1,8 @@
 // The parts about the whole pipeline: the tiles, the warnings, the service and the chain.
 
 const groupWords = (fields, label, name) => (label ? `${listed(fields)} = ${name}` : name);
+const windowWords = ({ label, closed, final }) => `${label}${final ? " (final)" : closed ? "" : " (open)"}`;
+const FIRST_PLACES = 3; // Of a notice.
 const GAP_SECONDS = 8; // Between samples of the pace.
 
 function showTiles(pulse, view, isLost) {
@@ -13,15 +15,27 @@ function showTiles(pulse, view, isLost) {
   else tiles.forEach((own, i) => fill(box.children[i], ...own.childNodes));
 }
 
-function showNotices({ notices, groups, group_by: fields, windows }) {
+/** The notice whose key is `listed` has a table of all its places. */
+function showNotices({ notices, groups, group_by: fields, windows }, listed) {
   const [names, labels] = [new Map(groups), new Map(windows.map((span) => [span.start, span.label]))];
-  const place = (operator) => ([group, window, detail]) => {
+  const place = (operator, [group, window, detail]) => {
     const words = [fields.length > 0 && groupWords(fields, group, names.get(group)), labels.get(window), detail].filter(Boolean).join(", ");
     return link(words || "show", { group, window, card: operator });
   };
-  const item = ([tone, text, operator, places, more]) =>
-    el(`li.${tone}`, el("span", operator != null && el("b", `${operator}: `), operator == null ? sentence(text) : `${text}.`, ...places.map(place(operator)), more > 0 && ` and ${count(more)} more`));
+  const words = ([, text, operator]) => (operator == null ? [sentence(text)] : [el("b", `${operator}: `), `${text}.`]);
+  const item = (notice) => {
+    const [tone, , operator, places, size, key] = notice;
+    const more = size > FIRST_PLACES && link(`and ${count(size - FIRST_PLACES)} more`, { notice: key, card: "" });
+    return el(`li.${tone}`, el("span", ...words(notice), ...places.slice(0, FIRST_PLACES).map((own) => place(operator, own)), more));
+  };
   fill(byId("notices"), ...notices.map(item));
+  const whole = notices.find((notice) => listed && notice[5] === listed);
+  byId("warned").hidden = !whole;
+  if (!whole) return;
+  if (!byId("warned").firstChild) byId("warned").append(el("h2", "Every place with this warning"), el("p"), scrollBox("warned", "Places with this warning"));
+  const [, remark, table] = byId("warned").children;
+  fill(remark, ...words(whole), " ", link("Hide this list", { notice: null }));
+  fillTable(table, ["Place"], whole[3], (own) => [place(whole[2], own)]);
 }
 
 function showChain({ estimators, sensitive, slicing }) {

@@ -41,13 +41,17 @@ class Tile(NamedTuple):
 
 
 class Notice(NamedTuple):
-    """One warning at the top of the page. Each place is a group, a window and any detail."""
+    """One warning at the top of the page, with `size` places: a group, a window and any detail."""
 
     tone: Tone
     text: str
     operator: str | None = None
     places: Sequence[tuple[str, str | None, str]] = ()
-    more: int = 0
+    size: int = 0
+    key: str = ""
+
+    def abridged(self) -> Notice:
+        return self._replace(places=self.places[:MOST_PLACES])
 
 
 def tone_of(warning: WarningCode) -> Tone:
@@ -86,16 +90,17 @@ def _answers(leads: Sequence[Result]) -> Tile:
     statuses = Counter(
         result.status for result in leads if result.n + result.skipped and result.status
     )
-    statuses.pop(Status.COLLECTING, 0)
+    collecting = statuses.pop(Status.COLLECTING, 0)
+    waiting = [f"{collecting:,} to come once their window is final"] * bool(collecting)
     good = statuses.pop(Status.SETTLED, 0) + statuses.pop(Status.TRACKING, 0)
     if not good and statuses.keys() <= {Status.NO_INTERVALS}:
-        return Tile("Settled", "none", "no intervals to judge by" if statuses else "no answers yet")
+        remark = "no intervals to judge by" if statuses else "no answers yet"
+        return Tile("Settled", "none", "; ".join([remark, *waiting]))
     others = [status for status in TONES if status in statuses]
     remark = ", ".join(f"{statuses[status]:,} {status.replace('_', ' ')}" for status in others)
     tone: Tone = "bad" if Status.DRIFTING in statuses else "warn" if others else "good"
-    return Tile(
-        "Settled", f"{good:,} of {good + statuses.total():,}", remark or "every answer", tone
-    )
+    remark = "; ".join([remark or "every answer", *waiting])
+    return Tile("Settled", f"{good:,} of {good + statuses.total():,}", remark, tone)
 
 
 def _privacy(privacy: Privacy) -> list[Tile]:
@@ -172,9 +177,8 @@ def _warnings(results: Results) -> Iterator[Notice]:
             warned.setdefault((result.operator, code), {})[place] = result
     for (operator, code), own in warned.items():
         ranked = sorted(own, key=lambda place: (place[1] or "", own[place].n), reverse=True)
-        first = ranked[:MOST_PLACES]
-        places = [(*place, _detail(own[place], code)) for place in first]
-        yield Notice(tone_of(code), code.words, operator, places, len(own) - len(first))
+        places = [(*place, _detail(own[place], code)) for place in ranked]
+        yield Notice(tone_of(code), code.words, operator, places, len(own), f"{code} {operator}")
 
 
 def _detail(result: Result, code: WarningCode) -> str:

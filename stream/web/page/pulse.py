@@ -39,6 +39,7 @@ def pulse(status: LiveStatus) -> dict[str, Any]:
     return {
         "state": state,
         "alarm": alarm,
+        "will_finish": status.will_finish,
         "finished": status.is_finished,
         "seconds": time.time(),
         "events": events,

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime
 from statistics import median
 from typing import Any, NamedTuple
@@ -12,7 +12,9 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
+from hushstream.operators.codes import WarningCode
 from hushstream.operators.display import settings_text
+from hushstream.operators.domains import OTHER
 from hushstream.operators.findings import Estimate, notes_on
 
 from ...engine.history import Series, Subject, has_history, up_to_now
@@ -31,12 +33,16 @@ DETAILS = (
 
 
 class Choice(NamedTuple):
-    """What the page's URL selects. Groups and windows are compared by `operator` and `estimate`."""
+    """What the page's URL selects.
+
+    Groups and windows are compared by `operator` and `estimate`, and `notice` lists all its places.
+    """
 
     group: str | None = None
     window: str | None = None
     operator: str | None = None
     estimate: str | None = None
+    notice: str | None = None
 
 
 class Place(NamedTuple):
@@ -69,7 +75,7 @@ class View:
     def document(self, choice: Choice | None) -> dict[str, Any]:
         if choice is None:
             return self._shared | {"whole": True, "entries": [*map(self._entry, self._methods)]}
-        group, window, operator, estimate = self._resolved(choice)
+        group, window, operator, estimate, _ = self._resolved(choice)
         entries = []
         for place in self._methods:
             is_shape = bool(self.pipeline.estimators[place.operator].spec.shape)
@@ -77,7 +83,8 @@ class View:
                 entries.append(self._entry(place))
             elif place.operator == operator and (place.group == group or place.window == window):
                 entries.append(self._entry(place, only=estimate or ""))
-        return self._shared | {"whole": False, "entries": entries}
+        brief = [n if n.key == choice.notice else n.abridged() for n in self._shared["notices"]]
+        return self._shared | {"whole": False, "entries": entries, "notices": brief}
 
     def _overview(self) -> dict[str, Any]:
         pipeline, results, unused = self.pipeline, self.results, self.results.unused
@@ -92,12 +99,17 @@ class View:
         usual = [span for span in windows if span.final and pipeline.crowd] or windows
         window = _usual_window([(span.start, by_window[span.start]) for span in usual])
         group = max((g for g, w in sizes if w == window), key=lambda g: (not g, sizes[g, window]))
+        pooling = {
+            p.window for p, lead in leads.items() if WarningCode.TOO_MANY_GROUPS in lead.warnings
+        }
         firsts = {
             p.operator: next(iter(lead.estimates)) for p, lead in leads.items() if lead.estimates
         }
         for name in firsts:
             if (lead := leads.get(Place(name, group, window))) and lead.estimates:
                 firsts[name] = lead.abridged(1)[0][0]
+            beside = (r for p, r in leads.items() if (p.operator, p.window) == (name, window))
+            firsts[name] = _most_telling(firsts[name], beside)
         return {
             "events": results.events,
             "tiles": tiles(results, [*leads.values()], unused),
@@ -112,6 +124,9 @@ class View:
             "group_by": [field.name for field in pipeline.slicing.groups.fields],
             "windows": [msgspec.structs.asdict(span) | {"label": spans[span]} for span in windows],
             "usual": {"group": group, "window": window, "estimates": [*firsts.items()]},
+            "absences": [
+                (w, _absence(pipeline, w in pooling)) for w in dict.fromkeys(w for _, w in sizes)
+            ],
         }
 
     def _resolved(self, choice: Choice) -> Choice:
@@ -134,6 +149,7 @@ class View:
         """One place's results. With `only`, no more than a comparison by that estimate needs."""
         lead, *_ = methods = self._methods[place]
         entry = place._asdict() | {"n": lead.n, "status": lead.status, "warnings": lead.warnings}
+        entry["decided"] = len(_decided(lead))
         if only is not None:
             return entry | {"estimates": _rows(lead, [only] * (only in lead.estimates))}
         names = [name for name, _ in lead.abridged(MOST_ESTIMATES)]
@@ -165,6 +181,26 @@ class View:
             "changes": series.changes.T.tolist(),
             "active": [[row.tobytes().decode() for row in own] for own in bits.transpose(1, 2, 0)],
         }
+
+
+def _decided(result: Result) -> list[str]:
+    """The estimates in which it is known to differ from its baseline."""
+    return [name for name, own in (result.differences or {}).items() if own.verdict != "undecided"]
+
+
+def _most_telling(usual: str, groups: Iterable[Result]) -> str:
+    """The estimate in which most groups differ, unless some differ in the usual one."""
+    counts = Counter(name for result in groups for name in _decided(result))
+    return usual if counts[usual] or not counts else counts.most_common(1)[0][0]
+
+
+def _absence(pipeline: Pipeline, is_pooling: bool) -> str:
+    """Why a window lacks a group. Which small groups had events is not to be told."""
+    if pipeline.crowd or pipeline.input.min_group_size:
+        return f"this group is too small to be shown here; any events of it are in {OTHER!r}"
+    if is_pooling:
+        return f"this window has too many groups; any events of this one are in {OTHER!r}"
+    return "this group has no events in this window"
 
 
 def _usual_window(sizes: Sequence[tuple[str, int]]) -> str | None:

@@ -29,6 +29,18 @@ def figure(value: float | None, stderr: float | None) -> str:
     return f"{value:,.{max(decimals, 0)}f}"
 
 
+def time_text(time: str, length: int | None = None) -> str:
+    """A time in ISO 8601, cut to `length` or to the minute, and then its zone.
+
+    >>> time_text("2031-03-05T09:30:12+05:30"), time_text("2031-03-05T00:00:00+00:00")
+    ('2031-03-05 09:30 UTC+5:30', '2031-03-05 UTC')
+    """
+    clock, sign, offset = time[:19].replace("T", " "), time[19:20], time[20:]
+    hours = offset.removeprefix("0").removesuffix(":00")
+    shown = clock[:length] if length else clock[:16].removesuffix(" 00:00")
+    return f"{shown} UTC{(sign + hours) * (hours != '0')}"
+
+
 def settings_text(settings: Mapping[str, float | str | None]) -> str:
     """A candidate of a race, as in "half_life = 300, l1 = 0.01"."""
     values = (f"{v:g}" if isinstance(v, float | int) else v or "none" for v in settings.values())

@@ -11,7 +11,7 @@ from msgspec import UNSET, Struct, UnsetType
 from msgspec.structs import replace
 
 from .codes import Status, WarningCode
-from .display import Row, data_frame, figure, html_paragraphs, html_table, settings_text
+from .display import Row, data_frame, figure, html_paragraphs, html_table, settings_text, time_text
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -111,8 +111,8 @@ class Change(Struct, frozen=True):
     time: str | None = None
 
     def describe(self) -> str:
-        when = f" ({self.time[:16].replace('T', ' ').removesuffix(' 00:00')})" if self.time else ""
-        return f"near event {self.event:,}{when}"
+        when = f", around {time_text(self.time)}" if self.time else ""
+        return f"after an estimated {self.event:,} of its events{when}"
 
 
 class Outlier(Struct, frozen=True):
@@ -407,7 +407,7 @@ def notes_on(findings: Sequence[Finding]) -> list[tuple[WarningCode, str]]:
     notes = {own: own.words for code in codes for own in WarningCode if own == code}
     places = {found.changes for found in findings if found.changes}
     if len(places) == 1:
-        notes[WarningCode.DRIFT] += f"; it changed {', '.join(c.describe() for c in places.pop())}"
+        notes[WarningCode.DRIFT] += f"; it changed {'; '.join(c.describe() for c in places.pop())}"
     if (small := WarningCode.SMALL_SAMPLE) in notes:
         methods = dict.fromkeys(str(f.method) for f in findings if small in f.warnings)
         notes[small] += f" rather than {' or '.join(methods)}"

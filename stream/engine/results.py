@@ -14,7 +14,7 @@ import msgspec
 from msgspec import UNSET, Struct, UnsetType
 from msgspec.structs import replace
 
-from hushstream.operators.display import Row, data_frame, html_paragraphs, settings_text
+from hushstream.operators.display import Row, data_frame, html_paragraphs, settings_text, time_text
 from hushstream.operators.estimators.differences import Difference
 from hushstream.operators.findings import Finding, findings_as_html
 
@@ -335,19 +335,15 @@ def lead_first(methods: Iterable[Result]) -> list[Result]:
 
 
 def window_labels(windows: Iterable[Window]) -> dict[Window, str]:
-    """Each one's start, as briefly as tells them apart. An hour that repeats gets its offset."""
-    starts = {window: window.start[:19].replace("T", " ") for window in windows}
-    ends = [end for window in starts for end in (window.start[:19], window.end[:19])]
+    """Each one's start, as briefly as tells them apart, with its zone."""
+    windows = [*windows]
+    ends = [end for window in windows for end in (window.start[:19], window.end[:19])]
     length = next(
         n
         for n, zeros in ((10, "T00:00:00"), (16, ":00"), (19, ""))
         if all(e.endswith(zeros) for e in ends)
     )
-    uses = Counter(starts.values())
-    return {
-        window: start[:length] + f" {window.start[19:]}" * (uses[start] > 1)
-        for window, start in starts.items()
-    }
+    return {window: time_text(window.start, length) for window in windows}
 
 
 def _as_cell(value: object) -> object:

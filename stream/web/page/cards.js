@@ -44,7 +44,7 @@ function windowTrack(entries, spans, chosenStart, lead) {
     distances: of((method) => method.convergence?.distance ?? null),
     changes: of((method) => method.convergence?.active_set_changes).map((counts) => counts.map((n) => n ?? 0)),
     active: methods.map((method, m) => (method.constraints ?? []).map((_, row) => own.map((entry) => Number(entry?.methods[m].constraints[row].active ?? 0)))),
-    marked: entries.flatMap((entry) => entry.methods?.[0].changes ?? []).filter(({ time }) => time).map(({ time }) => ({ x: seconds(time), text: `changed ${time.slice(0, 16).replace("T", " ")}` })),
+    marked: entries.flatMap((entry) => entry.changes).filter(({ time }) => time).map(({ time, estimate, before, after }) => ({ x: seconds(time), text: estimate == null ? `changed ${time.slice(0, 16).replace("T", " ")}` : `${inert(estimate)} ${after > before ? "rose" : "fell"}` })),
   };
 }
 

@@ -55,6 +55,8 @@ class Notice(NamedTuple):
 
 
 def tone_of(warning: WarningCode) -> Tone:
+    if warning is WarningCode.CHANGED:  # It casts no doubt, but is news.
+        return "warn"
     return "soft" if warning.status is Status.SETTLED else TONES[warning.status]
 
 
@@ -182,6 +184,6 @@ def _warnings(results: Results) -> Iterator[Notice]:
 
 
 def _detail(result: Result, code: WarningCode) -> str:
-    if code == WarningCode.DRIFT:
+    if code in (WarningCode.DRIFT, WarningCode.CHANGED):
         return ", ".join(change.describe() for change in result.changes)
     return str(result.method) if code == WarningCode.SMALL_SAMPLE else ""

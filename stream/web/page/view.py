@@ -149,7 +149,7 @@ class View:
         """One place's results. With `only`, no more than a comparison by that estimate needs."""
         lead, *_ = methods = self._methods[place]
         entry = place._asdict() | {"n": lead.n, "status": lead.status, "warnings": lead.warnings}
-        entry["decided"] = len(_decided(lead))
+        entry |= {"decided": len(_decided(lead)), "changes": lead.changes}
         if only is not None:
             return entry | {"estimates": _rows(lead, [only] * (only in lead.estimates))}
         names = [name for name, _ in lead.abridged(MOST_ESTIMATES)]

@@ -30,7 +30,7 @@ class WindowChanges:
     """Marks the windows that differ from an earlier one.
 
     It remembers its tests, as closed windows seldom change. All of them share one chance of a false
-    report. The pipeline file alone divides it, so no verdict turns as groups or windows come and go.
+    report. The pipeline file alone divides it, so groups that come and go turn no verdict.
     """
 
     def __init__(self, pipeline: Pipeline) -> None:

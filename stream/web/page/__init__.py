@@ -22,6 +22,7 @@ from .view import Choice, View
 
 SCRIPTS = (
     "text",
+    "tables",
     "selection",
     "charts",
     "constraints",

@@ -194,7 +194,7 @@ class VectorCard extends Card {
 
 class OptimizerCard extends VectorCard {
   lay([lead, ...others]) {
-    [this.constraints, this.scores] = [scrollBox("constraints", "Constraints"), scrollBox("methods", "Methods")];
+    [this.constraints, this.scores] = [scrollBox("constraints", "Constraints", { pinned: 1 }), scrollBox("methods", "Methods")];
     const scores = section("Methods", lead.epsilon && !this.hasIntervals ? "" : "The loss is of predictions made before learning.", this.scores);
     if (this.hasIntervals && others.length) {
       const near = "In standard errors. Below the dotted line, the gap from a refit on all the data is within the noise.";

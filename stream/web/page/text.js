@@ -41,9 +41,6 @@ function withAttributes(element, attributes) {
   return element;
 }
 
-/** A box that scrolls has to be reachable by keyboard. */
-const scrollBox = (kind, label) => withAttributes(el(`div.scroll.${kind}`), { tabindex: 0, role: "group", "aria-label": label });
-
 /** Gives an element new children. It is held as it is while the reader has text in it selected. */
 function fill(element, ...children) {
   const selection = getSelection();
@@ -62,15 +59,6 @@ function morph(old, fresh) {
     else before[i].replaceWith(node);
   });
   before.slice(after.length).forEach((node) => node.remove());
-}
-
-const MOST_ROWS = 2000;
-
-function fillTable(box, headings, rows, cells) {
-  const line = (tag, texts) => el("tr", ...texts.map((text) => el(tag, text)));
-  const body = rows.slice(0, MOST_ROWS).map((row, index) => line("td", cells(row, index)));
-  if (rows.length > MOST_ROWS) body.push(line("td", [`and ${count(rows.length - MOST_ROWS)} more`]));
-  fill(box, el("table", el("thead", line("th", headings)), el("tbody", ...body)));
 }
 
 /** Each option is a value and its text. */

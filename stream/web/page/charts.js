@@ -44,7 +44,7 @@ function windowAxis(spans, width) {
   const apart = ((last - first) * 95) / Math.max(width - 60, 100);
   const ticks = spans.reduce((kept, span) => (kept.length && seconds(span.start) - seconds(kept.at(-1).start) < apart ? kept : [...kept, span]), []);
   const ticktext = ticks.map((span) => span.label.replace(" ", "<br>"));
-  return { type: "linear", range: [first - half, last], tickvals: ticks.map((span) => seconds(span.start)), ticktext, tickangle: 0 };
+  return { title: `window's start (${page.view.outline.zone})`, type: "linear", range: [first - half, last], tickvals: ticks.map((span) => seconds(span.start)), ticktext, tickangle: 0 };
 }
 
 /** The axis of a track, which follows events or, if it has `spans`, windows. */
@@ -68,10 +68,11 @@ function errorBars(values, lower, upper, color, width = 3) {
 }
 
 /** A dashed line where the stream changed, and a pale one at the chosen window. */
-function marks({ marked, chosen }, xaxis) {
+function marks({ x: all, marked, chosen }, xaxis) {
   const upright = (x, line) => ({ type: "line", yref: "paper", x0: x, x1: x, y0: 0, y1: 1, layer: "below", line });
   const place = (x) => (xaxis.type === "log" ? Math.log10(x) : x);
-  const label = ({ x, text }) => ({ x: place(x), text, yref: "paper", y: 1, yanchor: "top", xanchor: "right", showarrow: false, font: { color: colour("bad") }, bgcolor: colour("card") });
+  const side = (x) => (2 * place(x) > place(all[0]) + place(all.at(-1)) ? "right" : "left");
+  const label = ({ x, text }) => ({ x: place(x), text, yref: "paper", y: 1, yanchor: "top", xanchor: side(x), align: side(x), showarrow: false, font: { color: colour("bad") }, bgcolor: colour("card") });
   const shapes = marked.map(({ x }) => upright(x, { color: colour("bad"), width: 1.5, dash: "dash" }));
   if (chosen != null) shapes.push(upright(chosen, { color: colour("band"), width: 14 }));
   return { shapes, annotations: marked.slice(0, 1).map(label) };
@@ -136,7 +137,7 @@ function rankChart(element, rows, measure) {
     const estimates = y.map((rank) => rows[rank].estimate);
     const [x, lower, upper] = ["value", "lower", "upper"].map((key) => part(estimates, key));
     const color = tone === "good" ? methodColour() : colour(tone === "chosen" ? "ink" : tone);
-    const hovertext = y.map((rank, i) => `${inert(rows[rank].name)}: ${figure(x[i], estimates[i])} (${interval(estimates[i])})`);
+    const hovertext = y.map((rank, i) => `${inert(rows[rank].name)}: ${valueWords(estimates[i])} (${interval(estimates[i])})`);
     const error_x = errorBars(x, lower, upper, isNamed || tone === "chosen" ? color : colour("band"), isNamed ? 3 : 0);
     return { mode: "markers", x, y, error_x, marker: { color, size: isNamed || ["bad", "chosen"].includes(tone) ? 7 : 3 }, hovertext, hoverinfo: "text" };
   });
@@ -156,5 +157,5 @@ function curveChart(element, x, estimates, field, name) {
 function paceChart(element, times, values, name) {
   const local = times.map((s) => new Date(1000 * s - 60000 * new Date().getTimezoneOffset()).toISOString());
   const range = [0, 1.1 * Math.max(1, ...known(values))];
-  draw(element, [line(local, values, undefined, name)], { type: "date", tickformat: "%H:%M:%S", nticks: 4 }, { range });
+  draw(element, [line(local, values, undefined, name)], { title: `time (${Intl.DateTimeFormat().resolvedOptions().timeZone})`, type: "date", tickformat: "%H:%M:%S", nticks: 4 }, { range });
 }

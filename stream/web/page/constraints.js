@@ -1,6 +1,7 @@
 // A fit's constraints: their verdicts, and when each method rested on them.
 
 const VERDICTS = { binding: "b", undecided: "span.warn", slack: "span.soft" };
+const VERDICT_MEANINGS = "Binding: the data clearly push against it. Slack: the estimate is clearly inside it. Undecided: the data cannot yet tell which.";
 
 /** A bar along the stream, with a cell for each flag. */
 function strip(flags, fillColour, label) {

@@ -13,6 +13,7 @@ from hushstream.operators.contract import Field, Operator, Transform
 
 from ...pipeline import Pipeline
 from ...pipeline.sections import InputSection
+from .definitions import crossed_answers, subject, treatment
 from .overview import TONES
 
 
@@ -32,6 +33,7 @@ def outline(pipeline: Pipeline, captions: Captions) -> dict[str, Any]:
         "introduction": captions.introduction or pipeline.description,
         "statuses": {s: (s.replace("_", " "), tone, s.words) for s, tone in TONES.items()},
         "sensitive": pipeline.boundary.sensitive,
+        "zone": pipeline.slicing.clock.zone.key if pipeline.slicing.clock else "UTC",
         "slicing": [*_uses(settings)],
         "windows": windows and f"Windows of {settings.window}, in {windows.zone} time",
         "baseline": ", ".join(f"{name} = {value}" for name, value in settings.compare.items()),
@@ -58,6 +60,9 @@ def _estimator(pipeline: Pipeline, name: str, captions: Captions) -> dict[str, A
         "name": name,
         "type": pipeline.settings[name].__struct_config__.tag,
         "does": estimator.describe(),
+        "subject": subject(pipeline, name),
+        "treatment": treatment(pipeline, name),
+        "answers": crossed_answers(estimator),
         "shape": estimator.spec.shape,
         "size": 0 if estimator.spec.shape else len(estimator.read([])[0].estimates),
         "heading": captions.headings.get(name),

@@ -5,7 +5,7 @@ const FORMATS = Array.from({ length: 8 }, (_, n) => new Intl.NumberFormat("en-US
 const count = (n) => FORMATS[0].format(n);
 const plural = (n, noun) => `${count(n)} ${noun}${n === 1 ? "" : "s"}`;
 const digits = (x, n) => (x == null ? "–" : String(Number(x.toPrecision(n))));
-const clock = (seconds) => new Date(1000 * seconds).toLocaleTimeString();
+const clock = (seconds) => new Date(1000 * seconds).toLocaleTimeString([], { timeZoneName: "short" });
 const listed = (names, most = 8) =>
   names.slice(0, most).join(", ") + (names.length > most ? ` and ${count(names.length - most)} more` : "");
 
@@ -25,6 +25,13 @@ function figure(value, estimate) {
   const decimals = Math.max(1 - Math.floor(Math.log10(estimate.stderr)), -size, 0);
   if (decimals > 7 || size >= 9) return value.toPrecision(Math.min(decimals + size + 1, 6));
   return FORMATS[decimals].format(value);
+}
+
+/** An estimate that is only known to lie beyond one end has no value. */
+function valueWords(estimate) {
+  const { value, lower, upper } = estimate;
+  if (value != null || (lower == null) === (upper == null)) return figure(value, estimate);
+  return `${upper == null ? "over" : "under"} ${figure(lower ?? upper, estimate)}`;
 }
 
 function interval(estimate) {

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import datetime
 from statistics import median
 from typing import Any, NamedTuple
@@ -12,10 +12,11 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from hushstream.operators.codes import WarningCode
+from hushstream.operators.codes import Status, WarningCode
 from hushstream.operators.display import settings_text
 from hushstream.operators.domains import OTHER
 from hushstream.operators.findings import Estimate, notes_on
+from hushstream.operators.optimizers.serving.prediction_intervals import reaches
 
 from ...engine.history import Series, Subject, has_history, up_to_now
 from ...engine.results import Result, Results, lead_first, window_labels
@@ -124,6 +125,7 @@ class View:
             "group_by": [field.name for field in pipeline.slicing.groups.fields],
             "windows": [msgspec.structs.asdict(span) | {"label": spans[span]} for span in windows],
             "usual": {"group": group, "window": window, "estimates": [*firsts.items()]},
+            "crowds": [*dict(_crowds(pipeline, leads.values())).items()],
             "absences": [
                 (w, _absence(pipeline, w in pooling)) for w in dict.fromkeys(w for _, w in sizes)
             ],
@@ -161,6 +163,8 @@ class View:
             "notes": [(tone_of(code), words) for code, words in notes_on(methods)],
             "history": self._series(methods),
             "race": _race(lead),
+            "reaches": [own._asdict() for own in reaches(lead)],
+            "compared": _compared(self.pipeline, lead),
         }
 
     def _series(self, methods: Sequence[Result]) -> dict[str, Any] | None:
@@ -219,6 +223,31 @@ def _method(result: Result, names: Sequence[str]) -> dict[str, Any]:
         key: value for key in DETAILS if (value := getattr(result, key)) is not msgspec.UNSET
     }
     return details | {"values": [result.estimates[name].value for name in names]}
+
+
+def _compared(pipeline: Pipeline, result: Result) -> dict[str, Any] | None:
+    """The group that its differences are from, which may be its own."""
+    groups, own = pipeline.slicing.groups, tuple(result.group.values())
+    is_baseline = all(own and own[place] == value for place, value in groups.baseline.items())
+    if not groups.baseline or not (base := own if is_baseline else groups.baseline_of(own)):
+        return None
+    words = ", ".join(f"{name} = {value}" for name, value in zip(result.group, base, strict=True))
+    return {"baseline": words, "is_baseline": is_baseline}
+
+
+def _crowds(pipeline: Pipeline, leads: Iterable[Result]) -> Iterator[tuple[str, str]]:
+    """For each window that shows only a count: how far its crowd has come, and when it is final."""
+    own, crowd = pipeline.slicing.windows, pipeline.crowd
+    for lead in leads:
+        if lead.status == Status.COLLECTING and lead.window and own and crowd:
+            end = datetime.fromisoformat(lead.window.end).timestamp()
+            final = f"{datetime.fromtimestamp(end + own.grace, own.zone):%Y-%m-%d %H:%M} {own.zone}"
+            each = " in each group" * bool(pipeline.input.group_by)
+            yield (
+                lead.window.start,
+                f"this window has {lead.n:,} report{'s' * (lead.n != 1)} so far, and a result needs "
+                f"{crowd.size:,}{each}. It will be final once the stream passes {final}",
+            )
 
 
 def _race(result: Result) -> dict[str, Any] | None:

@@ -5,7 +5,7 @@ const FORMATS = Array.from({ length: 8 }, (_, n) => new Intl.NumberFormat("en-US
 const count = (n) => FORMATS[0].format(n);
 const plural = (n, noun) => `${count(n)} ${noun}${n === 1 ? "" : "s"}`;
 const digits = (x, n) => (x == null ? "–" : String(Number(x.toPrecision(n))));
-const clock = (seconds) => new Date(1000 * seconds).toLocaleTimeString();
+const clock = (seconds) => new Date(1000 * seconds).toLocaleTimeString([], { timeZoneName: "short" });
 const listed = (names, most = 8) =>
   names.slice(0, most).join(", ") + (names.length > most ? ` and ${count(names.length - most)} more` : "");
 
@@ -27,6 +27,13 @@ function figure(value, estimate) {
   return FORMATS[decimals].format(value);
 }
 
+/** An estimate that is only known to lie beyond one end has no value. */
+function valueWords(estimate) {
+  const { value, lower, upper } = estimate;
+  if (value != null || (lower == null) === (upper == null)) return figure(value, estimate);
+  return `${upper == null ? "over" : "under"} ${figure(lower ?? upper, estimate)}`;
+}
+
 function interval(estimate) {
   if (estimate.lower == null) return estimate.upper == null ? "not known yet" : `up to ${figure(estimate.upper, estimate)}`;
   if (estimate.upper == null) return `${figure(estimate.lower, estimate)} or more`;
@@ -40,9 +47,6 @@ function withAttributes(element, attributes) {
   for (const [name, value] of Object.entries(attributes)) element.setAttribute(name, value);
   return element;
 }
-
-/** A box that scrolls has to be reachable by keyboard. */
-const scrollBox = (kind, label) => withAttributes(el(`div.scroll.${kind}`), { tabindex: 0, role: "group", "aria-label": label });
 
 /** Gives an element new children. It is held as it is while the reader has text in it selected. */
 function fill(element, ...children) {
@@ -62,15 +66,6 @@ function morph(old, fresh) {
     else before[i].replaceWith(node);
   });
   before.slice(after.length).forEach((node) => node.remove());
-}
-
-const MOST_ROWS = 2000;
-
-function fillTable(box, headings, rows, cells) {
-  const line = (tag, texts) => el("tr", ...texts.map((text) => el(tag, text)));
-  const body = rows.slice(0, MOST_ROWS).map((row, index) => line("td", cells(row, index)));
-  if (rows.length > MOST_ROWS) body.push(line("td", [`and ${count(rows.length - MOST_ROWS)} more`]));
-  fill(box, el("table", el("thead", line("th", headings)), el("tbody", ...body)));
 }
 
 /** Each option is a value and its text. */

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import heapq
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Literal, NamedTuple, Self
 
 from msgspec import UNSET, Struct, UnsetType
@@ -59,6 +59,15 @@ class Estimate(Struct, frozen=True):
 
     def without_interval(self) -> Estimate:
         return replace(self, stderr=None, lower=None, upper=None)
+
+    def value_text(self, is_at_edge: bool = False) -> str:
+        """The value or, past an end of its range, the one end of the interval that is known."""
+        if self.value is None or is_at_edge:
+            if self.upper is None and self.lower is not None:
+                return f"over {figure(self.lower, self.stderr)}"
+            if self.lower is None and self.upper is not None:
+                return f"under {figure(self.upper, self.stderr)}"
+        return figure(self.value, self.stderr)
 
     def interval_text(self) -> str:
         if self.lower is None:
@@ -211,6 +220,8 @@ class Finding(Struct, frozen=True, kw_only=True):
     too_wide: tuple[str, ...] = ()
     """The names of the estimates whose intervals are not yet narrow."""
     warnings: tuple[str, ...] = ()
+    warned_estimates: dict[str, tuple[str, ...]] | UnsetType = UNSET
+    """For each warning that is about only some estimates, their names."""
     changes: tuple[Change, ...] = ()
     design_effect: float = 1.0
     """How many times the variance exceeds that of independent events, at most over estimates."""
@@ -243,6 +254,20 @@ class Finding(Struct, frozen=True, kw_only=True):
             return self
         status = self.status and _worst([self.status, best])
         return replace(self, warnings=(*self.warnings, warning.value), status=status)
+
+    def warned_about(self, warning: WarningCode, names: Iterable[str]) -> Self:
+        """With this warning about these estimates, if there are any."""
+        if not (names := tuple(names)):
+            return self
+        named = (self.warned_estimates or {}) | {warning.value: names}
+        return replace(self.warned(warning), warned_estimates=named)
+
+    def subjects_of(self, warning: str) -> tuple[str, ...]:
+        """The estimates that a warning is about, or none if it is about the whole."""
+        return (self.warned_estimates or {}).get(warning, ())
+
+    def value_text(self, name: str, estimate: Estimate) -> str:
+        return estimate.value_text(name in self.subjects_of(WarningCode.AT_RANGE_EDGE))
 
     def refuted(self, warning: WarningCode, applies: bool = True) -> Self:
         """With this warning and no intervals, if it `applies`: what they rest on is false."""
@@ -286,7 +311,13 @@ class Finding(Struct, frozen=True, kw_only=True):
             wide = [name for name, own in named if not is_narrow.get(name, own.width < math.inf)]
             status = Status.TOO_WIDE if wide else status
         implied = (WarningCode(code).status for code in self.warnings)
-        return replace(self, status=_worst([status, *implied]), too_wide=tuple(wide))
+        found = replace(self, status=_worst([status, *implied]), too_wide=tuple(wide))
+        if (code := WarningCode.UNDETERMINED) not in self.warnings or self.subjects_of(code):
+            return found
+        named = self.estimates.items()
+        return found.warned_about(
+            code, (n for n, e in named if None in (e.value, e.lower, e.upper))
+        )
 
     def judged_as_shares(self) -> Finding:
         """With a status for estimates that are shares, which are measured against the largest."""
@@ -299,11 +330,10 @@ class Finding(Struct, frozen=True, kw_only=True):
         """Which estimates are too wide, in words."""
         if not 0 < len(self.too_wide) < len(self.estimates):
             return Status.TOO_WIDE.words
-        names = ", ".join(map(repr, self.too_wide[:MOST_NAMED]))
-        if (more := len(self.too_wide) - MOST_NAMED) > 0:
-            names += f" and {more:,} more"
+        if self.too_wide == self.subjects_of(WarningCode.AT_RANGE_EDGE):  # Events will not help.
+            return f"the range is too short to place {quoted(self.too_wide)}"
         subject = "intervals of {} are" if len(self.too_wide) > 1 else "interval of {} is"
-        return f"the {subject.format(names)} still too wide"
+        return f"the {subject.format(quoted(self.too_wide))} still too wide"
 
     def abridged(self, most: int) -> list[tuple[str, Estimate]]:
         """The estimates or, of a long list of categories, only the `most` largest."""
@@ -358,6 +388,12 @@ class Finding(Struct, frozen=True, kw_only=True):
         return findings_as_html([self])
 
 
+def quoted(names: Sequence[str]) -> str:
+    """The first few names, for a sentence."""
+    more = len(names) - MOST_NAMED
+    return ", ".join(map(repr, names[:MOST_NAMED])) + f" and {more:,} more" * (more > 0)
+
+
 def _worst(statuses: Sequence[Status]) -> Status:
     return min(statuses, key=[*Status].index)
 
@@ -367,7 +403,7 @@ def findings_as_html(findings: Sequence[Finding]) -> str:
         found.labels()
         | {
             "parameter": name,
-            "estimate": figure(estimate.value, estimate.stderr),
+            "estimate": found.value_text(name, estimate),
             "95% interval": estimate.interval_text(),
             "events": f"{found.n:,}",
             "status": (found.status or "").replace("_", " "),
@@ -405,6 +441,9 @@ def notes_on(findings: Sequence[Finding]) -> list[tuple[WarningCode, str]]:
     codes = dict.fromkeys(code for found in findings for code in found.warnings)
     # Results that a later release wrote may have warnings that this one does not know.
     notes = {own: own.words for code in codes for own in WarningCode if own == code}
+    for code in notes:
+        if names := [*dict.fromkeys(n for found in findings for n in found.subjects_of(code))]:
+            notes[code] += f": {quoted(names)}"
     places = {found.changes for found in findings if found.changes}
     if len(places) == 1:
         notes[WarningCode.DRIFT] += f"; it changed {'; '.join(c.describe() for c in places.pop())}"

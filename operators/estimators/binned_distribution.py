@@ -17,7 +17,7 @@ from ..codes import WarningCode
 from ..contract import Precision, Settings, Spec, Wiring
 from ..encoders.bins import Bins
 from ..errors import refuse_repeats
-from ..findings import WIDE_SHARE, Estimate, Finding
+from ..findings import WIDE_SHARE, Estimate, Finding, known
 from ..privacy.privatizer import Privatizer, privatized_encoder
 from ..protocols import Migrates
 from .among_answers import if_all_answer, too_few_answers, with_answered
@@ -93,19 +93,23 @@ class Distribution(Histogram, Migrates[CategoryCounts]):
         rows = zip(shares.clip(0, 1), errors * wider.stderr, lower, upper, strict=True)
         estimates = [*quantiles, *(Estimate.of(*row) for row in rows)]
         found = Finding(n=n, estimates=dict(zip(self.estimate_names, estimates, strict=True)))
-        is_outside = any(not rising[0] < q <= rising[-1] for q in self.quantiles)
-        is_open = any(own.lower is None or own.upper is None for own in quantiles)
-        found = wider.marked(found).warned(WarningCode.AT_RANGE_EDGE, is_outside)
+        named = [*zip(self.estimate_names, quantiles, strict=False)]
+        outside = [name for name, own in named if own.value is None]
+        unsure = [name for name, own in named if own.value is not None and math.isinf(own.width)]
+        found = wider.marked(found).warned_about(WarningCode.AT_RANGE_EDGE, outside)
         # The shares decide, as a quantile can be placed no better than between two edges.
         edges = self.estimate_names[len(quantiles) :]
         is_narrow = dict(zip(edges, (upper - lower <= WIDE_SHARE).tolist(), strict=True))
-        return found.warned(WarningCode.UNDETERMINED, is_open).judged(is_narrow)
+        return found.warned_about(WarningCode.UNDETERMINED, unsure).judged(is_narrow)
 
     def _quantile(self, q: float, rising: Floats, least: Floats, most: Floats) -> Estimate:
-        """Interpolate a quantile within its bin. Past the last edge, an end is unknown."""
-        after = min(int(np.searchsorted(rising, q)), len(rising) - 1)
-        around = slice(max(after - 1, 0), after + 1)
+        """Interpolate a quantile within its bin. The outer bins are open, and give no value."""
+        lower = self.edges[most < q].max(initial=-math.inf)
+        upper = self.edges[least >= q].min(initial=math.inf)
+        if (after := int(np.searchsorted(rising, q))) == 0:
+            return Estimate(upper=known(upper))
+        if after == len(rising):
+            return Estimate(lower=known(lower))
+        around = slice(after - 1, after + 1)
         value = float(np.interp(q, rising[around], self.edges[around]))
-        lower = min(self.edges[most < q].max(initial=-math.inf), value)
-        upper = max(self.edges[least >= q].min(initial=math.inf), value)
-        return Estimate.of(value, math.nan, lower, upper)
+        return Estimate.of(value, math.nan, min(lower, value), max(upper, value))

@@ -232,7 +232,7 @@ class CentreEstimator(Steers[Epochs], SharesView[Epochs], ReportEstimator[Epochs
             estimate = replace(estimate, **{"lower" if estimate.value == lowest else "upper": None})
         return [
             wider.marked(Finding(n=n, estimates={name: estimate}))
-            .warned(WarningCode.AT_RANGE_EDGE, estimate.value in (lowest, highest))
+            .warned_about(WarningCode.AT_RANGE_EDGE, [name] * (estimate.value in (lowest, highest)))
             .refuted(WarningCode.WRONG_FAMILY, self.is_wrong_family(table, mixture, wider))
             .drifting(drifts)
             .judged(self.is_narrow(estimate))

@@ -13,7 +13,7 @@ from ..clusters import Clusters
 from ..codes import WarningCode
 from ..contract import Settings, Spec, Wiring
 from ..encoders.cross import Cross
-from ..findings import Estimate, Finding
+from ..findings import WIDE_SHARE, Estimate, Finding, are_narrow_together
 from ..privacy.privatizer import Privatizer, privatized_encoder
 from .histogram import CategoryCounts, Histogram
 from .intervals import watched_width
@@ -54,8 +54,14 @@ class Crosstab(Histogram):
         if joint.n:
             rates = self._rates(ShareSums(self, states, clusterings))
         estimates = joint.estimates | dict(zip(self.rate_names, rates, strict=True))
-        is_open = bool(joint.n) and any(rate.stderr is None for rate in rates)
-        return [replace(joint, estimates=estimates).warned(WarningCode.UNDETERMINED, is_open)]
+        found = replace(joint, estimates=estimates)
+        # A row that may be empty has no rates to wait for, so only its shares are judged.
+        empty = [name for name in self.rate_names if estimates[name].value is None]
+        if len(empty) == len(rates):
+            return [found.warned(WarningCode.UNDETERMINED, bool(joint.n)).judged(False)]
+        return [
+            found.judged(are_narrow_together(estimates, WIDE_SHARE) | dict.fromkeys(empty, True))
+        ]
 
     def _rates(self, sums: ShareSums) -> list[Estimate]:
         """Each cell's share of its row, which is from 0 to 1 while the row may be empty."""

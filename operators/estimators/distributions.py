@@ -5,7 +5,6 @@ from collections.abc import Sequence
 import numpy as np
 
 from ..arrays import Floats
-from ..codes import WarningCode
 from ..findings import Estimate, Finding
 
 
@@ -25,7 +24,7 @@ def distribution(
     lower, upper = np.minimum(lower.clip(min=0), values), np.maximum(upper.clip(min=0), values)
     rows = np.column_stack([values, stderrs, lower, upper, project(values, weights)]) + 0.0
     estimates = {name: Estimate(*row) for name, row in zip(names, rows.tolist(), strict=True)}
-    return Finding(n=n, estimates=estimates).warned(WarningCode.AT_RANGE_EDGE, values.min() <= 0)
+    return Finding(n=n, estimates=estimates)
 
 
 def project(values: Floats, weights: Floats) -> Floats:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from functools import cached_property
+from itertools import compress
 
 import numpy as np
 
@@ -90,7 +91,7 @@ class Mean(Averager):
         rows = zip(values, errors, lower, upper, strict=True)
         estimates = {name: Estimate.of(*row) for name, row in zip(domain.names, rows, strict=True)}
         found = Finding(n=n, estimates=estimates)
-        found = found.warned(WarningCode.AT_RANGE_EDGE, abs(means).max() >= 1)
+        found = found.warned_about(WarningCode.AT_RANGE_EDGE, compress(estimates, abs(means) >= 1))
         spanned = zip(estimates.items(), 2 * self.half_widths, strict=True)
         return found.judged(
             {

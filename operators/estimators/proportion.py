@@ -131,9 +131,7 @@ class Proportion(ReportEstimator[Tally]):
         # Privacy noise remains even when every report happens to agree.
         variance = max(share * (1 - share) / self.contrast**2, (self.contrast**-2 - 1) / 4)
         estimate = Estimate.of(value, math.sqrt(variance / n) * wider.stderr[0], lower, upper)
-        found = Finding(n=n, estimates={"proportion": estimate})
-        found = wider.marked(found.warned(WarningCode.AT_RANGE_EDGE, value in (0, 1)))
-        return [found.judged(estimate.is_narrow(NARROW_SHARE, WIDE_SHARE))]
+        return [wider.marked(_finding(n, estimate))]
 
     def _value_and_ends(self, share: float, n: Floats) -> Floats:
         shares = np.concatenate([[share], *share_intervals(share * n, n)])
@@ -170,10 +168,14 @@ class HiddenProportion(Histogram):
         else:
             stderr = (ratios.stderrs(values) * wider.stderr)[-1]
             estimate = Estimate.of(values[-1], stderr, *ends.clip(0, 1))
-            found = Finding(n=ratios.n, estimates={"proportion": estimate})
-            found = found.warned(WarningCode.AT_RANGE_EDGE, values[-1] in (0, 1))
-            found = found.judged(estimate.is_narrow(NARROW_SHARE, WIDE_SHARE))
+            found = _finding(ratios.n, estimate)
         return [with_answered(wider.marked(found), ratios, clusterings)]
+
+
+def _finding(n: int, share: Estimate) -> Finding:
+    found = Finding(n=n, estimates={"proportion": share})
+    found = found.warned_about(WarningCode.AT_RANGE_EDGE, ["proportion"] * (share.value in (0, 1)))
+    return found.judged(share.is_narrow(NARROW_SHARE, WIDE_SHARE))
 
 
 def _question(proportion: Operator) -> str:

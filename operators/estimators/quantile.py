@@ -181,7 +181,7 @@ class Quantile(CentreEstimator):
         found = found.warned(
             WarningCode.STALE_PLAN, is_stale and found.n > STALE_EPOCHS * self.shortest_epoch
         )
-        return [found.warned(WarningCode.UNDETERMINED, is_open)]
+        return [found.warned_about(WarningCode.UNDETERMINED, ["quantile"] * is_open)]
 
     def _has_room(self, n: int) -> bool:
         if self.hides:  # The room shrinks with the share who answered, which the bits do not tell.

@@ -66,7 +66,7 @@ def estimates_table(methods: Sequence[Result]) -> Table:
         if estimate.projected is not UNSET:
             values.append(figure(estimate.projected, estimate.stderr))
         grid.add_row(
-            plain(name), figure(estimate.value, estimate.stderr), estimate.interval_text(), *values
+            plain(name), first.value_text(name, estimate), estimate.interval_text(), *values
         )
     return grid
 
@@ -154,10 +154,15 @@ def _slices_view(results: Sequence[Result]) -> Iterator[RenderableType]:
         figures = {"events": f"{result.n:,}", "answered": share, "epsilon for readers": readers}
         figures["chosen"] = settings_text(result.chosen or {}) or "-"
         counts = [figures[size] for size in sizes]
-        about = [*(place[key] for key in keys), *counts, " ".join(result.warnings)]
-        *heads, notes = [""] * len(about) if result is previous else about
+        about = [*(place[key] for key in keys), *counts]
+        heads = [""] * len(about) if result is previous else about
+        notes = " ".join(
+            code
+            for code in result.warnings
+            if (name in names if (names := result.subjects_of(code)) else result is not previous)
+        )
         interval = estimate.interval_text() + " (too wide)" * (name in result.too_wide)
-        cells = *heads, name, figure(estimate.value, estimate.stderr), interval
+        cells = *heads, name, result.value_text(name, estimate), interval
         found = (result.differences or {}).get(name)
         grid.add_row(
             *map(plain, [*cells, *_difference_cells(found)[: len(compares)], *[notes] * len(noted)])

@@ -197,6 +197,13 @@ class Served(Struct, frozen=True, omit_defaults=True):
     """For prediction intervals."""
 
 
+class Selection(NamedTuple):
+    """How a search found a term: its part of the chance of error, and its spellings."""
+
+    chance: float
+    spellings: tuple[bytes, ...]
+
+
 class Finding(Struct, frozen=True, kw_only=True):
     """One method's answer, from `n` events. A notebook shows it as a table.
 
@@ -233,6 +240,10 @@ class Finding(Struct, frozen=True, kw_only=True):
     convergence: Convergence | UnsetType = UNSET
     detection_limit: float | UnsetType | None = UNSET
     """Of `top_terms`: about the least share with which a word is found."""
+    unlisted: dict[str, Estimate] | UnsetType = UNSET
+    """Of `top_terms`: this group's shares of terms that only other groups of its window list."""
+    selections: dict[str, Selection] | UnsetType = UNSET
+    """Of the terms that it lists. Comparisons need them, and the results lack them."""
     link: str | UnsetType = UNSET
     """The scale of a fit's coefficients: `identity`, `logit` or `log`."""
     offset: str | UnsetType = UNSET
@@ -285,6 +296,9 @@ class Finding(Struct, frozen=True, kw_only=True):
         """Without what only `predict` needs."""
         has_any = self.packed_weights or self.served
         return replace(self, packed_weights=UNSET, served=UNSET) if has_any else self
+
+    def without_selections(self) -> Self:
+        return self if self.selections is UNSET else replace(self, selections=UNSET)
 
     def drifting(self, applies: bool = True) -> Self:
         """With the warning of drift. A blend of past and present need fit no family."""
@@ -342,6 +356,14 @@ class Finding(Struct, frozen=True, kw_only=True):
             return estimates
         return heapq.nlargest(most, estimates, lambda pair: pair[1].value or 0)
 
+    def estimate_of(self, name: str) -> Estimate | None:
+        """Whether it is listed or not."""
+        return self.estimates.get(name) or (self.unlisted or {}).get(name)
+
+    def tabulated(self, most: int | None = None) -> list[tuple[str, Estimate]]:
+        """The estimates that have a row in a table, `abridged` if there is a `most`."""
+        return self.abridged(most) if most else [*self.estimates.items()]
+
     def standings(self) -> list[Standing]:
         """The leader of its race, and then the best of the others."""
         ranked = sorted(
@@ -373,7 +395,7 @@ class Finding(Struct, frozen=True, kw_only=True):
                 "design_effect": self.design_effect,
                 "warnings": " ".join(self.warnings),
             }
-            for name, estimate in self.estimates.items()
+            for name, estimate in self.tabulated()
         ]
 
     def to_frame(self) -> pd.DataFrame:
@@ -413,7 +435,7 @@ def findings_as_html(findings: Sequence[Finding]) -> str:
         }
         for found in findings
         for wide in [set(found.too_wide)]
-        for name, estimate in found.estimates.items()
+        for name, estimate in found.tabulated()
     ]
     constraints = [
         found.labels()

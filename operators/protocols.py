@@ -11,9 +11,10 @@ from dataclasses import dataclass, field
 from typing import Any, Generic, NamedTuple, Self
 
 from .arrays import Floats, Ints
+from .clusters import Clusters
 from .codes import SkipCause
 from .contract import Column, Estimator, Field, Outcome, Plan, PublicFile, State, Transform
-from .findings import Finding
+from .findings import Estimate, Finding, Selection
 
 Predict = Callable[[Sequence[Column]], Floats]
 """From the columns of a model's `features`. It gives NaN where one is unusable."""
@@ -213,6 +214,19 @@ class CountsSkips(Estimator[State]):
     @abstractmethod
     def skips(self, states: Sequence[State]) -> Mapping[SkipCause, int]:
         """By cause, the events that `read` leaves out of these states together."""
+
+
+class Searches(Estimator[State]):
+    """An estimator that lists the terms that it finds, and can measure those that others found."""
+
+    @abstractmethod
+    def measure(
+        self,
+        states: Sequence[State],
+        clusterings: Sequence[Clusters],
+        terms: Mapping[str, Selection],
+    ) -> dict[str, Estimate]:
+        """Their shares in these states, which have had some reports."""
 
 
 class ReadsFile(ABC):

@@ -22,10 +22,20 @@ class Difference(Struct, frozen=True):
 
 
 def differences(found: Finding, baseline: Finding, groups: int) -> dict[str, Difference]:
-    """Compare estimates with the baseline's. All `groups` share one chance of a wrong verdict."""
-    names = [name for name in found.estimates if name in baseline.estimates]
-    sizes, alpha = (found.n, baseline.n), ALPHA / max(1, groups * len(names))
-    return {n: _difference(found.estimates[n], baseline.estimates[n], sizes, alpha) for n in names}
+    """Compare estimates with the baseline's. All `groups` share one chance of a wrong verdict.
+
+    Terms were chosen from many, so each has the part of that chance that its search gave it.
+    """
+    names, sizes = found.estimates | baseline.estimates, (found.n, baseline.n)
+    pairs = {name: (found.estimate_of(name), baseline.estimate_of(name)) for name in names}
+    both = {name: (one, other) for name, (one, other) in pairs.items() if one and other}
+    chances = dict.fromkeys(both, ALPHA / max(1, len(both)))
+    for own in found, baseline:  # The two searches have half each.
+        chances |= {name: chance / 2 for name, (chance, _) in (own.selections or {}).items()}
+    return {
+        name: _difference(*pair, sizes, chances[name] / max(1, groups))
+        for name, pair in both.items()
+    }
 
 
 def _difference(one: Estimate, other: Estimate, sizes: tuple[int, int], alpha: float) -> Difference:

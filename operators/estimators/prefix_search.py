@@ -51,9 +51,12 @@ def search(mechanism: Prefixes, shares: Floats) -> Iterator[Candidates]:
         scores = -np.logaddexp(0, -evidence[best])  # From odds to a chance, which is at most 1.
         whole = _pending_bytes(texts) == 0
         weights = scores[whole] - np.logaddexp.reduce(scores[whole], initial=-np.inf)
-        yield Candidates(
-            texts[whole], digests[whole], weights, np.arange(HASHES * (length - 1), mechanism.rows)
-        )
+        yield Candidates(texts[whole], digests[whole], weights, measuring_rows(mechanism, length))
+
+
+def measuring_rows(mechanism: Prefixes, length: int) -> Ints:
+    """The rows that have the whole of a text of this length, and no part in finding it."""
+    return np.arange(HASHES * (length - 1), mechanism.rows)
 
 
 def _log_likelihood_ratios(shares: Floats) -> Floats:

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from functools import cached_property
+from functools import cached_property, partial, reduce
 from typing import Annotated, NamedTuple
 
 import numpy as np
@@ -16,16 +16,16 @@ from ..arrays import Floats, Ints
 from ..clusters import Clusters
 from ..contract import Column, Field, Precision, Settings, Spec, Wiring
 from ..errors import SettingError
-from ..findings import Estimate, Finding
-from ..privacy.mechanisms.prefixes import Prefixes, text_of
+from ..findings import Estimate, Finding, Selection
+from ..privacy.mechanisms.prefixes import Prefixes, extended, text_of
 from ..privacy.privatizer import Privatizer, usable_reports
-from ..protocols import Migrates
+from ..protocols import Migrates, Searches
 from .among_answers import if_all_answer, too_few_answers, with_answered
-from .dependence import unlisted_widening
+from .dependence import Widening, unlisted_widening
 from .impossible import Ceilings
 from .intervals import ALPHA, watched_width
 from .long_histogram import ReportCounter, ReportCounts, support_limits, total_counts
-from .prefix_search import Candidates, search
+from .prefix_search import Candidates, measuring_rows, search
 from .ratios import Ratios
 
 # Standard errors of the rows for whole texts. A term this common is usually found.
@@ -51,23 +51,26 @@ class Term(NamedTuple):
 
     value: float
     stderr: float
-    chance: float
-    """Its part of the chance of a wrong interval."""
+    selection: Selection
     text: str
 
 
 def _joined(terms: Iterable[Term]) -> list[Term]:
     """Add up the spellings of one term, as older clients send them. Their intervals add too."""
     found: dict[str, Term] = {}
-    for value, stderr, chance, text in terms:
+    for value, stderr, (chance, spellings), text in terms:
         if own := found.get(key := text.removesuffix("…")):
-            value, stderr, chance = value + own.value, stderr + own.stderr, min(chance, own.chance)
+            value, stderr = value + own.value, stderr + own.stderr
+            chance, spellings = (
+                min(chance, own.selection.chance),
+                own.selection.spellings + spellings,
+            )
             text = max(text, own.text)  # The marked name covers both.
-        found[key] = Term(value, stderr, chance, text)
+        found[key] = Term(value, stderr, Selection(chance, spellings), text)
     return list(found.values())
 
 
-class TopTerms(ReportCounter, Migrates[ReportCounts]):
+class TopTerms(ReportCounter, Migrates[ReportCounts], Searches[ReportCounts]):
     """Finds the commonest texts and their shares, from private reports of their prefixes.
 
     A term is listed once its interval excludes 0. All the candidates share one chance of error,
@@ -101,44 +104,68 @@ class TopTerms(ReportCounter, Migrates[ReportCounts]):
     def findings(
         self, states: Sequence[ReportCounts], clusterings: Sequence[Clusters]
     ) -> list[Finding]:
-        counts = total_counts(states)
-        if not (n := int(counts.sum())):
+        if not any(state.counts.any() for state in states):
             return [Finding(n=0, estimates={}, detection_limit=None)]
-        counts = counts.reshape(self.mechanism.alphabet)
-        senders, sizes = self._senders(counts), counts.sum(axis=1)
-        answered, error = self._take_out_no_answers(senders, sizes) if self.hides else (1.0, 0.0)
-        terms = _joined(self._terms(senders, sizes))
-        values = np.array([0, *(term.value for term in terms)])
-        variances = np.array([self._noise, *(n * term.stderr**2 for term in terms)])
-        # A term excludes no answer, so leaving out their covariance errs on the wide side.
-        ratios = Ratios(n, values, answered, variances, 0 * values, n * error**2)
+        terms, ratios = self._ratios(states, self._terms)
         found = self._finding(terms, ratios, clusterings)
         return [with_answered(found, ratios, clusterings, is_summed=False) if self.hides else found]
+
+    def measure(
+        self,
+        states: Sequence[ReportCounts],
+        clusterings: Sequence[Clusters],
+        terms: Mapping[str, Selection],
+    ) -> dict[str, Estimate]:
+        """Each keeps the chance that its search gave it, which may have read these reports too."""
+        given, ratios = self._ratios(states, partial(self._given, terms))
+        estimates, _ = self._estimates(given, ratios, clusterings)
+        return dict.fromkeys(terms, Estimate(None, None, 0.0, 1.0)) | (estimates or {})
 
     def limits(self, states: Sequence[ReportCounts]) -> list[Ceilings]:
         return support_limits(self.oracle, total_counts(states).reshape(self.mechanism.alphabet))
 
+    def _ratios(
+        self, states: Sequence[ReportCounts], find: Callable[[Floats, Floats], Iterable[Term]]
+    ) -> tuple[list[Term], Ratios]:
+        """The terms, and their ratios to all answers after that of a term that nobody has."""
+        counts = total_counts(states).reshape(self.mechanism.alphabet)
+        n, senders, sizes = int(counts.sum()), self._senders(counts), counts.sum(axis=1)
+        answered, error = self._take_out_no_answers(senders, sizes) if self.hides else (1.0, 0.0)
+        terms = _joined(find(senders, sizes)) if n >= self.mechanism.rows else []
+        values = np.array([0, *(term.value for term in terms)])
+        variances = np.array([self._noise, *(n * term.stderr**2 for term in terms)])
+        # A term excludes no answer, so leaving out their covariance errs on the wide side.
+        return terms, Ratios(n, values, answered, variances, 0 * values, n * error**2)
+
+    def _estimates(
+        self, terms: Sequence[Term], ratios: Ratios, clusterings: Sequence[Clusters]
+    ) -> tuple[dict[str, Estimate] | None, Widening]:
+        """None while it may be that nobody has answered."""
+        n, shares = ratios.n, ratios.values.clip(0, 1)
+        wider = unlisted_widening(clusterings, ratios.residual_variances(shares), ratios.numerators)
+        chances = ALPHA, *(term.selection.chance for term in terms)
+        lower, upper = ratios.ends(
+            np.array([watched_width(n, c) for c in chances]) * wider.interval
+        )
+        if np.isinf(upper[0]):
+            return None, wider
+        errors = ratios.stderrs(shares) * wider.stderr
+        upper = upper + (shares - ratios.values).clip(min=0)  # Below 0, it is no surer than at 0.
+        rows = np.column_stack([shares, errors, lower.clip(0, shares), upper.clip(max=1)])[1:]
+        return {term.text: Estimate.of(*row) for term, row in zip(terms, rows, strict=True)}, wider
+
     def _finding(
         self, terms: Sequence[Term], ratios: Ratios, clusterings: Sequence[Clusters]
     ) -> Finding:
-        """The first of the ratios is that of a term that nobody has."""
-        n, shares = ratios.n, ratios.values.clip(0, 1)
-        wider = unlisted_widening(clusterings, ratios.residual_variances(shares), ratios.numerators)
-        widths = [watched_width(n, chance) for chance in (ALPHA, *(term.chance for term in terms))]
-        lower, upper = ratios.ends(np.array(widths) * wider.interval)
-        if np.isinf(upper[0]):
+        n, (estimates, wider) = ratios.n, self._estimates(terms, ratios, clusterings)
+        if estimates is None:
             return replace(wider.marked(too_few_answers(n, [], [])), detection_limit=1.0)
-        errors = ratios.stderrs(shares) * wider.stderr
-        rows = np.column_stack([shares, errors, np.minimum(lower, shares), upper.clip(max=1)])[1:]
-        listed = [
-            (term.text, Estimate.of(*row))
-            for term, row in zip(terms, rows, strict=True)
-            if row[2] > 0
-        ]
-        ranked = sorted(listed, key=lambda pair: (-(pair[1].value or 0), pair[0]))
+        listed = [pair for pair in estimates.items() if pair[1].lower]
+        shown = dict(sorted(listed, key=lambda pair: (-(pair[1].value or 0), pair[0]))[: self.k])
         limit = self._detection_limit(n / float(wider.stderr[0]) ** 2) / float(ratios.denominators)
-        found = Finding(n=n, estimates=dict(ranked[: self.k]), detection_limit=min(limit, 1.0))
-        return wider.marked(found)
+        selections = {term.text: term.selection for term in terms if term.text in shown}
+        found = Finding(n=n, estimates=shown, detection_limit=min(limit, 1.0))
+        return wider.marked(replace(found, selections=selections))
 
     def _detection_limit(self, n: float) -> float:
         """The share s that is FOUND_FROM times its own error, which grows with s."""
@@ -165,10 +192,26 @@ class TopTerms(ReportCounter, Migrates[ReportCounts]):
         return 1 - missing, error
 
     def _terms(self, senders: Floats, sizes: Floats) -> Iterator[Term]:
-        if (n := sizes.sum()) < self.mechanism.rows or 2 * self._deviation > 3 * math.sqrt(n):
+        n = sizes.sum()
+        if 2 * self._deviation > 3 * math.sqrt(n):
             return  # No term could be found yet.
         for candidates in search(self.mechanism, senders * (self.mechanism.rows / n)):
             yield from self._measured(candidates, senders, sizes[candidates.rows])
+
+    def _given(
+        self, terms: Mapping[str, Selection], senders: Floats, sizes: Floats
+    ) -> Iterator[Term]:
+        """Each spelling of terms that were found elsewhere, measured as the search would."""
+        for text, selection in terms.items():
+            for spelling in selection.spellings:
+                rows = measuring_rows(self.mechanism, len(spelling))
+                digest = reduce(extended, np.array([*spelling], np.uint64), np.zeros(1, np.uint64))
+                found = senders[rows, self.mechanism.buckets(digest[:, None], rows)]
+                (value,), (error,) = self._shares(found, sizes[rows])
+                # Imagined senders keep a term that few reports could show from seeming impossible.
+                imagined = watched_width(sizes.sum(), selection.chance) / 2 / self.oracle.contrast
+                error = math.hypot(error, imagined / max(sizes[rows].sum(), 1))
+                yield Term(float(value), error, selection, text)
 
     def _shares(self, senders: Floats, sizes: Floats) -> tuple[Floats, Floats]:
         """Some texts' shares and standard errors, from their senders in rows of these sizes.
@@ -193,4 +236,5 @@ class TopTerms(ReportCounter, Migrates[ReportCounts]):
             )
             with suppress(UnicodeDecodeError):
                 text = text_of(candidates.texts[index], self.mechanism.size, self._ignore_case)
-                yield Term(float(values[index]), float(errors[index]), chance, text)
+                selection = Selection(chance, (bytes(candidates.texts[index].tolist()),))
+                yield Term(float(values[index]), float(errors[index]), selection, text)

@@ -129,7 +129,7 @@ class CrowdReader(CellReader):
                 status = Status.WITHHELD if merged.warning else Status.COLLECTING
                 reading = Reading(merged, self._blanks(status, merged.events - merged.dropped), 0)
             readings[place] = reading
-        return readings
+        return readings | self._with_unlisted(readings)
 
     def _blanks(self, status: Status, n: int = 0) -> list[Finding]:
         """`n` counts envelopes, as the questions that one of them answers would set it apart."""

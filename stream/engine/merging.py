@@ -89,7 +89,7 @@ class Merger:
             .warned(WarningCode.CATCHING_UP, entry.window in filling)
             for entry in self._entries(slices, spans, late, kept_out, misreadings)
         ]
-        groups = self.slicing.groups
+        entries = compared(entries, pipeline) if self.slicing.groups.baseline else entries
         return Results(
             pipeline=pipeline.name,
             events=parsed + sum(rejected.values()),
@@ -111,7 +111,7 @@ class Merger:
                 versions,
                 sum(c.unknown_reports for c in counts),
             ),
-            results=tuple(compared(entries, pipeline) if groups.baseline else entries),
+            results=tuple(own.without_selections() for own in entries),
         )
 
     def plans(self, partitions: Sequence[Partition]) -> dict[Group, Plans]:

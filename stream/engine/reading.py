@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
 from datetime import UTC
 from typing import NamedTuple
 
@@ -14,14 +15,16 @@ from hushstream.operators.codes import Status, WarningCode
 from hushstream.operators.estimators.dependence import ClusterRobust
 from hushstream.operators.estimators.drift import BlockSums, changes
 from hushstream.operators.estimators.impossible import SumsReports, checked_by_blocks
-from hushstream.operators.findings import Finding
-from hushstream.operators.protocols import FollowsEvents, ScoresEvents, Steers
+from hushstream.operators.estimators.intervals import one_look
+from hushstream.operators.findings import Finding, Selection
+from hushstream.operators.protocols import FollowsEvents, ScoresEvents, Searches, Steers
 
 from ..pipeline import Pipeline
 from ..pipeline.slicing.groups import Group
 from .cell import Cell, Slice
 from .group_sizes import has_few_users, hiding_new_categories
 from .lineages import Lineages, Notes
+from .unlisted import unlisted_terms
 
 
 class Merged(NamedTuple):
@@ -60,6 +63,7 @@ class CellReader:
         self._fewest = pipeline.input.min_group_size or 0
         self._latest: Remembered = {}
         self._notes: Notes = {}
+        self._measured: dict[Slice, tuple[Finding, dict[str, Selection], Finding]] = {}
 
     def read(self, slices: Mapping[Slice, Merged]) -> dict[Slice, Reading]:
         earlier, self._latest = self._latest, {}
@@ -78,7 +82,37 @@ class CellReader:
                 total = readings.get(place := Slice((), window))
                 if total and self._would_reveal(total, parts):
                     readings[place] = self._reading(place, _rebuilt(total.merged, parts), earlier)
-        return readings | self._served(readings)
+        return readings | self._served(readings) | self._with_unlisted(readings)
+
+    def _with_unlisted(self, readings: Mapping[Slice, Reading]) -> dict[Slice, Reading]:
+        """Each group that is shown, with its shares of the terms that others list."""
+        if not isinstance(self.estimator, Searches):
+            return {}
+        shown = {
+            place: own.findings[0]
+            for place, own in readings.items()
+            if own.findings[0].n and own.findings[0].status != Status.COLLECTING
+        }
+        earlier, self._measured = self._measured, {}
+        for place, terms in unlisted_terms(shown, self.pipeline.slicing.groups).items():
+            found, last = shown[place], earlier.get(place)
+            if last and last[0] is found and last[1] == terms:
+                self._measured[place] = last
+            elif terms:
+                cells = readings[place].merged.cells + readings[place].merged.folded
+                states = [cell.learners[self.name].state for cell in cells]
+                clusterings = self._clusterings_of(readings[place].merged)
+                with one_look() if self.pipeline.crowd else nullcontext():
+                    unlisted = self.estimator.measure(states, clusterings, terms)
+                if WarningCode.IMPOSSIBLE_REPORTS in found.warnings:
+                    unlisted = {name: own.without_interval() for name, own in unlisted.items()}
+                self._measured[place] = found, terms, replace(found, unlisted=unlisted)
+        return {at: readings[at]._replace(findings=[own[2]]) for at, own in self._measured.items()}
+
+    def _clusterings_of(self, merged: Merged) -> list[Clusters]:
+        cells = merged.cells + merged.folded
+        sums = [cell.learners[self.name].block_sums for cell in merged.ordered or cells]
+        return [] if self.pipeline.crowd else self._clusterings(cells, sums)
 
     def _served(self, readings: Mapping[Slice, Reading]) -> dict[Slice, Reading]:
         """Each group's newest fit, as it is served. What is withheld is no one's parent."""

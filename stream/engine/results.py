@@ -17,7 +17,7 @@ from msgspec.structs import replace
 from hushstream.operators.codes import SkipCause
 from hushstream.operators.display import Row, data_frame, html_paragraphs, settings_text, time_text
 from hushstream.operators.estimators.differences import Difference
-from hushstream.operators.findings import Finding, findings_as_html
+from hushstream.operators.findings import Estimate, Finding, findings_as_html
 
 from ..errors import InputError
 
@@ -73,6 +73,11 @@ class Result(Finding, frozen=True, kw_only=True):
         """The group's values as a row of CSV."""
         csv.writer(line := io.StringIO()).writerow(self.group.values())
         return line.getvalue().removesuffix("\r\n")
+
+    def tabulated(self, most: int | None = None) -> list[tuple[str, Estimate]]:
+        """With the terms that only its baseline lists."""
+        unlisted, compared = self.unlisted or {}, self.differences or {}
+        return super().tabulated(most) + [own for own in unlisted.items() if own[0] in compared]
 
     def rows(self) -> list[Row]:
         own = {

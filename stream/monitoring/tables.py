@@ -181,7 +181,7 @@ def _slices_view(results: Sequence[Result]) -> Iterator[RenderableType]:
 
 def _listed_estimates(result: Result) -> list[tuple[str, Estimate]]:
     """One blank row stands for all of a crowd's that are not shown."""
-    return [("", Estimate())] if result.epsilon_for_readers is None else result.abridged(MOST_ROWS)
+    return [("", Estimate())] if result.epsilon_for_readers is None else result.tabulated(MOST_ROWS)
 
 
 def _difference_cells(found: Difference | None) -> list[str]:

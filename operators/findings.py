@@ -114,12 +114,25 @@ class Curve(Struct, frozen=True):
 
 
 class Change(Struct, frozen=True):
-    """About where a stream changed: after this many of its events, and at this time in ISO 8601."""
+    """About where a stream changed: after this many of its events, and at this time in ISO 8601.
+
+    A change between windows is placed at the start of the later one. Its `estimate` is `after`
+    there, and was `before` in the window that starts at `since`.
+    """
 
     event: int
     time: str | None = None
+    estimate: str | UnsetType = UNSET
+    before: float | UnsetType = UNSET
+    after: float | UnsetType = UNSET
+    since: str | UnsetType = UNSET
 
     def describe(self) -> str:
+        if self.since and self.before is not UNSET and self.after is not UNSET:
+            gap = self.after - self.before
+            before, after = figure(self.before, abs(gap)), figure(self.after, abs(gap))
+            moved = f"{self.estimate!r} {'rose' if gap > 0 else 'fell'} to {after}"
+            return f"{moved}, from {before} in the window of {time_text(self.since)}"
         when = f", around {time_text(self.time)}" if self.time else ""
         return f"after an estimated {self.event:,} of its events{when}"
 
@@ -459,18 +472,26 @@ def findings_as_html(findings: Sequence[Finding]) -> str:
 
 
 def notes_on(findings: Sequence[Finding]) -> list[tuple[WarningCode, str]]:
-    """Each warning with its meaning, and then the first few outliers."""
+    """Each warning with its meaning, then the first few outliers, and the last changed windows."""
     codes = dict.fromkeys(code for found in findings for code in found.warnings)
     # Results that a later release wrote may have warnings that this one does not know.
     notes = {own: own.words for code in codes for own in WarningCode if own == code}
     for code in notes:
         if names := [*dict.fromkeys(n for found in findings for n in found.subjects_of(code))]:
             notes[code] += f": {quoted(names)}"
-    places = {found.changes for found in findings if found.changes}
+    places = {found.changes for found in findings if WarningCode.DRIFT in found.warnings} - {()}
     if len(places) == 1:
         notes[WarningCode.DRIFT] += f"; it changed {'; '.join(c.describe() for c in places.pop())}"
     if (small := WarningCode.SMALL_SAMPLE) in notes:
         methods = dict.fromkeys(str(f.method) for f in findings if small in f.warnings)
         notes[small] += f" rather than {' or '.join(methods)}"
     outliers = [*dict.fromkeys(outlier for found in findings for outlier in found.outliers)]
-    return [*notes.items(), *((o.warning, o.describe()) for o in outliers[:MOST_NAMED])]
+    details = [(o.warning, o.describe()) for o in outliers[:MOST_NAMED]]
+    moved = [found for found in findings if WarningCode.CHANGED in found.warnings]
+    return [*notes.items(), *details, *map(_change_note, moved[-MOST_NAMED:])]
+
+
+def _change_note(found: Finding) -> tuple[WarningCode, str]:
+    (change,), group = found.changes, found.labels().get("group")
+    place = time_text(change.time or "") + f", for {group}" * bool(group)
+    return WarningCode.CHANGED, f"in the window of {place}, {change.describe()}"

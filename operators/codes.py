@@ -34,12 +34,14 @@ class Status(Code):
 
 
 class WarningCode(Code):
-    """Something to know about a result, and the best `status` that the result can then have."""
+    """Something to know about a result, and the best `status` that the result can then have.
+
+    Advice that does not fit every pipeline and command is in advice.py.
+    """
 
     DRIFT = (
         "drift",
-        "the stream has changed, so this blends past and present and its interval means little; "
-        "use [input] window or a half_life",
+        "the stream has changed, so this blends past and present and its interval means little",
         Status.DRIFTING,
     )
     IMPOSSIBLE_REPORTS = (
@@ -67,7 +69,7 @@ class WarningCode(Code):
     )
     STALE_PLAN = (
         "stale_plan",
-        "most reports follow an old plan, so this cannot improve; fetch /plan more often",
+        "most reports follow an old plan, so this cannot improve; have clients fetch /plan sooner",
         Status.DOUBTFUL,
     )
     OUTLIER = (
@@ -77,8 +79,7 @@ class WarningCode(Code):
     )
     SMALL_SAMPLE = (
         "small_sample",
-        "for so many features, the events are too few, or differ too much by time or partition; "
-        "rely on newton",
+        "for so many features, the events are too few, or differ too much by time or partition",
         Status.DOUBTFUL,
     )
     PARTIAL = (
@@ -88,8 +89,7 @@ class WarningCode(Code):
     )
     INCOMPLETE = (
         "incomplete",
-        "time went back to this window after some of its events had expired; put the files in one "
-        "order of time, or raise [input] keep_windows",
+        "time went back to this window after some of its events had expired",
         Status.DOUBTFUL,
     )
     CATCHING_UP = (
@@ -136,7 +136,7 @@ class WarningCode(Code):
     )
     UNSETTLED = (
         "unsettled",
-        "the fit has moved too far to be trusted; on a file, use solve",
+        "the fit has moved too far to be trusted",
         Status.DOUBTFUL,
     )
     TIES = (

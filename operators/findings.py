@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Literal, NamedTuple, Self
 from msgspec import UNSET, Struct, UnsetType
 from msgspec.structs import replace
 
+from .advice import Situation, explained
 from .codes import Status, WarningCode
 from .display import Row, data_frame, figure, html_paragraphs, html_table, settings_text, time_text
 
@@ -140,25 +141,27 @@ class Change(Struct, frozen=True):
 class Outlier(Struct, frozen=True):
     """Events that carry the coefficient of a feature, or were `skipped` for its wild value.
 
-    They are numbered from 1 within their partition.
+    They are numbered from 1 within their partition. From Kafka, they have their `offsets`.
     """
 
     feature: str
     events: tuple[int, ...]
     partition: int = 0
     skipped: bool = False
+    offsets: tuple[int, ...] | UnsetType = UNSET
 
     @property
     def warning(self) -> WarningCode:
         """An event that is not in the fit casts no doubt on it."""
         return WarningCode.WILD_VALUES if self.skipped else WarningCode.OUTLIER
 
-    def describe(self) -> str:
-        events = ", ".join(map(str, self.events[:MOST_NAMED]))
-        if (more := len(self.events) - MOST_NAMED) > 0:
-            events += f" and {more} more"
-        place = f"event{'s' * (len(self.events) > 1)} {events}"
-        place += f" of partition {self.partition}" * bool(self.partition)
+    def describe(self, situation: Situation = Situation.UNKNOWN) -> str:
+        is_shuffled, numbers = Situation.SHUFFLED in situation, self.offsets or self.events
+        is_row = Situation.FILES in situation and not is_shuffled
+        unit = "offset" if self.offsets else "row" if is_row else "event"
+        place = f"{unit}{'s' * (len(numbers) > 1)} {quoted(numbers)}"
+        place += f" of partition {self.partition}" * bool(self.partition or self.offsets)
+        place += " of the random order" * is_shuffled
         if self.skipped:
             return f"{self.feature!r} was too large to be believed in {place}, so that is left out"
         return f"the estimate for {self.feature!r} rests on {place}"
@@ -423,8 +426,8 @@ class Finding(Struct, frozen=True, kw_only=True):
         return findings_as_html([self])
 
 
-def quoted(names: Sequence[str]) -> str:
-    """The first few names, for a sentence."""
+def quoted(names: Sequence[str] | Sequence[int]) -> str:
+    """The first few names or numbers, for a sentence."""
     more = len(names) - MOST_NAMED
     return ", ".join(map(repr, names[:MOST_NAMED])) + f" and {more:,} more" * (more > 0)
 
@@ -471,24 +474,30 @@ def findings_as_html(findings: Sequence[Finding]) -> str:
     return notes + html_table(estimates) + html_table(constraints) + html_table(races)
 
 
-def notes_on(findings: Sequence[Finding]) -> list[tuple[WarningCode, str]]:
+def notes_on(
+    findings: Sequence[Finding], situation: Situation = Situation.UNKNOWN
+) -> list[tuple[WarningCode, str]]:
     """Each warning with its meaning, then the first few outliers, and the last changed windows."""
     codes = dict.fromkeys(code for found in findings for code in found.warnings)
     # Results that a later release wrote may have warnings that this one does not know.
-    notes = {own: own.words for code in codes for own in WarningCode if own == code}
-    for code in notes:
-        if names := [*dict.fromkeys(n for found in findings for n in found.subjects_of(code))]:
-            notes[code] += f": {quoted(names)}"
-    places = {found.changes for found in findings if WarningCode.DRIFT in found.warnings} - {()}
-    if len(places) == 1:
-        notes[WarningCode.DRIFT] += f"; it changed {'; '.join(c.describe() for c in places.pop())}"
+    ours = (own for code in codes for own in WarningCode if own == code)
+    notes = {code: explained(code, situation, _detail(code, findings)) for code in ours}
     if (small := WarningCode.SMALL_SAMPLE) in notes:
         methods = dict.fromkeys(str(f.method) for f in findings if small in f.warnings)
         notes[small] += f" rather than {' or '.join(methods)}"
     outliers = [*dict.fromkeys(outlier for found in findings for outlier in found.outliers)]
-    details = [(o.warning, o.describe()) for o in outliers[:MOST_NAMED]]
+    details = [(o.warning, o.describe(situation)) for o in outliers[:MOST_NAMED]]
     moved = [found for found in findings if WarningCode.CHANGED in found.warnings]
     return [*notes.items(), *details, *map(_change_note, moved[-MOST_NAMED:])]
+
+
+def _detail(code: WarningCode, findings: Sequence[Finding]) -> str:
+    """The estimates that a warning is about or, of drift, its places if all agree on them."""
+    warned = [found for found in findings if code in found.warnings]
+    if code == WarningCode.DRIFT and len(places := {f.changes for f in warned} - {()}) == 1:
+        return f"; it changed {'; '.join(change.describe() for change in places.pop())}"
+    names = [*dict.fromkeys(name for found in warned for name in found.subjects_of(code))]
+    return f": {quoted(names)}" if names else ""
 
 
 def _change_note(found: Finding) -> tuple[WarningCode, str]:

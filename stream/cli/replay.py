@@ -11,6 +11,8 @@ from typing import Annotated
 
 import typer
 
+from hushstream.operators.advice import Situation
+
 from ..decoding.batch import Batch
 from ..errors import HushstreamError
 from ..files import FileSource
@@ -95,6 +97,8 @@ def replay(
         log.warning("--seed affects only --shuffle and --resample; --insecure-seed seeds the noise")
     if checkpoint and order.random and seed is None:
         raise typer.BadParameter("needs --seed, to repeat the order", param_hint="--checkpoint")
+    command = Situation.FILES | Situation.SHUFFLED if order.random else Situation.FILES
+    command |= Situation.PRIVATIZED if privatized else Situation.UNKNOWN
     if resample:
         run.void_privacy()
 
@@ -119,7 +123,7 @@ def replay(
         if listen or html or saver:  # A later run may show what a checkpoint has.
             observers.append(recorder := Recorder(run))
             batches = recorder.marked(batches)
-        status = LiveStatus(run, will_finish=True) if listen or html else None
+        status = LiveStatus(run, will_finish=True, command=command) if listen or html else None
         if status and listen and saver:
             # After a crash, events get new noise. Showing both would spend epsilon twice.
             saver.on_save = partial(status.publish, run)
@@ -142,7 +146,7 @@ def replay(
         if status and html:
             _save_page(html, Page(status).saved())
     finally:  # The results are wanted even if the page cannot be saved.
-        report(pipeline, run.results(), print_out)
+        report(pipeline, run.results(), print_out, command)
 
 
 def _save_page(path: Path, page: bytes) -> None:

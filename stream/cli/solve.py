@@ -6,6 +6,7 @@ from typing import Annotated, Literal
 
 import typer
 
+from hushstream.operators.advice import Situation
 from hushstream.operators.optimizers.batch.solver import Options, Step
 
 from ..decoding.batch import Batch
@@ -50,7 +51,7 @@ def solve(
     )
     with progress_bar(1000) as show:
         results = solve_watched(pipeline, files, options, method == "auto", _Progress(show))
-    report(pipeline, results, print_out)
+    report(pipeline, results, print_out, Situation.FILES | Situation.SOLVE)
 
 
 class _Progress(Watcher):

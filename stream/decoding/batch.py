@@ -104,7 +104,7 @@ class Batch:
 
     # The rest have an entry for each event, where the source or a stage has given them.
     numbers: Floats | None = None
-    """Within the partition: from 1, and with the rejected."""
+    """Within the partition: from 1, with the rejected, and with any gaps in Kafka's offsets."""
     offsets: Ints | None = None
     reports: dict[str, Reports] | None = None
     """By privatizer, where the events were privatized at the source."""

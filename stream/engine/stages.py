@@ -73,6 +73,8 @@ def require_times(calendar: Windows | None, batch: Batch) -> None:
 
 
 def number_events(batch: Batch, counts: Counts) -> Batch:
+    if batch.numbers is not None:
+        return batch
     return replace(batch, numbers=np.add(batch.places(), counts.read + 1.0))
 
 

@@ -34,7 +34,10 @@ def describe_state_size(pipeline: Pipeline) -> Iterator[str]:
 def state_size_advice(pipeline: Pipeline) -> str | None:
     if (size := sum(most_record_bytes(pipeline)) * pipeline.slicing.shown_cells) < LARGE_BYTES:
         return None
+    slicing = pipeline.slicing
+    keys = ["[input] max_groups"] * bool(slicing.groups.fields)
+    keys += ["[input] keep_windows"] * bool(slicing.windows)
     return (
         f"the state may grow to {decimal(size)} for each partition, and every worker holds all of "
-        "it in memory several times; lower [input] max_groups or keep_windows, or the features"
+        f"it in memory several times; lower {' or '.join([*keys, 'the size of an estimator'])}"
     )

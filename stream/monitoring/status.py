@@ -7,6 +7,8 @@ from collections.abc import Mapping, Sequence
 from prometheus_client import Histogram
 from prometheus_client.registry import Collector
 
+from hushstream.operators.advice import Situation
+
 from ..decoding.batch import Batch
 from ..engine.history import Series, Subject
 from ..state.run import Run
@@ -23,8 +25,14 @@ class LiveStatus:
     Each attribute is replaced whole, so a reader neither blocks nor tears an update.
     """
 
-    def __init__(self, run: Run, is_loaded: bool = True, will_finish: bool = False) -> None:
-        self.pipeline = run.pipeline
+    def __init__(
+        self,
+        run: Run,
+        is_loaded: bool = True,
+        will_finish: bool = False,
+        command: Situation = Situation.UNKNOWN,
+    ) -> None:
+        self.pipeline, self.command = run.pipeline, command
         self.pace, self.will_finish, self.is_finished = Pace(), will_finish, False
         self.dropped_run = DroppedRun()
         self.is_worker = True

@@ -1,7 +1,8 @@
 """The results as tables for a terminal."""
 
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from itertools import groupby
 
 from msgspec import UNSET
@@ -10,12 +11,15 @@ from rich.console import Console, Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 
+from hushstream.operators.advice import Situation
 from hushstream.operators.codes import Status
 from hushstream.operators.display import MOST_ROWS, figure, settings_text
 from hushstream.operators.estimators.differences import Difference
 from hushstream.operators.findings import Estimate, notes_on
 
 from ..engine.results import Result, Results, Window, lead_first, window_labels
+from ..pipeline import Pipeline
+from .situation import situation_of
 
 FILE_WIDTH = 200
 
@@ -33,12 +37,16 @@ def table(*headings: str) -> Table:
     return grid
 
 
-def print_results(results: Results) -> None:
+def print_results(results: Results, pipeline: Pipeline, command: Situation) -> None:
     """Print the results as tables, at a fixed width if the output is a file or a pipe."""
-    Console(width=None if sys.stdout.isatty() else FILE_WIDTH).print(results_view(results))
+    view = results_view(results, partial(situation_of, pipeline, command=command))
+    Console(width=None if sys.stdout.isatty() else FILE_WIDTH).print(view)
 
 
-def results_view(results: Results) -> RenderableType:
+def results_view(
+    results: Results, situation: Callable[[str], Situation] = lambda _: Situation.UNKNOWN
+) -> RenderableType:
+    """`situation` gives that of each estimator."""
     title, *lines = results.summary_lines()
     parts: list[RenderableType] = [plain(title, "bold"), *map(plain, lines)]
     usage = results.usage()
@@ -52,7 +60,7 @@ def results_view(results: Results) -> RenderableType:
             plain(operator, "bold cyan")
             + plain(f"  {usage[operator][0]:,} events{privacy}", "dim"),
         ]
-        parts += _slices_view(methods) if sliced else _operator_view(methods)
+        parts += (_slices_view if sliced else _operator_view)(methods, situation(operator))
     return Group(*parts)
 
 
@@ -86,7 +94,7 @@ def convergence_table(methods: Sequence[Result]) -> Table:
     return grid
 
 
-def _operator_view(methods: Sequence[Result]) -> Iterator[RenderableType]:
+def _operator_view(methods: Sequence[Result], situation: Situation) -> Iterator[RenderableType]:
     yield estimates_table(methods)
     if len(shown := methods[0].abridged(MOST_ROWS)) < len(methods[0].estimates):
         yield plain(f"note: these are the {len(shown)} largest; --json has all", "yellow")
@@ -104,7 +112,7 @@ def _operator_view(methods: Sequence[Result]) -> Iterator[RenderableType]:
         yield from ("", grid)
     if (lead := lead_first(methods)[0]).too_wide:
         yield plain(f"note: {lead.width_note()}", "yellow")
-    for _, words in notes_on(methods):
+    for _, words in notes_on(methods, situation):
         yield plain(f"note: {words}", "yellow")
     if methods[0].constraints:
         yield from ("", _constraints_table(methods))
@@ -126,7 +134,7 @@ def _race_view(result: Result) -> Iterator[RenderableType]:
         )
 
 
-def _slices_view(results: Sequence[Result]) -> Iterator[RenderableType]:
+def _slices_view(results: Sequence[Result], situation: Situation) -> Iterator[RenderableType]:
     """A row for each estimate of each group and window, by the first method, newest last."""
     method = lead_first(results)[0].method
     shown = [result for result in results if result.method == method]
@@ -173,7 +181,7 @@ def _slices_view(results: Sequence[Result]) -> Iterator[RenderableType]:
         yield plain(
             f"note: these are the last {MOST_ROWS} of {len(rows):,} rows; --json has all", "yellow"
         )
-    for code, words in sorted(notes_on(shown)):
+    for code, words in sorted(notes_on(shown, situation)):
         yield plain(f"{code}: {words}", "yellow")
     if any(result.status == Status.COLLECTING for result in shown):
         yield plain(f"note: {Status.COLLECTING.words}", "yellow")

@@ -17,10 +17,6 @@ FAULT_WORDS = {
     SkipCause.OTHER_SETTINGS: "was made under other settings",
     SkipCause.INVALID: "was no report that its mechanism could send",
 }
-EXPIRED = (
-    "outside the windows kept, as too old or as far ahead of the rest (see [input] keep_windows), "
-    "or came after their window's `grace`, or were dropped by `forget`"
-)
 MISREADINGS = (WarningCode.SIMILAR_LABELS, WarningCode.ONLY_TRUE, WarningCode.TIMES_IN_1970)
 MOST_FIELDS_NAMED = 5
 
@@ -43,12 +39,20 @@ def describe_unused(pipeline: Pipeline, results: Results) -> Iterator[str]:
     warnings = {code for result in results.results for code in result.warnings}
     yield from (code.words for code in MISREADINGS if code in warnings)
     if results.expired and pipeline.slicing.windows:
-        yield f"{results.expired:,} events are {EXPIRED}"
+        yield f"{results.expired:,} events are {_expired(pipeline, results)}"
     yield from _used_all_the_same(pipeline, results)
     for operator, (n, skipped) in results.usage().items():
         if skipped:
             causes = _causes(pipeline, results, operator)
             yield f"{operator!r} skipped {skipped:,} of {n + skipped:,} events: {causes}"
+
+
+def _expired(pipeline: Pipeline, results: Results) -> str:
+    return (
+        "outside the windows kept, as too old or as far ahead of the rest (see [input] keep_windows)"
+        + ", or came after their window's `grace`" * bool(pipeline.input.grace)
+        + ", or were dropped by `forget`" * bool(results.partitions)
+    )
 
 
 def _used_all_the_same(pipeline: Pipeline, results: Results) -> Iterator[str]:
@@ -75,7 +79,10 @@ def unused_by_cause(pipeline: Pipeline, results: Results) -> list[tuple[str, int
         ("filtered out by [input] where", results.filtered - changes - results.over_limit),
         ("filtered out, as the person had reached [privacy] reports", results.over_limit),
         ("change events that are no new rows", changes),
-        (f"expired: {EXPIRED}" if pipeline.slicing.windows else "forgotten", results.expired),
+        (
+            f"expired: {_expired(pipeline, results)}" if pipeline.slicing.windows else "forgotten",
+            results.expired,
+        ),
     ]
     causes += [
         (f"skipped by {operator}: {_causes(pipeline, results, operator)}", skipped)

@@ -157,7 +157,9 @@ class OwnedPartitions:
             first = [value and schema_id(value) for value in values].index(error.key)
             raise HushstreamError(f"{source}, offset {offsets[first]}: {error}") from None
         self._strays.check(batch)
-        batch = dataclasses.replace(batch, offsets=(offsets := offsets[batch.places()]))
+        numbers = position.numbered(offsets, self.run.partitions[number].counts.read)
+        offsets, numbers = offsets[places := batch.places()], numbers[places]
+        batch = dataclasses.replace(batch, offsets=offsets, numbers=numbers)
         if self._stamps:
             batch = batch.stamped([stamp for (stamp,) in messages.parts("timestamp")])
         if report_log := self._logs.get(number):

@@ -127,7 +127,14 @@ class Run(RunState):
             is_behind = any(n not in self.positions or self.positions[n].is_behind for n in numbers)
             unread = Unread(numbers, is_behind)
         promise = self.privacy_holds, self.report_versions
-        return merger.results(self._in_order(), *promise, unread, windows)
+        results = merger.results(self._in_order(), *promise, unread, windows)
+        return replace(results, results=tuple(map(self._with_offsets, results.results)))
+
+    def _with_offsets(self, result: Result) -> Result:
+        if not (result.outliers and (at := self.positions)):
+            return result
+        located = (at[o.partition].located(o) if o.partition in at else o for o in result.outliers)
+        return replace(result, outliers=tuple(located))
 
     def _learn(self, batch: Batch) -> Iterator[Learned]:
         self.privacy_holds &= not batch.seeded

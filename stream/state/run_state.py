@@ -3,7 +3,12 @@
 from collections import Counter
 from collections.abc import Mapping
 
+import numpy as np
 from msgspec import Struct
+from msgspec.structs import replace
+
+from hushstream.operators.arrays import Floats, Ints
+from hushstream.operators.findings import Outlier
 
 from ..engine.history import History
 from ..engine.partition import Partition
@@ -23,6 +28,14 @@ class Disclosure(Struct, frozen=True):
     since: int
     """The offset from which it has been read under them."""
     final: Runs = []
+
+
+class Numbering(Struct, frozen=True):
+    """From the event numbered `first` up to the `last` one, an offset is a number less `shift`."""
+
+    first: int
+    last: int
+    shift: int
 
 
 class Position(Struct):
@@ -50,6 +63,22 @@ class Position(Struct):
     final_windows: dict[str, Runs] = {}
     """In partition 0, those that were written as final, by their topic and length."""
     disclosure: Disclosure | None = None
+    numbering: Numbering | None = None
+
+    def numbered(self, offsets: Ints, read: int) -> Floats:
+        """Numbers for the next events, after `read` messages. They skip where the offsets do."""
+        own, start = self.numbering, int(offsets[0])
+        if not own or start + own.shift <= own.last:  # The topic is new, or has gone back.
+            first = 1 + max(read, own.last if own else 0)
+            own = Numbering(first, first, first - start)
+        self.numbering = replace(own, last=int(offsets[-1]) + own.shift)
+        return np.add(offsets, own.shift, dtype=np.float64)
+
+    def located(self, outlier: Outlier) -> Outlier:
+        """With its offsets, unless some of its events came before the numbering began."""
+        if not (own := self.numbering) or min(outlier.events) < own.first:
+            return outlier
+        return replace(outlier, offsets=tuple(number - own.shift for number in outlier.events))
 
     def readings(self, offset: int) -> int:
         """How many states may have privatized the event at this offset, this one included."""

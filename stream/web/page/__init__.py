@@ -47,7 +47,9 @@ class Page:
         """The results that a choice needs, as JSON. With no choice, all that any one needs."""
         status = self.status
         if not (view := self._view) or view.results is not status.results:
-            view = self._view = View(status.pipeline, status.results, status.history)
+            view = self._view = View(
+                status.pipeline, status.results, status.history, status.command
+            )
         about = {"instance": self._instance, "outline": self._outline}
         return msgspec.json.encode(about | view.document(choice))
 

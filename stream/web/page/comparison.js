@@ -66,7 +66,7 @@ class Comparison {
   }
 
   row(entry, name, key) {
-    const [, estimate, difference] = entry.estimates.find(([own]) => own === this.selection.estimate) ?? [null, {}];
+    const [, estimate, difference] = [...entry.estimates, ...(entry.unlisted ?? [])].find(([own]) => own === this.selection.estimate) ?? [null, {}];
     const tone = entry[key] === this.selection[key] ? "chosen" : this.view.outline.statuses[entry.status][1];
     return { entry, name, estimate, difference, tone, link: { [key]: entry[key] } };
   }

@@ -7,10 +7,13 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Literal, NamedTuple
 
+from hushstream.operators.advice import Situation, explained
 from hushstream.operators.codes import Status, WarningCode
+from hushstream.operators.findings import quoted
 
 from ...engine.results import MOST_VERSIONS, RESAMPLED, Privacy, Result, Results
 from ...monitoring.privacy_statement import outside_the_limit
+from ...monitoring.situation import situation_of
 from ...monitoring.unused_events import why_no_answer
 from ...pipeline import Pipeline
 
@@ -65,8 +68,8 @@ def tiles(results: Results, leads: Sequence[Result], unused: int) -> list[Tile]:
     return [_answers(leads), *_privacy(results.privacy), _unused(results, unused)]
 
 
-def notices(pipeline: Pipeline, results: Results, unused: int) -> list[Notice]:
-    found = [*_about_the_stream(pipeline, results, unused), *_warnings(results)]
+def notices(pipeline: Pipeline, results: Results, unused: int, command: Situation) -> list[Notice]:
+    found = [*_about_the_stream(pipeline, results, unused), *_warnings(pipeline, results, command)]
     return sorted(found, key=lambda notice: ("bad", "warn", "soft").index(notice.tone))
 
 
@@ -170,7 +173,7 @@ def _about_the_stream(pipeline: Pipeline, results: Results, unused: int) -> Iter
         )
 
 
-def _warnings(results: Results) -> Iterator[Notice]:
+def _warnings(pipeline: Pipeline, results: Results, command: Situation) -> Iterator[Notice]:
     """A notice for each estimator's warning, starting from the newest window's largest group."""
     warned: dict[tuple[str, WarningCode], dict[tuple[str, str | None], Result]] = {}
     for result in results.results:
@@ -180,10 +183,14 @@ def _warnings(results: Results) -> Iterator[Notice]:
     for (operator, code), own in warned.items():
         ranked = sorted(own, key=lambda place: (place[1] or "", own[place].n), reverse=True)
         places = [(*place, _detail(own[place], code)) for place in ranked]
-        yield Notice(tone_of(code), code.words, operator, places, len(own), f"{code} {operator}")
+        words = explained(code, situation_of(pipeline, operator, command))
+        yield Notice(tone_of(code), words, operator, places, len(own), f"{code} {operator}")
 
 
 def _detail(result: Result, code: WarningCode) -> str:
     if code in (WarningCode.DRIFT, WarningCode.CHANGED):
-        return ", ".join(change.describe() for change in result.changes)
-    return str(result.method) if code == WarningCode.SMALL_SAMPLE else ""
+        return "; ".join(change.describe() for change in result.changes)
+    if code == WarningCode.SMALL_SAMPLE:
+        return str(result.method)
+    features = dict.fromkeys(own.feature for own in result.outliers if own.warning == code)
+    return quoted([*result.subjects_of(code), *features])

@@ -12,6 +12,7 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
+from hushstream.operators.advice import Situation
 from hushstream.operators.codes import WarningCode
 from hushstream.operators.display import settings_text
 from hushstream.operators.domains import OTHER
@@ -19,6 +20,7 @@ from hushstream.operators.findings import Estimate, notes_on
 
 from ...engine.history import Series, Subject, has_history, up_to_now
 from ...engine.results import Result, Results, lead_first, window_labels
+from ...monitoring.situation import situation_of
 from ...monitoring.unused_events import unused_by_cause
 from ...pipeline import Pipeline
 from .overview import explain_epsilon, notices, promises, tiles, tone_of
@@ -57,8 +59,13 @@ class View:
     """One set of results, arranged for the page to fetch whole or for one choice."""
 
     def __init__(
-        self, pipeline: Pipeline, results: Results, history: Mapping[Subject, Series]
+        self,
+        pipeline: Pipeline,
+        results: Results,
+        history: Mapping[Subject, Series],
+        command: Situation = Situation.UNKNOWN,
     ) -> None:
+        self._command = command
         self.pipeline, self.results, self._history = pipeline, results, history
         self._methods: dict[Place, list[Result]] = {}
         labels: dict[tuple[str, ...], str] = {}
@@ -113,7 +120,7 @@ class View:
         return {
             "events": results.events,
             "tiles": tiles(results, [*leads.values()], unused),
-            "notices": notices(pipeline, results, unused),
+            "notices": notices(pipeline, results, unused, self._command),
             "epsilon": explain_epsilon(results.privacy),
             "promises": promises(results.privacy),
             "causes": unused_by_cause(pipeline, results),
@@ -151,14 +158,16 @@ class View:
         entry = place._asdict() | {"n": lead.n, "status": lead.status, "warnings": lead.warnings}
         entry |= {"decided": len(_decided(lead)), "changes": lead.changes}
         if only is not None:
-            return entry | {"estimates": _rows(lead, [only] * (only in lead.estimates))}
-        names = [name for name, _ in lead.abridged(MOST_ESTIMATES)]
+            return entry | {"estimates": _rows(lead, [only])}
+        names = [name for name, _ in lead.tabulated(MOST_ESTIMATES)]
+        situation = situation_of(self.pipeline, place.operator, self._command)
         return entry | {
             "estimates": _rows(lead, names),
+            "unlisted": _rows(lead, [*(lead.unlisted or ())]),
             "size": len(lead.estimates),
             "methods": [_method(result, names if result is not lead else ()) for result in methods],
             "width_note": lead.width_note() if lead.too_wide else None,
-            "notes": [(tone_of(code), words) for code, words in notes_on(methods)],
+            "notes": [(tone_of(code), words) for code, words in notes_on(methods, situation)],
             "history": self._series(methods),
             "race": _race(lead),
         }
@@ -211,7 +220,8 @@ def _usual_window(sizes: Sequence[tuple[str, int]]) -> str | None:
 
 def _rows(result: Result, names: Sequence[str]) -> list[tuple[str, Estimate, object]]:
     """Estimates as a list, as JavaScript reorders an object's keys that look like numbers."""
-    return [(name, result.estimates[name], (result.differences or {}).get(name)) for name in names]
+    found = ((name, result.estimate_of(name)) for name in names)
+    return [(name, own, (result.differences or {}).get(name)) for name, own in found if own]
 
 
 def _method(result: Result, names: Sequence[str]) -> dict[str, Any]:

@@ -235,7 +235,7 @@ def _result_samples(result: Result) -> Iterator[Sample]:
     yield "answered_share", labels, result.answered.value if result.answered else None
     yield "nonzero_weights", labels, _given(result.nonzero)
     yield "epsilon_for_readers", labels, _given(result.epsilon_for_readers)
-    for parameter, estimate in result.abridged(LONGEST_LIST):
+    for parameter, estimate in result.tabulated(LONGEST_LIST):
         of_parameter = labels | {"parameter": parameter}
         yield from _with_interval("estimate", of_parameter, estimate)
         yield "estimate_stderr", of_parameter, estimate.stderr

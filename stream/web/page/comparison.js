@@ -9,21 +9,29 @@ function download(name, rows) {
   URL.revokeObjectURL(href);
 }
 
+/** In a table of windows, "higher" alone would read as a rise over time. */
+function verdictCell(difference, { compared, decided }) {
+  const others = decided > 0 && `, but it differs in ${plural(decided, "other estimate")}`;
+  return el("span", verdictWord(difference), el("small.soft", difference.verdict === "undecided" ? ` against ${compared.baseline}${others || ""}` : ` than ${compared.baseline}`));
+}
+
 /** A table of one estimate in several places. Each row has a `name`, an `entry` and a `link`. */
 class PlacesTable {
   constructor(noun, outline) {
-    Object.assign(this, { noun, outline, box: scrollBox(`${noun}s`, `Every ${noun}`) });
+    Object.assign(this, { noun, outline, box: scrollBox(`${noun}s`, `Every ${noun}`, { searchable: noun !== "group" }) });
     this.button = Object.assign(el("button", `Download the ${noun}s`), { onclick: () => this.download() });
   }
 
   show(rows) {
     this.rows = rows;
     this.compares = rows.some((row) => row.difference);
-    const headings = [this.noun, "events", "estimate", "95% interval", ...(this.compares ? ["difference", "its interval", "verdict"] : []), "status"];
+    const baselines = new Set(rows.filter((row) => row.difference).map((row) => row.entry.compared.baseline));
+    const from = `difference from ${baselines.size === 1 ? [...baselines][0] : "its baseline"}`;
+    const headings = [this.noun, "events", "estimate", "95% interval", ...(this.compares ? [from, "its interval", "verdict"] : []), "status"];
     fillTable(this.box, headings, rows, ({ name, entry, estimate, difference: d, link: target, tone }) => {
-      const compared = d ? [figure(d.value, d), interval(d), el(d.verdict === "undecided" ? "span.soft" : "b", d.verdict)] : ["", "", ""];
+      const compared = d ? [signed(d), interval(d), verdictCell(d, entry)] : ["", "", entry.compared?.is_baseline ? el("b", "baseline") : ""];
       const named = el(tone === "chosen" ? "b.chosen" : "span", link(name, target));
-      const status = el("span", statusPill(entry.status, this.outline), entry.warnings.length > 0 && el("small.soft", ` ${entry.warnings.join(", ")}`));
+      const status = el("span", statusPill(entry.status, this.outline), entry.warnings.length > 0 && el("small.soft", ` ${entry.warnings.join(", ").replaceAll("_", " ")}`));
       return [named, count(entry.n), figure(estimate.value, estimate), entry.status === "no_intervals" ? "" : interval(estimate), ...(this.compares ? compared : []), status];
     });
   }
@@ -31,8 +39,8 @@ class PlacesTable {
   download() {
     const keys = ["value", "stderr", "lower", "upper"];
     const compared = (cells) => (this.compares ? cells : []);
-    const header = [this.noun, "n", ...keys, ...compared(["difference", "difference_stderr", "difference_lower", "difference_upper", "verdict"]), "status", "warnings"];
-    const cells = ({ name, entry, estimate, difference }) => [name, entry.n, ...keys.map((key) => estimate[key]), ...compared([...keys, "verdict"].map((key) => difference?.[key])), entry.status, entry.warnings.join(" ")];
+    const header = [this.noun, "n", ...keys, ...compared(["difference", "difference_stderr", "difference_lower", "difference_upper", "verdict", "baseline"]), "status", "warnings"];
+    const cells = ({ name, entry, estimate, difference }) => [name, entry.n, ...keys.map((key) => estimate[key]), ...compared([...[...keys, "verdict"].map((key) => difference?.[key]), entry.compared?.baseline]), entry.status, entry.warnings.join(" ")];
     download(`${this.noun}s.csv`, [header, ...this.rows.map(cells)]);
   }
 }
@@ -45,7 +53,7 @@ class Comparison {
     [this.ranks, this.periods, this.groupsRemark] = [chartBox("Every group's estimate, in order"), chartBox("The estimate in each window", ".tall"), el("p.soft")];
     this.search = Object.assign(el("input"), { type: "search", placeholder: "Find a group", ariaLabel: "Find a group", oninput: () => this.showGroups() });
     this.groupsPart = section("Groups", "", this.groupsRemark, el("div.controls", this.search, this.groups.button), el("div.beside", this.ranks, this.groups.box));
-    this.windowsPart = section("Windows", `${outline.windows}, for the chosen group.`, el("div.controls", this.windows.button), el("div.beside", this.periods, this.windows.box));
+    this.windowsPart = section("Windows", "", (this.windowsRemark = el("p.soft")), el("div.controls", this.windows.button), el("div.beside", this.periods, this.windows.box));
     const controls = el("div.controls", el("label", "Estimator ", this.operator), el("label", "Estimate ", this.estimate));
     byId("comparison").replaceChildren(el("h2", "How groups and periods differ"), controls, this.groupsPart, this.windowsPart);
   }
@@ -66,7 +74,7 @@ class Comparison {
   }
 
   row(entry, name, key) {
-    const [, estimate, difference] = entry.estimates.find(([own]) => own === this.selection.estimate) ?? [null, {}];
+    const [, estimate, difference] = [...entry.estimates, ...(entry.unlisted ?? [])].find(([own]) => own === this.selection.estimate) ?? [null, {}];
     const tone = entry[key] === this.selection[key] ? "chosen" : this.view.outline.statuses[entry.status][1];
     return { entry, name, estimate, difference, tone, link: { [key]: entry[key] } };
   }
@@ -78,16 +86,19 @@ class Comparison {
     rows.sort((a, b) => (b.estimate.value ?? -Number.MAX_VALUE) - (a.estimate.value ?? -Number.MAX_VALUE));
     const { baseline } = this.view.outline;
     const shown = rows.length < all.length ? `${count(rows.length)} of ${count(all.length)}` : `All ${count(all.length)}`;
-    fill(this.groupsRemark, `${shown}, by ${listed(this.view.group_by)}, largest first. `, baseline ? `Differences are from ${baseline}.` : "To test their differences, set [input] compare.");
+    fill(this.groupsRemark, `${shown}, by ${listed(this.view.group_by)}, largest first. `, baseline ? `Differences are from ${baseline}${this.view.windows.length ? ", in the same window" : ""}. ${UNDECIDED}` : "To test their differences, set [input] compare.");
     this.groups.show(rows);
     rankChart(this.ranks, rows.filter(({ estimate }) => estimate.value != null), this.selection.estimate);
   }
 
   showWindows(entries) {
     const { windows } = this.view;
-    const labels = new Map(windows.map((span) => [span.start, span.closed ? span.label : `${span.label} (open)`]));
+    const labels = new Map(windows.map((span) => [span.start, windowWords(span)]));
     const newestFirst = entries.toSorted((a, b) => seconds(b.window) - seconds(a.window));
     this.windows.show(newestFirst.map((entry) => this.row(entry, labels.get(entry.window), "window")));
+    const { groups, group_by: fields, outline } = this.view;
+    const whose = fields.length > 0 ? `, for ${groupWords(fields, this.selection.group, new Map(groups).get(this.selection.group))}` : "";
+    fill(this.windowsRemark, `${outline.windows}${whose}.`, this.windows.compares && ` A difference is between two groups in one window, and not a change over time. ${UNDECIDED}`);
     trackChart(this.periods, windowTrack(entries, windows, this.selection.window, { estimates: [[this.selection.estimate]] }), 0);
   }
 }

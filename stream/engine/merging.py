@@ -93,7 +93,7 @@ class Merger:
         ]
         if spans and not only:
             entries = self._window_changes.marked(entries)
-        groups = self.slicing.groups
+        entries = compared(entries, pipeline) if self.slicing.groups.baseline else entries
         return Results(
             pipeline=pipeline.name,
             events=parsed + sum(rejected.values()),
@@ -115,7 +115,7 @@ class Merger:
                 versions,
                 sum(c.unknown_reports for c in counts),
             ),
-            results=tuple(compared(entries, pipeline) if groups.baseline else entries),
+            results=tuple(own.without_selections() for own in entries),
         )
 
     def plans(self, partitions: Sequence[Partition]) -> dict[Group, Plans]:

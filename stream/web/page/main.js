@@ -147,7 +147,7 @@ onhashchange = async () => {
   if (fetched && page.pulse) receive(...fetched);
 };
 // A link to what is already chosen changes no fragment.
-document.onclick = ({ target }) => target.closest("a")?.href === location.href && jump(chosen().card);
+document.addEventListener("click", ({ target }) => target.closest("a")?.href === location.href && jump(chosen().card));
 document.onselectionchange = () => getSelection().isCollapsed && document.querySelector(".held") && redraw();
 byId("groups").onchange = ({ target }) => choose({ group: target.value });
 byId("windows").onchange = ({ target }) => choose({ window: target.value });

@@ -53,7 +53,8 @@ def shifts(series: Sequence[Figures], alpha: float) -> Iterator[Shift]:
     n = np.array([[own.finding.n] for own in series], np.float64)
     tails = np.array([[alpha / 2 / len(own.names)] for own in series])
     widths = np.array([[WATCHED if own.finding.anytime else ONE_LOOK] for own in series])
-    # An interval may be cut short by the end of a range. An open side stays NaN, and never differs.
+    values = np.where(np.isnan(lower + upper), np.nan, values)  # It may be just a range's end.
+    # A side may be cut short by the end of a range, so it counts as at least a standard error.
     sides = np.maximum(np.array([values - lower, upper - values]) / widths, np.nan_to_num(stderrs))
     down, up = sides * -scipy.special.stdtrit(n - 1, tails)
     # Only intervals that are apart at 1/√2 of the margins can differ, which spares most pairs.

@@ -9,8 +9,7 @@ import scipy
 from playwright.sync_api import expect
 from rich.console import Console
 
-from experiments import window_changes
-from experiments.window_changes import DAY, MONDAY
+from experiments.window_changes import AMONG_100, DAY, MONDAY, one_run
 from hushstream.operators.estimators.shifts import Figures, shifts
 from hushstream.operators.findings import Estimate, Finding
 from hushstream.stream import Results, Run, parse_pipeline
@@ -155,7 +154,7 @@ def test_a_coefficient_on_its_bound_is_no_surer_than_its_events_allow():
         for day, (slope, n) in enumerate([(0.1, 20_000), (-0.1, size), (0, 20_000)]):
             a = np.tile([1, 1, -1, -1], n // 4)
             add_day(run, day, a=a, y=slope * a + np.tile([1, -1], n // 2))
-        assert run.results().results[1].estimates["a"].width == 0
+        assert run.results().results[1].estimates["a"].value == 0
         return [(own.estimate, own.after) for own in changes(run).values()]
 
     assert (found(200), found(20_000)) == ([], [("a", 0)])
@@ -213,7 +212,7 @@ def test_the_metrics_and_the_table_name_it():
 
 @pytest.mark.slow
 def test_a_private_rate_that_doubles_is_reported_among_100_groups():
-    assert sum(window_changes.one_run(100, [0.15, 0.3], 10_000, seed) for seed in range(20)) >= 19
+    assert sum(one_run(AMONG_100, [0.15, 0.3], seed) for seed in range(20)) >= 19
 
 
 @pytest.mark.slow
@@ -227,6 +226,13 @@ def test_the_windows_topic_has_each_window_by_itself(start, topic):
     step_until(lambda: len(topic.read(f"{topic.name}.out")) == 2, worker)
     written = [json.loads(record.value) for record in topic.read(f"{topic.name}.out")]
     assert [(own["n"], own["warnings"], own["changes"]) for own in written] == [(500, [], [])] * 2
+
+
+def test_a_quantile_past_the_last_edge_is_reported_by_a_share():
+    run, random = started(EXAMPLES["distribution"]), np.random.default_rng(0)
+    for day, level in enumerate([-0.5, 9, 9]):
+        add_day(run, day, a=random.normal(level, 0.01, 3000))
+    assert changes(run)[3].estimate.startswith("<=")
 
 
 @pytest.mark.slow

@@ -21,7 +21,7 @@ PHONE = {"width": 390, "height": 800}
 def test_an_added_operator_leaves_no_event_unused(browser, tmp_path):
     before = run_of(SHARE, {"bit": [1, 0] * 500})
     edited = parse_pipeline(f'name = "test"\n{SHARE}\n{SHARE.replace("share", "again")}')
-    run = Run.restore(edited, before.snapshot())
+    run = Run.restore(edited, before.save())
     with opened(browser, saved(run, tmp_path)) as page:
         expect(tile(page, "Not used").locator("strong")).to_have_text("0")
         expect(page.locator("#notices")).to_contain_text("No event has come since 'again' began")

@@ -146,8 +146,11 @@ onhashchange = async () => {
   const fetched = await fetchView().catch(() => null);
   if (fetched && page.pulse) receive(...fetched);
 };
-// A link to what is already chosen changes no fragment.
-document.onclick = ({ target }) => target.closest("a")?.href === location.href && jump(chosen().card);
+document.addEventListener("click", (event) => {
+  if (event.target.closest("a")?.href !== location.href) return;
+  event.preventDefault(); // It changes no fragment, and the browser would only drop the focus.
+  jump(chosen().card);
+});
 document.onselectionchange = () => getSelection().isCollapsed && document.querySelector(".held") && redraw();
 byId("groups").onchange = ({ target }) => choose({ group: target.value });
 byId("windows").onchange = ({ target }) => choose({ window: target.value });

@@ -9,10 +9,11 @@ import numpy as np
 
 from ...arrays import Floats
 from ...errors import SettingError
-from ...findings import ErrorQuantiles
+from ...findings import ErrorQuantiles, Finding
 from ..inference.residuals import log_odds, stabilised
 
 HIGHEST_LEVEL = 0.999
+SHOWN_LEVEL, SHOWN_COUNTS = 0.9, (1.0, 10.0, 100.0)
 
 
 class PredictionInterval(NamedTuple):
@@ -46,3 +47,26 @@ def around(values: Floats, errors: ErrorQuantiles | None, level: float) -> Predi
         ends = np.sinh(math.sqrt(dispersion) * scores) ** 2 / dispersion
     # A lower end of 0.01 would shut out 0, however likely that is.
     return PredictionInterval(values, *(ends.round() if errors.are_whole else ends))
+
+
+class Reach(NamedTuple):
+    """The interval around one `prediction`, from `n` errors. A prediction of None stands for any,
+    and the ends are then to be added to it."""
+
+    level: float
+    prediction: float | None
+    lower: float
+    upper: float
+    n: int
+
+
+def reaches(finding: Finding, level: float = SHOWN_LEVEL) -> list[Reach]:
+    """How wide a fit's intervals are now, if it has any. Those of counts grow with the prediction,
+    so they are given for a few."""
+    errors = finding.served.errors if finding.served and finding.served.is_ready else None
+    if errors is None or errors.n < errors_needed(level):
+        return []
+    predictions = SHOWN_COUNTS if errors.dispersion else (None,)
+    found = around(np.array([own or 0.0 for own in predictions]), errors, level)
+    ends = zip(predictions, found.lower.tolist(), found.upper.tolist(), strict=True)
+    return [Reach(level, *own, errors.n) for own in ends if math.isfinite(own[2])]

@@ -6,14 +6,16 @@ from collections.abc import Iterator
 from datetime import datetime
 
 from msgspec import UNSET, UnsetType
+from msgspec.structs import replace
 from prometheus_client import Metric
 from prometheus_client.registry import Collector
 
-from hushstream.operators.codes import SkipCause, WarningCode
+from hushstream.operators.codes import SkipCause, Status, WarningCode
 from hushstream.operators.display import settings_text
 from hushstream.operators.durations import parse_duration
 from hushstream.operators.estimators.differences import Difference
 from hushstream.operators.findings import LONGEST_LIST, Estimate
+from hushstream.operators.optimizers.serving.prediction_intervals import reaches
 
 from ..decoding.batch import Fault, Reason
 from ..engine.results import Result, Results
@@ -32,6 +34,12 @@ HELP = {
     "repeats_total": "Envelopes whose id had come before.",
     "unknown_reports_total": "Reports from privatizers that the pipeline lacks.",
     "estimator_info": "Always 1. An estimator's type, its shape, and the method to rely on.",
+    "window_start_timestamp_seconds": "When the window starts.",
+    "window_end_timestamp_seconds": "When the window ends.",
+    "window_final": "1 once the window can no longer change.",
+    "collecting_windows": "Under a crowd, the windows that show only a count until they are final.",
+    "collecting_people": "The people so far in the oldest of those windows.",
+    "collecting_until_timestamp_seconds": "When the grace of the oldest of those windows ends.",
     "status": "Always 1. Its label says whether the answer can be trusted.",
     "warning": "1 for each warning that the result has, and absent for the others.",
     "used_events": "Events that the result rests on.",
@@ -39,6 +47,7 @@ HELP = {
     "last_change_timestamp_seconds": "About when the stream last changed.",
     "drift": "1 while the stream is seen to have changed.",
     "dependent": "1 while events are seen to depend on each other.",
+    "baseline_info": "Always 1. Its labels name a group and its baseline.",
     "difference": "The group's estimate less its baseline's.",
     "difference_lower": "The lower end of the difference's 95% interval.",
     "difference_upper": "The upper end of the difference's 95% interval.",
@@ -61,10 +70,14 @@ HELP = {
     "spline_effect_upper": "Upper end of the effect's 95% interval.",
     "loss": "Mean loss of predictions made before learning.",
     "chosen": "A setting of a race's leader. A length of time is in seconds, and none is +Inf.",
+    "race_leader": "Always 1. Its label names the candidate that is shown and served.",
     "race_loss": "Recent mean loss of a candidate's predictions, made before learning.",
+    "prediction_lower": "Lower end of the interval of this prediction, or to be added to any.",
+    "prediction_upper": "Upper end of the interval of this prediction, or to be added to any.",
     "distance_to_newton": "Largest gap from newton's estimate, in its standard errors.",
     "constraint_active": "1 while the method rests on the constraint.",
     "constraint_binding": "1 once the data show that the constraint binds.",
+    "constraint_verdict": "1 if the constraint is binding, -1 if slack, 0 if undecided.",
     "constraint_multiplier": "Mean loss gained per unit that the constraint is relaxed.",
     "active_set_changes_total": "Times that the set of active constraints has changed.",
     "active_set_stable_events": "Events since the set of active constraints last changed.",
@@ -72,6 +85,7 @@ HELP = {
     "privacy_asked_share": "The share of envelopes that answer a privatizer.",
     "privacy_epsilon_per_event": "The most epsilon that one envelope costs.",
     "privacy_epsilon_per_person": "Epsilon for all that one person sends in a period.",
+    "privacy_crowd": "The fewest people from whom a result is shown.",
     "privacy_epsilon_for_readers": "Under a crowd, the most epsilon that readers of results get.",
     "privacy_promise_to_readers": "Always 1. Its label states the promise against readers.",
     "epsilon_for_readers": "Under a crowd, the epsilon that readers get of one result's people.",
@@ -84,7 +98,7 @@ HELP = {
     "ready": "0 while the state loads, or nothing can be committed.",
 }
 
-VERDICTS = {"higher": 1, "lower": -1, "undecided": 0}
+VERDICTS = {"higher": 1, "lower": -1, "binding": 1, "slack": -1, "undecided": 0}
 KEPT_OUT = SkipCause.NO_PERSON, SkipCause.WRONG_PARTITION, SkipCause.OLD_PERIOD
 
 Sample = tuple[str, dict[str, str], float | None]
@@ -142,6 +156,7 @@ class ResultsCollector(_Samples):
             yield "privacy_outside_limit", {}, privacy.outside_limit
         if privacy.promise_to_readers:
             yield "privacy_promise_to_readers", {"promise": privacy.promise_to_readers}, 1
+            yield "privacy_crowd", {}, _given(privacy.crowd)
             terms = {"crowd": str(privacy.crowd), "delta": f"{privacy.delta:g}"}
             yield "privacy_epsilon_for_readers", terms, _given(privacy.epsilon_for_readers)
         yield "privacy_report_versions", {}, results.privacy.versions
@@ -170,9 +185,15 @@ class ResultsCollector(_Samples):
                 yield "skipped_by_cause", labels, causes.get(cause, 0)
         yield from _estimator_samples(self.status.pipeline, results)
         windows = results.latest_windows()
-        for result in results.results:
-            if not windows or result.window in windows:
-                yield from _result_samples(result)
+        for window, word in windows.items():
+            yield "window_start_timestamp_seconds", {"window": word}, _seconds(window.start)
+            yield "window_end_timestamp_seconds", {"window": word}, _seconds(window.end)
+            yield "window_final", {"window": word}, window.final
+        yield from _collecting_samples(self.status.pipeline, results)
+        latest = [own for own in results.results if not windows or own.window in windows]
+        yield from _baseline_samples(self.status.pipeline, latest)
+        for result in latest:
+            yield from _result_samples(result)
 
 
 def _skips(pipeline: Pipeline, results: Results) -> dict[str, int]:
@@ -213,6 +234,29 @@ def _estimator_samples(pipeline: Pipeline, results: Results) -> Iterator[Sample]
         yield "estimator_info", labels, 1
 
 
+def _collecting_samples(pipeline: Pipeline, results: Results) -> Iterator[Sample]:
+    """Under a crowd, what is yet to be shown. The oldest window will be next."""
+    if not (pipeline.crowd and pipeline.slicing.windows):
+        return
+    people = {
+        _seconds(own.window.end): own.n
+        for own in results.results
+        if own.window and own.status == Status.COLLECTING
+    }
+    yield "collecting_windows", {}, len(people)
+    for end in sorted(people)[:1]:
+        yield "collecting_people", {}, people[end]
+        yield "collecting_until_timestamp_seconds", {}, end + pipeline.slicing.windows.grace
+
+
+def _baseline_samples(pipeline: Pipeline, latest: list[Result]) -> Iterator[Sample]:
+    """Not a label of the differences, so that their labels still match those of the estimates."""
+    for group, result in {(*own.group.values(),): own for own in latest if own.differences}.items():
+        values = pipeline.slicing.groups.baseline_of(group) or ()
+        baseline = replace(result, group=dict(zip(result.group, values, strict=True)))
+        yield "baseline_info", {"group": result.group_label, "baseline": baseline.group_label}, 1
+
+
 def _result_samples(result: Result) -> Iterator[Sample]:
     window = result.window and ("closed" if result.window.closed else "open")
     named = {"method": result.method, "group": result.group_label, "window": window}
@@ -237,8 +281,14 @@ def _result_samples(result: Result) -> Iterator[Sample]:
         of_constraint = labels | {"constraint": constraint.name}
         yield "constraint_active", of_constraint, constraint.active
         yield "constraint_binding", of_constraint, constraint.verdict == "binding"
+        yield "constraint_verdict", of_constraint, VERDICTS[constraint.verdict]
         yield "constraint_multiplier", of_constraint, constraint.multiplier
     yield from _race_samples(result, labels)
+    for reach in reaches(result):
+        prediction = "any" if reach.prediction is None else f"{reach.prediction:g}"
+        of_prediction = labels | {"level": f"{reach.level:g}", "prediction": prediction}
+        yield "prediction_lower", of_prediction, reach.lower
+        yield "prediction_upper", of_prediction, reach.upper
     if convergence := result.convergence:
         yield "loss", labels, convergence.loss
         yield "distance_to_newton", labels, convergence.distance
@@ -252,8 +302,14 @@ def _race_samples(result: Result, labels: dict[str, str]) -> Iterator[Sample]:
         duration = parse_duration(value) if isinstance(value, str) else None
         number = duration.seconds if duration else math.inf if value is None else float(value)
         yield "chosen", labels | {"setting": setting}, number
+    if result.chosen:
+        yield "race_leader", labels | {"candidate": settings_text(result.chosen)}, 1
     for own in () if result.group else result.race or ():
         yield "race_loss", labels | {"candidate": settings_text(own.settings)}, own.loss
+
+
+def _seconds(time: str) -> float:
+    return datetime.fromisoformat(time).timestamp()
 
 
 def _given(number: float | UnsetType | None) -> float | None:
@@ -273,8 +329,7 @@ def _trust_samples(result: Result, labels: dict[str, str]) -> Iterator[Sample]:
     for change in result.changes[-1:]:
         yield "last_change_event", labels, change.event
         if change.time:
-            seconds = datetime.fromisoformat(change.time).timestamp()
-            yield "last_change_timestamp_seconds", labels, seconds
+            yield "last_change_timestamp_seconds", labels, _seconds(change.time)
 
 
 def _with_interval(

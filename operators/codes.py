@@ -159,6 +159,10 @@ class WarningCode(Code):
         "the data so far leave some estimate open, on one side or on both",
         Status.TOO_WIDE,
     )
+    CHANGED = (
+        "changed",
+        "an estimate has moved since an earlier window; each window's own answer still holds",
+    )
     AT_RANGE_EDGE = "at_range_edge", "an estimate is at, or past, an end of its range"
     DEPENDENT = (
         "dependent",
@@ -182,7 +186,10 @@ class WarningCode(Code):
         "a restore, a reset or an expiry has changed this window's crowd, and a second result "
         "could show who came or went",
     )
-    NO_BASELINE = "no_baseline", "the group that [input] compare names has no events here"
+    NO_BASELINE = (
+        "no_baseline",
+        "the group that [input] compare names is empty here, or too small to be shown",
+    )
     STARTED_LATE = (
         "started_late",
         "it was added or reset after the stream began, and skipped the earlier events",

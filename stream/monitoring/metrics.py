@@ -45,6 +45,7 @@ HELP = {
     "used_events": "Events that the result rests on.",
     "last_change_event": "About the event at which the stream last changed.",
     "last_change_timestamp_seconds": "About when the stream last changed.",
+    "last_window_change_timestamp_seconds": "The start of the newest window marked `changed`.",
     "drift": "1 while the stream is seen to have changed.",
     "dependent": "1 while events are seen to depend on each other.",
     "baseline_info": "Always 1. Its labels name a group and its baseline.",
@@ -184,6 +185,7 @@ class ResultsCollector(_Samples):
                 labels = {"operator": operator, "cause": cause}
                 yield "skipped_by_cause", labels, causes.get(cause, 0)
         yield from _estimator_samples(self.status.pipeline, results)
+        yield from _window_change_samples(results)
         windows = results.latest_windows()
         for window, word in windows.items():
             yield "window_start_timestamp_seconds", {"window": word}, _seconds(window.start)
@@ -199,7 +201,8 @@ class ResultsCollector(_Samples):
 def _skips(pipeline: Pipeline, results: Results) -> dict[str, int]:
     """Each estimator's skips: by cause under windows, lest the counter fall as they expire."""
     if not pipeline.slicing.windows:
-        return {operator: skipped for operator, (_, skipped) in results.usage().items()}
+        earlier = results.earlier_events()  # They would look like a burst of faults.
+        return {name: skips - earlier[name] for name, (_, skips) in results.usage().items()}
     if pipeline.crowd:  # Whatever is skipped for a fault is kept from every window.
         placeless = {own.operator: own.skipped for own in results.results if not own.window}
         return dict.fromkeys(pipeline.estimators, 0) | placeless
@@ -255,6 +258,15 @@ def _baseline_samples(pipeline: Pipeline, latest: list[Result]) -> Iterator[Samp
         values = pipeline.slicing.groups.baseline_of(group) or ()
         baseline = replace(result, group=dict(zip(result.group, values, strict=True)))
         yield "baseline_info", {"group": result.group_label, "baseline": baseline.group_label}, 1
+
+
+def _window_change_samples(results: Results) -> Iterator[Sample]:
+    """Of all the windows kept, as several may close between two scrapes."""
+    changed = (own for own in results.results if WarningCode.CHANGED in own.warnings)
+    newest = {(own.operator, own.group_label): own.window for own in changed if own.window}
+    for (operator, group), window in newest.items():
+        labels = {"operator": operator} | ({"group": group} if group else {})
+        yield "last_window_change_timestamp_seconds", labels, _seconds(window.start)
 
 
 def _result_samples(result: Result) -> Iterator[Sample]:

@@ -339,7 +339,7 @@ def _trust_samples(result: Result, labels: dict[str, str]) -> Iterator[Sample]:
     for warning in WarningCode.DRIFT, WarningCode.DEPENDENT, *of_fits:
         yield warning, labels, warning in result.warnings
     for change in result.changes[-1:]:
-        yield "last_change_event", labels, change.event
+        yield "last_change_event", labels, None if change.since else change.event
         if change.time:
             yield "last_change_timestamp_seconds", labels, _seconds(change.time)
 

@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import heapq
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Literal, NamedTuple, Self
 
 from msgspec import UNSET, Struct, UnsetType
 from msgspec.structs import replace
 
+from .advice import Situation, explained
 from .codes import Status, WarningCode
-from .display import Row, data_frame, figure, html_paragraphs, html_table, settings_text
+from .display import Row, data_frame, figure, html_paragraphs, html_table, settings_text, time_text
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -60,6 +61,15 @@ class Estimate(Struct, frozen=True):
     def without_interval(self) -> Estimate:
         return replace(self, stderr=None, lower=None, upper=None)
 
+    def value_text(self, is_at_edge: bool = False) -> str:
+        """The value or, past an end of its range, the one end of the interval that is known."""
+        if self.value is None or is_at_edge:
+            if self.upper is None and self.lower is not None:
+                return f"over {figure(self.lower, self.stderr)}"
+            if self.lower is None and self.upper is not None:
+                return f"under {figure(self.upper, self.stderr)}"
+        return figure(self.value, self.stderr)
+
     def interval_text(self) -> str:
         if self.lower is None:
             return "-" if self.upper is None else f"up to {figure(self.upper, self.stderr)}"
@@ -105,38 +115,53 @@ class Curve(Struct, frozen=True):
 
 
 class Change(Struct, frozen=True):
-    """About where a stream changed: after this many of its events, and at this time in ISO 8601."""
+    """About where a stream changed: after this many of its events, and at this time in ISO 8601.
+
+    A change between windows is placed at the start of the later one. Its `estimate` is `after`
+    there, and was `before` in the window that starts at `since`.
+    """
 
     event: int
     time: str | None = None
+    estimate: str | UnsetType = UNSET
+    before: float | UnsetType = UNSET
+    after: float | UnsetType = UNSET
+    since: str | UnsetType = UNSET
 
     def describe(self) -> str:
-        when = f" ({self.time[:16].replace('T', ' ').removesuffix(' 00:00')})" if self.time else ""
-        return f"near event {self.event:,}{when}"
+        if self.since and self.before is not UNSET and self.after is not UNSET:
+            gap = self.after - self.before
+            before, after = figure(self.before, abs(gap)), figure(self.after, abs(gap))
+            moved = f"{self.estimate!r} {'rose' if gap > 0 else 'fell'} to {after}"
+            return f"{moved}, from {before} in the window of {time_text(self.since)}"
+        when = f", around {time_text(self.time)}" if self.time else ""
+        return f"after an estimated {self.event:,} of its events{when}"
 
 
 class Outlier(Struct, frozen=True):
     """Events that carry the coefficient of a feature, or were `skipped` for its wild value.
 
-    They are numbered from 1 within their partition.
+    They are numbered from 1 within their partition. From Kafka, they have their `offsets`.
     """
 
     feature: str
     events: tuple[int, ...]
     partition: int = 0
     skipped: bool = False
+    offsets: tuple[int, ...] | UnsetType = UNSET
 
     @property
     def warning(self) -> WarningCode:
         """An event that is not in the fit casts no doubt on it."""
         return WarningCode.WILD_VALUES if self.skipped else WarningCode.OUTLIER
 
-    def describe(self) -> str:
-        events = ", ".join(map(str, self.events[:MOST_NAMED]))
-        if (more := len(self.events) - MOST_NAMED) > 0:
-            events += f" and {more} more"
-        place = f"event{'s' * (len(self.events) > 1)} {events}"
-        place += f" of partition {self.partition}" * bool(self.partition)
+    def describe(self, situation: Situation = Situation.UNKNOWN) -> str:
+        is_shuffled, numbers = Situation.SHUFFLED in situation, self.offsets or self.events
+        is_row = Situation.FILES in situation and not is_shuffled
+        unit = "offset" if self.offsets else "row" if is_row else "event"
+        place = f"{unit}{'s' * (len(numbers) > 1)} {quoted(numbers)}"
+        place += f" of partition {self.partition}" * bool(self.partition or self.offsets)
+        place += " of the random order" * is_shuffled
         if self.skipped:
             return f"{self.feature!r} was too large to be believed in {place}, so that is left out"
         return f"the estimate for {self.feature!r} rests on {place}"
@@ -188,6 +213,13 @@ class Served(Struct, frozen=True, omit_defaults=True):
     """For prediction intervals."""
 
 
+class Selection(NamedTuple):
+    """How a search found a term: its part of the chance of error, and its spellings."""
+
+    chance: float
+    spellings: tuple[bytes, ...]
+
+
 class Finding(Struct, frozen=True, kw_only=True):
     """One method's answer, from `n` events. A notebook shows it as a table.
 
@@ -211,6 +243,8 @@ class Finding(Struct, frozen=True, kw_only=True):
     too_wide: tuple[str, ...] = ()
     """The names of the estimates whose intervals are not yet narrow."""
     warnings: tuple[str, ...] = ()
+    warned_estimates: dict[str, tuple[str, ...]] | UnsetType = UNSET
+    """For each warning that is about only some estimates, their names."""
     changes: tuple[Change, ...] = ()
     design_effect: float = 1.0
     """How many times the variance exceeds that of independent events, at most over estimates."""
@@ -222,6 +256,10 @@ class Finding(Struct, frozen=True, kw_only=True):
     convergence: Convergence | UnsetType = UNSET
     detection_limit: float | UnsetType | None = UNSET
     """Of `top_terms`: about the least share with which a word is found."""
+    unlisted: dict[str, Estimate] | UnsetType = UNSET
+    """Of `top_terms`: this group's shares of terms that only other groups of its window list."""
+    selections: dict[str, Selection] | UnsetType = UNSET
+    """Of the terms that it lists. Comparisons need them, and the results lack them."""
     link: str | UnsetType = UNSET
     """The scale of a fit's coefficients: `identity`, `logit` or `log`."""
     offset: str | UnsetType = UNSET
@@ -244,6 +282,20 @@ class Finding(Struct, frozen=True, kw_only=True):
         status = self.status and _worst([self.status, best])
         return replace(self, warnings=(*self.warnings, warning.value), status=status)
 
+    def warned_about(self, warning: WarningCode, names: Iterable[str]) -> Self:
+        """With this warning about these estimates, if there are any."""
+        if not (names := tuple(names)):
+            return self
+        named = (self.warned_estimates or {}) | {warning.value: names}
+        return replace(self.warned(warning), warned_estimates=named)
+
+    def subjects_of(self, warning: str) -> tuple[str, ...]:
+        """The estimates that a warning is about, or none if it is about the whole."""
+        return (self.warned_estimates or {}).get(warning, ())
+
+    def value_text(self, name: str, estimate: Estimate) -> str:
+        return estimate.value_text(name in self.subjects_of(WarningCode.AT_RANGE_EDGE))
+
     def refuted(self, warning: WarningCode, applies: bool = True) -> Self:
         """With this warning and no intervals, if it `applies`: what they rest on is false."""
         if not applies:
@@ -260,6 +312,9 @@ class Finding(Struct, frozen=True, kw_only=True):
         """Without what only `predict` needs."""
         has_any = self.packed_weights or self.served
         return replace(self, packed_weights=UNSET, served=UNSET) if has_any else self
+
+    def without_selections(self) -> Self:
+        return self if self.selections is UNSET else replace(self, selections=UNSET)
 
     def drifting(self, applies: bool = True) -> Self:
         """With the warning of drift. A blend of past and present need fit no family."""
@@ -286,7 +341,13 @@ class Finding(Struct, frozen=True, kw_only=True):
             wide = [name for name, own in named if not is_narrow.get(name, own.width < math.inf)]
             status = Status.TOO_WIDE if wide else status
         implied = (WarningCode(code).status for code in self.warnings)
-        return replace(self, status=_worst([status, *implied]), too_wide=tuple(wide))
+        found = replace(self, status=_worst([status, *implied]), too_wide=tuple(wide))
+        if (code := WarningCode.UNDETERMINED) not in self.warnings or self.subjects_of(code):
+            return found
+        named = self.estimates.items()
+        return found.warned_about(
+            code, (n for n, e in named if None in (e.value, e.lower, e.upper))
+        )
 
     def judged_as_shares(self) -> Finding:
         """With a status for estimates that are shares, which are measured against the largest."""
@@ -299,11 +360,10 @@ class Finding(Struct, frozen=True, kw_only=True):
         """Which estimates are too wide, in words."""
         if not 0 < len(self.too_wide) < len(self.estimates):
             return Status.TOO_WIDE.words
-        names = ", ".join(map(repr, self.too_wide[:MOST_NAMED]))
-        if (more := len(self.too_wide) - MOST_NAMED) > 0:
-            names += f" and {more:,} more"
+        if self.too_wide == self.subjects_of(WarningCode.AT_RANGE_EDGE):  # Events will not help.
+            return f"the range is too short to place {quoted(self.too_wide)}"
         subject = "intervals of {} are" if len(self.too_wide) > 1 else "interval of {} is"
-        return f"the {subject.format(names)} still too wide"
+        return f"the {subject.format(quoted(self.too_wide))} still too wide"
 
     def abridged(self, most: int) -> list[tuple[str, Estimate]]:
         """The estimates or, of a long list of categories, only the `most` largest."""
@@ -311,6 +371,14 @@ class Finding(Struct, frozen=True, kw_only=True):
         if len(estimates) <= LONGEST_LIST or self.method:
             return estimates
         return heapq.nlargest(most, estimates, lambda pair: pair[1].value or 0)
+
+    def estimate_of(self, name: str) -> Estimate | None:
+        """Whether it is listed or not."""
+        return self.estimates.get(name) or (self.unlisted or {}).get(name)
+
+    def tabulated(self, most: int | None = None) -> list[tuple[str, Estimate]]:
+        """The estimates that have a row in a table, `abridged` if there is a `most`."""
+        return self.abridged(most) if most else [*self.estimates.items()]
 
     def standings(self) -> list[Standing]:
         """The leader of its race, and then the best of the others."""
@@ -343,7 +411,7 @@ class Finding(Struct, frozen=True, kw_only=True):
                 "design_effect": self.design_effect,
                 "warnings": " ".join(self.warnings),
             }
-            for name, estimate in self.estimates.items()
+            for name, estimate in self.tabulated()
         ]
 
     def to_frame(self) -> pd.DataFrame:
@@ -358,6 +426,12 @@ class Finding(Struct, frozen=True, kw_only=True):
         return findings_as_html([self])
 
 
+def quoted(names: Sequence[str] | Sequence[int]) -> str:
+    """The first few names or numbers, for a sentence."""
+    more = len(names) - MOST_NAMED
+    return ", ".join(map(repr, names[:MOST_NAMED])) + f" and {more:,} more" * (more > 0)
+
+
 def _worst(statuses: Sequence[Status]) -> Status:
     return min(statuses, key=[*Status].index)
 
@@ -367,7 +441,7 @@ def findings_as_html(findings: Sequence[Finding]) -> str:
         found.labels()
         | {
             "parameter": name,
-            "estimate": figure(estimate.value, estimate.stderr),
+            "estimate": found.value_text(name, estimate),
             "95% interval": estimate.interval_text(),
             "events": f"{found.n:,}",
             "status": (found.status or "").replace("_", " "),
@@ -377,7 +451,7 @@ def findings_as_html(findings: Sequence[Finding]) -> str:
         }
         for found in findings
         for wide in [set(found.too_wide)]
-        for name, estimate in found.estimates.items()
+        for name, estimate in found.tabulated()
     ]
     constraints = [
         found.labels()
@@ -400,16 +474,33 @@ def findings_as_html(findings: Sequence[Finding]) -> str:
     return notes + html_table(estimates) + html_table(constraints) + html_table(races)
 
 
-def notes_on(findings: Sequence[Finding]) -> list[tuple[WarningCode, str]]:
-    """Each warning with its meaning, and then the first few outliers."""
+def notes_on(
+    findings: Sequence[Finding], situation: Situation = Situation.UNKNOWN
+) -> list[tuple[WarningCode, str]]:
+    """Each warning with its meaning, then the first few outliers, and the last changed windows."""
     codes = dict.fromkeys(code for found in findings for code in found.warnings)
     # Results that a later release wrote may have warnings that this one does not know.
-    notes = {own: own.words for code in codes for own in WarningCode if own == code}
-    places = {found.changes for found in findings if found.changes}
-    if len(places) == 1:
-        notes[WarningCode.DRIFT] += f"; it changed {', '.join(c.describe() for c in places.pop())}"
+    ours = (own for code in codes for own in WarningCode if own == code)
+    notes = {code: explained(code, situation, _detail(code, findings)) for code in ours}
     if (small := WarningCode.SMALL_SAMPLE) in notes:
         methods = dict.fromkeys(str(f.method) for f in findings if small in f.warnings)
         notes[small] += f" rather than {' or '.join(methods)}"
     outliers = [*dict.fromkeys(outlier for found in findings for outlier in found.outliers)]
-    return [*notes.items(), *((o.warning, o.describe()) for o in outliers[:MOST_NAMED])]
+    details = [(o.warning, o.describe(situation)) for o in outliers[:MOST_NAMED]]
+    moved = [found for found in findings if WarningCode.CHANGED in found.warnings]
+    return [*notes.items(), *details, *map(_change_note, moved[-MOST_NAMED:])]
+
+
+def _detail(code: WarningCode, findings: Sequence[Finding]) -> str:
+    """The estimates that a warning is about or, of drift, its places if all agree on them."""
+    warned = [found for found in findings if code in found.warnings]
+    if code == WarningCode.DRIFT and len(places := {f.changes for f in warned} - {()}) == 1:
+        return f"; it changed {'; '.join(change.describe() for change in places.pop())}"
+    names = [*dict.fromkeys(name for found in warned for name in found.subjects_of(code))]
+    return f": {quoted(names)}" if names else ""
+
+
+def _change_note(found: Finding) -> tuple[WarningCode, str]:
+    (change,), group = found.changes, found.labels().get("group")
+    place = time_text(change.time or "") + f", for {group}" * bool(group)
+    return WarningCode.CHANGED, f"in the window of {place}, {change.describe()}"

@@ -24,7 +24,7 @@ class PlacesTable {
       const compared = d ? [figure(d.value, d), interval(d), el(d.verdict === "undecided" ? "span.soft" : "b", d.verdict)] : ["", "", ""];
       const named = el(tone === "chosen" ? "b.chosen" : "span", link(name, target));
       const status = el("span", statusPill(entry.status, this.outline), entry.warnings.length > 0 && el("small.soft", ` ${entry.warnings.join(", ")}`));
-      return [named, count(entry.n), figure(estimate.value, estimate), entry.status === "no_intervals" ? "" : interval(estimate), ...(this.compares ? compared : []), status];
+      return [named, count(entry.n), valueWords(estimate), entry.status === "no_intervals" ? "" : interval(estimate), ...(this.compares ? compared : []), status];
     });
   }
 

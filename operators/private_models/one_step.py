@@ -140,7 +140,8 @@ class OneStep(Steers[Measurements], ReportEstimator[Measurements], ReadsFile):
         return {name: estimates[name].is_narrow(NARROW_EFFECT * span) for name, span in named}
 
     def _meanings(self) -> dict[str, str]:
-        found = dict.fromkeys(self.encoder.rows.names, "(rough, from the pilot alone)")
+        rough = f"(rough, from {self.encoder.pilot_share:.0%} of the reports)"
+        found = dict.fromkeys(self.encoder.rows.names, rough)
         for name, weights in self.encoder.functionals.items():
             terms = zip(weights.tolist(), self.encoder.rows.names, strict=True)
             text = " + ".join(

@@ -1,5 +1,7 @@
 // A card for each estimator: its answer in the chosen group and window, and the way there.
 
+const MOST_RULES = 6; // Of what is done to the inputs. More are folded away.
+
 const section = (heading, remark, ...parts) => el("div", el("h3", heading), el("p.soft", remark), ...parts);
 const legend = (methods) => methods.map((method) => withAttributes(el("span.key", method), { style: `--swatch: var(--${method})` }));
 
@@ -14,7 +16,7 @@ function epsilonWords({ epsilon, epsilon_for_readers: readers }) {
   return [epsilon && `ε\u00a0=\u00a0${epsilon}${against}`, readers != null && `ε\u00a0=\u00a0${readers} against readers`];
 }
 
-const changeWords = (time) => `changed ${time ? `${time.slice(0, 16).replace("T", " ")} ${page.view.outline.zone}` : "near here"}<br>(estimated)`;
+const changeWords = (time) => `changed ${time ? `${time.slice(0, 10)}<br>${time.slice(11, 16)} ${page.view.outline.zone}` : "here"}<br>(estimated)`;
 
 /** An entry's history, as the charts take it. */
 function eventTrack({ history, methods }) {
@@ -52,7 +54,9 @@ class Card {
     Object.assign(this, { about, outline, meanings: new Map(about.meanings) });
     [this.pill, this.basis, this.notes, this.body] = [el("span"), el("p.soft"), el("div.notes"), el("div")];
     [this.race, this.predictions, this.difference] = [raceBox(), el("div.predictions"), el("p.difference")];
-    const [subject, treatment] = [el("p.subject", about.subject), el("p.soft.treatment", about.treatment.join(" "))];
+    const rules = about.treatment.join(" ");
+    const folded = about.treatment.length > MOST_RULES && el("details", el("summary", "What is clipped or missing"), rules);
+    const [subject, treatment] = [el("p.subject", about.subject), el("div.soft.treatment", folded || rules, about.subject && el("p", `Method: ${about.does}.`))];
     const title = el("div.title", el("h2", about.heading ?? about.name), this.pill);
     this.element = el("section.card", title, el("p", about.remark ?? ""), subject, this.basis, this.notes, this.body, treatment);
     this.element.dataset.operator = about.name;
@@ -66,7 +70,7 @@ class Card {
     const [lead] = entry?.methods ?? [{}];
     const among = lead.answered?.value != null && `among the ${Math.round(100 * Math.min(1, Math.max(0, lead.answered.value)))}% or so who answered`;
     const costs = [among, lead.anytime === false && "intervals are for one look", entry && plural(entry.n, "event"), lead.skipped && `${count(lead.skipped)} skipped`, lead.design_effect > 1 && `design effect ${digits(lead.design_effect, 2)}`, ...epsilonWords(lead)];
-    fill(this.basis, [this.about.does, ...costs.filter(Boolean)].join(" · "));
+    fill(this.basis, [!this.about.subject && this.about.does, ...costs].filter(Boolean).join(" · "));
     const [, tone, meaning] = this.outline.statuses[status];
     const isCounting = promises.length > 0 && !windows.find((span) => span.start === start)?.final;
     const absent = !entry && ["soft", isCounting ? this.outline.statuses.collecting[2] : group ? new Map(absences).get(start) : "each group is asked its own questions here, so there is no total; choose a group"];
@@ -91,8 +95,8 @@ class Card {
   fillEstimates(box) {
     const [lead, ...others] = this.entry.methods;
     const projects = this.estimates.some((e) => e.projected != null);
-    const differences = part(this.entry.estimates, 2);
-    const compared = differences.some(Boolean) ? [`difference from ${this.entry.compared.baseline}`, "its interval", "verdict"] : [null, null, null];
+    const [differences, baseline] = [part(this.entry.estimates, 2), this.entry.compared?.baseline];
+    const compared = differences.some(Boolean) ? [`difference from ${baseline.length > 20 ? "the baseline" : baseline}`, ...["its interval", "verdict"].map((text) => this.hasIntervals && text)] : [null, null, null];
     const headings = ["Name", others.length ? lead.method : "estimate", this.hasIntervals && "95% interval", projects && "projected", ...compared, ...part(others, "method")];
     fillTable(box, headings.filter(Boolean), this.estimates, (e, i) => {
       const d = differences[i];

@@ -71,7 +71,8 @@ function errorBars(values, lower, upper, color, width = 3) {
 function marks({ x: all, marked, chosen }, xaxis) {
   const upright = (x, line) => ({ type: "line", yref: "paper", x0: x, x1: x, y0: 0, y1: 1, layer: "below", line });
   const place = (x) => (xaxis.type === "log" ? Math.log10(x) : x);
-  const side = (x) => (2 * place(x) > place(all[0]) + place(all.at(-1)) ? "right" : "left");
+  const [from, to] = xaxis.range ?? [place(all[0]), place(all.at(-1))];
+  const side = (x) => (2 * place(x) > from + to ? "right" : "left");
   const label = ({ x, text }) => ({ x: place(x), text, yref: "paper", y: 1, yanchor: "top", xanchor: side(x), align: side(x), showarrow: false, font: { color: colour("bad") }, bgcolor: colour("card") });
   const shapes = marked.map(({ x }) => upright(x, { color: colour("bad"), width: 1.5, dash: "dash" }));
   if (chosen != null) shapes.push(upright(chosen, { color: colour("band"), width: 14 }));

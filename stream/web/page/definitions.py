@@ -4,7 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-from hushstream.operators.contract import Field, Operator, Transform, subject_of, upstream
+from hushstream.operators.contract import (
+    Field,
+    Operator,
+    Transform,
+    fields_behind,
+    subject_of,
+    upstream,
+)
 from hushstream.operators.domains import OTHER, Ball, Ranges
 from hushstream.operators.encoders.bins import Bins
 from hushstream.operators.encoders.cross import Cross
@@ -31,8 +38,8 @@ LOSSES = {
     "squared": "Predicts the mean of {target}, by least squares.",
     "huber": "Predicts {target}, by a loss that resists outliers.",
     "quantile": "Predicts the {q:g} quantile of {target}.",
-    "logistic": "Predicts the chance that {question}. The coefficients add to its log odds.",
-    "poisson": "Predicts the mean of the count {target}. The coefficients add to its logarithm.",
+    "logistic": "Predicts the chance that {question}. The coefficients are in log odds.",
+    "poisson": "Predicts the mean of {target}, a count. The coefficients are on the log scale.",
     "min_variance": "The weights of {features} whose sum varies least.",
     "mean_variance": "The weights of {features} that best trade the mean return for its variance.",
     "log_return": "The weights of {features} under which the return compounds fastest.",
@@ -57,7 +64,7 @@ def subject(pipeline: Pipeline, name: str) -> str:
     if isinstance(private, Influence):
         return f"Effects on the chance that {_question(target)}, in log odds."
     if not isinstance(settings, OptimizerSettings):
-        return SHAPES.get(estimator.spec.shape or "", "").format(subject_of(estimator))
+        return SHAPES.get(estimator.spec.shape or "", "").format(_fields_of(estimator))
     words = LOSSES.get(settings.loss, "Predicts {target}.").format(
         target=_quantity(target),
         question=_question(target),
@@ -65,8 +72,8 @@ def subject(pipeline: Pipeline, name: str) -> str:
         q=getattr(settings, "q", None) or 0.5,
     )
     if settings.offset:
-        words += f" The offset {settings.offset} enters with its coefficient fixed at 1."
-    return words + f" Events are weighted by {settings.weight}." * bool(settings.weight)
+        words += f" The offset {settings.offset!r} enters with its coefficient fixed at 1."
+    return words + f" Events are weighted by {settings.weight!r}." * bool(settings.weight)
 
 
 def treatment(pipeline: Pipeline, name: str) -> list[str]:
@@ -102,7 +109,8 @@ def _limits(operator: Operator) -> Iterator[Rule]:
     name = subject_of(operator)
     match operator:
         case Privatizer(domain=Ball() as ball):
-            yield f"The vector of {name} is clipped to a length of {ball.highest[0]:g}.", ""
+            length = _number(ball.highest[0])
+            yield f"The vector of {_fields_of(operator)} is clipped to a length of {length}.", ""
         case Privatizer(domain=Ranges() as ends):
             yield from _clipped(operator.inputs, ends.lowest.tolist(), ends.highest.tolist())
         case Gradient(rows=rows) | Influence(rows=rows):
@@ -145,15 +153,19 @@ def _quantity(target: Field | Transform) -> str:
         return _quantity(target.inputs[0])
     if isinstance(target, Threshold):
         return f"whether {_question(target)}"
-    return target.name if isinstance(target, Field) else subject_of(target)
+    return repr(target.name) if isinstance(target, Field) else _fields_of(target)
 
 
 def _question(target: Field | Transform) -> str:
     if isinstance(target, Privatizer):
         return _question(target.inputs[0])
     if isinstance(target, Threshold):
-        return f"{subject_of(target)} is {target.question.removeprefix('equals ')}"
+        return f"{_fields_of(target)} is {target.question.removeprefix('equals ')}"
     return f"{_quantity(target)} is yes"
+
+
+def _fields_of(operator: Operator) -> str:
+    return _listed([field.name for field in fields_behind(operator.inputs)], "and")
 
 
 def _number(value: float) -> str:
@@ -165,7 +177,7 @@ def _span(lowest: float, highest: float) -> str:
 
 
 def _listed(names: Sequence[str], conjunction: str) -> str:
-    names = [*dict.fromkeys(names)]
+    names = [*map(repr, dict.fromkeys(names))]
     if len(names) > MOST_NAMED:
         names[MOST_NAMED - 1 :] = [f"{len(names) - MOST_NAMED + 1:,} more"]
     return f" {conjunction} ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))

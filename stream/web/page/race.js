@@ -17,8 +17,8 @@ function predictionWords(reaches) {
   if (!reaches.length) return [];
   const [{ level, prediction, lower, upper }] = reaches;
   const gap = (end) => `${digits(Math.abs(end), 3)} ${end < 0 ? "below" : "above"}`;
-  const around = (own) => `from ${digits(own.lower, 3)} to ${digits(own.upper, 3)} for a prediction of ${own.prediction}`;
-  const ends = prediction == null ? `from ${gap(lower)} the prediction to ${gap(upper)} it` : reaches.map(around).join(", ");
-  const basis = "It comes from the errors of recent predictions, and widens after too many misses.";
+  const around = (own) => `${digits(own.lower, 3)} to ${digits(own.upper, 3)} for a prediction of ${own.prediction}`;
+  const ends = prediction == null ? `from ${gap(lower)} the prediction to ${gap(upper)} it` : `within ${reaches.map(around).join("; ")}`;
+  const basis = "This comes from the errors of recent predictions, and it widens after too many misses.";
   return [el("h3", "Prediction interval"), el("p", `${100 * level}% of the next targets should fall ${ends}. `, el("span.soft", basis))];
 }

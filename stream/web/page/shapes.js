@@ -19,7 +19,7 @@ class ShapeCard extends Card {
     }
     if (shape === "distribution") {
       const first = names.findIndex((name) => name.startsWith("<= "));
-      fill(this.remark, ...estimates.slice(0, first).map((e, i) => el("span.quantile", `${names[i]} `, el("b", valueWords(e)), e.value != null && ` (${interval(e)})`)));
+      fill(this.remark, ...estimates.slice(0, first).map((e, i) => el("span.quantile", `${names[i]} `, el("b", valueWords(e)), !e.beyond && ` (${interval(e)})`)), first > 0 && el("small.soft.quantiles", `${names[first - 1]} is the value that ${names[first - 1].slice(1)}% are at or below.`));
       return curveChart(this.chart, names.slice(first).map((name) => name.slice(3)), estimates.slice(first), fields[0], "share up to it");
     }
     const rows = names.map((_, row) => row);
@@ -54,12 +54,12 @@ class CrossCard extends ShapeCard {
     const all = given.reduce((rows, answers) => rows.flatMap((row) => answers.map((answer) => `${row}, ${answer}`)));
     const rows = all.filter((row) => rates(row).some(([rate]) => rate.value != null));
     const cell = ([rate, difference]) => {
-      const verdict = difference && difference.verdict !== "undecided" && el("small", " ", verdictWord(difference));
-      return withAttributes(el("span.rate", el("b", valueWords(rate)), verdict, " ", el("small.whole", interval(rate))), { style: `--rate: ${(rate.value ?? 0).toFixed(2)}` });
+      const verdict = difference && difference.verdict !== "undecided" && el("small.whole", " ", verdictWord(difference), " than baseline");
+      return withAttributes(el("span.rate", el("b", valueWords(rate)), " ", el("small.whole", interval(rate)), verdict), { style: `--rate: ${(rate.value ?? 0).toFixed(2)}` });
     };
     fillTable(this.grid, ["Among those with", ...last], rows, (row) => [row, ...rates(row).map(cell)]);
     const empty = all.length - rows.length;
-    const leftOut = empty > 0 && ` ${plural(empty, "row")} with too few answers to tell from none ${empty > 1 ? "are" : "is"} left out.`;
+    const leftOut = empty > 0 && ` Left out: ${plural(empty, "row")} that may be empty.`;
     fill(this.remark, el("span.soft", "Each row's shares add up to 1, and have their 95% intervals.", leftOut));
   }
 }

@@ -27,12 +27,8 @@ function figure(value, estimate) {
   return FORMATS[decimals].format(value);
 }
 
-/** An estimate that is only known to lie beyond one end has no value. */
-function valueWords(estimate) {
-  const { value, lower, upper } = estimate;
-  if (value != null || (lower == null) === (upper == null)) return figure(value, estimate);
-  return `${upper == null ? "over" : "under"} ${figure(lower ?? upper, estimate)}`;
-}
+/** One that may lie `beyond` its range comes with words, such as "over 30". */
+const valueWords = (estimate) => estimate.beyond ?? figure(estimate.value, estimate);
 
 function interval(estimate) {
   if (estimate.lower == null) return estimate.upper == null ? "not known yet" : `up to ${figure(estimate.upper, estimate)}`;

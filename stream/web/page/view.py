@@ -222,10 +222,20 @@ def _usual_window(sizes: Sequence[tuple[str, int]]) -> str | None:
     return next((start for start, size in reversed(sizes) if size >= BARELY_BEGUN * usual), None)
 
 
-def _rows(result: Result, names: Sequence[str]) -> list[tuple[str, Estimate, object]]:
+def _rows(result: Result, names: Sequence[str]) -> list[tuple[str, object, object]]:
     """Estimates as a list, as JavaScript reorders an object's keys that look like numbers."""
     found = ((name, result.estimate_of(name)) for name in names)
-    return [(name, own, (result.differences or {}).get(name)) for name, own in found if own]
+    differences = result.differences or {}
+    return [(name, _shown(result, name, own), differences.get(name)) for name, own in found if own]
+
+
+def _shown(result: Result, name: str, estimate: Estimate) -> object:
+    """One that may lie beyond its range has words to show in place of its value."""
+    if (estimate.lower is None) == (estimate.upper is None):
+        return estimate
+    words = result.value_text(name, estimate)
+    is_beyond = words.startswith(("over", "under"))
+    return msgspec.to_builtins(estimate) | {"beyond": words} if is_beyond else estimate
 
 
 def _method(result: Result, names: Sequence[str]) -> dict[str, Any]:
@@ -252,12 +262,10 @@ def _crowds(pipeline: Pipeline, leads: Iterable[Result]) -> Iterator[tuple[str, 
         if lead.status == Status.COLLECTING and lead.window and own and crowd:
             end = datetime.fromisoformat(lead.window.end).timestamp()
             final = f"{datetime.fromtimestamp(end + own.grace, own.zone):%Y-%m-%d %H:%M} {own.zone}"
-            each = " in each group" * bool(pipeline.input.group_by)
-            yield (
-                lead.window.start,
-                f"this window has {lead.n:,} report{'s' * (lead.n != 1)} so far, and a result needs "
-                f"{crowd.size:,}{each}. It will be final once the stream passes {final}",
-            )
+            so_far = f"{lead.n:,} report{'s' * (lead.n != 1)} so far"
+            needed = f"{crowd.size:,}" + " in each group" * bool(pipeline.input.group_by)
+            words = f"this window has {so_far}, and a result needs {needed}"
+            yield lead.window.start, f"{words}. It will be final once the stream passes {final}"
 
 
 def _race(result: Result) -> dict[str, Any] | None:

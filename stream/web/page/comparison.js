@@ -97,7 +97,7 @@ class Comparison {
     const newestFirst = entries.toSorted((a, b) => seconds(b.window) - seconds(a.window));
     this.windows.show(newestFirst.map((entry) => this.row(entry, labels.get(entry.window), "window")));
     const { groups, group_by: fields, outline } = this.view;
-    const whose = fields.length > 0 ? `, for ${groupWords(fields, this.selection.group, new Map(groups).get(this.selection.group))}` : "";
+    const whose = fields.length > 0 ? `, for ${groupWords(groups).get(this.selection.group)}` : "";
     fill(this.windowsRemark, `${outline.windows}${whose}.`, this.windows.compares && ` A difference is between two groups in one window, and not a change over time. ${UNDECIDED}`);
     trackChart(this.periods, windowTrack(entries, windows, this.selection.window, { estimates: [[this.selection.estimate]] }), 0);
   }

@@ -61,7 +61,7 @@ function showChoices({ groups, group_by: fields, windows, outline, epsilon, prom
   const isGone = (key, shown) => asked[key] != null && asked[key] !== shown;
   const sentences = [
     (isGone("group", group) || isGone("window", window)) && `The group or window in the link is not among the results${groups.some(([, name]) => name === "other") ? ', though a group may be counted in "other"' : ""}.`,
-    fields.length > 0 && `These are the answers for ${groupWords(fields, group, new Map(groups).get(group))}.`,
+    fields.length > 0 && `These are the answers for ${groupWords(groups).get(group)}.`,
     span && `${outline.windows}: this is the one from ${span.label}${span.final ? ", now final" : span.closed ? "" : ", still open"}.`,
     span?.closed && asked.window == null && (promises.length ? "Later ones show only a count until they are final." : "The next has barely begun, or has few events."),
     epsilon,

@@ -1,6 +1,6 @@
 // The parts about the whole pipeline: the tiles, the warnings, the service and the chain.
 
-const groupWords = (fields, label, name) => (label ? `${listed(fields)} = ${name}` : name);
+const groupWords = (groups) => new Map(groups.map(([label, , words]) => [label, words]));
 const windowWords = ({ label, closed, final }) => `${label}${final ? " (final)" : closed ? "" : " (open)"}`;
 const FIRST_PLACES = 3; // Of a notice.
 const GAP_SECONDS = 8; // Between samples of the pace.
@@ -17,9 +17,9 @@ function showTiles(pulse, view, isLost) {
 
 /** The notice whose key is `listed` has a table of all its places. */
 function showNotices({ notices, groups, group_by: fields, windows }, listed) {
-  const [names, labels] = [new Map(groups), new Map(windows.map((span) => [span.start, span.label]))];
+  const [names, labels] = [groupWords(groups), new Map(windows.map((span) => [span.start, span.label]))];
   const place = (operator, [group, window, detail]) => {
-    const words = [fields.length > 0 && groupWords(fields, group, names.get(group)), labels.get(window), detail].filter(Boolean).join(", ");
+    const words = [fields.length > 0 && names.get(group), labels.get(window), detail].filter(Boolean).join(", ");
     return link(words || "show", { group, window, card: operator });
   };
   const words = ([, text, operator]) => (operator == null ? [sentence(text)] : [el("b", `${operator}: `), `${text}.`]);

@@ -27,6 +27,7 @@ from ...pipeline import Pipeline
 from .overview import explain_epsilon, notices, promises, tiles, tone_of
 
 MOST_ESTIMATES = 1000  # Of a long list of categories.
+ALL_EVENTS = "(all events)"
 BARELY_BEGUN = 0.5  # Of a usual window's events.
 DETAILS = (
     *("method", "skipped", "epsilon", "anytime", "design_effect", "changes"),
@@ -126,7 +127,7 @@ class View:
             "promises": promises(results.privacy),
             "causes": unused_by_cause(pipeline, results),
             "groups": [
-                (label, ", ".join(own.values()) or "(all events)")
+                (label, ", ".join(own.values()) or ALL_EVENTS, _group_words(own))
                 for label, own in sorted(names.items())
             ],
             "group_by": [field.name for field in pipeline.slicing.groups.fields],
@@ -144,7 +145,7 @@ class View:
         estimators = self.pipeline.estimators
         operator = choice.operator if choice.operator in estimators else next(iter(estimators))
         return Choice(
-            choice.group if choice.group in dict(shared["groups"]) else usual["group"],
+            choice.group if choice.group in (g[0] for g in shared["groups"]) else usual["group"],
             choice.window
             if choice.window in (w["start"] for w in shared["windows"])
             else usual["window"],
@@ -251,8 +252,11 @@ def _compared(pipeline: Pipeline, result: Result) -> dict[str, Any] | None:
     is_baseline = all(own and own[place] == value for place, value in groups.baseline.items())
     if not groups.baseline or not (base := own if is_baseline else groups.baseline_of(own)):
         return None
-    words = ", ".join(f"{name} = {value}" for name, value in zip(result.group, base, strict=True))
-    return {"baseline": words, "is_baseline": is_baseline}
+    return {"baseline": _group_words(groups.named(base)), "is_baseline": is_baseline}
+
+
+def _group_words(group: Mapping[str, str]) -> str:
+    return ", ".join(f"{name} = {value}" for name, value in group.items()) or ALL_EVENTS
 
 
 def _crowds(pipeline: Pipeline, leads: Iterable[Result]) -> Iterator[tuple[str, str]]:

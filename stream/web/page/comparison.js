@@ -32,7 +32,7 @@ class PlacesTable {
       const compared = d ? [signed(d), interval(d), verdictCell(d, entry)] : ["", "", entry.compared?.is_baseline ? el("b", "baseline") : ""];
       const named = el(tone === "chosen" ? "b.chosen" : "span", link(name, target));
       const status = el("span", statusPill(entry.status, this.outline), entry.warnings.length > 0 && el("small.soft", ` ${entry.warnings.join(", ").replaceAll("_", " ")}`));
-      return [named, count(entry.n), figure(estimate.value, estimate), entry.status === "no_intervals" ? "" : interval(estimate), ...(this.compares ? compared : []), status];
+      return [named, count(entry.n), valueWords(estimate), entry.status === "no_intervals" ? "" : interval(estimate), ...(this.compares ? compared : []), status];
     });
   }
 
@@ -97,7 +97,7 @@ class Comparison {
     const newestFirst = entries.toSorted((a, b) => seconds(b.window) - seconds(a.window));
     this.windows.show(newestFirst.map((entry) => this.row(entry, labels.get(entry.window), "window")));
     const { groups, group_by: fields, outline } = this.view;
-    const whose = fields.length > 0 ? `, for ${groupWords(fields, this.selection.group, new Map(groups).get(this.selection.group))}` : "";
+    const whose = fields.length > 0 ? `, for ${groupWords(groups).get(this.selection.group)}` : "";
     fill(this.windowsRemark, `${outline.windows}${whose}.`, this.windows.compares && ` A difference is between two groups in one window, and not a change over time. ${UNDECIDED}`);
     trackChart(this.periods, windowTrack(entries, windows, this.selection.window, { estimates: [[this.selection.estimate]] }), 0);
   }

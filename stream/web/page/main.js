@@ -61,7 +61,7 @@ function showChoices({ groups, group_by: fields, windows, outline, epsilon, prom
   const isGone = (key, shown) => asked[key] != null && asked[key] !== shown;
   const sentences = [
     (isGone("group", group) || isGone("window", window)) && `The group or window in the link is not among the results${groups.some(([, name]) => name === "other") ? ', though a group may be counted in "other"' : ""}.`,
-    fields.length > 0 && `These are the answers for ${groupWords(fields, group, new Map(groups).get(group))}.`,
+    fields.length > 0 && `These are the answers for ${groupWords(groups).get(group)}.`,
     span && `${outline.windows}: this is the one from ${span.label}${span.final ? ", now final" : span.closed ? "" : ", still open"}.`,
     span?.closed && asked.window == null && (promises.length ? "Later ones show only a count until they are final." : "The next has barely begun, or has few events."),
     epsilon,
@@ -146,8 +146,11 @@ onhashchange = async () => {
   const fetched = await fetchView().catch(() => null);
   if (fetched && page.pulse) receive(...fetched);
 };
-// A link to what is already chosen changes no fragment.
-document.addEventListener("click", ({ target }) => target.closest("a")?.href === location.href && jump(chosen().card));
+document.addEventListener("click", (event) => {
+  if (event.target.closest("a")?.href !== location.href) return;
+  event.preventDefault(); // It changes no fragment, and the browser would only drop the focus.
+  jump(chosen().card);
+});
 document.onselectionchange = () => getSelection().isCollapsed && document.querySelector(".held") && redraw();
 byId("groups").onchange = ({ target }) => choose({ group: target.value });
 byId("windows").onchange = ({ target }) => choose({ window: target.value });

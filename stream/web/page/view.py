@@ -27,6 +27,7 @@ from ...pipeline import Pipeline
 from .overview import explain_epsilon, notices, promises, tiles, tone_of
 
 MOST_ESTIMATES = 1000  # Of a long list of categories.
+ALL_EVENTS = "(all events)"
 BARELY_BEGUN = 0.5  # Of a usual window's events.
 DETAILS = (
     *("method", "skipped", "epsilon", "anytime", "design_effect", "changes"),
@@ -126,7 +127,7 @@ class View:
             "promises": promises(results.privacy),
             "causes": unused_by_cause(pipeline, results),
             "groups": [
-                (label, ", ".join(own.values()) or "(all events)")
+                (label, ", ".join(own.values()) or ALL_EVENTS, _group_words(own))
                 for label, own in sorted(names.items())
             ],
             "group_by": [field.name for field in pipeline.slicing.groups.fields],
@@ -144,7 +145,7 @@ class View:
         estimators = self.pipeline.estimators
         operator = choice.operator if choice.operator in estimators else next(iter(estimators))
         return Choice(
-            choice.group if choice.group in dict(shared["groups"]) else usual["group"],
+            choice.group if choice.group in (g[0] for g in shared["groups"]) else usual["group"],
             choice.window
             if choice.window in (w["start"] for w in shared["windows"])
             else usual["window"],
@@ -222,10 +223,20 @@ def _usual_window(sizes: Sequence[tuple[str, int]]) -> str | None:
     return next((start for start, size in reversed(sizes) if size >= BARELY_BEGUN * usual), None)
 
 
-def _rows(result: Result, names: Sequence[str]) -> list[tuple[str, Estimate, object]]:
+def _rows(result: Result, names: Sequence[str]) -> list[tuple[str, object, object]]:
     """Estimates as a list, as JavaScript reorders an object's keys that look like numbers."""
     found = ((name, result.estimate_of(name)) for name in names)
-    return [(name, own, (result.differences or {}).get(name)) for name, own in found if own]
+    differences = result.differences or {}
+    return [(name, _shown(result, name, own), differences.get(name)) for name, own in found if own]
+
+
+def _shown(result: Result, name: str, estimate: Estimate) -> object:
+    """One that may lie beyond its range has words to show in place of its value."""
+    if (estimate.lower is None) == (estimate.upper is None):
+        return estimate
+    words = result.value_text(name, estimate)
+    is_beyond = words.startswith(("over", "under"))
+    return msgspec.to_builtins(estimate) | {"beyond": words} if is_beyond else estimate
 
 
 def _method(result: Result, names: Sequence[str]) -> dict[str, Any]:
@@ -241,8 +252,11 @@ def _compared(pipeline: Pipeline, result: Result) -> dict[str, Any] | None:
     is_baseline = all(own and own[place] == value for place, value in groups.baseline.items())
     if not groups.baseline or not (base := own if is_baseline else groups.baseline_of(own)):
         return None
-    words = ", ".join(f"{name} = {value}" for name, value in zip(result.group, base, strict=True))
-    return {"baseline": words, "is_baseline": is_baseline}
+    return {"baseline": _group_words(groups.named(base)), "is_baseline": is_baseline}
+
+
+def _group_words(group: Mapping[str, str]) -> str:
+    return ", ".join(f"{name} = {value}" for name, value in group.items()) or ALL_EVENTS
 
 
 def _crowds(pipeline: Pipeline, leads: Iterable[Result]) -> Iterator[tuple[str, str]]:
@@ -252,12 +266,10 @@ def _crowds(pipeline: Pipeline, leads: Iterable[Result]) -> Iterator[tuple[str, 
         if lead.status == Status.COLLECTING and lead.window and own and crowd:
             end = datetime.fromisoformat(lead.window.end).timestamp()
             final = f"{datetime.fromtimestamp(end + own.grace, own.zone):%Y-%m-%d %H:%M} {own.zone}"
-            each = " in each group" * bool(pipeline.input.group_by)
-            yield (
-                lead.window.start,
-                f"this window has {lead.n:,} report{'s' * (lead.n != 1)} so far, and a result needs "
-                f"{crowd.size:,}{each}. It will be final once the stream passes {final}",
-            )
+            so_far = f"{lead.n:,} report{'s' * (lead.n != 1)} so far"
+            needed = f"{crowd.size:,}" + " in each group" * bool(pipeline.input.group_by)
+            words = f"this window has {so_far}, and a result needs {needed}"
+            yield lead.window.start, f"{words}. It will be final once the stream passes {final}"
 
 
 def _race(result: Result) -> dict[str, Any] | None:

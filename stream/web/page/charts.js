@@ -43,7 +43,7 @@ function windowAxis(spans, width) {
   const half = (last - seconds(spans.at(-1).start)) / 2;
   const apart = ((last - first) * 95) / Math.max(width - 60, 100);
   const ticks = spans.reduce((kept, span) => (kept.length && seconds(span.start) - seconds(kept.at(-1).start) < apart ? kept : [...kept, span]), []);
-  const ticktext = ticks.map((span) => span.label.replace(" ", "<br>"));
+  const ticktext = ticks.map((span) => span.label.replace(/ UTC.*/, "").replace(" ", "<br>"));
   return { title: `window's start (${page.view.outline.zone})`, type: "linear", range: [first - half, last], tickvals: ticks.map((span) => seconds(span.start)), ticktext, tickangle: 0 };
 }
 

@@ -81,6 +81,7 @@ def compared(tmp_path_factory):
         ("mean_in_a_ball", "The vector of 'a' and 'pair' is clipped to a length of 3."),
         ("density", "A value of 'a' is clipped to the range -3 to 3."),
         ("distribution", "Only the bin of 'a' is known, with edges at -1, 0, 1, 2."),
+        ("top_terms", "A value of 'a' is cut to its first 2 bytes."),
         ("histogram", "An unlisted value of 'a' counts as 'other'."),
     ],
 )

@@ -99,6 +99,8 @@ def _rules(operator: Operator, pipeline: Pipeline, missing: str) -> Iterator[Rul
         elif source.kind != "time":
             if source.categories and isinstance(operator, Privatizer | Cross):
                 yield f"An unlisted value of {{}} counts as {OTHER!r}.", source.name
+            if source.kind == "text":
+                yield f"A value of {{}} is cut to its first {source.longest} bytes.", source.name
             if ends := pipeline.input.valid.get(source.name):
                 yield f"An event whose {{}} is outside {_span(*ends)} is skipped.", source.name
             yield _if_missing(source) or missing, source.name

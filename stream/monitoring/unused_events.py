@@ -49,7 +49,7 @@ def describe_unused(pipeline: Pipeline, results: Results) -> Iterator[str]:
 
 def _expired(pipeline: Pipeline, results: Results) -> str:
     return (
-        "outside the windows kept, as too old or as far ahead of the rest (see [input] keep_windows)"
+        "outside the windows kept, as too old or far ahead of the rest (see [input] keep_windows)"
         + ", or came after their window's `grace`" * bool(pipeline.input.grace)
         + ", or were dropped by `forget`" * bool(results.partitions)
     )

@@ -21,11 +21,15 @@ from .view import Choice, View
 
 SCRIPTS = (
     "text",
+    "tables",
     "selection",
     "charts",
     "constraints",
     "race",
+    "differences",
     "cards",
+    "shapes",
+    "fits",
     "comparison",
     "overview",
     "main",

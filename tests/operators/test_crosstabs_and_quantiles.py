@@ -41,7 +41,7 @@ def test_a_row_that_may_be_empty_has_no_rate():
     empty, full = (found.estimates[f"often=yes | hlthp={a}, idp=yes"] for a in ("yes", "no"))
     assert (empty.value, empty.lower, empty.upper) == (None, 0, 1)
     assert full.lower < 0.5 < full.upper < 0.7
-    assert "undetermined" in found.warnings
+    assert "often=yes | hlthp=yes, idp=yes" not in found.too_wide
 
 
 def test_a_quantile_beyond_the_last_edge_has_no_upper_end():

@@ -24,12 +24,12 @@ def test_drift_in_another_group_and_week_reaches_the_top_and_leads_there(any_bro
     with listening("127.0.0.1", 0, status) as url, opened(any_browser, url) as page:
         expect(card(page, "share").locator(".pill")).to_have_text("settled")
         expect(tile(page, "Settled")).to_contain_text("5 of 61 drifting")
-        expect(page.locator("#notices .bad")).to_contain_text("use [input] window or a half_life")
+        expect(page.locator("#notices .bad")).to_contain_text("shorten [input] window")
         page.locator("#notices .bad a").click()
         expect(card(page, "share").locator(".pill")).to_have_text("drifting")
         page.reload()
         expect(page.locator("#place")).to_contain_text(
-            "g = <b>, small. Windows of 1w, in UTC time: this is the one from 2026-03-09."
+            "g = <b>, small. Windows of 1w, in UTC time: this is the one from 2026-03-09 UTC."
         )
         marked = layout(card(page, "share"))
         assert (marked["shapes"][0]["x0"] - MONDAY) / 86_400 == pytest.approx(10, abs=0.3)
@@ -80,7 +80,7 @@ def test_a_gap_is_a_gap_the_autumn_hour_is_two_points_and_a_new_window_waits(any
         assert [(x - midnight) / 3600 for x in curve["x"]] == [0, 1, 2, 3, 5, 6]
         assert curve["y"] == [0, 0, 0, None, 1, 0]
         labels = [row[0].removeprefix("2026-10-25 ") for row in rows(page.locator(".windows"))]
-        assert labels == ["07:00 (open)", "06:00", "03:00", "02:00 +01:00", "02:00 +02:00"]
+        assert labels == ["07:00 UTC+1 (open)", "06:00 UTC+1", "03:00 UTC+1", "02:00 UTC+1", "02:00 UTC+2"]
         expect(page.locator(".headline strong")).to_have_text("1")
         expect(page.locator("#place")).to_contain_text("Windows of 1h, in Europe/Paris time")
         expect(page.locator("#place")).to_contain_text("The next has barely begun")
@@ -90,7 +90,7 @@ def test_a_single_window_has_one_tick(browser, tmp_path):
     with opened(
         browser, saved(run_of(HOURLY, {"t": [MONDAY] * 9, "bit": [1] * 9}), tmp_path)
     ) as page:
-        assert card(page, "share").locator(".xtick").all_text_contents() == ["2026-03-0201:00"]
+        assert card(page, "share").locator(".xtick").all_text_contents() == ["2026-03-0201:00 UTC+1"]
 
 
 def test_a_histogram_is_shown_for_any_window_and_followed_across_them(browser):
@@ -106,6 +106,6 @@ def test_a_histogram_is_shown_for_any_window_and_followed_across_them(browser):
     with listening("127.0.0.1", 0, status) as url, opened(browser, url) as page:
         assert traces(card(page, "kinds"))[0]["x"] == pytest.approx([0, 1, 0], abs=0.02)
         assert traces(page.locator("#comparison"))[0]["y"] == pytest.approx([1, 0], abs=0.02)
-        page.locator("#windows select").select_option(label="2026-03-02")
+        page.locator("#windows select").select_option(label="2026-03-02 UTC")
         page.wait_for_selector('body[data-selection*="window"]')
         assert traces(card(page, "kinds"))[0]["x"] == pytest.approx([1, 0, 0], abs=0.02)

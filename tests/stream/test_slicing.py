@@ -315,7 +315,7 @@ def test_kafkas_timestamps_make_the_windows_live_and_in_a_recording(topic, tmp_p
         json.loads(hushstream("replay", path, out, "--json").stdout)["results"], live["results"]
     )
     start = datetime.fromtimestamp(10**9 + 2 * HOUR, UTC)
-    assert f"{start:%Y-%m-%d %H}:00 (open)" in (table := hushstream("replay", path, out).stdout)
+    assert f"{start:%Y-%m-%d %H}:00 UTC (open)" in (table := hushstream("replay", path, out).stdout)
     assert "[bold]" in table
     with pytest.raises(InputError, match=r"set \[input\] time"):
         Run(parse_pipeline(path.read_text())).update({"bit": [1], "g": ["a"]})

@@ -16,7 +16,7 @@ from hushstream.operators.findings import Finding
 from hushstream.stream import Run, parse_pipeline
 from hushstream.stream.monitoring.metrics import ResultsCollector
 from hushstream.stream.monitoring.status import LiveStatus
-from hushstream.stream.monitoring.tables import _operator_view
+from hushstream.stream.monitoring.tables import results_view
 from hushstream.stream.web.page import Page
 from operator_examples import EXAMPLES, feed, pipeline
 from pages import SHARE, run_of
@@ -89,7 +89,7 @@ def test_an_entry_names_the_estimates_that_are_too_wide_wherever_it_is_shown():
     assert (found.status, found.too_wide) == ("too_wide", ("twin", "other"))
     assert not found.estimates["c"].is_narrow()
     words = "the intervals of 'twin', 'other' are still too wide"
-    (console := Console(file=io.StringIO(), width=200)).print(*_operator_view([found]))
+    (console := Console(file=io.StringIO(), width=200)).print(results_view(run.results()))
     assert words in console.file.getvalue()
     assert words in json.dumps(view(run))
     assert found._repr_html_().count("<td>yes</td>") == 2

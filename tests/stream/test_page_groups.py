@@ -80,7 +80,13 @@ def test_a_gap_is_a_gap_the_autumn_hour_is_two_points_and_a_new_window_waits(any
         assert [(x - midnight) / 3600 for x in curve["x"]] == [0, 1, 2, 3, 5, 6]
         assert curve["y"] == [0, 0, 0, None, 1, 0]
         labels = [row[0].removeprefix("2026-10-25 ") for row in rows(page.locator(".windows"))]
-        assert labels == ["07:00 UTC+1 (open)", "06:00 UTC+1", "03:00 UTC+1", "02:00 UTC+1", "02:00 UTC+2"]
+        assert labels == [
+            "07:00 UTC+1 (open)",
+            "06:00 UTC+1",
+            "03:00 UTC+1",
+            "02:00 UTC+1",
+            "02:00 UTC+2",
+        ]
         expect(page.locator(".headline strong")).to_have_text("1")
         expect(page.locator("#place")).to_contain_text("Windows of 1h, in Europe/Paris time")
         expect(page.locator("#place")).to_contain_text("The next has barely begun")
@@ -90,7 +96,9 @@ def test_a_single_window_has_one_tick(browser, tmp_path):
     with opened(
         browser, saved(run_of(HOURLY, {"t": [MONDAY] * 9, "bit": [1] * 9}), tmp_path)
     ) as page:
-        assert card(page, "share").locator(".xtick").all_text_contents() == ["2026-03-0201:00 UTC+1"]
+        assert card(page, "share").locator(".xtick").all_text_contents() == [
+            "2026-03-0201:00 UTC+1"
+        ]
 
 
 def test_a_histogram_is_shown_for_any_window_and_followed_across_them(browser):

@@ -80,8 +80,8 @@ def test_a_cross_table_still_waits_for_rows_that_have_events():
 def test_empty_categories_bring_no_warning_and_all_are_compared(unused, tmp_path):
     (names := tmp_path / "names.txt").write_text("\n".join(["a", "b", *map(str, range(unused))]))
     text = f"""
-        operators.sent = {{ type = "privatizer", input = "k", epsilon = 4, categories_file = "{names}" }}
-        operators.found = {{ type = "histogram", input = "sent" }}
+    operators.p = {{ type = "privatizer", input = "k", epsilon = 4, categories_file = '{names}' }}
+    operators.found = {{ type = "histogram", input = "p" }}
     """
     columns = {"g": ["A", "B"] * 20_000, "k": ["a", "b"] * 20_000}
     found = run_of(COMPARED + text, columns).results().of("found", group={"g": "B"})
@@ -130,9 +130,14 @@ def test_a_quantile_beyond_the_edges_has_one_end_and_no_value():
 
 def test_a_steered_quantile_past_its_range_is_said_to_be_over_it():
     text = """
-        operators.bit = { type = "score_binarizer", input = "x", family = "quantile", q = 0.5, parameter_range = [0, 10] }
         operators.sent = { type = "privatizer", input = "bit", epsilon = 3.0 }
         operators.found = { type = "quantile", input = "sent" }
+        [operators.bit]
+        type = "score_binarizer"
+        input = "x"
+        family = "quantile"
+        q = 0.5
+        parameter_range = [0, 10]
     """
     results = run_of(text, {"x": [50.0] * 5000}).results()
     assert results.of("found").estimates["quantile"].value == 10

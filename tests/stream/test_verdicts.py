@@ -129,15 +129,11 @@ def test_a_quantile_beyond_the_edges_has_one_end_and_no_value():
 
 
 def test_a_steered_quantile_past_its_range_is_said_to_be_over_it():
-    text = """
-        operators.sent = { type = "privatizer", input = "bit", epsilon = 3.0 }
-        operators.found = { type = "quantile", input = "sent" }
-        [operators.bit]
-        type = "score_binarizer"
-        input = "x"
-        family = "quantile"
-        q = 0.5
-        parameter_range = [0, 10]
+    keys = 'input = "x", family = "quantile", q = 0.5, parameter_range = [0, 10]'
+    text = f"""
+        operators.bit = {{ type = "score_binarizer", {keys} }}
+        operators.sent = {{ type = "privatizer", input = "bit", epsilon = 3.0 }}
+        operators.found = {{ type = "quantile", input = "sent" }}
     """
     results = run_of(text, {"x": [50.0] * 5000}).results()
     assert results.of("found").estimates["quantile"].value == 10

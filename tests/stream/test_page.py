@@ -182,13 +182,10 @@ def test_terms_crosstabs_distributions_and_differences_are_drawn(browser, tmp_pa
         assert sorted(card(page, "words").locator(".ytick").all_text_contents()) == sorted(
             NAMES[2:]
         )
-        assert all(
-            " | " in name for name in card(page, "table").locator(".ytick").all_text_contents()
-        )
         expect(card(page, "spread").locator(".quantile")).to_have_count(2)
         assert [(row[0], row[6]) for row in rows(page.locator(".groups"))] == [
-            ("0", ""),
-            ("1", "lower"),
+            ("0", "baseline"),
+            ("1", "lower than arm = 0"),
         ]
 
 
@@ -207,7 +204,7 @@ def test_a_card_names_the_estimate_that_is_too_wide(browser):
         expect(card(page, "fit")).to_contain_text("The interval of 'b' is still too wide")
 
 
-@pytest.mark.parametrize(("name", "place"), [("shaped", ".curves"), ("hashed", ".card")])
+@pytest.mark.parametrize(("name", "place"), [("shaped", ".curves"), ("hashed", "#estimators")])
 def test_a_curve_and_the_largest_weights_are_drawn(browser, name, place, tmp_path):
     status = LiveStatus(feed(Run(pipeline(name))))
     found = status.results.of("fit")

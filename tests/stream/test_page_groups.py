@@ -56,7 +56,11 @@ def test_all_groups_are_sorted_searched_and_downloaded_and_each_has_its_own_hist
         )
         table = rows(page.locator(".groups"))
         shares = [found[row[0]].estimates["proportion"].value for row in table]
-        assert (len(shares), shares, table[0][6]) == (223, sorted(shares, reverse=True), "higher")
+        assert (len(shares), shares, table[0][6]) == (
+            223,
+            sorted(shares, reverse=True),
+            "higher than g = g0",
+        )
         assert sum(len(trace["x"]) for trace in traces(page.locator("#comparison"))) == 223
         with page.expect_download() as download:
             page.get_by_text("Download the groups").click()

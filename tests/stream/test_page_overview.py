@@ -68,14 +68,14 @@ def test_each_difference_names_its_own_baseline_and_fits_a_phone(browser, tmp_pa
     with opened(browser, saved(run, tmp_path) + f"#group=b,{long}", viewport=PHONE) as page:
         assert {row[0]: row[6] for row in rows(page.locator(".groups"))} == {
             "a, FR": "baseline",
-            "b, FR": "higher than g = a, c = FR",
+            "b, FR": "higher than g = a",
             f"a, {long}": "baseline",
-            f"b, {long}": f"higher than g = a, c = {long}",
+            f"b, {long}": "higher than g = a",
         }
-        assert [row[6] for row in rows(page.locator(".windows"))] == [
-            f"higher than g = a, c = {long}"
-        ] * 2
-        expect(page.locator("#comparison")).to_contain_text("not a change over time")
+        assert [row[6] for row in rows(page.locator(".windows"))] == ["higher than g = a"] * 2
+        expect(page.locator("#comparison")).to_contain_text(
+            f"with g = a, c = {long} in the same window"
+        )
         assert page.evaluate("document.documentElement.scrollWidth") <= PHONE["width"]
         for verdict in page.locator("#comparison td:nth-child(7) b").all():
             box = verdict.bounding_box()

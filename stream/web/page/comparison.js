@@ -10,9 +10,9 @@ function download(name, rows) {
 }
 
 /** In a table of windows, "higher" alone would read as a rise over time. */
-function verdictCell(difference, { compared, decided }) {
+function verdictCell(difference, decided, baseline) {
   const others = decided > 0 && `, but it differs in ${plural(decided, "other estimate")}`;
-  return el("span", verdictWord(difference), el("small.soft", difference.verdict === "undecided" ? ` against ${compared.baseline}${others || ""}` : ` than ${compared.baseline}`));
+  return el("span", verdictWord(difference), el("small.soft", difference.verdict === "undecided" ? ` against ${baseline}${others || ""}` : ` than ${baseline}`));
 }
 
 /** A table of one estimate in several places. Each row has a `name`, an `entry` and a `link`. */
@@ -25,11 +25,9 @@ class PlacesTable {
   show(rows) {
     this.rows = rows;
     this.compares = rows.some((row) => row.difference);
-    const baselines = new Set(rows.filter((row) => row.difference).map((row) => row.entry.compared.baseline));
-    const from = `difference from ${baselines.size === 1 ? [...baselines][0] : "its baseline"}`;
-    const headings = [this.noun, "events", "estimate", "95% interval", ...(this.compares ? [from, "its interval", "verdict"] : []), "status"];
+    const headings = [this.noun, "events", "estimate", "95% interval", ...(this.compares ? ["difference from the baseline", "its interval", "verdict"] : []), "status"];
     fillTable(this.box, headings, rows, ({ name, entry, estimate, difference: d, link: target, tone }) => {
-      const compared = d ? [signed(d), interval(d), verdictCell(d, entry)] : ["", "", entry.compared?.is_baseline ? el("b", "baseline") : ""];
+      const compared = d ? [signed(d), interval(d), verdictCell(d, entry.decided, this.outline.baseline)] : ["", "", entry.compared?.is_baseline ? el("b", "baseline") : ""];
       const named = el(tone === "chosen" ? "b.chosen" : "span", link(name, target));
       const status = el("span", statusPill(entry.status, this.outline), entry.warnings.length > 0 && el("small.soft", ` ${entry.warnings.join(", ").replaceAll("_", " ")}`));
       return [named, count(entry.n), valueWords(estimate), entry.status === "no_intervals" ? "" : interval(estimate), ...(this.compares ? compared : []), status];
@@ -85,8 +83,9 @@ class Comparison {
     const rows = all.filter(({ name }) => name.toLowerCase().includes(wanted));
     rows.sort((a, b) => (b.estimate.value ?? -Number.MAX_VALUE) - (a.estimate.value ?? -Number.MAX_VALUE));
     const { baseline } = this.view.outline;
+    const isSame = all.some(({ entry }) => entry.compared && entry.compared.baseline !== baseline);
     const shown = rows.length < all.length ? `${count(rows.length)} of ${count(all.length)}` : `All ${count(all.length)}`;
-    fill(this.groupsRemark, `${shown}, by ${listed(this.view.group_by)}, largest first. `, baseline ? `Differences are from ${baseline}${this.view.windows.length ? ", in the same window" : ""}. ${UNDECIDED}` : "To test their differences, set [input] compare.");
+    fill(this.groupsRemark, `${shown}, by ${listed(this.view.group_by)}, largest first. `, baseline ? `Each is compared with the group that has ${baseline}${isSame ? ", and is otherwise the same" : ""}. ${UNDECIDED}` : "To test their differences, set [input] compare.");
     this.groups.show(rows);
     rankChart(this.ranks, rows.filter(({ estimate }) => estimate.value != null), this.selection.estimate);
   }
@@ -98,7 +97,7 @@ class Comparison {
     this.windows.show(newestFirst.map((entry) => this.row(entry, labels.get(entry.window), "window")));
     const { groups, group_by: fields, outline } = this.view;
     const whose = fields.length > 0 ? `, for ${groupWords(groups).get(this.selection.group)}` : "";
-    fill(this.windowsRemark, `${outline.windows}${whose}.`, this.windows.compares && ` A difference is between two groups in one window, and not a change over time. ${UNDECIDED}`);
+    fill(this.windowsRemark, `${outline.windows}${whose}.`, this.windows.compares && ` Each is compared with ${entries.find((entry) => entry.compared).compared.baseline} in the same window, so a difference is not a change over time. ${UNDECIDED}`);
     trackChart(this.periods, windowTrack(entries, windows, this.selection.window, { estimates: [[this.selection.estimate]] }), 0);
   }
 }

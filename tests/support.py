@@ -106,8 +106,9 @@ def assert_same(actual, expected, tolerance=1e-9, path=""):
     if hasattr(expected, "to_json"):
         expected = json.loads(expected.to_json())
     if isinstance(expected, dict):
-        assert actual.keys() == expected.keys(), path
-        for key in expected:
+        # Only an outlier from Kafka has offsets, and its twin from a file has none.
+        assert actual.keys() ^ expected.keys() <= {"offsets"}, path
+        for key in (key for key in expected if key in actual):
             assert_same(actual[key], expected[key], tolerance, f"{path}.{key}")
     elif isinstance(expected, list):
         assert len(actual) == len(expected), path

@@ -122,14 +122,16 @@ def _grace(section: InputSection) -> int:
 
 
 def _kept(section: InputSection) -> int:
-    """How many windows are kept. Each must stay until its grace is over."""
+    """How many windows are kept. Each must stay until its grace is over, and by default it is
+    still there once it is final."""
     window = parse_duration(section.window or "")
-    needed = 1 + math.ceil(_grace(section) / window.seconds) if window else 1
+    windows = _grace(section) / window.seconds if window else 0
+    needed = 1 + math.ceil(windows)
     if needed > MOST_WINDOWS:
         raise problem_at("input.grace", f"must be shorter than {MOST_WINDOWS:,} windows")
     if section.keep_windows and section.keep_windows < needed:
         raise problem_at("input.keep_windows", f"must be at least {needed}, to outlast `grace`")
-    return section.keep_windows or max(needed, USUALLY_KEPT)
+    return section.keep_windows or max(2 + math.floor(windows), USUALLY_KEPT)
 
 
 def _format_problem(pattern: str) -> str | None:

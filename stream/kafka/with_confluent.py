@@ -174,7 +174,7 @@ class ConfluentProducer:
             "message.max.bytes": LARGEST_RESPONSE,
             "queue.buffering.max.messages": 0,
             "batch.size": batch_bytes,
-            "compression.type": "zstd",
+            "compression.type": kafka.compression,
             "linger.ms": 20,
             "retry.backoff.ms": 20,
         }

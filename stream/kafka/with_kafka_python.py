@@ -198,7 +198,7 @@ class KafkaPythonProducer:
                 allow_auto_create_topics=False,
                 metrics_enabled=False,
                 batch_size=batch_bytes,
-                compression_type="zstd",
+                compression_type=kafka.compression,
                 linger_ms=50,
                 retry_backoff_ms=20,
             )

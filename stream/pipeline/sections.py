@@ -83,6 +83,7 @@ class KafkaSection(Credentials, frozen=True):
     brokers: Name = "localhost:9092"
     client: Literal["kafka-python", "confluent-kafka"] = "kafka-python"
     partitioner: Partitioner = "murmur2"
+    compression: Literal["zstd", "gzip"] = "zstd"
     group: Name | None = None
     state_topic: Topic | None = None
     results_topic: Topic | None = None

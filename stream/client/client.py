@@ -16,6 +16,7 @@ import numpy as np
 from hushstream.operators.clusters import BUCKETS
 
 from ..decoding.batch import Batch
+from ..decoding.debezium import refuse_bare_times
 from ..engine.plans import Plans, first_plans, read_plans, refuse_shared_gradients
 from ..engine.randomizer import Randomizer
 from ..engine.sampler import Sampler
@@ -76,6 +77,7 @@ class Client:
         pipeline = pipeline if isinstance(pipeline, Pipeline) else load_pipeline(pipeline)
         self.pipeline, self.budget, self._seed = pipeline, budget, insecure_seed
         refuse_shared_gradients(pipeline)
+        refuse_bare_times(pipeline)
         names = [expose] if isinstance(expose, str) else list(expose)
         self._writer = SourceWriter(pipeline, names, insecure_seed is not None)
         self._time = time_field(pipeline)

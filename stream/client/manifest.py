@@ -5,6 +5,7 @@ from typing import Any
 
 from hushstream.operators.contract import Field, Transform
 
+from ..decoding.debezium import refuse_bare_times
 from ..engine.plans import first_plans, refuse_shared_gradients
 from ..engine.promise import promise_to_a_person
 from ..pipeline import Pipeline
@@ -27,6 +28,7 @@ def manifest(pipeline: Pipeline) -> dict[str, Any]:
         return {"type": "field", "name": own.name, "kind": own.kind, **given, **default, **clock}
 
     refuse_shared_gradients(pipeline)
+    refuse_bare_times(pipeline)
     limit, where, steps = pipeline.limit, pipeline.slicing.filter, pipeline.time_steps
     wanted = [source(field) | {"values": values} for field, values in where.accepted.items()]
     plans, sampling = first_plans(pipeline), pipeline.sampling

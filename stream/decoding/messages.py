@@ -57,7 +57,7 @@ class MessageDecoder:
         self._arguments = fields, (settings := settings or InputSection()), schemas, read
         self.schemas, self.envelope, self._not_null = schemas, settings.envelope, settings.not_null
         self.fields = with_change(fields, self.envelope)
-        self.bare_times = BareTimes(read)
+        self.bare_times = BareTimes(read, explained=float)
         self._read = self.bare_times.read if self.envelope else read
         self.width = sum(field.length or 1 for field in fields)
         self.absent = {field.name for field in fields}

@@ -15,6 +15,7 @@ from hushstream.operators.arrays import Floats
 from hushstream.operators.contract import Field
 
 from ..decoding.batch import DEFAULT_BATCH_SIZE, Batch, Rejection
+from ..decoding.formats import ReadValues
 from ..decoding.values import SURROGATE, read_array, read_values
 from ..errors import InputError
 from ..pipeline.sections import InputSection
@@ -43,7 +44,10 @@ class CsvFile:
         fields: Sequence[Field],
         settings: InputSection,
         dates: Dates,
+        read_times: ReadValues | None = None,
     ) -> None:
+        """Any `read_times` is given every time, and not only the distinct ones."""
+        self._read_times = read_times
         self.name, self.fields, self._dates, self._encoding = name, fields, dates, settings.encoding
         self._recoder = Recoder(settings.encoding, settings.separator)
         self._lines = LineReader(stream, name, recode=self._recoder.recode)
@@ -129,6 +133,8 @@ class CsvFile:
             numbers = read_array(field, cells.to_numpy(zero_copy_only=False))
             self._numbers.note_symbols(field.name, has_plain=bool((abs(numbers) > 0).any()))
             return numbers
+        if self._read_times and field.kind == "time":
+            return self._read_times(field, self._texts(cells))
         distinct = cells.cast(pa.binary()).dictionary_encode()
         values = read_values(field, self._plain(field, self._texts(distinct.dictionary)))
         return np.asarray(values[distinct.indices.to_numpy()])

@@ -20,6 +20,7 @@ from msgspec.structs import replace
 from hushstream.operators.contract import Field
 
 from ..decoding.batch import DEFAULT_BATCH_SIZE, IDLE, Batch, Rejection
+from ..decoding.debezium import BareTimes
 from ..decoding.envelopes import EnvelopeDecoder
 from ..decoding.messages import MessageDecoder, with_change
 from ..errors import InputError
@@ -122,10 +123,11 @@ class FileSource:
         start, stream = opened.peek(4096), cast(IO[bytes], opened)
         fields, envelope = self.fields, self.settings.envelope
         dates = Dates(name, partial(self._texts, name) if Path(name).is_file() else None)
+        read = partial(BareTimes(dates.read).read_checked, name) if envelope else dates.read
         if start.startswith(b"PAR1") and not self.privatized:
             from .parquet import Parquet  # Imports pyarrow.
 
-            return Parquet(stream, name, fields, partition_values(name), dates.read)
+            return Parquet(stream, name, fields, partition_values(name), read)
         if start.startswith(b"Obj\x01") and not self.privatized:
             from .avro import AvroFile  # Imports numba.
 
@@ -157,7 +159,7 @@ class FileSource:
             raise InputError(f"{name}: {found}, and --privatized takes reports from `privatize`")
         from .delimited import CsvFile  # Imports pyarrow.
 
-        return CsvFile(stream, name, fields, self.settings, dates)
+        return CsvFile(stream, name, fields, self.settings, dates, read if envelope else None)
 
     def _texts(self, file: str, column: str) -> Iterator[str]:
         """Read one column's texts anew, with the others, which may help to find the header."""

@@ -9,6 +9,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from ..decoding.batch import Batch
+from ..decoding.debezium import refuse_bare_times
 from ..decoding.envelopes import EnvelopeDecoder
 from ..decoding.values import read_columns
 from ..engine.cell import Learned
@@ -66,7 +67,9 @@ class Run(RunState):
 
     def update(self, columns: Mapping[str, Any], *, partition: int = 0) -> None:
         """Take events as columns: lists, arrays, or a data frame."""
-        self.feed(Batch.of(read_columns(self.pipeline.fields, columns), partition))
+        batch = Batch.of(read_columns(self.pipeline.fields, columns), partition)
+        refuse_bare_times(self.pipeline, columns)
+        self.feed(batch)
 
     def receive(self, reports: Iterable[str | bytes], *, partition: int = 0) -> None:
         """Take the envelopes that clients made."""

@@ -114,7 +114,11 @@ def keep_matching(where: Filter, batch: Batch, counts: Counts) -> Batch:
     if not (where.fields and batch.size):
         return batch
     passes = where.passes(batch.columns)
-    return _filtered(batch, passes if batch.matched is None else passes | batch.matched, counts)
+    passes = passes if batch.matched is None else passes | batch.matched
+    if any(has_nan(batch.columns[field]) for field in where.fields):
+        for name, rows in where.unusable(batch.columns).items():
+            _add(counts.unusable, name, np.count_nonzero(rows & ~passes))
+    return _filtered(batch, passes, counts)
 
 
 def count_unusable(

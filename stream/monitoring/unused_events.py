@@ -44,18 +44,24 @@ def describe_unused(pipeline: Pipeline, results: Results) -> Iterator[str]:
     yield from (code.words for code in MISREADINGS if code in warnings)
     if results.expired and pipeline.slicing.windows:
         yield f"{results.expired:,} events are {EXPIRED}"
-    yield from _used_all_the_same(pipeline, results)
+    yield from _unusable_without_skip(pipeline, results)
     for operator, (n, skipped) in results.usage().items():
         if skipped:
             causes = _causes(pipeline, results, operator)
             yield f"{operator!r} skipped {skipped:,} of {n + skipped:,} events: {causes}"
 
 
-def _used_all_the_same(pipeline: Pipeline, results: Results) -> Iterator[str]:
-    for field in pipeline.fields:
+def _unusable_without_skip(pipeline: Pipeline, results: Results) -> Iterator[str]:
+    where = pipeline.slicing.filter
+    for field in [*where.fields, *(f for f in pipeline.fields if f.name not in where.names)]:
         if not (count := results.unusable_by_field.get(field.name)):
             continue
-        if field in pipeline.slicing.groups.fields:
+        if field in where.fields:
+            yield (
+                f"{field.name!r} was missing or not {expected_of(field)} in {count:,} events, "
+                "which [input] where left out"
+            )
+        elif field in pipeline.slicing.groups.fields:
             yield (
                 f"{field.name!r} was missing or not {expected_of(field)} in {count:,} events, "
                 f"which are in the group {OTHER!r}"
@@ -102,9 +108,15 @@ def why_no_answer(pipeline: Pipeline, results: Results) -> str | None:
     return f"{', '.join(idle)} could use no event"
 
 
+def unusable_past_where(pipeline: Pipeline, results: Results) -> dict[str, int]:
+    """Without the fields of `where`, whose events are filtered, and so reach no operator."""
+    tested = pipeline.slicing.filter.names
+    return {name: n for name, n in results.unusable_by_field.items() if name not in tested}
+
+
 def _causes(pipeline: Pipeline, results: Results, operator: str) -> str:
     """Unusable inputs by their field or privatizer, and then the other causes."""
-    unusable = results.unusable_by_field
+    unusable = unusable_past_where(pipeline, results)
     fields = [f for f in pipeline.needs(operator) if f.name in unusable and f.default is None]
     causes = [
         f"{field.name!r} was missing or not {expected_of(field)} in {unusable[field.name]:,}"

@@ -8,7 +8,7 @@ from hushstream.operators.arrays import Bools, Floats
 from hushstream.operators.contract import Field
 from hushstream.operators.domains import is_long_id
 
-from ..columns import Columns
+from ..columns import Columns, missing
 from ..fingerprints import short_hash
 from ..sections import InputSection
 
@@ -56,7 +56,7 @@ class Filter:
                 texts = tuple(dict.fromkeys(str(value).strip() for value in values))
                 field = Field(name, "category", texts, ignore_case=section.ignore_case)
                 self.accepted[field] = list(range(len(texts)))
-        self.fields = tuple(self.accepted)
+        self.fields, self.names = tuple(self.accepted), set(section.where)
         meanings = (
             (field.name, field.kind, field.ignore_case, sorted(field.categories), sorted(values))
             for field, values in self.accepted.items()
@@ -71,6 +71,12 @@ class Filter:
             for own in (self, other)
         )
         return all(ours[name] & theirs[name] for name in ours.keys() & theirs.keys())
+
+    def unusable(self, columns: Columns) -> dict[str, Bools]:
+        """By field, where it is missing or unreadable in an event that no other field rules out."""
+        lacking = {field: missing(columns[field]) for field in self.fields}
+        may_pass = [lacking[f] | np.isin(columns[f], values) for f, values in self.accepted.items()]
+        return {field.name: rows & np.all(may_pass, axis=0) for field, rows in lacking.items()}
 
     def passes(self, columns: Columns) -> Bools:
         matches = [np.isin(columns[f], values) for f, values in self.accepted.items()]

@@ -19,6 +19,7 @@ from ..decoding.batch import Fault, Reason
 from ..engine.results import Result, Results
 from ..pipeline import Pipeline
 from .status import LiveStatus
+from .unused_events import unusable_past_where
 
 HELP = {
     "events_total": "Messages or rows read.",
@@ -191,7 +192,7 @@ def _skips(pipeline: Pipeline, results: Results) -> dict[str, int]:
     return {
         operator: kept_out.get(operator, 0)
         + max(
-            results.unusable_by_field.get(f.name, 0) * (f.kind != "token")
+            unusable_past_where(pipeline, results).get(f.name, 0) * (f.kind != "token")
             for f in pipeline.needs(operator)
         )
         + sum(

@@ -226,7 +226,7 @@ class Outcome(NamedTuple):
     set_aside: Sequence[int] = ()
     """The rows that it did not believe. They are left out of the sums that show drift."""
     predictions: Floats | None = None
-    """For each event, from before it was learned, or NaN."""
+    """For each event, from before it was learned. NaN if unknown, and infinite if wild."""
 
     def believed(self, columns: Sequence[Column]) -> Sequence[Column]:
         """The events' columns, in which those that were set aside have become unusable."""

@@ -25,10 +25,10 @@ from ..findings import Finding
 from ..migrations import upgrade_optimizer
 from ..optimizers.problem.constraints import AnyConstraint, Constraint, SmoothConstraint
 from ..optimizers.problem.losses import SmoothLoss
+from ..optimizers.problem.losses.loss import LARGEST_VALUE
 from ..optimizers.serving.prediction_intervals import PredictionInterval, around, check_level
 from ..optimizers.settings import USUAL_METHODS, Method, OptimizerSettings
 from ..optimizers.sources import Sources
-from ..optimizers.streaming.screening import LARGEST_VALUE
 from ..optimizers.streaming.state import Fit
 from ..optimizers.streaming.widening import widen, widened_summaries
 from ..protocols import Lineage

@@ -43,6 +43,7 @@ from .methods.score_sums import MOST_CLUSTERS, row_length
 from .methods.summary import OVERFLOW, SKETCH_COLUMNS, Capacity
 from .problem.events import EXTRA_COLUMNS, Events
 from .problem.layout import Layout
+from .problem.losses.loss import LARGEST_VALUE
 from .problem.problem import REMEMBERED_HALF_LIVES, Problem
 from .serving.race import RacingServer
 from .serving.server import Server
@@ -187,7 +188,7 @@ class Optimizer(
         return self.server.skips(states)
 
     def summarise(self, columns: Sequence[Column]) -> Floats:
-        x, y, largest = columns[0].values, columns[1].values, screening.LARGEST_VALUE
+        x, y, largest = columns[0].values, columns[1].values, LARGEST_VALUE
         with np.errstate(over="ignore", invalid="ignore"):
             sums = feature_sums(x, y)
             # NaN or a vast value spoils the sums, so the usual block needs no other pass.

@@ -20,6 +20,7 @@ from .optimizer import Optimizer
 from .problem.constraints import AnyConstraint, Constraint, Features
 from .problem.feasible_set import FeasibleSet
 from .problem.losses import LOSS_KEYS, LOSSES, Loss
+from .problem.losses.loss import LARGEST_VALUE
 from .problem.problem import Problem
 from .problem.rows import Bound, Row
 from .serving.candidates import AUTO, NEVER, RACED_KEYS, candidates
@@ -32,7 +33,6 @@ from .sparse.race import MOST_ENTRANTS, SPARSE_LADDERS, Entrant
 from .streaming.edited_reading import EditedFitReader
 from .streaming.fitter import Fitter
 from .streaming.forecast import can_refit
-from .streaming.screening import LARGEST_VALUE
 
 Method = Literal["newton", "rda", "dual_averaging", "sgd"]
 

@@ -57,7 +57,8 @@ def unscored(pipeline: Pipeline, batch: Batch, scores: Floats, was_learned: Bool
             continue
         model, events = pipeline.estimators[name], batch.take(rows).columns
         assert isinstance(model, Predicts)
-        why = unusable_fields(model.features, pipeline.valid.applied(events), Null.OUT_OF_RANGE)
+        why = dict.fromkeys(np.flatnonzero(np.isinf(column[rows])).tolist(), Null.WILD.reason())
+        why |= unusable_fields(model.features, pipeline.valid.applied(events), Null.OUT_OF_RANGE)
         why |= unusable_fields(model.features, events)
         for place, row in enumerate(rows.tolist()):
             found.setdefault(row, {})[name] = (

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
+from heapq import nlargest
+from itertools import repeat
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,10 +19,11 @@ from hushstream.operators.optimizers.serving.prediction_intervals import (
     check_level,
     errors_needed,
 )
-from hushstream.operators.protocols import Predicts
+from hushstream.operators.protocols import Predict, Predicts
 
 from ..decoding.batch import Batch
 from ..decoding.values import read_columns
+from ..engine.lineages import MOST_SIBLINGS
 from ..engine.nulls import Null, Why, unusable_fields
 from ..engine.results import Result, Results
 from ..errors import InputError, PipelineError
@@ -131,16 +134,18 @@ class Predictor:
             features, fits = [evaluate(f, decoded) for f in optimizer.features], self._fits[name]
             table, why = np.full((len(self.columns[name]), size), np.nan), dict[int, str]()
             for group, rows in parts:
-                if not (fit := fits.get(group) or fits.get(())):
+                if not (chosen := _fits_for(group, fits)):
                     why |= dict.fromkeys(rows.tolist(), Null.NOT_READY.reason())
                     continue
-                function, entry = fit
-                table[0, rows] = values = function([f.rows(rows) for f in features])
-                self.warnings[name].update(entry.warnings)
-                if self.interval and (reason := _lack(optimizer, entry, self.interval)):
-                    why |= dict.fromkeys(rows[np.isfinite(values)].tolist(), reason)
-                elif self.interval and entry.served:
-                    table[:, rows] = around(values, entry.served.errors, self.interval)
+                own, entries = [f.rows(rows) for f in features], [entry for _, entry in chosen]
+                each = np.array([function(own) for function, _ in chosen])
+                sizes = np.array([entry.n or 1 for entry in entries])
+                table[0, rows] = values = sizes / sizes.sum() @ each
+                self.warnings[name].update(code for entry in entries for code in entry.warnings)
+                if self.interval:
+                    table[1:, rows] = _spanned(each, entries, self.interval)
+                    if reason := _lack(optimizer, entries[0], self.interval):
+                        why |= dict.fromkeys(rows[np.isfinite(values)].tolist(), reason)
             if nulls := np.flatnonzero(~np.isfinite(table).all(axis=0)).tolist():
                 why = dict.fromkeys(nulls, Null.WILD.reason()) | why
                 why |= unusable_fields(optimizer.features, decoded)
@@ -158,6 +163,22 @@ class Predictor:
         if all(optimizer.why_no_intervals for optimizer in self.optimizers.values()):
             name, first = next(iter(self.optimizers.items()))
             raise PipelineError(f"{name!r} has no intervals, as {first.why_no_intervals}")
+
+
+def _fits_for(
+    group: Group, fits: Mapping[Group, tuple[Predict, Result]]
+) -> list[tuple[Predict, Result]]:
+    """Its own, or else the overflow's or the total's, or else those of the largest groups."""
+    if fit := fits.get(group) or fits.get(()):
+        return [fit]
+    return nlargest(MOST_SIBLINGS, fits.values(), key=lambda fit: fit[1].n)
+
+
+def _spanned(predictions: Floats, entries: Sequence[Result], level: float) -> Floats:
+    """The lowest and the highest end of these fits' intervals. Each has a row of `predictions`."""
+    errors = (entry.served.errors if entry.served else None for entry in entries)
+    _, lower, upper = zip(*map(around, predictions, errors, repeat(level)), strict=True)
+    return np.array([np.fmin.reduce(lower), np.fmax.reduce(upper)])
 
 
 def _lack(optimizer: Predicts, entry: Result, level: float) -> str | None:

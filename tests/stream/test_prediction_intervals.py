@@ -169,10 +169,11 @@ def test_intervals_that_cannot_be_are_refused(operators, words):
         ({"a0", "a1", "1"}, 30),
         ({"a0", "1"}, 10),
         ({"0", "1"}, 35),
-        ({"b1"}, np.nan),
+        ({"b1"}, 40),
+        (set(), np.nan),
     ],
 )
-def test_a_group_takes_its_newest_ready_fit_or_else_the_totals(ready, level):
+def test_a_group_takes_its_newest_ready_fit_or_else_the_totals_or_other_groups(ready, level):
     pipeline = parse_pipeline("""
         name = "test"
         input = { group_by = ["g"], total = true, time = "t", window = "1h" }

@@ -11,9 +11,9 @@ from ...arrays import Floats
 from ..methods.expansion import CANCELLED
 from ..methods.summary import Summary, exact
 from ..problem.events import Events
+from ..problem.losses.loss import LARGEST_VALUE
 from ..problem.problem import Problem, centred
 from ..solvers.hessian import Hessian
-from ..streaming.screening import LARGEST_VALUE
 from .sketches import Sketch
 
 Blocks = Iterable[Events]

@@ -29,7 +29,7 @@ class Events(NamedTuple):
     """Of their units, or NaN."""
     times: Floats | None = None
     weights: Floats | None = None
-    """Under a half-life by time. None where all are 1."""
+    """Under a half-life by time, or any in the warm-up. None where all are 1."""
     slopes: Floats | None = None
     """Of their losses, as the first-order methods found them."""
 

@@ -105,7 +105,7 @@ class Server:
             piece = events.rows(slice(start, start + length))
             u, rows, kept = self._follow(state, piece, sums, others, known)
             if predictions is not None:
-                predictions[start : start + piece.size] = self.problem.loss.finite_response(u)
+                predictions[start : start + piece.size] = self.problem.loss.scores(u)
             if outside:
                 outside.fade(kept)
             wild += [start + row for row in rows]
@@ -136,7 +136,7 @@ class Server:
             forecast.n = state.n - len(table)
             if self.forecaster.refits:
                 forecast.sums.origin = self.problem.origin_of(Events.of(table).features)
-            self.forecaster.follow(forecast, Events.of(table), None)
+            self.forecaster.follow(forecast, Events.of(table), None, is_warm_up=state.warming_up)
         forecast.n = state.n
         self._end_piece(state, not state.warming_up)
         if self.forecaster.refits and state.first_order and not state.newton:
@@ -215,7 +215,9 @@ class Server:
             events = events._replace(targets=events.targets.copy())
             events.targets[wild] = np.nan
         are_usable = not (may_release or wild) and state.n == n + events.size
-        followed = self.forecaster.follow(forecast, events, sums, self._penalty(state), are_usable)
+        followed = self.forecaster.follow(
+            forecast, events, sums, self._penalty(state), are_usable, was_warming_up
+        )
         u, (_, used, sampled, kept) = self._chosen(state, events, followed, others), followed
         if progress and scored:
             rows = slice(None) if used.all() else used

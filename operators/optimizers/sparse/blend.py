@@ -137,8 +137,8 @@ class Blend(NamedTuple):
         residuals, loss = Residuals.empty(), self.fits[0].model.loss
         table, recency, is_seen = _sample(self.fits[0], 0)
         sums = self.own_share * table[:, PREDICTION] + self.inherited_at(table, is_seen, True)
-        rows = np.argsort(recency, kind="stable")[-KEPT:]
-        rows = rows[table[rows, NUMBER] > 1]
+        rows = np.argsort(recency, kind="stable")
+        rows = rows[(table[rows, NUMBER] > 1) & (table[rows, WEIGHT] > 0)][-KEPT:]
         copies = np.diff(table[rows, COPIES].clip(max=KEPT).cumsum().round(), prepend=0)
         rows = rows.repeat(copies.astype(np.int64))[-KEPT:]
         residuals.add(loss.finite_response(sums[rows]), table[rows, TARGET], loss.link == "log")

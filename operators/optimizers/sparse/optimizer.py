@@ -218,7 +218,7 @@ class SparseOptimizer(
             scores[start:stop] = np.where(behind >= FEWEST_EVENTS, sums + theirs, np.nan)
             start, unseen = stop, unseen + int(learned.used.sum())
             lineage.notes.clear()
-        return Outcome((), self.model.loss.finite_response(scores))
+        return Outcome((), self.model.loss.scores(scores))
 
     def skips(self, states: Sequence[SparseFit]) -> Mapping[SkipCause, int]:
         leader, fitted = _leader(states), self._fitted(Lineage(states)).n
@@ -378,6 +378,7 @@ class SparseOptimizer(
         if not self.why_no_intervals:
             used, loss = np.flatnonzero(learned.used), self.model.loss
             used = used[sampled(state.share.n - len(used), len(used))]
+            used = used[weights[used] > 0]
             predictions = loss.finite_response(learned.predictions[used])
             state.residuals.add(predictions, targets[used], loss.link == "log")
         sizes = abs(np.vstack([dense.T, targets]).compress(learned.used, axis=1))

@@ -145,7 +145,7 @@ class FirstOrder:
         if self.roles:
             events = Events(np.ones((2, self.problem.size)), *np.ones((3, 2)))
             self.begin(
-                events._replace(weights=np.ones(2)) if self.problem.is_timed else events, None
+                events._replace(weights=np.ones(2)) if self.problem.forgets else events, None
             )
 
     def learn(self, state: FirstOrderState, events: Events, n: int) -> Floats:
@@ -171,7 +171,9 @@ class FirstOrder:
 
     def _remember(self, state: FirstOrderState, events: Events, slopes: Floats, n: int) -> None:
         """An event far from the usual ones, as one of a rare category is, is likelier sampled."""
-        influences = state.moments.add(events._replace(weights=None), slopes)
+        influences = state.moments.add(
+            events._replace(weights=None) if state.timed else events, slopes
+        )
         if state.timed:
             state.timed.add(events, slopes)
         if state.sample:

@@ -169,7 +169,9 @@ class Fitter:
         return state
 
     def _warm_up(self, state: Fit, events: Events) -> None:
-        state.warm_up = np.vstack([state.warm_up, events.table()])
+        weights = np.exp2(np.arange(-events.size, 1.0) / self.problem.half_life)
+        state.fade(weights[0])
+        state.warm_up = np.vstack([state.warm_up, events._replace(weights=weights[1:]).table()])
         if len(state.warm_up) == state.stage_end:
             state.warm_up = state.screen.screen_warm_up(state.warm_up, self.trusted)
         state.n = len(state.warm_up)
@@ -244,7 +246,8 @@ class Fitter:
             state.clock.remembered = float(table[:, WEIGHT].sum())
             for own in state.earlier:  # Events that had no time take that of the first ones since.
                 own.fit.clock = own.fit.clock or state.clock.at_start_of(table)
-        events = Events.of(table)._replace(weights=table[:, WEIGHT].copy() if state.clock else None)
+        weights = table[:, WEIGHT].copy() if self.problem.forgets else None
+        events = Events.of(table)._replace(weights=weights)
         narrow = warm_up.starts_exactly(self.problem)
         exact = narrow or "newton" in self.methods
         fit = warm_up.fit(self.problem, events.features, events.targets) if exact else None

@@ -23,10 +23,10 @@ from ..inference.residuals import Residuals
 from ..methods.newton import PRIOR_EVENTS
 from ..methods.summary import Summary, exact
 from ..problem.events import TARGET, Events, empty_table
+from ..problem.losses.loss import LARGEST_VALUE
 from ..problem.problem import Problem
 from .columns import usual_layout
 from .quadratics import Quadratics
-from .screening import LARGEST_VALUE
 
 if TYPE_CHECKING:
     from ..compiled import refitting
@@ -126,6 +126,7 @@ class Forecaster:
         outside: Quadratics | None,
         penalty: int = 0,
         are_usable: bool = False,
+        is_warm_up: bool = False,
     ) -> Followed:
         """Predict each event, and then learn it. `outside` has sums to solve with, such as other
         partitions', which fade as the forecast's own do."""
@@ -158,8 +159,13 @@ class Forecaster:
         is_timed = self.problem.is_timed and events.times is not None
         times = usual_layout(events.times) if is_timed and events.times is not None else NO_TIMES
         own.clocks[:, OUTSIDE] = outside is not None
+        objective = self._objective
+        if is_warm_up:  # It has no stages, between which `newton` would fade the sums.
+            objective = objective._replace(
+                half_lives=self.half_lives.clip(max=self.problem.half_life)
+            )
         forecast.n = refitting.follow(
-            self._objective,
+            objective,
             self._limits,
             fits,
             refitting.Rows(features, targets, times, predictions, are_usable, used, sampled),

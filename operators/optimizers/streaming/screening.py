@@ -16,10 +16,10 @@ from msgspec import Struct, field
 from ...arrays import Bools, Floats
 from ...codes import SkipCause
 from ..problem.events import NUMBER, POSITION, Events, empty_table, values_in
+from ..problem.losses.loss import LARGEST_VALUE
 from .columns import ranges as feature_ranges
 from .moments import Moments
 
-LARGEST_VALUE = 1e30  # Sums hold fourth powers, which must stay finite.
 LARGEST_JUMP = 1e3
 LEAST_NONZERO = 16  # Until a column has had this many values other than 0, it has no usual size.
 NOVEL = 4.0  # A value this many ranges outside its column's range calls for new step sizes.

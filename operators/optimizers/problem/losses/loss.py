@@ -12,6 +12,8 @@ from ....arrays import Floats
 from ....codes import WarningCode
 from ....contract import Kind
 
+LARGEST_VALUE = 1e30  # Sums hold fourth powers, which must stay finite.
+
 
 @dataclass(frozen=True)
 class Loss(ABC):
@@ -74,9 +76,15 @@ class Loss(ABC):
         return u
 
     def finite_response(self, u: Floats) -> Floats:
-        """The same, with NaN where u is not finite."""
+        """The same, with NaN where it or u is larger than any value that is learned."""
         with np.errstate(over="ignore", invalid="ignore"):
-            return np.where(np.isfinite(u), self.response(u), np.nan)
+            responses = self.response(u)
+            return np.where(np.maximum(abs(u), responses) <= LARGEST_VALUE, responses, np.nan)
+
+    def scores(self, u: Floats) -> Floats:
+        """The same, but infinite where it is too large, and so NaN only where u is."""
+        responses = self.finite_response(u)
+        return np.where(np.isnan(responses) & ~np.isnan(u), np.inf, responses)
 
     def total(self, u: Floats, y: Floats) -> float:
         return float(self.value(u, y).sum())

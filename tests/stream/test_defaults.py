@@ -105,6 +105,14 @@ def test_a_half_life_in_events_holds_during_the_warm_up(method, count):
     assert optimizer.coefficients() == pytest.approx(weighted_fit(frame, 20), abs=tolerance)
 
 
+def test_a_wide_fit_that_starts_from_zero_forgets_during_its_warm_up_too():
+    features = np.random.default_rng(0).standard_normal((3000, 201))
+    optimizer = OnlineOptimizer(201, methods=["rda"], half_life=300)
+    optimizer.update(features, 10.0 * (np.arange(3000) < 1000))
+    # The first 1,000 have 1% of the weight, and a third of it if nothing is forgotten.
+    assert optimizer.coefficients()[-1] == pytest.approx(0.1, abs=0.05)
+
+
 def test_scores_follow_a_half_life_during_the_warm_up():
     frame = changing(200)
     found = scores(Run(fit(head=SCORING, keys="half_life = 20")), frame)

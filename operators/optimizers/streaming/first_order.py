@@ -119,7 +119,10 @@ class FirstOrder:
         means = np.array([curvatures.sum(), slopes @ slopes]) / n
         self._start_iterates(state, point, means, n if fit else 0)
         if not fit:  # They are all at hand, so their order need not show.
-            features, targets = events.rows(np.random.default_rng(0).permutation(n))[:2]
+            order = np.random.default_rng(0).permutation(n)
+            if events.weights is not None:  # Each is stepped on as often as its weight says.
+                order = events.weights.cumsum().searchsorted((order + 0.5) * events.weights.mean())
+            features, targets = events.rows(order)[:2]
             for name, iterate in state.iterates.items():
                 self.stepper.advance(_rule(name, iterate), iterate, features, targets, point)
         self.end_stage(state, n)

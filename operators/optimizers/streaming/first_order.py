@@ -119,7 +119,10 @@ class FirstOrder:
         means = np.array([curvatures.sum(), slopes @ slopes]) / n
         self._start_iterates(state, point, means, n if fit else 0)
         if not fit:  # They are all at hand, so their order need not show.
-            features, targets = events.rows(np.random.default_rng(0).permutation(n))[:2]
+            order = np.random.default_rng(0).permutation(n)
+            if events.weights is not None:  # Each is stepped on as often as its weight says.
+                order = events.weights.cumsum().searchsorted((order + 0.5) * events.weights.mean())
+            features, targets = events.rows(order)[:2]
             for name, iterate in state.iterates.items():
                 self.stepper.advance(_rule(name, iterate), iterate, features, targets, point)
         self.end_stage(state, n)
@@ -145,7 +148,7 @@ class FirstOrder:
         if self.roles:
             events = Events(np.ones((2, self.problem.size)), *np.ones((3, 2)))
             self.begin(
-                events._replace(weights=np.ones(2)) if self.problem.is_timed else events, None
+                events._replace(weights=np.ones(2)) if self.problem.forgets else events, None
             )
 
     def learn(self, state: FirstOrderState, events: Events, n: int) -> Floats:
@@ -171,7 +174,9 @@ class FirstOrder:
 
     def _remember(self, state: FirstOrderState, events: Events, slopes: Floats, n: int) -> None:
         """An event far from the usual ones, as one of a rare category is, is likelier sampled."""
-        influences = state.moments.add(events._replace(weights=None), slopes)
+        influences = state.moments.add(
+            events._replace(weights=None) if state.timed else events, slopes
+        )
         if state.timed:
             state.timed.add(events, slopes)
         if state.sample:

@@ -48,7 +48,7 @@ class VectorCard extends Card {
 class OptimizerCard extends VectorCard {
   lay([lead, ...others]) {
     [this.constraints, this.scores] = [scrollBox("constraints", "Constraints", { pinned: 1 }), scrollBox("methods", "Methods")];
-    const scores = section("Methods", lead.epsilon && !this.hasIntervals ? "" : "The loss is of predictions made before learning.", this.scores);
+    const scores = section("Methods", lead.epsilon && !this.hasIntervals ? "" : `The loss is of predictions made before learning.${others.length ? " All but newton predict from an older fit, so theirs is higher if the stream drifts." : ""}`, this.scores);
     if (this.hasIntervals && others.length) {
       const near = "In standard errors. Below the dotted line, the gap from a refit on all the data is within the noise.";
       this.distance = chartBox("Each method's distance from newton");

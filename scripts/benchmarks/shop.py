@@ -17,13 +17,16 @@ WINDOWS, GROUPS = 'input.time = "at"\ninput.window = "1d"', 'input.group_by = ["
 OPERATORS = f"""
 operators.bought_report = {{ type = "privatizer", input = "bought", epsilon = 1.0 }}
 operators.buyers = {{ type = "proportion", input = "bought_report" }}
-operators.devices = {{ type = "histogram", input = "device_report" }}
 
 [operators.device_report]
 type = "privatizer"
 input = "device"
 categories = {DEVICES}
 epsilon = 2.0
+
+[operators.devices]
+type = "histogram"
+input = "device_report"
 
 [operators.minutes]
 type = "optimizer"

@@ -5,10 +5,12 @@ import tempfile
 from functools import partial
 from pathlib import Path
 
-from . import collecting, fitting, limits, measuring, replaying, serving
+from . import collecting, fitting, headline, limits, measuring, replaying, serving
 from .racing import Bench
 
 PARTS = {
+    "headline": headline.main,
+    "headline-on-kafka": serving.headline,
     "fitting": fitting.main,
     "measuring": measuring.main,
     "replaying": replaying.main,
@@ -18,6 +20,7 @@ PARTS = {
     "predicting": serving.predicting,
     "collecting": collecting.main,
     "start-up": limits.start_up,
+    "memory": limits.memory,
     "scale": limits.scale,
     "solving": limits.solving,
 }

@@ -16,7 +16,7 @@ from experiments.fleet import CLINIC, COMMAND
 from experiments.monte_carlo import print_table
 from hushstream.operators import L1Ball, OnlineOptimizer
 
-from . import data, fitting
+from . import data, fitting, shop
 from .racing import Bench, entry
 
 
@@ -51,6 +51,16 @@ def start_up(bench: Bench) -> None:
         runs = [cost(*command, NUMBA_CACHE_DIR=cache)[0] for _ in range(bench.repeats)]
         rows.append([name, f"{statistics.median(runs):.2f}"])
     print_table(["Start-up", "Seconds"], rows)
+
+
+def memory(bench: Bench) -> None:
+    """The same two days ten times over, since each further window that is kept has its state."""
+    pipeline, rows = bench.folder / "shop.toml", []
+    pipeline.write_text(shop.pipeline(shop.WINDOWS, shop.GROUPS))
+    for name, path in shop.write_files(bench.folder, 2_000_000).items():
+        peaks = (cost(COMMAND, "replay", pipeline, *[path] * n)[1] for n in (1, 10))
+        rows.append([name, *(f"{peak:.0f}" for peak in peaks)])
+    print_table(["Most resident MB", "2M events", "20M"], rows)
 
 
 def scale(bench: Bench) -> None:

@@ -16,6 +16,7 @@ from hushstream.stream.offline.replay import usual_batch_size
 
 from . import data
 from .racing import Bench, Race, entry, print_races, timed
+from .shop_peers import river_model
 
 EVENTS, TEXT_EVENTS, REPEATS = 3_000_000, 1_000_000, 10
 
@@ -34,12 +35,6 @@ def running(path: Path, events: int, keys: str = "") -> Iterator[float]:
     pipeline = parse_pipeline(data.chain(top=f'name = "benchmark"\n{keys}'))
     run, source = Run(pipeline), FileSource(pipeline, [path])
     return timed(events, lambda: feed_all(source.batches(usual_batch_size(pipeline, source)), run))
-
-
-def river_model() -> object:
-    from river import linear_model, preprocessing
-
-    return preprocessing.StandardScaler() | linear_model.LinearRegression()
 
 
 def river_loop(path: Path, events: int = 50_000) -> Iterator[float]:

@@ -15,17 +15,19 @@ from typing import Any
 
 import numpy as np
 
-from experiments.fleet import CLIENTS, Service, clinic_pipeline, create_topic, wait_for
+from experiments.fleet import CLIENTS, HTTP, Service, clinic_pipeline, create_topic, wait_for
 from experiments.monte_carlo import print_table
 from local_kafka import Broker, free_port
 
-from . import data
+from . import data, shop
 from .racing import Bench, Race, entry, pace, print_races
-from .replaying import river_model
+from .shop_peers import RiverJob, river_model
 
 PARTITIONS, BACKLOG, SECONDS = 4, 8_000_000, 4
+SHOP_EVENTS = 2_000_000
 PACE, TICK_SECONDS = 50_000, 0.01
 PREDICTING_PACE = 10_000
+QUIX = "quixstreams==3.28.1"
 
 
 class Feeder:
@@ -51,12 +53,18 @@ class Feeder:
 
 @contextmanager
 def services(
-    folder: Path, broker: str, topic: str, client: str, count: int = 1, keys: str = ""
+    folder: Path,
+    broker: str,
+    topic: str,
+    client: str,
+    count: int = 1,
+    keys: str = "",
+    text: str = "",
 ) -> Iterator[list]:
     """Of a new pipeline, once each is reading."""
     name = uuid.uuid4().hex
     keys = f'client = "{client}"\ngroup = "{name}"\nstate_topic = "{name}"\n{keys}'
-    path = clinic_pipeline(folder / f"{name}.toml", broker, topic, keys, data.chain())
+    path = clinic_pipeline(folder / f"{name}.toml", broker, topic, keys, text or data.chain())
     with ExitStack() as stack:
         started = [stack.enter_context(closing(Service(path))) for _ in range(count)]
         share = f"reading partitions {', '.join(['.'] * (PARTITIONS // count))}\n\\Z"
@@ -109,15 +117,18 @@ def bare_consuming(broker: str, topic: str, events: int = 2_000_000) -> Iterator
         yield count / seconds
 
 
-def quix_streams(folder: Path, broker: str, topic: str) -> Iterator[float]:
+def quix_streams(folder: Path, broker: str, topic: str, is_shop: bool = False) -> Iterator[float]:
     """At least once, and without saving its model."""
     from quixstreams import Application
 
     def run(events: int = 100_000) -> float:
-        model, times = river_model(), []
+        model, job, times = river_model(), RiverJob(), []
 
         def learn(event: dict[str, float]) -> None:
-            model.learn_one({name: event[name] for name in data.FEATURES}, event["mdvis"])
+            if is_shop:
+                job.learn(event)
+            else:
+                model.learn_one({name: event[name] for name in data.FEATURES}, event["mdvis"])
             times.append(time.perf_counter())
 
         keys = {"auto_offset_reset": "earliest", "state_dir": folder, "loglevel": "ERROR"}
@@ -157,7 +168,7 @@ def main(bench: Bench) -> None:
             entry(ours, bench.folder, *place, CLIENTS[1]),
             entry(ours, bench.folder, broker.address, binary.topic, CLIENTS[1], keys),
             entry(bare_consuming, *place),
-            entry(quix_streams, bench.folder, *place, needs="quixstreams==3.28.1"),
+            entry(quix_streams, bench.folder, *place, needs=QUIX),
         )
     print_races(
         [
@@ -166,6 +177,40 @@ def main(bench: Bench) -> None:
             Race("`serve`, confluent-kafka", confluent, "Quix Streams and River", quix),
             Race("`serve`, confluent-kafka, Avro", avro, "Quix Streams and River, on JSON", quix),
         ]
+    )
+
+
+def our_shop(folder: Path, broker: str, topic: str, client: str) -> Iterator[float]:
+    """From being given its partitions until the results have the whole backlog."""
+    keys = "\n".join(["[input]", shop.WINDOWS, shop.GROUPS]).replace("input.", "")
+    while True:
+        with services(folder, broker, topic, client, 1, keys, shop.OPERATORS) as (service,):
+            started = time.perf_counter()
+            wait_for(lambda: _counted(service) == SHOP_EVENTS, "the backlog", 600)
+            seconds = time.perf_counter() - started
+        yield SHOP_EVENTS / seconds
+
+
+def _counted(service: Service) -> int:
+    """From the smallest document that has it, so that asking costs the worker little."""
+    with HTTP.open(f"{service.url}/pulse") as reply:
+        return sum(offset for _, offset, *_ in json.load(reply)["partitions"])
+
+
+def headline(bench: Bench) -> None:
+    """Events have no key, so each partition has a share of every site."""
+    with Broker(bench.folder, free_port()) as broker:
+        feeder = Feeder(broker.address)
+        feeder.messages = data.messages(shop.columns(SHOP_EVENTS))
+        feeder.fill(SHOP_EVENTS)
+        place = bench.folder, broker.address, feeder.topic
+        *rates, quix = bench.medians(
+            *(entry(our_shop, *place, client) for client in CLIENTS),
+            entry(quix_streams, *place, True, needs=QUIX),
+        )
+    named = zip(CLIENTS, rates, strict=True)
+    print_races(
+        Race(f"Kafka, {name}", rate, "Quix Streams and River", quix) for name, rate in named
     )
 
 

@@ -15,8 +15,14 @@ FEATURES = data.FEATURES[:5]
 DEVICES = ["android", "iphone", "ipad", "windows", "mac", "linux", "tv"]
 WINDOWS, GROUPS = 'input.time = "at"\ninput.window = "1d"', 'input.group_by = ["site"]'
 OPERATORS = f"""
-operators.bought_report = {{ type = "privatizer", input = "bought", epsilon = 1.0 }}
-operators.buyers = {{ type = "proportion", input = "bought_report" }}
+[operators.bought_report]
+type = "privatizer"
+input = "bought"
+epsilon = 1.0
+
+[operators.buyers]
+type = "proportion"
+input = "bought_report"
 
 [operators.device_report]
 type = "privatizer"

@@ -100,9 +100,8 @@ def test_a_single_window_has_one_tick(browser, tmp_path):
     with opened(
         browser, saved(run_of(HOURLY, {"t": [MONDAY] * 9, "bit": [1] * 9}), tmp_path)
     ) as page:
-        assert card(page, "share").locator(".xtick").all_text_contents() == [
-            "2026-03-0201:00 UTC+1"
-        ]
+        assert card(page, "share").locator(".xtick").all_text_contents() == ["2026-03-0201:00"]
+        expect(card(page, "share").locator(".xtitle")).to_contain_text("Europe/Paris")
 
 
 def test_a_histogram_is_shown_for_any_window_and_followed_across_them(browser):

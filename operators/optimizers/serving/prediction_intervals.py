@@ -50,8 +50,10 @@ def around(values: Floats, errors: ErrorQuantiles | None, level: float) -> Predi
 
 
 class Reach(NamedTuple):
-    """The interval around one `prediction`, from `n` errors. A prediction of None stands for any,
-    and the ends are then to be added to it."""
+    """The interval around one `prediction`, from `n` errors.
+
+    A prediction of None stands for any, and the ends are then to be added to it.
+    """
 
     level: float
     prediction: float | None

@@ -1,5 +1,4 @@
-"""A client in plain Python that follows docs/reports.md and docs/missing.md, and shares no code
-with the real one."""
+"""A client in plain Python that follows docs/reports.md, and shares no code with the real one."""
 
 import itertools
 import math

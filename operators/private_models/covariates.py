@@ -1,4 +1,7 @@
-"""Tests whether a stream's features have the moments of the public covariates."""
+"""Tests whether a stream's features have the moments of the public covariates.
+
+The bits that it tests are too noisy to correct the estimate by, so a difference only warns.
+"""
 
 import numpy as np
 

@@ -1,4 +1,9 @@
-"""What missing = "hide" costs in accuracy, and how often its intervals hold, for each estimator."""
+"""What missing = "hide" costs in accuracy, and how often its intervals hold, for each estimator.
+
+Those who did not answer add noise too. Where the noise dominates, the error grows as 1 / answered,
+and under "show" only as its root. Each estimate but a quantile is a mean over everyone divided by
+the share who answered, with Fieller's interval, which holds however small that share is.
+"""
 
 import argparse
 import math

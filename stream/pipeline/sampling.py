@@ -17,6 +17,8 @@ Names = tuple[str, ...]
 class Sampling:
     """The subsets of the privatizers that fit in `most`. An envelope answers one, drawn uniformly.
 
+    The draw must be secure, and depend on no value, nor on which values are missing.
+
     `together` has the privatizers that each estimator reads, which no subset separates.
 
     >>> sampling = Sampling({"a": 2.0, "b": 1.0, "c": 1.0}, most=2.0)

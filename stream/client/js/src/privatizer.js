@@ -6,7 +6,7 @@ import { MECHANISMS } from "./mechanisms.js";
 const ALWAYS = String(2n ** 64n);
 
 /**
- * The report under missing = "hide", as docs/missing.md says. No answer is null.
+ * The report under missing = "hide", as docs/reports.md says. No answer is null.
  * @param {number[] | null} answer
  * @param {Record<string, any>} keys
  * @param {import("./encoders.js").Question} question

@@ -1,4 +1,8 @@
-"""Real files in their own order, sorted and keyed: does each first-order method fit them alone?"""
+"""Real files in their own order, sorted and keyed: does each first-order method fit them alone?
+
+The figure is the most by which any method exceeds the batch fit's deviance. Keyed rows are dealt to
+six partitions by one feature's range. The l2 ball has a quarter of the free fit's length.
+"""
 
 import argparse
 from collections.abc import Iterator, Sequence

@@ -1,4 +1,8 @@
-"""How often a wrong family or other covariates are caught, and how often right ones are blamed."""
+"""How often a wrong family or other covariates are caught, and how often right ones are blamed.
+
+For `one_step`, the stream has four of RAND's features and a simulated outcome, and the covariates
+are 2,000 rows drawn from some of the people.
+"""
 
 import argparse
 import tempfile

@@ -1,5 +1,9 @@
 """Watches all that a device emits over several periods, for two people who have the same events
-and other sensitive values, and looks for an outcome that tells them apart too well."""
+and other sensitive values, and looks for an outcome that tells them apart too well.
+
+The figure is the epsilon that the best test between the two proves, at 99.9% confidence, from how
+many envelopes were sent, when, and their whole text.
+"""
 
 import argparse
 import json

@@ -1,4 +1,10 @@
-"""Hashed features beside Vowpal Wabbit's defaults: on the adult file, and on simulated clicks."""
+"""Hashed features beside Vowpal Wabbit's defaults: on the adult file, and on simulated clicks.
+
+Both make one pass, with the logistic loss, two crosses and 20 bits. Every column of the adult file
+but the census weight is a category, and the clicks have Zipf-distributed ids. Adult has only 727
+weights, most of which matter, so `l1` costs more there. Partitions are keyed by a feature, and read
+by the simulated workers of sparse_workers.py.
+"""
 
 import argparse
 import re

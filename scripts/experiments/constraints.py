@@ -1,5 +1,10 @@
 """How close each method comes to the batch fit under four constraints, and how often it is on the
-right active set. The batch fit and the truth come from cvxpy."""
+right active set. The batch fit and the truth come from cvxpy.
+
+The loss is squared, with 10 normal features of correlation 0.5^|i-j| and unit noise. The error is
+the coefficients' mean squared error over the batch fit's. The active set is checked at 25 looks
+over the second half of the stream.
+"""
 
 import argparse
 from collections.abc import Callable

@@ -1,4 +1,7 @@
-"""`newton` beside the batch fit, for losses that are not quadratic."""
+"""`newton` beside the batch fit, for losses that are not quadratic.
+
+The features and the ratio of errors are those of constraints.py, and the fit is non-negative.
+"""
 
 import argparse
 from functools import cache, partial

@@ -2,6 +2,10 @@
 
 Each protein's sign in turn is the label, and the other ten are the features. The fit on the file is
 the truth, and a stream is m times as many rows, drawn from it.
+
+It reconstructs an experiment of Duchi and Ruan, whose axis n/p is taken as m. The columns are
+centred and put through arctan. The `one_step` rows leave out the test of the covariates, which
+takes a fifth of the bits and so adds up to 12% to a standard error.
 """
 
 import argparse

@@ -1,4 +1,9 @@
-"""Do intervals still cover when events depend on each other, and what does that cost otherwise?"""
+"""Do intervals still cover when events depend on each other, and what does that cost otherwise?
+
+A series is AR(1) with a coefficient of 0.9, or each unit sends 50 identical events, scattered over
+the stream. The mean is private at epsilon 4, and the rate and the histogram at 1. A key gives the
+partitions from 0.5% to 55% of the events, and shifts the target by up to twice its noise.
+"""
 
 import argparse
 from collections.abc import Callable, Iterator

@@ -1,4 +1,12 @@
-"""How a fit fares after a feature is added: its intervals, and its predictions on real data."""
+"""How a fit fares after a feature is added: its intervals, and its predictions on real data.
+
+A fit of a and b has had 5,000 events. Then z is added, which has a mean of 100 and goes with both,
+and 600 more events arrive. Errors are over those after a reset.
+
+With --data, temperature is added to a fit of bike hours, and income to one of house prices, at
+eight places in each file. Bike rentals grow over the years, so there a reset helps, as a half-life
+would.
+"""
 
 import argparse
 import json

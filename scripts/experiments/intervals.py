@@ -1,5 +1,9 @@
 """How often `newton`'s intervals cover, at one look and when watched, and how often it errs in
-calling a constraint binding."""
+calling a constraint binding.
+
+The problems are those of constraints.py, two of them also with uneven noise, and two whose solution
+only just touches its constraints.
+"""
 
 import argparse
 from functools import cache, partial

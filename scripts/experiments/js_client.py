@@ -1,4 +1,9 @@
-"""Do the JavaScript client's reports follow the Python client's distribution, within epsilon?"""
+"""Do the JavaScript client's reports follow the Python client's distribution, within epsilon?
+
+Each client makes reports of two values that are far apart, with secure noise, and a chi-squared
+test compares the clients. A lower confidence bound on each report's log likelihood ratio is
+compared with epsilon.
+"""
 
 import argparse
 import json

@@ -1,4 +1,11 @@
-"""Do `quantile` and `private_mle` give the whole stream's answer when its partitions differ?"""
+"""Do `quantile` and `private_mle` give the whole stream's answer when its partitions differ?
+
+Each partition has normal values, whose means are some standard deviations apart. Errors and widths
+are in units of sqrt(V / n), with V as in quantiles.py.
+
+A worker reads its partitions abreast. Workers with a partition each read at one speed, or at worst
+in turn. A program that gives a `Run` one whole partition after another leaves them unannounced.
+"""
 
 import argparse
 import math

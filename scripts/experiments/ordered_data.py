@@ -1,4 +1,9 @@
-"""Real files in their own order, and sorted: does `newton` still give the batch fit?"""
+"""Real files in their own order, and sorted: does `newton` still give the batch fit?
+
+The batch fit is by reweighted least squares. A gap is the largest of any determined coefficient, in
+the batch fit's standard errors. Bike hours and a simulated lognormal feature are Poisson fits, and
+the others are logistic.
+"""
 
 import argparse
 from collections.abc import Iterator

@@ -1,4 +1,8 @@
-"""The error of a dense fit in a new group or window, as a multiple of its parent's."""
+"""The error of a dense fit in a new group or window, as a multiple of its parent's.
+
+The rows are shuffled, so the two are alike. The parent has half of them, and a quarter are held
+out. The error is the mean absolute error, or for a yes/no the log loss.
+"""
 
 import argparse
 from collections.abc import Iterator

@@ -1,5 +1,9 @@
 """The share of people who had a crash in a week, where heavy users are unlike light ones, and
-many people do not answer."""
+many people do not answer.
+
+A tenth of the people have ten times the sessions, which crash twice as often. One row passes every
+session through a client and its ledger, and the others take each person's summary in NumPy.
+"""
 
 import argparse
 import time

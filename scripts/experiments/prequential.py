@@ -1,4 +1,7 @@
-"""Predict and then learn, on elec2 in its own order: does any method diverge?"""
+"""Predict and then learn, on elec2 in its own order: does any method diverge?
+
+Each day's 48 rows are predicted before they are learned. Guessing a half has a log loss of 0.693.
+"""
 
 import argparse
 from pathlib import Path

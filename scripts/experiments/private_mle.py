@@ -1,4 +1,8 @@
-"""The private MLE's n * MSE over the least possible variance V, from a start far from the truth."""
+"""The private MLE's n * MSE over the least possible variance V, from a start far from the truth.
+
+The first centre is 1,000 scales, or a factor of 1,000, from the truth. Most of the excess over V is
+the cost of testing the family.
+"""
 
 import argparse
 import math

@@ -1,4 +1,9 @@
-"""The private quantile's n * MSE over the least possible variance V, and its intervals."""
+"""The private quantile's n * MSE over the least possible variance V, and its intervals.
+
+With t = tanh(epsilon / 2) and f the density at the quantile, V = (1 / (4 t^2) - (q - 1/2)^2) / f^2.
+The range is thousands of times too wide. The interval's width is the price of ties, beside which
+the fitted curve's own narrower interval held in only 0.92 of the runs.
+"""
 
 import argparse
 import math

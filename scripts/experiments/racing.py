@@ -1,6 +1,11 @@
 """`half_life = "auto"` beside fixed half-lives, River and a rolling refit, on real series.
 
 Every model predicts each row before it learns it. The first 100 rows are not scored.
+
+River's model is its scaler with its linear or logistic model. The rolling refit is scikit-learn's,
+every 24 rows, on the best of the last 100, 1,000 or 10,000. WaterFlow is predicted from its last
+value, CO2 from a trend and a yearly wave, and bike hours from the weather and three daily waves.
+"auto" can beat a fixed half-life of 10, which takes effect only after the warm-up.
 """
 
 import argparse

@@ -1,4 +1,9 @@
-"""Least squares on real files: is `newton` exact, and how near does `rda` come to the batch fit?"""
+"""Least squares on real files: is `newton` exact, and how near does `rda` come to the batch fit?
+
+The wine, bike and housing files are fitted with no constraint and with each kind, sized so that it
+binds. `newton`'s gap from cvxpy is in standardised units. On a curved constraint, where cvxpy is
+less exact, it is the KKT residual. `rda`'s excess risk is measured on resampled rows.
+"""
 
 import argparse
 from collections.abc import Iterator

@@ -1,4 +1,10 @@
-"""Sparse fits beside the best constant: at any rate of outcomes, in any unit, after any opening."""
+"""Sparse fits beside the best constant: at any rate of outcomes, in any unit, after any opening.
+
+Each cell is the worst of its streams, by the loss on new events. Their units range from 1e-6 to
+1e9, and a year is among the features. Half of them open with 3,000 zeros, and in half no feature
+says anything. The rarest outcome occurs only about 20 times in a stream, and luck can make that
+look like a pattern.
+"""
 
 import itertools
 from typing import NamedTuple

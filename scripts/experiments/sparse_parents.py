@@ -1,4 +1,9 @@
-"""The sparse model that is served in a new group or window, beside its parent and its own fit."""
+"""The sparse model that is served in a new group or window, beside its parent and its own fit.
+
+The parent has had 30,000 simulated events with Zipf-distributed ids. The error is the log loss for
+clicks, the deviance for counts, and the squared error for numbers. A parent of other groups is
+measured against one fit of all their events, which is better than their fits added up.
+"""
 
 import argparse
 from collections.abc import Iterator, Sequence

@@ -1,4 +1,9 @@
-"""A sparse fit under "auto", beside the best fixed choice, on clicks that are predicted first."""
+"""A sparse fit under "auto", beside the best fixed choice, on clicks that are predicted first.
+
+The clicks span 30 days, and each 1,000 are predicted before they are learned. At a change, every id
+takes a new effect. A fit with no half-life already follows a change, as its steps shrink slowly, so
+the gains are small.
+"""
 
 import argparse
 from collections.abc import Iterator

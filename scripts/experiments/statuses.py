@@ -1,4 +1,8 @@
-"""Ordinary regressions on real data, which equal statsmodels': do their statuses differ?"""
+"""Ordinary regressions on real data, which equal statsmodels': do their statuses differ?
+
+The rows are shuffled. Each regression is run again with one value multiplied by 100, as by a slip
+of the decimal point.
+"""
 
 import argparse
 from collections import Counter, defaultdict

@@ -1,4 +1,8 @@
-"""How many of the commonest words `top_terms` finds, and how often it invents one."""
+"""How many of the commonest words `top_terms` finds, and how often it invents one.
+
+The words are those of Python's standard library, cut to 16 bytes. Uniformly random words show
+whether it lists a term that nobody sent.
+"""
 
 import argparse
 import re

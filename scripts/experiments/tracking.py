@@ -1,4 +1,8 @@
-"""On streams that change: how well `half_life` follows, and when the drift signal fires."""
+"""On streams that change: how well `half_life` follows, and when the drift signal fires.
+
+The problem is the non-negative one of constraints.py, whose coefficients all change sign at once.
+With --data it also fits elec2, in which three columns are constant for 17,424 rows and then move.
+"""
 
 import argparse
 from functools import cache, partial

@@ -1,4 +1,9 @@
-"""One wild value in a stream: is the fit unharmed, or else is there a warning?"""
+"""One wild value in a stream: is the fit unharmed, or else is there a warning?
+
+One feature or target is replaced by 1e4 to 1e30 times its usual size, at eight places from the
+first event to the last. A fit has moved if a coefficient is over one standard error from the clean
+fit's.
+"""
 
 import argparse
 from collections import Counter

@@ -1,4 +1,13 @@
-"""Decides, over all partitions, which windows are closed and which are final."""
+"""Decides, over all partitions, which windows are closed and which are final.
+
+No worker decides alone that a window is over. Each of these steps is committed before the next:
+
+1. Each partition notes the windows that it has passed, and those that it will never add to
+   (watermark.py). With nothing left to read, it takes the others' time or the wall clock's.
+2. A window is closed or final when every partition's snapshot says so.
+3. The owner of partition 0 writes it to `windows_topic`, and releases it once it is not shown.
+4. Only then does a partition drop it.
+"""
 
 from __future__ import annotations
 

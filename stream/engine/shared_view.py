@@ -1,4 +1,12 @@
-"""Finds the other partitions' states for an estimator that learns from all partitions at once."""
+"""Finds the other partitions' states for an estimator that learns from all partitions at once.
+
+Sums add across partitions, but a model that takes steps must know what the others have learned. It
+changes only its own state, which is committed with its partition's offset. So counts stay exact,
+though estimates may depend a little on timing. With one partition the view is empty.
+
+A dense fit takes the view only if it races or publishes scores. A sparse fit learns on the sum of
+all partitions' shares.
+"""
 
 from __future__ import annotations
 

@@ -5,7 +5,8 @@ points are over x = (features - origin, 1), and the summed loss is about v' H v 
 
 The solver is a primal active-set method (Nocedal and Wright, "Numerical Optimization", chapter 16)
 that starts from the last answer, so it mostly takes one Cholesky factorisation. It is in this file
-because numba's cache would not notice a change in another.
+because numba's cache would not notice a change in another. It is no twin of one function, so
+tests/operators/test_forecast.py holds it to the usual solver's answers.
 """
 
 import math

@@ -1,4 +1,7 @@
-"""`newton`'s products for a long block of few features, on which BLAS is slow."""
+"""`newton`'s products for a long block of few features, on which BLAS is slow.
+
+Without these, a replay of the clinic chain from Parquet takes 10% longer.
+"""
 
 from typing import Self
 

@@ -17,6 +17,7 @@ from ..pipeline import Pipeline
 from .results import Result, lead_first
 
 TRUSTED = {Status.TOO_WIDE, Status.TRACKING, Status.SETTLED}
+POOLS = {WarningCode.SMALL_GROUPS, WarningCode.TOO_MANY_GROUPS}
 
 
 class Tested(NamedTuple):
@@ -43,10 +44,13 @@ class WindowChanges:
         """The `entries` have the oldest window first."""
         methods = {own.operator: own.method for own in reversed(lead_first(entries))}
         series: dict[Hashable, dict[str, int]] = {}
+        groups: dict[Hashable, set[Hashable]] = {}
+        for own in entries:
+            groups.setdefault(own.window, set()).add(tuple(own.group.values()))
         for at, own in enumerate(entries):
             window, is_lead = own.window, own.method == methods[own.operator]
             if window and window.closed and is_lead and own.status in TRUSTED and own.estimates:
-                series.setdefault(_subject(own), {})[window.start] = at
+                series.setdefault(_subject(own, groups[window]), {})[window.start] = at
         earlier, self._tested, marked = self._tested, {}, [*entries]
         for subject, places in series.items():
             results = {start: entries[at] for start, at in places.items()}
@@ -80,7 +84,9 @@ def by_itself(entry: Result) -> Result:
     return replace(entry, changes=()).without(WarningCode.CHANGED)
 
 
-def _subject(entry: Result) -> Hashable:
-    """Fits under different penalties estimate different things, so a race's leader counts too."""
+def _subject(entry: Result, groups: set[Hashable]) -> Hashable:
+    """What it estimates. That depends on the penalties of a race's leader, and for a pool of
+    groups, on which `groups` of its window stand apart from it."""
+    apart = frozenset(groups) if entry.group and POOLS.intersection(entry.warnings) else None
     penalties = entry.chosen and tuple(kv for kv in entry.chosen.items() if kv[0] != "half_life")
-    return entry.operator, penalties or None, *entry.group.values()
+    return entry.operator, penalties or None, apart, *entry.group.values()

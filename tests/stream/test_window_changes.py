@@ -247,3 +247,17 @@ def test_a_climb_is_at_the_top_of_the_page_and_on_its_charts(browser, tmp_path):
         page.locator("#notices .warn a").first.click()
         expect(card(page, "share").locator(".pill")).to_have_text("settled")
         expect(card(page, "share").locator(".notes")).to_contain_text("'proportion' rose to 0.3")
+
+
+@pytest.mark.parametrize("limit", ["min_group_size = 1000", "max_groups = 2"])
+def test_a_pool_is_tested_only_against_pools_of_the_same_groups(limit):
+    """Group b, whose rate is high, is pooled on every other day. Only the fifth day changes."""
+    run = started(f'input.group_by = ["g"]\ninput.independent = true\ninput.{limit}\n{SHARE}')
+    random = np.random.default_rng(0)
+    for day, rate in enumerate([0.1, 0.1, 0.1, 0.1, 0.5, 0.5]):
+        add_day(run, day, g=["a", "b" if day % 2 else "c"], bit=[0, 0])  # They take the places.
+        sizes = [3000, 1010 if day % 2 else 990, 800, 800, 800]
+        groups = random.permutation(np.repeat(np.arange(5), sizes))
+        chances = np.array([0.1, 0.9, 0.1, rate, rate])[groups]
+        add_day(run, day, g=np.array([*"abcde"])[groups], bit=random.random(len(groups)) < chances)
+    assert {day: own.since[:10] for day, own in changes(run).items()} == {6: "2026-03-04"}

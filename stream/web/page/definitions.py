@@ -123,9 +123,9 @@ def _limits(operator: Operator) -> Iterator[Rule]:
             some = edges if len(edges) <= 2 * MOST_NAMED else [*edges[:3], "…", *edges[-2:]]
             yield f"Only the bin of {{}} is known, with edges at {', '.join(some)}.", name
         case Spline(knots=knots) if operator.shape not in ("convex", "concave"):
-            yield from _clipped(operator.inputs, [knots[0]], [knots[-1]])
+            yield f"The curve of {{}} is flat outside {_span(knots[0], knots[-1])}.", name
         case OneHot():
-            yield f"An unlisted value of {{}} counts as {OTHER!r}.", name
+            yield "An unlisted value of {} gives no feature.", name
 
 
 def _clipped(

@@ -123,3 +123,17 @@ def test_a_tab_that_slept_gets_a_finished_replays_last_figures(browser, tmp_path
         expect(tile(page, "Events")).to_contain_text("1,200")
         page.wait_for_timeout(1500)
         expect(page.locator("#alarm")).to_be_hidden()
+
+
+def test_a_link_keeps_the_focus_when_its_row_moves_and_a_withheld_row_has_no_figures(browser):
+    text = 'input = { group_by = ["g"], min_group_size = 50 }\n'
+    groups = ["a"] * 100 + ["b"] * 100 + ["c"] * 4
+    status = LiveStatus(run := run_of(text + SHARE, {"g": groups, "bit": [1, 0] * 102}))
+    with listening("127.0.0.1", 0, status) as url, opened(browser, url) as page:
+        table = page.locator(".groups")
+        assert rows(table)[2][:4] == ["other", "–", "–", ""]
+        table.get_by_role("link", name="b", exact=True).focus()
+        run.update({"g": ["b"] * 4, "bit": [1] * 4})
+        status.publish(run)
+        expect(table.locator("a")).to_have_text(["b", "a", "other"])
+        expect(table.locator("a").first).to_be_focused(timeout=1000)

@@ -30,7 +30,8 @@ class PlacesTable {
       const compared = d ? [signed(d), interval(d), verdictCell(d, entry.decided, this.outline.baseline)] : ["", "", entry.compared?.is_baseline ? el("b", "baseline") : ""];
       const named = el(tone === "chosen" ? "b.chosen" : "span", link(name, target));
       const status = el("span", statusPill(entry.status, this.outline), entry.warnings.length > 0 && el("small.soft", ` ${entry.warnings.join(", ").replaceAll("_", " ")}`));
-      return [named, count(entry.n), valueWords(estimate), entry.status === "no_intervals" ? "" : interval(estimate), ...(this.compares ? compared : []), status];
+      const isWithheld = entry.status === "withheld";
+      return [named, isWithheld && !entry.n ? "–" : count(entry.n), valueWords(estimate), isWithheld || entry.status === "no_intervals" ? "" : interval(estimate), ...(this.compares ? compared : []), status];
     });
   }
 

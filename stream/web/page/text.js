@@ -49,7 +49,11 @@ function fill(element, ...children) {
   const selection = getSelection();
   const isHeld = !selection.isCollapsed && selection.getRangeAt(0).intersectsNode(element);
   element.classList.toggle("held", isHeld);
-  if (!isHeld) morph(element, el("div", ...children));
+  if (isHeld) return;
+  const focused = document.activeElement;
+  morph(element, el("div", ...children));
+  // A link whose row has moved is a new element.
+  if (focused?.href && !focused.isConnected) [...element.querySelectorAll("a")].find(({ href }) => href === focused.href)?.focus({ preventScroll: true });
 }
 
 /** Changes only what differs, so that focus stays where it is. */

@@ -131,7 +131,7 @@ def test_a_link_keeps_the_focus_when_its_row_moves_and_a_withheld_row_has_no_fig
     status = LiveStatus(run := run_of(text + SHARE, {"g": groups, "bit": [1, 0] * 102}))
     with listening("127.0.0.1", 0, status) as url, opened(browser, url) as page:
         table = page.locator(".groups")
-        assert rows(table)[2][:4] == ["other", "–", "–", ""]
+        assert rows(table)[2][:4] == ["other", "\N{EN DASH}", "\N{EN DASH}", ""]
         table.get_by_role("link", name="b", exact=True).focus()
         run.update({"g": ["b"] * 4, "bit": [1] * 4})
         status.publish(run)

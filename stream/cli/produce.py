@@ -3,12 +3,15 @@
 import logging
 import time
 from collections.abc import Iterator
+from typing import Annotated
+
+import typer
 
 from ..decoding.batch import Rejection
 from ..files import FileSource
 from ..monitoring.rejects import RejectLog
 from ..pipeline import load_pipeline
-from .options import Brokers, EventsPerSecond, Files, Partitions, PipelinePath, kafka_section
+from .options import Brokers, EventsPerSecond, Partitions, PipelinePath, kafka_section
 from .progress import progress_bar
 
 log = logging.getLogger("hushstream")
@@ -18,7 +21,10 @@ KEYED_AT_ONCE = 1000  # Unless they come slowly.
 
 def produce(
     pipeline_path: PipelinePath,
-    files: Files,
+    files: Annotated[
+        list[str],
+        typer.Argument(metavar="FILE...", help="CSV, JSON Lines or Parquet; - is standard input."),
+    ],
     brokers: Brokers = None,
     partitions: Partitions = None,
     events_per_second: EventsPerSecond = None,

@@ -30,7 +30,8 @@ class PlacesTable {
       const compared = d ? [signed(d), interval(d), verdictCell(d, entry.decided, this.outline.baseline)] : ["", "", entry.compared?.is_baseline ? el("b", "baseline") : ""];
       const named = el(tone === "chosen" ? "b.chosen" : "span", link(name, target));
       const status = el("span", statusPill(entry.status, this.outline), entry.warnings.length > 0 && el("small.soft", ` ${entry.warnings.join(", ").replaceAll("_", " ")}`));
-      return [named, count(entry.n), valueWords(estimate), entry.status === "no_intervals" ? "" : interval(estimate), ...(this.compares ? compared : []), status];
+      const isWithheld = entry.status === "withheld";
+      return [named, isWithheld && !entry.n ? "–" : count(entry.n), valueWords(estimate), isWithheld || entry.status === "no_intervals" ? "" : interval(estimate), ...(this.compares ? compared : []), status];
     });
   }
 
@@ -85,7 +86,7 @@ class Comparison {
     const { baseline } = this.view.outline;
     const isSame = all.some(({ entry }) => entry.compared && entry.compared.baseline !== baseline);
     const shown = rows.length < all.length ? `${count(rows.length)} of ${count(all.length)}` : `All ${count(all.length)}`;
-    fill(this.groupsRemark, `${shown}, by ${listed(this.view.group_by)}, largest first. `, baseline ? `Each is compared with the group that has ${baseline}${isSame ? ", and is otherwise the same" : ""}. ${UNDECIDED}` : "To test their differences, set [input] compare.");
+    fill(this.groupsRemark, `${shown}, by ${listed(this.view.group_by)}. `, baseline ? `Each is compared with the group that has ${baseline}${isSame ? ", and is otherwise the same" : ""}. ${UNDECIDED}` : "To test their differences, set [input] compare.");
     this.groups.show(rows);
     rankChart(this.ranks, rows.filter(({ estimate }) => estimate.value != null), this.selection.estimate);
   }

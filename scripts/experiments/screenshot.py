@@ -33,7 +33,9 @@ def main() -> None:
             page.wait_for_selector("body[data-events]")
             while int(page.get_attribute("body", "data-events")) < 100_000:
                 page.wait_for_timeout(500)
-            page.screenshot(path=PICTURE)
+            last = page.locator(".constraints").bounding_box()
+            top = {"x": 0, "y": 0, "width": 1320, "height": last["y"] + last["height"] + 8}
+            page.screenshot(path=PICTURE, full_page=True, clip=top)
         finally:
             demo.terminate()
 

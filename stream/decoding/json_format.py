@@ -21,16 +21,25 @@ from ..pipeline.slicing.filtering import Mark
 from .batch import Reason
 from .connect import Meanings, decode_envelope, meanings_in
 from .formats import HEADER_BYTES, Decoded, Path, Paths, ReadValues, field_paths
+from .joined import Joined
 from .logical_types import meaning_or_none
+from .texts import Texts
 from .values import read_array, read_values
 
 ENVELOPE_LABELS = {"seeded", "timestamp", "id", "cohort", "limit", "where", "sampled"}
 """Keys of a client's envelope that a raw event's fields may well share."""
 MOST_CONNECT_SCHEMAS = 64  # That are kept ready. Each may fill a message.
+WRAPPERS = ("schema", "hushstream")  # The keys of Kafka Connect's envelope, and of a client's.
+FEWEST_SCANNED = 250  # Messages at a time. Fewer are parsed as quickly.
+PARSED_FIRST = 100_000  # Messages, so that a short run need not load numba and the scan.
+LONGEST_SCANNED = 2**31 - 1  # Bytes, since positions have 32 bits.
 
 
 class JsonFormat:
     """Decodes JSON objects into columns. Those with a `schema` have a registry's framing."""
+
+    _until_scanning = PARSED_FIRST
+    """It counts down for the whole process, which loads the scan once."""
 
     def __init__(self, paths: Paths, read: ReadValues = read_values, schema: str = "") -> None:
         self._paths, self._read = paths, read
@@ -38,13 +47,15 @@ class JsonFormat:
         self._meanings, self._skip = Meanings(), HEADER_BYTES if schema else 0
         with suppress(ValueError, RecursionError):
             self._meanings = meanings_in(paths, schema)
+        self._can_scan = not self._meanings and not any(field.length for field in paths)
+        self._scanner: Any = None
         plain = {field: own for field, own in paths.items() if type(field) is not Mark}
         self._unmarked = JsonFormat(plain, read, schema) if plain != paths else self
         self.found: set[str] = set() if self._unmarked is self else self._unmarked.found
         self._keys = list(dict.fromkeys(path[0] for own in paths.values() for path in own))
         layout: list[Any] = [(f"slot{index}", Any, UNSET) for index in range(len(self._keys))]
         self._own_keys = {*self._keys} - ENVELOPE_LABELS
-        for mark in "schema", "hushstream":  # Of Kafka Connect's envelope, and of a client's.
+        for mark in WRAPPERS:
             if mark not in self._keys:
                 self._keys.append(mark)
                 layout.append((mark, msgspec.Raw, UNSET))
@@ -58,13 +69,40 @@ class JsonFormat:
             self._decode = lambda text: self._from_table(table.decode(text))
 
     def decode(self, messages: Sequence[bytes]) -> Decoded:
-        messages = [message[self._skip :] for message in messages] if self._skip else messages
+        messages = Joined.of([own[self._skip :] for own in messages] if self._skip else messages)
+        is_short = len(messages.text) <= LONGEST_SCANNED
+        if self._can_scan and len(messages) >= FEWEST_SCANNED and is_short:
+            JsonFormat._until_scanning -= len(messages)
+            if JsonFormat._until_scanning < 0 and (decoded := self._scanned(messages)):
+                return decoded
         # Debezium's marks begin with two underscores. To seek them in each message is slower.
-        underscores = np.frombuffer(text := b"".join(messages), np.uint8) == ord("_")
+        underscores = messages.data == ord("_")
         own = self if (underscores[1:] & underscores[:-1]).any() else self._unmarked
-        return own._decoded(messages, text.isascii())
+        values, rejected = own._parsed(messages, messages.text.isascii())
+        return Decoded({field: self._column(field, values[field]) for field in values}, rejected)
 
-    def _decoded(self, messages: Sequence[bytes], is_ascii: bool) -> Decoded:
+    def _scanned(self, messages: Joined) -> Decoded | None:
+        """Scan the plain messages, and parse only the others. None if no message is plain."""
+        from .json_columns import Scanned, Scanner  # Imports numba.
+
+        self._scanner = self._scanner or Scanner(self._paths, WRAPPERS)
+        scanned = Scanned(self._scanner, messages)
+        if len(others := scanned.others.tolist()) == len(messages):
+            return None
+        values, rejected = self._parsed([messages[place] for place in others], is_ascii=False)
+        scanned.drop(rejected)
+        columns = {}
+        for field, paths in self._paths.items():
+            if field.name not in self.found and scanned.has(paths):
+                self.found.add(field.name)
+            if field.name in self.found or type(field) is not Mark:
+                columns[field] = scanned.column(field, paths, values[field], self._column)
+        return Decoded(columns, {others[index]: reason for index, reason in rejected.items()})
+
+    def _parsed(
+        self, messages: Sequence[bytes], is_ascii: bool
+    ) -> tuple[dict[Field, Sequence[Any]], dict[int, Reason]]:
+        """Each field's values in the messages that are not rejected, and the rejections."""
         rows, rejected = self._rows(messages, is_ascii)
         by_key = self._by_key(rows)
         if by_key["hushstream"].count(UNSET) < len(rows):
@@ -89,8 +127,8 @@ class JsonFormat:
                     meaning_or_none(own[field], value) if field in own else value
                     for value, own in zip(values, meanings, strict=True)
                 ]
-            columns[field] = self._column(field, values)
-        return Decoded(columns, rejected)
+            columns[field] = values
+        return columns, rejected
 
     def _is_report(self, message: bytes) -> bool:
         """Whether it is a client's envelope, and has none of the pipeline's own fields."""
@@ -98,7 +136,7 @@ class JsonFormat:
         return isinstance(table, dict) and "reports" in table and self._own_keys.isdisjoint(table)
 
     def _column(self, field: Field, values: Sequence[Any]) -> Floats:
-        if field.kind in ("number", "yes_no") and not field.row_length:
+        if field.kind in ("number", "yes_no") and not (field.row_length or type(values) is Texts):
             with suppress(struct.error):
                 return read_array(field, _packed(values))
             with suppress(struct.error):

@@ -28,6 +28,7 @@ from .formats import (
     field_paths,
     scattered,
 )
+from .joined import Joined
 from .json_format import JsonFormat
 from .values import read_values
 
@@ -36,7 +37,7 @@ Messages = Sequence[bytes | Reason | None]
 Positions = Sequence[int] | Ints
 """The line or offset of each message."""
 
-BLOCK = 5000  # Messages whose values are Python objects at once.
+BLOCK = 10_000  # Messages whose values may be Python objects at once.
 MOST_SCHEMAS = 1000  # That are kept ready.
 DEBEZIUM_TOMBSTONE = b'{"op":"tombstone"}'  # One follows each delete, and is no fault.
 
@@ -74,14 +75,15 @@ class MessageDecoder:
     ) -> Batch:
         blocks, rejections, gaps = [], list[Rejection](), []
         for start in range(0, len(messages), BLOCK):
-            columns, rejected = self._decode_block(list(messages[start : start + BLOCK]))
+            columns, rejected = self._decode_block(messages[start : start + BLOCK])
             for place, reason in sorted(rejected.items()):
                 gaps.append(start + place - len(rejections))
                 rejections.append(Rejection(source, unit, int(positions[start + place]), reason))
             unmarked = {f for f, own in columns.items() if type(f) is Mark and np.isnan(own).all()}
             size = min(BLOCK, len(messages) - start) - len(rejected)
             blocks.append(Batch(size, {f: own for f, own in columns.items() if f not in unmarked}))
-        joined = Batch.join(blocks).columns if blocks else self._json.decode([]).columns
+        whole = blocks[0] if len(blocks) == 1 else Batch.join(blocks)
+        joined = whole.columns if blocks else self._json.decode([]).columns
         return Batch(len(messages) - len(rejections), joined, rejections, partition, gaps)
 
     def check_envelope(self, name: str, examples: Messages) -> None:
@@ -92,9 +94,12 @@ class MessageDecoder:
             is_text = any(text.startswith("{") for text in batch.columns[AFTER].tolist())
             check_envelope(name, self.envelope, found, is_text)
 
-    def _decode_block(self, messages: list[Any]) -> Decoded:
-        if self._are_alike(messages) and not isinstance(own := self._format(messages[0]), Reason):
-            return self._decode_as(own, messages)
+    def _decode_block(self, messages: Sequence[Any]) -> Decoded:
+        if (alike := self._alike(messages)) and not isinstance(
+            own := self._format(alike[0]), Reason
+        ):
+            return self._decode_as(own, alike)
+        messages = list(messages)
         rejected, places = dict[int, Reason](), defaultdict[Format, list[int]](list)
         for place, message in enumerate(messages):
             if self.envelope and (message is None or message is Reason.TOMBSTONE):
@@ -115,17 +120,16 @@ class MessageDecoder:
             rejected,
         )
 
-    def _are_alike(self, messages: list[Any]) -> bool:
-        """Whether all have one format and a usable size, which spares a step of Python for each."""
+    def _alike(self, messages: Sequence[Any]) -> Joined | None:
+        """The messages if all have one format and a usable size, which spares a step for each."""
         try:
-            length = len(b"".join(messages))
+            joined = Joined.of(messages)
         except TypeError:
-            return False
-        if length > LONGEST_MESSAGE and max(map(len, messages)) > LONGEST_MESSAGE:
-            return False
-        return not self.schemas or _framing(min(messages)) == _framing(max(messages))
+            return None
+        has_one_format = not self.schemas or _framing(min(messages)) == _framing(max(messages))
+        return joined if has_one_format and joined.lengths.max() <= LONGEST_MESSAGE else None
 
-    def _decode_as(self, own: Format, messages: list[bytes]) -> Decoded:
+    def _decode_as(self, own: Format, messages: Sequence[bytes]) -> Decoded:
         if own is not self._json and messages[0][0]:  # Formats pass over HEADER_BYTES themselves.
             messages = [message[GUID_HEADER_BYTES - HEADER_BYTES :] for message in messages]
         decoded = own.decode(messages)

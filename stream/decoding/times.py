@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from datetime import UTC, datetime, time, timedelta, timezone, tzinfo
 from functools import lru_cache, partial
+from typing import Any
 from zoneinfo import ZoneInfo
 
 import numpy as np
@@ -14,9 +15,11 @@ from hushstream.operators.arrays import Floats, Ints, mapped_ints
 from hushstream.operators.contract import Field
 
 from ..pipeline.sections import DAY_ZERO, TIME_UNITS
+from .texts import as_arrow
 
 EARLIEST, LATEST = (datetime(year, 1, 1, tzinfo=UTC).timestamp() for year in (1000, 9000))
 LONGEST_TEXT = 100
+MANY_TIMES = 64  # Fewer are parsed one by one, which spares a client importing pyarrow.
 DAY, MOST_DAYS = 86_400 * 10**6, 10**7  # In microseconds; and far past the last usable time.
 COMPACT_DATE = re.compile(r"(19|20)[0-9]{2}(0[1-9]|1[0-2])[0-3][0-9]([0-9]{4}|[0-9]{6})?")
 DAY_AND_MONTH = re.compile(r"(?<![\w:./-])(\d\d?)([-/. ])(\d\d?)\2(\d{4}|\d\d)(?![\d:])")
@@ -82,17 +85,27 @@ def from_microseconds(counts: Ints, zone: str = "UTC") -> Floats:
     return _in_range(seconds)
 
 
-def from_iso_texts(field: Field, texts: Sequence[str | None]) -> Floats | None:
-    """All at once. None unless each is in the usual form, and either all or none name a zone."""
-    import pyarrow as pa
+def from_iso_texts(field: Field, values: Sequence[Any]) -> Floats | None:
+    """Read many times at once, if each is absent or in the usual form of ISO 8601.
 
+    Returns None if any is not, or if only some name a zone.
+    """
+    if has_pattern(field) or len(values) < MANY_TIMES or (texts := as_arrow(values)) is None:
+        return None
+    import pyarrow as pa
+    import pyarrow.compute as pc
+
+    lengths = pc.binary_length(texts).to_numpy()
+    if not lengths.all():
+        texts = pc.if_else(pa.array(lengths > 0), texts, None)
     for named in "UTC", None:
-        with suppress(pa.ArrowInvalid, UnicodeError):
-            moments = pa.array(texts, pa.string()).cast(pa.timestamp("us", named))
-            counts = moments.to_numpy(zero_copy_only=False).view(np.int64)
+        with suppress(pa.ArrowInvalid):
+            kind = pa.timestamp("us", named)
+            texts[:MANY_TIMES].cast(kind)  # A cast goes on after a failure, and each is slow.
+            counts = texts.cast(kind).to_numpy(zero_copy_only=False).view(np.int64)
             seconds = from_microseconds(counts, named or zone_of(field))
             if not named and field.database_zone:
-                dates = [len(text or "") == len("1970-01-01") for text in texts]
+                dates = lengths == len("1970-01-01")
                 seconds[dates] = from_microseconds(counts[dates], zone_of(field, is_date=True))
             return seconds
     return None

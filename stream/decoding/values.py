@@ -31,6 +31,7 @@ from hushstream.operators.tokens import LISTS
 
 from ..errors import InputError
 from . import times
+from .texts import TEXT_OR_ABSENT, Texts
 
 YES_NO = {"yes": 1.0, "y": 1.0, "true": 1.0, "t": 1.0, "no": 0.0, "n": 0.0, "false": 0.0, "f": 0.0}
 TRUE_FALSE = {"true": 1.0, "false": 0.0}
@@ -39,7 +40,6 @@ BUCKET = "bucket:{}"
 WRITTEN_BUCKETS = {BUCKET.format(number): number for number in range(BUCKETS)}
 SURROGATE = re.compile("[\ud800-\udfff]")
 NULLS = {"NoneType", "UnsetType", "NAType", "NaTType"}  # Python's, msgspec's and pandas'.
-TEXT_OR_ABSENT = {str, type(None), msgspec.UnsetType}
 IDENTIFYING = ("category", "label", "unit", "token", "text", "id")
 HASHED = ("token", "id")
 AVRO_TYPES = {"boolean", "int", "long", "float", "double", "string", "array"}
@@ -51,7 +51,6 @@ EXPECTED = {
     "label": f"text of up to {LONGEST_LABEL} characters",
     "time": "a time that can be read in just one way (see [input] time_format)",
 }
-MANY_TIMES = 64  # Fewer are parsed one by one, which spares a client importing pyarrow.
 LARGEST_EXACT = 2**53  # A float past this may be any of several ids.
 POWERS_OF_TEN = np.array([float(10**n) for n in range(53)])
 
@@ -140,7 +139,13 @@ def read_unit(value: object) -> float:
 
 
 def read_values(field: Field, values: Sequence[Any]) -> Floats:
-    types = set(map(type, values))
+    if isinstance(values, Texts) and field.kind != "time":
+        if field.kind in HASHED:
+            return read_tokens(field, values.array)
+        distinct = values.array.dictionary_encode()
+        column = read_values(field, distinct.dictionary.to_pylist())
+        return np.asarray(column[distinct.indices.to_numpy()])
+    types = {str} if isinstance(values, Texts) else set(map(type, values))
     if any(issubclass(own, (*BINARY, dict, Enum)) for own in types):
         texts = {v: plain_value(field, v) for v in {v for v in values if type(v) is bytes}}
         values = [texts[v] if type(v) is bytes else plain_value(field, v) for v in values]
@@ -154,7 +159,7 @@ def read_values(field: Field, values: Sequence[Any]) -> Floats:
             return read_tokens(field, [v if type(v) is str else "" for v in values])
         return read_tokens(field, values, types in ({str}, {int}))
     if field.kind == "time":
-        return _read_times(field, values, types)
+        return _read_times(field, values)
     plain = types <= {float, int, bool} or (types == {str} and "_" not in "".join(values))
     if field.kind == "number" and plain:
         with suppress(ValueError, OverflowError):
@@ -268,14 +273,11 @@ def _distinct(values: NDArray[Any]) -> tuple[list[Any], NDArray[Any]]:
     return distinct.tolist(), positions
 
 
-def _read_times(field: Field, values: Sequence[Any], types: set[type]) -> Floats:
+def _read_times(field: Field, values: Sequence[Any]) -> Floats:
     """Numbers and plain ISO 8601 are read in bulk, and any other text once if it repeats."""
-    has_pattern = times.has_pattern(field)
-    if str in types and types <= TEXT_OR_ABSENT and len(values) >= MANY_TIMES and not has_pattern:
-        is_whole = types == {str} and "" not in values
-        texts = values if is_whole else [v if type(v) is str and v else None for v in values]
-        if (seconds := times.from_iso_texts(field, texts)) is not None:
-            return seconds
+    if (seconds := times.from_iso_texts(field, values)) is not None:
+        return seconds
+    values, has_pattern = list(values), times.has_pattern(field)
     numbers = read_values(Field("", "number"), values)
     seconds = (
         np.full(len(values), np.nan) if has_pattern else times.from_numbers(field, numbers).copy()

@@ -10,7 +10,7 @@ from typing import Any
 from hushstream.operators.arrays import Floats
 from hushstream.operators.contract import Field
 
-from ..decoding.times import COMPACT_DATE, DAY_AND_MONTH
+from ..decoding.times import COMPACT_DATE, DAY_AND_MONTH, from_iso_texts
 from ..decoding.values import read_values
 from ..errors import InputError
 
@@ -30,14 +30,17 @@ class Dates:
         """The orders that fit every date so far. There are none before the first time."""
 
     def read(self, field: Field, values: Sequence[Any]) -> Floats:
-        return read_values(field, self.settled(field, values))
+        seconds = self.from_iso(field, values)
+        return read_values(field, self.settled(field, values)) if seconds is None else seconds
+
+    def from_iso(self, field: Field, values: Sequence[Any]) -> Floats | None:
+        """The times if all are in ISO 8601, which leaves no order to settle."""
+        return from_iso_texts(field, values) if self._is_open(field, values) else None
 
     def settled(self, field: Field, values: Sequence[Any]) -> Sequence[Any]:
         """The values, with each date of day and month rewritten in ISO 8601."""
-        if field.kind != "time" or field.clock[0] or not values:
+        if not self._is_open(field, values):
             return values
-        if not self._orders:
-            self._orders = self._check_first(field, str(values[0]).strip())
         texts = [value for value in values if isinstance(value, str)]
         if not (dates := _dates_in(texts)):
             return values
@@ -49,6 +52,13 @@ class Dates:
             raise self._ambiguous(field)
         rewrite = partial(DAY_AND_MONTH.sub, lambda d: _iso(self._orders[0], _parts(d)) or "?")
         return [rewrite(value) if isinstance(value, str) else value for value in values]
+
+    def _is_open(self, field: Field, values: Sequence[Any]) -> bool:
+        """Whether these are times of no stated format. The file's first must not need one."""
+        if field.kind != "time" or field.clock[0] or not values:
+            return False
+        self._orders = self._orders or self._check_first(field, str(values[0]).strip())
+        return True
 
     def _check_first(self, field: Field, time: str) -> Sequence[str]:
         if COUNT_OF_DAYS.fullmatch(time):

@@ -3,6 +3,7 @@
 import re
 from collections import deque
 from collections.abc import Collection, Iterator, Sequence
+from contextlib import suppress
 from itertools import compress
 from typing import IO, Any
 
@@ -16,6 +17,8 @@ from hushstream.operators.contract import Field
 
 from ..decoding.batch import DEFAULT_BATCH_SIZE, Batch, Rejection
 from ..decoding.formats import ReadValues
+from ..decoding.joined import Joined
+from ..decoding.texts import Texts
 from ..decoding.values import SURROGATE, read_array, read_values
 from ..errors import InputError
 from ..pipeline.sections import InputSection
@@ -102,14 +105,15 @@ class CsvFile:
         yield from blocks
 
     def _split(
-        self, records: list[bytes], texts: Collection[int], numbers: Collection[int] = ()
+        self, records: Sequence[bytes], texts: Collection[int], numbers: Collection[int] = ()
     ) -> dict[int, Any]:
         """Arrow columns, by place: of bytes, or of floats where `numbers` has only plain ones."""
         decimal, places = self._numbers.decimal or ".", [*texts, *numbers]
         # Under a first row of fractions, pyarrow can infer no type but floats or text.
         fractions = self._separator.join([f'"0{decimal}5"'] * len(self._header)) + "\n"
         # pyarrow's threads can abort Python as it exits, if they still hold a buffer of Python's.
-        (text := pa.BufferOutputStream()).write(b"".join([fractions.encode(), *records]))
+        (text := pa.BufferOutputStream()).write(fractions.encode())
+        text.write(records.text if isinstance(records, Joined) else b"".join(records))
         reading = csv.ReadOptions(
             use_threads=False, block_size=2**30, autogenerate_column_names=True
         )
@@ -135,6 +139,12 @@ class CsvFile:
             return numbers
         if self._read_times and field.kind == "time":
             return self._read_times(field, self._texts(cells))
+        if field.kind == "time":
+            with suppress(pa.ArrowInvalid):  # Some are no text.
+                if (
+                    seconds := self._dates.from_iso(field, Texts(cells.cast(pa.string())))
+                ) is not None:
+                    return seconds
         distinct = cells.cast(pa.binary()).dictionary_encode()
         values = read_values(field, self._plain(field, self._texts(distinct.dictionary)))
         return np.asarray(values[distinct.indices.to_numpy()])

@@ -61,13 +61,14 @@ class JsonLines:
                 yield sendable(line.rstrip(b"\r\n"), self.name, number)
 
     def decoded(self, size: int) -> Iterator[Batch]:
-        for lines in self.lines.blocks(bounded_size(size, self.decoder.width)):
+        for block in self.lines.blocks(bounded_size(size, self.decoder.width)):
             after = self.lines.lines_taken + 1
+            lines: Sequence[bytes] = block
             numbers: Sequence[int] = range(after - len(lines), after)
-            if any(map(bytes.isspace, lines)):
+            if (block.data[block.bounds[:-1]] <= ord(" ")).any():  # Some may be blank.
                 numbers = [n for n, line in zip(numbers, lines, strict=True) if not line.isspace()]
                 lines = [line for line in lines if not line.isspace()]
-            if max(map(len, lines), default=0) > LONGEST_MESSAGE:  # Endings do not count.
+            if block.lengths.max(initial=0) > LONGEST_MESSAGE:  # Endings do not count.
                 lines = [line.removesuffix(b"\n").removesuffix(b"\r") for line in lines]
             self._examples += lines[: EXAMPLES - len(self._examples)]
             yield self.decoder.decode(lines, numbers, self.name, self._unit)

@@ -16,6 +16,7 @@ from hushstream.operators.contract import Field
 from ..decoding.batch import DEFAULT_BATCH_SIZE, Batch, Rejection
 from ..decoding.formats import ReadValues, scattered
 from ..decoding.logical_types import Epoch, meaning_or_none
+from ..decoding.texts import Texts
 from ..decoding.values import HASHED, read_array, read_tokens
 from ..errors import InputError
 from ..pipeline.slicing.filtering import marks_beside
@@ -95,6 +96,8 @@ class Parquet:
         plain = getattr(kind, "value_type", None) if pa.types.is_dictionary(kind) else kind
         if field.kind in HASHED and (plain in TEXTS or pa.types.is_integer(plain)):
             return read_tokens(field, column)
+        if plain in TEXTS:
+            return self._read(field, Texts(column.cast(plain)))
         if (_holds_numbers(kind) or pa.types.is_boolean(kind)) and field.kind != "time":
             return read_array(field, column.to_numpy(zero_copy_only=False))
         if pa.types.is_timestamp(kind):  # Python's times have no nanoseconds, and end in 9999.

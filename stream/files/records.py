@@ -4,6 +4,7 @@ pyarrow takes a stray quote as it comes, keeps a quote that follows padding, and
 So it is given only records that are well quoted and have as many cells as the header.
 """
 
+import io
 import logging
 import re
 from collections.abc import Iterator, Mapping, Sequence
@@ -18,6 +19,7 @@ from hushstream.operators.arrays import Bools, Ints
 from hushstream.operators.contract import Field
 
 from ..decoding.batch import LONGEST_MESSAGE, Reason, Rejection
+from ..decoding.joined import Joined
 from ..decoding.values import read_values
 from .lines import LineReader
 
@@ -35,7 +37,7 @@ LONGEST_LINE = LONGEST_MESSAGE + len(b"\n")
 class Block(NamedTuple):
     """Consecutive records of a CSV file, with their line numbers. A rejected record is empty."""
 
-    records: list[bytes]
+    records: Sequence[bytes]
     line_numbers: Ints
     rejections: list[Rejection]
 
@@ -66,10 +68,13 @@ class RecordReader:
         self._cell = re.compile((CELL + rb"[,\n]").replace(b",", mark))
 
     def blocks(self, size: int) -> Iterator[Block]:
-        for lines in self._lines.blocks(size):
-            numbers = np.arange(-len(lines), 0) + self._lines.lines_taken + 1
-            begins_record, is_regular = self._classify(lines)
-            rejections = []
+        for block in self._lines.blocks(size):
+            numbers = np.arange(-len(block), 0) + self._lines.lines_taken + 1
+            begins_record, is_regular = self._classify(block)
+            if is_regular.all():
+                yield Block(block, numbers, [])
+                continue
+            lines, rejections = io.BytesIO(block.text).readlines(), []
             for index in np.flatnonzero(begins_record & ~is_regular).tolist():
                 if not begins_record[index]:
                     continue
@@ -86,20 +91,24 @@ class RecordReader:
             records = lines if begins_record.all() else list(compress(lines, begins_record))
             yield Block(records, numbers[begins_record], rejections)
 
-    def _classify(self, lines: list[bytes]) -> tuple[Bools, Bools]:
+    def _classify(self, lines: Joined) -> tuple[Bools, Bools]:
         """Which lines are not blank, and which are records that pyarrow can take as they are."""
-        array = pa.array(lines, pa.binary())
-        lengths = np.asarray(pc.binary_length(array))
-        data = np.frombuffer(array.buffers()[2], np.uint8)
+        data, starts, lengths = lines.data, lines.bounds[:-1], lines.lengths
+        buffers = [None, pa.py_buffer(lines.bounds), pa.py_buffer(lines.text)]
+        array = pa.Array.from_buffers(pa.large_binary(), len(lines), buffers)
         is_short, is_separator = lengths <= LONGEST_LINE, data == ord(self._separator)
-        is_filled = ~(is_short & np.asarray(pc.match_substring_regex(array, self._blank)))
+        is_filled = (data[starts] > ord(" ")) & ~is_separator[starts]
+        if not is_filled.all():
+            is_filled = ~(is_short & np.asarray(pc.match_substring_regex(array, self._blank)))
         is_regular = is_short & is_filled
         if self._separator == b" ":  # A run of spaces is one separator and padding.
             is_regular &= ~np.asarray(pc.match_substring_regex(array, "^ |  "))
-        if (is_quote := data == ord('"')).any():
+        if b'"' in lines.text:
+            is_quote = data == ord('"')
             is_regular &= np.asarray(pc.match_substring_regex(array, self._well_quoted))
             is_separator &= ~np.logical_xor.accumulate(is_quote & is_regular.repeat(lengths))
-        separators = np.add.reduceat(is_separator, lengths.cumsum() - lengths, dtype=np.int32)
+        small = np.min_scalar_type(lengths.max(initial=0))  # Wider sums are several times slower.
+        separators = np.add.reduceat(is_separator.view(np.uint8), starts, dtype=small)
         is_regular &= separators == self._width - 1
         if not self._first_width:  # The first record goes to `_mend`, which notes its width.
             is_regular[np.flatnonzero(is_regular)[:1]] = False

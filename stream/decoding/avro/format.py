@@ -13,6 +13,7 @@ from hushstream.operators.contract import Field
 from ...errors import InputError
 from ..batch import LONGEST_MESSAGE, Reason
 from ..formats import HEADER_BYTES, Decoded, Paths, Schema, scattered
+from ..joined import Joined
 from ..logical_types import EPOCHS, read_decimal
 from ..values import read_array, read_values
 from .layout import OBJECTS, Layout, Leaf
@@ -40,13 +41,13 @@ class AvroFormat:
         self.found = {field.name for field, leaves in self._layout.leaves.items() if leaves}
 
     def decode(self, messages: Sequence[bytes]) -> Decoded:
-        lengths = np.fromiter(map(len, messages), np.int64, len(messages))
-        ends = np.cumsum(lengths)
+        messages = Joined.of(messages)
+        starts, ends = messages.bounds[:-1], messages.bounds[1:]
         if ends[-1] > 2 * BYTES_AT_ONCE and (half := len(messages) // 2):
             one, other = self.decode(messages[:half]), self.decode(messages[half:])
             columns = {f: np.concatenate([c, other.columns[f]]) for f, c in one.columns.items()}
             return Decoded(columns, one.rejected | {half + n: r for n, r in other.rejected.items()})
-        scanned = _Scanned(self._layout, b"".join(messages), ends - lengths + HEADER_BYTES, ends)
+        scanned = _Scanned(self._layout, messages.text, starts + HEADER_BYTES, ends)
         columns, bad = scanned.columns(), np.flatnonzero(scanned.stops < 0).tolist()
         columns = {f: np.delete(c, bad, axis=0) for f, c in columns.items()} if bad else columns
         return Decoded(columns, dict.fromkeys(bad, Reason.BAD_AVRO))

@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 from datetime import UTC, date
-from functools import lru_cache, reduce
+from functools import cache, lru_cache, reduce
 from importlib import import_module
 from itertools import chain, islice
 from operator import attrgetter
@@ -58,6 +58,7 @@ class ProtobufFormat:
         self._read, self._not_null = read, not_null
         self.found, self._paths, self._pool = set[str](), paths, descriptor_pool.DescriptorPool()
         self._class_at = lru_cache(256)(self._new_class)
+        self._refuse_hidden_null = cache(_refuse_hidden_null)
         try:
             for name, text in (*schema.references, ("the schema", schema.text)):
                 self._file = descriptor_pb2.FileDescriptorProto.FromString(
@@ -145,7 +146,7 @@ class ProtobufFormat:
         for path in self._paths[field]:
             if found := _follow(path, kind.DESCRIPTOR, rows, events):
                 if ".".join(path) == f"after.{field.name}" and field.name not in self._not_null:
-                    _refuse_hidden_null(kind, path, field.name)
+                    self._refuse_hidden_null(kind, path, field.name)
                 self.found.add(field.name)
                 leaf, rows, values = found
                 return [(rows, _read(field, leaf, values, self._read))]

@@ -13,7 +13,7 @@ from hushstream.operators.arrays import Ints
 
 
 class Joined(Sequence[bytes]):
-    """The parts of `text` between its `bounds`, which run from 0 to its length."""
+    """The parts of `text` between its `bounds`, from 0 to its length. A slice has no step."""
 
     def __init__(self, text: bytes, bounds: Ints) -> None:
         self.text, self.bounds, self.lengths = text, bounds, np.diff(bounds)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from msgspec import UNSET
 
-from hushstream.operators.arrays import Floats
+from hushstream.operators.arrays import Bools, Floats, Ints
 from hushstream.operators.contract import Field
 
 from .formats import Path, Paths, ReadValues
@@ -79,30 +79,32 @@ class Scanned:
     ) -> Floats:
         """The column of a field, given its `parsed` values in the other messages."""
         found = self._first(paths)
-        kinds, size = found.kinds, len(found.kinds)
-        if field.kind in ("number", "yes_no") and not parsed and kinds.max() <= CONVERTED:
+        kinds, is_numeric = found.kinds, field.kind in ("number", "yes_no")
+        if is_numeric and not parsed and kinds.max() <= CONVERTED:
             return read_array(field, found.numbers)
         if (kinds == TEXT).all():
             return read(field, Texts(self._spans(found.starts + 1, found.ends - 1)))
-        parts, rows = [], np.flatnonzero(kinds)
-        if field.kind in ("number", "yes_no"):
-            if len(long := np.flatnonzero(kinds == LONG_NUMBER)):
-                spans = self._spans(found.starts[long], found.ends[long])
-                found.numbers[long] = spans.cast("float64").to_numpy()
-            numbers, rows = rows[kinds[rows] < TEXT], rows[kinds[rows] >= TEXT]
-            parts.append((numbers, read_array(field, found.numbers[numbers])))
-        values, places = [UNSET, *parsed], np.zeros(size, np.int64)
-        places[self.others] = range(1, len(values))
-        if len(rows):
+        if not is_numeric:
+            values, places = self._distinct(found, kinds != ABSENT, parsed)
+            if field.kind == "time":  # A file's reader looks at the first time, and counts some.
+                return read(field, list(map(values.__getitem__, places.tolist())))
+            return read(field, values)[places]
+        if (long := kinds == LONG_NUMBER).any():
+            spans = self._spans(found.starts[long], found.ends[long])
+            found.numbers[long] = spans.cast("float64").to_numpy()
+        values, places = self._distinct(found, kinds >= TEXT, parsed)
+        is_number = (kinds == CONVERTED) | long
+        return np.where(is_number, read_array(field, found.numbers), read(field, values)[places])
+
+    def _distinct(self, found: Found, rows: Bools, parsed: Sequence[Any]) -> tuple[list[Any], Ints]:
+        """The `parsed` values and the distinct ones of `rows`, and each message's place in them."""
+        values, places = list(parsed), np.full(len(rows), -1)
+        places[self.others] = np.arange(len(values))
+        if rows.any():
             distinct = self._spans(found.starts[rows], found.ends[rows]).dictionary_encode()
             places[rows] = len(values) + distinct.indices.to_numpy()
             values += json.loads(f"[{','.join(distinct.dictionary.to_pylist())}]")
-        if field.kind == "time":  # A file's reader looks at the first, and counts some.
-            return read(field, list(map(values.__getitem__, places.tolist())))
-        column = read(field, values)[places]
-        for numbers, own in parts:
-            column[numbers] = own
-        return column
+        return [*values, UNSET] if places.min() < 0 else values, places
 
     def _first(self, paths: Sequence[Path]) -> Found:
         """The value in each message at the first path that it has."""

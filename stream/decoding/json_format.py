@@ -1,4 +1,7 @@
-"""JSON objects, decoded one at a time so that a bad one cannot shift the others."""
+"""JSON objects, decoded one at a time so that a bad one cannot shift the others.
+
+In a long stream, a compiled scan (json_scan.py) reads the plain ones, with the same result.
+"""
 
 import json
 import math
@@ -49,9 +52,7 @@ class JsonFormat:
             self._meanings = meanings_in(paths, schema)
         self._can_scan = not self._meanings and not any(field.length for field in paths)
         self._scanner: Any = None
-        plain = {field: own for field, own in paths.items() if type(field) is not Mark}
-        self._unmarked = JsonFormat(plain, read, schema) if plain != paths else self
-        self.found: set[str] = set() if self._unmarked is self else self._unmarked.found
+        self.found = set[str]()
         self._keys = list(dict.fromkeys(path[0] for own in paths.values() for path in own))
         layout: list[Any] = [(f"slot{index}", Any, UNSET) for index in range(len(self._keys))]
         self._own_keys = {*self._keys} - ENVELOPE_LABELS
@@ -75,11 +76,12 @@ class JsonFormat:
             JsonFormat._until_scanning -= len(messages)
             if JsonFormat._until_scanning < 0 and (decoded := self._scanned(messages)):
                 return decoded
-        # Debezium's marks begin with two underscores. To seek them in each message is slower.
-        underscores = messages.data == ord("_")
-        own = self if (underscores[1:] & underscores[:-1]).any() else self._unmarked
-        values, rejected = own._parsed(messages, messages.text.isascii())
-        return Decoded({field: self._column(field, values[field]) for field in values}, rejected)
+        values, rejected = self._parsed(messages, messages.text.isascii())
+        return Decoded({f: self._column(f, values[f]) for f in self._fields()}, rejected)
+
+    def _fields(self) -> list[Field]:
+        """Those that get a column. Few streams have Debezium's marks."""
+        return [f for f in self._paths if type(f) is not Mark or f.name in self.found]
 
     def _scanned(self, messages: Joined) -> Decoded | None:
         """Scan the plain messages, and parse only the others. None if no message is plain."""
@@ -91,12 +93,11 @@ class JsonFormat:
             return None
         values, rejected = self._parsed([messages[place] for place in others], is_ascii=False)
         scanned.drop(rejected)
-        columns = {}
-        for field, paths in self._paths.items():
-            if field.name not in self.found and scanned.has(paths):
-                self.found.add(field.name)
-            if field.name in self.found or type(field) is not Mark:
-                columns[field] = scanned.column(field, paths, values[field], self._column)
+        self.found |= {field.name for field, paths in self._paths.items() if scanned.has(paths)}
+        columns = {
+            field: scanned.column(field, self._paths[field], values[field], self._column)
+            for field in self._fields()
+        }
         return Decoded(columns, {others[index]: reason for index, reason in rejected.items()})
 
     def _parsed(
@@ -120,7 +121,7 @@ class JsonFormat:
         columns = {}
         for field, paths in self._paths.items():
             values = _values_at(paths, by_key)
-            if field.name not in self.found and any(value is not UNSET for value in values):
+            if field.name not in self.found and values.count(UNSET) < len(values):
                 self.found.add(field.name)
             if any(field in own for own in meanings):
                 values = [

@@ -38,45 +38,48 @@ class LineReader:
         self._stream, self._name = cast(io.BufferedReader, stream), name
         self._longest, self._recode = longest, recode
         self._can_wait = not stream.seekable() and os.name == "posix"
-        self._waiting, self._unended, self._has_ended = bytearray(), b"", False
-        self._ends = array("q")
-        """Where each of the waiting lines ends."""
+        self._unended, self._has_ended = b"", False
+        self._waiting, self._bounds = bytearray(), array("q", [0])
+        """The lines that have been read. The buffer never shrinks, as fresh memory is slow."""
         self.lines_taken = self.bytes_read = self._unended_bytes = self._blank_bytes = 0
 
     def blocks(self, size: int) -> Iterator[Joined]:
         """Take `size` lines at a time: fewer if they are long, and from a quiet pipe none."""
         while True:
             due, full_at = time.monotonic() + PIPE_SECONDS, self.bytes_read + MOST_BLOCK_BYTES
-            while len(self._ends) < size and self.bytes_read < full_at and self._is_ready(due):
+            while self._count < size and self.bytes_read < full_at and self._is_ready(due):
                 self._read()
-            if self._has_ended and not self._waiting:
+            if self._has_ended and not self._count:
                 return
             yield self.take(size)
 
     def upcoming(self) -> Iterator[bytes]:
         """Look at the next lines without taking them, however long they take to come."""
         for index in itertools.count():
-            while index == len(self._ends):
+            while index == self._count:
                 if self._has_ended:
                     return
                 self._read()
-            yield bytes(self._waiting[self._ends[index - 1] if index else 0 : self._ends[index]])
+            yield bytes(self._waiting[self._bounds[index] : self._bounds[index + 1]])
 
     def take(self, most: int) -> Joined:
         """Take some of the lines that have been read."""
-        bounds = np.append(0, ends := np.array(self._ends, np.int64))[: most + 1]
-        lines = Joined(bytes(memoryview(self._waiting)[: bounds[-1]]), bounds)
-        del self._waiting[: bounds[-1]]
-        self._ends = array("q", (ends[most:] - bounds[-1]).tobytes())
+        bounds, most = np.array(self._bounds, np.int64), min(most, self._count)
+        cut, end = bounds[most], bounds[-1]
+        lines = Joined(bytes(memoryview(self._waiting)[:cut]), bounds[: most + 1])
+        self._waiting[: end - cut] = self._waiting[cut:end]
+        self._bounds = array("q", (bounds[most:] - cut).tobytes())
         self.lines_taken += len(lines)
         return lines
 
     def rewind(self) -> None:
         """Move a file back to just after the latest block, for others to read on from there."""
-        ahead = len(self._waiting) + self._unended_bytes
-        self._stream.seek(-ahead, os.SEEK_CUR)
-        self._waiting, self._ends = bytearray(), array("q")
-        self._unended, self._unended_bytes = b"", 0
+        self._stream.seek(-self._bounds[-1] - self._unended_bytes, os.SEEK_CUR)
+        self._bounds, self._unended, self._unended_bytes = array("q", [0]), b"", 0
+
+    @property
+    def _count(self) -> int:
+        return len(self._bounds) - 1
 
     def _is_ready(self, due: float) -> bool:
         """Wait until `due` for more of a pipe. Its first bytes are buffered already."""
@@ -91,16 +94,16 @@ class LineReader:
         whole = held.rfind(b"\n") + 1
         rest = held[whole:]
         lines = held + b"\n" if rest and self._has_ended else memoryview(held)[:whole]
-        feeds = np.flatnonzero(np.frombuffer(lines, np.uint8) == ord("\n")).astype(np.int64)
-        self._ends.frombytes((feeds + (len(self._waiting) + 1)).tobytes())
-        self._waiting += lines
+        (feeds,), start = (np.frombuffer(lines, np.uint8) == ord("\n")).nonzero(), self._bounds[-1]
+        self._waiting[start : start + len(lines)] = lines
+        self._bounds.frombytes(np.add(feeds, start + 1, dtype=np.int64).tobytes())
         self._unended = rest[: self._longest + 2]
         self._unended_bytes = len(rest) if whole else self._unended_bytes + len(text)
         self.bytes_read += len(text)
         self._refuse_long_gap(text)
 
     def _refuse_long_gap(self, text: bytes) -> None:
-        number, blank = self.lines_taken + len(self._ends), text[len(text.rstrip()) :]
+        number, blank = self.lines_taken + self._count, text[len(text.rstrip()) :]
         earlier = self._blank_bytes if blank == text else 0
         self._blank_bytes = earlier + len(blank) + 100 * blank.count(b"\n")
         if self._unended_bytes > LONGEST_GAP:

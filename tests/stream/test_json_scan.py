@@ -3,6 +3,8 @@
 import json
 import math
 import random
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -155,3 +157,16 @@ def test_a_files_first_time_is_checked_though_its_message_is_not_plain(tmp_path)
     (path := tmp_path / "e.jsonl").write_text('{"a":45000,"z":NaN}\n' + '{"a":1924992000}\n' * 300)
     with pytest.raises(InputError, match="count of days"):
         list(FileSource(InputSection(), [path], [Field("a", "time")]).batches(1000))
+
+
+def test_only_a_long_stream_loads_the_scan():
+    program = """
+import sys
+from hushstream.operators.contract import Field
+from hushstream.stream.decoding.messages import MessageDecoder
+for size in 90_000, 20_000:
+    MessageDecoder([Field("a", "number")]).decode([b'{"a":1}'] * size, range(size), "", "")
+    print("numba" in sys.modules, "pyarrow" in sys.modules)
+"""
+    printed = subprocess.check_output([sys.executable, "-c", program], text=True)
+    assert printed.splitlines() == ["False False", "True False"]

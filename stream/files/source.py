@@ -37,7 +37,8 @@ from .recording import SIGNATURE, Recording
 T = TypeVar("T")
 
 STANDARD_INPUT = "-"
-LEAST_PARALLEL_BYTES = 10**8  # A smaller file is read before more processes could pay off.
+# A smaller file is read before more processes could pay off. For events, each loads the scan.
+LEAST_PARALLEL_BYTES, LEAST_PARALLEL_REPORT_BYTES = 5 * 10**8, 10**8
 JSON_SUFFIXES = {".json", ".jsonl", ".ndjson"}
 ARRAY = re.compile(rb"(\xef\xbb\xbf)?\s*\[\s*[]{]")
 TABLE_SUFFIXES = {".csv", ".tsv"}
@@ -151,7 +152,8 @@ class FileSource:
                     f"{name}: this is one JSON document; write one object on each line"
                 )
             decoder = self._envelopes or MessageDecoder(fields, self.settings, read=dates.read)
-            is_large = self.sizes[self.files_opened - 1] >= LEAST_PARALLEL_BYTES
+            least = LEAST_PARALLEL_REPORT_BYTES if self.privatized else LEAST_PARALLEL_BYTES
+            is_large = self.sizes[self.files_opened - 1] >= least
             is_shared = is_large and opened is raw and not is_array and os.name == "posix"
             return JsonLines(stream, name, decoder, is_array, self._jobs if is_shared else 1)
         if self.privatized:

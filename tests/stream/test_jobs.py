@@ -24,6 +24,7 @@ PIPELINE = """
 @pytest.fixture(autouse=True)
 def every_file_is_large(monkeypatch):
     monkeypatch.setattr(source, "LEAST_PARALLEL_BYTES", 1)
+    monkeypatch.setattr(source, "LEAST_PARALLEL_REPORT_BYTES", 1)
     monkeypatch.setattr(json_lines, "SHORTEST_SPAN", 1)
 
 

@@ -29,7 +29,8 @@ def replay(
 ) -> Results:
     """Run the pipeline over files, one after another as one stream: of events, or of reports.
 
-    `jobs` processes decode each uncompressed JSON Lines file of 100 MB or more.
+    `jobs` processes decode each uncompressed JSON Lines file of 500 MB or more, or of 100 MB
+    if it holds reports.
 
     >>> from hushstream.stream import parse_pipeline
     >>> from hushstream.stream.demo import RAND_ROWS

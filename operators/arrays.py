@@ -1,6 +1,7 @@
 """The array types in use, and helpers for columns."""
 
 from collections.abc import Callable, Iterator, Sequence
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,8 @@ Floats = NDArray[np.float64]
 Ints = NDArray[np.int64]
 Bools = NDArray[np.bool_]
 Words = NDArray[np.uint64]
+Edges = Sequence[int]
+"""Cuts rows into consecutive parts: 0, and then where each part ends."""
 
 GOLDEN_RATIO = (5**0.5 - 1) / 2  # Its multiples spread over (0, 1) more evenly than chance does.
 
@@ -54,6 +57,20 @@ def grouped_rows(codes: NDArray[Any]) -> Iterator[tuple[int, Ints | slice]]:
         if count:
             rows, start = slice(start, start + count), start + count
             yield code, rows if order is None else order[rows]
+
+
+def slices(edges: Edges) -> list[slice]:
+    return [slice(start, stop) for start, stop in pairwise(edges)]
+
+
+def sums_of_parts(values: NDArray[Any], edges: Edges) -> Floats:
+    """The sum of each part's rows. No part may be empty."""
+    return np.asarray(np.add.reduceat(values, edges[:-1], dtype=np.float64))
+
+
+def edges_among(kept: Bools, edges: Edges) -> list[int]:
+    """Where the same parts end once only some rows are kept."""
+    return [*np.searchsorted(np.flatnonzero(kept), edges).tolist()]
 
 
 def tally(numbers: Ints) -> dict[int, int]:

@@ -18,7 +18,7 @@ from typing import Generic, Literal, NamedTuple, Protocol, TypeVar
 import numpy as np
 from msgspec import Struct
 
-from .arrays import Floats, Ints, as_floats, has_nan
+from .arrays import Edges, Floats, Ints, as_floats, has_nan, slices
 from .codes import SkipCause
 from .domains import Domain
 from .draws import Draws
@@ -265,6 +265,24 @@ class Estimator(Operator, Generic[State]):
     def most_state_bytes(self) -> int:
         """A bound on the arrays and numbers of one state."""
 
+    def update_parts(
+        self, states: Sequence[State], columns: Sequence[Column], edges: Edges
+    ) -> Outcome | None:
+        """`update` each state with its own part of the events. No part is empty.
+
+        Override this and `summarise_parts` only for speed, where there are many groups.
+        """
+        set_aside: list[int] = []
+        for state, rows in zip(states, slices(edges), strict=True):
+            if outcome := self.update(state, [column.rows(rows) for column in columns]):
+                set_aside += [rows.start + row for row in outcome.set_aside]
+        return Outcome(set_aside)
+
+    def summarise_parts(self, columns: Sequence[Column], edges: Edges) -> Floats:
+        """`summarise` each part of the events, in a row of its own."""
+        parts = ([column.rows(rows) for column in columns] for rows in slices(edges))
+        return np.array([self.summarise(part) for part in parts], np.float64)
+
     @cached_property
     def spec(self) -> Spec:
         return Spec()
@@ -293,10 +311,12 @@ def subject_of(operator: Operator) -> str:
 
 
 def folded(sums: Floats, most: int = MOST_SIGNALS) -> Floats:
-    """Added up in turn into no more than `most`, to bound the summary of a wide block."""
-    if len(sums) <= most:
+    """Each row added up in turn into no more than `most`, to bound a wide block's summary."""
+    *rows, length = sums.shape
+    if length <= most:
         return sums
-    return np.asarray(np.bincount(np.arange(len(sums)) % most, sums), np.float64)
+    padded = np.concatenate([sums, np.zeros((*rows, -length % most))], axis=-1)
+    return np.asarray(padded.reshape(*rows, -1, most).sum(axis=-2))
 
 
 class Wiring(Protocol):

@@ -31,9 +31,9 @@ from .intervals import watched_width
 from .ratios import Ratios
 
 
-def answers_summary(count: int, sums: Floats) -> Floats:
+def answers_summary(count: int | Floats, sums: Floats) -> Floats:
     """A block's summary. The first of its debiased `sums` is of how many answered."""
-    return np.concatenate([[count, sums[0]], vector_summary(count, sums[1:])[1:]])
+    return np.insert(vector_summary(count, sums[..., 1:]), 1, sums[..., 0], axis=-1)
 
 
 def answers_drift_test(size: int) -> DriftTest:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from msgspec import Struct
 
-from ..arrays import Floats, Ints
+from ..arrays import Edges, Floats, Ints, edges_among, slices
 from ..clusters import Clusters
 from ..contract import Column, DriftTest
 from ..draws import WORD_VALUES
@@ -131,10 +131,14 @@ class Averager(ReportEstimator[Sums]):
         return ExactSums.like(empty) if self.state_type is ExactSums else empty
 
     def update(self, state: Sums, columns: Sequence[Column]) -> None:
-        if isinstance(state, ExactSums):
-            state.add(self._debiased(columns), self._largest)
-        else:
-            state.add(self._debiased(columns))
+        self.update_parts([state], columns, [0, len(columns[0].values)])
+
+    def update_parts(self, states: Sequence[Sums], columns: Sequence[Column], edges: Edges) -> None:
+        for state, debiased in zip(states, self._debiased(columns, edges), strict=True):
+            if isinstance(state, ExactSums):
+                state.add(debiased, self._largest)
+            else:
+                state.add(debiased)
 
     def total(self, states: Sequence[Any]) -> Average:
         total = self.start().merge(states)
@@ -146,11 +150,12 @@ class Averager(ReportEstimator[Sums]):
         return max(self.mechanism.max_magnitude, 1 / self.hiding.contrast if self.hiding else 0)
 
     def summarise(self, columns: Sequence[Column]) -> Floats:
-        debiased, summary = (
-            self._debiased(columns),
-            answers_summary if self.hiding else vector_summary,
-        )
-        return summary(len(debiased), debiased.sum(axis=0))
+        return np.asarray(self.summarise_parts(columns, [0, len(columns[0].values)])[0])
+
+    def summarise_parts(self, columns: Sequence[Column], edges: Edges) -> Floats:
+        parts = self._debiased(columns, edges)
+        counts, sums = np.array([*map(len, parts)]), np.array([own.sum(axis=0) for own in parts])
+        return (answers_summary if self.hiding else vector_summary)(counts, sums)
 
     def limits(self, states: Sequence[Sums]) -> list[Ceilings]:
         """No coordinate's mean is further from 0 than the share who answered."""
@@ -188,8 +193,11 @@ class Averager(ReportEstimator[Sums]):
             return residual_clusters(clusterings, values.clip(-1, 1))
         return vector_clusters(clusterings, len(values))
 
-    def _debiased(self, columns: Sequence[Column]) -> Floats:
+    def _debiased(self, columns: Sequence[Column], edges: Edges) -> list[Floats]:
+        """The usable reports of each part."""
         debiased = self.mechanism.debias(reports := usable_reports(columns[0].values))
-        if not self.hiding:
-            return debiased
-        return np.column_stack([self.hiding.answered(reports[:, 0]), debiased])
+        if self.hiding:
+            debiased = np.column_stack([self.hiding.answered(reports[:, 0]), debiased])
+        if len(reports) < edges[-1]:
+            edges = edges_among(~np.isnan(columns[0].values[:, 0]), edges)
+        return [debiased[rows] for rows in slices(edges)]

@@ -128,10 +128,13 @@ class ClusterRobust(Estimator[State]):
     ) -> list[Finding]: ...
 
 
-def vector_summary(count: int, sums: Floats) -> Floats:
-    """A block's summary of a vector: its count, a few sums for drift, and more for dependence."""
-    finer = folded(sums, MOST_COLUMNS) if len(sums) > MOST_SIGNALS else sums[:0]
-    return np.concatenate([[count], folded(sums), finer])
+def vector_summary(count: int | Floats, sums: Floats) -> Floats:
+    """A block's summary of a vector: its count, a few sums for drift, and more for dependence.
+
+    Several blocks have a row each.
+    """
+    finer = [folded(sums, MOST_COLUMNS)] if sums.shape[-1] > MOST_SIGNALS else []
+    return np.concatenate([np.asarray(count)[..., None], folded(sums), *finer], axis=-1)
 
 
 def vector_summary_size(size: int) -> int:

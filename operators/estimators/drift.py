@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime, tzinfo
 from itertools import pairwise
 from statistics import median_low
@@ -13,7 +13,7 @@ import numpy as np
 from msgspec import Struct
 from msgspec.structs import replace
 
-from ..arrays import Floats, Ints
+from ..arrays import Edges, Floats, Ints, slices, sums_of_parts
 from ..clusters import Sums
 from ..contract import Column, DriftTest, Estimator
 from ..findings import Change
@@ -50,36 +50,51 @@ class BlockSums(Struct):
         self, estimator: Estimator[Any], columns: Sequence[Column], times: Floats | None = None
     ) -> int:
         """Add events to the blocks, and return how many of them were usable."""
-        start, size, usable = 0, len(columns[0].values), 0
-        while start < size:
-            stop = min(size, start + self.length - self.filled)
-            summary = self._row(estimator, [column.rows(slice(start, stop)) for column in columns])
-            usable += int(summary[0])
-            if self.filled:
-                self.blocks[-1] += summary
-            else:
-                if times is not None or self.times is not None:
-                    first = np.nan if times is None else times[start]
-                    self.times = np.append(self._all_times(), first)
-                self.blocks = np.vstack([self.blocks.reshape(-1, len(summary)), summary])
-            self.filled, start = (self.filled + stop - start) % self.length, stop
-            if not self.filled and len(self.blocks) == MOST_BLOCKS:
-                if self._span_the_memory(estimator.drift_test):
-                    self.blocks, kept = self.blocks[1:], slice(1, None)
-                else:
-                    self.blocks, self.length = self.blocks[::2] + self.blocks[1::2], 2 * self.length
-                    kept = slice(None, None, 2)
-                self.times = None if self.times is None else self.times[kept]
-        return usable
+        size = len(columns[0].values)
+        return add_to_blocks(estimator, [self], columns, times, [0, size]) if size else 0
 
-    def _row(self, estimator: Estimator[Any], columns: Sequence[Column]) -> Floats:
-        row = estimator.summarise(columns)
-        if not isinstance(estimator, TakesOlderReports):
-            return row
-        row = np.concatenate([row, estimator.count_older(columns)])
-        if (wider := len(row) - self.blocks.shape[1]) > 0:
-            self.blocks = np.pad(self.blocks, [(0, 0), (0, wider)])
-        return np.pad(row, (0, -wider)) if wider < 0 else row
+    def _make_room(self, test: DriftTest, size: int, times: Floats | None) -> range:
+        """Merge or drop blocks, as that many more events will have done.
+
+        Returns where each block then starts among those events. The older ones start before 0.
+        """
+        held = range(-self.events_from(0), 0, self.length)
+        starts = range(held.start, size, self.length)
+
+        def time_of(start: int) -> float:
+            if start < 0:
+                return float(self._all_times()[held.index(start)])
+            return math.nan if times is None else float(times[start])
+
+        while size - starts.start >= MOST_BLOCKS * starts.step:
+            spans_the_memory = starts.step * MOST_BLOCKS >= test.memory
+            if not spans_the_memory and math.isfinite(test.memory_seconds):
+                first, last = (starts[block - 1 : block + 2] for block in (1, MOST_BLOCKS - 2))
+                seconds = _median_time(map(time_of, last)) - _median_time(map(time_of, first))
+                spans_the_memory = seconds >= test.memory_seconds
+            starts = starts[1:] if spans_the_memory else starts[::2]
+        if (starts.start, starts.step) != (held.start, held.step):
+            kept = [held.index(start) for start in range(starts.start, 0, starts.step)]
+            self.blocks = np.add.reduceat(self.blocks, kept) if kept else self.blocks[:0]
+            self.times = None if self.times is None else self.times[kept]
+        self.length, self.filled = starts.step, (size - starts.start) % starts.step
+        return starts
+
+    def _extend(self, summaries: Floats, starts: range, times: Floats | None) -> None:
+        """Take the summaries of the blocks that `_make_room` has laid out, and of any events
+        before the first new one. Those complete the last block, unless it was dropped."""
+        new = starts[len(self.blocks) :]
+        if (wider := summaries.shape[1] - self.blocks.shape[1]) > 0:
+            self.blocks = _widened(self.blocks, wider)
+        elif wider:
+            summaries = _widened(summaries, -wider)
+        if len(summaries) > len(new) and len(self.blocks):
+            self.blocks[-1] += summaries[0]
+        if new:
+            if times is not None or self.times is not None:
+                firsts = np.full(len(new), np.nan) if times is None else times[new[0] :: new.step]
+                self.times = np.concatenate([self._all_times(), firsts])
+            self.blocks = np.concatenate([self.blocks, summaries[-len(new) :]])
 
     def as_if_upgraded(self, estimator: Estimator[Any], state: Any) -> BlockSums:
         """The sums to expect, had all the reports been made under today's privatizer."""
@@ -91,14 +106,9 @@ class BlockSums(Struct):
         gains = older[:, seen] @ estimator.upgrade_gains(state, seen + 1) if len(seen) else 0.0
         return replace(self, blocks=sums + gains)
 
-    def _span_the_memory(self, test: DriftTest) -> bool:
-        seconds = self.time_at(MOST_BLOCKS - 2) - self.time_at(1)
-        return self.length * MOST_BLOCKS >= test.memory or seconds >= test.memory_seconds
-
     def time_at(self, block: int) -> float:
         """A block's time: the median with its neighbours', lest one wrong clock set it."""
-        near = self._all_times()[max(block - 1, 0) : block + 2]
-        return float(median_low(near[~np.isnan(near)].tolist() or [math.nan]))
+        return _median_time(self._all_times()[max(block - 1, 0) : block + 2].tolist())
 
     def events_from(self, block: int) -> int:
         return (len(self.blocks) - block) * self.length - -self.filled % self.length
@@ -115,6 +125,49 @@ class BlockSums(Struct):
     def settled_at(self, test: DriftTest) -> int:
         full = len(self.blocks) - bool(self.filled)
         return math.ceil(max(test.settling / self.length, test.settling_share * full))
+
+
+def add_to_blocks(
+    estimator: Estimator[Any],
+    streams: Sequence[BlockSums],
+    columns: Sequence[Column],
+    times: Floats | None,
+    edges: Edges,
+) -> int:
+    """Add to each stream its own part of the events, and return how many of all were usable.
+
+    All their blocks are summarised in one call, at the length that they end up with.
+    """
+    test, layouts, cuts, firsts = estimator.drift_test, [], list[int](), [0]
+    for stream, (start, stop) in zip(streams, pairwise(edges), strict=True):
+        own_times = None if times is None else times[start:stop]
+        starts = stream._make_room(test, stop - start, own_times)
+        first_cut = starts.start if starts.start > 0 else starts.start % starts.step or starts.step
+        cuts += [start, *range(start + first_cut, stop, starts.step)]
+        firsts.append(len(cuts))
+        layouts.append((starts, own_times))
+    summaries = estimator.summarise_parts(columns, cuts := [*cuts, edges[-1]])
+    has_older = isinstance(estimator, TakesOlderReports) and len(estimator.count_older(columns))
+    for stream, layout, (first, last) in zip(streams, layouts, pairwise(firsts), strict=True):
+        own = summaries[first:last]
+        if has_older:
+            own = np.hstack([own, _older(estimator, columns, cuts[first : last + 1])])
+        stream._extend(own, *layout)
+    return int(summaries[:, 0].sum())
+
+
+def _older(estimator: Estimator[Any], columns: Sequence[Column], edges: Edges) -> Floats:
+    assert isinstance(estimator, TakesOlderReports)
+    counts = [estimator.count_older([own.rows(rows) for own in columns]) for rows in slices(edges)]
+    return np.array([np.pad(own, (0, max(map(len, counts)) - len(own))) for own in counts])
+
+
+def _widened(rows: Floats, more: int) -> Floats:
+    return np.concatenate([rows, np.zeros((len(rows), more))], axis=1)
+
+
+def _median_time(times: Iterable[float]) -> float:
+    return median_low([time for time in times if not math.isnan(time)] or [math.nan])
 
 
 def most_block_sums_bytes(test: DriftTest) -> int:

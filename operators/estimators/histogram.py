@@ -11,7 +11,7 @@ import numpy as np
 from msgspec import Struct
 from msgspec.structs import replace
 
-from ..arrays import Floats, Ints
+from ..arrays import Edges, Floats, Ints, edges_among
 from ..clusters import Clusters
 from ..codes import WarningCode
 from ..contract import (
@@ -125,12 +125,33 @@ class Histogram(ReportEstimator[CategoryCounts], TakesOlderReports[CategoryCount
     def update(self, state: CategoryCounts, columns: Sequence[Column]) -> None:
         reports = usable_reports(columns[0].values)
         state.reports += len(reports)
-        if (centres := columns[0].centres) is not None and centres.any():
+        if (centres := _shorter_lists(columns)) is not None:
             lengths = centres[~np.isnan(columns[0].values[:, 0])]
             state.earlier = dict(Counter(state.earlier) + Counter(lengths[lengths > 0].tolist()))
             limits = np.where(lengths > 0, lengths, self.mechanism.size)[:, None]
             reports = reports[(reports >= 0) & (reports < limits)]
         state.counts += np.bincount(reports.ravel(), minlength=self.mechanism.size)
+
+    def update_parts(
+        self, states: Sequence[CategoryCounts], columns: Sequence[Column], edges: Edges
+    ) -> None:
+        if _shorter_lists(columns) is not None:
+            super().update_parts(states, columns, edges)
+            return
+        sizes, counts = self._counts(columns, edges)
+        for state, size, own in zip(states, sizes.tolist(), counts, strict=True):
+            state.reports += size
+            state.counts += own
+
+    def _counts(self, columns: Sequence[Column], edges: Edges) -> tuple[Ints, Ints]:
+        """For each part, its reports and how many name each category of today's list."""
+        reports, size = usable_reports(columns[0].values), self.mechanism.size
+        if len(reports) < edges[-1]:
+            edges = edges_among(~np.isnan(columns[0].values[:, 0]), edges)
+        sizes = np.subtract(edges[1:], edges[:-1])
+        places = np.repeat(size * np.arange(len(sizes)), sizes * reports.shape[1])
+        places += reports.ravel()
+        return sizes, np.bincount(places, minlength=size * len(sizes)).reshape(-1, size)
 
     def relist(self, state: CategoryCounts) -> int:
         """Carry on from a state of fewer or more categories. Returns how many it had."""
@@ -161,8 +182,18 @@ class Histogram(ReportEstimator[CategoryCounts], TakesOlderReports[CategoryCount
         self.update(block := self.start(), columns)
         return self._summary(block)
 
+    def summarise_parts(self, columns: Sequence[Column], edges: Edges) -> Floats:
+        if _shorter_lists(columns) is not None:
+            return super().summarise_parts(columns, edges)
+        sizes, counts = (own.astype(np.float64) for own in self._counts(columns, edges))
+        if not self.hides:
+            return vector_summary(sizes, counts)
+        sums = (counts - self.mechanism.other_chance * sizes[:, None]) / self.mechanism.contrast
+        sums[:, 0] = sizes - sums[:, 0]
+        return answers_summary(sizes, sums)
+
     def count_older(self, columns: Sequence[Column]) -> Floats:
-        if (centres := columns[0].centres) is None or not centres.any():
+        if (centres := _shorter_lists(columns)) is None:
             return np.zeros(0)
         lengths = centres[~np.isnan(columns[0].values[:, 0]) & (centres > 0)]
         return np.bincount(self.mechanism.size - 1 - lengths)[1:].astype(np.float64)
@@ -268,6 +299,12 @@ class Histogram(ReportEstimator[CategoryCounts], TakesOlderReports[CategoryCount
             floor[:length] += (then.other_chance - floor[:length]) * count / listing[:length]
             contrast[:length] += (then.contrast - contrast[:length]) * count / listing[:length]
         return listing, floor, contrast
+
+
+def _shorter_lists(columns: Sequence[Column]) -> Ints | None:
+    """The reports' centres, if any was made under a shorter list."""
+    centres = columns[0].centres
+    return centres if centres is not None and centres.any() else None
 
 
 def _lists(

@@ -9,7 +9,7 @@ from functools import cached_property
 import numpy as np
 from msgspec import Struct
 
-from ..arrays import Floats, as_yes_no
+from ..arrays import Edges, Floats, as_yes_no, sums_of_parts
 from ..clusters import Clusters
 from ..codes import SkipCause, WarningCode
 from ..contract import (
@@ -98,15 +98,28 @@ class Proportion(ReportEstimator[Tally]):
         return Tally()
 
     def update(self, state: Tally, columns: Sequence[Column]) -> None:
-        # A product is a yes/no by the same rule as a field.
-        reports = as_yes_no(columns[0].values) if self._takes_any_number else columns[0].values
-        if math.isnan(ones := reports.sum()):
-            ones = (reports := reports[~np.isnan(reports)]).sum()
-        state.reports, state.ones = state.reports + len(reports), state.ones + int(ones)
+        if size := len(columns[0].values):
+            self.update_parts([state], columns, [0, size])
+
+    def update_parts(
+        self, states: Sequence[Tally], columns: Sequence[Column], edges: Edges
+    ) -> None:
+        tallies = self.summarise_parts(columns, edges).tolist()
+        for state, (reports, ones) in zip(states, tallies, strict=True):
+            state.reports, state.ones = state.reports + int(reports), state.ones + int(ones)
 
     def summarise(self, columns: Sequence[Column]) -> Floats:
         self.update(block := Tally(), columns)
         return np.array([block.reports, block.ones], np.float64)
+
+    def summarise_parts(self, columns: Sequence[Column], edges: Edges) -> Floats:
+        # A product is a yes/no by the same rule as a field.
+        values = columns[0].values.ravel()
+        reports = as_yes_no(values) if self._takes_any_number else values
+        summaries = np.array([np.subtract(edges[1:], edges[:-1]), sums_of_parts(reports, edges)])
+        if math.isnan(summaries.sum()):
+            summaries[:] = [sums_of_parts(own, edges) for own in (~np.isnan(reports), reports == 1)]
+        return summaries.T
 
     def limits(self, states: Sequence[Tally]) -> list[Ceilings]:
         if not self.mechanism:

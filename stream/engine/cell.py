@@ -3,14 +3,22 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from hushstream.operators.arrays import Bools, Floats, tally
+from hushstream.operators.arrays import (
+    Bools,
+    Edges,
+    Floats,
+    edges_among,
+    slices,
+    sums_of_parts,
+    tally,
+)
 from hushstream.operators.codes import SkipCause
-from hushstream.operators.contract import Column, Plan
+from hushstream.operators.contract import Column
 from hushstream.operators.estimators.histogram import Histogram
 from hushstream.operators.protocols import FollowsEvents, View
 
@@ -19,8 +27,8 @@ from ..pipeline import Pipeline
 from ..pipeline.columns import missing
 from ..pipeline.slicing.groups import Group
 from .headcounts import Headcount, Marks, counted, marks_of
-from .inputs import inputs_of, unusable_inputs
-from .learner import Learner
+from .inputs import buckets_of, inputs_of, unusable_inputs
+from .learner import Learner, update_learners
 from .randomizer import Randomizer, epochs
 
 
@@ -36,11 +44,18 @@ ViewOf = Callable[["Cell", str], View[Any]]
 
 
 class Learned(NamedTuple):
-    """Events that a cell has learned from, with their reports and predictions by operator."""
+    """Events that cells have learned from, with their reports and predictions by operator."""
 
     events: Batch
     reports: dict[str, Column]
     predictions: dict[str, Floats]
+
+
+def randomizer_for(
+    pipeline: Pipeline, partition: int, place: Slice, seed: int | None
+) -> Randomizer:
+    stream = str(partition) if place == WHOLE else repr((partition, *place))
+    return Randomizer(pipeline, stream, seed)
 
 
 class Cell:
@@ -77,8 +92,7 @@ class Cell:
         """Since the last snapshot."""
         self.view_of: ViewOf | None = None
         """Set by the partition that holds it."""
-        stream = str(partition) if place == WHOLE else repr((partition, *place))
-        self._randomizer = Randomizer(pipeline, stream, seed)
+        self._randomizer = randomizer_for(pipeline, partition, place, seed)
 
     def follow(self, earlier: Cell) -> None:
         """Start searching where the same group's last window ended."""
@@ -107,87 +121,40 @@ class Cell:
         """How many of its events were asked what this estimator needs."""
         return self.events - self.learners[name].not_asked
 
-    def learn(self, batch: Batch, given: Mapping[str, Column] | None = None) -> Learned:
-        """From the `given` reports, or else from those that clients sent, or else its own."""
-        pipeline = self.pipeline
-        if given is None and batch.reports is not None:
-            given = {name: Column(own.values, own.centres) for name, own in batch.reports.items()}
-        unplanned = (name for name in pipeline.privatizers if name not in pipeline.steered_by)
-        reports = dict(given or {name: self._privatize(name, batch) for name in unplanned})
-        predictions = {}
-        for name in self.learners:
-            if given is None and name in pipeline.steering:
-                reports |= self._learn_in_epochs(name, batch)
-            elif (own := self._update(name, batch, reports)) is not None:
+    def learn(self, batch: Batch) -> Learned:
+        """From the reports that clients sent, or else from its own."""
+        reports = self._randomizer.unplanned(batch, self.events)
+        return learn_in_cells([self], batch, [0, batch.size], reports)
+
+    def _learn_alone(
+        self, names: Sequence[str], batch: Batch, reports: dict[str, Column]
+    ) -> Learned:
+        pipeline, predictions = self.pipeline, {}
+        for name in names:
+            if name in pipeline.steering and batch.reports is None:
+                reports = reports | self._learn_in_epochs(name, batch)
+            elif (own := _update([self], name, batch, [0, batch.size], reports)) is not None:
                 predictions[name] = own
-        if batch.limited is not None and pipeline.limit.fingerprint:
-            self.limited[pipeline.limit.fingerprint] += int(np.count_nonzero(batch.limited))
-        if marks := marks_of(pipeline, batch):
-            self.senders = counted(self.senders, marks, slice(None))
-        self.epsilon = max(self.epsilon, pipeline.epsilon_per_event)
-        self.events, self.changed = self.events + batch.size, True
-        return Learned(batch, {name: reports[name] for name in pipeline.privatizers}, predictions)
+        return Learned(batch, reports, predictions)
 
     def _learn_in_epochs(self, name: str, batch: Batch) -> dict[str, Column]:
         """Each epoch's reports follow the plan that the estimator has made from those before."""
         estimator, parts = self.pipeline.steering[name], []
         privatizer = self.pipeline.names[estimator.steers]
-        state, asked = self.learners[name].state, self._which_asked(name, batch)
+        state, asked = self.learners[name].state, _which_asked(self.pipeline, name, batch)
         for rows, plan in epochs(estimator, state, self.view(name), batch.columns, asked):
-            parts.append(self._privatize(privatizer, events := batch.take(rows), rows.start, plan))
-            self._update(name, events, {privatizer: parts[-1]}, rows.start)
+            events, ordinal = batch.take(rows), self.events + rows.start
+            parts.append(self._randomizer.reports(privatizer, events, ordinal, plan))
+            _update([self], name, events, [0, events.size], {privatizer: parts[-1]}, rows.start)
         return {privatizer: Column.join(parts)}
 
-    def _privatize(self, name: str, batch: Batch, start: int = 0, plan: Plan = ()) -> Column:
-        new = self._randomizer.reports(name, batch, self.events + start, plan)
-        if not (logged := (batch.logged_reports or {}).get(name)):
-            return new
-        is_new = logged.faults != 0
-        if batch.asked:
-            is_new |= ~batch.asked[name]
-        centres = None if new.centres is None else np.where(is_new, new.centres, logged.centres)
-        return Column(np.where(is_new[:, None], new.values, logged.values), centres)
-
-    def _update(
-        self, name: str, batch: Batch, reports: Mapping[str, Column], start: int = 0
-    ) -> Floats | None:
-        """The estimator learns only from the events that were asked. Returns any predictions."""
-        if (asked := self._which_asked(name, batch)) is None:
-            return self._update_all(name, batch, reports, start)
-
-        def part(wanted: Bools) -> tuple[Batch, dict[str, Column]]:
-            rows = np.flatnonzero(wanted)
-            return batch.take(rows), {
-                n: reports[n].rows(rows) for n in self.pipeline.questions[name]
-            }
-
-        learner, own = self.learners[name], self._update_all(name, *part(asked), start)
-        learner.not_asked += int(np.count_nonzero(~asked))
-        if name not in self.pipeline.scoring:
-            return None
-        others = inputs_of(self.pipeline, name, *part(~asked), 0).columns
-        predictions = np.empty(batch.size)
-        predictions[asked], predictions[~asked] = own, learner.predict(others, self.view(name))
-        return predictions
-
-    def _update_all(
-        self, name: str, batch: Batch, reports: Mapping[str, Column], start: int
-    ) -> Floats | None:
-        has_buckets = self.learners[name].bucket_sums is not None
-        inputs = inputs_of(
-            self.pipeline, name, batch, reports, self.asked(name) + start, has_buckets
-        )
-        outcome, usable = self.learners[name].update(inputs, self.view(name))
-        if usable < batch.size:
-            self.learners[name].skips.update(unusable_inputs(self.pipeline, name, batch))
-        if marks := marks_of(self.pipeline, batch):
-            self._count_users(name, inputs.columns, marks)
-        return outcome.predictions
-
-    def _which_asked(self, name: str, batch: Batch) -> Bools | None:
-        if not (batch.asked and (questions := self.pipeline.questions[name])):
-            return None
-        return np.asarray(np.all([batch.asked[own] for own in questions], axis=0))
+    def _count(self, batch: Batch, rows: slice, marks: Mapping[str, Marks]) -> None:
+        if batch.limited is not None and (limit := self.pipeline.limit.fingerprint):
+            self.limited[limit] += int(np.count_nonzero(batch.limited[rows]))
+        if marks:
+            self.senders = counted(self.senders, marks, rows)
+        self.epsilon = max(self.epsilon, self.pipeline.epsilon_per_event)
+        self.events, self.changed = self.events + rows.stop - rows.start, True
 
     def _count_users(self, name: str, columns: list[Column], marks: Mapping[str, Marks]) -> None:
         estimator, users = self.learners[name].estimator, self.users.setdefault(name, {})
@@ -200,3 +167,91 @@ class Cell:
             lengths[lengths == 0] = estimator.mechanism.size - 1
         for length in tally(lengths[is_usable]):
             users[length] = counted(users.get(length, {}), marks, is_usable & (lengths == length))
+
+
+def learn_in_cells(
+    cells: Sequence[Cell], batch: Batch, edges: Edges, reports: dict[str, Column]
+) -> Learned:
+    """Give each cell its part of the events. `reports` lack those that follow a cell's own plan.
+
+    A call costs as much as thousands of events, so an estimator takes all the parts in one, unless
+    it looks at other cells or steers.
+    """
+    pipeline, names = cells[0].pipeline, cells[0].learners
+    for name in (name for name in names if name not in pipeline.cell_by_cell):
+        _update(cells, name, batch, edges, reports)
+    alone = [name for name in names if name in pipeline.cell_by_cell]
+    marks, parts = marks_of(pipeline, batch), []
+    for cell, rows in zip(cells, slices(edges), strict=True):
+        if alone:
+            own = {name: column.rows(rows) for name, column in reports.items()}
+            parts.append(cell._learn_alone(alone, batch.take(rows), own))
+        cell._count(batch, rows, marks)  # At once, as the next cell may look at this one.
+    made = {
+        name: reports[name] if name in reports else Column.join([p.reports[name] for p in parts])
+        for name in pipeline.privatizers
+    }
+    scored = parts[0].predictions if parts else ()
+    predictions = {name: np.concatenate([p.predictions[name] for p in parts]) for name in scored}
+    return Learned(batch, made, predictions)
+
+
+def _update(
+    cells: Sequence[Cell],
+    name: str,
+    batch: Batch,
+    edges: Edges,
+    reports: Mapping[str, Column],
+    start: int = 0,
+) -> Floats | None:
+    """The estimator learns only from the events that were asked. Returns any predictions."""
+    pipeline = cells[0].pipeline
+    if (asked := _which_asked(pipeline, name, batch)) is None:
+        return _update_all(cells, name, batch, edges, reports, start)
+
+    def part(wanted: Bools) -> tuple[Batch, dict[str, Column]]:
+        rows = np.flatnonzero(wanted)
+        return batch.take(rows), {n: reports[n].rows(rows) for n in pipeline.questions[name]}
+
+    (events, answers), ends = part(asked), edges_among(asked, edges)
+    own = _update_all(cells, name, events, ends, answers, start)
+    for cell, spared in zip(cells, (np.diff(edges) - np.diff(ends)).tolist(), strict=True):
+        cell.learners[name].not_asked += spared
+    if name not in pipeline.scoring:
+        return None
+    (cell,), others = cells, inputs_of(pipeline, name, *part(~asked), None).columns
+    predictions = np.empty(batch.size)
+    predictions[asked] = own
+    predictions[~asked] = cell.learners[name].predict(others, cell.view(name))
+    return predictions
+
+
+def _update_all(
+    cells: Sequence[Cell],
+    name: str,
+    batch: Batch,
+    edges: Edges,
+    reports: Mapping[str, Column],
+    start: int,
+) -> Floats | None:
+    pipeline, learners = cells[0].pipeline, [cell.learners[name] for cell in cells]
+    earlier = ((c.asked(name) + start, c.learners[name].bucket_sums is not None) for c in cells)
+    buckets = buckets_of(pipeline.slicing.unit, batch, edges, earlier)
+    inputs = inputs_of(pipeline, name, batch, reports, buckets)
+    outcome, usable = update_learners(learners, inputs, edges, cells[0].view(name))
+    if usable < batch.size:
+        for cause, skipped in unusable_inputs(pipeline, name, batch).items():
+            counts = np.diff(edges_among(skipped, edges))
+            for at in np.flatnonzero(counts).tolist():
+                learners[at].skips[cause] += int(counts[at])
+    if marks := marks_of(pipeline, batch):
+        for cell, rows in zip(cells, slices(edges), strict=True):
+            own = {kind: Marks(places[rows], size) for kind, (places, size) in marks.items()}
+            cell._count_users(name, inputs.rows(rows).columns, own)
+    return outcome.predictions
+
+
+def _which_asked(pipeline: Pipeline, name: str, batch: Batch) -> Bools | None:
+    if not (batch.asked and (questions := pipeline.questions[name])):
+        return None
+    return np.asarray(np.all([batch.asked[own] for own in questions], axis=0))

@@ -12,18 +12,21 @@ from hushstream.operators.codes import SkipCause
 
 from ..decoding.batch import Batch
 from ..pipeline.slicing.groups import Group, Groups
-from .cell import Cell, Learned
+from .cell import Cell, Learned, learn_in_cells
 from .overflow import Overflow
-from .randomizer import gathered
+from .randomizer import Randomizer, gathered
 
 SHORTEST_STEP = 1024  # Events dealt at a time, while groups are changing places.
+EVENTS_TOGETHER = 2**15  # Of several groups in one call, so that its arrays stay in the cache.
 
 
 class GroupCells:
     """The cells of one window of one partition: one for each group that has a place."""
 
-    def __init__(self, groups: Groups, new_cell: Callable[[Group], Cell]) -> None:
-        self._groups, self._new_cell = groups, new_cell
+    def __init__(
+        self, groups: Groups, new_cell: Callable[[Group], Cell], randomizer: Randomizer
+    ) -> None:
+        self._groups, self._new_cell, self._randomizer = groups, new_cell, randomizer
         self.cells: dict[Group, Cell] = {}
         self.overflow: Overflow | None = None
         """Once a group has found no room."""
@@ -38,12 +41,17 @@ class GroupCells:
         if not self._groups.fields:
             yield self._cell(()).learn(batch)
             return
-        parts = []
-        for group, rows, events in self._deal(batch):
-            yield (learned := self._cell(group).learn(events))
-            parts.append((rows, learned.reports))
-        if self._groups.total:  # From the same reports, so it costs no epsilon.
-            self._cell(()).learn(batch, gathered(parts))
+        # In the stream's order, so that an event's noise does not depend on the batches.
+        reports, parts = self._randomizer.unplanned(batch, self.events), []
+        for dealt in self._deal(batch):
+            cells, rows = [*map(self._cell, dealt)], np.concatenate([*dealt.values()])
+            edges = [*accumulate(map(len, dealt.values()), initial=0)]
+            own = {name: column.rows(rows) for name, column in reports.items()}
+            yield (learned := learn_in_cells(cells, batch.take(rows), edges, own))
+            if self._groups.total:
+                parts.append((rows, learned.reports))
+        if parts:  # From the same reports, so it costs no epsilon.
+            learn_in_cells([self._cell(())], batch, [0, batch.size], gathered(parts))
 
     def begin_total(self) -> None:
         """Of a window that had none. The events so far are in the groups' cells alone."""
@@ -59,20 +67,19 @@ class GroupCells:
             self.cells[group] = self._new_cell(group)
         return self.cells[group]
 
-    def _deal(self, batch: Batch) -> Iterator[tuple[Group, Ints, Batch]]:
-        """Groups with their rows and events. Each must be learned before the next is dealt."""
+    def _deal(self, batch: Batch) -> Iterator[dict[Group, Ints]]:
+        """Some groups' rows at a time. They must be learned before the next are dealt."""
         start, step = 0, batch.size
         while start < batch.size:
-            rows, claimant = self._split(piece := batch.take(slice(start, start + step)))
-            if rows:
-                # One gather for each column, after which each group is a slice.
-                ordered = piece.take(np.concatenate([*rows.values()]))
-                ends = accumulate(map(len, rows.values()))
-                for (group, own), end in zip(rows.items(), ends, strict=True):
-                    yield group, start + own, ordered.take(slice(end - len(own), end))
+            rows, claimant = self._split(batch.take(slice(start, start + step)))
+            together, dealt = dict[Group, Ints](), 0
+            for number, (group, own) in enumerate(rows.items(), 1):
+                together[group], dealt = start + own if start else own, dealt + len(own)
+                if number == len(rows) or dealt % EVENTS_TOGETHER < len(own):
+                    yield together
+                    together = {}
             if claimant and self.overflow:
                 self._consider(claimant, self.overflow)
-            dealt = sum(map(len, rows.values()))
             start, step = start + dealt, max(SHORTEST_STEP, 2 * dealt)
 
     def _split(self, batch: Batch) -> tuple[dict[Group, Ints], Group]:

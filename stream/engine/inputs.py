@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from hushstream.operators.arrays import Bools, Floats
+from hushstream.operators.arrays import Bools, Edges, Floats, has_nan
 from hushstream.operators.clusters import BUCKETS
 from hushstream.operators.codes import SkipCause
 from hushstream.operators.contract import Column, Field
@@ -39,24 +38,23 @@ class Inputs(NamedTuple):
         times = [part.times for part in parts if part.times is not None]
         return cls(columns, *(np.concatenate(own) if own else None for own in (buckets, times)))
 
+    def rows(self, which: slice) -> Inputs:
+        rest = (None if own is None else own[which] for own in (self.buckets, self.times))
+        return Inputs([column.rows(which) for column in self.columns], *rest)
+
 
 def inputs_of(
     pipeline: Pipeline,
     name: str,
     batch: Batch,
     reports: Mapping[str, Column],
-    earlier: int,
-    has_buckets: bool = False,
+    buckets: Floats | None,
 ) -> Inputs:
-    """For this estimator, which has had `earlier` events. `reports` are by privatizer.
-
-    `has_buckets` says whether any of those events named its sender's bucket.
-    """
+    """For this estimator. `reports` are by privatizer."""
     estimator, clock = pipeline.estimators[name], pipeline.slicing.clock
     events = pipeline.valid.applied(batch.columns)
     private = {pipeline.operators[privatizer]: own for privatizer, own in reports.items()}
     columns = [private[s] if s in private else evaluate(s, events) for s in estimator.inputs]
-    buckets = _buckets(pipeline.slicing.unit, batch, earlier, has_buckets)
     times = batch.columns.get(clock.field) if clock else None
     times = batch.columns.get(TIMESTAMP) if TIMESTAMP in estimator.inputs else times
     if not isinstance(estimator, FollowsEvents):
@@ -67,8 +65,8 @@ def inputs_of(
     return Inputs(estimator.gather(columns, batch.numbers, buckets, stamps), None, times)
 
 
-def unusable_inputs(pipeline: Pipeline, name: str, batch: Batch) -> Counter[SkipCause]:
-    """By cause. An event with several faults counts once, under the first that is found."""
+def unusable_inputs(pipeline: Pipeline, name: str, batch: Batch) -> dict[SkipCause, Bools]:
+    """The events by cause. One with several faults is only under the first that is found."""
     faults: list[tuple[SkipCause, Bools]] = []
     valid = pipeline.valid.applied(batch.columns)
     for source in pipeline.estimators[name].inputs:
@@ -81,25 +79,34 @@ def unusable_inputs(pipeline: Pipeline, name: str, batch: Batch) -> Counter[Skip
             faults.append((cause, missing(batch.columns[field])))
             if valid[field] is not batch.columns[field]:
                 faults.append((SkipCause.OUT_OF_RANGE, missing(valid[field])))
-    counts, counted = Counter[SkipCause](), np.zeros(batch.size, np.bool_)
+    found, counted = dict[SkipCause, Bools](), np.zeros(batch.size, np.bool_)
     for cause, rows in faults:
-        counts[cause] += int(np.count_nonzero(rows & ~counted))
+        if (new := rows & ~counted).any():
+            found[cause] = found.get(cause, False) | new
         counted |= rows
-    return +counts
+    return found
 
 
-def _buckets(unit: Field | None, batch: Batch, earlier: int, has_buckets: bool) -> Floats | None:
+def buckets_of(
+    unit: Field | None, batch: Batch, edges: Edges, earlier: Iterable[tuple[int, bool]]
+) -> Floats | None:
     """Each event's unit or cohort. One that has neither counts as independent, and they take turns.
 
     Without [input] unit, those before the first cohort get NaN, so most streams need no buckets.
+    For the stream of each part, `earlier` has its events so far, and whether any named a bucket.
     """
     named = batch.columns.get(unit) if unit else None
     if batch.cohorts is not None:
         named = batch.cohorts if named is None else np.where(np.isnan(named), batch.cohorts, named)
-    if named is None:
+    if named is None or not has_nan(named):
+        return named
+    is_named, (counts, have_begun) = ~np.isnan(named), np.array([*earlier]).T
+    have_begun |= unit is not None
+    if not (have_begun.any() or is_named.any()):
         return None
-    is_named = ~np.isnan(named)
-    has_begun = np.logical_or.accumulate(is_named) | has_buckets | (unit is not None)
-    if not has_begun.any():
-        return None
-    return np.where(has_begun & ~is_named, (earlier + np.arange(batch.size)) % BUCKETS, named)
+    sizes, rows = np.diff(edges), np.arange(batch.size)
+    starts = np.repeat(edges[:-1], sizes)
+    follows_named = np.maximum.accumulate(np.where(is_named, rows, -1)) >= starts
+    has_begun = follows_named | np.repeat(have_begun > 0, sizes)
+    turns = (np.repeat(counts, sizes) + rows - starts) % BUCKETS
+    return np.where(has_begun & ~is_named, turns, named)

@@ -13,7 +13,7 @@ from ..decoding.batch import Batch
 from ..pipeline import Pipeline
 from ..pipeline.slicing.groups import Group
 from ..pipeline.slicing.windows import Windows
-from .cell import Cell, Learned, Slice, ViewOf
+from .cell import Cell, Learned, Slice, ViewOf, randomizer_for
 from .counts import Counts
 from .group_cells import GroupCells
 from .people import People
@@ -58,8 +58,9 @@ class Partition:
     def window(self, number: int | None) -> GroupCells:
         """Its cells. They are made if it has none."""
         if number not in self.windows:
-            groups = self.pipeline.slicing.groups
-            self.windows[number] = GroupCells(groups, partial(self._new_cell, number))
+            groups, new_cell = self.pipeline.slicing.groups, partial(self._new_cell, number)
+            randomizer = randomizer_for(self.pipeline, self.number, Slice((), number), self.seed)
+            self.windows[number] = GroupCells(groups, new_cell, randomizer)
         return self.windows[number]
 
     def hold(self, cell: Cell) -> None:

@@ -57,8 +57,26 @@ class Randomizer:
             ordinal += len(rows)
         return gathered(parts)
 
+    def unplanned(self, events: Batch, ordinal: int) -> dict[str, Column]:
+        """The reports that clients sent, or else those of each privatizer that follows no plan."""
+        if events.reports is not None:
+            return {name: Column(own.values, own.centres) for name, own in events.reports.items()}
+        names = (name for name in self.pipeline.privatizers if name not in self.pipeline.steered_by)
+        return {name: self.reports(name, events, ordinal, ()) for name in names}
+
     def reports(self, name: str, events: Batch, ordinal: int, plan: Plan) -> Column:
-        """Those of one privatizer, under one plan. An event that was not asked has none."""
+        """Those of one privatizer, under one plan. Any that were logged are used again."""
+        new = self._new_reports(name, events, ordinal, plan)
+        if not (logged := (events.logged_reports or {}).get(name)):
+            return new
+        is_new = logged.faults != 0
+        if events.asked:
+            is_new |= ~events.asked[name]
+        centres = None if new.centres is None else np.where(is_new, new.centres, logged.centres)
+        return Column(np.where(is_new[:, None], new.values, logged.values), centres)
+
+    def _new_reports(self, name: str, events: Batch, ordinal: int, plan: Plan) -> Column:
+        """An event that was not asked has none."""
         draws = self._noise[name].draws(ordinal, events.size)
         made = evaluate(self.pipeline.privatizers[name], events.columns, Context(draws, plan))
         if events.asked is None:

@@ -15,7 +15,7 @@ from hushstream.operators.optimizers.streaming.screening import Screen
 
 from ..decoding.batch import Batch
 from ..engine.counts import Counts
-from ..engine.inputs import inputs_of, unusable_inputs
+from ..engine.inputs import buckets_of, inputs_of, unusable_inputs
 from ..engine.people import People
 from ..engine.pseudonyms import new_salt
 from ..engine.recent_ids import RecentIds
@@ -51,10 +51,12 @@ class Passes:
             earlier = counts.parsed - counts.filtered - sum(counts.skipped.values())
             if not (batch := pass_through(stages, read, counts)).size:
                 continue
-            columns, _, times = inputs_of(pipeline, name, batch, {}, earlier)
+            buckets = buckets_of(pipeline.slicing.unit, batch, [0, batch.size], [(earlier, False)])
+            columns, _, times = inputs_of(pipeline, name, batch, {}, buckets)
             events = Events(*(column.values for column in columns))
             if self._block_sums is None:
-                skips += unusable_inputs(pipeline, name, batch)
+                unusable = unusable_inputs(pipeline, name, batch)
+                skips.update({cause: int(rows.sum()) for cause, rows in unusable.items()})
                 screen.usable(events, optimizer.problem.loss.least_target)
                 block_sums.add(optimizer, columns, times)
             yield events

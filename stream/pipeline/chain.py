@@ -134,6 +134,9 @@ class Pipeline:
             n for n, o in self.estimators.items() if isinstance(o, SharesView) and o.needs_view
         ]
         """The estimators that see the other partitions' states."""
+        steered = (n for n, own in self.questions.items() if self.steered_by.keys() & own)
+        self.cell_by_cell = {*self.sharing, *self.scoring, *steered}
+        """The estimators that cannot learn all of a batch's groups in one call."""
 
     @property
     def epsilon_per_event(self) -> float:

@@ -9,7 +9,7 @@ from typing import Self
 
 import numpy as np
 
-from ..arrays import Floats
+from ..arrays import Edges, Floats, slices, sums_of_parts
 from ..codes import SkipCause
 from ..contract import (
     Column,
@@ -188,15 +188,20 @@ class Optimizer(
         return self.server.skips(states)
 
     def summarise(self, columns: Sequence[Column]) -> Floats:
-        x, y, largest = columns[0].values, columns[1].values, LARGEST_VALUE
+        return np.asarray(self.summarise_parts(columns, [0, len(columns[0].values)])[0])
+
+    def summarise_parts(self, columns: Sequence[Column], edges: Edges) -> Floats:
+        x, y, parts, largest = columns[0].values, columns[1].values, slices(edges), LARGEST_VALUE
         with np.errstate(over="ignore", invalid="ignore"):
-            sums = feature_sums(x, y)
-            # NaN or a vast value spoils the sums, so the usual block needs no other pass.
-            if not abs(sums[0]).sum() + abs(y).sum() <= largest / 2:
+            sums, counts = np.array([feature_sums(x[at], y[at]) for at in parts]), np.diff(edges)
+            # NaN or a vast value spoils the sums, so usual blocks need no other pass.
+            if not abs(sums[:, 0]).sum() + abs(y).sum() <= largest / 2:
                 usable = (abs(x) <= largest).all(axis=1) & (abs(y) <= largest)
-                x, y = x[usable], y[usable]
-                sums = feature_sums(x, y)
-        return np.concatenate([[len(y)], folded(sums[0]), [y.sum()], folded(sums[1])])
+                x, y = np.where(usable[:, None], x, 0), np.where(usable, y, 0)
+                sums = np.array([feature_sums(x[at], y[at]) for at in parts])
+                counts = sums_of_parts(usable, edges)
+        targets = sums_of_parts(y, edges) if len(y) else np.zeros(1)
+        return np.column_stack([counts, folded(sums[:, 0]), targets, folded(sums[:, 1])])
 
     def limits(self, summary: Floats) -> list[Ceilings]:
         return target_limits(summary[len(summary) // 2], int(summary[0]), self.inputs[-1])

@@ -106,7 +106,9 @@ class Column(NamedTuple):
         return cls(values, np.concatenate(centres) if centres else None)
 
     def rows(self, which: slice | Ints) -> Column:
-        return Column(self.values[which], None if self.centres is None else self.centres[which])
+        # On rows of several numbers, `take` is some times quicker than an index.
+        values = self.values[which] if isinstance(which, slice) else self.values.take(which, 0)
+        return Column(values, None if self.centres is None else self.centres[which])
 
 
 class Context(NamedTuple):

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+from bisect import bisect_left
 from collections.abc import Callable, Iterator
-from itertools import accumulate
+from itertools import accumulate, pairwise
 
 import numpy as np
 
-from hushstream.operators.arrays import Ints
+from hushstream.operators.arrays import Edges, Ints
 from hushstream.operators.codes import SkipCause
 
 from ..decoding.batch import Batch
@@ -44,14 +45,20 @@ class GroupCells:
         # In the stream's order, so that an event's noise does not depend on the batches.
         reports, parts = self._randomizer.unplanned(batch, self.events), []
         for dealt in self._deal(batch):
+            # One gather for each column, after which each group is a slice.
             cells, rows = [*map(self._cell, dealt)], np.concatenate([*dealt.values()])
+            events, ordered = batch.take(rows), {n: own.rows(rows) for n, own in reports.items()}
             edges = [*accumulate(map(len, dealt.values()), initial=0)]
-            own = {name: column.rows(rows) for name, column in reports.items()}
-            yield (learned := learn_in_cells(cells, batch.take(rows), edges, own))
-            if self._groups.total:
-                parts.append((rows, learned.reports))
-        if parts:  # From the same reports, so it costs no epsilon.
-            learn_in_cells([self._cell(())], batch, [0, batch.size], gathered(parts))
+            for first, last in pairwise(_cuts(edges)):
+                part = slice(edges[first], edges[last])
+                own = {name: column.rows(part) for name, column in ordered.items()}
+                ends = [edge - part.start for edge in edges[first : last + 1]]
+                yield (learned := learn_in_cells(cells[first:last], events.take(part), ends, own))
+                parts.append((rows[part], learned.reports))
+        if self._groups.total:  # From the same reports, so it costs no epsilon.
+            total = self._cell(())
+            made = gathered(parts) if total.pipeline.steering else reports
+            learn_in_cells([total], batch, [0, batch.size], made)
 
     def begin_total(self) -> None:
         """Of a window that had none. The events so far are in the groups' cells alone."""
@@ -68,18 +75,15 @@ class GroupCells:
         return self.cells[group]
 
     def _deal(self, batch: Batch) -> Iterator[dict[Group, Ints]]:
-        """Some groups' rows at a time. They must be learned before the next are dealt."""
+        """Each group's rows, while the groups stay in place. They must be learned at once."""
         start, step = 0, batch.size
         while start < batch.size:
             rows, claimant = self._split(batch.take(slice(start, start + step)))
-            together, dealt = dict[Group, Ints](), 0
-            for number, (group, own) in enumerate(rows.items(), 1):
-                together[group], dealt = start + own if start else own, dealt + len(own)
-                if number == len(rows) or dealt % EVENTS_TOGETHER < len(own):
-                    yield together
-                    together = {}
+            if rows:
+                yield {group: start + own for group, own in rows.items()} if start else rows
             if claimant and self.overflow:
                 self._consider(claimant, self.overflow)
+            dealt = sum(map(len, rows.values()))
             start, step = start + dealt, max(SHORTEST_STEP, 2 * dealt)
 
     def _split(self, batch: Batch) -> tuple[dict[Group, Ints], Group]:
@@ -123,3 +127,9 @@ class GroupCells:
 
     def _admit(self, group: Group, overflow: Overflow) -> None:
         self._cell(group).missed = overflow.take(group)
+
+
+def _cuts(edges: Edges) -> list[int]:
+    """Between which parts to cut, for about EVENTS_TOGETHER events at a time."""
+    cuts = {bisect_left(edges, events) for events in range(0, edges[-1], EVENTS_TOGETHER)}
+    return sorted({*cuts, len(edges) - 1})

@@ -10,9 +10,9 @@ from msgspec import UNSET
 from hushstream.operators.catalog import OPERATORS
 from hushstream.operators.optimizers.problem.constraints import AnyConstraint
 from hushstream.operators.optimizers.problem.losses import LOSSES
-from hushstream.stream import Run
+from hushstream.stream import Run, parse_pipeline
 from hushstream.stream.pipeline.sizes import most_record_bytes
-from operator_examples import EVENTS, EXAMPLES, events, feed, pipeline
+from operator_examples import EVENTS, EXAMPLES, SAVED, events, feed, pipeline
 from support import assert_same, values
 
 every_example = pytest.mark.parametrize("name", EXAMPLES)
@@ -41,6 +41,20 @@ def test_the_examples_cover_every_table():
 @pytest.mark.parametrize("size", [pytest.param(1, marks=pytest.mark.slow), 7])
 def test_batching_never_shows(name, size):
     assert_same(feed(seeded(name), size=size).results(), whole(name))
+
+
+@pytest.mark.slow_repeats
+@every_example
+def test_groups_that_learn_together_end_as_if_each_had_its_own_batches(name):
+    keys = 'input = { group_by = ["g"], unit = "u" }'
+    grouped = parse_pipeline(f'name = "test"\n{keys}\n{EXAMPLES[name]}', SAVED)
+    rows, together, apart = np.arange(EVENTS), *(Run(grouped, insecure_seed=3) for _ in range(2))
+    table = events() | {"g": rows // 250 % 2, "u": np.where(rows % 7, rows % 90, None)}
+    table["y"] = np.where(rows == 1300, 1e12, table["y"])  # An optimizer sets it aside.
+    for run, size in (together, 750), (apart, 250):
+        for start in range(0, EVENTS, size):
+            run.update({field: column[start : start + size] for field, column in table.items()})
+    assert_same(together.results(), apart.results())
 
 
 @pytest.mark.slow_repeats

@@ -1,7 +1,9 @@
 """`group_by`: the group that each event names."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
+from itertools import count
 from typing import Any
 
 import numpy as np
@@ -57,11 +59,11 @@ class Groups:
     def split(self, columns: Mapping[Field, Floats]) -> Iterator[tuple[Group, Ints]]:
         """Each group's rows, in order of first appearance."""
         first, *others = (_labels(field, columns[field]) for field in self.fields)
-        labels: list[Any] = list(zip(first, *others, strict=True)) if others else first
-        numbers = {label: number for number, label in enumerate(dict.fromkeys(labels))}
-        small = np.min_scalar_type(len(numbers))  # Which NumPy sorts in linear time.
-        codes = np.fromiter(map(numbers.__getitem__, labels), small, len(labels))
-        order = np.argsort(codes, kind="stable")
+        labels: Iterable[Any] = zip(first, *others, strict=True) if others else first
+        numbers = defaultdict[Any, int](count().__next__)  # A new label takes the next number.
+        codes = np.fromiter(map(numbers.__getitem__, labels), np.int64, len(first))
+        # NumPy sorts small integers in linear time.
+        order = np.argsort(codes.astype(np.min_scalar_type(len(numbers))), kind="stable")
         ends = np.cumsum(np.bincount(codes)).tolist()
         for label, start, stop in zip(numbers, [0, *ends], ends, strict=False):
             group = label if others else (label,)
@@ -110,7 +112,8 @@ def _spelled(value: object) -> str:
 
 def _labels(field: Field, column: Floats) -> list[str]:
     """Blank where the value is missing, or not among those declared."""
-    if field.kind == "label":
-        return list(column.tolist())
-    names = np.array([*field.categories, ""], object)
-    return list(names[np.nan_to_num(column, nan=len(names) - 1).astype(np.int64)].tolist())
+    if field.kind != "label":
+        names = np.array([*field.categories, ""], object)
+        column = names[np.nan_to_num(column, nan=len(names) - 1).astype(np.int64)]
+    labels: list[Any] = column.tolist()
+    return labels

@@ -13,7 +13,7 @@ import scipy
 from msgspec import Struct
 from msgspec.structs import replace
 
-from ..arrays import Bools, Floats, Ints
+from ..arrays import Bools, Edges, Floats, Ints, sums_of_parts
 from ..clusters import Clusters
 from ..codes import WarningCode
 from ..contract import Column, DriftTest, Plan, first_signals
@@ -36,6 +36,7 @@ FALSE_CONTRADICTION = 1e-4
 # So it is given up only on far more evidence than makes the plan spread out.
 FAMILY_STRICTNESS = 1000
 UNREAD_SHARE = 1 / 4  # Of the reports so far. More unread events could move the answer far.
+SHORT_PART = 500  # Reports. More are summarised more quickly by centre than one by one.
 
 
 class Epochs(Struct, rename={"prior_table": "guide"}):
@@ -208,6 +209,18 @@ class CentreEstimator(Steers[Epochs], SharesView[Epochs], ReportEstimator[Epochs
         excess = (ones - expected) @ self.are_watched(centres)
         return np.array([reports.sum(), excess, centres / GRID_STEPS @ reports])
 
+    def summarise_parts(self, columns: Sequence[Column], edges: Edges) -> Floats:
+        bits, centres = columns[0].values[:, 0], columns[0].centres
+        assert centres is not None
+        if len(bits) > SHORT_PART * (len(edges) - 1):
+            return super().summarise_parts(columns, edges)
+        usable, expected = (
+            ~np.isnan(bits),
+            self.mechanism.report_chance(self.expected_bits(centres)),
+        )
+        excess = np.where(usable & self.are_watched(centres), bits - expected, 0)
+        return sums_of_parts(np.array([usable, excess, usable * centres / GRID_STEPS]).T, edges)
+
     @cached_property
     def drift_test(self) -> DriftTest:
         return DriftTest(3, first_signals(1), SEARCH_EPOCHS * self.shortest_epoch, 1 / 4)
@@ -326,7 +339,7 @@ def _tabulated(bits: Floats, centres: Ints) -> Ints:
 def _fitting(table: Ints, centres: Ints) -> int:
     """How many reports it takes to fill the table, so that it is pruned at an exact event."""
     room = MOST_CENTRES - len(table)
-    if (centres == centres[0]).all() and room > 1:
+    if len(centres) < room or ((centres == centres[0]).all() and room > 1):
         return len(centres)
     distinct, firsts = np.unique(centres, return_index=True)
     arrivals = np.sort(firsts[~np.isin(distinct, table[:, 0])])

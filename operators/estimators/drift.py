@@ -13,7 +13,7 @@ import numpy as np
 from msgspec import Struct
 from msgspec.structs import replace
 
-from ..arrays import Edges, Floats, Ints, slices, sums_of_parts
+from ..arrays import Edges, Floats, Ints, slices
 from ..clusters import Sums
 from ..contract import Column, DriftTest, Estimator
 from ..findings import Change

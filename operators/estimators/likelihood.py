@@ -59,9 +59,9 @@ class Likelihood:
         report = self._mechanism.report_chance(chance)
         return np.log(report) @ self._ones + np.log1p(-report) @ self._zeros
 
-    def quantile(self, share: float) -> float:
-        """A quantile of the posterior, under a flat prior on the working range."""
-        return float(np.interp(share * self._mass[-1], self._mass, self._knots))
+    def quantiles(self, shares: list[float]) -> list[float]:
+        """Of the posterior, under a flat prior on the working range."""
+        return [*np.interp(np.multiply(shares, self._mass[-1]), self._mass, self._knots).tolist()]
 
     def maximiser(self) -> float:
         top = int(np.argmax(self._heights))
@@ -105,16 +105,17 @@ class Likelihood:
         knots = np.unique(np.clip(knots, lowest, highest))
         heights = self.log(knots)
         for _ in range(20):
-            rise = np.diff(heights)
+            rise = heights[1:] - heights[:-1]
             relevant = np.maximum(heights[1:], heights[:-1]) > heights.max() - NEGLIGIBLE
             split = relevant & (np.abs(rise) > STEEPEST_CELL)
             # A peak can hide in a level cell, which then lies between a rise and a fall.
-            hollow = np.diff(rise) < -STEEPEST_CELL
+            hollow = rise[1:] - rise[:-1] < -STEEPEST_CELL
             split[1:] |= hollow & relevant[1:]
             split[:-1] |= hollow & relevant[:-1]
             if not split.any():
                 break
-            added = (knots[:-1][split, None] + np.diff(knots)[split, None] * CELL_SPLITS).ravel()
-            knots, order = np.unique(np.append(knots, added), return_index=True)
-            heights = np.append(heights, self.log(added))[order]
+            starts, stops = knots[:-1][split, None], knots[1:][split, None]
+            added = (starts + (stops - starts) * CELL_SPLITS).ravel()
+            knots, order = np.unique(np.concatenate([knots, added]), return_index=True)
+            heights = np.concatenate([heights, self.log(added)])[order]
         return knots, heights

@@ -84,18 +84,19 @@ class PrivateMle(CentreEstimator):
         """
         if not len(table):
             return (GRID_STEPS // 2,), self.shortest_epoch
-        shares = (0.16, 0.42, 0.5, 0.58, 0.84)
-        low, below, median, above, high = map(self._likelihood(table).quantile, shares)
-        slack = NEAR_ENOUGH * float(self.family.spread(np.asarray(median)))
+        likelihood = self._likelihood(table)
+        low, below, median, above, high = likelihood.quantiles([0.16, 0.42, 0.5, 0.58, 0.84])
+        slack = NEAR_ENOUGH * (spread := float(self.family.spread(np.asarray(median))))
         ends = map(
             self.binarizer.centre_at, (min(below, median - slack), max(above, median + slack))
         )
         reports_worth = self.least_variance(median) / max((high - low) / 2, 1e-9 * slack) ** 2
         length = max(self.shortest_epoch, int(EPOCH_GROWTH * min(table[:, 1].sum(), reports_worth)))
         centre = roundest(*ends)
-        if high - low > self.family.spread(np.asarray(median)):
+        if high - low > spread:
             return (centre,), length
-        if self._refutes([table]) and not self.shows_drift(table):
+        found = self._misfit(table, likelihood)
+        if found and found.is_clear(int(table[:, 1].sum())) and not self.shows_drift(table):
             centre = int(table[table[:, 1].argmax(), 0])
         return self._with_sides(centre), length
 
@@ -128,16 +129,17 @@ class PrivateMle(CentreEstimator):
         return self.family.logarithmic and self._refutes([whole], factor)
 
     def _refutes(self, tables: Sequence[Ints], widening: float = 1.0) -> bool:
-        """Whether the tables misfit, each at its own parameter. None fits past the range."""
-        parts = []
-        for table in tables:
-            best = self._likelihood(table).maximiser()
-            if self.binarizer.lowest < best < self.binarizer.highest:
-                centres = self.binarizer.coordinates(table[:, 0])
-                counts, are_aside = table[:, 1:], tags_of(table[:, 0]) != 0
-                parts.append(misfit(self.family, self.mechanism, best, centres, counts, are_aside))
+        """Whether the tables misfit, each at its own parameter."""
+        parts = [*filter(None, (self._misfit(own, self._likelihood(own)) for own in tables))]
         n = sum(int(table[:, 1].sum()) for table in tables)
         return bool(parts) and Misfit(*np.sum(parts, axis=0)).is_clear(n, widening)
+
+    def _misfit(self, table: Ints, likelihood: Likelihood) -> Misfit | None:
+        """None if the parameter is past the range, where nothing fits."""
+        if not self.binarizer.lowest < (best := likelihood.maximiser()) < self.binarizer.highest:
+            return None
+        centres, are_aside = self.binarizer.coordinates(table[:, 0]), tags_of(table[:, 0]) != 0
+        return misfit(self.family, self.mechanism, best, centres, table[:, 1:], are_aside)
 
     def estimate(self, table: Ints | Floats) -> Estimate:
         likelihood = self._likelihood(table)

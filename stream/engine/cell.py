@@ -14,7 +14,6 @@ from hushstream.operators.arrays import (
     Floats,
     edges_among,
     slices,
-    sums_of_parts,
     tally,
 )
 from hushstream.operators.codes import SkipCause

@@ -68,7 +68,7 @@ def test_the_tabulated_likelihood_matches_brute_force(seed):
     assert likelihood.maximiser() == pytest.approx(grid[heights.argmax()], abs=1e-4)
     assert likelihood.interval() == pytest.approx((kept[0], kept[-1]), abs=0.005 * width)
     median = grid[np.searchsorted(density.cumsum(), density.sum() / 2)]
-    assert likelihood.quantile(0.5) == pytest.approx(median, abs=0.005 * width)
+    assert likelihood.quantiles([0.5]) == pytest.approx([median], abs=0.005 * width)
 
 
 def test_partitions_that_follow_their_own_centres_merge():

@@ -192,8 +192,9 @@ class Optimizer(
 
     def summarise_parts(self, columns: Sequence[Column], edges: Edges) -> Floats:
         x, y, parts, largest = columns[0].values, columns[1].values, slices(edges), LARGEST_VALUE
+        counts: Floats = np.diff(edges).astype(np.float64)
         with np.errstate(over="ignore", invalid="ignore"):
-            sums, counts = np.array([feature_sums(x[at], y[at]) for at in parts]), np.diff(edges)
+            sums = np.array([feature_sums(x[at], y[at]) for at in parts])
             # NaN or a vast value spoils the sums, so usual blocks need no other pass.
             if not abs(sums[:, 0]).sum() + abs(y).sum() <= largest / 2:
                 usable = (abs(x) <= largest).all(axis=1) & (abs(y) <= largest)

@@ -186,13 +186,15 @@ def learn_in_cells(
             own = {name: column.rows(rows) for name, column in reports.items()}
             parts.append(cell._learn_alone(alone, batch.take(rows), own))
         cell._count(batch, rows, marks)  # At once, as the next cell may look at this one.
+    if not parts:
+        return Learned(batch, reports, {})
     made = {
         name: reports[name] if name in reports else Column.join([p.reports[name] for p in parts])
         for name in pipeline.privatizers
+        if name in parts[0].reports
     }
-    scored = parts[0].predictions if parts else ()
-    predictions = {name: np.concatenate([p.predictions[name] for p in parts]) for name in scored}
-    return Learned(batch, made, predictions)
+    scores = {n: np.concatenate([p.predictions[n] for p in parts]) for n in parts[0].predictions}
+    return Learned(batch, made, scores)
 
 
 def _update(

@@ -15,7 +15,7 @@ from ..decoding.batch import Batch
 from ..pipeline.slicing.groups import Group, Groups
 from .cell import Cell, Learned, learn_in_cells
 from .overflow import Overflow
-from .randomizer import Randomizer, gathered
+from .randomizer import Randomizer
 
 SHORTEST_STEP = 1024  # Events dealt at a time, while groups are changing places.
 EVENTS_TOGETHER = 2**15  # Of several groups in one call, so that its arrays stay in the cache.
@@ -43,7 +43,7 @@ class GroupCells:
             yield self._cell(()).learn(batch)
             return
         # In the stream's order, so that an event's noise does not depend on the batches.
-        reports, parts = self._randomizer.unplanned(batch, self.events), []
+        reports = self._randomizer.unplanned(batch, self.events)
         for dealt in self._deal(batch):
             # One gather for each column, after which each group is a slice.
             cells, rows = [*map(self._cell, dealt)], np.concatenate([*dealt.values()])
@@ -53,12 +53,9 @@ class GroupCells:
                 part = slice(edges[first], edges[last])
                 own = {name: column.rows(part) for name, column in ordered.items()}
                 ends = [edge - part.start for edge in edges[first : last + 1]]
-                yield (learned := learn_in_cells(cells[first:last], events.take(part), ends, own))
-                parts.append((rows[part], learned.reports))
+                yield learn_in_cells(cells[first:last], events.take(part), ends, own)
         if self._groups.total:  # From the same reports, so it costs no epsilon.
-            total = self._cell(())
-            made = gathered(parts) if total.pipeline.steering else reports
-            learn_in_cells([total], batch, [0, batch.size], made)
+            learn_in_cells([self._cell(())], batch, [0, batch.size], reports)
 
     def begin_total(self) -> None:
         """Of a window that had none. The events so far are in the groups' cells alone."""

@@ -134,8 +134,7 @@ class Pipeline:
             n for n, o in self.estimators.items() if isinstance(o, SharesView) and o.needs_view
         ]
         """The estimators that see the other partitions' states."""
-        steered = (n for n, own in self.questions.items() if self.steered_by.keys() & own)
-        self.cell_by_cell = {*self.sharing, *self.scoring, *steered}
+        self.cell_by_cell = {*self.sharing, *self.scoring, *self.steering}
         """The estimators that cannot learn all of a batch's groups in one call."""
 
     @property

@@ -10,6 +10,8 @@ from hypothesis import strategies as st
 from experiments.fleet import wait_for
 from hushstream.stream import InputError, PipelineError, Run, parse_pipeline, predict
 from hushstream.stream.client import Client
+from hushstream.stream.decoding.batch import Batch
+from hushstream.stream.decoding.values import read_columns
 from hushstream.stream.monitoring.metrics import ResultsCollector
 from hushstream.stream.monitoring.status import LiveStatus
 from support import (
@@ -122,6 +124,25 @@ def test_private_groups_find_their_own_answers_whatever_the_batches():
     assert not [
         result for result in results.results if result.operator == "level" and not result.group
     ]
+
+
+def test_sampled_questions_and_their_skips_reach_each_group_whatever_the_batches():
+    pipeline = made(f"{BY_BOTH}\n[privacy]\nepsilon = 2", PRIVATE)
+    table = rows(stream(600), slice(300))
+    table["answer"] = np.where(table["x"] > 1, np.nan, table["answer"])
+    results = run_of(pipeline, table).results()
+    assert_same(run_of(pipeline, table, size=2).results(), results)
+    assert all(results.of("rate", group={"g": name}).not_asked for name in LEVELS)
+
+
+@pytest.mark.parametrize("seed", [None, 0])
+def test_no_two_groups_windows_or_batches_share_their_noise(seed):
+    run, row = Run(made(BY_BOTH, PRIVATE), insecure_seed=seed), np.arange(400)
+    table = {"g": row % 2, "t": HOUR * (row // 200), "secret": 0 * row, "answer": 0 * row}
+    batch = Batch.of(read_columns(run.pipeline.fields, table))
+    learned = run.learn(batch) + run.learn(batch)
+    flips = np.concatenate([own.reports["flip"].values for own in learned]).reshape(8, 100)
+    assert len(np.unique(flips, axis=0)) == 8
 
 
 def test_a_new_window_starts_at_the_last_ones_centre_and_can_still_move():

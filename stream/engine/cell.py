@@ -184,7 +184,8 @@ def learn_in_cells(
     for cell, rows in zip(cells, slices(edges), strict=True):
         if alone:
             own = {name: column.rows(rows) for name, column in reports.items()}
-            parts.append(cell._learn_alone(alone, batch.take(rows), own))
+            events = batch.take(rows) if len(cells) > 1 else batch
+            parts.append(cell._learn_alone(alone, events, own))
         cell._count(batch, rows, marks)  # At once, as the next cell may look at this one.
     if not parts:
         return Learned(batch, reports, {})

@@ -46,7 +46,7 @@ def test_batching_never_shows(name, size):
 @pytest.mark.slow_repeats
 @every_example
 def test_groups_that_learn_together_end_as_if_each_had_its_own_batches(name):
-    keys = 'input = { group_by = ["g"], unit = "u" }'
+    keys = 'input.group_by = ["g"]\ninput.unit = "u"'
     grouped = parse_pipeline(f'name = "test"\n{keys}\n{EXAMPLES[name]}', SAVED)
     rows, together, apart = np.arange(EVENTS), *(Run(grouped, insecure_seed=3) for _ in range(2))
     table = events() | {"g": rows // 250 % 2, "u": np.where(rows % 7, rows % 90, None)}

@@ -2,28 +2,32 @@
 
 from __future__ import annotations
 
+from bisect import bisect_left
 from collections.abc import Callable, Iterator
-from itertools import accumulate
+from itertools import accumulate, pairwise
 
 import numpy as np
 
-from hushstream.operators.arrays import Ints
+from hushstream.operators.arrays import Edges, Ints
 from hushstream.operators.codes import SkipCause
 
 from ..decoding.batch import Batch
 from ..pipeline.slicing.groups import Group, Groups
-from .cell import Cell, Learned
+from .cell import Cell, Learned, learn_in_cells
 from .overflow import Overflow
-from .randomizer import gathered
+from .randomizer import Randomizer
 
 SHORTEST_STEP = 1024  # Events dealt at a time, while groups are changing places.
+EVENTS_TOGETHER = 2**15  # Of several groups in one call, so that its arrays stay in the cache.
 
 
 class GroupCells:
     """The cells of one window of one partition: one for each group that has a place."""
 
-    def __init__(self, groups: Groups, new_cell: Callable[[Group], Cell]) -> None:
-        self._groups, self._new_cell = groups, new_cell
+    def __init__(
+        self, groups: Groups, new_cell: Callable[[Group], Cell], randomizer: Randomizer
+    ) -> None:
+        self._groups, self._new_cell, self._randomizer = groups, new_cell, randomizer
         self.cells: dict[Group, Cell] = {}
         self.overflow: Overflow | None = None
         """Once a group has found no room."""
@@ -38,12 +42,20 @@ class GroupCells:
         if not self._groups.fields:
             yield self._cell(()).learn(batch)
             return
-        parts = []
-        for group, rows, events in self._deal(batch):
-            yield (learned := self._cell(group).learn(events))
-            parts.append((rows, learned.reports))
+        # In the stream's order, so that an event's noise does not depend on the batches.
+        reports = self._randomizer.unplanned(batch, self.events)
+        for dealt in self._deal(batch):
+            # One gather for each column, after which each group is a slice.
+            cells, rows = [*map(self._cell, dealt)], np.concatenate([*dealt.values()])
+            events, ordered = batch.take(rows), {n: own.rows(rows) for n, own in reports.items()}
+            edges = [*accumulate(map(len, dealt.values()), initial=0)]
+            for first, last in pairwise(_cuts(edges)):
+                part = slice(edges[first], edges[last])
+                own = {name: column.rows(part) for name, column in ordered.items()}
+                ends = [edge - part.start for edge in edges[first : last + 1]]
+                yield learn_in_cells(cells[first:last], events.take(part), ends, own)
         if self._groups.total:  # From the same reports, so it costs no epsilon.
-            self._cell(()).learn(batch, gathered(parts))
+            learn_in_cells([self._cell(())], batch, [0, batch.size], reports)
 
     def begin_total(self) -> None:
         """Of a window that had none. The events so far are in the groups' cells alone."""
@@ -59,17 +71,13 @@ class GroupCells:
             self.cells[group] = self._new_cell(group)
         return self.cells[group]
 
-    def _deal(self, batch: Batch) -> Iterator[tuple[Group, Ints, Batch]]:
-        """Groups with their rows and events. Each must be learned before the next is dealt."""
+    def _deal(self, batch: Batch) -> Iterator[dict[Group, Ints]]:
+        """Each group's rows, while the groups stay in place. They must be learned at once."""
         start, step = 0, batch.size
         while start < batch.size:
-            rows, claimant = self._split(piece := batch.take(slice(start, start + step)))
+            rows, claimant = self._split(batch.take(slice(start, start + step)))
             if rows:
-                # One gather for each column, after which each group is a slice.
-                ordered = piece.take(np.concatenate([*rows.values()]))
-                ends = accumulate(map(len, rows.values()))
-                for (group, own), end in zip(rows.items(), ends, strict=True):
-                    yield group, start + own, ordered.take(slice(end - len(own), end))
+                yield {group: start + own for group, own in rows.items()} if start else rows
             if claimant and self.overflow:
                 self._consider(claimant, self.overflow)
             dealt = sum(map(len, rows.values()))
@@ -116,3 +124,9 @@ class GroupCells:
 
     def _admit(self, group: Group, overflow: Overflow) -> None:
         self._cell(group).missed = overflow.take(group)
+
+
+def _cuts(edges: Edges) -> list[int]:
+    """Between which parts to cut, for about EVENTS_TOGETHER events at a time."""
+    cuts = {bisect_left(edges, events) for events in range(0, edges[-1], EVENTS_TOGETHER)}
+    return sorted({*cuts, len(edges) - 1})

@@ -7,6 +7,10 @@ from scipy import stats
 from hushstream.operators import OnlineOptimizer, SettingError
 from hushstream.operators.optimizers.inference.residuals import (
     KEPT,
+    LEVELS,
+    ROUND,
+    SHARES,
+    STEPS,
     Part,
     Residuals,
     pooled,
@@ -33,6 +37,20 @@ def test_batches_make_no_difference(are_counts, batch):
     assert whole.n == parts.n == np.count_nonzero(~np.isnan(targets))
     assert len(whole.errors) == KEPT
     assert pooled([Part(whole)]) == pooled([Part(parts)])
+
+
+@pytest.mark.parametrize("decimals", [0, 9], ids=["tied", "distinct"])
+def test_levels_move_as_adaptive_conformal_inference_says(decimals):
+    errors = (np.random.default_rng(8).standard_t(3, 3000) + np.arange(3000) / 99).round(decimals)
+    moves = np.zeros(len(LEVELS))
+    for start in range(ROUND, len(errors) - ROUND + 1, ROUND):
+        earlier, latest = np.sort(errors[:start][ROUND - KEPT :]), errors[start:][:ROUND, None]
+        odds = stats.logistic.ppf(np.arange(1, len(earlier) + 1) / (len(earlier) + 1))
+        beyond = LEVELS + moves - np.clip(LEVELS + moves, odds[0], odds[-1])
+        ends = np.interp(LEVELS + moves, odds, earlier) + beyond * np.ptp(earlier) / np.ptp(odds)
+        fewest, most = (latest < ends - 1e-9).sum(axis=0), (latest <= ends + 1e-9).sum(axis=0)
+        moves += STEPS * (ROUND * SHARES - np.clip(ROUND * SHARES, fewest, most))
+    assert residuals_of(0 * errors, errors).moves == pytest.approx(moves, abs=1e-9)
 
 
 def test_partitions_are_moved_to_the_served_model():

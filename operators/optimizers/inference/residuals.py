@@ -29,8 +29,8 @@ def log_odds(shares: Floats) -> Floats:
 
 
 KEPT = 256
-TIED = 1e-9  # Errors this close, beside their range, differ only by rounding.
 ROUND = 16  # The levels move after this many errors, which is far quicker than after each.
+ROUNDS_AT_ONCE = 128  # Their windows of errors fit the cache.
 TAILS = np.array([0.0005, 0.0025, 0.005, 0.0125, 0.025, 0.05, 0.1, 0.15, 0.25, 0.375])
 SHARES = np.concatenate([TAILS, [0.5], 1 - TAILS[::-1]])
 LEVELS = log_odds(SHARES)
@@ -61,23 +61,28 @@ class Residuals(Struct):
             new, predictions = new[usable], predictions[usable]
         errors = np.concatenate([self.errors, new])
         means = np.concatenate([self.means, predictions]) if are_counts else self.means
-        for start in range(len(self.errors) - self.n % ROUND, len(errors) - ROUND + 1, ROUND):
-            if start:
-                span = slice(max(start - KEPT + ROUND, 0), start + ROUND)
-                self._adapt(errors[span], means[span])
+        starts = np.arange(
+            len(self.errors) - self.n % ROUND or ROUND, len(errors) - ROUND + 1, ROUND
+        )
+        for first in range(0, len(starts), ROUNDS_AT_ONCE):
+            self._adapt(errors, means, starts[first : first + ROUNDS_AT_ONCE])
         self.n += len(new)
         self.errors, self.means = errors[-KEPT:].copy(), means[-KEPT:].copy()
 
-    def _adapt(self, errors: Floats, means: Floats) -> None:
-        """Move each level by how often the last round fell below its quantile of those before."""
+    def _adapt(self, errors: Floats, means: Floats, starts: Ints) -> None:
+        """Move the levels after each of the consecutive rounds that begin at these places."""
+        from ..compiled.conformal import move_levels  # Imports numba, which `check` can spare.
+
+        windows = _windows(errors, starts)
         if len(means):
-            errors = _scores(errors + means, means, _dispersion(errors[:-ROUND], means[:-ROUND]))
-        ends = _quantiles(np.sort(errors[:-ROUND]), LEVELS + self.moves)
-        latest = np.sort(errors[-ROUND:])
-        rounding = TIED * (latest[-1] - latest[0])
-        below = latest.searchsorted(ends - rounding), latest.searchsorted(ends + rounding, "right")
-        due = ROUND * SHARES
-        self.moves = self.moves + STEPS * (due - due.clip(*below))  # A tie is on either side.
+            means = _windows(means, starts)
+            dispersions = _dispersion(*np.nan_to_num([windows[:, :-ROUND], means[:, :-ROUND]]))
+            windows = _scores(windows + means, means, dispersions[:, None])
+        earlier = windows[:, :-ROUND].copy()
+        earlier.sort()
+        sizes, latest = np.minimum(starts, KEPT - ROUND), windows[:, -ROUND:].copy()
+        self.moves = self.moves.copy()
+        move_levels(earlier, sizes, latest, SHARES, LEVELS, STEPS, self.moves)
 
 
 def why_no_intervals(loss: Loss, is_private: bool) -> str | None:
@@ -117,7 +122,7 @@ def pooled(parts: Sequence[Part], parent: ErrorQuantiles | None = None) -> Error
     if not parts:
         return parent
     errors, means = map(np.concatenate, zip(*map(_as_served, parts), strict=True))
-    dispersion = _dispersion(errors, means) if len(means) else None
+    dispersion = float(_dispersion(errors, means)) if len(means) else None
     n, kept = sum(part.residuals.n for part in parts), len(errors)
     lent = min(parent.n, max(ENOUGH - n, 0)) if parent else 0
     if parent and lent:
@@ -158,6 +163,15 @@ def inherited(
     return errors
 
 
+def _windows(values: Floats, starts: Ints) -> Floats:
+    """A row for each round, of the `KEPT` values that end with it. NaN stands before the first."""
+    first = starts[0] + ROUND - KEPT
+    span = np.concatenate(
+        [np.full(max(-first, 0), np.nan), values[max(first, 0) : starts[-1] + ROUND]]
+    )
+    return np.ndarray((len(starts), KEPT), np.float64, span, strides=(8 * ROUND, 8))
+
+
 def _as_served(part: Part) -> tuple[Floats, Floats]:
     """The errors and means that the served model would have had."""
     own = part.residuals
@@ -180,20 +194,20 @@ def _moved(levels: Floats, moves: Floats) -> Floats:
     return levels + np.interp(levels, LEVELS, moves)
 
 
-def _dispersion(errors: Floats, means: Floats) -> float:
-    """The d for which a count's variance is about mean + d * mean^2."""
-    excess = (errors @ errors - means.sum()) / (means @ means or 1)
-    return max(LEAST_DISPERSION, float(excess))
+def _dispersion(errors: Floats, means: Floats) -> Floats:
+    """The d for which a count's variance is about mean + d * mean^2, along the last axis."""
+    excess, squares = (errors**2 - means).sum(axis=-1), (means**2).sum(axis=-1)
+    return np.asarray(np.maximum(LEAST_DISPERSION, excess / np.where(squares, squares, 1.0)))
 
 
-def _scores(counts: Floats, means: Floats, dispersion: float) -> Floats:
+def _scores(counts: Floats, means: Floats, dispersion: Floats | float) -> Floats:
     """Errors on the scale on which counts of any mean vary alike."""
     return stabilised(counts, dispersion) - stabilised(means, dispersion)
 
 
-def stabilised(counts: Floats, dispersion: float) -> Floats:
+def stabilised(counts: Floats, dispersion: Floats | float) -> Floats:
     """The negative binomial's variance-stabilising transform."""
-    return np.asarray(np.arcsinh(np.sqrt(dispersion * counts.clip(0))) / math.sqrt(dispersion))
+    return np.asarray(np.arcsinh(np.sqrt(dispersion * counts.clip(0))) / np.sqrt(dispersion))
 
 
 @cache

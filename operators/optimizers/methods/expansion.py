@@ -160,7 +160,15 @@ class Expansion(Struct, rename={"largest": "reach"}):
         """The same quadratic, described from another point and origin."""
         move = centred(point - self.point, self.origin)
         gradient = self.gradient + self.hessian @ move
-        origin = self.origin if origin is None else origin
+        if origin is None:
+            return replace(
+                self,
+                point=point,
+                gradient=gradient,
+                hessian=self.hessian.copy(),
+                scores=self.scores.copy(),
+                score_squares=self.score_squares.copy(),
+            )
         shift = np.append(self.origin - origin, 0.0)
 
         def shifted(moments: Floats) -> Floats:
@@ -202,18 +210,19 @@ class Expansion(Struct, rename={"largest": "reach"}):
     ) -> tuple[Floats, Solution]:
         """The best feasible point, with these added to the sums' diagonal and gradient."""
         hessian, gradient = self.objective(problem)
-        hessian[np.diag_indices_from(hessian)] += damping / self.n
+        hessian.flat[:: len(hessian) + 1] += damping / self.n
         gradient += prior_gradient / self.n
         # The intercept is free, so it can be solved for and taken out.
         free = problem.intercept and hessian[-1, -1] > 0
         response = (
             np.append(hessian[-1, :-1], gradient[-1]) / hessian[-1, -1] if free else 0 * gradient
         )
-        reduced = hessian[:-1, :-1] - np.outer(hessian[:-1, -1], response[:-1])
-        varying = np.diag(reduced) > CANCELLED * np.diag(hessian)[:-1]
+        reduced = hessian[:-1, :-1] - hessian[:-1, -1:] * response[:-1]
+        constant = ~(reduced.diagonal() > CANCELLED * hessian.diagonal()[:-1])
+        reduced[constant] = reduced[:, constant] = 0.0
         solution = minimise(
             problem.feasible_set,
-            reduced * np.outer(varying, varying),
+            reduced,
             gradient[:-1] - hessian[:-1, -1] * response[-1],
             self.point[:-1],
             l1=problem.l1_weights,

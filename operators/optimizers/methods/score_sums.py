@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
 from functools import cache
+from itertools import pairwise
 
 import numpy as np
 from msgspec import Struct
@@ -16,6 +16,7 @@ from .expansion import Terms, Totals
 FIRST_LENGTH, MOST_BLOCKS = 64, 128  # More than for drift, since a fit has many estimates to test.
 WIDEST = 44  # With more parameters than this, a Hessian for each cluster would pass 1 MB.
 MOST_CLUSTERS = max(BUCKETS, MOST_BLOCKS)
+SHORT_RUN = 8192  # Products that cost as much as the calls to BLAS for one cluster.
 COUNT, WEIGHT, GRADIENT = range(3)
 
 
@@ -52,35 +53,61 @@ class ScoreSums(Struct):
                 self.rows, self.length = self.rows[::2] + self.rows[1::2], 2 * self.length
         self._reserve(-((self.start - events) // self.length))
 
-    def add(self, parts: Iterable[tuple[int, Ints | slice]], terms: Terms) -> Totals:
-        """Add events, given each cluster with its rows. Returns their totals, as a by-product."""
-        narrow, totals = self.size <= WIDEST, np.zeros(self.rows.shape[1])
-        for cluster, rows in parts:
-            own, row = terms.rows(rows), np.empty_like(totals)
-            row[COUNT] = row[WEIGHT] = own.x[:, -1].sum()
-            if own.weights is not None:
-                row[WEIGHT] = own.weights.sum()
-            row[GRADIENT : GRADIENT + self.size] = own.gradient()
-            row[GRADIENT + self.size :] = (
-                own.hessian()[_triangle(self.size)]
-                if narrow
-                else own.weighted(own.curvatures) @ own.x
-            )
-            self._reserve(cluster + 1)
-            self.rows[cluster] += row
-            totals += row
+    def add(self, clusters: Floats, terms: Terms) -> Totals:
+        """Add events, given the cluster of each. Returns their totals, as a by-product."""
+        order = np.argsort(whole := clusters.astype(np.int16), kind="stable")
+        present = np.flatnonzero(counts := np.bincount(whole))
+        return self._add_runs(present, (counts.cumsum() - counts)[present], terms.rows(order))
+
+    def add_latest(self, position: int, terms: Terms) -> Totals:
+        """The same for consecutive events, from this position on."""
+        first = position - self.start
+        blocks = np.arange(first // self.length, -(-(first + len(terms.x)) // self.length))
+        return self._add_runs(blocks, np.maximum(blocks * self.length - first, 0), terms)
+
+    def _add_runs(self, clusters: Ints, starts: Ints, terms: Terms) -> Totals:
+        """Each cluster's events are consecutive, from its start on."""
+        if not len(clusters):
+            return terms.totals()
+        narrow = self.size <= WIDEST
+        if narrow and len(terms.x) * self.rows.shape[1] <= SHORT_RUN * len(clusters):
+            rows = np.add.reduceat(self._of_each(terms), starts, axis=1).T
+        else:
+            runs = pairwise([*starts.tolist(), None])
+            rows = np.array([self._of_all(terms.rows(slice(*run))) for run in runs])
+        self._reserve(clusters[-1] + 1)
+        self.rows[clusters] += rows
+        totals = rows.sum(axis=0)
         gradient, triangle = totals[GRADIENT : GRADIENT + self.size], totals[GRADIENT + self.size :]
         hessian = triangle[_places_in_triangle(self.size)] if narrow else terms.hessian()
         return Totals(float(totals[WEIGHT]), gradient, hessian)
 
-    def blocks_from(self, position: int, events: int) -> Iterator[tuple[int, slice]]:
-        """The blocks of the latest events, which are consecutive, each with its rows."""
-        first = position - self.start
-        for block in range(first // self.length, -(-(first + events) // self.length)):
-            yield (
-                block,
-                slice(max(block * self.length - first, 0), (block + 1) * self.length - first),
-            )
+    def _of_each(self, terms: Terms) -> Floats:
+        """What each event adds to a narrow fit's row, in a column."""
+        x, at = terms.x.T, GRADIENT + self.size
+        columns, curved = (
+            np.empty((self.rows.shape[1], len(terms.x))),
+            x * terms.weighted(terms.curvatures),
+        )
+        columns[COUNT], columns[WEIGHT] = x[-1], terms.weighted(x[-1])
+        np.multiply(x, terms.weighted(terms.slopes), out=columns[GRADIENT:at])
+        for i in range(self.size):
+            np.multiply(x[i:], curved[i], out=columns[at : (at := at + self.size - i)])
+        return columns
+
+    def _of_all(self, terms: Terms) -> Floats:
+        """What the events together add to a row."""
+        row = np.empty(self.rows.shape[1])
+        row[COUNT] = row[WEIGHT] = terms.x[:, -1].sum()
+        if terms.weights is not None:
+            row[WEIGHT] = terms.weights.sum()
+        row[GRADIENT : GRADIENT + self.size] = terms.gradient()
+        row[GRADIENT + self.size :] = (
+            terms.hessian()[_triangle(self.size)]
+            if self.size <= WIDEST
+            else terms.weighted(terms.curvatures) @ terms.x
+        )
+        return row
 
     def move(self, step: Floats, hessian: Floats) -> None:
         """Move the point of the gradients by a step. `hessian` is that of all the clusters."""

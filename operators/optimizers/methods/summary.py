@@ -14,7 +14,7 @@ over that chance, is an unbiased estimate of the error in the sums.
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from functools import cache
 from typing import NamedTuple
 
@@ -22,7 +22,7 @@ import numpy as np
 import scipy
 from msgspec import field
 
-from ...arrays import Bools, Floats, Ints, grouped_rows
+from ...arrays import Bools, Floats
 from ..problem.events import (
     BUCKET,
     EXPANDED_AT,
@@ -36,7 +36,7 @@ from ..problem.events import (
 from ..problem.layout import Layout
 from ..problem.problem import Problem, centred, uncentred
 from . import newton
-from .expansion import Expansion, Terms
+from .expansion import Expansion, Terms, Totals
 from .sample import Sample, most_rows, no_table
 from .score_sums import ScoreSums
 
@@ -121,9 +121,7 @@ class Summary(Sample, kw_only=True):
             if terms.weights is not None:
                 terms.weights[new] = 0.0
         if len(new) < events.size:
-            self._expand(
-                problem, terms, self.blocks.blocks_from(first, events.size), events.buckets
-            )
+            self._expand(problem, terms, self.blocks.add_latest(first, terms), events.buckets)
         if self._capacity(problem).sampled:
             drawn = self.candidates(first, influences)
             table = events.rows(drawn).table(first + drawn)
@@ -182,9 +180,9 @@ class Summary(Sample, kw_only=True):
         if kept.all():
             return
         table, terms, self.held = self.held[~kept], terms.rows(~kept), self.held[kept]
-        blocks = grouped_rows(self.blocks.blocks_of(table[:, POSITION]))
+        totals = self.blocks.add(self.blocks.blocks_of(table[:, POSITION]), terms)
         inflation = leave_one_out(terms, whitening) if self.moves else None
-        self._expand(problem, terms, blocks, table[:, BUCKET], inflation)
+        self._expand(problem, terms, totals, table[:, BUCKET], inflation)
         if self._capacity(problem).sampled:
             self._sample(problem, table, terms.predictions, influences[~kept])
 
@@ -229,15 +227,15 @@ class Summary(Sample, kw_only=True):
         self,
         problem: Problem,
         terms: Terms,
-        blocks: Iterable[tuple[int, Ints | slice]],
+        totals: Totals,
         buckets: Floats,
         inflation: Floats | None = None,
     ) -> None:
         self.rounding_errors += terms.rounding_errors(problem)
-        self.expansion.add_terms(terms, self.blocks.add(blocks, terms), inflation)
+        self.expansion.add_terms(terms, totals, inflation)
         if not math.isnan(buckets[-1]):  # Units may have been set in mid-stream.
             known = ~np.isnan(buckets)
-            self.buckets.add(grouped_rows(buckets[known]), terms.rows(known))
+            self.buckets.add(buckets[known], terms.rows(known))
 
     def _sample(
         self, problem: Problem, table: Floats, predictions: Floats, influences: Floats

@@ -103,7 +103,7 @@ class Problem:
             return None
         return Smoothing(self.loss, self.extras.bandwidth, self.extras.weight)
 
-    @property
+    @cached_property
     def l1_weights(self) -> Floats:
         return np.where(np.arange(self.size) < self.size - len(self.extras.columns), self.l1, 0.0)
 

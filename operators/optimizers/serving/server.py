@@ -24,15 +24,14 @@ from ..problem.layout import Layout
 from ..problem.problem import Problem, centred
 from ..streaming.conversion import newton_from
 from ..streaming.editing import edited
-from ..streaming.fitter import Fitter
-from ..streaming.forecast import Followed, Forecast, Forecaster, can_refit
+from ..streaming.fitter import STAGE_GROWTH, Fitter
+from ..streaming.forecast import WIDEST, Followed, Forecast, Forecaster, can_refit
 from ..streaming.quadratics import Quadratics
 from ..streaming.reading import FitReader
 from ..streaming.state import Fit, Race
 from .models import READY, Model, Models, by_newton
 from .prior import leaning_on
 
-WIDEST = 100  # Features. Beyond, refitting within a stage would cost as much as `newton` itself.
 SAMPLED_IN_STAGE, LONGEST_STRIDE = 512, 1024
 WARM_UP_GROWTH = 1.5  # Between exact fits of a warm-up.
 PRIOR_RENEWAL = 0.2  # By this share, a young fit's events grow before its prior is weighed anew.
@@ -277,7 +276,9 @@ class Server:
             forecast.points[0, 0] = centred(point, forecast.sums.origin)
         elif state.first_order and not self.forecaster.refits:
             forecast.points[0, 0] = state.first_order.progress[self.fitter.methods[0]].published
-        strides = (state.stage_end - state.n) // SAMPLED_IN_STAGE * (not self.is_scoring)
+        # A stage that doubles the stream is sampled as densely as the usual one that ends with it.
+        length = min(state.stage_end - state.n, math.ceil(state.stage_end * (1 - 1 / STAGE_GROWTH)))
+        strides = length // SAMPLED_IN_STAGE * (not self.is_scoring)
         forecast.stride = min(1 << max(strides.bit_length() - 1, 0), LONGEST_STRIDE)
 
     def _outside(self, state: Fit, others: Sequence[Fit], events: Events) -> Quadratics | None:

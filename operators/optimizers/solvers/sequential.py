@@ -130,7 +130,7 @@ def _newton_step(hessian: Floats, gradient: Floats) -> Floats | None:
     """The unconstrained step, or None if the Hessian is singular but for constant columns."""
     scales = unit_scales(np.diag(hessian))
     scaled = hessian / np.outer(scales, scales)
-    scaled[np.diag_indices_from(scaled)] += (np.diag(hessian) == 0) & (gradient == 0)
+    scaled.flat[:: len(scaled) + 1] += (hessian.diagonal() == 0) & (gradient == 0)
     root, step, failed = scipy.linalg.lapack.dposv(scaled, -gradient / scales)
     return None if failed or not np.diag(root).min() ** 2 > SINGULAR else np.asarray(step / scales)
 

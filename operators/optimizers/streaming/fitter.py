@@ -3,6 +3,9 @@
 The first events, the warm-up, are kept and fitted exactly. The stream then falls into stages, each
 of which makes it 19% longer. Between stages, `newton` moves and the other methods get a new
 learning rate. Stages end at fixed counts of events, so that batching changes no result.
+
+Least squares by `newton` is exact whatever the stages. Where nothing else depends on them, its
+first stages double the stream, since ending them is most of what a young fit costs.
 """
 
 from __future__ import annotations
@@ -24,11 +27,13 @@ from . import warm_up
 from .clock import MOST_HALF_LIVES, VOTES, Clock
 from .columns import usual_layout
 from .first_order import FirstOrder
+from .forecast import WIDEST
 from .screening import HIGHEST, LOWEST, Screen
 from .second_order import NewtonState
 from .state import EarlierFit, Fit
 
 STAGE_GROWTH = 2**0.25
+LONGEST_DOUBLING = 4096
 STAGES = 4  # In a half-life.
 CACHED_VALUES = 2**19  # All methods see this many values before the next are loaded.
 
@@ -48,6 +53,9 @@ class Fitter:
         self.trusted: Bools = np.isfinite(valid[0]) & np.isfinite(valid[1])
         self.events_at_once = max(256, CACHED_VALUES // problem.size)
         self.first_order = FirstOrder(problem, methods, equal_weights)
+        # Stages also review the active set, fade the sums, and renew a wide fit's predictions.
+        needs_stages = problem.feasible_set.named or problem.forgets or problem.size > WIDEST
+        self._doubles = problem.loss.quadratic and not (self.first_order.roles or needs_stages)
 
     def start(self) -> Fit:
         size = self.problem.size
@@ -216,6 +224,8 @@ class Fitter:
     def _end_stage(self, state: Fit, is_warm_up: bool = False) -> None:
         half_life = self.half_life(state)
         state.stage_end = stage_end_after(state.n, half_life)
+        if self._doubles:
+            state.stage_end = max(state.stage_end, state.n + min(state.n, LONGEST_DOUBLING))
         if state.newton:
             state.newton.memory = REMEMBERED_HALF_LIVES * half_life if state.clock else 0.0
             state.newton.end_stage(self.problem, state.n)

@@ -31,6 +31,7 @@ from .quadratics import Quadratics
 if TYPE_CHECKING:
     from ..compiled import refitting
 
+WIDEST = 100  # Features. Beyond, refitting within a stage would cost as much as `newton` itself.
 NO_TIMES = np.zeros(0)
 LATEST = 128  # Events that are kept whole under a half-life no longer than this, for a curved loss.
 
@@ -214,6 +215,7 @@ class Forecaster:
 
     @property
     def _objective(self) -> refitting.Objective:
+        """Never kept, as its address of the loss would mean nothing in another process."""
         from ..compiled.compiling import pointer_to
         from ..compiled.refitting import Objective
 

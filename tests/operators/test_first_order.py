@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from experiments.constraints import CASES, measure
+from hushstream.operators import OnlineOptimizer
 from hushstream.stream import Run
 from support import COMMAND, ROOT, columns, fitted, optimizer, values
 
@@ -106,3 +107,11 @@ def test_it_works_where_no_folder_can_hold_the_cache(tmp_path):
     )
     assert done.returncode == 0, done.stderr
     assert done.stderr.count("compiling the optimizers' kernels") == 1
+
+
+@pytest.mark.parametrize(("loss", "level"), [("squared", 10), ("huber", -1e6), ("poisson", 5)])
+def test_a_wide_fit_starts_at_the_level_of_its_target(loss, level):
+    x = np.random.default_rng(0).normal(size=(500, 201))
+    fit = OnlineOptimizer(201, loss, methods=["rda"])
+    fit.update(x, np.full(500, target := np.exp(level) if loss == "poisson" else level))
+    assert fit.predict(x) == pytest.approx(target, rel=1e-3)

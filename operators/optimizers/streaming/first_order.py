@@ -33,7 +33,7 @@ from .moments import UNSEEN, Moments
 from .per_round import RoundStepper, take_step
 from .stage_means import StageMeans
 from .stages import SHORTEST_STAGE, begin_stage, fade, new_iterate, prior_gradient
-from .warm_up import Start, starts_exactly
+from .warm_up import Start, level, starts_exactly
 
 SAMPLED = 3200
 RESCALE_GROWTH = 4  # Step sizes are set again each time that a new feature is this much older.
@@ -107,7 +107,7 @@ class FirstOrder:
         """
         problem, n, (features, targets) = self.problem, events.size, events[:2]
         moments = Moments.empty(events, fit.origin if fit else problem.origin_of(features))
-        point = fit.point if fit else problem.start(moments.origin)
+        point = fit.point if fit else level(problem, features, targets, moments.origin)
         predictions = problem.predictions(point, features)
         slopes, curvatures = problem.derivatives(predictions, targets, features)
         state = FirstOrderState(moments, {}, {method: Progress(point, n) for method in self.roles})

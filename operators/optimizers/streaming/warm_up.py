@@ -3,11 +3,13 @@
 from functools import partial
 from typing import NamedTuple
 
+import numpy as np
+
 from ...arrays import Floats
 from ..methods.expansion import Expansion
 from ..problem.problem import Problem, centred
 
-MOST_ITERATIONS = 100
+MOST_ITERATIONS, BISECTIONS = 100, 50
 
 
 class Start(NamedTuple):
@@ -24,8 +26,23 @@ def warm_up_length(problem: Problem) -> int:
 
 
 def starts_exactly(problem: Problem) -> bool:
-    """Whether first-order methods start from the fit. Wider ones start from zero, to stay O(d)."""
+    """Whether first-order methods start from the fit. Wider ones fit a `level`, to stay O(d)."""
     return problem.size <= 200
+
+
+def level(problem: Problem, features: Floats, targets: Floats, origin: Floats) -> Floats:
+    """A feasible point with the best intercept, which small steps would take long to reach."""
+    point = problem.start(origin)
+    if problem.intercept and problem.loss.target:
+        u, shift = problem.predictions(point, features), 0.0
+        reach = abs(targets).max() + abs(u).max() + np.log(len(u))  # The last is for a link.
+        prior = problem.loss.prior * problem.least_weight(features)
+        with np.errstate(over="ignore", invalid="ignore"):
+            for step in reach * 0.5 ** np.arange(1, BISECTIONS):
+                slope = problem.derivatives(u + shift, targets, features)[0].sum() + prior * shift
+                shift -= step * np.sign(np.nan_to_num(slope, nan=shift))
+        point[-1] += shift
+    return point
 
 
 def fit(problem: Problem, features: Floats, targets: Floats) -> Start:

@@ -25,6 +25,12 @@ def compiled_sums(function: Function) -> Function:
     return cast(Function, _cached(partial(numba.njit, nogil=True, **options), function))
 
 
+def inlined_sums(function: Function) -> Function:
+    """For a part of `compiled_sums` that each event calls, as a call copies all its arguments."""
+    options = OPTIONS | {"fastmath": {"contract", "nsz", "reassoc"}}
+    return cast(Function, numba.njit(forceinline=True, **options)(function))
+
+
 def inlined(function: Function) -> Function:
     return cast(Function, numba.njit(forceinline=True, **OPTIONS)(function))
 

@@ -12,7 +12,8 @@ import math
 from typing import NamedTuple
 
 from ...arrays import Bools, Floats
-from .compiling import compiled_sums
+from ..streaming.clock import FAR_AHEAD, MOST_HALF_LIVES, VOTES
+from .compiling import compiled_sums, inlined_sums
 from .refit_clocks import ADDED, AHEAD, BASE, NOW, OUTSIDE, SINCE, SPREAD, WEIGHT
 from .simd import call_at
 
@@ -22,8 +23,6 @@ LONGEST_STEP = 4.0  # In log odds or log counts: the most that one event asks of
 BANDWIDTH, SPREAD_EVENTS = 0.15, 50  # Of the mean absolute error of about so many latest events.
 RENEWED = 16  # After each event, so many of the latest are expanded again, and as many older ones.
 LONG_STRIDE = 32  # From here on, only a quarter of the added events have their errors kept.
-FAR_AHEAD, VOTES = 4, 5  # A time so many half-lives ahead is believed once so many in a row are.
-MOST_HALF_LIVES = 60
 ROUNDING, UNDERFLOW, BISECTIONS = 1e-9, 1e-150, 60
 GRADIENT, STEP, SIGN, FREE, MOMENT, X, VECTORS = range(7)
 SIDE, MULTIPLIER = range(2)
@@ -135,7 +134,7 @@ def follow(
     return n
 
 
-@compiled_sums
+@inlined_sums
 def _predict(
     fits: Fits, rows: Rows, objective: Objective, start: int, n: int, until: int
 ) -> tuple[int, int]:
@@ -162,7 +161,7 @@ def _predict(
     return stop, n
 
 
-@compiled_sums
+@inlined_sums
 def _learn(
     objective: Objective,
     limits: Limits,
@@ -199,7 +198,7 @@ def _chosen(n: int, stride: int) -> int:
     return block * stride + ((block * 2654435761) >> 20) % stride
 
 
-@compiled_sums
+@inlined_sums
 def _add(
     objective: Objective, fits: Fits, k: int, x: Floats, u: float, y: float, time: float, count: int
 ) -> bool:
@@ -241,7 +240,7 @@ def _add(
     return clock[ADDED] >= REFIT_SHARE * total and REFITS_PER_EVENT * (clock[SINCE] + 1) > len(x)  # type: ignore[no-any-return]
 
 
-@compiled_sums
+@inlined_sums
 def _expansion(
     objective: Objective, x: Floats, u: float, y: float, width: float
 ) -> tuple[float, float]:
@@ -259,7 +258,7 @@ def _expansion(
     return weight * curvature, weight * (curvature * u - slope)
 
 
-@compiled_sums
+@inlined_sums
 def _accumulate(fits: Fits, k: int, x: Floats, curvature: float, pull: float) -> None:
     hessians, moments = fits.hessians, fits.moments
     for i in range(len(x)):

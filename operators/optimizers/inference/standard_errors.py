@@ -96,6 +96,7 @@ class _System:
     def __init__(self, problem: Problem, expansion: Expansion, solution: Solution) -> None:
         self.problem, self.effective_n = problem, expansion.effective_n
         size, rows, theta = problem.size, problem.feasible_set.rows, solution.theta
+        self.is_early = self.effective_n < 2 * (size + 1) + SPARE_EVENTS
         self.hessian, gradient = expansion.objective(problem)
         lower, upper = problem.feasible_set.lower, problem.feasible_set.upper
         signs = np.where(theta != 0, np.sign(theta), 1.0 * (lower >= 0) - (upper <= 0))
@@ -122,6 +123,9 @@ class _System:
 
     def _solve(self, active: Bools) -> _Response:
         size = self.problem.size
+        point, row_multipliers = np.zeros((size + 1, size + 1)), np.zeros_like(self.normals)
+        if self.is_early:  # No error will be shown, and products with zeros are skipped.
+            return _Response(point, row_multipliers, point[:, :0])
         free = np.flatnonzero(np.append(~active[:size], self.problem.intercept))
         rows = np.flatnonzero(active[size:])
         normals = self.normals[np.ix_(rows, free)]
@@ -133,7 +137,6 @@ class _System:
         inverse, null_space = _pseudoinverse(kkt / np.outer(units, units))
         inverse = inverse[:, : len(free)] / -np.outer(units, units[: len(free)])
 
-        point, row_multipliers = np.zeros((size + 1, size + 1)), np.zeros_like(self.normals)
         point[np.ix_(free, free)] = inverse[: len(free)]
         row_multipliers[np.ix_(rows, free)] = inverse[len(free) :]
         open_directions = np.zeros((size + 1, null_space.shape[1]))
@@ -197,7 +200,7 @@ def _pseudoinverse(matrix: Floats) -> tuple[Floats, Floats]:
 
 def _product(left: Floats, right: Floats) -> Floats:
     """left @ right, at less cost where `left` is mostly zeros, as active constraints make it."""
-    if not right.any():
+    if not (right.any() and left.any()):
         return np.zeros((len(left), right.shape[1]))
     if len(left) > LEAST_SPARSE_ROWS and np.count_nonzero(left) < SPARSE_SHARE * left.size:
         return np.asarray(scipy.sparse.csr_array(left) @ right)
@@ -268,8 +271,8 @@ def infer(fit: PooledFit, independent: bool) -> Inference:
     binding = feasible_set.fixed | (binding & sure)
     lost = not fit.minimum.settled or any(s.events < s.unsettled_until for s in fit.streams)
     unknown = inexact.copy()
-    is_early, has_ties = expansion.effective_n < 2 * (size + 1) + SPARE_EVENTS, fit.has_ties()
-    if lost or is_early or has_ties or not solution.converged:
+    has_ties = fit.has_ties()
+    if lost or system.is_early or has_ties or not solution.converged:
         binding, unknown[:], unconstrained = feasible_set.fixed, True, unconstrained * np.nan
     stderr, margin = np.where(unknown, np.nan, [stderr, margin])
 

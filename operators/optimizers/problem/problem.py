@@ -158,7 +158,10 @@ class Problem:
 
     def origin_of(self, features: Floats) -> Floats:
         """A point among the events to take sums about. Only a free intercept can absorb a shift."""
-        origin = np.median(features, axis=0) if self.intercept else np.zeros(self.size)
+        origin = np.zeros(self.size)
+        if self.intercept:  # The median, which NumPy's own function finds several times slower.
+            ordered, n = np.sort(np.ascontiguousarray(features.T)), len(features)
+            origin = (ordered[:, (n - 1) // 2] + ordered[:, n // 2]) / 2
         origin[self.extras.of_the_loss] = 0.0  # So that they can be read from centred rows too.
         return origin
 

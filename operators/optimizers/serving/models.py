@@ -15,7 +15,6 @@ from ..inference.pooled_fit import PooledFit
 from ..methods.expansion import Expansion
 from ..problem.problem import Problem
 from ..streaming.conversion import newton_from
-from ..streaming.fitter import Fitter
 from ..streaming.reading import FitReader
 from ..streaming.state import Fit
 from ..streaming.warm_up import starts_exactly
@@ -124,17 +123,11 @@ class Models:
         return Model(point, events, fit)
 
 
-def by_newton(reader: FitReader) -> FitReader:
-    """One that fits a warm-up by `newton` alone."""
-    fitter = Fitter(reader.problem, ["newton"], False, reader.fitter.valid)
-    return FitReader(fitter, reader.columns, reader.independent)
-
-
 def _summarised(reader: FitReader, states: Sequence[Fit]) -> list[Fit]:
     """Their fits, each with `newton`'s summary or an estimate of it, unless they are too wide."""
     if not ("newton" in reader.fitter.methods or starts_exactly(reader.problem)):
         return reader.fits(states)
-    fits = by_newton(reader).fits(states)
+    fits = FitReader(reader.fitter.by_newton, reader.columns, reader.independent).fits(states)
     for at, fit in enumerate(fits):
         if fit.first_order and not fit.newton:
             point = reader.fitter.first_order.answer([fit.first_order], reader.fitter.methods[0])[0]

@@ -10,6 +10,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 import numpy as np
+import scipy
 
 from ...arrays import Floats, unit_scales
 from ..inference.pooled_fit import PooledFit
@@ -68,8 +69,7 @@ def _worth(
         own / (np.outer(scales, scales) if own.ndim > 1 else scales)
         for own in (gradient, hessian, metric)
     )
-    spreads, axes = np.linalg.eigh(metric[:-1, :-1])
-    whitening = axes[:, spreads > 1e-10] / np.sqrt(spreads[spreads > 1e-10])
+    whitening = _whitening(metric[:-1, :-1])
     curvatures, axes = np.linalg.eigh(whitening.T @ hessian[:-1, :-1] @ whitening)
     slopes, ties = np.array([gradient[:-1], hessian[-1, :-1]]) @ whitening @ axes
 
@@ -90,6 +90,15 @@ def _worth(
     chances = np.exp(logs - logs.max())
     level, others = (np.exp(chances.sum(axis=a) @ np.log(worths) / chances.sum()) for a in (1, 0))
     return float(level), float(others)
+
+
+def _whitening(matrix: Floats) -> Floats:
+    """W with W' matrix W = I, over the directions that it has. Its diagonal is 1 or 0."""
+    root, pivots, rank, _ = scipy.linalg.lapack.dpstrf(matrix, tol=1e-10)
+    whitening = np.zeros((len(matrix), rank))
+    if rank:
+        whitening[pivots[:rank] - 1] = scipy.linalg.lapack.dtrtri(np.triu(root[:rank, :rank]))[0]
+    return whitening
 
 
 def _evidence(

@@ -100,7 +100,9 @@ class RacingServer(Server):
         return super().most_state_bytes() + 8 * (table + 5 * len(self.choices) + 8)
 
     def candidate(self, states: Sequence[Fit]) -> tuple[FitReader, Sequence[Fit]]:
-        leader = self._leader(states)
+        return self._candidate(states, self._leader(states))
+
+    def _candidate(self, states: Sequence[Fit], leader: int) -> tuple[FitReader, Sequence[Fit]]:
         at, reader = leader // self._width, self._reader_of(leader)
         weights = self._weights(states)[:, at].tolist()
         fits = [
@@ -109,16 +111,16 @@ class RacingServer(Server):
         return reader, fits
 
     def read(self, states: Sequence[Fit]) -> list[Finding]:
-        (reader, fits), (scores, count) = self.candidate(states), self._scores(states)
+        leader, (scores, count) = self._leader(states), self._scores(states)
+        reader, fits = self._candidate(states, leader)
         found = reader.read(fits)[0]
         progress = [(own.newton.progress, own.n) for own in states if own.newton]
         race = tuple(
             Candidate(choice, known(score / count) if count else None)
             for choice, score in zip(self.choices, scores[0].tolist(), strict=True)
         )
-        chosen = self.choices[self._leader(states)]
         progressed = convergence(progress, 0.0 if found.n else np.nan)
-        return [replace(found, chosen=chosen, race=race, convergence=progressed)]
+        return [replace(found, chosen=self.choices[leader], race=race, convergence=progressed)]
 
     def skips(self, states: Sequence[Fit]) -> Counter[SkipCause]:
         """Only clocks make the candidates differ in what they skip."""

@@ -29,7 +29,7 @@ from ..streaming.forecast import WIDEST, Followed, Forecast, Forecaster, can_ref
 from ..streaming.quadratics import Quadratics
 from ..streaming.reading import FitReader
 from ..streaming.state import Fit, Race
-from .models import READY, Model, Models, by_newton
+from .models import READY, Model, Models
 from .prior import leaning_on
 
 SAMPLED_IN_STAGE, LONGEST_STRIDE = 512, 1024
@@ -190,7 +190,7 @@ class Server:
         if state.n >= forecast.renew_at:
             first = READY * len(self.reader.findings.names)
             forecast.renew_at = max(first, math.ceil(WARM_UP_GROWTH * state.n))
-            fit = by_newton(self.reader).fitter.pooled_warm_up(state.warm_up)
+            fit = self.fitter.by_newton.pooled_warm_up(state.warm_up)
             if newton := fit.newton:
                 point = leaning_on(self.problem, prior, [newton]).point if prior else None
                 point = newton.expansion.point if point is None else point

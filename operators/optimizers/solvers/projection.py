@@ -20,6 +20,8 @@ def nearest_point(
     be feasible unless the set is separable."""
     z, weights = z[: feasible_set.size], metric[: feasible_set.size]
     multipliers = last.multipliers.copy() if last else np.zeros(len(feasible_set.rows))
+    if not feasible_set.rows:
+        return Solution(z.clip(*bounds), multipliers, True)
     if feasible_set.separable:
         from ..compiled.tables import project  # Imports numba, which checking a pipeline can spare.
 
@@ -42,5 +44,6 @@ def retract_average(
     for row, multiplier in zip(feasible_set.rows, multipliers, strict=True):
         metric[:-1] /= 1 + max(multiplier, 0.0) * metric[:-1] * row.hessian_diagonal(mean[:-1])
     theta = nearest_point(feasible_set, mean, metric, feasible_set.pinned(active_set)).theta
-    rests = np.isin(active_set, (FREE, ZERO)) | (feasible_set.active_set_at(theta) == active_set)
+    rests = (active_set == FREE) | (active_set == ZERO)
+    rests |= feasible_set.active_set_at(theta) == active_set
     return theta if rests.all() and feasible_set.contains(theta) else None

@@ -54,9 +54,9 @@ def minimise_sequentially(
     size, rows = feasible_set.size, feasible_set.rows
     least, most = bounds or feasible_set.bounds
     lower, upper = least[:size], most[:size]
-    unbounded = not (rows or np.any(l1)) and np.isinf(lower).all() and np.isinf(upper).all()
-    if unbounded and (step_to := _newton_step(hessian, gradient)) is not None:
-        return Solution(start + step_to, np.zeros(0), True)
+    is_box = not (rows or np.any(l1))
+    if is_box and (found := _on_same_bounds(hessian, gradient, start, lower, upper)) is not None:
+        return Solution(found, np.zeros(0), True)
     has_kink = (
         (feasible_set.absolute.any(axis=0) | (np.asarray(l1) > 0)) & (lower < 0) & (upper > 0)
     )
@@ -124,6 +124,21 @@ def minimise_sequentially(
             return Solution(theta, multipliers, True)
         proximal = proximal and max(proximal / 5, least_proximal)
     return Solution(start, np.zeros(len(rows)), False)
+
+
+def _on_same_bounds(
+    hessian: Floats, gradient: Floats, start: Floats, lower: Floats, upper: Floats
+) -> Floats | None:
+    """The minimum, if it rests on just those bounds that the start does, as it mostly will."""
+    free, step = (lower < start) & (start < upper), np.zeros(len(start))
+    if free.any():
+        block = hessian if free.all() else hessian[free][:, free]
+        if (free_step := _newton_step(block, gradient[free])) is None:
+            return None
+        step[free] = free_step
+    theta, slopes = start + step, gradient + hessian @ step
+    rests = (theta == lower) & ((slopes > 0) | (lower == upper)) | (theta == upper) & (slopes < 0)
+    return theta if np.where(free, (lower < theta) & (theta < upper), rests).all() else None
 
 
 def _newton_step(hessian: Floats, gradient: Floats) -> Floats | None:

@@ -95,5 +95,7 @@ def _average_since_moving(state: IterateState, means: Floats, lengths: Ints) -> 
 
 def majority(active_sets: list[Ints], weights: Floats) -> Ints:
     """For each constraint, the side on which most of the streams' events agree."""
+    if len(active_sets) == 1:
+        return active_sets[0]
     votes = [weights @ (np.array(active_sets) == side) for side in range(ZERO + 1)]
     return np.asarray(np.argmax(votes, axis=0))

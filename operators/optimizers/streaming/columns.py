@@ -16,6 +16,7 @@ def usual_layout(array: Floats) -> Floats:
 def ranges(features: Floats, targets: Floats) -> Floats:
     """The lowest and the highest value, or NaN."""
     if features.size < LONG_BLOCK:
+        features = np.asfortranarray(features)  # NumPy is slow across short rows.
         return np.array([features.min(axis=0), features.max(axis=0)])
     summary = _compiled(features, targets)
     return np.where(np.isnan(summary[2]), np.nan, summary[:2])

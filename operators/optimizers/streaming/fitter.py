@@ -14,6 +14,7 @@ import dataclasses
 import math
 from collections.abc import Sequence
 from copy import deepcopy
+from functools import cached_property
 
 import numpy as np
 from msgspec.structs import replace
@@ -131,6 +132,11 @@ class Fitter:
             problem = dataclasses.replace(problem, feasible_set=part, feasible=feasible)
         return Fitter(problem, self.methods, self.equal_weights, valid)
 
+    @cached_property
+    def by_newton(self) -> Fitter:
+        """For the same problem, with no other method."""
+        return Fitter(self.problem, ["newton"], False, self.valid)
+
     def cut_warm_up_short(self, state: Fit) -> None:
         """For a stream that will get no more events."""
         state.warm_up = state.screen.screen_warm_up(state.warm_up, self.trusted)
@@ -154,13 +160,13 @@ class Fitter:
             own.moments.fade(factor)
             own.stages = own.stages.faded(factor)
 
-    def pooled_warm_up(self, table: Floats) -> Fit:
+    def pooled_warm_up(self, table: Floats, is_solved_later: bool = False) -> Fit:
         """The events of streams that are still warming up, fitted as one. No stage follows."""
         pooled = replace(self.start(), stage_end=0)
         pooled.warm_up = pooled.screen.screen_warm_up(table, self.trusted)
         pooled.n = len(pooled.warm_up)
         if pooled.n:
-            self._end_warm_up(pooled, doubts_times=False)
+            self._end_warm_up(pooled, doubts_times=False, is_solved_later=is_solved_later)
             self._fade_by_count(pooled)
         return pooled
 
@@ -247,7 +253,9 @@ class Fitter:
             if not state.clock:
                 state.fade(factor)
 
-    def _end_warm_up(self, state: Fit, doubts_times: bool = True) -> None:
+    def _end_warm_up(
+        self, state: Fit, doubts_times: bool = True, is_solved_later: bool = False
+    ) -> None:
         table, state.warm_up = state.warm_up, state.warm_up[:0].copy()
         state.screen.observe(Events.of(table))
         if self.problem.is_timed:
@@ -258,9 +266,12 @@ class Fitter:
                 own.fit.clock = own.fit.clock or state.clock.at_start_of(table)
         weights = table[:, WEIGHT].copy() if self.problem.forgets else None
         events = Events.of(table)._replace(weights=weights)
-        narrow = warm_up.starts_exactly(self.problem)
-        exact = narrow or "newton" in self.methods
-        fit = warm_up.fit(self.problem, events.features, events.targets) if exact else None
+        narrow, fit = warm_up.starts_exactly(self.problem), None
+        if is_solved_later and self.problem.loss.quadratic and not self.first_order.roles:
+            origin = self.problem.origin_of(events.features)  # One step will do, from any point.
+            fit = warm_up.Start(origin, self.problem.start(origin))
+        elif narrow or "newton" in self.methods:
+            fit = warm_up.fit(self.problem, events.features, events.targets)
         if self.first_order.roles:
             state.first_order, table[:, SLOPE] = self.first_order.begin(
                 events, fit if narrow else None

@@ -94,8 +94,10 @@ class FitReader:
         tables = [state.warm_up.copy() for state in states]
         for place, table in enumerate(tables):
             table[:, NUMBER] += place * NUMBERS_PER_STREAM
-        pooled = self.fitter.pooled_warm_up(np.vstack([self.fitter.start().warm_up, *tables]))
-        fits = [states[place] for place in places] + [pooled] * bool(pooled.n)
+        fits = [states[place] for place in places]
+        if any(map(len, tables)):
+            pooled = self.fitter.pooled_warm_up(np.vstack(tables), is_solved_later=True)
+            fits += [pooled] * bool(pooled.n)
         return [self._faded_to(latest, fit) for fit in fits], places
 
     def _at_present(self, states: Sequence[Fit]) -> tuple[Sequence[Fit], float]:

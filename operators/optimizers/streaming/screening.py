@@ -109,13 +109,17 @@ class Screen(Struct):
     def screen_warm_up(self, table: Floats, trusted: Bools) -> Floats:
         """The rows that are not wild. Their order is no guide, so it goes by size."""
         sizes = abs(values_in(table))
-        ordered = np.sort(sizes, axis=0)
+        # Only a column whose largest value dwarfs most of the others needs sorting.
+        least = np.maximum((1 - WILD_SHARE) * (nonzero := (sizes > 0).sum(axis=0)), LEAST_NONZERO)
+        large = (LARGEST_JUMP * sizes >= sizes.max(axis=0, initial=0.0)).sum(axis=0)
+        if not (suspect := (nonzero - large >= least) & ~trusted).any():
+            return table
+        ordered = np.sort(sizes := sizes[:, suspect], axis=0)
         below = np.cumsum(ordered > 0, axis=0)[:-1]
-        jumps = (ordered[1:] > LARGEST_JUMP * ordered[:-1]) & (below >= LEAST_NONZERO) & ~trusted
-        jumps &= below >= (1 - WILD_SHARE) * np.count_nonzero(ordered, axis=0)
-        wild = (sizes > np.where(jumps, ordered[:-1], np.inf).min(axis=0, initial=np.inf)).any(1)
+        jumps = (ordered[1:] > LARGEST_JUMP * ordered[:-1]) & (below >= least[suspect])
+        wild = (sizes > np.where(jumps, ordered[:-1], np.inf).min(axis=0)).any(axis=1)
         self.count(SkipCause.WILD, np.count_nonzero(wild))
-        self.set_aside = np.vstack([self.set_aside, table[wild]])[-capacity(sizes.shape[1]) :]
+        self.set_aside = np.vstack([self.set_aside, table[wild]])[-capacity(len(trusted)) :]
         return np.asarray(table[~wild])
 
     def observe(self, events: Events, ranges: Floats | None = None) -> None:
@@ -143,6 +147,8 @@ class Screen(Struct):
 
     def release(self, trusted: Bools) -> Floats:
         """The events that were set aside, and are wild no more."""
+        if not len(self.set_aside):
+            return self.set_aside
         wild = self.wild(values_in(self.set_aside), trusted).any(axis=1)
         released, self.set_aside = self.set_aside[~wild], self.set_aside[wild]
         self.count(SkipCause.WILD, -len(released))

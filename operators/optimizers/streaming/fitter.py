@@ -3,6 +3,9 @@
 The first events, the warm-up, are kept and fitted exactly. The stream then falls into stages, each
 of which makes it 19% longer. Between stages, `newton` moves and the other methods get a new
 learning rate. Stages end at fixed counts of events, so that batching changes no result.
+
+Least squares by `newton` is exact whatever the stages. Where nothing else depends on them, its
+first stages double the stream, since ending them is most of what a young fit costs.
 """
 
 from __future__ import annotations
@@ -11,6 +14,7 @@ import dataclasses
 import math
 from collections.abc import Sequence
 from copy import deepcopy
+from functools import cached_property
 
 import numpy as np
 from msgspec.structs import replace
@@ -24,11 +28,13 @@ from . import warm_up
 from .clock import MOST_HALF_LIVES, VOTES, Clock
 from .columns import usual_layout
 from .first_order import FirstOrder
+from .forecast import WIDEST
 from .screening import HIGHEST, LOWEST, Screen
 from .second_order import NewtonState
 from .state import EarlierFit, Fit
 
 STAGE_GROWTH = 2**0.25
+LONGEST_DOUBLING = 4096
 STAGES = 4  # In a half-life.
 CACHED_VALUES = 2**19  # All methods see this many values before the next are loaded.
 
@@ -48,6 +54,9 @@ class Fitter:
         self.trusted: Bools = np.isfinite(valid[0]) & np.isfinite(valid[1])
         self.events_at_once = max(256, CACHED_VALUES // problem.size)
         self.first_order = FirstOrder(problem, methods, equal_weights)
+        # Stages also review the active set, fade the sums, and renew a wide fit's predictions.
+        needs_stages = problem.feasible_set.named or problem.forgets or problem.size > WIDEST
+        self._doubles = problem.loss.quadratic and not (self.first_order.roles or needs_stages)
 
     def start(self) -> Fit:
         size = self.problem.size
@@ -123,6 +132,11 @@ class Fitter:
             problem = dataclasses.replace(problem, feasible_set=part, feasible=feasible)
         return Fitter(problem, self.methods, self.equal_weights, valid)
 
+    @cached_property
+    def by_newton(self) -> Fitter:
+        """For the same problem, with no other method."""
+        return Fitter(self.problem, ["newton"], False, self.valid)
+
     def cut_warm_up_short(self, state: Fit) -> None:
         """For a stream that will get no more events."""
         state.warm_up = state.screen.screen_warm_up(state.warm_up, self.trusted)
@@ -146,13 +160,13 @@ class Fitter:
             own.moments.fade(factor)
             own.stages = own.stages.faded(factor)
 
-    def pooled_warm_up(self, table: Floats) -> Fit:
+    def pooled_warm_up(self, table: Floats, is_solved_later: bool = False) -> Fit:
         """The events of streams that are still warming up, fitted as one. No stage follows."""
         pooled = replace(self.start(), stage_end=0)
         pooled.warm_up = pooled.screen.screen_warm_up(table, self.trusted)
         pooled.n = len(pooled.warm_up)
         if pooled.n:
-            self._end_warm_up(pooled, doubts_times=False)
+            self._end_warm_up(pooled, doubts_times=False, is_solved_later=is_solved_later)
             self._fade_by_count(pooled)
         return pooled
 
@@ -216,6 +230,8 @@ class Fitter:
     def _end_stage(self, state: Fit, is_warm_up: bool = False) -> None:
         half_life = self.half_life(state)
         state.stage_end = stage_end_after(state.n, half_life)
+        if self._doubles:
+            state.stage_end = max(state.stage_end, state.n + min(state.n, LONGEST_DOUBLING))
         if state.newton:
             state.newton.memory = REMEMBERED_HALF_LIVES * half_life if state.clock else 0.0
             state.newton.end_stage(self.problem, state.n)
@@ -237,7 +253,9 @@ class Fitter:
             if not state.clock:
                 state.fade(factor)
 
-    def _end_warm_up(self, state: Fit, doubts_times: bool = True) -> None:
+    def _end_warm_up(
+        self, state: Fit, doubts_times: bool = True, is_solved_later: bool = False
+    ) -> None:
         table, state.warm_up = state.warm_up, state.warm_up[:0].copy()
         state.screen.observe(Events.of(table))
         if self.problem.is_timed:
@@ -248,9 +266,12 @@ class Fitter:
                 own.fit.clock = own.fit.clock or state.clock.at_start_of(table)
         weights = table[:, WEIGHT].copy() if self.problem.forgets else None
         events = Events.of(table)._replace(weights=weights)
-        narrow = warm_up.starts_exactly(self.problem)
-        exact = narrow or "newton" in self.methods
-        fit = warm_up.fit(self.problem, events.features, events.targets) if exact else None
+        narrow, fit = warm_up.starts_exactly(self.problem), None
+        if is_solved_later and self.problem.loss.quadratic and not self.first_order.roles:
+            origin = self.problem.origin_of(events.features)  # One step will do, from any point.
+            fit = warm_up.Start(origin, self.problem.start(origin))
+        elif narrow or "newton" in self.methods:
+            fit = warm_up.fit(self.problem, events.features, events.targets)
         if self.first_order.roles:
             state.first_order, table[:, SLOPE] = self.first_order.begin(
                 events, fit if narrow else None

@@ -7,6 +7,8 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import reduce
+from operator import iadd
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -39,41 +41,69 @@ class Record(NamedTuple):
     timestamp: int | None = None
 
 
+Read = Callable[[str, Any], list[Any]]
+"""Copies the `offset`, `timestamp`, `key`, `value` or `headers` out of some of a client's rows."""
+
+
 @dataclass(frozen=True)
 class Messages:
-    """The messages that a poll returned from one partition, in order.
+    """The messages that one or more polls returned from one partition, in order.
 
-    They stay the client's own objects, and each part is copied out only if it is asked for.
+    They stay as the client has them, and each part is copied out only if it is asked for.
     """
 
-    raw: Sequence[Any]
-    getters: Mapping[str, Callable[[Any], Any]]
+    polls: tuple[tuple[Sequence[Any], Read], ...] = ()
+    """Of each, at least one row."""
+    bytes: int = 0
+    """About how many they hold."""
+
+    @classmethod
+    def of(cls, rows: Sequence[Any], read: Read, size: int) -> Messages:
+        return cls(((rows, read),), size) if rows else cls()
+
+    def __len__(self) -> int:
+        return sum(len(rows) for rows, _ in self.polls)
+
+    def __add__(self, later: Messages) -> Messages:
+        return Messages(self.polls + later.polls, self.bytes + later.bytes)
+
+    def split(self, count: int) -> tuple[Messages, Messages]:
+        first, rest, size = [], [], self.bytes * min(count, len(self)) // len(self)
+        for rows, read in self.polls:
+            if count > 0:
+                first.append((rows if count >= len(rows) else rows[:count], read))
+            if count < len(rows):
+                rest.append((rows[count:] if count > 0 else rows, read))
+            count -= len(rows)
+        return Messages(tuple(first), size), Messages(tuple(rest), self.bytes - size)
+
+    def column(self, name: str) -> list[Any]:
+        return reduce(iadd, (read(name, rows) for rows, read in self.polls), [])
 
     def parts(self, *names: str) -> Iterable[tuple[Any, ...]]:
         """Any of `offset`, `timestamp`, `key` and `value`, for each message."""
-        return zip(*(map(self.getters[name], self.raw) for name in names), strict=True)
+        return zip(*map(self.column, names), strict=True)
 
     @property
     def next_offset(self) -> int:
-        return int(self.getters["offset"](self.raw[-1])) + 1
+        rows, read = self.polls[-1]
+        return int(read("offset", rows[-1:])[0]) + 1
 
-    def split(self, count: int) -> tuple[Messages, Messages]:
-        return Messages(self.raw[:count], self.getters), Messages(self.raw[count:], self.getters)
-
-    def values(self, framed: bool = False) -> list[bytes | None]:
+    def values(self, framed: bool = False) -> list[Any]:
         """If `framed`, a schema's id that is in a header is put at the start of the value."""
-        values = list(map(self.getters["value"], self.raw))
-        if framed and any(map(headers_of := self.getters["headers"], self.raw)):
-            for place, headers in enumerate(map(headers_of, self.raw)):
+        values = self.column("value")
+        if framed and any(all_headers := self.column("headers")):
+            for place, headers in enumerate(all_headers):
                 if headers and values[place] is not None:
                     values[place] = (dict(headers).get(ID_HEADER) or b"") + values[place]
         return values
 
     def offsets(self) -> Ints:
-        first, count = self.getters["offset"](self.raw[0]), len(self.raw)
-        if self.next_offset - first == count:
-            return np.arange(first, first + count)
-        return np.fromiter(map(self.getters["offset"], self.raw), np.int64, count)
+        rows, read = self.polls[0]
+        (first,), end = read("offset", rows[:1]), self.next_offset
+        return (
+            np.arange(first, end) if end - first == len(self) else np.array(self.column("offset"))
+        )
 
 
 class Assignment(NamedTuple):

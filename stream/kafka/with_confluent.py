@@ -33,13 +33,12 @@ def _headers(message: Message) -> Any:
         return None
 
 
-GETTERS: dict[str, Any] = {
-    "offset": Message.offset,
-    "timestamp": lambda message: message.timestamp()[1],
-    "key": Message.key,
-    "value": Message.value,
-    "headers": _headers,
-}
+def _read(name: str, messages: list[Any]) -> list[Any]:
+    if name == "timestamp":
+        return [stamp for _, stamp in map(Message.timestamp, messages)]
+    return [*map(_headers if name == "headers" else getattr(Message, name), messages)]
+
+
 # The worker's own survey of its topics says what has become of one that is gone.
 PASSING = {
     KafkaError.UNKNOWN_TOPIC_OR_PART,
@@ -95,7 +94,11 @@ class ConfluentConsumer:
         runs: dict[Any, list[Message]] = {}
         for number, run in groupby(polled, Message.partition):
             runs.setdefault(number, []).extend(run)
-        found = {n: Messages(run, GETTERS) for n, run in runs.items() if n in self._positions}
+        found = {
+            number: Messages.of(run, _read, sum(map(len, run)))
+            for number, run in runs.items()
+            if number in self._positions
+        }
         for number, messages in found.items():
             self._pass(number, messages.next_offset)
         return found

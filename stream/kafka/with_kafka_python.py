@@ -5,7 +5,6 @@ import time
 from collections.abc import Iterable, Mapping
 from concurrent.futures import Future, wait
 from contextlib import suppress
-from operator import attrgetter
 from typing import Any
 
 from kafka import (
@@ -31,8 +30,8 @@ from .interface import (
     PositionLost,
     Record,
 )
+from .record_batches import messages_in, poll_whole_batches
 
-GETTERS = {name: attrgetter(name) for name in ("offset", "timestamp", "key", "value", "headers")}
 COLLECT_EVERY_BYTES = 2**26
 JOINING_POLL_SECONDS = 3600  # Longer than any join.
 
@@ -44,7 +43,7 @@ class KafkaPythonConsumer:
         self, kafka: KafkaSection, topic: str, compacted: bool = False, **settings: Any
     ) -> None:
         self.kafka, self.topic, self._task = kafka, topic, reading(topic)
-        self._compacted, self._uncollected_bytes = compacted, 0
+        self._uncollected_bytes = 0
         settings |= client_settings(kafka)
         with connecting(kafka):
             self._consumer = KafkaConsumer(
@@ -59,6 +58,7 @@ class KafkaPythonConsumer:
                 fetch_max_wait_ms=200,
                 receive_message_max_bytes=LARGEST_RESPONSE,
             )
+        poll_whole_batches(self._consumer)
 
     def start_at(self, offsets: Mapping[int, int]) -> None:
         if not self._consumer.subscription():
@@ -79,9 +79,9 @@ class KafkaPythonConsumer:
                 polled = self._fetch(seconds)
             except (errors.OffsetOutOfRangeError, errors.NoOffsetForPartitionError):
                 raise PositionLost from None
-        for records in polled.values() if self._compacted else ():
-            self._collect_after(sum(record.serialized_value_size for record in records))
-        return {part.partition: Messages(records, GETTERS) for part, records in polled.items()}
+            found = {part.partition: messages_in(own) for part, own in polled.items()}
+        self._collect_after(sum(messages.bytes for messages in found.values()))
+        return {number: messages for number, messages in found.items() if messages}
 
     def position(self, partition: int) -> int:
         with talking(self.kafka, self._task):
@@ -97,7 +97,7 @@ class KafkaPythonConsumer:
         return self._consumer.poll(1000 * seconds)
 
     def _collect_after(self, size: int) -> None:
-        """The client leaves its responses in reference cycles. Large records make too few objects
+        """The client leaves its responses in reference cycles. Whole batches make too few objects
         for Python to look for those by itself."""
         self._uncollected_bytes += size
         if self._uncollected_bytes > COLLECT_EVERY_BYTES:

@@ -161,7 +161,7 @@ class OwnedPartitions:
         offsets, numbers = offsets[places := batch.places()], numbers[places]
         batch = dataclasses.replace(batch, offsets=offsets, numbers=numbers)
         if self._stamps:
-            batch = batch.stamped([stamp for (stamp,) in messages.parts("timestamp")])
+            batch = batch.stamped(messages.column("timestamp"))
         if report_log := self._logs.get(number):
             batch = dataclasses.replace(batch, logged_reports=report_log.recall(offsets))
             versions = position.readings(offsets[0]) if batch.size else 1
@@ -175,7 +175,7 @@ class OwnedPartitions:
         position.unpublished += self.outputs.add(batch, learned, messages, position.published)
         self._unsaved_events += batch.size
         self.advance(number, messages.next_offset)
-        if self.recorder.room <= len(messages.raw):
+        if self.recorder.room <= len(messages):
             self._moved.add(0)
         return batch
 

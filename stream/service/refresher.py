@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from ..background import in_background
 from ..engine.results import Results
-from ..monitoring.status import REFRESH_SECONDS, LiveStatus
+from ..monitoring.status import REFRESH_SECONDS, WORK_PER_REFRESH, LiveStatus
 from ..state.records import Records
 from ..state.run import Run
 from ..state.snapshots import load_partitions
@@ -73,8 +73,11 @@ class Refresher:
         while (snapshots := self._next(rest)) is not None:
             started = time.monotonic()
             self._refresh(snapshots)
-            # It shares the interpreter with the stream, so it rests for as long as it has worked.
-            rest = min(max(REFRESH_SECONDS, time.monotonic() - started), LONGEST_REST_SECONDS)
+            # It shares the interpreter with the stream, so it rests for as long as it has worked,
+            # and for longer while the results would be old anyway.
+            share = WORK_PER_REFRESH if self._status.results.catching_up else 1
+            rest = max(REFRESH_SECONDS, share * (time.monotonic() - started))
+            rest = min(rest, LONGEST_REST_SECONDS)
 
     def _next(self, rest: float) -> dict[int, Records] | None:
         with self._condition:

@@ -1,11 +1,13 @@
 """Messages that were polled and are not yet fed, and which of them to feed next."""
 
-from collections import deque
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 from ..kafka.interface import Messages
 
 MOST_EXTRA_POLLS = 40  # In one assignment. It bounds the messages held, and the wait for them.
+MOST_BYTES, MOST_BYTES_IN_GROUPS = 2**24, 2**27
+MOST_SECONDS = 2  # Of work. A rebalance has to wait for it.
+MESSAGE_BYTES = 200  # What one costs in memory, beside its value.
 BACKLOG = 100  # Messages. A partition with fewer to go is not waited for.
 
 
@@ -17,16 +19,26 @@ class Unfed:
     """
 
     def __init__(self) -> None:
-        self._queues: dict[int, deque[Messages]] = {}
+        self._queues: dict[int, Messages] = {}
         self._extra_polls = 0
+        self.pace = 0.0
+        """Messages a second, when the last were fed."""
 
     def __bool__(self) -> bool:
         return bool(self._queues)
 
-    def add(self, polled: Mapping[int, Messages]) -> None:
+    def is_enough(self, has_groups: bool) -> bool:
+        """Whether to feed what it holds, before more is polled."""
+        count = sum(map(len, self._queues.values()))
+        size = MESSAGE_BYTES * count + sum(own.bytes for own in self._queues.values())
+        most = MOST_BYTES_IN_GROUPS if has_groups else MOST_BYTES
+        return size >= most or count >= MOST_SECONDS * self.pace
+
+    def add(self, polls: Iterable[Mapping[int, Messages]]) -> None:
         self._extra_polls += bool(self._queues)
-        for number, messages in polled.items():
-            self._queues.setdefault(number, deque()).append(messages)
+        for polled in polls:
+            for number, messages in polled.items():
+                self._queues[number] = self._queues.get(number, Messages()) + messages
 
     def next_partition(self, progress: Mapping[int, tuple[int, int]]) -> int | None:
         """The partition least far along, by its events so far and to go; None means poll again."""
@@ -40,10 +52,7 @@ class Unfed:
         return number if number in self._queues else None
 
     def take(self, number: int, most: int) -> Messages:
-        queue = self._queues[number]
-        messages, rest = queue.popleft().split(most)
-        if rest.raw:
-            queue.appendleft(rest)
-        if not queue:
+        messages, self._queues[number] = self._queues[number].split(most)
+        if not self._queues[number]:
             del self._queues[number]
         return messages

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 import time
+from collections.abc import Iterator
 from contextlib import ExitStack, closing, suppress
 from functools import partial
 
@@ -16,7 +17,7 @@ from ..errors import HushstreamError
 from ..kafka.clients import client
 from ..kafka.cluster import Cluster
 from ..kafka.connection import within
-from ..kafka.interface import Assignment, Outage, PositionLost, is_same_topic
+from ..kafka.interface import Assignment, Messages, Outage, PositionLost, is_same_topic
 from ..kafka.transactions import Transactions
 from ..monitoring.rejects import RejectLog
 from ..state.snapshots import Header, read_header, share_committed
@@ -30,7 +31,7 @@ from .unfed import Unfed
 
 log = logging.getLogger("hushstream")
 
-POLL_SECONDS = 0.1
+POLL_SECONDS, GATHERING_SECONDS = 0.1, 0.5
 WORK_PER_COMMIT = 4  # Where commits are slow, the stream gets this many times as long.
 FINAL_RESULTS_SECONDS = 2
 FEWEST_FED = 100
@@ -89,7 +90,7 @@ class Worker:
     def consume(self) -> None:
         """Take up a new assignment, or else the next messages."""
         if self._next_partition() is None:
-            self._unfed.add(self._member.poll(POLL_SECONDS))
+            self._unfed.add(self._polls())
         if (assignment := self._member.assignment) is not self._assignment:
             self._assignment = assignment
             self._drop_owned()
@@ -158,6 +159,16 @@ class Worker:
         with suppress(Exception):  # The clients may be in any state, and are of no more use.
             within(3, self._clients.close)
 
+    def _polls(self) -> Iterator[dict[int, Messages]]:
+        """Poll on while messages come, as each batch has a cost for every group, however small."""
+        has_groups = bool(self.job.pipeline.slicing.groups.fields)
+        end = min(self._due, time.monotonic() + GATHERING_SECONDS)
+        while polled := self._member.poll(POLL_SECONDS):
+            yield polled
+            is_assigned = self.owned and self._member.assignment is self._assignment
+            if not is_assigned or time.monotonic() >= end or self._unfed.is_enough(has_groups):
+                break
+
     def _start_reading(self, owned: OwnedPartitions) -> None:
         self._read_on(owned)
         owned.is_waiting = False
@@ -199,8 +210,9 @@ class Worker:
             owned.run.shared.progress = self._progress(owned) if owned.has_rounds else {}
             batch = owned.feed(number, messages)
             # Events that were filtered out say little of the next ones.
-            latest = (owned.unsaved_bytes - before) / len(messages.raw)
+            latest = (owned.unsaved_bytes - before) / len(messages)
             self._bytes_per_event = max(latest, 0.99 * (cost or 0))
+            self._unfed.pace = len(messages) / (time.perf_counter() - started)
             for observer in (self.status, self._rejects, owned.recorder):
                 observer.observe(batch, time.perf_counter() - started)
             if time.monotonic() > due:

@@ -1,0 +1,181 @@
+"""Decodes Kafka's record batches whole, which kafka-python would parse one record at a time.
+
+The client still checks each batch's CRC, drops aborted transactions and control records, unpacks
+any compression and keeps the position. It only takes each batch for a single record. All use of
+its internals is here, so pyproject.toml allows only versions of it that were tested.
+
+The format is at https://kafka.apache.org/documentation/#recordbatch.
+"""
+
+from collections.abc import Iterator, Sequence
+from operator import attrgetter
+from typing import Any
+
+import numpy as np
+from kafka import KafkaConsumer, errors
+from kafka.consumer.fetcher import Fetcher
+from kafka.record.default_records import DefaultRecord
+from kafka.record.util import decode_varint
+
+from hushstream.operators.arrays import Ints
+
+from .interface import Messages
+
+LONGEST_VARINT = 10
+
+
+def poll_whole_batches(consumer: KafkaConsumer) -> None:
+    """From now on, what this consumer polls from a partition is to be given to `messages_in`."""
+    assert consumer._fetcher.PartitionRecords is Fetcher.PartitionRecords
+    consumer._fetcher.PartitionRecords = _Fetch
+
+
+def messages_in(polled: Sequence[Any]) -> Messages:
+    batches = [record.value for record in polled]
+    if all(isinstance(batch, _Batch) for batch in batches):
+        try:
+            columns = _Columns(batches)
+        except (IndexError, ValueError):
+            raise errors.CorruptRecordError("a record batch is malformed") from None
+        first = int(np.searchsorted(columns.offsets, batches[0].first_wanted))
+        return Messages.of(range(first, len(columns.offsets)), columns.read, len(columns.data))
+    # The formats from before Kafka 0.11 are left to the client's parser.
+    parsed = ([*b.parsed()] if isinstance(b := r.value, _Batch) else [r] for r in polled)
+    records = [record for own in parsed for record in own]
+    size = sum(len(record.value or b"") for record in records)
+    return Messages.of(records, lambda name, own: [*map(attrgetter(name), own)], size)
+
+
+class _Batch:
+    """One of the client's batches, whose only record has the batch itself as its value."""
+
+    def __init__(self, batch: Any, first_wanted: int) -> None:
+        self.batch, self.first_wanted, self.data = batch, first_wanted, b""
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.batch, name)
+
+    def __iter__(self) -> Iterator[DefaultRecord]:
+        batch = iter(self.batch)  # This unpacks it.
+        self.data = bytes(memoryview(batch._buffer)[batch._pos :])
+        yield DefaultRecord(len(self.data), batch.last_offset, -1, 0, None, self, [])
+
+    def __len__(self) -> int:
+        return 1 + len(self.data)  # At 0, the client would take it for no batch.
+
+    def parsed(self) -> Iterator[DefaultRecord]:
+        return (record for record in self.batch if record.offset >= self.first_wanted)
+
+
+class _Batches:
+    """The batches that one fetch has for one partition."""
+
+    def __init__(self, records: Any, offset: int) -> None:
+        self._records, self._offset = records, offset
+
+    def next_batch(self) -> Any:
+        batch = self._records.next_batch()
+        is_plain = batch is not None and batch.magic == 2 and not batch.is_control_batch
+        return _Batch(batch, self._offset) if is_plain else batch
+
+
+class _Taken(list[Any]):
+    """Batches, whose length is that of their messages, so that `max_poll_records` holds."""
+
+    messages = 0
+
+    def __len__(self) -> int:
+        return self.messages
+
+
+class _Fetch(Fetcher.PartitionRecords):  # type: ignore[misc]
+    """The client's reader of one partition's fetch, given batches in place of records."""
+
+    def __init__(self, offset: int, partition: Any, records: Any, **settings: Any) -> None:
+        super().__init__(offset, partition, _Batches(records, offset), **settings)
+
+    def take(self, most: int) -> _Taken:
+        taken = _Taken()
+        while self and taken.messages < most:
+            for record in super().take(1):
+                taken.append(record)
+                taken.messages += getattr(record.value, "records_count", 1)
+        return taken
+
+
+class _Columns:
+    """Where the parts of each record lie in some batches. A length of -1 stands for null."""
+
+    def __init__(self, batches: Sequence[_Batch]) -> None:
+        self.data = b"".join(own.data for own in batches)
+        self._bytes = np.frombuffer(self.data, np.uint8)
+        headers = np.array([*map(_HEADER, (own.batch for own in batches))], np.int64)
+        counts, sizes = headers[:, 0], np.array([len(own.data) for own in batches])
+        bounds = np.array(_bounds_of_records(self.data, int(counts.sum())))
+        if not np.array_equal(bounds[np.cumsum(counts)], np.cumsum(sizes)):
+            raise ValueError
+        base_offset, first_time, last_time, is_brokers_time = np.repeat(headers[:, 1:].T, counts, 1)
+
+        _, at = self._varints(bounds[:-1])
+        time_delta, at = self._varints(at + 1)  # After a byte of attributes.
+        offset_delta, at = self._varints(at)
+        self.offsets = base_offset + offset_delta
+        self._timestamps = np.where(is_brokers_time, last_time, first_time + time_delta)
+        self._spans = {}
+        for name in ("key", "value"):
+            lengths, at = self._spans[name] = self._varints(at)
+            at = at + np.maximum(lengths, 0)
+        self._header_counts, self._header_starts = self._varints(at)
+        if (self._header_starts > bounds[1:]).any() or (self._header_counts < 0).any():
+            raise ValueError
+
+    def read(self, name: str, rows: range) -> list[Any]:
+        own, data = slice(rows.start, rows.stop), self.data
+        if name in ("offset", "timestamp"):
+            return (self.offsets if name == "offset" else self._timestamps)[own].tolist()
+        if name == "headers":
+            counts, starts = self._header_counts[own].tolist(), self._header_starts[own].tolist()
+            return [*map(self._headers, counts, starts)] if any(counts) else [[]] * len(counts)
+        lengths, starts = (column[own] for column in self._spans[name])
+        spans = zip(starts.tolist(), (starts + lengths).tolist(), strict=True)
+        return [data[start:end] if end >= start else None for start, end in spans]
+
+    def _varints(self, places: Ints) -> tuple[Ints, Ints]:
+        """The zigzag-coded number at each place, and the place after it."""
+        last = self._bytes[places]
+        codes, ends = (last & 127).astype(np.uint64), places + 1
+        for shift in range(7, 7 * LONGEST_VARINT, 7):
+            if not (goes_on := last > 127).any():
+                break
+            last = self._bytes[ends * goes_on] * goes_on
+            codes |= (last & 127).astype(np.uint64) << shift
+            ends += goes_on
+        return (codes >> 1).view(np.int64) ^ -(codes & 1).view(np.int64), ends
+
+    def _headers(self, count: int, at: int) -> list[tuple[str, bytes | None]]:
+        parts: list[Any] = []
+        for _ in range(2 * count):
+            length, start = decode_varint(self.data, at)
+            at = start + max(length, 0)
+            parts.append(self.data[start:at] if length >= 0 else None)
+        names = (name.decode(errors="replace") for name in parts[::2])
+        return [*zip(names, parts[1::2], strict=True)]
+
+
+_HEADER = attrgetter(
+    "records_count", "base_offset", "first_timestamp", "max_timestamp", "timestamp_type"
+)
+
+
+def _bounds_of_records(data: bytes, count: int) -> list[int]:
+    """Each record begins with its length, so only this step has to take them one at a time."""
+    bounds, at = [0], 0
+    for _ in range(count):
+        if (low := data[at]) < 128:
+            at += 1 + (low >> 1)
+        elif (high := data[at + 1]) < 128:
+            at += (low >> 1) + (high << 6) - 62  # Less the flag in `low`, and plus these two bytes.
+        else:
+            at = sum(decode_varint(data, at))
+        bounds.append(at)
+    return bounds

@@ -23,8 +23,6 @@ def events_in(snapshots: Snapshots) -> int:
 
 def write_backup(path: Path, snapshots: Snapshots, replace: bool) -> None:
     """A backup on a timer must not put a state that has started again in place of a good one."""
-    for number, records in snapshots.items():
-        verify(records, number)
     if not replace and path.is_file() and path.stat().st_size:
         try:
             earlier = events_in(_read(path))

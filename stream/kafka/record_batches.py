@@ -132,7 +132,7 @@ class _Columns:
     def read(self, name: str, rows: range) -> list[Any]:
         own, data = slice(rows.start, rows.stop), self.data
         if name in ("offset", "timestamp"):
-            return (self.offsets if name == "offset" else self._timestamps)[own].tolist()
+            return [*(self.offsets if name == "offset" else self._timestamps)[own].tolist()]
         if name == "headers":
             counts, starts = self._header_counts[own].tolist(), self._header_starts[own].tolist()
             return [*map(self._headers, counts, starts)] if any(counts) else [[]] * len(counts)

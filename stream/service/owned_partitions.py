@@ -14,7 +14,7 @@ from collections.abc import Iterable
 
 from hushstream.operators.codes import SkipCause
 
-from ..decoding.batch import Batch
+from ..decoding.batch import DEFAULT_BATCH_SIZE, Batch
 from ..decoding.envelopes import EnvelopeDecoder
 from ..decoding.messages import MessageDecoder, schema_id
 from ..errors import HushstreamError
@@ -111,7 +111,7 @@ class OwnedPartitions:
         """For all partitions to agree on people's homes."""
         self._quiet_until = 0.0
         log_resets(self.run)
-        self.recorder = Recorder(self.run)
+        self.recorder = Recorder(self.run, sum(ends[n] - at for n, at in self.offsets.items()))
         others = (header for n, header in headers.items() if n not in self.run.partitions)
         if 0 not in self.run.partitions or any(header.counts.parsed for header in others):
             self.recorder.stop()
@@ -134,7 +134,8 @@ class OwnedPartitions:
     def step(self) -> float:
         """The most events to take from one partition before the others have had a turn."""
         count = len(self.run.partitions)
-        return min(self.recorder.step(count), self._round() / count + 1)
+        turn = min(self._round() / count + 1, DEFAULT_BATCH_SIZE) if self.has_rounds else math.inf
+        return min(self.recorder.step(count), turn)
 
     @property
     def has_ended_round(self) -> bool:
@@ -145,7 +146,8 @@ class OwnedPartitions:
         if not self.has_rounds:
             return math.inf
         parsed = sum(partition.counts.parsed for partition in self.run.partitions.values())
-        return max(SHORTEST_ROUND, ROUND_SHARE * (parsed - self._unsaved_events))
+        shared = parsed if self._is_alone else parsed - self._unsaved_events
+        return max(SHORTEST_ROUND, ROUND_SHARE * shared)
 
     def feed(self, number: int, messages: Messages) -> Batch:
         position = self.run.positions[number]

@@ -31,7 +31,7 @@ from .unfed import Unfed
 
 log = logging.getLogger("hushstream")
 
-POLL_SECONDS, GATHERING_SECONDS = 0.1, 0.5
+POLL_SECONDS, SHORTEST_POLL_SECONDS, GATHERING_SECONDS = 0.1, 0.01, 0.5
 WORK_PER_COMMIT = 4  # Where commits are slow, the stream gets this many times as long.
 FINAL_RESULTS_SECONDS = 2
 FEWEST_FED = 100
@@ -61,6 +61,8 @@ class Worker:
             for estimator in self.job.pipeline.estimators.values():
                 if isinstance(estimator, Compiles):
                     estimator.compile()  # Before joining, as the group would have to wait for it.
+            if self.job.pipeline.steering:
+                import scipy.optimize  # noqa: F401  The first events would wait for it.
             self._committed = stack.enter_context(
                 closing(Committed(self.job, self._cluster, self._topics.state))
             )
@@ -80,8 +82,8 @@ class Worker:
                 started = time.monotonic()
                 self._survey()
                 self.commit()
-                pause = WORK_PER_COMMIT * (time.monotonic() - started)
-                self._due = time.monotonic() + max(self.job.kafka.commit_seconds, pause)
+                period = (1 + WORK_PER_COMMIT) * (time.monotonic() - started)
+                self._due = started + max(self.job.kafka.commit_seconds, period)
         except PositionLost:
             self._drop_owned()
         self.follow()
@@ -162,12 +164,16 @@ class Worker:
     def _polls(self) -> Iterator[dict[int, Messages]]:
         """Poll on while messages come, as each batch has a cost for every group, however small."""
         has_groups = bool(self.job.pipeline.slicing.groups.fields)
-        end = min(self._due, time.monotonic() + GATHERING_SECONDS)
-        while polled := self._member.poll(POLL_SECONDS):
+        end = min(self._due - POLL_SECONDS, time.monotonic() + GATHERING_SECONDS)
+        while polled := self._member.poll(self._poll_seconds()):
             yield polled
             is_assigned = self.owned and self._member.assignment is self._assignment
             if not is_assigned or time.monotonic() >= end or self._unfed.is_enough(has_groups):
                 break
+            self.follow()
+
+    def _poll_seconds(self) -> float:
+        return min(max(self._due - time.monotonic(), SHORTEST_POLL_SECONDS), POLL_SECONDS)
 
     def _start_reading(self, owned: OwnedPartitions) -> None:
         self._read_on(owned)
@@ -200,7 +206,7 @@ class Worker:
 
     def _feed(self, owned: OwnedPartitions) -> None:
         """Feed as many of the polled messages as the transaction has room for."""
-        due = time.monotonic() + self.job.kafka.commit_seconds
+        due = min(self._due, time.monotonic() + POLL_SECONDS)  # Then it reads the state topic.
         while (number := self._next_partition()) is not None and not self._must_commit():
             before, cost = owned.unsaved_bytes, self._bytes_per_event
             room = 0 if cost is None else int((self.process.limit.bytes - before) / max(cost, 1))

@@ -9,12 +9,12 @@ The format is at https://kafka.apache.org/documentation/#recordbatch.
 
 from collections.abc import Iterator, Sequence
 from operator import attrgetter
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from kafka import KafkaConsumer, errors
 from kafka.consumer.fetcher import Fetcher
-from kafka.record.default_records import DefaultRecord
+from kafka.record.default_records import DefaultRecord, DefaultRecordBatch
 from kafka.record.util import decode_varint
 
 from hushstream.operators.arrays import Ints
@@ -30,57 +30,58 @@ def poll_whole_batches(consumer: KafkaConsumer) -> None:
     consumer._fetcher.PartitionRecords = _Fetch
 
 
-def messages_in(polled: Sequence[Any]) -> Messages:
-    batches = [record.value for record in polled]
-    if all(isinstance(batch, _Batch) for batch in batches):
+def messages_in(polled: Sequence[tuple[int, Any]]) -> Messages:
+    start, records = polled[0][0], [record for _, record in polled]
+    if all(type(record.value) is _Batch for record in records):
         try:
-            columns = _Columns(batches)
+            columns = _Columns([record.value for record in records])
         except (IndexError, ValueError):
             raise errors.CorruptRecordError("a record batch is malformed") from None
-        first = int(np.searchsorted(columns.offsets, batches[0].first_wanted))
-        return Messages.of(range(first, len(columns.offsets)), columns.read, len(columns.data))
+        rows = range(np.searchsorted(columns.offsets, start), len(columns.offsets))
+        return Messages.of(rows, columns.read, len(columns.data))
     # The formats from before Kafka 0.11 are left to the client's parser.
-    parsed = ([*b.parsed()] if isinstance(b := r.value, _Batch) else [r] for r in polled)
-    records = [record for own in parsed for record in own]
+    parsed = (r.value.parsed() if type(r.value) is _Batch else [r] for r in records)
+    records = [record for own in parsed for record in own if record.offset >= start]
     size = sum(len(record.value or b"") for record in records)
     return Messages.of(records, lambda name, own: [*map(attrgetter(name), own)], size)
 
 
-class _Batch:
-    """One of the client's batches, whose only record has the batch itself as its value."""
+class _Batch(DefaultRecordBatch):  # type: ignore[misc]
+    """A batch whose only record has the batch itself as its value."""
 
-    def __init__(self, batch: Any, first_wanted: int) -> None:
-        self.batch, self.first_wanted, self.data = batch, first_wanted, b""
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self.batch, name)
+    __slots__ = ()
 
     def __iter__(self) -> Iterator[DefaultRecord]:
-        batch = iter(self.batch)  # This unpacks it.
-        self.data = bytes(memoryview(batch._buffer)[batch._pos :])
-        yield DefaultRecord(len(self.data), batch.last_offset, -1, 0, None, self, [])
+        self._maybe_uncompress()
+        yield DefaultRecord(len(self._buffer), self.last_offset, -1, 0, None, self, [])
 
     def __len__(self) -> int:
-        return 1 + len(self.data)  # At 0, the client would take it for no batch.
+        return 1
+
+    def data(self) -> memoryview:
+        return memoryview(self._buffer)[self._pos :]
 
     def parsed(self) -> Iterator[DefaultRecord]:
-        return (record for record in self.batch if record.offset >= self.first_wanted)
+        return iter(self.__next__, None)
 
 
-class _Batches:
+class _Batches(NamedTuple):
     """The batches that one fetch has for one partition."""
 
-    def __init__(self, records: Any, offset: int) -> None:
-        self._records, self._offset = records, offset
+    records: Any
 
     def next_batch(self) -> Any:
-        batch = self._records.next_batch()
-        is_plain = batch is not None and batch.magic == 2 and not batch.is_control_batch
-        return _Batch(batch, self._offset) if is_plain else batch
+        batch = self.records.next_batch()
+        if type(batch) is DefaultRecordBatch and not batch.is_control_batch:
+            batch.__class__ = _Batch
+        return batch
 
 
-class _Taken(list[Any]):
-    """Batches, whose length is that of their messages, so that `max_poll_records` holds."""
+class _Taken(list[tuple[int, Any]]):
+    """Batches, each with the offset that was asked for, which may lie within it.
+
+    Its length counts their messages, so that `max_poll_records` holds.
+    """
 
     messages = 0
 
@@ -92,14 +93,17 @@ class _Fetch(Fetcher.PartitionRecords):  # type: ignore[misc]
     """The client's reader of one partition's fetch, given batches in place of records."""
 
     def __init__(self, offset: int, partition: Any, records: Any, **settings: Any) -> None:
-        super().__init__(offset, partition, _Batches(records, offset), **settings)
+        super().__init__(offset, partition, _Batches(records), **settings)
 
     def take(self, most: int) -> _Taken:
         taken = _Taken()
-        while self and taken.messages < most:
-            for record in super().take(1):
-                taken.append(record)
-                taken.messages += getattr(record.value, "records_count", 1)
+        for record in self.record_iterator:
+            taken.append((self.fetch_offset, record))
+            taken.messages += getattr(record.value, "records_count", 1)
+            if taken.messages >= most:
+                break
+        else:
+            self.drain()
         return taken
 
 
@@ -107,10 +111,10 @@ class _Columns:
     """Where the parts of each record lie in some batches. A length of -1 stands for null."""
 
     def __init__(self, batches: Sequence[_Batch]) -> None:
-        self.data = b"".join(own.data for own in batches)
+        self.data = b"".join(parts := [batch.data() for batch in batches])
         self._bytes = np.frombuffer(self.data, np.uint8)
-        headers = np.array([*map(_HEADER, (own.batch for own in batches))], np.int64)
-        counts, sizes = headers[:, 0], np.array([len(own.data) for own in batches])
+        headers = np.array([*map(_HEADER, batches)], np.int64)
+        counts, sizes = headers[:, 0], [*map(len, parts)]
         bounds = np.array(_bounds_of_records(self.data, int(counts.sum())))
         if not np.array_equal(bounds[np.cumsum(counts)], np.cumsum(sizes)):
             raise ValueError

@@ -7,9 +7,13 @@ import numpy as np
 import pytest
 
 from hushstream.stream import Run, parse_pipeline
+from hushstream.stream.decoding.batch import Batch
+from hushstream.stream.decoding.values import read_columns
 from hushstream.stream.engine.history import FEWEST_POINTS, MOST_POINTS
 from hushstream.stream.monitoring.status import LiveStatus
+from hushstream.stream.offline.loop import feed_all
 from hushstream.stream.state.forgetting import forget_estimator, forget_group
+from hushstream.stream.state.recorder import Recorder
 from hushstream.stream.web.page import Page
 from pages import SHARE, recorded, run_of
 from support import CLINIC, hushstream
@@ -109,3 +113,16 @@ def test_a_backlog_on_two_partitions_is_followed_in_the_order_of_time(topic, sta
     ((_, history),) = shown(worker.status).values()
     n = np.array(history["events"])
     assert history["values"][0][0] == pytest.approx(np.maximum(0, 1 - 12_000 / n), abs=0.03)
+
+
+def test_live_events_are_read_only_as_they_double():
+    run = run_of(SHARE, {"bit": [1] * 100})
+    recorder, batch = (
+        Recorder(run, backlog=100),
+        Batch.of(read_columns(run.pipeline.fields, {"bit": [1] * 2000})),
+    )
+    feed_all(recorder.marked([batch]), run, [recorder])
+    n = run.history.series["share", ()].n
+    growth, is_live = n[1:] / n[:-1], n[:-1] >= 200
+    assert growth[is_live] == pytest.approx([2, 2, 2], abs=0.01)
+    assert growth[~is_live].max() < 1.4

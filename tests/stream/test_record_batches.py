@@ -187,3 +187,13 @@ def test_a_malformed_batch_is_refused_as_by_the_client(place, byte):
 def test_a_changed_byte_fails_the_checksum():
     with pytest.raises(errors.CorruptRecordError, match="crc"):
         fetched(batch(0, [(b"value", None, [], 0)]).replace(b"value", b"valve"))
+
+
+@pytest.mark.parametrize("count", [1, 3, 4, 5, 6, 9])
+def test_the_messages_of_several_polls_split_anywhere(count):
+    polls = [range(3), range(3, 5), range(7, 8)]
+    joined = sum((Messages.of(own, lambda _, rows: [*rows], 10) for own in polls), Messages())
+    first, rest = joined.split(count)
+    assert first.offsets().tolist() == [0, 1, 2, 3, 4, 7][:count]
+    assert rest.column("offset") == [0, 1, 2, 3, 4, 7][count:]
+    assert (len(first) + len(rest), first.bytes + rest.bytes) == (6, 30)

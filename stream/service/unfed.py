@@ -6,7 +6,7 @@ from ..kafka.interface import Messages
 
 MOST_EXTRA_POLLS = 40  # In one assignment. It bounds the messages held, and the wait for them.
 MOST_BYTES, MOST_BYTES_IN_GROUPS = 2**24, 2**27
-MOST_SECONDS = 2  # Of work. A rebalance has to wait for it.
+MOST_SECONDS_EACH, MOST_SECONDS = 2, 8  # Of work. A stop waits for one, and a rebalance for all.
 MESSAGE_BYTES = 200  # What one costs in memory, beside its value.
 BACKLOG = 100  # Messages. A partition with fewer to go is not waited for.
 
@@ -22,17 +22,20 @@ class Unfed:
         self._queues: dict[int, Messages] = {}
         self._extra_polls = 0
         self.pace = 0.0
-        """Messages a second, when the last were fed."""
+        """Messages for each second of processor time, when the last were fed."""
 
     def __bool__(self) -> bool:
         return bool(self._queues)
 
     def is_enough(self, has_groups: bool) -> bool:
         """Whether to feed what it holds, before more is polled."""
-        count = sum(map(len, self._queues.values()))
-        size = MESSAGE_BYTES * count + sum(own.bytes for own in self._queues.values())
-        most = MOST_BYTES_IN_GROUPS if has_groups else MOST_BYTES
-        return size >= most or count >= MOST_SECONDS * self.pace
+        counts = [*map(len, self._queues.values())]
+        size = MESSAGE_BYTES * sum(counts) + sum(own.bytes for own in self._queues.values())
+        return (
+            size >= (MOST_BYTES_IN_GROUPS if has_groups else MOST_BYTES)
+            or max(counts) >= MOST_SECONDS_EACH * self.pace
+            or sum(counts) >= MOST_SECONDS * self.pace
+        )
 
     def add(self, polls: Iterable[Mapping[int, Messages]]) -> None:
         self._extra_polls += bool(self._queues)

@@ -212,13 +212,13 @@ class Worker:
             room = 0 if cost is None else int((self.process.limit.bytes - before) / max(cost, 1))
             most = min(max(room, FEWEST_FED), owned.step)
             messages = self._unfed.take(number, int(most))
-            started = time.perf_counter()
+            started, worked = time.perf_counter(), time.thread_time()
             owned.run.shared.progress = self._progress(owned) if owned.has_rounds else {}
             batch = owned.feed(number, messages)
             # Events that were filtered out say little of the next ones.
             latest = (owned.unsaved_bytes - before) / len(messages)
             self._bytes_per_event = max(latest, 0.99 * (cost or 0))
-            self._unfed.pace = len(messages) / (time.perf_counter() - started)
+            self._unfed.pace = len(messages) / max(time.thread_time() - worked, 1e-3)
             for observer in (self.status, self._rejects, owned.recorder):
                 observer.observe(batch, time.perf_counter() - started)
             if time.monotonic() > due:

@@ -2,7 +2,7 @@
 
 The client still checks each batch's CRC, drops aborted transactions and control records, unpacks
 any compression and keeps the position. It only takes each batch for a single record. All use of
-its internals is here, so pyproject.toml allows only versions of it that were tested.
+its internals is here, so pyproject.toml allows only the minor version that was tested.
 
 The format is at https://kafka.apache.org/documentation/#recordbatch.
 """

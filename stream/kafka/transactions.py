@@ -38,13 +38,17 @@ class Transactions:
         with talking(kafka, f"use the transactional id {identity!r}"):
             self._producer = client(kafka).producer(kafka, identity, batch_bytes)
 
-    def write_ahead(self, records: Sequence[Record]) -> None:
-        """Outside any transaction, so they stay even if the next commit fails."""
+    def plain_producer(self) -> TopicProducer:
+        """The one that writes ahead, which connects when it is first asked for."""
         with talking(self.kafka, "connect"):
             self._plain = self._plain or client(self.kafka).producer(
                 self.kafka, None, self._batch_bytes
             )
-        producer = self._plain
+        return self._plain
+
+    def write_ahead(self, records: Sequence[Record]) -> None:
+        """Outside any transaction, so they stay even if the next commit fails."""
+        producer = self.plain_producer()
         self._attempt(producer, records, lambda: self._send(producer, records))
 
     def commit(

@@ -48,6 +48,7 @@ class Worker:
         self._assignment: Assignment | None = None
         self._unfed = Unfed()
         self._rejects, self._due, self._has_failed = RejectLog(), 0.0, False
+        self._commit_took = 0.0
         self._ends: dict[int, int] = {}
         self._headers: dict[int, Header] = {}
         """Of each partition, as last committed."""
@@ -71,6 +72,8 @@ class Worker:
             self._await_other_files()
             self._transactions = self._new_transactions()
             stack.callback(lambda: self._transactions.close())
+            if self.job.pipeline.privatizers and not self.job.privatized:
+                self._transactions.plain_producer()  # It can take half a second to be ready.
             self._member = stack.enter_context(closing(client(kafka).member(kafka)))
             self._clients = stack.pop_all()
         self._expect_commit()
@@ -82,7 +85,9 @@ class Worker:
                 started = time.monotonic()
                 self._survey()
                 self.commit()
-                period = (1 + WORK_PER_COMMIT) * (time.monotonic() - started)
+                earlier, self._commit_took = self._commit_took, time.monotonic() - started
+                # One slow commit may only have had to connect.
+                period = (1 + WORK_PER_COMMIT) * min(earlier, self._commit_took)
                 self._due = started + max(self.job.kafka.commit_seconds, period)
         except PositionLost:
             self._drop_owned()
@@ -164,7 +169,9 @@ class Worker:
     def _polls(self) -> Iterator[dict[int, Messages]]:
         """Poll on while messages come, as each batch has a cost for every group, however small."""
         has_groups = bool(self.job.pipeline.slicing.groups.fields)
-        end = min(self._due - POLL_SECONDS, time.monotonic() + GATHERING_SECONDS)
+        end = time.monotonic() + GATHERING_SECONDS
+        if not self.status.results.catching_up:  # So that the next commit has the newest events.
+            end = min(end, self._due - GATHERING_SECONDS / 2)
         while polled := self._member.poll(self._poll_seconds()):
             yield polled
             is_assigned = self.owned and self._member.assignment is self._assignment

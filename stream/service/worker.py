@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 import time
+from collections.abc import Iterator
 from contextlib import ExitStack, closing, suppress
 from functools import partial
 
@@ -16,7 +17,7 @@ from ..errors import HushstreamError
 from ..kafka.clients import client
 from ..kafka.cluster import Cluster
 from ..kafka.connection import within
-from ..kafka.interface import Assignment, Outage, PositionLost, is_same_topic
+from ..kafka.interface import Assignment, Messages, Outage, PositionLost, is_same_topic
 from ..kafka.transactions import Transactions
 from ..monitoring.rejects import RejectLog
 from ..state.snapshots import Header, read_header, share_committed
@@ -30,7 +31,7 @@ from .unfed import Unfed
 
 log = logging.getLogger("hushstream")
 
-POLL_SECONDS = 0.1
+POLL_SECONDS, SHORTEST_POLL_SECONDS, GATHERING_SECONDS = 0.1, 0.01, 0.5
 WORK_PER_COMMIT = 4  # Where commits are slow, the stream gets this many times as long.
 FINAL_RESULTS_SECONDS = 2
 FEWEST_FED = 100
@@ -47,6 +48,7 @@ class Worker:
         self._assignment: Assignment | None = None
         self._unfed = Unfed()
         self._rejects, self._due, self._has_failed = RejectLog(), 0.0, False
+        self._commit_took = 0.0
         self._ends: dict[int, int] = {}
         self._headers: dict[int, Header] = {}
         """Of each partition, as last committed."""
@@ -60,6 +62,8 @@ class Worker:
             for estimator in self.job.pipeline.estimators.values():
                 if isinstance(estimator, Compiles):
                     estimator.compile()  # Before joining, as the group would have to wait for it.
+            if self.job.pipeline.steering:
+                import scipy.optimize  # noqa: F401  The first events would wait for it.
             self._committed = stack.enter_context(
                 closing(Committed(self.job, self._cluster, self._topics.state))
             )
@@ -68,6 +72,8 @@ class Worker:
             self._await_other_files()
             self._transactions = self._new_transactions()
             stack.callback(lambda: self._transactions.close())
+            if self.job.pipeline.privatizers and not self.job.privatized:
+                self._transactions.plain_producer()  # It can take half a second to be ready.
             self._member = stack.enter_context(closing(client(kafka).member(kafka)))
             self._clients = stack.pop_all()
         self._expect_commit()
@@ -79,8 +85,10 @@ class Worker:
                 started = time.monotonic()
                 self._survey()
                 self.commit()
-                pause = WORK_PER_COMMIT * (time.monotonic() - started)
-                self._due = time.monotonic() + max(self.job.kafka.commit_seconds, pause)
+                earlier, self._commit_took = self._commit_took, time.monotonic() - started
+                # One slow commit may only have had to connect.
+                period = (1 + WORK_PER_COMMIT) * min(earlier, self._commit_took)
+                self._due = started + max(self.job.kafka.commit_seconds, period)
         except PositionLost:
             self._drop_owned()
         self.follow()
@@ -89,7 +97,7 @@ class Worker:
     def consume(self) -> None:
         """Take up a new assignment, or else the next messages."""
         if self._next_partition() is None:
-            self._unfed.add(self._member.poll(POLL_SECONDS))
+            self._unfed.add(self._polls())
         if (assignment := self._member.assignment) is not self._assignment:
             self._assignment = assignment
             self._drop_owned()
@@ -158,6 +166,22 @@ class Worker:
         with suppress(Exception):  # The clients may be in any state, and are of no more use.
             within(3, self._clients.close)
 
+    def _polls(self) -> Iterator[dict[int, Messages]]:
+        """Poll on while messages come, as each batch has a cost for every group, however small."""
+        has_groups = bool(self.job.pipeline.slicing.groups.fields)
+        end = time.monotonic() + GATHERING_SECONDS
+        if not self.status.results.catching_up:  # So that the next commit has the newest events.
+            end = min(end, self._due - GATHERING_SECONDS / 2)
+        while polled := self._member.poll(self._poll_seconds()):
+            yield polled
+            is_assigned = self.owned and self._member.assignment is self._assignment
+            if not is_assigned or time.monotonic() >= end or self._unfed.is_enough(has_groups):
+                break
+            self.follow()
+
+    def _poll_seconds(self) -> float:
+        return min(max(self._due - time.monotonic(), SHORTEST_POLL_SECONDS), POLL_SECONDS)
+
     def _start_reading(self, owned: OwnedPartitions) -> None:
         self._read_on(owned)
         owned.is_waiting = False
@@ -189,18 +213,19 @@ class Worker:
 
     def _feed(self, owned: OwnedPartitions) -> None:
         """Feed as many of the polled messages as the transaction has room for."""
-        due = time.monotonic() + self.job.kafka.commit_seconds
+        due = min(self._due, time.monotonic() + POLL_SECONDS)  # Then it reads the state topic.
         while (number := self._next_partition()) is not None and not self._must_commit():
             before, cost = owned.unsaved_bytes, self._bytes_per_event
             room = 0 if cost is None else int((self.process.limit.bytes - before) / max(cost, 1))
             most = min(max(room, FEWEST_FED), owned.step)
             messages = self._unfed.take(number, int(most))
-            started = time.perf_counter()
+            started, worked = time.perf_counter(), time.thread_time()
             owned.run.shared.progress = self._progress(owned) if owned.has_rounds else {}
             batch = owned.feed(number, messages)
             # Events that were filtered out say little of the next ones.
-            latest = (owned.unsaved_bytes - before) / len(messages.raw)
+            latest = (owned.unsaved_bytes - before) / len(messages)
             self._bytes_per_event = max(latest, 0.99 * (cost or 0))
+            self._unfed.pace = len(messages) / max(time.thread_time() - worked, 1e-3)
             for observer in (self.status, self._rejects, owned.recorder):
                 observer.observe(batch, time.perf_counter() - started)
             if time.monotonic() > due:

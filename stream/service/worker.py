@@ -213,7 +213,7 @@ class Worker:
 
     def _feed(self, owned: OwnedPartitions) -> None:
         """Feed as many of the polled messages as the transaction has room for."""
-        due = min(self._due, time.monotonic() + POLL_SECONDS)  # Then it reads the state topic.
+        due = min(self._due, time.monotonic() + self.job.kafka.commit_seconds)
         while (number := self._next_partition()) is not None and not self._must_commit():
             before, cost = owned.unsaved_bytes, self._bytes_per_event
             room = 0 if cost is None else int((self.process.limit.bytes - before) / max(cost, 1))
@@ -230,6 +230,7 @@ class Worker:
                 observer.observe(batch, time.perf_counter() - started)
             if time.monotonic() > due:
                 break
+            self.follow()
         for number in () if self._unfed else self._reading:
             owned.advance(number, self._member.position(number))
 

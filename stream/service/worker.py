@@ -33,7 +33,7 @@ log = logging.getLogger("hushstream")
 
 POLL_SECONDS, SHORTEST_POLL_SECONDS, GATHERING_SECONDS = 0.1, 0.01, 0.5
 WORK_PER_COMMIT = 4  # Where commits are slow, the stream gets this many times as long.
-FINAL_RESULTS_SECONDS = 2
+READ_BACK_SECONDS, FINAL_RESULTS_SECONDS = 1, 2
 FEWEST_FED = 100
 
 
@@ -155,8 +155,7 @@ class Worker:
         """Commit the last events, and then the results that count them, if those come in time."""
         self._survey()
         self.commit()
-        self._committed.catch_up()
-        self._take_snapshots()
+        self._read_back()
         refresher = self.process.refresher
         if is_current := bool(refresher and refresher.wait(FINAL_RESULTS_SECONDS)):
             self.commit(is_last=True)
@@ -165,6 +164,18 @@ class Worker:
     def close(self) -> None:
         with suppress(Exception):  # The clients may be in any state, and are of no more use.
             within(3, self._clients.close)
+
+    def _read_back(self) -> None:
+        """Kafka acknowledges a commit a little before it shows, so wait for that, briefly."""
+        offsets = self.owned.offsets if self.owned else {}
+        deadline = time.monotonic() + READ_BACK_SECONDS
+        while True:
+            self._committed.catch_up()
+            self._take_snapshots()
+            shown = {n: own.position.offset for n, own in self._headers.items() if own.position}
+            if offsets.items() <= shown.items() or time.monotonic() > deadline:
+                return
+            time.sleep(SHORTEST_POLL_SECONDS)
 
     def _polls(self) -> Iterator[dict[int, Messages]]:
         """Poll on while messages come, as each batch has a cost for every group, however small."""

@@ -183,3 +183,12 @@ def test_a_skewed_target_that_does_not_change_is_not_forgotten():
     fit.update(x, (rng.random(5000) < 0.05) * rng.exponential(100, 5000))
     assert fit.result().chosen == {"half_life": None}
     assert pickle.loads(pickle.dumps(fit)).result() == fit.result()
+
+
+@pytest.mark.parametrize("vast", [1e31, 1e200])
+def test_a_first_row_that_is_too_large_to_use_moves_no_forecast(vast):
+    (x, y), fit = wandering(30, 0), OnlineOptimizer(2, methods=["newton"])
+    x[0, 0] = vast
+    fit.update(x, y)
+    slopes = weighted_least_squares(x[1:], y[1:], np.inf)[:-1]
+    assert fit._fits()[0].forecast.points[0, 0, :-1] == pytest.approx(slopes, abs=0.01)

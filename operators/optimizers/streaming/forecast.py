@@ -135,8 +135,8 @@ class Forecaster:
 
         features, targets = usual_layout(events.features), usual_layout(events.targets)
         if not forecast.n and self.problem.intercept and self.refits:
-            usable = np.flatnonzero(np.isfinite(features).all(axis=1) & np.isfinite(targets))
-            first = features[usable[:1] if len(usable) else slice(0)]
+            sizes = np.maximum(abs(features).max(axis=1, initial=0), abs(targets))
+            first = features[np.flatnonzero(sizes <= LARGEST_VALUE)[:1]]
             if outside or len(first):
                 forecast.sums.origin = outside.origin if outside else self.problem.origin_of(first)
         own, size = forecast.sums, events.size

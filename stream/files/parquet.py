@@ -78,6 +78,8 @@ class Parquet:
             return np.repeat(self._read(field, [self._constants[field.name]]), len(rows), axis=0)
         head, *inner = self.paths[field.name]
         column = pc.struct_field(rows.column(head), inner) if inner else rows.column(head)
+        if pa.types.is_string_view(column.type):  # Arrow cannot drop its nulls.
+            column = column.cast(pa.large_string())
         if field.length and _holds_numbers(getattr(column.type, "value_type", pa.null())):
             lengths = pc.list_value_length(column).to_numpy(zero_copy_only=False)
             if (lengths == field.length).all():

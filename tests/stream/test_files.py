@@ -294,6 +294,16 @@ def test_parquet_reads_nested_decimal_and_dictionary_columns(tmp_path):
     assert read(tmp_path, sink.getvalue().to_pybytes(), "e.parquet", toml) == ([(1, 1), (2, 0)], [])
 
 
+def test_parquet_reads_string_views_with_nulls(tmp_path):
+    table = pa.table({"a": [1, 2], "b": pa.array([None, "yes"], pa.string_view())})
+    try:
+        pq.write_table(table, sink := pa.BufferOutputStream())
+    except pa.ArrowNotImplementedError:
+        pytest.skip("this pyarrow cannot write string views")
+    rows, _ = read(tmp_path, sink.getvalue().to_pybytes(), "e.parquet")
+    np.testing.assert_array_equal(rows, [(1, np.nan), (2, 1)])
+
+
 def test_a_parquet_time_out_of_range_costs_only_itself_even_without_pandas(tmp_path):
     times = pa.array([1931247000 * 10**6, 2**62], pa.timestamp("us", "UTC"))
     unread = pa.array([{"at": 1}, None], pa.struct({"at": pa.timestamp("ns")}))

@@ -1,6 +1,6 @@
 """The array types in use, and helpers for columns."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from itertools import pairwise
 from typing import Any
 
@@ -46,17 +46,6 @@ def as_yes_no(numbers: NDArray[Any]) -> Floats:
     plain = (numbers == 0) | (numbers == 1)
     floats = numbers.astype(np.float64, copy=False)
     return floats if plain.all() else np.select([plain, floats == -1], [floats, 0.0], np.nan)
-
-
-def grouped_rows(codes: NDArray[Any]) -> Iterator[tuple[int, Ints | slice]]:
-    """Each of the codes that occur, which are whole and below 256, with its rows."""
-    small = codes.astype(np.uint8)
-    order = None if (small[1:] >= small[:-1]).all() else np.argsort(small, kind="stable")
-    start = 0
-    for code, count in enumerate(np.bincount(small).tolist()):
-        if count:
-            rows, start = slice(start, start + count), start + count
-            yield code, rows if order is None else order[rows]
 
 
 def slices(edges: Edges) -> list[slice]:

@@ -105,7 +105,7 @@ def test_a_half_life_in_events_holds_during_the_warm_up(method, count):
     assert optimizer.coefficients() == pytest.approx(weighted_fit(frame, 20), abs=tolerance)
 
 
-def test_a_wide_fit_that_starts_from_zero_forgets_during_its_warm_up_too():
+def test_a_wide_fit_forgets_during_its_warm_up_too():
     features = np.random.default_rng(0).standard_normal((3000, 201))
     optimizer = OnlineOptimizer(201, methods=["rda"], half_life=300)
     optimizer.update(features, 10.0 * (np.arange(3000) < 1000))

@@ -107,7 +107,8 @@ class FirstOrder:
         """
         problem, n, (features, targets) = self.problem, events.size, events[:2]
         moments = Moments.empty(events, fit.origin if fit else problem.origin_of(features))
-        point = fit.point if fit else level(problem, features, targets, moments.origin)
+        shuffled = (features, targets) if fit else _shuffled_by_weight(events)
+        point = fit.point if fit else level(problem, *shuffled, moments.origin)
         predictions = problem.predictions(point, features)
         slopes, curvatures = problem.derivatives(predictions, targets, features)
         state = FirstOrderState(moments, {}, {method: Progress(point, n) for method in self.roles})
@@ -118,13 +119,9 @@ class FirstOrder:
         state.stages = StageMeans.starting(moments)
         means = np.array([curvatures.sum(), slopes @ slopes]) / n
         self._start_iterates(state, point, means, n if fit else 0)
-        if not fit:  # They are all at hand, so their order need not show.
-            order = np.random.default_rng(0).permutation(n)
-            if events.weights is not None:  # Each is stepped on as often as its weight says.
-                order = events.weights.cumsum().searchsorted((order + 0.5) * events.weights.mean())
-            features, targets = events.rows(order)[:2]
+        if not fit:
             for name, iterate in state.iterates.items():
-                self.stepper.advance(_rule(name, iterate), iterate, features, targets, point)
+                self.stepper.advance(_rule(name, iterate), iterate, *shuffled, point)
         self.end_stage(state, n)
         for progress in state.progress.values():
             progress.changes = 0
@@ -316,6 +313,14 @@ def _has_strayed(state: FirstOrderState) -> bool:
     variance = x.learning_rate * x.noise / x.curvature / 2
     means = x.theta_sum / x.steps, y.theta_sum / y.steps
     return rda.has_strayed(*means, x.metric, variance, y.recent_sums[1:])
+
+
+def _shuffled_by_weight(events: Events) -> tuple[Floats, Floats]:
+    """Features and targets, each as often as its weight says, so that their order does not show."""
+    order = np.random.default_rng(0).permutation(events.size)
+    if events.weights is not None:
+        order = events.weights.cumsum().searchsorted((order + 0.5) * events.weights.mean())
+    return events.rows(order)[:2]
 
 
 def _rule(name: str, iterate: IterateState) -> Rule:

@@ -441,7 +441,7 @@ def formats(file):
 
 def estimates(results):
     return [
-        (own["n"], [e["value"] for e in own["estimates"].values()]) for own in results["results"]
+        [own["n"], [e["value"] for e in own["estimates"].values()]] for own in results["results"]
     ]
 
 

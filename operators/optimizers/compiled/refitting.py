@@ -13,7 +13,7 @@ import math
 from typing import NamedTuple
 
 from ...arrays import Bools, Floats
-from ..streaming.clock import FAR_AHEAD, MOST_HALF_LIVES, VOTES
+from ..problem.half_lives import FAR_AHEAD, MOST_HALF_LIVES, VOTES
 from .compiling import compiled_sums, inlined_sums
 from .refit_clocks import ADDED, AHEAD, BASE, NOW, OUTSIDE, SINCE, SPREAD, WEIGHT
 from .simd import call_at

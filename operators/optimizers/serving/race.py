@@ -34,9 +34,10 @@ from ..problem.events import (
     empty_table,
     values_in,
 )
+from ..problem.half_lives import VOTES
 from ..problem.layout import Layout
 from ..problem.problem import REMEMBERED_HALF_LIVES, Problem, uncentred
-from ..streaming.clock import VOTES, is_future
+from ..streaming.clock import is_future
 from ..streaming.edited_reading import EditedFitReader
 from ..streaming.editing import edited
 from ..streaming.fitter import STAGE_GROWTH, STAGES, Fitter

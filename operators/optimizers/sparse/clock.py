@@ -14,7 +14,8 @@ import numpy as np
 from msgspec import Struct, field
 
 from ...arrays import Floats
-from ..streaming.clock import FAR_AHEAD, SCANNED, VOTES, is_future
+from ..problem.half_lives import FAR_AHEAD, VOTES
+from ..streaming.clock import SCANNED, is_future
 
 MOST_DOUBTS = 256
 

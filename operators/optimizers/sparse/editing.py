@@ -17,8 +17,8 @@ import numpy as np
 from ...arrays import Floats
 from ...protocols import View
 from ..methods.sparse_dual_averaging import CURVATURE
+from ..problem.half_lives import VOTES
 from ..problem.layout import Layout
-from ..streaming.clock import VOTES
 from .clock import Clock
 from .share import FOURTHS, MOMENT, SQUARES, Share, dated
 

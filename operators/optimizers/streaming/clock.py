@@ -22,11 +22,9 @@ from msgspec import Struct
 from ...arrays import Floats
 from ...durations import SECONDS
 from ..problem.events import POSITION, TIME, Events, empty_table
+from ..problem.half_lives import FAR_AHEAD, MOST_HALF_LIVES, VOTES
 from .screening import WILD_SHARE, capacity
 
-FAR_AHEAD = 4  # Half-lives.
-VOTES = 5  # So many events, if they are most of the latest, say what time it is.
-MOST_HALF_LIVES = 60  # Nothing fades by more at once, lest its sums underflow.
 SCANNED = 4096  # Events at a time, so that many wrong clocks do not make for many long scans.
 
 

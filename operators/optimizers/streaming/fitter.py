@@ -22,10 +22,11 @@ from msgspec.structs import replace
 from ...arrays import Bools, Floats
 from ...codes import SkipCause
 from ..problem.events import SLOPE, TIME, WEIGHT, Events, empty_table, values_in
+from ..problem.half_lives import MOST_HALF_LIVES, VOTES
 from ..problem.problem import REMEMBERED_HALF_LIVES, Problem
 from ..solvers.feasibility import feasible_point
 from . import warm_up
-from .clock import MOST_HALF_LIVES, VOTES, Clock
+from .clock import Clock
 from .columns import usual_layout
 from .first_order import FirstOrder
 from .forecast import WIDEST

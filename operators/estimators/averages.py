@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 from msgspec import Struct
 
-from ..arrays import Edges, Floats, Ints, edges_among, slices
+from ..arrays import Edges, Floats, Ints, slices
 from ..clusters import Clusters
 from ..contract import Column, DriftTest
 from ..draws import WORD_VALUES
 from ..privacy.mechanisms.no_answer import OrNoAnswer
-from ..privacy.privatizer import Privatizer, usable_reports
+from ..privacy.privatizer import Privatizer, usable_parts
 from .among_answers import answers_drift_test, answers_summary, residual_clusters
 from .dependence import vector_clusters, vector_summary, vector_summary_size
 from .impossible import (
@@ -195,9 +195,8 @@ class Averager(ReportEstimator[Sums]):
 
     def _debiased(self, columns: Sequence[Column], edges: Edges) -> list[Floats]:
         """The usable reports of each part."""
-        debiased = self.mechanism.debias(reports := usable_reports(columns[0].values))
+        reports, edges = usable_parts(columns[0].values, edges)
+        debiased = self.mechanism.debias(reports)
         if self.hiding:
             debiased = np.column_stack([self.hiding.answered(reports[:, 0]), debiased])
-        if len(reports) < edges[-1]:
-            edges = edges_among(~np.isnan(columns[0].values[:, 0]), edges)
         return [debiased[rows] for rows in slices(edges)]

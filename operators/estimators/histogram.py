@@ -11,7 +11,7 @@ import numpy as np
 from msgspec import Struct
 from msgspec.structs import replace
 
-from ..arrays import Edges, Floats, Ints, edges_among
+from ..arrays import Edges, Floats, Ints
 from ..clusters import Clusters
 from ..codes import WarningCode
 from ..contract import (
@@ -28,7 +28,7 @@ from ..errors import SettingError
 from ..findings import Estimate, Finding
 from ..privacy.mechanisms.projective import Projective
 from ..privacy.mechanisms.subset import Subset
-from ..privacy.privatizer import Privatizer, usable_reports
+from ..privacy.privatizer import Privatizer, usable_parts, usable_reports
 from ..protocols import TakesOlderReports
 from .among_answers import (
     answers_drift_test,
@@ -145,9 +145,8 @@ class Histogram(ReportEstimator[CategoryCounts], TakesOlderReports[CategoryCount
 
     def _counts(self, columns: Sequence[Column], edges: Edges) -> tuple[Ints, Ints]:
         """For each part, its reports and how many name each category of today's list."""
-        reports, size = usable_reports(columns[0].values), self.mechanism.size
-        if len(reports) < edges[-1]:
-            edges = edges_among(~np.isnan(columns[0].values[:, 0]), edges)
+        reports, edges = usable_parts(columns[0].values, edges)
+        size = self.mechanism.size
         sizes = np.subtract(edges[1:], edges[:-1])
         places = np.repeat(size * np.arange(len(sizes)), sizes * reports.shape[1])
         places += reports.ravel()

@@ -11,7 +11,7 @@ import msgspec
 import numpy as np
 from msgspec import Meta
 
-from ..arrays import Bools, Floats, Ints, has_nan, side_by_side
+from ..arrays import Bools, Edges, Floats, Ints, edges_among, has_nan, side_by_side
 from ..contract import Column, Context, Field, Settings, Transform, Wiring, fields_behind
 from ..domains import (
     OTHER,
@@ -280,3 +280,10 @@ def fields_needed(sources: Sequence[Source]) -> list[Field]:
 def usable_reports(reports: Floats) -> Ints:
     missing = np.isnan(reports[:, 0])
     return (reports[~missing] if missing.any() else reports).astype(np.int64)
+
+
+def usable_parts(reports: Floats, edges: Edges) -> tuple[Ints, Edges]:
+    """The usable reports, and where the same parts end among them."""
+    if len(usable := usable_reports(reports)) < len(reports):
+        edges = edges_among(~np.isnan(reports[:, 0]), edges)
+    return usable, edges

@@ -123,7 +123,7 @@ def replay(
         if listen or html or saver:  # A later run may show what a checkpoint has.
             observers.append(recorder := Recorder(run))
             batches = recorder.marked(batches)
-        status = LiveStatus(run, will_finish=True, command=command) if listen or html else None
+        status = LiveStatus(run, command=command) if listen or html else None
         if status and listen and saver:
             # After a crash, events get new noise. Showing both would spend epsilon twice.
             saver.on_save = partial(status.publish, run)

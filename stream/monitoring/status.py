@@ -26,14 +26,10 @@ class LiveStatus:
     """
 
     def __init__(
-        self,
-        run: Run,
-        is_loaded: bool = True,
-        will_finish: bool = False,
-        command: Situation = Situation.UNKNOWN,
+        self, run: Run, is_loaded: bool = True, command: Situation = Situation.UNKNOWN
     ) -> None:
         self.pipeline, self.command = run.pipeline, command
-        self.pace, self.will_finish, self.is_finished = Pace(), will_finish, False
+        self.pace, self.is_finished = Pace(), False
         self.dropped_run = DroppedRun()
         self.is_worker = True
         """False in a process that only shows what others have counted."""
@@ -58,6 +54,11 @@ class LiveStatus:
         self.publish(run)
         self.is_loaded = is_loaded
         """False while its results are still those of no events, and not the stream's."""
+
+    @property
+    def will_finish(self) -> bool:
+        """Files end, and other streams do not."""
+        return Situation.FILES in self.command
 
     @property
     def unreadiness(self) -> str | None:

@@ -13,6 +13,7 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 # Not "fast": infinite bounds must keep their meaning. Kernels allocate nothing, so they need no
 # reference counts.
 OPTIONS = {"fastmath": {"contract", "nsz"}, "error_model": "numpy", "_nrt": False}
+SUMS_OPTIONS = OPTIONS | {"fastmath": {"contract", "nsz", "reassoc"}}
 
 
 def compiled(function: Function) -> Function:
@@ -21,14 +22,12 @@ def compiled(function: Function) -> Function:
 
 def compiled_sums(function: Function) -> Function:
     """For plain loops of products, which run several times as fast if added up in any order."""
-    options = OPTIONS | {"fastmath": {"contract", "nsz", "reassoc"}}
-    return cast(Function, _cached(partial(numba.njit, nogil=True, **options), function))
+    return cast(Function, _cached(partial(numba.njit, nogil=True, **SUMS_OPTIONS), function))
 
 
 def inlined_sums(function: Function) -> Function:
     """For a part of `compiled_sums` that each event calls, as a call copies all its arguments."""
-    options = OPTIONS | {"fastmath": {"contract", "nsz", "reassoc"}}
-    return cast(Function, numba.njit(forceinline=True, **options)(function))
+    return cast(Function, numba.njit(forceinline=True, **SUMS_OPTIONS)(function))
 
 
 def inlined(function: Function) -> Function:

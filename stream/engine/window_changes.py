@@ -1,4 +1,9 @@
-"""Tests each closed window against those before it, for each estimator and group."""
+"""Tests each closed window against those before it, for each estimator and group.
+
+A step is reported once, and a slow climb as it goes on. Drifting or doubtful windows are passed
+over, as are open-ended intervals, unlisted terms and methods other than `newton`. The overflow
+group is tested only against windows that show the same groups.
+"""
 
 from __future__ import annotations
 

@@ -47,7 +47,23 @@ Records = Mapping[bytes, bytes]
 
 
 class Key(Struct, array_like=True, frozen=True):
-    """The key of a record in a snapshot or in the state topic."""
+    """The key of a record in a snapshot or in the state topic.
+
+    By its `kind`, the record holds:
+
+    state               an estimator's `SavedState`, or with no operator the partition's `Header`
+    settings            the pipeline's `operators` and `input` tables
+    overflow            counts of a window's groups that have no place, by hash
+    ids, people         64-bit hashes of envelopes' ids, or keyed hashes of people by period
+    history             an estimator's past results in one group
+    written             a checksum and the groups of one window's entries in an output topic
+
+    Only the state topic has the others:
+
+    increment, changes  an estimator's inputs, or its changed array entries, since its `state`
+    new_ids             the ids since the last `ids`. These three kinds apply in order of `index`
+    reports             reports for offsets that are not yet committed
+    """
 
     partition: int
     operator: str | None = None
@@ -94,11 +110,15 @@ class SavedState(Struct, rename={"block_sums": "ring"}):
     state: msgspec.Raw
     events: int
     block_sums: BlockSums
+    """By block of events, to detect drift and dependence."""
     bucket_sums: Floats | None = None
+    """The same by bucket of [input] unit."""
     skips: dict[SkipCause, int] = msgspec.field(default_factory=lambda: {SkipCause.UNRECORDED: 0})
     """Where none were kept, it lists the cause that stands for them."""
     missed: int = 0
+    """Its group's events that went to the overflow."""
     limited: dict[str, int] = {}
+    """Its events under a limit for each person, by a hash of that limit."""
     headcounts: Headcounts | None = None
     """None where people were not counted."""
     not_asked: int = 0

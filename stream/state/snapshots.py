@@ -47,8 +47,10 @@ class Header(Struct, rename={"overflowed": "crowded"}):
     privacy_holds: bool
     position: Position | None
     states_sha256: bytes
+    """Of each other record's key and `sha256`, in order of key. Version 1 took the whole value."""
     retention: Retention
     overflowed: list[int | None]
+    """The windows that had no room for a group."""
     report_versions: int = 1
     people: Register | None = None
     watermark: Watermark = msgspec.field(default_factory=Watermark)

@@ -12,13 +12,14 @@ from starlette.types import Receive, Scope, Send
 from ..monitoring.status import LiveStatus
 
 PARTING_SECONDS, LOOK_SECONDS = 10.0, 0.05
-MOST_PER_ADDRESS = 4  # A browser has six connections to a server, for all its tabs.
+MOST_PER_BROWSER = 4  # It has six connections to a server, for all its tabs.
 
 
 class Ending:
     """A route that holds a request until the stream has ended, and then gives `answer`.
 
     A tab in the background may not run its timers for minutes, but its answers still arrive.
+    Each names its browser, whose other tabs get the answer from those that were held.
     """
 
     def __init__(
@@ -29,9 +30,9 @@ class Ending:
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         request, status = Request(scope, receive), self._status
-        address = request.client.host if request.client else ""
-        may_wait = status.will_finish and self._held[address] < MOST_PER_ADDRESS
-        self._held = self._held + Counter([address])  # A new one, as another thread reads it.
+        browser = request.query_params.get("browser", "")
+        may_wait = status.will_finish and self._held[browser] < MOST_PER_BROWSER
+        self._held = self._held + Counter([browser])  # A new one, as another thread reads it.
         try:
             while may_wait and not (
                 status.is_finished or self._is_closing or await request.is_disconnected()
@@ -40,7 +41,7 @@ class Ending:
             response = await self._answer(request) if status.is_finished else Response(None, 204)
             await response(scope, receive, send)
         finally:
-            self._held = self._held - Counter([address])
+            self._held = self._held - Counter([browser])
 
     def close(self) -> None:
         """Answer every request that is held, and wait until those answers are sent."""

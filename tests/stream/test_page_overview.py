@@ -1,12 +1,14 @@
 """The top of the page, and its tables of groups and windows: nothing there misleads."""
 
 import subprocess
+from contextlib import ExitStack, closing
 from datetime import UTC, datetime
 
 import numpy as np
 import pytest
 from playwright.sync_api import expect
 
+from hushstream.operators.advice import Situation
 from hushstream.stream import Run, parse_pipeline
 from hushstream.stream.monitoring.metrics import ResultsCollector
 from hushstream.stream.monitoring.status import LiveStatus
@@ -16,6 +18,7 @@ from support import service_process
 
 MONDAY, DAY = datetime(2026, 3, 2, tzinfo=UTC).timestamp(), 86_400
 PHONE = {"width": 390, "height": 800}
+NO_CHARTS = "Plotly = new Proxy({}, { get: () => async () => {} })"
 
 
 def test_an_added_operator_leaves_no_event_unused(browser, tmp_path):
@@ -123,6 +126,25 @@ def test_a_tab_that_slept_gets_a_finished_replays_last_figures(browser, tmp_path
         expect(tile(page, "Events")).to_contain_text("1,200")
         page.wait_for_timeout(1500)
         expect(page.locator("#alarm")).to_be_hidden()
+
+
+@pytest.mark.slow
+def test_every_tab_of_every_browser_at_one_address_gets_the_last_figures(browser):
+    status = LiveStatus(run := run_of(SHARE, {"bit": [1, 0] * 100}), command=Situation.FILES)
+    with ExitStack() as stack:
+        contexts = [stack.enter_context(closing(browser.new_context())) for _ in range(2)]
+        tabs = [contexts[0].new_page() for _ in range(7)] + [contexts[1].new_page()]
+        with listening("127.0.0.1", 0, status) as url:
+            for tab in tabs:  # The seventh would find no connection if all were held.
+                tab.add_init_script("setTimeout = () => 0")  # It polls once, and then sleeps.
+                tab.route("**/plotly.js", lambda route: route.fulfill(body=NO_CHARTS))
+                tab.goto(url)
+                expect(tile(tab, "Events")).to_contain_text("200")
+            run.update({"bit": [1, 0] * 500})
+            status.finish(run)
+        for tab in tabs:
+            expect(tab.locator("#status")).to_have_text("Finished")
+            expect(tile(tab, "Events")).to_contain_text("1,200")
 
 
 def test_a_link_keeps_the_focus_when_its_row_moves_and_a_withheld_row_has_no_figures(browser):

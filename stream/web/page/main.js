@@ -6,6 +6,7 @@ const BYTES_PER_MS = 120; // Large results are fetched less often, to keep to th
 // Plotly is large, so the first results are fetched while it loads.
 const scriptsLoaded = new Promise((resolve) => document.addEventListener("DOMContentLoaded", resolve));
 const page = { due: 0 };
+const otherTabs = new BroadcastChannel(location.pathname);
 
 function lay(outline) {
   document.querySelectorAll(".js-plotly-plot").forEach((chart) => Plotly.purge(chart));
@@ -106,11 +107,21 @@ function showLast(pulse, view) {
   receive(view);
 }
 
+/** The same in all the tabs that share a browser's few connections, as they also share storage. */
+function browserName() {
+  try {
+    return (localStorage.hushstream ??= String(Math.random()));
+  } catch {
+    return ""; // Storage is forbidden.
+  }
+}
+
 /** A replay answers this once it has ended, with its last results. */
 async function awaitEnding() {
-  const reply = await fetch("ending", { cache: "no-store" });
+  const reply = await fetch(`ending?browser=${browserName()}`, { cache: "no-store" });
   if (reply.status !== 200) return;
   const [both] = await Promise.all([reply.json(), scriptsLoaded]);
+  otherTabs.postMessage(both);
   showLast(...both);
 }
 
@@ -140,6 +151,10 @@ async function poll() {
 
 const redraw = () => page.view && showView();
 
+otherTabs.onmessage = async ({ data: [pulse, view] }) => {
+  await scriptsLoaded;
+  if (!page.view?.whole && pulse.instance === page.pulse?.instance) showLast(pulse, view);
+};
 onhashchange = async () => {
   page.jump = true;
   if (page.view?.whole) return showView();

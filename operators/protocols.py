@@ -237,7 +237,7 @@ class ReadsFile(ABC):
 
 
 class Compiles(ABC):
-    """An estimator with compiled kernels, which a service prepares before the first event."""
+    """An estimator with kernels or libraries to load, which a service does before any event."""
 
     @abstractmethod
     def compile(self) -> None: ...

@@ -6,6 +6,7 @@ import math
 from abc import abstractmethod
 from collections.abc import Sequence
 from functools import cached_property
+from importlib import import_module
 from typing import Protocol
 
 import numpy as np
@@ -21,7 +22,7 @@ from ..encoders.score_binarizer import GRID_STEPS, ScoreBinarizer
 from ..findings import Estimate, Finding
 from ..privacy.mechanisms.randomized_response import RandomizedResponse
 from ..privacy.privatizer import Privatizer
-from ..protocols import SharesView, Steers, View
+from ..protocols import Compiles, SharesView, Steers, View
 from .dependence import Widening, widening
 from .impossible import Ceilings, ReportEstimator, count_limits
 from .intervals import watched_width
@@ -62,7 +63,7 @@ class QuantileSearch(Protocol):
     def estimate(self, table: Ints | Floats) -> Estimate: ...
 
 
-class CentreEstimator(Steers[Epochs], SharesView[Epochs], ReportEstimator[Epochs]):
+class CentreEstimator(Steers[Epochs], SharesView[Epochs], ReportEstimator[Epochs], Compiles):
     """The base of estimators that ask whether a value lies above a centre, which they move.
 
     A report carries its centre, so it counts however late it is and on whichever partition. Plans
@@ -125,6 +126,9 @@ class CentreEstimator(Steers[Epochs], SharesView[Epochs], ReportEstimator[Epochs
 
     def most_state_bytes(self) -> int:
         return 8 * (3 * (MOST_CENTRES + PRIOR_CENTRES) + 8)
+
+    def compile(self) -> None:
+        import_module("scipy.optimize")
 
     def start(self) -> Epochs:
         return Epochs(_add_tables([]))

@@ -37,7 +37,7 @@ from ..protocols import (
     View,
 )
 from ..sealing import encode_state
-from .inference.residuals import why_no_intervals
+from .inference.residuals import Residuals, why_no_intervals
 from .linear_model import LinearModel
 from .methods.score_sums import MOST_CLUSTERS, row_length
 from .methods.summary import OVERFLOW, SKETCH_COLUMNS, Capacity
@@ -246,6 +246,8 @@ class Optimizer(
             Events(*np.zeros((1, 1, self.problem.size)), *np.full((3, 1), np.nan)),
             View(),
         )
+        if not self.why_no_intervals:
+            Residuals.compile()
         if "newton" in self.methods:
             from .streaming.compiled_terms import CompiledTerms  # Imports numba.
 

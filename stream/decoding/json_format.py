@@ -79,6 +79,12 @@ class JsonFormat:
         values, rejected = self._parsed(messages, messages.text.isascii())
         return Decoded({f: self._column(f, values[f]) for f in self._fields()}, rejected)
 
+    def compile(self) -> None:
+        """Load the scan now, and what reads these fields, so that no message waits for it."""
+        JsonFormat._until_scanning = 0
+        example = {f.name: 0 if f.kind in ("number", "yes_no") else "a" for f in self._paths}
+        self.decode([msgspec.json.encode(example)] * FEWEST_SCANNED)
+
     def _fields(self) -> list[Field]:
         """Those that get a column. Few streams have Debezium's marks."""
         return [f for f in self._paths if type(f) is not Mark or f.name in self.found]

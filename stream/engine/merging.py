@@ -27,6 +27,7 @@ from .reading import CellReader, Merged
 from .results import Result, Results, Window
 from .retention import shown
 from .runs import holds
+from .served_models import ServedModels
 from .window_changes import WindowChanges
 
 
@@ -46,7 +47,7 @@ class Merger:
         versions: int,
         unread: Unread,
         only: Sequence[int] = (),
-    ) -> Results:
+    ) -> tuple[Results, ServedModels]:
         """`holds` and `versions` are as in `Privacy`. `only` replaces the windows shown."""
         pipeline, counts = self.pipeline, [partition.counts for partition in partitions]
         windows, rejected = only or self._windows(partitions), _total(c.rejected for c in counts)
@@ -85,16 +86,17 @@ class Merger:
         misreadings = Misreadings(pipeline, counts, (place.group for place in slices))
         lost = {spans[n] for n in spans if any(p.lacks_events(n or 0) for p in partitions)}
         filling = {span for span in spans.values() if unread.is_backlogged and not span.closed}
+        models = ServedModels()
         entries = [
             entry.warned(WarningCode.INCOMPLETE, entry.window in lost)
             .warned(WarningCode.UNKEYED, entry.window in unkeyed)
             .warned(WarningCode.CATCHING_UP, entry.window in filling)
-            for entry in self._entries(slices, spans, late, kept_out, misreadings)
+            for entry in self._entries(slices, spans, late, kept_out, misreadings, models)
         ]
         if spans and not only:
             entries = self._window_changes.marked(entries)
         entries = compared(entries, pipeline) if self.slicing.groups.baseline else entries
-        return Results(
+        results = Results(
             pipeline=pipeline.name,
             events=parsed + sum(rejected.values()),
             catching_up=unread.is_backlogged,
@@ -117,6 +119,7 @@ class Merger:
             ),
             results=tuple(own.without_selections() for own in entries),
         )
+        return results, models
 
     def plans(self, partitions: Sequence[Partition]) -> dict[Group, Plans]:
         """For the open window. Under the key () is the plan for a group that has none.
@@ -270,10 +273,11 @@ class Merger:
         late: set[str],
         kept_out: Counter[SkipCause],
         misreadings: Misreadings,
+        models: ServedModels,
     ) -> Iterator[Result]:
         for name, reader in self._readers.items():
             epsilon = self.pipeline.epsilon_of(name)
-            for place, (merged, findings, withheld) in reader.read(slices).items():
+            for place, (merged, findings, withheld, serve) in reader.read(slices).items():
                 unplaced = kept_out if place.window is None else Counter[SkipCause]()
                 not_asked = _not_asked(name, merged.ordered or merged.cells + merged.folded)
                 for finding in findings:
@@ -281,7 +285,7 @@ class Merger:
                     warned = finding.warned(merged.warning) if merged.warning else finding
                     warned = misreadings.warned(name, warned, place.group, spans.get(place.window))
                     causes = skipped and self._skips(name, merged, skipped, withheld > 0, unplaced)
-                    yield Result(
+                    entry = Result(
                         operator=name,
                         group=self.slicing.groups.named(place.group),
                         window=spans.get(place.window),
@@ -294,6 +298,9 @@ class Merger:
                             warned.warned(WarningCode.STARTED_LATE, name in late and skipped > 0)
                         ),
                     )
+                    if serve:
+                        models.put_off(entry, serve)
+                    yield entry
 
     def _epsilon_for_readers(self, merged: Merged) -> float | UnsetType | None:
         if not (crowd := self.pipeline.crowd):

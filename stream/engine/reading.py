@@ -6,7 +6,8 @@ import math
 from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
 from datetime import UTC
-from typing import NamedTuple
+from functools import partial
+from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
@@ -17,13 +18,14 @@ from hushstream.operators.estimators.drift import BlockSums, changes
 from hushstream.operators.estimators.impossible import SumsReports, checked_by_blocks
 from hushstream.operators.estimators.intervals import one_look
 from hushstream.operators.findings import Finding, Selection
-from hushstream.operators.protocols import FollowsEvents, ScoresEvents, Searches, Steers
+from hushstream.operators.protocols import FollowsEvents, Lineage, ScoresEvents, Searches, Steers
 
 from ..pipeline import Pipeline
 from ..pipeline.slicing.groups import Group
 from .cell import Cell, Slice
 from .group_sizes import has_few_users, hiding_new_categories
 from .lineages import Lineages, Notes
+from .served_models import Serve
 from .unlisted import unlisted_terms
 
 
@@ -50,6 +52,8 @@ class Reading(NamedTuple):
     findings: list[Finding]
     withheld: int
     """Events that it has used, and may not show."""
+    serve: Serve | None = None
+    """Of a group's newest fit."""
 
 
 Remembered = dict[tuple[Slice, bool], tuple[list[int], list[Finding], int]]
@@ -115,7 +119,7 @@ class CellReader:
         return [] if self.pipeline.crowd else self._clusterings(cells, sums)
 
     def _served(self, readings: Mapping[Slice, Reading]) -> dict[Slice, Reading]:
-        """Each group's newest fit, as it is served. What is withheld is no one's parent."""
+        """Each group's newest fit, with how to serve it. What is withheld is no one's parent."""
         if not isinstance(self.estimator, ScoresEvents):
             return {}
         shown = {place: own for place, own in readings.items() if own.findings[0].n}
@@ -129,11 +133,8 @@ class CellReader:
         )
         served = {}
         for place in {at.group: at for at in sorted(shown, key=lambda at: at.window or 0)}.values():
-            lineage = lineages.of(place)
-            own, notes = shown[place], lineage.notes
-            if notes.get("read") is not own.findings:
-                notes.update(read=own.findings, served=self.estimator.served(own.findings, lineage))
-            served[place] = own._replace(findings=notes["served"])
+            serve = partial(_serve, self.estimator, shown[place].findings, lineages.of(place))
+            served[place] = shown[place]._replace(serve=serve)
         self._notes = lineages.notes
         return served
 
@@ -201,6 +202,13 @@ class CellReader:
         return by_unit(buckets) + (
             [] if self.pipeline.input.independent else along_the_stream(blocks)
         )
+
+
+def _serve(model: ScoresEvents, findings: list[Finding], lineage: Lineage[Any]) -> list[Finding]:
+    read, served = lineage.notes.get("served", (None, findings))
+    if read is not findings:
+        lineage.notes["served"] = findings, (served := model.served(findings, lineage))
+    return [*served]
 
 
 def _rebuilt(total: Merged, parts: Sequence[Reading]) -> Merged:

@@ -3,6 +3,7 @@
 import math
 import time
 from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 from prometheus_client import Histogram
 from prometheus_client.registry import Collector
@@ -11,12 +12,24 @@ from hushstream.operators.advice import Situation
 
 from ..decoding.batch import Batch
 from ..engine.history import Series, Subject
+from ..engine.results import Results
+from ..engine.served_models import ServedModels
 from ..state.run import Run
 from .dropped_run import DroppedRun
 from .pace import Pace
 
 REFRESH_SECONDS = 0.25
 WORK_PER_REFRESH = 5  # Where results are slow to compute, the stream gets this many times as long.
+
+
+class Model(NamedTuple):
+    """Results to predict from, and any served models that they still lack."""
+
+    results: Results
+    lacking: ServedModels | None = None
+
+    def whole(self) -> Results:
+        return self.lacking.added_to(self.results) if self.lacking else self.results
 
 
 class LiveStatus:
@@ -51,6 +64,8 @@ class LiveStatus:
         )
         self.collectors: list[Collector] = [self.batch_durations]
         self.seconds_to_publish = 0.0
+        self.is_predicting = False
+        """Whether it has been asked to predict, so that served models are best made in advance."""
         self.publish(run)
         self.is_loaded = is_loaded
         """False while its results are still those of no events, and not the stream's."""
@@ -81,14 +96,21 @@ class LiveStatus:
     def expect_commit(self, seconds: float) -> None:
         self._committed_at, self._commit_within = time.monotonic(), seconds
 
-    def publish(self, run: Run, record: bool = False) -> None:
-        """Compute and show the run's results. With `record`, they also join its history."""
+    def publish(self, run: Run, record: bool = False, learns: bool = True) -> None:
+        """Compute and show the run's results. With `record`, they also join its history.
+
+        Unless the run `learns`, its cells stay as they are, and so the served models can wait.
+        """
         started = time.monotonic()
-        results, self.plan = run.results(), run.plan()
+        (results, models), self.plan = run.read(), run.plan()
+        model = Model(results, models)
+        if learns or self.is_predicting:
+            model = Model(models.added_to(results))
         if record:
             run.history.add(results)
         self.dropped_run.follow(results)
         self.history, earlier = run.history.series, self.seconds_to_publish
+        self.model = model
         self.results, self.unused, self.is_loaded = results, results.unused, True
         self.seconds_to_publish = time.monotonic() - started
         usual = min(earlier, self.seconds_to_publish)  # One slow time may be only an import.

@@ -43,6 +43,7 @@ from .refresher import Refreshed
 from .resuming import Resumption
 from .strays import Strays
 from .topics import Topics, check_room
+from .transaction_limit import RECORD_OVERHEAD
 
 log = logging.getLogger("hushstream")
 
@@ -94,6 +95,10 @@ class OwnedPartitions:
             note_final_windows(self.run.partitions[number], self.run.positions[number])
             if pipeline.privatizers and not job.privatized:
                 self._logs[number] = ReportLog(pipeline, number, topic.id, committed.logs[number])
+        logged = sum(len(own.mechanism.alphabet) for own in pipeline.privatizers.values())
+        written = (RECORD_OVERHEAD + self._event_bytes) * bool(topics.reports)
+        self.report_bytes = logged * bool(self._logs) + written
+        """About what the reports of one event add to a transaction, unless it is left out."""
         snapshots = {number: committed.snapshot(number) for number in committed.numbers}
         share_committed(self.run, snapshots)
         headers = {n: read_header(own, n) for n, own in snapshots.items() if n < len(ends)}
@@ -111,7 +116,9 @@ class OwnedPartitions:
         """For all partitions to agree on people's homes."""
         self._quiet_until = 0.0
         log_resets(self.run)
-        self.recorder = Recorder(self.run, sum(ends[n] - at for n, at in self.offsets.items()))
+        backlog = sum(ends[n] - at for n, at in self.offsets.items())
+        put_off = process.refresher.put_off if process.refresher else None
+        self.recorder = Recorder(self.run, backlog, put_off)
         others = (header for n, header in headers.items() if n not in self.run.partitions)
         if 0 not in self.run.partitions or any(header.counts.parsed for header in others):
             self.recorder.stop()
@@ -193,6 +200,8 @@ class OwnedPartitions:
             self._moved.add(0)
         if any(p.offset and p.partition not in self.run.partitions for p in results.partitions):
             self.recorder.stop()  # Its own partitions are not the whole stream.
+        if self.recorder.add_late_readings():
+            self._moved.add(0)
         self.run.history.add(results)
 
     def mark_changed(self, numbers: Iterable[int]) -> None:

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Mapping
+from collections import deque
+from collections.abc import Callable, Mapping
 from threading import Condition
 from typing import NamedTuple
 
@@ -39,6 +40,7 @@ class Refresher:
         self.latest: Refreshed | None = None
         self._offered: dict[int, Records] | None = None
         self._taken_offers = 0
+        self._chores = deque[Callable[[], None]]()
         self._busy = self._hurried = self._closed = False
         self._condition = Condition()
         self._ended = in_background(self._loop)
@@ -48,6 +50,10 @@ class Refresher:
             self._offered = {**(self._offered or {}), **snapshots}
             self.offers += 1
             self._condition.notify_all()
+
+    def put_off(self, chore: Callable[[], None]) -> None:
+        """Have this done once the next results are shown, and before they become the `latest`."""
+        self._chores.append(chore)
 
     def check(self) -> None:
         """Raises what has stopped its thread, if anything has."""
@@ -92,8 +98,10 @@ class Refresher:
     def _refresh(self, snapshots: Mapping[int, Records]) -> None:
         with naming_the_state_topic(self._job):
             load_partitions(self._run, snapshots, self._job.reset)
-        self._status.publish(self._run)
+        self._status.publish(self._run, learns=False)
         results, held = self._status.results, []
         if self._job.kafka.windows_topic and (windows := self._job.pipeline.slicing.windows):
             held = held_windows(self._run, results.results, windows)
+        for _ in range(len(self._chores)):
+            self._chores.popleft()()
         self.latest = Refreshed(self._taken_offers, results, held)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import math
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, suppress
@@ -12,6 +13,8 @@ from msgspec.structs import astuple
 
 from hushstream.operators.protocols import Compiles
 
+from ..decoding.formats import field_paths
+from ..decoding.json_format import JsonFormat
 from ..engine.shared_view import Progress
 from ..errors import HushstreamError
 from ..kafka.clients import client
@@ -59,11 +62,7 @@ class Worker:
         with ExitStack() as stack:
             self._cluster = stack.enter_context(closing(Cluster(kafka)))
             self._topics = prepare_topics(self._cluster, self.job)
-            for estimator in self.job.pipeline.estimators.values():
-                if isinstance(estimator, Compiles):
-                    estimator.compile()  # Before joining, as the group would have to wait for it.
-            if self.job.pipeline.steering:
-                import scipy.optimize  # noqa: F401  The first events would wait for it.
+            self._compile()
             self._committed = stack.enter_context(
                 closing(Committed(self.job, self._cluster, self._topics.state))
             )
@@ -165,6 +164,15 @@ class Worker:
         with suppress(Exception):  # The clients may be in any state, and are of no more use.
             within(3, self._clients.close)
 
+    def _compile(self) -> None:
+        """Before joining, as the group and the first events would have to wait for it."""
+        pipeline = self.job.pipeline
+        for estimator in pipeline.estimators.values():
+            if isinstance(estimator, Compiles):
+                estimator.compile()
+        if not self.job.privatized:
+            JsonFormat(field_paths(pipeline.fields, None)).compile()
+
     def _read_back(self) -> None:
         """Kafka acknowledges a commit a little before it shows, so wait for that, briefly."""
         offsets = self.owned.offsets if self.owned else {}
@@ -227,13 +235,14 @@ class Worker:
         due = min(self._due, time.monotonic() + self.job.kafka.commit_seconds)
         while (number := self._next_partition()) is not None and not self._must_commit():
             before, cost = owned.unsaved_bytes, self._bytes_per_event
-            room = 0 if cost is None else int((self.process.limit.bytes - before) / max(cost, 1))
+            # Events that were filtered out cost nothing, and say nothing of the next ones.
+            each = math.inf if cost is None else max(cost, owned.report_bytes, 1)
+            room = int((self.process.limit.bytes - before) / each)
             most = min(max(room, FEWEST_FED), owned.step)
             messages = self._unfed.take(number, int(most))
             started, worked = time.perf_counter(), time.thread_time()
             owned.run.shared.progress = self._progress(owned) if owned.has_rounds else {}
             batch = owned.feed(number, messages)
-            # Events that were filtered out say little of the next ones.
             latest = (owned.unsaved_bytes - before) / len(messages)
             self._bytes_per_event = max(latest, 0.99 * (cost or 0))
             self._unfed.pace = len(messages) / max(time.thread_time() - worked, 1e-3)

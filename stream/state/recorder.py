@@ -2,26 +2,35 @@
 
 import math
 import time
-from collections.abc import Iterable, Iterator
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import partial
 
 from ..decoding.batch import Batch
 from ..engine.history import has_history
+from ..engine.results import Results
+from .records import Allowance, Records
 from .run import Run
+from .snapshots import load_partitions, save_partition
 
 FIRST_MARK = 30
 GROWTH_BY_SECONDS = ((0.03, 1.1), (0.3, 1.3), (2.0, 2.0))  # Slower results are read at no mark.
 LIVE_GROWTH = 2.0  # New events would wait for finer marks, and each commit adds a point anyway.
 
+PutOff = Callable[[Callable[[], None]], None]
+
 
 class Recorder:
     """Adds a run's results to its history at growing counts of events, called marks."""
 
-    def __init__(self, run: Run, backlog: float = math.inf) -> None:
-        """The events that follow the `backlog` are live."""
-        self._run, self._seconds = run, 0.0
+    def __init__(self, run: Run, backlog: float = math.inf, put_off: PutOff | None = None) -> None:
+        """The events that follow the `backlog` are live, and wait only for a snapshot to be taken.
+        `put_off` has another thread read that."""
+        self._run, self._put_off, self._seconds = run, put_off, (0.0, 0.0)
+        self._late_readings = deque[Results]()
         self._events = sum(partition.counts.read for partition in run.partitions.values())
         self._live_from = self._events + backlog
-        self._mark = max(FIRST_MARK, self._next_mark(0.0))
+        self._mark = max(FIRST_MARK, self._next_mark())
         if not has_history(run.pipeline):
             self.stop()
 
@@ -52,13 +61,35 @@ class Recorder:
 
     def observe(self, batch: Batch, seconds: float) -> None:
         self._events += batch.size + len(batch.rejections)
-        if self.room <= 0:
-            started, earlier = time.thread_time(), self._seconds
-            self._run.history.add(self._run.results())
-            self._seconds = time.thread_time() - started
-            self._mark = self._next_mark(min(earlier, self._seconds))  # One may be only an import.
+        if self.room > 0:
+            return
+        if self._put_off and self._events > self._live_from:
+            run, allowance = self._run, Allowance()
+            snapshots = {n: save_partition(run, n, allowance) for n in run.partitions}
+            self._put_off(partial(self._read_late, snapshots))
+        else:
+            self._run.history.add(self._read(self._run))
+        self._mark = self._next_mark()
 
-    def _next_mark(self, seconds: float) -> float:
+    def add_late_readings(self) -> int:
+        """Add to the history what the other thread has read. Returns at how many marks."""
+        for _ in range(count := len(self._late_readings)):
+            self._run.history.add(self._late_readings.popleft())
+        return count
+
+    def _read_late(self, snapshots: Mapping[int, Records]) -> None:
+        if self._next_mark() < math.inf:  # The marks before it may have proved too slow.
+            (run := Run(self._run.pipeline)).people = None
+            load_partitions(run, snapshots)
+            self._late_readings.append(self._read(run))
+
+    def _read(self, run: Run) -> Results:
+        started, (results, _) = time.thread_time(), run.read()
+        self._seconds = self._seconds[1], time.thread_time() - started
+        return results
+
+    def _next_mark(self) -> float:
+        seconds = min(self._seconds)  # One of the last two may have been only an import.
         least = 1.0 if self._events < self._live_from else LIVE_GROWTH
         growths = (max(growth, least) for most, growth in GROWTH_BY_SECONDS if seconds < most)
         return next((math.floor(self._events * growth) + 1 for growth in growths), math.inf)

@@ -19,6 +19,7 @@ from ..engine.partition import Partition
 from ..engine.plans import write_plans
 from ..engine.results import Freshness, Result, Results
 from ..engine.runs import including
+from ..engine.served_models import ServedModels
 from ..pipeline import Pipeline
 from . import snapshots
 from .run_state import RunState, topic_partitions
@@ -112,26 +113,31 @@ class Run(RunState):
         return write_plans(self.pipeline, self._merger.plans(self._in_order()))
 
     def results(self) -> Results:
-        results = self._merged(self._merger)
+        results, models = self.read()
+        return models.added_to(results)
+
+    def read(self) -> tuple[Results, ServedModels]:
+        """The results without their served models, and those apart, not yet worked out."""
+        results, models = self._merged(self._merger)
         freshness = tuple(
             Freshness(number, at.offset, at.lost, at.committed_at, at.unpublished)
             for number, at in sorted(self.positions.items())
         )
-        return replace(results, resampled=self._resampled, partitions=freshness)
+        return replace(results, resampled=self._resampled, partitions=freshness), models
 
     def results_in(self, windows: Sequence[int]) -> tuple[Result, ...]:
         """The entries of some windows that are held, but not shown."""
-        return self._merged(self._merger_of_unshown, windows).results if windows else ()
+        return self._merged(self._merger_of_unshown, windows)[0].results if windows else ()
 
-    def _merged(self, merger: Merger, windows: Sequence[int] = ()) -> Results:
+    def _merged(self, merger: Merger, windows: Sequence[int] = ()) -> tuple[Results, ServedModels]:
         unread = Unread(has_ended=self._has_ended)
         if self.positions:
             numbers = topic_partitions(self.positions)
             is_behind = any(n not in self.positions or self.positions[n].is_behind for n in numbers)
             unread = Unread(numbers, is_behind)
         promise = self.privacy_holds, self.report_versions
-        results = merger.results(self._in_order(), *promise, unread, windows)
-        return replace(results, results=tuple(map(self._with_offsets, results.results)))
+        results, models = merger.results(self._in_order(), *promise, unread, windows)
+        return replace(results, results=tuple(map(self._with_offsets, results.results))), models
 
     def _with_offsets(self, result: Result) -> Result:
         if not (result.outliers and (at := self.positions)):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 import json
 import math
 from collections.abc import Mapping
@@ -15,10 +16,11 @@ from starlette.responses import Response
 
 from hushstream.operators.optimizers.serving.prediction_intervals import PredictionInterval
 
+from ..background import in_background
 from ..decoding.messages import MessageDecoder
 from ..engine.nulls import Why
 from ..errors import InputError, PipelineError
-from ..monitoring.status import LiveStatus
+from ..monitoring.status import LiveStatus, Model
 from ..offline.predict import NotFitted, Predictor
 from .bodies import HEADERS, text
 from .misspellings import misspellings
@@ -34,6 +36,8 @@ class Predictions:
 
     def __init__(self, status: LiveStatus) -> None:
         self._status, self._results = status, status.results
+        self._model: Model | None = None
+        self._lock = asyncio.Lock()
         self._predictors = lru_cache(16)(self._new_predictor)
         self._decoders = lru_cache(16)(MessageDecoder)
         self._known = {field.name for field in status.pipeline.fields}
@@ -45,9 +49,7 @@ class Predictions:
                 body += part
                 if len(body) > LARGEST_BODY:
                     return text("a request may have 1 MB", 413)
-        if self._results is not (results := self._status.results):
-            self._results = results
-            self._predictors.cache_clear()
+        await self._take_latest()
         try:
             predictor, decoder = self._predictors(*map(request.query_params.get, OF_PREDICTOR))
         except PipelineError as error:
@@ -75,6 +77,19 @@ class Predictions:
         content = encoder.encode(answers) if is_array else encoder.encode_lines(answers)
         kind = "application/json" if is_array or len(answers) == 1 else "application/jsonl"
         return Response(content, 200, headers, kind)
+
+    async def _take_latest(self) -> None:
+        """Only the first requests wait for the served models, which then come with the results."""
+        self._status.is_predicting = True
+        async with self._lock:
+            if self._model is not (model := self._status.model):
+                self._results = (
+                    await asyncio.wrap_future(in_background(model.whole))
+                    if model.lacking
+                    else model.results
+                )
+                self._model = model
+                self._predictors.cache_clear()
 
     def _new_predictor(
         self, operator: str | None, method: str | None, interval: str | None

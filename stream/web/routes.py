@@ -16,7 +16,7 @@ from hushstream.operators.errors import suggestion
 
 from ..engine.results import Results
 from ..monitoring.metrics import ResultsCollector, WorkerCollector
-from ..monitoring.status import LiveStatus
+from ..monitoring.status import LiveStatus, Model
 from .bodies import Bodies, Body, text
 from .ending import Ending
 from .page import Page, page_script, plotly_script
@@ -32,7 +32,7 @@ Endpoint = Callable[[Request], Awaitable[Response]]
 
 
 def application(page: Page, ending: Ending) -> Starlette:
-    status, documents, views = page.status, Bodies(), Bodies()
+    status, documents, models, views = page.status, Bodies(), Bodies(), Bodies()
 
     def once_loaded(endpoint: Endpoint) -> Endpoint:
         """Until then, it could only show results that look as if all events were lost."""
@@ -51,12 +51,15 @@ def application(page: Page, ending: Ending) -> Starlette:
         if problem := selection.problem(status.pipeline):
             return text(problem, 400)
 
-        def document(latest: Results) -> bytes:
+        def document(latest: Model) -> bytes:
+            chosen = latest._replace(results=selection.applied(latest.results))
             return (
-                selection.applied(latest if whole else latest.without_weights()).to_json().encode()
+                (chosen.whole() if whole else chosen.results.without_weights()).to_json().encode()
             )
 
-        body = await documents.get(lambda: status.results, (selection, whole), document)
+        # Served models may take long, and /results should not wait behind them.
+        bodies = models if whole else documents
+        body = await bodies.get(lambda: status.model, selection, document)
         return body.response(request, JSON)
 
     async def pulse(request: Request) -> Response:

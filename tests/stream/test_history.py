@@ -18,7 +18,7 @@ from hushstream.stream.web.page import Page
 from pages import SHARE, recorded, run_of
 from support import CLINIC, hushstream
 from topics import events
-from workers import reach
+from workers import NEVER, reach, read_to, step_until
 
 GROUPED = 'input.group_by = ["g"]\n' + SHARE
 
@@ -113,6 +113,33 @@ def test_a_backlog_on_two_partitions_is_followed_in_the_order_of_time(topic, sta
     ((_, history),) = shown(worker.status).values()
     n = np.array(history["events"])
     assert history["values"][0][0] == pytest.approx(np.maximum(0, 1 - 12_000 / n), abs=0.03)
+
+
+def test_live_events_leave_the_same_history_when_their_marks_are_read_later():
+    bits, chores, series = np.random.default_rng(0).random(2000) < 0.3, [], []
+    for put_off in None, chores.append:
+        recorder = Recorder(run := run_of(SHARE, {"bit": [1]}), 0, put_off)
+        batch = Batch.of(read_columns(run.pipeline.fields, {"bit": bits}))
+        feed_all(recorder.marked([batch]), run, [recorder])
+        assert bool(run.history.series) != bool(put_off)
+        for chore in chores:
+            chore()
+        recorder.add_late_readings()
+        series.append(run.history.series["share", ()])
+    assert series[0].n.tolist() == series[1].n.tolist() == [30, 61, 123, 247, 495, 991, 1983]
+    assert series[0].values.tolist() == series[1].values.tolist()
+
+
+def test_a_burst_of_live_events_leaves_a_curve(topic, start):
+    text = '[operators.share]\ntype = "proportion"\ninput = "bit"'
+    worker = start(topic.pipeline(text=text, commit_seconds=NEVER))
+    read_to(0, worker)
+    worker.commit()
+    topic.send([b'{"bit":1}'] * 1000)
+    read_to(1000, worker)
+    assert not worker.owned.run.history.series
+    step_until(lambda: worker.commit() or worker.status.history, worker)
+    assert worker.status.history["share", ()].n[:5].tolist() == [30, 61, 123, 247, 495]
 
 
 def test_live_events_are_read_only_as_they_double():

@@ -166,6 +166,28 @@ def test_a_backlog_is_committed_in_bounded_transactions(start, topic, monkeypatc
     assert max(sizes) < 1000
 
 
+@pytest.mark.slow
+def test_events_that_were_filtered_out_do_not_swell_the_next_transaction(start, topic, monkeypatch):
+    for name in ("FIRST_BYTES", "MOST_BYTES"):
+        monkeypatch.setattr(transaction_limit, name, 2**19)
+    topic.send([b'{"kind":"b","bit":1}'] * 3000 + [b'{"kind":"a","bit":1}'] * 6000)
+    text = """
+        [operators.report]
+        type = "privatizer"
+        input = "bit"
+        epsilon = 1.0
+        [operators.shares]
+        type = "proportion"
+        input = "report"
+    """
+    keys = '[input]\nwhere = { kind = "a" }\nwindow = "1d"'
+    worker, sizes = start(with_reports(topic, keys, text=text, commit_seconds=NEVER)), []
+    commit = worker._transactions.commit
+    worker._transactions.commit = lambda *given: sizes.append(len(given[0])) or commit(*given)
+    step_until(lambda: sum(sizes) > 5000, worker)
+    assert max(sizes) < 1.2 * 2**19 / transaction_limit.RECORD_OVERHEAD
+
+
 def test_a_transaction_shrinks_after_a_slow_or_failed_one_and_grows_back():
     limit = transaction_limit.TransactionLimit(timeout_seconds=10)
     first = limit.bytes

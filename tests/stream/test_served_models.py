@@ -1,13 +1,19 @@
 """What is served of a dense fit: its start from a parent, its scores, and races on partitions."""
 
+import json
+
 import numpy as np
 import pandas as pd
 import pytest
 from sklearn.datasets import load_diabetes
 
+from hushstream.operators.optimizers.optimizer import Optimizer
 from hushstream.stream import Run, parse_pipeline, predict
 from hushstream.stream.decoding.batch import Batch
 from hushstream.stream.decoding.values import read_columns
+from hushstream.stream.monitoring.status import LiveStatus
+from hushstream.stream.web.server import listening
+from support import HTTP, get
 
 FEATURES = [f"x{i}" for i in range(8)]
 DAY, START = 86_400, 1_700_006_400
@@ -251,3 +257,26 @@ def test_a_new_group_that_opens_a_window_is_scored_from_yesterdays_groups(keys):
     run.update(rows(3000, 0, False))
     new = rows(30, 1)
     assert abs(scores(run, new) - new["mean"]).to_numpy().mean() < 0.2
+
+
+def test_a_service_works_out_served_models_only_for_those_who_ask(monkeypatch):
+    status, asked, served = LiveStatus(run := Run(pipeline(BY_SHOP))), [], Optimizer.served
+    run.update(pd.concat([rows(2000, 0, is_new=False), rows(5, 1)]))
+    whole = Run.restore(run.pipeline, run.save()).results()
+    monkeypatch.setattr(Optimizer, "served", lambda *given: asked.append(1) or served(*given))
+    status.publish(run, learns=False)
+    with listening("127.0.0.1", 0, status) as url:
+        get(f"{url}/results")
+        assert not asked
+        (new,) = json.loads(get(f"{url}/model?group=new&method=newton"))["results"]
+        assert len(asked) == 1
+        expected = whole.of("fit", "newton", group={"shop": "new"}).served.coefficients
+        assert new["served"]["coefficients"] == pytest.approx(expected)
+        event = rows(1, 2)
+        with HTTP.open(f"{url}/predict", event.to_json(orient="records").encode()) as reply:
+            (answer,) = json.load(reply)
+        assert [answer["fit"]] == pytest.approx(predict(run.pipeline, whole, event)["fit"])
+    asked.clear()
+    run.update(rows(1, 3))
+    status.publish(run, learns=False)
+    assert asked, "once it predicts, no request waits for them"

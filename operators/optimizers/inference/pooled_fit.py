@@ -12,7 +12,7 @@ from ...arrays import Bools, Floats
 from ...clusters import Clusters, Sums, along_the_stream, by_unit
 from ...estimators.heterogeneity import means_differ
 from ..methods import newton
-from ..methods.expansion import Expansion, Terms, gram, merged
+from ..methods.expansion import Expansion, Terms, Totals, gram, merged
 from ..methods.score_sums import cluster_sums
 from ..methods.summary import Summary, exact, leave_one_out, whitener
 from ..problem.events import BUCKET, EXPANDED_AT, POSITION, TARGET, WEIGHT
@@ -63,8 +63,12 @@ class PooledFit:
         return self.expanded.terms(self.problem, *exact(self.expanded, self.held))
 
     @cached_property
+    def _held_totals(self) -> Totals:
+        return self.held_terms.totals()
+
+    @cached_property
     def whitening(self) -> Floats:
-        return whitener(self.problem, self.expanded.hessian + self.held_terms.hessian())
+        return whitener(self.problem, self.expanded.hessian + self._held_totals.hessian)
 
     @cached_property
     def total(self) -> Expansion:
@@ -75,7 +79,7 @@ class PooledFit:
             total = merged(parts)
         # Which events are held depends on their order, which must not show in a batch fit.
         inflation = leave_one_out(terms, self.whitening) if self.streams[0].moves else None
-        total.add_terms(terms, terms.totals(), inflation)
+        total.add_terms(terms, self._held_totals, inflation)
         if self._corrected:
             errors = self._expansion_errors
             total.gradient += errors.gradient()

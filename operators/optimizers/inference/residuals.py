@@ -54,6 +54,10 @@ class Residuals(Struct):
     def empty(cls) -> Residuals:
         return cls(0, np.zeros(0), np.zeros(0), np.zeros(len(LEVELS)))
 
+    @classmethod
+    def compile(cls) -> None:
+        cls.empty().add(np.zeros(2 * ROUND), np.zeros(2 * ROUND))
+
     def add(self, predictions: Floats, targets: Floats, are_counts: bool = False) -> None:
         """Both are on the target's scale. A pair with a NaN is ignored."""
         new = targets - predictions

@@ -241,7 +241,8 @@ def infer(fit: PooledFit, independent: bool) -> Inference:
     coefficients[-1, :-1] = -expansion.origin
     tested = system.errors(_product(coefficients, system.respond(resting).point))
     tested = tested.followed_by(of_multipliers, resting)
-    system.find_dependence(fit.clusterings(independent), tested)
+    if tested.variances.any():
+        system.find_dependence(fit.clusterings(independent), tested)
     # A duplicated column's multiplier and its error are both zero, up to rounding.
     rounding = 1e-7 * np.sqrt(np.diag(system.spread).clip(0))[:size]
     margin = np.append(rounding, np.zeros(len(feasible_set.rows)))

@@ -247,6 +247,7 @@ class SparseOptimizer(
         self.model.learn(Share.empty(1, rows.slots[:0], False), rows, Events(ones, ones, ones))
         if self.entrants[0].settings:
             race.compile_kernel()
+        Residuals.compile()
         elect(names.holders, ones, 1, names.holders, names.standing, names.terms)
 
     def read(self, states: Sequence[SparseFit]) -> list[Finding]:

@@ -10,6 +10,7 @@ from playwright.sync_api import expect
 
 from hushstream.operators.advice import Situation
 from hushstream.stream import Run, parse_pipeline
+from hushstream.stream.engine.pseudonyms import SECRET_VARIABLE
 from hushstream.stream.monitoring.metrics import ResultsCollector
 from hushstream.stream.monitoring.status import LiveStatus
 from hushstream.stream.web.server import listening
@@ -145,6 +146,21 @@ def test_every_tab_of_every_browser_at_one_address_gets_the_last_figures(browser
         for tab in tabs:
             expect(tab.locator("#status")).to_have_text("Finished")
             expect(tile(tab, "Events")).to_contain_text("1,200")
+
+
+@pytest.mark.parametrize(("reports", "words"), [(1, "100 people"), (2, "200 events")])
+def test_a_card_counts_people_where_each_has_one_report(
+    browser, tmp_path, monkeypatch, reports, words
+):
+    monkeypatch.setenv(SECRET_VARIABLE, "a secret of over thirty-two characters, for tests")
+    text = f"""
+        privacy = {{ person = "who", reports = {reports} }}
+        operators.report = {{ type = "privatizer", input = "bit", epsilon = 1.0 }}
+        operators.share = {{ type = "proportion", input = "report" }}
+    """
+    run = run_of(text, {"who": [*map(str, range(100))] * 3, "bit": [1, 0] * 150})
+    with opened(browser, saved(run, tmp_path)) as page:
+        expect(card(page, "share")).to_contain_text(words)
 
 
 def test_a_link_keeps_the_focus_when_its_row_moves_and_a_withheld_row_has_no_figures(browser):

@@ -63,13 +63,13 @@ class Card {
   }
 
   /** `entries` are its own in the chosen group, one for each window. */
-  show(entries, { windows, promises, absences, crowds }, { group, window: start }) {
+  show(entries, { windows, promises, absences, crowds, counts_people }, { group, window: start }) {
     const entry = entries.find((own) => own.window === start);
     const status = entry?.status ?? "waiting";
     fill(this.pill, entry && statusPill(status, this.outline));
     const [lead] = entry?.methods ?? [{}];
     const among = lead.answered?.value != null && `among the ${Math.round(100 * Math.min(1, Math.max(0, lead.answered.value)))}% or so who answered`;
-    const costs = [among, lead.anytime === false && "intervals are for one look", entry && plural(entry.n, "event"), lead.skipped && `${count(lead.skipped)} skipped`, lead.design_effect > 1 && `design effect ${digits(lead.design_effect, 2)}`, ...epsilonWords(lead)];
+    const costs = [among, lead.anytime === false && "intervals are for one look", entry && (counts_people ? plural(entry.n, "person", "people") : plural(entry.n, "event")), lead.skipped && `${count(lead.skipped)} skipped`, lead.design_effect > 1 && `design effect ${digits(lead.design_effect, 2)}`, ...epsilonWords(lead)];
     fill(this.basis, [!this.about.subject && this.about.does, ...costs].filter(Boolean).join(" · "));
     const [, tone, meaning] = this.outline.statuses[status];
     const isCounting = promises.length > 0 && !windows.find((span) => span.start === start)?.final;

@@ -3,7 +3,7 @@
 const byId = (id) => document.getElementById(id);
 const FORMATS = Array.from({ length: 8 }, (_, n) => new Intl.NumberFormat("en-US", { minimumFractionDigits: n, maximumFractionDigits: n }));
 const count = (n) => FORMATS[0].format(n);
-const plural = (n, noun) => `${count(n)} ${noun}${n === 1 ? "" : "s"}`;
+const plural = (n, noun, nouns = `${noun}s`) => `${count(n)} ${n === 1 ? noun : nouns}`;
 const digits = (x, n) => (x == null ? "–" : String(Number(x.toPrecision(n))));
 const clock = (seconds) => new Date(1000 * seconds).toLocaleTimeString([], { timeZoneName: "short" });
 const listed = (names, most = 8) =>

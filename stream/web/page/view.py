@@ -124,6 +124,8 @@ class View:
             "tiles": tiles(results, [*leads.values()], unused),
             "notices": notices(pipeline, results, unused, self._command),
             "epsilon": explain_epsilon(results.privacy),
+            "counts_people": results.privacy.per == "person"
+            and not pipeline.limit.allows_repeats(pipeline.slicing.windows),
             "promises": promises(results.privacy),
             "causes": unused_by_cause(pipeline, results),
             "groups": [

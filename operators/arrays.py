@@ -37,7 +37,8 @@ def side_by_side(columns: Sequence[Floats]) -> Floats:
 
 def unit_scales(diagonal: Floats) -> Floats:
     """Scales that give a matrix a unit diagonal. An empty row takes the smallest of the others."""
-    present = diagonal > 0
+    if (present := diagonal > 0).all():
+        return np.sqrt(diagonal)
     return np.sqrt(np.where(present, diagonal, diagonal[present].min() if present.any() else 1.0))
 
 

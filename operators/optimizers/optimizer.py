@@ -9,7 +9,7 @@ from typing import Self
 
 import numpy as np
 
-from ..arrays import Edges, Floats, slices, sums_of_parts
+from ..arrays import Edges, Floats, sums_of_parts
 from ..codes import SkipCause
 from ..contract import (
     Column,
@@ -48,7 +48,6 @@ from .problem.problem import REMEMBERED_HALF_LIVES, Problem
 from .serving.race import RacingServer
 from .serving.server import Server
 from .streaming import screening
-from .streaming.columns import LONG_BLOCK
 from .streaming.columns import sums as feature_sums
 from .streaming.editing import EDITABLE_KEYS
 from .streaming.reading import FitReader
@@ -191,15 +190,15 @@ class Optimizer(
         return np.asarray(self.summarise_parts(columns, [0, len(columns[0].values)])[0])
 
     def summarise_parts(self, columns: Sequence[Column], edges: Edges) -> Floats:
-        x, y, parts, largest = columns[0].values, columns[1].values, slices(edges), LARGEST_VALUE
+        x, y, largest = columns[0].values, columns[1].values, LARGEST_VALUE
         counts: Floats = np.diff(edges).astype(np.float64)
         with np.errstate(over="ignore", invalid="ignore"):
-            sums = np.array([feature_sums(x[at], y[at]) for at in parts])
+            sums = feature_sums(x, y, edges)
             # NaN or a vast value spoils the sums, so usual blocks need no other pass.
             if not abs(sums[:, 0]).sum() + abs(y).sum() <= largest / 2:
                 usable = (abs(x) <= largest).all(axis=1) & (abs(y) <= largest)
                 x, y = np.where(usable[:, None], x, 0), np.where(usable, y, 0)
-                sums = np.array([feature_sums(x[at], y[at]) for at in parts])
+                sums = feature_sums(x, y, edges)
                 counts = sums_of_parts(usable, edges)
         targets = sums_of_parts(y, edges) if len(y) else np.zeros(1)
         return np.column_stack([counts, folded(sums[:, 0]), targets, folded(sums[:, 1])])
@@ -240,7 +239,7 @@ class Optimizer(
 
     def compile(self) -> None:
         self.fitter.first_order.compile()
-        feature_sums(np.zeros((LONG_BLOCK, 1)), np.zeros(LONG_BLOCK))
+        feature_sums(np.zeros((1, 1)), np.zeros(1), [0, 1])
         self.server.update(
             self.start(),
             Events(*np.zeros((1, 1, self.problem.size)), *np.full((3, 1), np.nan)),

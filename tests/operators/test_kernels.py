@@ -129,8 +129,10 @@ def test_the_moments_are_numpys(size, is_weighted):
 
 
 @pytest.mark.parametrize("size", [3, 8, 21])
-def test_a_long_blocks_column_summaries_are_numpys(size):
-    x = np.random.default_rng(0).normal(size=(columns.LONG_BLOCK + 5, size))
+def test_the_column_summaries_are_numpys(size):
+    x = np.random.default_rng(0).normal(size=(1005, size))
     x[7, 1], y = np.nan, x[:, 0] + 1
-    np.testing.assert_array_equal(columns.ranges(x, y), [x.min(axis=0), x.max(axis=0)])
-    np.testing.assert_allclose(columns.sums(x, y), [x.sum(axis=0), y @ x])
+    both, parts = np.column_stack([x, y]), [slice(0, 3), slice(3, 40), slice(40, None)]
+    np.testing.assert_array_equal(columns.ranges(x, y), [both.min(axis=0), both.max(axis=0)])
+    expected = [[x[part].sum(axis=0), y[part] @ x[part]] for part in parts]
+    np.testing.assert_allclose(columns.sums(x, y, [0, 3, 40, len(x)]), expected)

@@ -1,15 +1,15 @@
 """The compiled twins of NumPy's sums and products over a block of events.
 
     add_moments    the four sums that tables.moments states
-    add_columns    streaming/columns.py
-    design, add_gram and squared_norms    their namesakes in methods/expansion.py
+    add_columns    those that tables.column_summaries states
+    design, add_grams and squared_norms    their namesakes in methods/expansion.py
 
-test_kernels.py and test_long_blocks.py in tests/operators hold each to its twin.
+test_kernels.py and test_compiled_terms.py in tests/operators hold each to its twin.
 """
 
 import numpy as np
 
-from ...arrays import Floats
+from ...arrays import Floats, Ints
 from .compiling import compiled
 from .simd import LANES, broadcast, clip, load, packs, prefetch, sum_lanes
 
@@ -64,20 +64,22 @@ def add_moments(
 
 
 @compiled
-def add_columns(features: Floats, targets: Floats, summary: Floats) -> None:
-    lows, highs = packs(summary, LOWEST), packs(summary, HIGHEST)
-    totals, products = packs(summary, SUM), packs(summary, WITH_TARGET)
-    for start in range(0, len(features), EVENTS_TOGETHER):
-        # This is the first pass over new events, in an order that the processor cannot foresee.
-        ahead = np.int64(features.ctypes.data) + start * features.strides[0] + BYTES_AHEAD
-        for i in range(summary.shape[1] // LANES):
-            lowest, highest, total, product = lows[i], highs[i], totals[i], products[i]
-            for event in range(start, min(start + EVENTS_TOGETHER, len(features))):
-                prefetch(ahead)
-                x, ahead = load(features, event, i), ahead + LANES * features.itemsize
-                lowest, highest = clip(lowest, -np.inf, x), clip(highest, x, np.inf)
-                total, product = total + x, product + x * targets[event]
-            lows[i], highs[i], totals[i], products[i] = lowest, highest, total, product
+def add_columns(features: Floats, targets: Floats, edges: Ints, summaries: Floats) -> None:
+    for part in range(len(summaries)):
+        summary, stop = summaries[part], edges[part + 1]
+        lows, highs = packs(summary, LOWEST), packs(summary, HIGHEST)
+        totals, products = packs(summary, SUM), packs(summary, WITH_TARGET)
+        for start in range(edges[part], stop, EVENTS_TOGETHER):
+            # This is the first pass over new events, in an order that the processor cannot foresee.
+            ahead = np.int64(features.ctypes.data) + start * features.strides[0] + BYTES_AHEAD
+            for i in range(summary.shape[1] // LANES):
+                lowest, highest, total, product = lows[i], highs[i], totals[i], products[i]
+                for event in range(start, min(start + EVENTS_TOGETHER, stop)):
+                    prefetch(ahead)
+                    x, ahead = load(features, event, i), ahead + LANES * features.itemsize
+                    lowest, highest = clip(lowest, -np.inf, x), clip(highest, x, np.inf)
+                    total, product = total + x, product + x * targets[event]
+                lows[i], highs[i], totals[i], products[i] = lowest, highest, total, product
 
 
 @compiled
@@ -91,25 +93,29 @@ def design(features: Floats, origin: Floats, columns: Floats) -> None:
 
 
 @compiled
-def add_gram(columns: Floats, weights: Floats, gram: Floats) -> None:
-    """Two rows by two columns at a time, so `gram` has an even size. `weights` has one row."""
-    count, last = -(-columns.shape[1] // LANES), len(columns) - 1
-    for start in range(0, count, CACHED_PACKS):
-        for j in range(0, len(gram), 2):
-            for k in range(0, j + 1, 2):
-                ac = ad = bc = bd = broadcast(0)
-                for i in range(start, min(start + CACHED_PACKS, count)):
-                    a, b = load(columns, j, i), load(columns, min(j + 1, last), i)
-                    c, d = load(columns, k, i), load(columns, min(k + 1, last), i)
-                    a, b = a * load(weights, 0, i), b * load(weights, 0, i)
-                    ac, ad, bc, bd = ac + a * c, ad + a * d, bc + b * c, bd + b * d
-                gram[j, k] += sum_lanes(ac)
-                gram[j, k + 1] += sum_lanes(ad)
-                gram[j + 1, k] += sum_lanes(bc)
-                gram[j + 1, k + 1] += sum_lanes(bd)
-    for j in range(len(gram)):
-        for k in range(j):
-            gram[k, j] = gram[j, k]
+def add_grams(columns: Floats, weights: Floats, edges: Ints, grams: Floats) -> None:
+    """Two rows by two columns at a time, so each gram has an even size. `weights` has one row."""
+    size, last = grams.shape[1], len(columns) - 1
+    for part in range(len(grams)):
+        gram = grams[part]
+        for start in range(edges[part], edges[part + 1], CACHED_PACKS * LANES):
+            stop = min(start + CACHED_PACKS * LANES, edges[part + 1])
+            x, w = columns[:, start:stop], weights[:, start:stop]
+            for j in range(0, size, 2):
+                for k in range(0, j + 1, 2):
+                    ac = ad = bc = bd = broadcast(0)
+                    for i in range(-((start - stop) // LANES)):
+                        a, b = load(x, j, i), load(x, min(j + 1, last), i)
+                        c, d = load(x, k, i), load(x, min(k + 1, last), i)
+                        a, b = a * load(w, 0, i), b * load(w, 0, i)
+                        ac, ad, bc, bd = ac + a * c, ad + a * d, bc + b * c, bd + b * d
+                    gram[j, k] += sum_lanes(ac)
+                    gram[j, k + 1] += sum_lanes(ad)
+                    gram[j + 1, k] += sum_lanes(bc)
+                    gram[j + 1, k + 1] += sum_lanes(bd)
+        for j in range(size):
+            for k in range(j):
+                gram[k, j] = gram[j, k]
 
 
 @compiled

@@ -4,7 +4,7 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from ...arrays import Floats
+from ...arrays import Edges, Floats
 from ..problem.feasible_set import Bounds, FeasibleSet
 from . import kernels as k
 from . import sums
@@ -60,12 +60,14 @@ def moments(
     return vectors[sums.FIRST :, :size], norms
 
 
-def column_summary(features: Floats, targets: Floats) -> Floats:
-    """Each column's lowest and highest value, its sum, and its product with the targets."""
-    vectors = padded(sums.WITH_TARGET + 1, size := features.shape[1])
-    vectors[sums.LOWEST], vectors[sums.HIGHEST] = np.inf, -np.inf
-    sums.add_columns(features, targets, vectors)
-    return vectors[:, :size]
+def column_summaries(features: Floats, targets: Floats, edges: Edges) -> Floats:
+    """For each part: each column's lowest and highest value, its sum, and its product with the
+    targets."""
+    shape, size = (len(edges) - 1, sums.WITH_TARGET + 1, -1), features.shape[1]
+    vectors = padded(shape[0] * shape[1], size).reshape(shape)
+    vectors[:, sums.LOWEST], vectors[:, sums.HIGHEST] = np.inf, -np.inf
+    sums.add_columns(features, targets, np.array(edges, np.int64), vectors)
+    return vectors[:, :, :size]
 
 
 def design(features: Floats, origin: Floats) -> Floats:
@@ -76,12 +78,12 @@ def design(features: Floats, origin: Floats) -> Floats:
     return columns.T[: len(features)]
 
 
-def gram(x: Floats, weights: Floats) -> Floats:
-    """x' diag(weights) x."""
-    size = x.shape[1]
-    even = np.zeros((size + size % 2, size + size % 2))
-    sums.add_gram(_reversed_columns(x), np.ascontiguousarray(weights)[None], even)
-    return even[size - 1 :: -1, size - 1 :: -1]
+def grams(x: Floats, weights: Floats, edges: Edges) -> Floats:
+    """x' diag(weights) x, for each part."""
+    size, ends = x.shape[1], np.array(edges, np.int64)
+    even = np.zeros((len(edges) - 1, size + size % 2, size + size % 2))
+    sums.add_grams(_reversed_columns(x), np.ascontiguousarray(weights)[None], ends, even)
+    return even[:, size - 1 :: -1, size - 1 :: -1]
 
 
 def squared_norms(x: Floats, matrix: Floats) -> Floats:

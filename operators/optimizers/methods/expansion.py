@@ -9,7 +9,7 @@ import numpy as np
 from msgspec import Struct
 from msgspec.structs import replace
 
-from ...arrays import Bools, Floats, Ints
+from ...arrays import Bools, Edges, Floats, Ints, slices
 from ..problem.layout import Layout
 from ..problem.problem import Problem, centred, uncentred
 from ..solvers.quadratic_program import Solution, minimise
@@ -54,6 +54,16 @@ class Terms(NamedTuple):
     def gram(self, values: Floats) -> Floats:
         """The weighted sum of value * x x'."""
         return gram(self.x, self.weighted(values))
+
+    def grams(self, values: Floats, edges: Edges) -> Floats:
+        """The same for each part of the events."""
+        weights = self.weighted(values)
+        return np.array([gram(self.x[part], weights[part]) for part in slices(edges)])
+
+    def sums(self, values: Floats, edges: Edges) -> Floats:
+        """The weighted sum of value * x, for each part."""
+        weights = self.weighted(values)
+        return np.array([weights[part] @ self.x[part] for part in slices(edges)])
 
     def squared_norms(self, matrix: Floats) -> Floats:
         """Of each x times the matrix."""
@@ -156,6 +166,11 @@ class Expansion(Struct, rename={"largest": "reach"}):
         self.scores += totals.gradient if inflation is None else terms.weighted(scores) @ terms.x
         self.score_squares += terms.gram(scores * scores)
 
+    def plus(self, totals: Totals) -> Expansion:
+        """The quadratic with more events' added, but for their scores."""
+        gradient, hessian = self.gradient + totals.gradient, self.hessian + totals.hessian
+        return replace(self, n=self.n + totals.weight, gradient=gradient, hessian=hessian)
+
     def moved(self, point: Floats, origin: Floats | None = None) -> Expansion:
         """The same quadratic, described from another point and origin."""
         move = centred(point - self.point, self.origin)
@@ -199,11 +214,13 @@ class Expansion(Struct, rename={"largest": "reach"}):
 
     def objective(self, problem: Problem) -> tuple[Floats, Floats]:
         """The Hessian and gradient at `point` of the mean loss with its ridge."""
-        ridge = np.append(np.full(problem.size, problem.ridge), 0.0)
-        gradient = (
-            self.gradient / self.n + ridge * self.point + problem.linear_gradient(self.origin)
-        )
-        return self.hessian / self.n + np.diag(ridge), gradient
+        hessian, gradient = self.hessian / self.n, self.gradient / self.n
+        if problem.ridge:
+            hessian.flat[: -1 : len(hessian) + 1] += problem.ridge
+            gradient[:-1] += problem.ridge * self.point[:-1]
+        if problem.loss.linear_term:
+            gradient += problem.linear_gradient(self.origin)
+        return hessian, gradient
 
     def minimiser(
         self, problem: Problem, damping: Floats | float = 0.0, prior_gradient: Floats | float = 0.0
@@ -213,23 +230,22 @@ class Expansion(Struct, rename={"largest": "reach"}):
         hessian.flat[:: len(hessian) + 1] += damping / self.n
         gradient += prior_gradient / self.n
         # The intercept is free, so it can be solved for and taken out.
-        free = problem.intercept and hessian[-1, -1] > 0
-        response = (
-            np.append(hessian[-1, :-1], gradient[-1]) / hessian[-1, -1] if free else 0 * gradient
-        )
-        reduced = hessian[:-1, :-1] - hessian[:-1, -1:] * response[:-1]
-        constant = ~(reduced.diagonal() > CANCELLED * hessian.diagonal()[:-1])
-        reduced[constant] = reduced[:, constant] = 0.0
+        curvature = hessian[-1, -1] if problem.intercept and hessian[-1, -1] > 0 else np.inf
+        response, drop = hessian[-1, :-1] / curvature, gradient[-1] / curvature
+        reduced = hessian[:-1, :-1] - hessian[:-1, -1:] * response
+        if not (varies := reduced.diagonal() > CANCELLED * hessian.diagonal()[:-1]).all():
+            reduced[~varies] = reduced[:, ~varies] = 0.0
         solution = minimise(
             problem.feasible_set,
             reduced,
-            gradient[:-1] - hessian[:-1, -1] * response[-1],
+            gradient[:-1] - hessian[:-1, -1] * drop,
             self.point[:-1],
-            l1=problem.l1_weights,
+            l1=problem.l1_weights if problem.l1 else 0.0,
         )
-        step = solution.theta - self.point[:-1]
-        level = centred(self.point, self.origin)[-1] - response @ np.append(step, 1.0)
-        return uncentred(np.append(solution.theta, level), self.origin), solution
+        point = centred(self.point, self.origin)
+        point[-1] -= response @ (solution.theta - point[:-1]) + drop
+        point[:-1] = solution.theta
+        return uncentred(point, self.origin), solution
 
 
 def merged(expansions: Sequence[Expansion]) -> Expansion:

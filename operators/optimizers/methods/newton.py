@@ -21,7 +21,6 @@ the approximate leader". The minimum is found by Newton's method with a line sea
 from typing import NamedTuple
 
 import numpy as np
-from msgspec.structs import replace
 
 from ...arrays import Floats
 from ..problem.problem import Problem, centred
@@ -51,22 +50,24 @@ class Minimum(NamedTuple):
 def minimise(problem: Problem, sums: Expansion, exact: Exact, tolerance: float) -> Minimum:
     """It stops once a step changes the objective as its quadratic model said, to `tolerance` times
     the dispersion. That is about the square of the remaining error, in standard errors."""
+    if problem.loss.quadratic:  # One step is exact.
+        return Minimum(*sums.plus(sums.terms(problem, *exact).totals()).minimiser(problem))
     loss, n = problem.loss, sums.n + exact.weights.sum()
     squares = exact.weights @ exact.x**2 / (exact.weights.sum() or 1.0)
     prior = loss.prior * problem.variance_inflation**2 * min(1.0, PRIOR_EVENTS / n) * squares
     prior *= problem.least_weight(exact.x)
     penalty = prior + n * problem.ridge * (np.arange(len(prior)) < problem.size)
-    damping = 0.0 if loss.quadratic or loss.prior else 0.25  # In events. It stands in for a prior.
+    damping = 0.0 if loss.prior else 0.25  # In events. It stands in for a prior.
 
     for _ in range(MOST_ITERATIONS):
         terms, theta = sums.terms(problem, *exact), centred(sums.point, sums.origin)
-        gradient, hessian = sums.gradient + terms.gradient(), sums.hessian + terms.hessian()
-        model = replace(sums, n=n, gradient=gradient, hessian=hessian)
-        if not (loss.quadratic or is_convex(hessian + np.diag(penalty))):  # By a sample's noise.
+        model = sums.plus(terms.totals())
+        gradient, hessian = model.gradient, model.hessian
+        if not is_convex(hessian + np.diag(penalty)):  # By a sample's noise.
             return Minimum(sums.point, _unsolved(problem, sums), False)
         damped = damping * (hessian[-1, -1] / n or 1.0) * squares
         point, solution = model.minimiser(problem, prior + damped, prior * theta)
-        if loss.quadratic or np.isinf(tolerance) or not solution.converged:
+        if np.isinf(tolerance) or not solution.converged:
             return Minimum(point, solution)
 
         step = centred(point - sums.point, sums.origin)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from functools import cache
-from itertools import pairwise
 
 import numpy as np
 from msgspec import Struct
@@ -16,7 +15,6 @@ from .expansion import Terms, Totals
 FIRST_LENGTH, MOST_BLOCKS = 64, 128  # More than for drift, since a fit has many estimates to test.
 WIDEST = 44  # With more parameters than this, a Hessian for each cluster would pass 1 MB.
 MOST_CLUSTERS = max(BUCKETS, MOST_BLOCKS)
-SHORT_RUN = 8192  # Products that cost as much as the calls to BLAS for one cluster.
 COUNT, WEIGHT, GRADIENT = range(3)
 
 
@@ -69,45 +67,20 @@ class ScoreSums(Struct):
         """Each cluster's events are consecutive, from its start on."""
         if not len(clusters):
             return terms.totals()
-        narrow = self.size <= WIDEST
-        if narrow and len(terms.x) * self.rows.shape[1] <= SHORT_RUN * len(clusters):
-            rows = np.add.reduceat(self._of_each(terms), starts, axis=1).T
+        edges, at = [*starts.tolist(), len(terms.x)], GRADIENT + self.size
+        rows = np.empty((len(clusters), self.rows.shape[1]))
+        rows[:, COUNT] = np.add.reduceat(terms.x[:, -1], starts)
+        rows[:, WEIGHT] = np.add.reduceat(terms.weighted(terms.x[:, -1]), starts)
+        rows[:, GRADIENT:at] = terms.sums(terms.slopes, edges)
+        if self.size <= WIDEST:
+            hessians = terms.grams(terms.curvatures, edges)
+            rows[:, at:], hessian = hessians[:, *_triangle(self.size)], hessians.sum(axis=0)
         else:
-            runs = pairwise([*starts.tolist(), None])
-            rows = np.array([self._of_all(terms.rows(slice(*run))) for run in runs])
+            rows[:, at:], hessian = terms.sums(terms.curvatures, edges), terms.hessian()
         self._reserve(clusters[-1] + 1)
         self.rows[clusters] += rows
-        totals = rows.sum(axis=0)
-        gradient, triangle = totals[GRADIENT : GRADIENT + self.size], totals[GRADIENT + self.size :]
-        hessian = triangle[_places_in_triangle(self.size)] if narrow else terms.hessian()
-        return Totals(float(totals[WEIGHT]), gradient, hessian)
-
-    def _of_each(self, terms: Terms) -> Floats:
-        """What each event adds to a narrow fit's row, in a column."""
-        x, at = terms.x.T, GRADIENT + self.size
-        columns, curved = (
-            np.empty((self.rows.shape[1], len(terms.x))),
-            x * terms.weighted(terms.curvatures),
-        )
-        columns[COUNT], columns[WEIGHT] = x[-1], terms.weighted(x[-1])
-        np.multiply(x, terms.weighted(terms.slopes), out=columns[GRADIENT:at])
-        for i in range(self.size):
-            np.multiply(x[i:], curved[i], out=columns[at : (at := at + self.size - i)])
-        return columns
-
-    def _of_all(self, terms: Terms) -> Floats:
-        """What the events together add to a row."""
-        row = np.empty(self.rows.shape[1])
-        row[COUNT] = row[WEIGHT] = terms.x[:, -1].sum()
-        if terms.weights is not None:
-            row[WEIGHT] = terms.weights.sum()
-        row[GRADIENT : GRADIENT + self.size] = terms.gradient()
-        row[GRADIENT + self.size :] = (
-            terms.hessian()[_triangle(self.size)]
-            if self.size <= WIDEST
-            else terms.weighted(terms.curvatures) @ terms.x
-        )
-        return row
+        totals = rows[:, :at].sum(axis=0)
+        return Totals(float(totals[WEIGHT]), totals[GRADIENT:], hessian)
 
     def move(self, step: Floats, hessian: Floats) -> None:
         """Move the point of the gradients by a step. `hessian` is that of all the clusters."""
@@ -157,9 +130,8 @@ class ScoreSums(Struct):
 
     def _reserve(self, count: int) -> None:
         if count > len(self.rows):
-            self.rows = np.vstack(
-                [self.rows, np.zeros((count - len(self.rows), self.rows.shape[1]))]
-            )
+            more = np.zeros((count - len(self.rows), self.rows.shape[1]))
+            self.rows = np.concatenate([self.rows, more])
 
 
 def cluster_sums(clusters: Floats, terms: Terms) -> Sums:

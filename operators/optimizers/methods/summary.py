@@ -104,7 +104,8 @@ class Summary(Sample, kw_only=True):
 
     def add(self, problem: Problem, events: Events) -> None:
         """It settles just when the held events overflow, however they are batched."""
-        terms, most = self._terms(problem, events), int(OVERFLOW * self._capacity(problem).held)
+        terms, capacity = self._terms(problem, events), self._capacity(problem)
+        most = int(OVERFLOW * capacity.held)
         if events.weights is not None:
             terms = terms._replace(weights=events.weights.copy())
         influences = terms.weighted(self._influences(terms))
@@ -116,13 +117,13 @@ class Summary(Sample, kw_only=True):
         first, self.events = self.events, self.events + events.size
         self.blocks.extend(self.events, self.memory or problem.memory)
         if len(new):
-            self.held = np.vstack([self.held, events.rows(new).table(first + new)])
+            self.held = np.concatenate([self.held, events.rows(new).table(first + new)])
             terms.x[new], influences[new] = 0.0, 0.0
             if terms.weights is not None:
                 terms.weights[new] = 0.0
         if len(new) < events.size:
             self._expand(problem, terms, self.blocks.add_latest(first, terms), events.buckets)
-        if self._capacity(problem).sampled:
+        if capacity.sampled:
             drawn = self.candidates(first, influences)
             table = events.rows(drawn).table(first + drawn)
             self._sample(problem, table, terms.predictions[drawn], influences[drawn])
@@ -154,13 +155,14 @@ class Summary(Sample, kw_only=True):
 
     def move_to(self, point: Floats) -> None:
         sums = self.expansion
+        step = centred(point - sums.point, sums.origin)
         for clusters in (self.blocks, self.buckets):
-            clusters.move(centred(point - sums.point, sums.origin), sums.hessian)
+            clusters.move(step, sums.hessian)
         self.expansion = sums.moved(point)
 
     def prune(self, problem: Problem) -> None:
         sums, capacity = self.expansion, self._capacity(problem).held
-        terms = sums.terms(problem, *exact(sums, self.held))
+        terms = self._terms(problem, Events.of(self.held)._replace(weights=self.held[:, WEIGHT]))
         hessian, n = sums.hessian + terms.hessian(), sums.n + self.held[:, WEIGHT].sum()
         whitening = whitener(problem, hessian)
         self.whitening = math.sqrt(n) * whitening @ _sketch(len(hessian))
@@ -173,18 +175,18 @@ class Summary(Sample, kw_only=True):
         self.held_above = -1.0
         if kept.sum() >= capacity:
             # Rounded, so that equal events leave in their order whatever the last digits say.
-            ranks = np.where(kept, influences.clip(max=1e38), -1.0).astype(np.float32)
-            order = np.argsort(-ranks, kind="stable")
+            ranks = np.where(kept, np.minimum(influences, 1e38), -1.0).astype(np.float32)
+            order = (-ranks).argsort(kind="stable")
             kept[order[capacity:]] = False
             self.held_above = MARGIN * float(influences[order[capacity - 1]])
-        if kept.all():
+        if not len(gone := np.flatnonzero(~kept)):
             return
-        table, terms, self.held = self.held[~kept], terms.rows(~kept), self.held[kept]
+        table, terms, self.held = self.held[gone], terms.rows(gone), self.held[kept]
         totals = self.blocks.add(self.blocks.blocks_of(table[:, POSITION]), terms)
         inflation = leave_one_out(terms, whitening) if self.moves else None
         self._expand(problem, terms, totals, table[:, BUCKET], inflation)
         if self._capacity(problem).sampled:
-            self._sample(problem, table, terms.predictions, influences[~kept])
+            self._sample(problem, table, terms.predictions, influences[gone])
 
     def fade(self, factor: float) -> None:
         for part in (self.expansion, self.blocks, self.buckets):
@@ -215,7 +217,8 @@ class Summary(Sample, kw_only=True):
         return Capacity.of(problem) if self.moves else Capacity(HELD_FOR_OUTLIERS, 0)
 
     def _terms(self, problem: Problem, events: Events) -> Terms:
-        return self.expansion.terms(problem, self.expansion.design(events.features), events.targets)
+        sums = self.expansion
+        return sums.terms(problem, sums.design(events.features), events.targets, events.weights)
 
     def _influences(self, terms: Terms) -> Floats:
         # The floor is for an event that the present fit is sure of, which a later one may not be.
@@ -231,7 +234,8 @@ class Summary(Sample, kw_only=True):
         buckets: Floats,
         inflation: Floats | None = None,
     ) -> None:
-        self.rounding_errors += terms.rounding_errors(problem)
+        if problem.smoothing:
+            self.rounding_errors += terms.rounding_errors(problem)
         self.expansion.add_terms(terms, totals, inflation)
         if not math.isnan(buckets[-1]):  # Units may have been set in mid-stream.
             known = ~np.isnan(buckets)
@@ -250,13 +254,14 @@ def exact(sums: Expansion, table: Floats) -> newton.Exact:
 
 def whitener(problem: Problem, hessian: Floats) -> Floats:
     """W with W W' = H^-1. A direction that no event has had gets a vast length."""
-    scales = np.sqrt(np.where(np.diag(hessian) > 0, np.diag(hessian), 1e-120))
-    scaled = hessian / np.outer(scales, scales)
-    fixed = problem.extras.columns + [-1] * (not problem.intercept)
-    scaled[fixed] = scaled[:, fixed] = 0.0
-    np.fill_diagonal(scaled, 1 + 1e-9)
+    scales = np.sqrt(np.where(hessian.diagonal() > 0, hessian.diagonal(), 1e-120))
+    scaled = hessian / (scales[:, None] * scales)
+    for column in (fixed := problem.extras.columns + [-1] * (not problem.intercept)):
+        scaled[column] = scaled[:, column] = 0.0
+    scaled.flat[:: len(scaled) + 1] = 1 + 1e-9
     inverse, _ = scipy.linalg.lapack.dtrtri(np.linalg.cholesky(scaled), lower=True)
-    inverse[:, fixed] = 0.0
+    for column in fixed:
+        inverse[:, column] = 0.0
     return np.asarray((inverse / scales).T)
 
 

@@ -111,12 +111,15 @@ class FeasibleSet:
         return features
 
     def active_set_at(self, theta: Floats) -> Ints:
-        rows = np.array([row.side(theta) for row in self.rows], np.int64)
-        is_kinked = self.absolute[rows != FREE].any(axis=0) | self._penalised
-        has_kink = self.has_kink & (theta == 0) & is_kinked
-        inner = np.where(theta >= self.upper, UPPER, np.where(has_kink, ZERO, FREE))
-        sides = np.where(theta <= self.lower, LOWER, inner)
-        return np.concatenate([sides, rows]).astype(np.int64)
+        sides = np.full(self.size + len(self.rows), FREE, np.int64)
+        own, rows = sides[: self.size], sides[self.size :]
+        rows[:] = [row.side(theta) for row in self.rows]
+        if self.has_kink.any():
+            is_kinked = self.absolute[rows != FREE].any(axis=0) | self._penalised
+            own[self.has_kink & (theta == 0) & is_kinked] = ZERO
+        own[theta >= self.upper] = UPPER
+        own[theta <= self.lower] = LOWER
+        return sides
 
     def values(self, theta: Floats) -> Floats:
         """What each slot takes at theta."""

@@ -54,7 +54,7 @@ def minimise_sequentially(
     size, rows = feasible_set.size, feasible_set.rows
     least, most = bounds or feasible_set.bounds
     lower, upper = least[:size], most[:size]
-    is_box = not (rows or np.any(l1))
+    is_box = not (rows or np.count_nonzero(l1))
     if is_box and (found := _on_same_bounds(hessian, gradient, start, lower, upper)) is not None:
         return Solution(found, np.zeros(0), True)
     has_kink = (
@@ -130,10 +130,14 @@ def _on_same_bounds(
     hessian: Floats, gradient: Floats, start: Floats, lower: Floats, upper: Floats
 ) -> Floats | None:
     """The minimum, if it rests on just those bounds that the start does, as it mostly will."""
-    free, step = (lower < start) & (start < upper), np.zeros(len(start))
+    if (free := (lower < start) & (start < upper)).all():
+        if (step := _newton_step(hessian, gradient)) is None:
+            return None
+        theta = start + step
+        return theta if ((lower < theta) & (theta < upper)).all() else None
+    step = np.zeros(len(start))
     if free.any():
-        block = hessian if free.all() else hessian[free][:, free]
-        if (free_step := _newton_step(block, gradient[free])) is None:
+        if (free_step := _newton_step(hessian[free][:, free], gradient[free])) is None:
             return None
         step[free] = free_step
     theta, slopes = start + step, gradient + hessian @ step
@@ -143,11 +147,11 @@ def _on_same_bounds(
 
 def _newton_step(hessian: Floats, gradient: Floats) -> Floats | None:
     """The unconstrained step, or None if the Hessian is singular but for constant columns."""
-    scales = unit_scales(np.diag(hessian))
-    scaled = hessian / np.outer(scales, scales)
+    scales = unit_scales(hessian.diagonal())
+    scaled = hessian / (scales[:, None] * scales)
     scaled.flat[:: len(scaled) + 1] += (hessian.diagonal() == 0) & (gradient == 0)
     root, step, failed = scipy.linalg.lapack.dposv(scaled, -gradient / scales)
-    return None if failed or not np.diag(root).min() ** 2 > SINGULAR else np.asarray(step / scales)
+    return None if failed or not root.diagonal().min() ** 2 > SINGULAR else step / scales
 
 
 class _Step(NamedTuple):

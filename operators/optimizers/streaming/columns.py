@@ -1,13 +1,11 @@
-"""Summaries of each feature over a block of events. A long block takes one compiled pass.
+"""Summaries of each feature over a block of events, in one compiled pass.
 
 Without that pass, a replay of the clinic chain from Parquet takes 22% longer.
 """
 
 import numpy as np
 
-from ...arrays import Floats
-
-LONG_BLOCK = 2**15  # Values. A stream that has only shorter ones is spared loading numba.
+from ...arrays import Edges, Floats
 
 
 def usual_layout(array: Floats) -> Floats:
@@ -17,22 +15,20 @@ def usual_layout(array: Floats) -> Floats:
 
 
 def ranges(features: Floats, targets: Floats) -> Floats:
-    """The lowest and the highest value, or NaN."""
-    if features.size < LONG_BLOCK:
-        features = np.asfortranarray(features)  # NumPy is slow across short rows.
-        return np.array([features.min(axis=0), features.max(axis=0)])
-    summary = _compiled(features, targets)
-    return np.where(np.isnan(summary[2]), np.nan, summary[:2])
+    """The lowest and the highest value of each feature and of the target, or NaN."""
+    summary = _summaries(features, targets, [0, len(targets)])[0]
+    found = np.empty((2, features.shape[1] + 1))
+    found[:, :-1] = np.where(np.isnan(summary[2]), np.nan, summary[:2])
+    found[0, -1], found[1, -1] = targets.min(), targets.max()
+    return found
 
 
-def sums(features: Floats, targets: Floats) -> Floats:
-    """Of the values, and of their products with the targets."""
-    if features.size < LONG_BLOCK:
-        return np.array([np.ones(len(targets)), targets]) @ features
-    return _compiled(features, targets)[2:]
+def sums(features: Floats, targets: Floats, edges: Edges) -> Floats:
+    """For each part: of the values, and of their products with the targets."""
+    return _summaries(features, targets, edges)[:, 2:]
 
 
-def _compiled(features: Floats, targets: Floats) -> Floats:
-    from ..compiled import tables
+def _summaries(features: Floats, targets: Floats, edges: Edges) -> Floats:
+    from ..compiled import tables  # Imports numba, which checking a pipeline can spare.
 
-    return tables.column_summary(usual_layout(features), usual_layout(targets))
+    return tables.column_summaries(usual_layout(features), usual_layout(targets), edges)

@@ -68,9 +68,8 @@ class Fitter:
         start, wild, least_target = 0, list[int](), self.problem.loss.least_target
         while start < events.size:
             stop = start + min(self.events_at_once, state.stage_end - state.n)
-            piece = events.rows(slice(start, stop))
-            features, targets = map(usual_layout, piece[:2])
-            piece = piece._replace(features=features, targets=targets)
+            features, targets, *rest = events.rows(slice(start, stop))
+            piece = Events(usual_layout(features), usual_layout(targets), *rest)
             if state.warming_up:
                 self._warm_up(state, piece.rows(state.screen.usable(piece, least_target)))
                 start += piece.size
@@ -210,10 +209,11 @@ class Fitter:
             state.n += now.size
             if state.n == state.stage_end:
                 self._end_stage(state)
-                released = Events.of(state.screen.release(self.trusted))
-                events = events.followed_by(
-                    (state.clock.admit(released) if state.clock else released).table()
-                )
+                if len(table := state.screen.release(self.trusted)):
+                    released = Events.of(table)
+                    events = events.followed_by(
+                        (state.clock.admit(released) if state.clock else released).table()
+                    )
             elif state.first_order and (state.n == rescale_at or (novel and not events.size)):
                 self.first_order.rescale(state.first_order, state.n)
 

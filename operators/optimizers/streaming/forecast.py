@@ -57,8 +57,9 @@ class Forecast(Struct):
     residuals: Residuals = field(default_factory=Residuals.empty)
 
     def move_origin(self, origin: Floats) -> None:
-        self.points[..., -1] += self.points[..., :-1] @ (origin - self.sums.origin)
-        self.sums = self.sums.moved(origin)
+        if origin is not self.sums.origin:
+            self.points[..., -1] += self.points[..., :-1] @ (origin - self.sums.origin)
+            self.sums = self.sums.moved(origin)
 
 
 class Followed(NamedTuple):
@@ -195,9 +196,7 @@ class Forecaster:
         sums = newton.expansion.moved(point)
         if not forecast.spreads[at].any() and len(features := newton.held[:, :TARGET]):
             forecast.spreads[at] = features.mean(axis=0), features.var(axis=0)
-        held = sums.terms(self.problem, *exact(sums, newton.held)).totals()
-        sums.n, sums.gradient = sums.n + held.weight, sums.gradient + held.gradient
-        sums.hessian = sums.hessian + held.hessian
+        sums = sums.plus(sums.terms(self.problem, *exact(sums, newton.held)).totals())
         own, taken = forecast.sums, Quadratics.of(sums).moved(forecast.sums.origin)
         own.hessians[at], own.moments[at] = taken.hessians[0], taken.moments[0]
         own.clocks[at, [WEIGHT, BASE, NOW, ADDED, SINCE]] = sums.n, *times, 0.0, 0.0

@@ -17,7 +17,7 @@ from ...arrays import Bools, Floats
 from ...codes import SkipCause
 from ..problem.events import NUMBER, POSITION, Events, empty_table, values_in
 from ..problem.losses.loss import LARGEST_VALUE
-from .columns import ranges as feature_ranges
+from .columns import ranges as column_ranges
 from .moments import Moments
 
 LARGEST_JUMP = 1e3
@@ -26,6 +26,7 @@ NOVEL = 4.0  # A value this many ranges outside its column's range calls for new
 WILD_SHARE = 0.1  # More of the warm-up's values than this are not wild, however large.
 DOMINANT_SHARE, ORDINARY_EVENTS = 1 / 8, 200  # Of a column's summed squares, and its mean square.
 LOWEST, HIGHEST = range(2)
+OUTWARD = np.array([[-1.0], [1.0]])  # The sign of a step beyond the lowest, and the highest.
 
 
 class Admitted(NamedTuple):
@@ -74,9 +75,8 @@ class Screen(Struct):
 
     def admit(self, events: Events, trusted: Bools, least_target: float, n: int) -> Admitted:
         """The events to learn, up to the first novel one. `n` have been learned before."""
-        lowest, highest = ranges = _ranges(events)
-        below, above = self._familiar()
-        if (lowest >= below).all() and (highest <= above).all() and lowest[-1] >= least_target:
+        ranges, (below, above) = column_ranges(*events[:2]), self._familiar()
+        if ((below <= ranges) & (ranges <= above)).all() and ranges[LOWEST, -1] >= least_target:
             self.observe(events, ranges)
             return Admitted(events, events.size, [])
 
@@ -125,21 +125,19 @@ class Screen(Struct):
     def observe(self, events: Events, ranges: Floats | None = None) -> None:
         if not events.size:
             return
-        ranges = _ranges(events) if ranges is None else ranges
+        ranges = column_ranges(*events[:2]) if ranges is None else ranges
         self.latest_event = max(self.latest_event, float(events.numbers[-1]))
-
-        def columns(wanted: Bools) -> Floats:
-            """Each in a row."""
-            features = events.features.T[wanted[:-1]]
-            return np.vstack([features, events.targets]) if wanted[-1] else features
-
-        for side, beyond, find in (LOWEST, np.less, np.argmin), (HIGHEST, np.greater, np.argmax):
-            if (new := beyond(ranges[side], self.extremes[side])).any():
-                self.extremes[side, new] = ranges[side, new]
-                self.extreme_events[side, new] = events.numbers[find(columns(new), axis=1)]
-        if (young := (self.nonzero < LEAST_NONZERO) & ranges.any(axis=0)).any():
-            counts = self.nonzero[young] + np.count_nonzero(columns(young), axis=1)
-            self.nonzero[young] = np.minimum(counts, LEAST_NONZERO)
+        for side, column in np.argwhere(OUTWARD * ranges > OUTWARD * self.extremes).tolist():
+            is_target = column == events.features.shape[1]
+            values = events.targets if is_target else events.features[:, column]
+            row = values.argmin() if side == LOWEST else values.argmax()
+            self.extremes[side, column] = values[row]
+            self.extreme_events[side, column] = events.numbers[row]
+        if self.nonzero.min() < LEAST_NONZERO:
+            young = (self.nonzero < LEAST_NONZERO) & ranges.any(axis=0)
+            self.nonzero[:-1][young[:-1]] += np.count_nonzero(events.features.T[young[:-1]], axis=1)
+            self.nonzero[-1] += np.count_nonzero(events.targets)
+            np.minimum(self.nonzero, LEAST_NONZERO, out=self.nonzero)
 
     def wild(self, values: Floats, trusted: Bools) -> Bools:
         judged = (self.nonzero >= LEAST_NONZERO) & ~trusted
@@ -198,8 +196,3 @@ class Screen(Struct):
 def capacity(columns: int) -> int:
     """Of the events set aside."""
     return min(max(2**17 // columns, 8), 256)
-
-
-def _ranges(events: Events) -> Floats:
-    targets = [events.targets.min(), events.targets.max()]
-    return np.column_stack([feature_ranges(*events[:2]), targets])

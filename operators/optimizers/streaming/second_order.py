@@ -1,17 +1,13 @@
 """Runs `newton` over a stream, and keeps its progress."""
 
-import math
-
 import numpy as np
 
 from ...arrays import Floats, Ints
 from ..inference.progress import Progress
-from ..methods import newton
 from ..methods.expansion import NARROW, Expansion, Terms
-from ..methods.summary import Summary, exact
+from ..methods.summary import Summary
 from ..problem.events import Events
 from ..problem.problem import Problem
-from .columns import LONG_BLOCK
 from .warm_up import Start
 
 
@@ -42,16 +38,14 @@ class NewtonState(Summary, kw_only=True, rename={"active_set": "face", "progress
             self.add(problem, block)
 
     def _terms(self, problem: Problem, events: Events) -> Terms:
-        if events.features.size < LONG_BLOCK or problem.size >= NARROW:
+        if problem.size >= NARROW:
             return super()._terms(problem, events)
-        from .compiled_terms import CompiledTerms  # Imports numba, which short blocks can spare.
+        from .compiled_terms import CompiledTerms  # Imports numba, which `check` can spare.
 
         return CompiledTerms.of(problem, self.expansion, events)
 
     def reconstrain(self, problem: Problem, n: int) -> None:
-        """The line search needs a feasible start, which one whole step reaches."""
-        sums = self.expansion
-        self.move_to(newton.minimise(problem, sums, exact(sums, self.held), math.inf).point)
+        self.step_inside(problem)
         self.end_stage(problem, n)
 
     def end_stage(self, problem: Problem, n: int) -> None:

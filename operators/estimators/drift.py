@@ -193,8 +193,8 @@ def changes(
     threshold += math.log(sum(len(own.values) for own in signals) or 1) / (2 * ALLOWANCE)
     places = []
     for (sums, events), own in zip(streams, signals, strict=True):
-        if drifting := [signal for signal in own.values if page_hinkley(signal) > threshold]:
-            blocks = own.blocks[_splits(np.array(drifting))].tolist()
+        if len(drifting := own.values[page_hinkley(own.values) > threshold]):
+            blocks = own.blocks[_splits(drifting)].tolist()
             places += [(1 - sums.events_from(b) / events, sums.time_at(b)) for b in blocks]
     events = sum(events for _, events in streams)
     return [
@@ -243,7 +243,7 @@ def _standardised(test: DriftTest, stream: BlockSums) -> Signals:
     blocks = stream.blocks[numbers]
     counts = blocks[:, :1]
     signals = test.signals(blocks[:, 1:] / counts)
-    gaps = (signals - np.average(signals, 0, counts[:, 0])) * np.sqrt(counts / counts.mean())
+    gaps = (signals - counts[:, 0] @ signals / counts.sum()) * np.sqrt(counts / counts.mean())
     # Steps between neighbours measure the noise, and a lasting change hardly adds to them.
     # The first counts twice, so that a rare event adds as much in the first block as in any other.
     steps = np.diff(gaps, axis=0, prepend=gaps[1:2])
@@ -252,9 +252,9 @@ def _standardised(test: DriftTest, stream: BlockSums) -> Signals:
     return Signals((gaps[:, varying] / noise[varying]).T, numbers)
 
 
-def page_hinkley(signal: Floats) -> float:
-    """The furthest that a signal's summed deviations from its running mean have climbed or fallen
-    over any stretch, less ALLOWANCE for each step."""
-    deviations = signal - np.cumsum(signal) / np.arange(1, len(signal) + 1)
-    sums = np.cumsum([deviations - ALLOWANCE, -deviations - ALLOWANCE], axis=1)
-    return float((sums - np.minimum.accumulate(sums, axis=1)).max())
+def page_hinkley(signals: Floats) -> Floats:
+    """The furthest that each signal's summed deviations from its running mean have climbed or
+    fallen over any stretch, less ALLOWANCE for each step. A signal lies along the last axis."""
+    deviations = signals - signals.cumsum(axis=-1) / np.arange(1, signals.shape[-1] + 1)
+    sums = np.cumsum([deviations - ALLOWANCE, -deviations - ALLOWANCE], axis=-1)
+    return np.asarray((sums - np.minimum.accumulate(sums, axis=-1)).max((0, -1), initial=0.0))

@@ -48,6 +48,7 @@ from .problem.problem import REMEMBERED_HALF_LIVES, Problem
 from .serving.race import RacingServer
 from .serving.server import Server
 from .streaming import screening
+from .streaming.columns import ranges as column_ranges
 from .streaming.columns import sums as feature_sums
 from .streaming.editing import EDITABLE_KEYS
 from .streaming.reading import FitReader
@@ -239,7 +240,7 @@ class Optimizer(
 
     def compile(self) -> None:
         self.fitter.first_order.compile()
-        feature_sums(np.zeros((1, 1)), np.zeros(1), [0, 1])
+        column_ranges(np.zeros((1, 1)), np.zeros(1))
         self.server.update(
             self.start(),
             Events(*np.zeros((1, 1, self.problem.size)), *np.full((3, 1), np.nan)),

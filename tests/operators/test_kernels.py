@@ -129,8 +129,9 @@ def test_the_moments_are_numpys(size, is_weighted):
 
 
 @pytest.mark.parametrize("size", [3, 8, 21])
-def test_the_column_summaries_are_numpys(size):
-    x = np.random.default_rng(0).normal(size=(1005, size))
+@pytest.mark.parametrize("events", [45, columns.LONG_BLOCK + 5])
+def test_the_column_summaries_are_numpys(size, events):
+    x = np.random.default_rng(0).normal(size=(events, size))
     x[7, 1], y = np.nan, x[:, 0] + 1
     both, parts = np.column_stack([x, y]), [slice(0, 3), slice(3, 40), slice(40, None)]
     np.testing.assert_array_equal(columns.ranges(x, y), [both.min(axis=0), both.max(axis=0)])

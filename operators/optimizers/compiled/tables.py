@@ -90,7 +90,7 @@ def squared_norms(x: Floats, matrix: Floats) -> Floats:
     """Of the rows of x @ matrix."""
     fours = np.zeros((len(matrix), -(-matrix.shape[1] // 4) * 4))
     fours[::-1, : matrix.shape[1]] = matrix
-    sums.squared_norms(_reversed_columns(x), fours, norms := empty_aligned(1, len(x)))
+    sums.squared_norms(_reversed_columns(x), fours, norms := padded(1, len(x)))
     return norms[0, : len(x)]
 
 

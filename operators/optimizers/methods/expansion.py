@@ -57,8 +57,8 @@ class Terms(NamedTuple):
 
     def grams(self, values: Floats, edges: Edges) -> Floats:
         """The same for each part of the events."""
-        weights = self.weighted(values)
-        return np.array([gram(self.x[part], weights[part]) for part in slices(edges)])
+        left, right = _gram_factors(self.x, self.weighted(values))
+        return np.array([left[:, part] @ right[part] for part in slices(edges)])
 
     def sums(self, values: Floats, edges: Edges) -> Floats:
         """The weighted sum of value * x, for each part."""
@@ -265,9 +265,13 @@ def merged(expansions: Sequence[Expansion]) -> Expansion:
 
 
 def gram(x: Floats, weights: Floats) -> Floats:
-    """x' diag(weights) x. For narrow matrices, BLAS's general product is twice as quick as its
-    symmetric one."""
+    """x' diag(weights) x."""
+    return np.asarray(np.matmul(*_gram_factors(x, weights)))
+
+
+def _gram_factors(x: Floats, weights: Floats) -> tuple[Floats, Floats]:
+    """For narrow matrices, BLAS's general product is twice as quick as its symmetric one."""
     if x.shape[1] <= NARROW:
-        return np.asarray((x.T * weights) @ x)
+        return x.T * weights, x
     rooted = x if (weights == 1).all() else x * np.sqrt(weights)[:, None]
-    return np.asarray(rooted.T @ rooted)
+    return rooted.T, rooted

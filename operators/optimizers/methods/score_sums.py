@@ -53,7 +53,7 @@ class ScoreSums(Struct):
 
     def add(self, clusters: Floats, terms: Terms) -> Totals:
         """Add events, given the cluster of each. Returns their totals, as a by-product."""
-        order = np.argsort(whole := clusters.astype(np.int16), kind="stable")
+        order = (whole := clusters.astype(np.int16)).argsort(kind="stable")
         present = np.flatnonzero(counts := np.bincount(whole))
         return self._add_runs(present, (counts.cumsum() - counts)[present], terms.rows(order))
 
@@ -69,12 +69,13 @@ class ScoreSums(Struct):
             return terms.totals()
         edges, at = [*starts.tolist(), len(terms.x)], GRADIENT + self.size
         rows = np.empty((len(clusters), self.rows.shape[1]))
-        rows[:, COUNT] = np.add.reduceat(terms.x[:, -1], starts)
-        rows[:, WEIGHT] = np.add.reduceat(terms.weighted(terms.x[:, -1]), starts)
+        rows[:, COUNT] = rows[:, WEIGHT] = np.add.reduceat(terms.x[:, -1], starts)
+        if terms.weights is not None:
+            rows[:, WEIGHT] = np.add.reduceat(terms.weights * terms.x[:, -1], starts)
         rows[:, GRADIENT:at] = terms.sums(terms.slopes, edges)
         if self.size <= WIDEST:
-            hessians = terms.grams(terms.curvatures, edges)
-            rows[:, at:], hessian = hessians[:, *_triangle(self.size)], hessians.sum(axis=0)
+            hessians, (i, j) = terms.grams(terms.curvatures, edges), _triangle(self.size)
+            rows[:, at:], hessian = hessians[:, i, j], hessians.sum(axis=0)
         else:
             rows[:, at:], hessian = terms.sums(terms.curvatures, edges), terms.hessian()
         self._reserve(clusters[-1] + 1)

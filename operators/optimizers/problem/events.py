@@ -43,7 +43,7 @@ class Events(NamedTuple):
         return len(self.targets)
 
     def rows(self, which: slice | Ints | Bools) -> Events:
-        return Events(*[None if column is None else column[which] for column in self])
+        return Events._make([None if column is None else column[which] for column in self])
 
     def followed_by(self, table: Floats) -> Events:
         return Events.of(np.vstack([self.table(), table])) if len(table) else self

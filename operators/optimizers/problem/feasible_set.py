@@ -11,6 +11,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from copy import copy
+from functools import cached_property
 from itertools import compress
 from typing import NamedTuple
 
@@ -99,9 +100,13 @@ class FeasibleSet:
         A feature too small to matter anywhere within a row would otherwise absorb all of the row's
         multiplier, and leave the others' share to rounding.
         """
-        extents = np.min([np.full(self.size, np.inf), *(row.extents for row in self.rows)], axis=0)
-        floors: Floats = (NEGLIGIBLE_EFFECT * scale / extents) ** 2
+        floors: Floats = (NEGLIGIBLE_EFFECT * scale / self._extents) ** 2
         return floors
+
+    @cached_property
+    def _extents(self) -> Floats:
+        extents = [np.full(self.size, np.inf), *(row.extents for row in self.rows)]
+        return np.asarray(np.min(extents, axis=0))
 
     def features_under(self, slots: Bools, theta: Floats) -> Bools:
         """The features that the constraints in these slots hold back at this point."""

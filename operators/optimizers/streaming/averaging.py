@@ -42,14 +42,15 @@ def add_stage(problem: Problem, state: IterateState, n: int, half_life: float) -
         lengths[-1] += state.steps
         sums[-1] += stage_sum
     else:
-        lengths, sums = np.append(lengths, state.steps), np.vstack([sums, stage_sum])
+        lengths, sums = np.append(lengths, state.steps), np.concatenate([sums, [stage_sum]])
     cold = min(burn_in(problem), 0.7 * n)
     outdated = max(FORGOTTEN_SHARE * n, cold, n - AVERAGED_HALF_LIVES * half_life)
     while n - lengths[1:].sum() <= outdated:
         lengths, sums = lengths[1:], sums[1:]
     state.block_lengths, state.block_sums = lengths, sums
-    state.late_starts[:, AGE] += state.steps
-    state.late_starts = state.late_starts[state.late_starts[:, AGE] < lengths.sum()]
+    if state.late_starts.size:
+        state.late_starts[:, AGE] += state.steps
+        state.late_starts = state.late_starts[state.late_starts[:, AGE] < lengths.sum()]
 
 
 def leave_out_of_sums(state: IterateState, features: Bools) -> None:
@@ -66,20 +67,20 @@ def average(feasible_set: FeasibleSet, state: IterateState, active_set: Ints) ->
     """The mean over the latest blocks. Older ones lower its variance, but bias it where they lie
     off the active set or far from the later ones, so take as many as gives the least risk."""
     size, metric = feasible_set.size, state.metric[: feasible_set.size]
-    lengths = state.steps + np.cumsum(state.block_lengths[::-1])
+    lengths = state.steps + state.block_lengths[::-1].cumsum()
     stage_sum = uncentred(state.theta_sum, state.feature_means)
-    means: Floats = (stage_sum + np.cumsum(state.block_sums[::-1], axis=0)) / lengths[:, None]
+    means: Floats = (stage_sum + state.block_sums[::-1].cumsum(axis=0)) / lengths[:, None]
     if state.late_starts.size:
         _average_since_moving(state, means, lengths)
     thetas, (lower, upper) = means[:, :-1], feasible_set.pinned(active_set)
     curvatures = np.divide(1.0, metric, out=np.zeros(size), where=metric > 0)
     free = 1 + np.count_nonzero(active_set[:size] == FREE)
     variance = state.noise / state.curvature * free / lengths
-    off_bounds = (thetas - np.clip(thetas, lower[:size], upper[:size])) ** 2 @ curvatures
-    recent = np.argmax(lengths >= 0.4 * lengths[-1])
+    off_bounds = (thetas - thetas.clip(lower[:size], upper[:size])) ** 2 @ curvatures
+    recent = (lengths >= 0.4 * lengths[-1]).argmax()
     outdated = (thetas - thetas[recent]) ** 2 @ curvatures - CHANCE_DISAGREEMENT * variance[recent]
     risk = variance + off_bounds + np.maximum(outdated, 0.0)
-    best: Floats = means[::-1][np.argmin(risk[::-1])]
+    best: Floats = means[::-1][risk[::-1].argmin()]
     return best
 
 

@@ -5,7 +5,9 @@ Without that pass, a replay of the clinic chain from Parquet takes 22% longer.
 
 import numpy as np
 
-from ...arrays import Edges, Floats
+from ...arrays import Edges, Floats, slices
+
+LONG_BLOCK = 2**15  # Values. An exact fit of fewer is spared loading numba.
 
 
 def usual_layout(array: Floats) -> Floats:
@@ -25,6 +27,9 @@ def ranges(features: Floats, targets: Floats) -> Floats:
 
 def sums(features: Floats, targets: Floats, edges: Edges) -> Floats:
     """For each part: of the values, and of their products with the targets."""
+    if features.size < LONG_BLOCK:
+        factors = np.array([np.ones(len(targets)), targets])
+        return np.array([factors[:, part] @ features[part] for part in slices(edges)])
     return _summaries(features, targets, edges)[:, 2:]
 
 

@@ -209,7 +209,8 @@ class FirstOrder:
         if settles:
             state.stages = state.stages.after_stage(state.moments)
         half_life = self.problem.half_life_among(state.totals.n)
-        before = {method: self._active_set(state, method) for method in self.roles}
+        alike = {roles: method for method, roles in self.roles.items()}
+        before = {roles: self._active_set(state, method) for roles, method in alike.items()}
         strayed = settles and "manifold" in state.iterates and _has_strayed(state)
         for name, iterate in state.iterates.items():
             self.stepper.finish_stage(_rule(name, iterate), iterate)
@@ -224,12 +225,13 @@ class FirstOrder:
             state.rescale_at = n + int((RESCALE_GROWTH - 1) * youngest)
         if "manifold" in state.iterates:
             self._renew_manifold(state, strayed)
-        alike = {roles: method for method, roles in self.roles.items()}
-        points = {roles: self.answer([state], method).point for roles, method in alike.items()}
-        for method, progress in state.progress.items():
-            progress.published = points[self.roles[method]]
-            if not np.array_equal(before[method], self._active_set(state, method)):
-                progress.count_changes(1, n)
+        for roles, first in alike.items():
+            point = self.answer([state], first).point
+            has_changed = (before[roles] != self._active_set(state, first)).any()
+            for method in (method for method in self.roles if self.roles[method] == roles):
+                state.progress[method].published = point
+                if has_changed:
+                    state.progress[method].count_changes(1, n)
 
     def fade_steps(self, state: FirstOrderState, factor: float) -> None:
         """Make the iterates, and the moments that size their steps, forget."""
@@ -252,7 +254,7 @@ class FirstOrder:
         resting = nowhere if method == "sgd" else active_set
         iterates = [state.iterates[self.roles[method].average] for state in states]
         means = np.array([average(feasible_set, iterate, resting) for iterate in iterates])
-        mean, largest = counts / counts.sum() @ means, iterates[int(np.argmax(counts))]
+        mean, largest = counts / counts.sum() @ means, iterates[counts.argmax()]
         geometry = largest.metric, largest.multipliers
         theta = retract_average(feasible_set, mean, resting, *geometry)
         if theta is None:  # No point lies on all the constraints that won a vote.

@@ -68,8 +68,8 @@ class Fitter:
         start, wild, least_target = 0, list[int](), self.problem.loss.least_target
         while start < events.size:
             stop = start + min(self.events_at_once, state.stage_end - state.n)
-            features, targets, *rest = events.rows(slice(start, stop))
-            piece = Events(usual_layout(features), usual_layout(targets), *rest)
+            piece = events.rows(slice(start, stop))
+            piece = Events(usual_layout(piece.features), usual_layout(piece.targets), *piece[2:])
             if state.warming_up:
                 self._warm_up(state, piece.rows(state.screen.usable(piece, least_target)))
                 start += piece.size

@@ -56,7 +56,8 @@ class Moments(Struct):
         weighted = shifted if weights is None else weights * shifted
         self.n += events.size if weights is None else float(weights.sum())
         self.sums += sums[:-1]
-        self.gradient += np.append(sums[-1], slopes.sum() if weights is None else weights @ slopes)
+        self.gradient[:-1] += sums[-1]
+        self.gradient[-1] += slopes.sum() if weights is None else weights @ slopes
         self.target_sum += float(weighted.sum())
         self.target_squares += float(weighted @ shifted)
         return norms

@@ -127,12 +127,14 @@ class Screen(Struct):
             return
         ranges = column_ranges(*events[:2]) if ranges is None else ranges
         self.latest_event = max(self.latest_event, float(events.numbers[-1]))
-        for side, column in np.argwhere(OUTWARD * ranges > OUTWARD * self.extremes).tolist():
-            is_target = column == events.features.shape[1]
-            values = events.targets if is_target else events.features[:, column]
-            row = values.argmin() if side == LOWEST else values.argmax()
-            self.extremes[side, column] = values[row]
-            self.extreme_events[side, column] = events.numbers[row]
+        sides, columns = (OUTWARD * ranges > OUTWARD * self.extremes).nonzero()
+        if len(columns):
+            last = events.features.shape[1] - 1
+            values = events.features.T[np.minimum(columns, last)]
+            values[columns > last] = events.targets
+            self.extremes[sides, columns] = new = ranges[sides, columns]
+            rows = (values == new[:, None]).argmax(axis=1)
+            self.extreme_events[sides, columns] = events.numbers[rows]
         if self.nonzero.min() < LEAST_NONZERO:
             young = (self.nonzero < LEAST_NONZERO) & ranges.any(axis=0)
             self.nonzero[:-1][young[:-1]] += np.count_nonzero(events.features.T[young[:-1]], axis=1)

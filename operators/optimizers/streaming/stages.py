@@ -78,7 +78,7 @@ def begin_stage(problem: Problem, moments: Moments, state: IterateState, bounces
     # constraints bind, and lets early mistakes fade.
     base = state.theta if state.anchor is None else centred(state.anchor, state.feature_means)
     steps = state.learning_rate * state.metric
-    gradients = np.divide(base - state.z, steps, out=np.zeros_like(base), where=steps > 0)
+    gradients = np.divide(base - state.z, steps, out=np.zeros(len(base)), where=steps > 0)
     for sums in (gradients, state.clipping_error):
         sums[:-1] -= shift * sums[-1]
     state.z = centred(base, shift) - learning_rate * metric * gradients
@@ -86,7 +86,7 @@ def begin_stage(problem: Problem, moments: Moments, state: IterateState, bounces
     state.multipliers *= learning_rate / state.learning_rate
     state.feature_means, state.metric, state.learning_rate = means, metric, learning_rate
     state.feedback_rate = FEEDBACK_SPEED / moments.n
-    state.steps, state.theta_sum, state.derivative_sums = 0, np.zeros_like(base), np.zeros(2)
+    state.steps, state.theta_sum, state.derivative_sums = 0, np.zeros(len(base)), np.zeros(2)
 
 
 def fade(state: IterateState, factor: float) -> None:
@@ -126,7 +126,7 @@ def _metric(problem: Problem, state: IterateState, variances: Floats) -> Floats:
     # A constant column takes no steps, but must still give way to the rows that it is in.
     for members in problem.feasible_set.members:
         metric[members & (metric == 0)] = metric[members].max() or 1.0
-    return np.append(metric, problem.intercept / state.curvature)
+    return np.concatenate([metric, [problem.intercept / state.curvature]])
 
 
 def _learning_rate(problem: Problem, n: float, bounces: bool, anchored: bool) -> float:

@@ -11,6 +11,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from copy import copy
+from functools import cached_property
 from itertools import compress
 from typing import NamedTuple
 
@@ -99,9 +100,13 @@ class FeasibleSet:
         A feature too small to matter anywhere within a row would otherwise absorb all of the row's
         multiplier, and leave the others' share to rounding.
         """
-        extents = np.min([np.full(self.size, np.inf), *(row.extents for row in self.rows)], axis=0)
-        floors: Floats = (NEGLIGIBLE_EFFECT * scale / extents) ** 2
+        floors: Floats = (NEGLIGIBLE_EFFECT * scale / self._extents) ** 2
         return floors
+
+    @cached_property
+    def _extents(self) -> Floats:
+        extents = [np.full(self.size, np.inf), *(row.extents for row in self.rows)]
+        return np.asarray(np.min(extents, axis=0))
 
     def features_under(self, slots: Bools, theta: Floats) -> Bools:
         """The features that the constraints in these slots hold back at this point."""
@@ -111,12 +116,15 @@ class FeasibleSet:
         return features
 
     def active_set_at(self, theta: Floats) -> Ints:
-        rows = np.array([row.side(theta) for row in self.rows], np.int64)
-        is_kinked = self.absolute[rows != FREE].any(axis=0) | self._penalised
-        has_kink = self.has_kink & (theta == 0) & is_kinked
-        inner = np.where(theta >= self.upper, UPPER, np.where(has_kink, ZERO, FREE))
-        sides = np.where(theta <= self.lower, LOWER, inner)
-        return np.concatenate([sides, rows]).astype(np.int64)
+        sides = np.full(self.size + len(self.rows), FREE, np.int64)
+        own, rows = sides[: self.size], sides[self.size :]
+        rows[:] = [row.side(theta) for row in self.rows]
+        if self.has_kink.any():
+            is_kinked = self.absolute[rows != FREE].any(axis=0) | self._penalised
+            own[self.has_kink & (theta == 0) & is_kinked] = ZERO
+        own[theta >= self.upper] = UPPER
+        own[theta <= self.lower] = LOWER
+        return sides
 
     def values(self, theta: Floats) -> Floats:
         """What each slot takes at theta."""

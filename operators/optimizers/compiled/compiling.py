@@ -6,7 +6,11 @@ from functools import cache, partial
 from typing import Any, TypeVar, cast
 
 import numba
-from numba.core import event
+from numba.core import compiler, event, types
+from numba.core.codegen import JITCodeLibrary
+from numba.core.registry import cpu_target
+from numba.core.typing.templates import AbstractTemplate, infer_global
+from numba.extending import lower_builtin
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -17,21 +21,30 @@ SUMS_OPTIONS = OPTIONS | {"fastmath": {"contract", "nsz", "reassoc"}}
 
 
 def compiled(function: Function) -> Function:
-    return cast(Function, _cached(partial(numba.njit, nogil=True, **OPTIONS), function))
+    return cast(Function, _cached(partial(numba.njit, nogil=True, no_cfunc_wrapper=True, **OPTIONS), function))
 
 
 def compiled_sums(function: Function) -> Function:
     """For plain loops of products, which run several times as fast if added up in any order."""
-    return cast(Function, _cached(partial(numba.njit, nogil=True, **SUMS_OPTIONS), function))
+    return cast(Function, _cached(partial(numba.njit, nogil=True, no_cfunc_wrapper=True, **SUMS_OPTIONS), function))
 
 
-def inlined_sums(function: Function) -> Function:
-    """For a part of `compiled_sums` that each event calls, as a call copies all its arguments."""
-    return cast(Function, numba.njit(forceinline=True, **SUMS_OPTIONS)(function))
+def subroutine(function: Function) -> Function:
+    """For a function that only kernels call."""
+    return _part_of_kernels(function, OPTIONS)
+
+
+def subroutine_sums(function: Function) -> Function:
+    return _part_of_kernels(function, SUMS_OPTIONS)
 
 
 def inlined(function: Function) -> Function:
-    return cast(Function, numba.njit(forceinline=True, **OPTIONS)(function))
+    """For a subroutine that each event calls, as a call copies all its arguments."""
+    return _part_of_kernels(function, OPTIONS | {"forceinline": True})
+
+
+def inlined_sums(function: Function) -> Function:
+    return _part_of_kernels(function, SUMS_OPTIONS | {"forceinline": True})
 
 
 @cache
@@ -41,11 +54,55 @@ def pointer_to(derivatives: Callable[..., Any]) -> Any:
     return _cached(partial(numba.cfunc, signature, error_model="numpy"), derivatives)
 
 
-def _cached(compiler: Callable[..., Any], function: Callable[..., Any]) -> Any:
+def _cached(decorator: Callable[..., Any], function: Callable[..., Any]) -> Any:
     try:
-        return compiler(cache=True)(function)
+        return decorator(cache=True)(function)
     except RuntimeError:  # No folder can be written.
-        return compiler(cache=False)(function)
+        return decorator(cache=False)(function)
+
+
+def _part_of_kernels(function: Function, options: dict[str, Any]) -> Function:
+    """Let kernels call a function, which becomes machine code only as a part of each.
+
+    `njit` would also optimise and assemble it alone, and then again in each function above it.
+    """
+
+    @cache
+    def translated(*kinds: Any) -> Any:
+        flags, target = compiler.Flags(), cpu_target.target_context
+        cpu_target.options.parse_as_flags(flags, options)
+        flags.no_compile = flags.no_cpython_wrapper = flags.no_cfunc_wrapper = True
+        library = _Unoptimised(target.codegen(), function.__name__)
+        return compiler.compile_extra(
+            target.typing_context, target, function, kinds, None, flags, {}, library
+        )
+
+    class Typing(AbstractTemplate):  # type: ignore[misc]
+        key = function
+
+        def generic(self, kinds: Any, _: object) -> Any:
+            return translated(*map(types.unliteral, kinds)).signature
+
+    def call(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        callee = translated(*signature.args)
+        context.add_linking_libs([callee.library])
+        return context.call_internal(builder, callee.fndesc, signature, arguments)
+
+    infer_global(function, types.Function(Typing))
+    lower_builtin(function, types.VarArg(types.Any))(call)
+    return function
+
+
+class _Unoptimised(JITCodeLibrary):  # type: ignore[misc]
+    """LLVM's code for a function, which is left as it is until a kernel links it in."""
+
+    def _optimize_functions(self, module: Any) -> None:
+        module.data_layout = self._codegen._data_layout
+
+    def _optimize_final_module(self) -> None: ...
+
+    def _finalize_final_module(self) -> None:
+        self._finalized = True
 
 
 class _Announcer(event.Listener):  # type: ignore[misc]

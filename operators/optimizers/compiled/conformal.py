@@ -3,7 +3,7 @@
 import math
 
 from ...arrays import Floats, Ints
-from .compiling import compiled
+from .compiling import compiled, subroutine
 
 TIED = 1e-9  # Errors this close, beside their range, differ only by rounding.
 
@@ -36,7 +36,7 @@ def move_levels(
             moves[k] += steps[k] * (due - min(max(due, fewest), most))
 
 
-@compiled
+@subroutine
 def _quantile(ordered: Floats, size: int, level: float) -> float:
     """At these log odds, with exponential tails beyond the sample's ends."""
     rank = int((size + 1) / (1 + math.exp(-level)))

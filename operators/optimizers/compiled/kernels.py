@@ -17,7 +17,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ...arrays import Bools, Floats, Ints
-from .compiling import compiled, inlined
+from .compiling import compiled, inlined, subroutine
 from .simd import (
     LANES,
     any_lane,
@@ -306,7 +306,7 @@ def advance(
     return changes, last_change
 
 
-@compiled
+@subroutine
 def _update_active_set(rows: Rows, iterate: Iterate, active_set: ActiveSet, lazy: bool) -> bool:
     """Record each slot's side, and return whether the reported active set changed.
 

@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 from ...arrays import Bools, Floats
 from ..problem.half_lives import FAR_AHEAD, MOST_HALF_LIVES, VOTES
-from .compiling import compiled_sums, inlined_sums
+from .compiling import compiled_sums, inlined_sums, subroutine_sums
 from .refit_clocks import ADDED, AHEAD, BASE, NOW, OUTSIDE, SINCE, SPREAD, WEIGHT
 from .simd import call_at
 
@@ -192,7 +192,7 @@ def _learn(
         _refit(objective, limits, fits, room, k)
 
 
-@compiled_sums
+@subroutine_sums
 def _chosen(n: int, stride: int) -> int:
     """Of the `stride` events among which this one is. A fixed place could meet the same hour."""
     block = n // stride
@@ -269,7 +269,7 @@ def _accumulate(fits: Fits, k: int, x: Floats, curvature: float, pull: float) ->
             hessians[k, i, j] += row * x[j]
 
 
-@compiled_sums
+@subroutine_sums
 def _expand_again(
     objective: Objective, fits: Fits, x: Floats, k: int, penalty: int, n: int
 ) -> None:
@@ -294,7 +294,7 @@ def _expand_again(
         old[place, 0], old[place, 1] = curvature, pull
 
 
-@compiled_sums
+@subroutine_sums
 def _fade(fits: Fits, k: int, half_life: float) -> None:
     """So that an event of the present time weighs 1."""
     clock, size = fits.clocks[k], len(fits.origin) + 1
@@ -309,7 +309,7 @@ def _fade(fits: Fits, k: int, half_life: float) -> None:
             fits.hessians[k, i, j] *= factor * (abs(fits.hessians[k, i, j]) > UNDERFLOW)
 
 
-@compiled_sums
+@subroutine_sums
 def _refit(objective: Objective, limits: Limits, fits: Fits, room: Room, k: int) -> None:
     clock, hessian, moment = fits.clocks[k], room.hessian, room.vectors[MOMENT]
     outside, size = clock[OUTSIDE], len(moment)
@@ -334,7 +334,7 @@ def _refit(objective: Objective, limits: Limits, fits: Fits, room: Room, k: int)
         _solve(limits, room, l1, fits.points[k, m], fits.multipliers[k, m])
 
 
-@compiled_sums
+@subroutine_sums
 def _add_prior(hessian: Floats, weight: float, fits: Fits, k: int, is_centred: bool) -> None:
     """`newton`'s, on the standardised coefficients and on the prediction at the features' mean."""
     size, means, variances = len(fits.origin), fits.spreads[k, 0], fits.spreads[k, 1]
@@ -347,7 +347,7 @@ def _add_prior(hessian: Floats, weight: float, fits: Fits, k: int, is_centred: b
         hessian[i, size] += weight * mean * is_centred
 
 
-@compiled_sums
+@subroutine_sums
 def _solve(limits: Limits, room: Room, l1: float, point: Floats, multipliers: Floats) -> None:
     """Move a feasible point to the minimum of the room's quadratic, with the l1 penalty."""
     size, sign, free, sides = len(point), room.vectors[SIGN], room.vectors[FREE], room.rows[SIDE]
@@ -373,7 +373,7 @@ def _solve(limits: Limits, room: Room, l1: float, point: Floats, multipliers: Fl
         is_least = _take_step(limits, room, l1, point, multipliers)
 
 
-@compiled_sums
+@subroutine_sums
 def _has_kink(limits: Limits, l1: float, j: int) -> bool:
     total = l1 * limits.is_penalised[j]
     for r in range(len(limits.absolute)):
@@ -381,7 +381,7 @@ def _has_kink(limits: Limits, l1: float, j: int) -> bool:
     return bool(total > 0)
 
 
-@compiled_sums
+@subroutine_sums
 def _release(limits: Limits, room: Room, l1: float, point: Floats, multipliers: Floats) -> bool:
     """Let go of the constraints whose multipliers have the wrong sign. Returns whether any had."""
     size, sides, has_changed = len(point), room.rows[SIDE], False
@@ -404,7 +404,7 @@ def _release(limits: Limits, room: Room, l1: float, point: Floats, multipliers: 
     return has_changed
 
 
-@compiled_sums
+@subroutine_sums
 def _find_step(limits: Limits, room: Room, l1: float, point: Floats, multipliers: Floats) -> None:
     """Newton's step and the rows' multipliers, with the active constraints as equalities."""
     size, rows, factor, normals = len(point), len(multipliers), room.factor, room.normals
@@ -436,7 +436,7 @@ def _find_step(limits: Limits, room: Room, l1: float, point: Floats, multipliers
     _solve_upper(factor, step)
 
 
-@compiled_sums
+@subroutine_sums
 def _take_step(limits: Limits, room: Room, l1: float, point: Floats, multipliers: Floats) -> bool:
     """Up to the first constraint in its way. Returns whether it reached the minimum of its face."""
     size, step, sides = len(point), room.vectors[STEP], room.rows[SIDE]
@@ -477,7 +477,7 @@ def _take_step(limits: Limits, room: Room, l1: float, point: Floats, multipliers
     return is_least and slot < 0
 
 
-@compiled_sums
+@subroutine_sums
 def _row_value(limits: Limits, r: int, point: Floats, step: Floats, share: float) -> float:
     total = 0.0
     for j in range(len(point)):
@@ -487,7 +487,7 @@ def _row_value(limits: Limits, r: int, point: Floats, step: Floats, share: float
     return total
 
 
-@compiled_sums
+@subroutine_sums
 def _factorise(matrix: Floats) -> None:
     """Cholesky's factor in place of the lower triangle, with each diagonal entry inverted.
 
@@ -504,7 +504,7 @@ def _factorise(matrix: Floats) -> None:
                 matrix[i, i] = 1 / math.sqrt(rest) if rest > 0 else 0.0
 
 
-@compiled_sums
+@subroutine_sums
 def _solve_lower(factor: Floats, vector: Floats) -> None:
     for i in range(len(vector)):
         rest = vector[i]
@@ -513,7 +513,7 @@ def _solve_lower(factor: Floats, vector: Floats) -> None:
         vector[i] = rest * factor[i, i]
 
 
-@compiled_sums
+@subroutine_sums
 def _solve_upper(factor: Floats, vector: Floats) -> None:
     for i in range(len(vector) - 1, -1, -1):
         vector[i] = value = vector[i] * factor[i, i]
@@ -521,7 +521,7 @@ def _solve_upper(factor: Floats, vector: Floats) -> None:
             vector[j] -= factor[i, j] * value
 
 
-@compiled_sums
+@subroutine_sums
 def _dot(first: Floats, second: Floats) -> float:
     total = 0.0
     for j in range(len(first)):

@@ -18,15 +18,16 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 # reference counts.
 OPTIONS = {"fastmath": {"contract", "nsz"}, "error_model": "numpy", "_nrt": False}
 SUMS_OPTIONS = OPTIONS | {"fastmath": {"contract", "nsz", "reassoc"}}
+FROM_PYTHON = {"nogil": True, "no_cfunc_wrapper": True}
 
 
 def compiled(function: Function) -> Function:
-    return cast(Function, _cached(partial(numba.njit, nogil=True, no_cfunc_wrapper=True, **OPTIONS), function))
+    return cast(Function, _cached(partial(numba.njit, **FROM_PYTHON, **OPTIONS), function))
 
 
 def compiled_sums(function: Function) -> Function:
     """For plain loops of products, which run several times as fast if added up in any order."""
-    return cast(Function, _cached(partial(numba.njit, nogil=True, no_cfunc_wrapper=True, **SUMS_OPTIONS), function))
+    return cast(Function, _cached(partial(numba.njit, **FROM_PYTHON, **SUMS_OPTIONS), function))
 
 
 def subroutine(function: Function) -> Function:
@@ -64,13 +65,14 @@ def _cached(decorator: Callable[..., Any], function: Callable[..., Any]) -> Any:
 def _part_of_kernels(function: Function, options: dict[str, Any]) -> Function:
     """Let kernels call a function, which becomes machine code only as a part of each.
 
-    `njit` would also optimise and assemble it alone, and then again in each function above it.
+    `njit` would also optimise and assemble it alone, and again in each function above it, which
+    doubles the time to compile.
     """
 
     @cache
     def translated(*kinds: Any) -> Any:
         flags, target = compiler.Flags(), cpu_target.target_context
-        cpu_target.options.parse_as_flags(flags, options)
+        cpu_target.options.parse_as_flags(flags, options | {"nopython": True})
         flags.no_compile = flags.no_cpython_wrapper = flags.no_cfunc_wrapper = True
         library = _Unoptimised(target.codegen(), function.__name__)
         return compiler.compile_extra(

@@ -80,9 +80,11 @@ class ScoreBinarizer(Transform):
 
     def apply(self, columns: Sequence[Column], context: Context) -> Column:
         values, centres = columns[0].values, np.array(context.plan)
+        coordinates = self.coordinates(centres)
         if len(centres) > 1:
-            centres = centres[context.draws.integers(np.array([len(centres)]))[:, 0]]
-        bits = self.family.bit(values, self.coordinates(centres))
+            chosen = context.draws.integers(np.array([len(centres)]))[:, 0]
+            centres, coordinates = centres[chosen], coordinates[chosen]
+        bits = self.family.bit(values, coordinates)
         return Column(
             np.where(np.isnan(values), np.nan, bits), np.broadcast_to(centres, len(values))
         )

@@ -196,12 +196,12 @@ class CentreEstimator(Steers[Epochs], SharesView[Epochs], ReportEstimator[Epochs
     def update(self, state: Epochs, columns: Sequence[Column]) -> None:
         bits, centres = _usable(columns[0])
         state.remaining = max(0, state.remaining - len(bits))
-        while len(bits):
+        while len(table := _add_tables([state.table, _tabulated(bits, centres)])) >= MOST_CENTRES:
             fitting = _fitting(state.table, centres)
-            state.table = _add_tables([state.table, _tabulated(bits[:fitting], centres[:fitting])])
-            if len(state.table) == MOST_CENTRES:
-                state.table = fullest(state.table, KEPT_CENTRES)
+            full = _add_tables([state.table, _tabulated(bits[:fitting], centres[:fitting])])
+            state.table = fullest(full, KEPT_CENTRES)
             bits, centres = bits[fitting:], centres[fitting:]
+        state.table = table
 
     def summarise(self, columns: Sequence[Column]) -> Floats:
         centres, reports, ones = _tabulated(*_usable(columns[0])).T
@@ -325,25 +325,22 @@ def _contradictory(table: Ints) -> bool:
 def _usable(column: Column) -> tuple[Floats, Ints]:
     bits, centres = column.values[:, 0], column.centres
     assert centres is not None
-    usable = ~np.isnan(bits)
-    return bits[usable], centres[usable]
+    missing = np.isnan(bits)
+    return (bits[~missing], centres[~missing]) if missing.any() else (bits, centres)
 
 
 def _tabulated(bits: Floats, centres: Ints) -> Ints:
-    if len(centres) and (centres == centres[0]).all():  # As in most of an epoch's batches.
-        return np.array([[centres[0], len(bits), int(bits.sum())]])
-    distinct, rows = np.unique(centres, return_inverse=True)
-    return np.column_stack([distinct, np.bincount(rows), np.bincount(rows, bits).astype(np.int64)])
+    reports = np.sort(2 * centres + (bits > 0))  # Several times as quick as sorting by a key.
+    rows = np.ones((3, len(reports)), np.int64)
+    rows[0], rows[2] = reports >> 1, reports & 1
+    return _totals_by_centre(rows.T)
 
 
 def _fitting(table: Ints, centres: Ints) -> int:
-    """How many reports it takes to fill the table, so that it is pruned at an exact event."""
-    room = MOST_CENTRES - len(table)
-    if len(centres) < room or ((centres == centres[0]).all() and room > 1):
-        return len(centres)
+    """How many of the reports fill the table, so that it is pruned at an exact event."""
     distinct, firsts = np.unique(centres, return_index=True)
     arrivals = np.sort(firsts[~np.isin(distinct, table[:, 0])])
-    return int(arrivals[room - 1]) + 1 if len(arrivals) >= room else len(centres)
+    return int(arrivals[MOST_CENTRES - len(table) - 1]) + 1
 
 
 def evidence(states: Sequence[Epochs]) -> Ints:
@@ -353,9 +350,14 @@ def evidence(states: Sequence[Epochs]) -> Ints:
 
 def _add_tables(tables: Sequence[Ints]) -> Ints:
     rows = np.concatenate([np.zeros((0, 3), np.int64), *tables])
-    if len(tables) < 2:
-        return rows
-    centres, position = np.unique(rows[:, 0], return_inverse=True)
-    counts = np.zeros((len(centres), 2), np.int64)
-    np.add.at(counts, position, rows[:, 1:])
-    return np.column_stack([centres, counts])
+    return _totals_by_centre(rows[rows[:, 0].argsort()]) if len(tables) > 1 else rows
+
+
+def _totals_by_centre(rows: Ints) -> Ints:
+    """Add up the rows of each centre, which are in order of centre."""
+    centres, is_first = rows[:, 0], np.ones(len(rows), np.bool_)
+    is_first[1:] = centres[1:] != centres[:-1]
+    (firsts,) = is_first.nonzero()
+    table = np.add.reduceat(rows, firsts)
+    table[:, 0] = centres[firsts]
+    return table

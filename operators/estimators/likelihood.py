@@ -51,8 +51,8 @@ class Likelihood:
         self._zeros = reports - ones
         self._knots, self._heights = self._tabulate(*ends)
         density = np.exp(self._heights - self._heights.max())
-        cells = np.diff(self._knots) * (density[1:] + density[:-1]) / 2
-        self._mass = np.concatenate([[0.0], np.cumsum(cells)])
+        cells = (self._knots[1:] - self._knots[:-1]) * (density[1:] + density[:-1]) / 2
+        self._mass = np.concatenate([[0.0], cells.cumsum()])
 
     def log(self, parameters: Floats) -> Floats:
         chance = self._family.chance(parameters[:, None], self._centres)
@@ -100,9 +100,10 @@ class Likelihood:
         fullest = np.argsort(-self._ones - self._zeros, kind="stable")[:MOST_KNOTTED_CENTRES]
         centres = self._centres[fullest, None]
         spread = self._family.spread(centres)
-        near_centres = np.round(2 * centres / spread) / 2 + KNOT_OFFSETS
-        knots = np.append(near_centres * spread, np.linspace(lowest, highest, 9))
-        knots = np.unique(np.clip(knots, lowest, highest))
+        near_centres = (np.rint(2 * centres / spread) / 2 + KNOT_OFFSETS) * spread
+        across = lowest + (highest - lowest) * CELL_SPLITS
+        knots = np.concatenate([near_centres.ravel(), across, [lowest, highest]])
+        knots = np.unique(knots.clip(lowest, highest))
         heights = self.log(knots)
         for _ in range(20):
             rise = heights[1:] - heights[:-1]

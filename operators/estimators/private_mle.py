@@ -109,9 +109,10 @@ class PrivateMle(CentreEstimator):
         sides = self.family.sides(float(self.binarizer.coordinates(np.asarray(centre))))
         slacks, at = SIDE_SLACK * self.family.spread(sides), self.binarizer.centre_at
         ends = zip((sides - slacks).tolist(), (sides + slacks).tolist(), strict=True)
-        places = np.array([roundest(at(lowest), at(highest)) for lowest, highest in ends])
-        tagged = np.clip(places + np.where(places < centre, -1, 1), 1, GRID_STEPS - 1)
-        return (centre,) * (PLAN_LENGTH - 2) + tuple(tagged.tolist())
+        places = (roundest(at(lowest), at(highest)) for lowest, highest in ends)
+        tagged = (place - 1 if place < centre else place + 1 for place in places)
+        inside = (min(max(place, 1), GRID_STEPS - 1) for place in tagged)
+        return (centre,) * (PLAN_LENGTH - 2) + tuple(inside)
 
     def are_watched(self, centres: Ints) -> Bools:
         """Side centres have the tags -1 and 1, which `Quantile` reads as bets on each side."""

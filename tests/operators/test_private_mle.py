@@ -7,7 +7,7 @@ from scipy import stats
 from experiments.private_mle import CASES, measure, pipeline
 from hushstream.operators.contract import Column
 from hushstream.operators.encoders.families import FAMILIES
-from hushstream.operators.estimators.centres import MOST_CENTRES
+from hushstream.operators.estimators.centres import KEPT_CENTRES, MOST_CENTRES
 from hushstream.operators.estimators.likelihood import Likelihood
 from hushstream.stream import Run
 from support import binomial_margin
@@ -103,3 +103,20 @@ def test_the_table_of_centres_is_capped_by_dropping_the_smallest_rows():
         estimator.update(state, [Column(np.ones((1, 1)), np.array([centre]))])
     assert len(state.table) <= MOST_CENTRES
     assert estimator.read([state])[0].n == 1000 + len(state.table) - 1
+
+
+@pytest.mark.parametrize("batches", [1, 7])
+def test_the_table_of_centres_is_that_of_a_plain_loop(rng, batches):
+    centres, bits = rng.integers(3 * MOST_CENTRES, size=3000), rng.integers(2, size=3000)
+    counts = {}
+    for centre, bit in zip(centres.tolist(), bits.tolist(), strict=True):
+        reports, ones = counts.get(centre, (0, 0))
+        counts[centre] = reports + 1, ones + bit
+        if len(counts) == MOST_CENTRES:
+            kept = sorted(counts, key=lambda own: (-counts[own][0], own))[:KEPT_CENTRES]
+            counts = {own: counts[own] for own in kept}
+    estimator = pipeline("gaussian", 4.0).estimators["fit"]
+    state = estimator.start()
+    for rows in np.array_split(np.arange(len(bits)), batches):
+        estimator.update(state, [Column(1.0 * bits[rows, None], centres[rows])])
+    assert state.table.tolist() == [[centre, *counts[centre]] for centre in sorted(counts)]

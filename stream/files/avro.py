@@ -80,23 +80,25 @@ class AvroFile:
     def batches(self, size: int) -> Iterator[Batch]:
         size = bounded_size(size, self._width)
         with self._reading():
-            for data, count in self._blocks():
+            for data, count in self._blocks(size):
                 yield from map(Batch.of, self._format.read_records(data, count, size))
 
     def messages(self) -> Iterator[bytes | Rejection]:
         raise InputError(f"{self.name}: `produce` takes CSV, JSON and Parquet, but not Avro")
 
-    def _blocks(self) -> Iterator[tuple[bytes, int]]:
+    def _blocks(self, size: int) -> Iterator[tuple[bytes, int]]:
+        """Small blocks are joined up to `size` records, so that no short batch is left over."""
         parts, held, count = list[bytes](), 0, 0
         while first := self._stream.read(1):
             records = self._number(first)
-            parts.append(block := self._decompress(self._bytes()))
+            block = self._decompress(self._bytes())
             if self._take(SYNC_BYTES) != self._sync or not 0 <= records <= len(block):
                 raise ValueError
-            held, count = held + len(block), count + records
-            if held >= BYTES_AT_ONCE:
+            if held >= BYTES_AT_ONCE or count + records > size:
                 yield b"".join(parts), count
                 parts, held, count = [], 0, 0
+            parts.append(block)
+            held, count = held + len(block), count + records
         yield b"".join(parts), count
 
     def _bytes(self) -> bytes:

@@ -16,7 +16,7 @@ from ..state.run import Run
 from .loop import feed_all
 
 TICK_SECONDS = 0.1
-GROUPED_BATCH_SIZE = 300_000
+FILE_BATCH_SIZE, GROUPED_BATCH_SIZE = 50_000, 300_000
 
 
 def replay(
@@ -53,9 +53,10 @@ def replay(
 
 
 def usual_batch_size(pipeline: Pipeline, source: FileSource) -> int:
-    """Each group has a cost for each batch. A pipe may be slow, and so keeps to small ones."""
-    grouped = pipeline.slicing.groups.fields and source.total_bytes
-    return GROUPED_BATCH_SIZE if grouped else DEFAULT_BATCH_SIZE
+    """Each batch has a cost, for each group. A pipe may be slow, and so keeps to small ones."""
+    if not source.total_bytes:
+        return DEFAULT_BATCH_SIZE
+    return GROUPED_BATCH_SIZE if pipeline.slicing.groups.fields else FILE_BATCH_SIZE
 
 
 class Order(NamedTuple):

@@ -75,6 +75,8 @@ def _as_seconds(form: str, numbers: Floats) -> Floats:
 
 def from_microseconds(counts: Ints, zone: str = "UTC") -> Floats:
     """Since 1970 began on the clocks of this zone."""
+    if zone == "UTC" and counts.min(initial=0) >= -(2**53) and counts.max(initial=0) <= 2**53:
+        return counts / 10**6  # From 1685 to 2255, where all are usable and exact as floats.
     usable = (counts > EARLIEST * 10**6) & (counts < LATEST * 10**6)
     if zone != "UTC":
         minutes = np.where(usable, counts, 0) // (60 * 10**6)

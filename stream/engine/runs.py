@@ -45,5 +45,7 @@ def holds(runs: Runs, number: int) -> bool:
 
 
 def within(runs: Runs, numbers: Ints) -> Bools:
+    if len(numbers) and (lowest := int(numbers.min())) == numbers.max():  # As in most batches.
+        return np.full(len(numbers), holds(runs, lowest))
     bounds = [bound for first, last in runs for bound in (first, last + 1)]
-    return np.asarray(np.searchsorted(bounds, numbers, "right") % 2 == 1)
+    return np.asarray(np.searchsorted(bounds, numbers, "right") & 1 == 1)

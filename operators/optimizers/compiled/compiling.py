@@ -18,16 +18,15 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 # reference counts.
 OPTIONS = {"fastmath": {"contract", "nsz"}, "error_model": "numpy", "_nrt": False}
 SUMS_OPTIONS = OPTIONS | {"fastmath": {"contract", "nsz", "reassoc"}}
-FROM_PYTHON = {"nogil": True, "no_cfunc_wrapper": True}
 
 
 def compiled(function: Function) -> Function:
-    return cast(Function, _cached(partial(numba.njit, **FROM_PYTHON, **OPTIONS), function))
+    return _kernel(function, OPTIONS)
 
 
 def compiled_sums(function: Function) -> Function:
     """For plain loops of products, which run several times as fast if added up in any order."""
-    return cast(Function, _cached(partial(numba.njit, **FROM_PYTHON, **SUMS_OPTIONS), function))
+    return _kernel(function, SUMS_OPTIONS)
 
 
 def subroutine(function: Function) -> Function:
@@ -60,6 +59,24 @@ def _cached(decorator: Callable[..., Any], function: Callable[..., Any]) -> Any:
         return decorator(cache=True)(function)
     except RuntimeError:  # No folder can be written.
         return decorator(cache=False)(function)
+
+
+def _kernel(function: Function, options: dict[str, Any]) -> Function:
+    njit = partial(numba.njit, nogil=True, no_cfunc_wrapper=True, pipeline_class=_Compiler)
+    return cast(Function, _cached(partial(njit, **options), function))
+
+
+class _Compiler(compiler.Compiler):  # type: ignore[misc]
+    """numba's compiler, with room on Python's stack for its deep calls.
+
+    CPython maps a small block of memory whenever calls outgrow the last, and unmaps it on their
+    return, which took a fifth of the time. One large frame gets a block with as much to spare.
+    """
+
+    def compile_extra(self, function: Any) -> Any:
+        return super().compile_extra(function)
+
+    compile_extra.__code__ = compile_extra.__code__.replace(co_stacksize=2**16)
 
 
 def _part_of_kernels(function: Function, options: dict[str, Any]) -> Function:

@@ -87,14 +87,14 @@ class AvroFile:
         raise InputError(f"{self.name}: `produce` takes CSV, JSON and Parquet, but not Avro")
 
     def _blocks(self, size: int) -> Iterator[tuple[bytes, int]]:
-        """Small blocks are joined up to `size` records, so that no short batch is left over."""
+        """Joined up to what `read_records` takes at once, so that no short batch is left."""
         parts, held, count = list[bytes](), 0, 0
         while first := self._stream.read(1):
             records = self._number(first)
             block = self._decompress(self._bytes())
             if self._take(SYNC_BYTES) != self._sync or not 0 <= records <= len(block):
                 raise ValueError
-            if held >= BYTES_AT_ONCE or count + records > size:
+            if held + len(block) > 2 * BYTES_AT_ONCE or count + records > size:
                 yield b"".join(parts), count
                 parts, held, count = [], 0, 0
             parts.append(block)

@@ -106,7 +106,8 @@ def test_the_table_of_centres_is_capped_by_dropping_the_smallest_rows():
 
 
 @pytest.mark.parametrize("batches", [1, 7])
-def test_the_table_of_centres_is_that_of_a_plain_loop(rng, batches):
+def test_the_table_of_centres_is_that_of_a_plain_loop(batches):
+    rng = np.random.default_rng(0)
     centres, bits = rng.integers(3 * MOST_CENTRES, size=3000), rng.integers(2, size=3000)
     counts = {}
     for centre, bit in zip(centres.tolist(), bits.tolist(), strict=True):

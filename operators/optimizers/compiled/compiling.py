@@ -9,6 +9,7 @@ import numba
 from numba.core import compiler, event, types
 from numba.core.codegen import JITCodeLibrary
 from numba.core.registry import cpu_target
+from numba.core.types.misc import VarArg, unliteral
 from numba.core.typing.templates import AbstractTemplate, infer_global
 from numba.extending import lower_builtin
 
@@ -100,7 +101,7 @@ def _part_of_kernels(function: Function, options: dict[str, Any]) -> Function:
         key = function
 
         def generic(self, kinds: Any, _: object) -> Any:
-            return translated(*map(types.unliteral, kinds)).signature
+            return translated(*map(unliteral, kinds)).signature
 
     def call(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         callee = translated(*signature.args)
@@ -108,7 +109,7 @@ def _part_of_kernels(function: Function, options: dict[str, Any]) -> Function:
         return context.call_internal(builder, callee.fndesc, signature, arguments)
 
     infer_global(function, types.Function(Typing))
-    lower_builtin(function, types.VarArg(types.Any))(call)
+    lower_builtin(function, VarArg(types.Any))(call)
     return function
 
 

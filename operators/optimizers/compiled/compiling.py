@@ -63,21 +63,8 @@ def _cached(decorator: Callable[..., Any], function: Callable[..., Any]) -> Any:
 
 
 def _kernel(function: Function, options: dict[str, Any]) -> Function:
-    njit = partial(numba.njit, nogil=True, no_cfunc_wrapper=True, pipeline_class=_Compiler)
+    njit = partial(numba.njit, nogil=True, no_cfunc_wrapper=True)
     return cast(Function, _cached(partial(njit, **options), function))
-
-
-class _Compiler(compiler.Compiler):  # type: ignore[misc]
-    """numba's compiler, with room on Python's stack for its deep calls.
-
-    CPython maps a small block of memory whenever calls outgrow the last, and unmaps it on their
-    return, which took a fifth of the time. One large frame gets a block with as much to spare.
-    """
-
-    def compile_extra(self, function: Any) -> Any:
-        return super().compile_extra(function)
-
-    compile_extra.__code__ = compile_extra.__code__.replace(co_stacksize=2**16)
 
 
 def _part_of_kernels(function: Function, options: dict[str, Any]) -> Function:

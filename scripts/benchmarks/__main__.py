@@ -21,8 +21,6 @@ PARTS = {
     "collecting": collecting.main,
     "start-up": limits.start_up,
     "memory": limits.memory,
-    "scale": limits.scale,
-    "solving": limits.solving,
 }
 
 if __name__ == "__main__":

@@ -21,15 +21,15 @@ def regression(events: int, size: int, seed: int = 0) -> tuple[np.ndarray, np.nd
     return x, x @ np.linspace(-1, 1, size) + random.standard_normal(events)
 
 
-def chain(features: list[str] = FEATURES, top: str = "") -> str:
-    """The clinic example's operators, over these features."""
+def chain(top: str = "") -> str:
+    """The clinic example's operators, over `FEATURES`."""
     head, _, rest = CLINIC.read_text().partition("features = [")
     operators = head[head.index("[operators.") :]
-    return f"{top}\n{operators}features = {features}{rest.partition(']')[2]}"
+    return f"{top}\n{operators}features = {FEATURES}{rest.partition(']')[2]}"
 
 
-def columns(events: int, size: int = 10, seed: int = 0) -> dict[str, np.ndarray]:
-    (x, y), random = regression(events, size, seed), np.random.default_rng(seed + 1)
+def columns(events: int) -> dict[str, np.ndarray]:
+    (x, y), random = regression(events, len(FEATURES)), np.random.default_rng(1)
     return {
         "hlthf": (random.random(events) < 0.1).astype(int),
         "wait_minutes": random.exponential(20, events).round(2),

@@ -1,9 +1,8 @@
 """Hashed features beside Vowpal Wabbit's defaults: on the adult file, and on simulated clicks.
 
 Both make one pass, with the logistic loss, two crosses and 20 bits. Every column of the adult file
-but the census weight is a category, and the clicks have Zipf-distributed ids. Adult has only 727
-weights, most of which matter, so `l1` costs more there. Partitions are keyed by a feature, and read
-by the simulated workers of sparse_workers.py.
+but the census weight is a category, and the clicks have Zipf-distributed ids. Partitions are keyed
+by a feature, and read by the simulated workers of sparse_workers.py.
 """
 
 import argparse
@@ -23,7 +22,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from benchmarks.racing import installed
-from hushstream.stream import Pipeline, Results, parse_pipeline, replay
+from hushstream.stream import Pipeline, parse_pipeline, replay
 
 from . import sparse_workers
 from .monte_carlo import print_table
@@ -38,11 +37,10 @@ class Task(NamedTuple):
     table: pa.Table
     """Its target is `y`."""
     crosses: list[list[str]]
-    l1: float
     key: str
     """The feature by which a topic is keyed."""
 
-    def pipeline(self, l1: float = 0.0) -> Pipeline:
+    def pipeline(self) -> Pipeline:
         inputs = [name for name in self.table.column_names if name != "y"]
         return parse_pipeline(f"""
             name = "clicks"
@@ -52,7 +50,6 @@ class Task(NamedTuple):
             loss = "logistic"
             target = "y"
             features = ["ids"]
-            l1 = {l1}
         """)
 
 
@@ -62,7 +59,6 @@ def adult(folder: Path) -> Task:
     return Task(
         pa.Table.from_pandas(rows, preserve_index=False),
         [["education", "job"], ["marriage", "sex"]],
-        1.4e-4,
         "marriage",
     )
 
@@ -75,9 +71,7 @@ def clicks(events: int, usual_odds: float = -2.5) -> Task:
     odds = sum(0.4 * random.standard_normal(SIZES[name])[own] for name, own in ids.items())
     odds += 0.4 * random.standard_normal((SIZES["ad"], SIZES["device"]))[ids["ad"], ids["device"]]
     y = random.logistic(size=events) < odds - odds.mean() + usual_odds
-    return Task(
-        pa.table(ids | {"y": y}), [["ad", "device"], ["site", "hour"]], 1.2 / events, "device"
-    )
+    return Task(pa.table(ids | {"y": y}), [["ad", "device"], ["site", "hour"]], "device")
 
 
 def vowpal_wabbit(task: Task, folder: Path) -> tuple[float, float]:
@@ -108,23 +102,13 @@ def vowpal_wabbit(task: Task, folder: Path) -> tuple[float, float]:
 
 
 def measure(task: Task) -> Iterator[str]:
-    def timed(pipeline: Pipeline) -> tuple[Results, float]:
-        started = time.perf_counter()
-        return replay(pipeline, path), time.perf_counter() - started
-
     with tempfile.TemporaryDirectory() as folder:
         pq.write_table(task.table, path := Path(folder, "events.parquet"))
-        sparse, (plain, seconds) = (
-            timed(task.pipeline(task.l1))[0].of("fit"),
-            timed(task.pipeline()),
-        )
+        started = time.perf_counter()
+        loss = replay(task.pipeline(), path).of("fit").convergence.loss
+        seconds = time.perf_counter() - started
         their_loss, their_seconds = vowpal_wabbit(task, Path(folder))
-    loss = (found := plain.of("fit")).convergence.loss
     yield from (f"{loss:.4g}", f"{their_loss:.4g}", f"{seconds:.2f}", f"{their_seconds:.2f}")
-    yield from (
-        f"{sparse.nonzero / found.nonzero:.2f}",
-        f"{sparse.convergence.loss / loss - 1:+.2%}",
-    )
     one, *others = (
         sparse_workers.held_out_loss(task.pipeline(), task.table.to_pandas(), task.key, *own)
         for own in KEYED
@@ -139,14 +123,7 @@ if __name__ == "__main__":
     arguments = parser.parse_args()
     tasks = {"adult": adult(arguments.data), "clicks": clicks(arguments.events)}
     tasks["rare clicks"] = clicks(arguments.events, RARE)
-    headings = [
-        "Loss",
-        "Its loss",
-        "Seconds",
-        "Its seconds",
-        "Weights kept by `l1`",
-        "at a cost of",
-    ]
+    headings = ["Loss", "Its loss", "Seconds", "Its seconds"]
     print_table(
         ["Data", *headings, "Keyed, 2 workers", "6 workers"],
         ([n, *measure(t)] for n, t in tasks.items()),

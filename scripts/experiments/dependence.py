@@ -1,8 +1,7 @@
 """Do intervals still cover when events depend on each other, and what does that cost otherwise?
 
 A series is AR(1) with a coefficient of 0.9, or each unit sends 50 identical events, scattered over
-the stream. The mean is private at epsilon 4, and the rate and the histogram at 1. A key gives the
-partitions from 0.5% to 55% of the events, and shifts the target by up to twice its noise.
+the stream. The mean is private at epsilon 4, and the rate and the histogram at 1.
 """
 
 import argparse
@@ -132,43 +131,6 @@ def measure(
     return Outcome(*repeat(run, runs, parallel).mean(axis=(0, 2)).tolist())
 
 
-KEY_SHARES = [0.55, 0.25, 0.1, 0.07, 0.025, 0.005]
-
-
-def beside_one_partition(stream: str, keyed: bool, events: int, seed: int) -> np.ndarray:
-    """For each coefficient on six partitions: its interval's width over that on one, whether there
-    is a warning, and whether one look covers. A key shifts the target by up to twice its noise."""
-    case, random = "a regression", np.random.default_rng([seed, 2])
-    keys = random.choice(len(KEY_SHARES), events, p=KEY_SHARES)
-    shifts = np.array([-0.6, 0.4, 1, 2, 0, -2])  # Their mean is 0.
-    columns = draw(case, stream, events, seed)
-    columns["y"] += keyed * shifts[keys]
-    found = []
-    for places in 0 * keys, keys if keyed else random.integers(6, size=events):
-        run = Run(pipeline(case, ""), insecure_seed=seed)
-        for partition in np.unique(places).tolist():
-            run.update({n: c[places == partition] for n, c in columns.items()}, partition=partition)
-        found.append(run.results().of("fit"))
-    (*_, lower, upper), (value, stderr, *ends) = (figures(own).T for own in found)
-    warned = np.full(len(value), bool(found[1].warnings))
-    covers = abs(value - CASES[case].truth) <= 1.96 * stderr
-    return np.array([(ends[1] - ends[0]) / (upper - lower), warned, covers])
-
-
-def partitioned_rows(runs: int) -> Iterator[list[str]]:
-    for stream, keyed, events in (
-        ("independent", False, 1500),
-        ("independent", False, 30_000),
-        ("independent", True, 30_000),
-        ("AR(1)", True, 30_000),
-    ):
-        run = partial(beside_one_partition, stream, keyed, events)
-        widths, warned, covers = repeat(run, runs, parallel=True).transpose(1, 0, 2)
-        shares = (own.mean() for own in (widths >= 1.5, warned, covers))
-        settings = [stream, "yes" if keyed else "no", f"{events:,}"]
-        yield [*settings, f"{widths.mean():.2f}", *(f"{share:.3f}" for share in shares)]
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--runs", type=int, default=1000, help="shared among a case's estimates")
@@ -187,8 +149,6 @@ def main() -> None:
                 ]
 
     print_table(["Stream", "Estimate", "One look", "Watching", "`dependent`", "Width"], rows())
-    headings = ["Stream", "Keyed", "Events", "Width", "1.5 times as wide", "Warns", "One look"]
-    print_table(headings, partitioned_rows(trials // 5))
 
 
 if __name__ == "__main__":

@@ -19,9 +19,12 @@ from hushstream.operators import Nonnegative, OnlineOptimizer
 from hushstream.operators.findings import Finding
 
 from .monte_carlo import print_table
-from .public_files import ADULT
 from .real_data import Table, tables
 
+ADULT = [
+    *("age", "workclass", "weight", "education", "years", "status", "occupation", "relationship"),
+    *("race", "sex", "gain", "loss", "hours", "country", "income"),
+]
 WEEK = 168  # Hours.
 UNDETERMINED = 10  # A coefficient has run off if it moves the log odds or rate by this much.
 

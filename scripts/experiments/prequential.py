@@ -7,10 +7,8 @@ import argparse
 from pathlib import Path
 
 import numpy as np
-from river import base, evaluate, linear_model, metrics, preprocessing
 
 from hushstream.operators import OnlineOptimizer
-from hushstream.operators.river import ConstrainedClassifier
 
 from .monte_carlo import print_table
 from .ordered_data import elec2
@@ -33,12 +31,6 @@ def day_ahead(table: Table, half_life: float | None, methods: tuple[str, ...]) -
     return np.hstack(losses).mean(axis=1)
 
 
-def row_by_row(table: Table, model: base.Classifier) -> float:
-    rows = (dict(zip(table.names, row, strict=True)) for row in table.x.tolist())
-    events = zip(rows, (table.y > 0).tolist(), strict=True)
-    return evaluate.progressive_val_score(events, model, metrics.LogLoss()).get()
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, required=True, help="the folder of elec2.csv.gz")
@@ -48,12 +40,6 @@ def main() -> None:
         for half_life in (30, 100, 1000, None)
     )
     print_table(["`half_life`", *METHODS], rows)
-    print()
-    models = {f"`half_life = {h}`": ConstrainedClassifier(half_life=h) for h in (20, 50, 100)}
-    models["River"] = preprocessing.StandardScaler() | linear_model.LogisticRegression()
-    print_table(
-        ["Model", "Log loss"], ([n, f"{row_by_row(table, m):.3f}"] for n, m in models.items())
-    )
 
 
 if __name__ == "__main__":

@@ -1,9 +1,8 @@
-"""`half_life = "auto"` beside fixed half-lives, River and a rolling refit, on real series.
+"""`half_life = "auto"` beside fixed half-lives and River, on real series.
 
 Every model predicts each row before it learns it. The first 100 rows are not scored.
 
-River's model is its scaler with its linear or logistic model. The rolling refit is scikit-learn's,
-every 24 rows, on the best of the last 100, 1,000 or 10,000. WaterFlow is predicted from its last
+River's model is its scaler with its linear or logistic model. WaterFlow is predicted from its last
 value, CO2 from a trend and a yearly wave, and bike hours from the weather and three daily waves.
 "auto" can beat a fixed half-life of 10, which takes effect only after the warm-up.
 """
@@ -16,9 +15,6 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 from river import datasets, linear_model, preprocessing
-from sklearn.linear_model import LinearRegression, LogisticRegression
-from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import StandardScaler
 
 from hushstream.stream import Run, parse_pipeline
 from hushstream.stream.decoding.batch import Batch
@@ -30,7 +26,6 @@ from .prediction_intervals import series
 
 UNSCORED = 100
 FIXED = (10, 20, 50, 100, 300, 1000, 3000, None)
-WINDOWS, REFIT_EVERY = (100, 1000, 10_000), 24  # Rows.
 
 
 class Stream(NamedTuple):
@@ -82,20 +77,6 @@ def by_river(stream: Stream) -> np.ndarray:
     return np.array(found)
 
 
-def by_refits(stream: Stream, window: int) -> np.ndarray:
-    x, y, found = stream.x.to_numpy(float), stream.y, np.zeros(len(stream.y))
-    for start in range(UNSCORED, len(y), REFIT_EVERY):
-        past, coming = slice(max(0, start - window), start), slice(start, start + REFIT_EVERY)
-        if stream.loss != "logistic":
-            found[coming] = LinearRegression().fit(x[past], y[past]).predict(x[coming])
-        elif np.ptp(y[past]):
-            model = make_pipeline(StandardScaler(), LogisticRegression()).fit(x[past], y[past])
-            found[coming] = model.predict_proba(x[coming])[:, 1]
-        else:
-            found[coming] = (y[past].sum() + 0.5) / (len(y[past]) + 1)
-    return found
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, required=True, help="the folder of the data files")
@@ -103,11 +84,10 @@ def main() -> None:
     for own in streams(parser.parse_args().data):
         fixed = {half_life: own.error(scores(own, half_life)) for half_life in FIXED}
         best = min(fixed, key=fixed.__getitem__)
-        refit = min(own.error(by_refits(own, window)) for window in WINDOWS)
         errors = own.error(scores(own, "auto")), fixed[best], fixed[None], own.error(by_river(own))
-        auto, chosen, *others = (f"{error:.3g}" for error in (*errors, refit))
+        auto, chosen, *others = (f"{error:.3g}" for error in errors)
         rows.append([own.name, auto, f"{chosen} ({best or 'none'})", *others])
-    header = ["Series", '`"auto"`', "Best fixed", "No half-life", "River", "Best rolling refit"]
+    header = ["Series", '`"auto"`', "Best fixed", "No half-life", "River"]
     print_table(header, rows)
 
 

@@ -1,18 +1,14 @@
 """On streams that change: how well `half_life` follows, and when the drift signal fires.
 
 The problem is the non-negative one of constraints.py, whose coefficients all change sign at once.
-With --data it also fits elec2, in which three columns are constant for 17,424 rows and then move.
 """
 
 import argparse
 from functools import cache, partial
-from pathlib import Path
 
 import numpy as np
-import pandas as pd
 from scipy.optimize import nnls
 
-from hushstream.operators import OnlineOptimizer
 from hushstream.stream import Pipeline, Run, parse_pipeline
 
 from . import quantiles, watching
@@ -24,7 +20,6 @@ METHODS = ["newton", "rda", "dual_averaging", "sgd"]
 HALF_LIFE = 2000
 BEFORE = np.array([1, 0.8, 0.6, 0.4, 0.2, -0.2, -0.4, -0.6, -0.8, -1])
 AFTER = -BEFORE
-ELEC2_MOVES = 17_424
 
 
 @cache
@@ -111,32 +106,10 @@ def misplacement(seed: int, events: int = 100_000) -> float:
     return max((abs(change.event - step) / events for change in changes), default=1.0)
 
 
-def elec2(path: Path, half_life: float | None) -> list[str]:
-    """The worst logistic loss over 50 rows, among the 1,000 before and after three columns move."""
-    frame = pd.read_csv(path)
-    x, y = frame.drop(columns="class").to_numpy(), frame["class"].to_numpy(float)
-    keys = {"half_life": half_life} if half_life else {}
-    optimizer = OnlineOptimizer(6, "logistic", methods=METHODS, **keys)
-    start, losses = ELEC2_MOVES - 1000, []
-    optimizer.update(x[:start], y[:start])
-    for rows in np.arange(start, ELEC2_MOVES + 1000).reshape(-1, 50):
-        chances = np.array([optimizer.predict(x[rows], method) for method in METHODS])
-        losses.append(-np.log(np.maximum(abs(1 - y[rows] - chances), 1e-16)).mean(axis=1))
-        optimizer.update(x[rows], y[rows])
-    worst = np.reshape(losses, (2, -1, len(METHODS))).max(axis=1)
-    return [f"{before:.2f}, {after:.2f}" for before, after in worst.T]
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--runs", type=int, default=100)
-    parser.add_argument("--data", type=Path, help="the folder of elec2.csv.gz")
     arguments = parser.parse_args()
-    if arguments.data:
-        rows = (
-            [h or "none", *elec2(arguments.data / "elec2.csv.gz", h)] for h in (None, 500, 5000)
-        )
-        print_table(["`half_life`", *METHODS], rows)
     changed = repeat(one_change, arguments.runs, parallel=True).mean(axis=0)
     headings = ["Method", "Largest error", "Right active set", "Covered", "Drift signalled"]
     print_table(

@@ -1,6 +1,6 @@
-"""The CPU time of `solve` on one thread, beside the normal equations and SciPy's least squares.
+"""The CPU time of `solve` on one thread, beside the normal equations.
 
-Each begins with the same Parquet file, which the two peers load whole.
+Each begins with the same Parquet file, which the normal equations load whole.
 """
 
 import argparse
@@ -51,10 +51,6 @@ def normal_equations(path: Path, size: int) -> np.ndarray:
     return linalg.solve(x.T @ x, y @ x, assume_a="pos")
 
 
-def least_squares(path: Path, size: int) -> np.ndarray:
-    return linalg.lstsq(*load(path))[0]
-
-
 def solved(method: str, constraint: str, loss: str, path: Path, size: int) -> np.ndarray:
     text = f"""
         name = "wide"
@@ -75,7 +71,6 @@ CONTESTS: dict[str, dict[str, Contestant]] = {
     "no constraint": {
         **{method: partial(solved, method, "", "squared") for method in METHODS},
         "normal equations": normal_equations,
-        "lstsq": least_squares,
     },
     "l1 ball": {method: partial(solved, method, L1_BALL, "squared") for method in METHODS},
     "l1 ball, logistic": {m: partial(solved, m, L1_BALL, "logistic") for m in METHODS},

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from river import linear_model, preprocessing
+from river import evaluate, linear_model, metrics, preprocessing
 
 from experiments import ordered_data, prequential
 from experiments.real_data import Table
@@ -78,5 +78,9 @@ def test_a_changed_stream_warns_of_drift_and_every_method_blends_it_alike():
 def test_the_river_classifier_follows_a_change_with_a_half_life():
     table, peer = prices(800), preprocessing.StandardScaler() | linear_model.LogisticRegression()
     models = ConstrainedClassifier(half_life=30), ConstrainedClassifier(), peer
-    forgetful, *others = (prequential.row_by_row(table, model) for model in models)
+    rows = (dict(zip(table.names, row, strict=True)) for row in table.x.tolist())
+    events = [*zip(rows, (table.y > 0).tolist(), strict=True)]
+    forgetful, *others = (
+        evaluate.progressive_val_score(events, model, metrics.LogLoss()).get() for model in models
+    )
     assert forgetful < 0.8 * min(others)

@@ -12,6 +12,7 @@ from hushstream.stream import Run, parse_pipeline
 from support import binomial_margin, values
 
 EVENTS = 12_000
+KEY_SHARES = [0.55, 0.25, 0.1, 0.07, 0.025, 0.005]
 FIT = """
     [operators.fit]
     type = "optimizer"
@@ -32,7 +33,7 @@ def keyed(text, columns, keys):
 
 def drawn():
     random = np.random.default_rng(0)
-    return random.choice(6, EVENTS, p=dependence.KEY_SHARES), *random.standard_normal((2, EVENTS))
+    return random.choice(6, EVENTS, p=KEY_SHARES), *random.standard_normal((2, EVENTS))
 
 
 @pytest.mark.parametrize("kind", ["level", "slope", "rare feature", "weight"])
@@ -94,8 +95,13 @@ def test_unlike_partitions_of_independent_events_keep_the_tests_level(counts, sp
 
 
 def test_dependence_is_still_found_on_keyed_partitions():
-    widths, warned, _ = dependence.beside_one_partition("AR(1)", True, 30_000, 0)
-    assert warned.all()
+    keys = np.random.default_rng([0, 2]).choice(6, 30_000, p=KEY_SHARES)
+    columns = dependence.draw("a regression", "AR(1)", len(keys), 0)
+    columns["y"] += np.array([-0.6, 0.4, 1, 2, 0, -2])[keys]
+    text = dependence.CASES["a regression"].operators
+    (whole,), (split,) = keyed(text, columns, 0 * keys), keyed(text, columns, keys)
+    assert "dependent" in split.warnings
+    widths = [own.width / whole.estimates[name].width for name, own in split.estimates.items()]
     np.testing.assert_allclose(widths, 1, atol=0.5)  # Three deviations, at 23 and 100 degrees.
 
 

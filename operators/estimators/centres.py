@@ -36,7 +36,6 @@ FALSE_CONTRADICTION = 1e-4
 # So it is given up only on far more evidence than makes the plan spread out.
 FAMILY_STRICTNESS = 1000
 UNREAD_SHARE = 1 / 4  # Of the reports so far. More unread events could move the answer far.
-SHORT_PART = 500  # Reports. More are summarised more quickly by centre than one by one.
 
 
 class Epochs(Struct, rename={"prior_table": "guide"}):
@@ -204,22 +203,23 @@ class CentreEstimator(Steers[Epochs], SharesView[Epochs], ReportEstimator[Epochs
             bits, centres = bits[fitting:], centres[fitting:]
 
     def summarise(self, columns: Sequence[Column]) -> Floats:
-        centres, reports, ones = _tabulated(*_usable(columns[0])).T
-        expected = self.mechanism.report_chance(self.expected_bits(centres)) * reports
-        excess = (ones - expected) @ self.are_watched(centres)
-        return np.array([reports.sum(), excess, centres / GRID_STEPS @ reports])
+        return np.asarray(self.summarise_parts(columns, [0, len(columns[0].values)])[0])
 
     def summarise_parts(self, columns: Sequence[Column], edges: Edges) -> Floats:
         bits, centres = columns[0].values[:, 0], columns[0].centres
         assert centres is not None
-        if len(bits) > SHORT_PART * (len(edges) - 1):
-            return super().summarise_parts(columns, edges)
-        usable, expected = (
-            ~np.isnan(bits),
-            self.mechanism.report_chance(self.expected_bits(centres)),
-        )
-        excess = np.where(usable & self.are_watched(centres), bits - expected, 0)
-        return sums_of_parts(np.array([usable, excess, usable * centres / GRID_STEPS]).T, edges)
+        if not len(bits):
+            return np.zeros((1, 3))
+        # An epoch's reports mostly share a centre, so each run of them is counted as a whole.
+        is_first = np.append(True, centres[1:] != centres[:-1])
+        is_first[edges[:-1]] = True
+        starts, counted = np.flatnonzero(is_first), (~np.isnan(bits), bits == 1)
+        reports, ones = (np.add.reduceat(own, starts, dtype=np.float64) for own in counted)
+        centres = centres[starts]
+        expected = self.mechanism.report_chance(self.expected_bits(centres)) * reports
+        excess = (ones - expected) * self.are_watched(centres)
+        sums = np.array([reports, excess, reports * centres / GRID_STEPS]).T
+        return sums_of_parts(sums, np.searchsorted(starts, edges).tolist())
 
     @cached_property
     def drift_test(self) -> DriftTest:

@@ -11,7 +11,7 @@ import numpy as np
 from msgspec import Struct
 from msgspec.structs import replace
 
-from ..arrays import Edges, Floats, Ints
+from ..arrays import Edges, Floats, Ints, tally
 from ..clusters import Clusters
 from ..codes import WarningCode
 from ..contract import (
@@ -28,7 +28,7 @@ from ..errors import SettingError
 from ..findings import Estimate, Finding
 from ..privacy.mechanisms.projective import Projective
 from ..privacy.mechanisms.subset import Subset
-from ..privacy.privatizer import Privatizer, usable_parts, usable_reports
+from ..privacy.privatizer import Privatizer, usable_parts
 from ..protocols import TakesOlderReports
 from .among_answers import (
     answers_drift_test,
@@ -123,34 +123,33 @@ class Histogram(ReportEstimator[CategoryCounts], TakesOlderReports[CategoryCount
         return CategoryCounts(0, np.zeros(self.mechanism.size, np.int64))
 
     def update(self, state: CategoryCounts, columns: Sequence[Column]) -> None:
-        reports = usable_reports(columns[0].values)
-        state.reports += len(reports)
-        if (centres := _shorter_lists(columns)) is not None:
-            lengths = centres[~np.isnan(columns[0].values[:, 0])]
-            state.earlier = dict(Counter(state.earlier) + Counter(lengths[lengths > 0].tolist()))
-            limits = np.where(lengths > 0, lengths, self.mechanism.size)[:, None]
-            reports = reports[(reports >= 0) & (reports < limits)]
-        state.counts += np.bincount(reports.ravel(), minlength=self.mechanism.size)
+        self.update_parts([state], columns, [0, len(columns[0].values)])
 
     def update_parts(
         self, states: Sequence[CategoryCounts], columns: Sequence[Column], edges: Edges
     ) -> None:
-        if _shorter_lists(columns) is not None:
-            super().update_parts(states, columns, edges)
-            return
-        sizes, counts = self._counts(columns, edges)
+        sizes, counts, earlier = self._counts(columns, edges)
         for state, size, own in zip(states, sizes.tolist(), counts, strict=True):
             state.reports += size
             state.counts += own
+        for state, lengths in zip(states, earlier, strict=False):
+            state.earlier = dict(Counter(state.earlier) + Counter(lengths))
 
-    def _counts(self, columns: Sequence[Column], edges: Edges) -> tuple[Ints, Ints]:
-        """For each part, its reports and how many name each category of today's list."""
+    def _counts(
+        self, columns: Sequence[Column], edges: Edges
+    ) -> tuple[Ints, Ints, list[dict[int, int]]]:
+        """For each part, its reports and how many name each category of today's list. If any
+        report was made under a shorter list, also each part's `CategoryCounts.earlier`."""
         reports, edges = usable_parts(columns[0].values, edges)
-        size = self.mechanism.size
-        sizes = np.subtract(edges[1:], edges[:-1])
+        size, sizes, earlier = self.mechanism.size, np.subtract(edges[1:], edges[:-1]), []
         places = np.repeat(size * np.arange(len(sizes)), sizes * reports.shape[1])
         places += reports.ravel()
-        return sizes, np.bincount(places, minlength=size * len(sizes)).reshape(-1, size)
+        if (centres := _shorter_lists(columns)) is not None:
+            lengths = centres[~np.isnan(columns[0].values[:, 0])]
+            earlier = [tally(own[own > 0]) for own in np.split(lengths, edges[1:-1])]
+            limits = np.where(lengths > 0, lengths, size)[:, None]
+            places = places[((reports >= 0) & (reports < limits)).ravel()]
+        return sizes, np.bincount(places, minlength=size * len(sizes)).reshape(-1, size), earlier
 
     def relist(self, state: CategoryCounts) -> int:
         """Carry on from a state of fewer or more categories. Returns how many it had."""
@@ -178,18 +177,11 @@ class Histogram(ReportEstimator[CategoryCounts], TakesOlderReports[CategoryCount
         return vector_summary(int(summary[0]), sums)
 
     def summarise(self, columns: Sequence[Column]) -> Floats:
-        self.update(block := self.start(), columns)
-        return self._summary(block)
+        return np.asarray(self.summarise_parts(columns, [0, len(columns[0].values)])[0])
 
     def summarise_parts(self, columns: Sequence[Column], edges: Edges) -> Floats:
-        if _shorter_lists(columns) is not None:
-            return super().summarise_parts(columns, edges)
-        sizes, counts = (own.astype(np.float64) for own in self._counts(columns, edges))
-        if not self.hides:
-            return vector_summary(sizes, counts)
-        sums = (counts - self.mechanism.other_chance * sizes[:, None]) / self.mechanism.contrast
-        sums[:, 0] = sizes - sums[:, 0]
-        return answers_summary(sizes, sums)
+        sizes, counts, earlier = self._counts(columns, edges)
+        return self._summaries(sizes.astype(np.float64), counts.astype(np.float64), earlier)
 
     def count_older(self, columns: Sequence[Column]) -> Floats:
         if (centres := _shorter_lists(columns)) is None:
@@ -204,18 +196,24 @@ class Histogram(ReportEstimator[CategoryCounts], TakesOlderReports[CategoryCount
         def mean_summary(earlier: dict[int, int]) -> Floats:
             one = replace(state, reports=1, earlier=earlier, withdrawn={})
             listed, floor, contrast = self._listing([one])
-            return self._summary(replace(one, counts=listed * (floor + contrast * shares)))
+            counts = listed * (floor + contrast * shares)
+            return np.asarray(self._summaries(np.ones(1), counts[None], [earlier])[0])
 
         lengths = (self.mechanism.size - 1 - ages).tolist()
         return np.asarray(mean_summary({}) - [mean_summary({length: 1}) for length in lengths])
 
-    def _summary(self, block: CategoryCounts) -> Floats:
+    def _summaries(
+        self, sizes: Floats, counts: Floats, earlier: Sequence[dict[int, int]]
+    ) -> Floats:
         if not self.hides:
-            return vector_summary(block.reports, block.counts.astype(np.float64))
-        listing, floor, contrast = self._listing([block])
-        sums = (block.counts - floor * listing) / contrast
-        sums[0] = block.reports - sums[0]
-        return answers_summary(block.reports, sums)
+            return vector_summary(sizes, counts)
+        sums = (counts - self.mechanism.other_chance * sizes[:, None]) / self.mechanism.contrast
+        for part, lengths in enumerate(earlier):
+            block = replace(self.start(), reports=int(sizes[part]), earlier=lengths)
+            listing, floor, contrast = self._listing([block])
+            sums[part] = (counts[part] - floor * listing) / contrast
+        sums[:, 0] = sizes - sums[:, 0]
+        return answers_summary(sizes, sums)
 
     def findings(
         self, states: Sequence[CategoryCounts], clusterings: Sequence[Clusters]

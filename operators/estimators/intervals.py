@@ -22,9 +22,9 @@ _is_one_look = ContextVar("is_one_look", default=False)
 
 
 @contextmanager
-def one_look() -> Iterator[None]:
+def one_look(applies: bool = True) -> Iterator[None]:
     """For reading results that are shown only once, and so need no allowance for watching."""
-    token = _is_one_look.set(True)
+    token = _is_one_look.set(applies)
     try:
         yield
     finally:

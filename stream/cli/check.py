@@ -3,7 +3,6 @@
 import json
 import math
 from collections.abc import Iterator
-from contextlib import nullcontext
 from pathlib import Path
 from typing import Annotated
 
@@ -105,7 +104,7 @@ def check(
     for part in _account(pipeline, precision, people, reports_per_day, average_level):
         console.print(part)
     if difference or pipeline.input.compare:
-        with one_look() if pipeline.crowd else nullcontext():
+        with one_look(bool(pipeline.crowd)):
             console.print("", _comparison(pipeline, difference or precision))
     for part in forecast(pipeline, people, epsilon_for_readers) if people else ():
         console.print(part)

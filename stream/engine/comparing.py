@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from contextlib import nullcontext
 
 from msgspec.structs import replace
 
@@ -16,7 +15,7 @@ from .results import Result
 
 
 def compared(results: Sequence[Result], pipeline: Pipeline) -> list[Result]:
-    with one_look() if pipeline.crowd else nullcontext():
+    with one_look(bool(pipeline.crowd)):
         return [*_compared(results, pipeline.slicing.groups)]
 
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
-from contextlib import nullcontext
 from datetime import UTC
 from typing import NamedTuple
 
@@ -102,7 +101,7 @@ class CellReader:
                 cells = readings[place].merged.cells + readings[place].merged.folded
                 states = [cell.learners[self.name].state for cell in cells]
                 clusterings = self._clusterings_of(readings[place].merged)
-                with one_look() if self.pipeline.crowd else nullcontext():
+                with one_look(bool(self.pipeline.crowd)):
                     unlisted = self.estimator.measure(states, clusterings, terms)
                 if WarningCode.IMPOSSIBLE_REPORTS in found.warnings:
                     unlisted = {name: own.without_interval() for name, own in unlisted.items()}

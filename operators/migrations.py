@@ -24,8 +24,10 @@ from .optimizers.methods.summary import MOST_LEVERAGE, Summary
 from .optimizers.optimizer import Optimizer
 from .optimizers.problem.events import EXTRA_COLUMNS, WEIGHT, Events, empty_table
 from .optimizers.problem.problem import Problem, centred
-from .optimizers.sparse.optimizer import Names, SparseFit, SparseOptimizer
+from .optimizers.sparse.names import Names
+from .optimizers.sparse.optimizer import SparseOptimizer
 from .optimizers.sparse.released import SparseState, converted, settle_shares
+from .optimizers.sparse.state import SparseFit
 from .optimizers.streaming import warm_up
 from .optimizers.streaming.conversion import take_slopes_from
 from .optimizers.streaming.fitter import stage_end_after

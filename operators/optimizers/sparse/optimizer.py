@@ -9,13 +9,13 @@ from functools import cached_property
 from typing import Self
 
 import numpy as np
-from msgspec import UNSET, Struct, field
+from msgspec import UNSET
 from msgspec.structs import replace
 
-from ...arrays import Floats, Ints, Words, side_by_side
+from ...arrays import Floats, side_by_side
 from ...codes import SkipCause, WarningCode
 from ...contract import Column, DriftTest, Outcome, Spec
-from ...encoders.hashed import LONGEST_CROSS, Entries
+from ...encoders.hashed import Entries
 from ...estimators.impossible import Ceilings, SumsReports, target_limits
 from ...findings import FEWEST_EVENTS, ConstraintStatus, Curve, Estimate, Finding, Served
 from ...privacy.privatizer import Privatizer
@@ -30,65 +30,25 @@ from ...protocols import (
     SharesView,
     View,
 )
-from ...tokens import NAME_FLOATS
-from ..inference.residuals import Part, Residuals, inherited, pooled, sampled, why_no_intervals
+from ..inference.residuals import Part, inherited, pooled, sampled, why_no_intervals
 from ..linear_model import link_mismatch
 from ..methods.sparse_dual_averaging import CURVATURE
 from ..problem.layout import Layout
 from ..problem.problem import REMEMBERED_HALF_LIVES
 from ..sources import Sources
 from ..streaming.editing import EDITABLE_KEYS
-from . import race, recent
+from . import names, race, recent
 from .blend import Fitted, blended
 from .editing import edited
 from .model import INTERCEPT, Learned, Weights, believed
+from .names import Names
 from .race import Entrant, Race
 from .recent import Features, Recent
 from .share import Share
+from .state import SparseFit
 
 LARGEST_LISTED = 20
-MOST_NAMES = 2**13
 RENEWED = 0.25  # The growth in events after which a batch's scores come from a new blend.
-DWARFING = 1e3  # Times the mean size of a feature's other values.
-
-
-class Names(Struct):
-    """The names of a sparse fit's heaviest hashed features, for which their slots have no room."""
-
-    holders: Words
-    standing: Floats
-    terms: Ints
-    floats: Floats
-
-    @classmethod
-    def empty(cls, size: int) -> Names:
-        holders, floats = np.zeros(size, np.uint64), np.zeros((size, LONGEST_CROSS * NAME_FLOATS))
-        return cls(holders, np.full((size, 2), -1.0), np.zeros(size, np.int64), floats)
-
-
-class SparseFit(Struct):
-    """A sparse optimizer's state: its share of the model, names, and signs of bad values."""
-
-    share: Share
-    names: Names
-    magnitudes: Floats
-    """For each dense feature, and the target: the largest size, their sum, how many were not 0."""
-    negative_counts: int = 0
-    residuals: Residuals = field(default_factory=Residuals.empty)
-    race: Race | None = None
-    """With one, `share` is the first candidate's."""
-    recent: Recent | None = None
-    """Only where there may be a parent."""
-
-    @property
-    def shares(self) -> list[Share]:
-        return [self.share, *(self.race.rivals if self.race else [])]
-
-    @property
-    def has_outliers(self) -> bool:
-        """Whether a wild value came too early to be skipped, and so set its feature's scale."""
-        largest, total, count = self.magnitudes
-        return bool((largest * (count - 1) > DWARFING * (total - largest)).any())
 
 
 class SparseOptimizer(
@@ -142,18 +102,18 @@ class SparseOptimizer(
         return f"{self.loss} loss on up to {self._slots - 1:,} weights, by dual_averaging"
 
     def most_state_bytes(self) -> int:
-        names = min(MOST_NAMES, 1 << self._bits) * 8 * (4 + LONGEST_CROSS * NAME_FLOATS)
         share = 4 * (CURVATURE + 1) * self._slots + 112 * len(self._names) + 640
         width = len(self._names) - 1 + (len(self._hashed.terms) if self._hashed else 0)
         sample = 8 * recent.capacity(width) * (recent.FEATURES + width) * self._has_parents
-        return len(self.entrants) * share + names + sample + 24 * len(self._names) + 4608
+        table = Names.most_bytes(self._bits)
+        return len(self.entrants) * share + table + sample + 24 * len(self._names) + 4608
 
     def start(self) -> SparseFit:
         dense_slots, settings = np.arange(1, len(self._names)), [e.settings for e in self.entrants]
         first, *rivals = (Share.empty(self._slots, dense_slots, False) for _ in settings)
         return SparseFit(
             first,
-            Names.empty(min(MOST_NAMES, 2**self._bits)),
+            Names.empty(self._bits),
             np.zeros((3, len(self._names))),
             race=Race(settings, rivals, np.zeros(len(settings) + 1)) if settings[0] else None,
             recent=Recent() if self._has_parents else None,
@@ -179,21 +139,12 @@ class SparseOptimizer(
             state, share=shares[0], race=new.race, magnitudes=sizes.of(state.magnitudes)
         )
         if self._hashed and old._hashed:
-            self._rename(state, [*old._hashed.terms], [*self._hashed.terms])
+            # The named features of a term that has gone lose their weights. The rest lie unused.
+            gone = len(self._names) + state.names.migrate(old._hashed, self._hashed)
+            for share in state.shares:
+                share.table[gone] = 0.0
         is_alike = self._layout == old._layout and self._extras == old._extras
         return replace(state, recent=state.recent if is_alike and new.recent else new.recent)
-
-    def _rename(
-        self, state: SparseFit, old: list[tuple[str, ...]], new: list[tuple[str, ...]]
-    ) -> None:
-        """The named features of a term that has gone lose their weights. The rest lie unused."""
-        names = state.names
-        places = np.array([new.index(term) if term in new else -1 for term in old])[names.terms]
-        gone = (places < 0) & (names.holders != 0)
-        slots = (names.holders[gone] >> np.uint64(64 - self._bits)).astype(np.int64)
-        for share in state.shares:
-            share.table[len(self._names) + slots] = 0.0
-        names.terms, names.holders[gone], names.standing[gone] = places.clip(0), 0, -1.0
 
     def update(self, state: SparseFit, columns: Sequence[Column]) -> Outcome:
         return self.update_in_view(state, columns, View())
@@ -240,14 +191,13 @@ class SparseOptimizer(
 
     def compile(self) -> None:
         from ..compiled.sparse_kernel import Events, Rows
-        from ..compiled.sparse_names import elect
 
-        ones, names = np.ones(1), Names.empty(1)
+        ones = np.ones(1)
         rows = Rows(np.arange(2), np.zeros(1, np.int64), ones, np.zeros((1, 0)))
         self.model.learn(Share.empty(1, rows.slots[:0], False), rows, Events(ones, ones, ones))
         if self.entrants[0].settings:
             race.compile_kernel()
-        elect(names.holders, ones, 1, names.holders, names.standing, names.terms)
+        names.compile_kernel()
 
     def read(self, states: Sequence[SparseFit]) -> list[Finding]:
         (model, _, fits, *_), own = self._fitted(Lineage(states)), len(self._names)
@@ -351,7 +301,6 @@ class SparseOptimizer(
 
     def _learn(self, state: SparseFit, columns: Sequence[Column], view: View[SparseFit]) -> Learned:
         from ..compiled.sparse_kernel import Events, Rows
-        from ..compiled.sparse_names import elect
 
         (features, entries), targets = self._rows(columns), self._targets(columns)
         slots, values, dense = features
@@ -385,28 +334,13 @@ class SparseOptimizer(
         state.magnitudes[0] = np.maximum(state.magnitudes[0], sizes.max(axis=1, initial=0))
         state.magnitudes[1:] += sizes.sum(axis=1), np.count_nonzero(sizes, axis=1)
         if entries:
-            names, won_by = state.names, np.full(len(state.names.holders), -1)
-            elect(
-                entries.hashes.ravel(),
-                learned.sizes,
-                64 - self._bits,
-                names.holders,
-                names.standing,
-                won_by,
-            )
-            names.terms[won], floats = entries.named(won_by[won := won_by >= 0])
-            names.floats[won] = floats.reshape(-1, names.floats.shape[1])
+            state.names.update(entries, learned.sizes, self._bits)
         return learned
 
     def _name(self, states: Sequence[SparseFit], slot: int) -> str:
-        place, shift = slot % len(states[0].names.holders), 64 - self._bits
-        kept = [
-            s.names for s in states if (own := int(s.names.holders[place])) and own >> shift == slot
-        ]
-        if not (kept and self._hashed):
+        if not self._hashed:
             return f"slot {slot}"
-        names = max(kept, key=lambda names: names.standing[place, 1])
-        return self._hashed.name(int(names.terms[place]), names.floats[place])
+        return names.name_of(slot, [state.names for state in states], self._hashed)
 
     def _fitted_curves(self, named: Floats) -> dict[str, Curve]:
         assert self._curves

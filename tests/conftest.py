@@ -2,6 +2,7 @@ import gc
 import itertools
 import shutil
 import subprocess
+import sys
 import time
 from contextlib import ExitStack
 from functools import partial
@@ -20,6 +21,7 @@ from surveys import DAY, MONDAY
 from topics import Topic
 
 OTHER_PROGRAMS = {"shared", "chromium", "nginx", "node", "promtool"}
+COMPILING = pytest.StashKey[subprocess.Popen]()
 
 settings.register_profile(
     "seeded",
@@ -37,6 +39,16 @@ gc.set_threshold(100_000)
 
 def pytest_collection_finish():
     gc.freeze()
+
+
+def pytest_xdist_setupnodes(config):
+    """Compile the kernels once, while the workers collect the tests."""
+    script = ROOT / "tests" / "compile_kernels.py"
+    config.stash[COMPILING] = subprocess.Popen([sys.executable, script])
+
+
+def pytest_xdist_node_collection_finished(node):
+    node.config.stash[COMPILING].wait()  # If it failed, the tests will say why.
 
 
 def pytest_addoption(parser):

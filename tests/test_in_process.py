@@ -24,6 +24,7 @@ def pipeline(tmp_path):
     return path
 
 
+@pytest.mark.slow_repeats
 @pytest.mark.parametrize(
     ("options", "stdin", "status"),
     [([], ROWS, 0), (["--csv"], "g,bit\n", 1), (["--unknown"], ROWS * 10_000, 2)],

@@ -17,6 +17,7 @@ def test_newton_and_its_multipliers_are_exact_on_real_rows(kind):
     assert max(real_data.exactness(RAND, KINDS[kind])) < 1e-6
 
 
+@pytest.mark.slow
 def test_rda_is_near_the_batch_fit_on_real_rows():
     figure = real_data.efficiency(RAND, KINDS["non-negative"], runs=20)
     assert figure.value < 1.5

@@ -93,6 +93,7 @@ def test_on_independent_events_the_average_stands():
     np.testing.assert_array_equal(fit.coefficients(), average.point)
 
 
+@pytest.mark.slow_repeats
 @pytest.mark.parametrize("size", [150, 250])
 def test_with_too_many_features_for_the_sample_it_warns_only_where_events_differ(size):
     random, events = np.random.default_rng(0), 24_000

@@ -54,6 +54,7 @@ def test_a_quantile_beyond_the_last_edge_has_no_upper_end():
     assert "at_range_edge" in run.results().of("fit").warnings
 
 
+@pytest.mark.slow
 def test_a_far_tail_has_a_standard_error_only_where_it_covers():
     _, one_look, held, given, _ = quantiles.measure("lognormal", 0.99, 1, 10)
     assert (one_look.value, held.value, given.value) == (1, 1, 0)
@@ -74,6 +75,7 @@ def test_a_plan_that_is_seldom_fetched_gives_a_fair_value_or_a_warning(fetches):
     assert "stale_plan" in found.warnings or estimate.value == pytest.approx(truth, rel=0.2)
 
 
+@pytest.mark.slow
 def test_a_median_that_lies_just_within_a_tie_is_not_put_between_two():
     _, _, held, given, _ = quantiles.measure(quantiles.TIED, 0.5, 1, 12)
     assert held.value > 0.9

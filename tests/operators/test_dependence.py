@@ -78,6 +78,7 @@ def test_repeat_senders_do_not_make_a_constraint_look_binding():
     assert verdicts[False].count("undecided") < 20
 
 
+@pytest.mark.slow_repeats
 @pytest.mark.parametrize("name", watching.CASES)
 def test_every_private_estimator_widens_for_runs_of_one_value(name):
     case, found = watching.CASES[name], []

@@ -67,6 +67,7 @@ def test_a_run_restored_after_every_event_ends_the_same(name):
     assert_same(run.results(), whole(name))
 
 
+@pytest.mark.slow_repeats
 @every_example
 def test_reading_changes_nothing(name):
     run = seeded(name)
@@ -94,6 +95,7 @@ def test_every_event_is_used_or_skipped(name):
         assert (result.n, result.skipped) == (EVENTS - missing, missing)
 
 
+@pytest.mark.slow_repeats
 @every_example
 def test_partitions_merge_to_about_the_answer_of_one_stream(name):
     run = seeded(name)

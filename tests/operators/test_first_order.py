@@ -34,6 +34,7 @@ def test_only_a_curved_constraint_sets_rda_apart_from_dual_averaging():
     assert not np.allclose(rda, dual, atol=1e-5)
 
 
+@pytest.mark.slow
 def test_the_counts_of_changes_are_those_seen_by_looking_after_every_event():
     random = np.random.default_rng(1)
     x = random.standard_normal((900, 3))

@@ -105,6 +105,7 @@ def test_a_partition_with_one_wrong_clock_does_not_take_all_the_weight():
     assert (fit.n, fit.skipped_by_cause) == (EVENTS - 1, {"ahead": 1})
 
 
+@pytest.mark.slow_repeats
 @pytest.mark.parametrize("after", [8, 300, EVENTS - 100])
 @pytest.mark.parametrize("days", [6, 2000])
 def test_it_goes_on_after_a_pause(after, days):
@@ -191,6 +192,7 @@ def test_no_method_diverges_where_events_are_many_half_lives_apart(methods):
     assert fit.result(methods[-1]).convergence.loss < y.var()
 
 
+@pytest.mark.slow_repeats
 @pytest.mark.parametrize(("every", "keys"), [(50, ""), (50, 'weight = "w"'), (3, 'weight = "w"')])
 def test_a_partition_that_lives_in_the_future_is_left_out_and_counted(every, keys):
     times, x, y = stream()

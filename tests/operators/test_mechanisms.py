@@ -94,6 +94,7 @@ def test_the_exact_likelihood_ratio_is_within_a_thousandth_below_e_to_the_epsilo
     assert 0.999 * limit < worst_ratio(enumerated(name, size, epsilon)[2]) <= limit
 
 
+@pytest.mark.slow_repeats
 @pytest.mark.parametrize("epsilon", [0.25, 1.0])
 def test_the_exact_likelihood_ratio_of_texts_is_just_below_e_to_the_epsilon(epsilon):
     mechanism = MECHANISMS["prefixes"](epsilon, 2)
@@ -189,6 +190,7 @@ def test_the_check_of_positions_fails_a_broken_mechanism():
     assert not subset_matches(TruthFirst(0.25, 65), 64)
 
 
+@pytest.mark.slow_repeats
 @pytest.mark.parametrize(
     ("case", "known"),
     [
@@ -205,6 +207,7 @@ def test_the_default_is_within_a_twentieth_of_the_best_known_variance(case, know
         assert measured.value - 3.3 * measured.stderr < 1.05 * variance
 
 
+@pytest.mark.slow_repeats
 @pytest.mark.parametrize("epsilon", [1.0, 8.0])
 @pytest.mark.parametrize("value", [[0.6, -0.8], [0.1, 0.3], [0, 0], [0.2, -0.1] * 10])
 def test_the_codebook_is_unbiased(epsilon, value):

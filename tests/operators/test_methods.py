@@ -94,7 +94,7 @@ def test_on_flat_constraints_dual_averaging_takes_the_riemannian_step(constraint
     assert compared > 50
 
 
-@pytest.mark.slow_repeats
+@pytest.mark.slow
 @pytest.mark.parametrize("constraint", [L2Ball(radius=1), Quadratic(matrix=ELLIPSOID, upper=1)])
 def test_rda_leaves_a_curved_constraint_that_stops_binding(constraint):
     random = np.random.default_rng(0)

@@ -93,6 +93,7 @@ def test_every_loss_has_events():
     assert EVENTS.keys() == LOSSES.keys() - {"quantile"}  # Only newton takes that one.
 
 
+@pytest.mark.slow_repeats
 @pytest.mark.parametrize(
     "loss", [pytest.param(n, marks=[pytest.mark.slow] * (n != "squared")) for n in EVENTS]
 )
@@ -199,6 +200,7 @@ def test_a_users_constraint_that_conflicts_is_refused_by_name():
         OnlineOptimizer(3, constraints=[Nonnegative(), far])
 
 
+@pytest.mark.slow_repeats
 @pytest.mark.parametrize("constraints", [[Simplex()], [Simplex(), L2Ball(radius=0.8)]])
 def test_added_features_count_as_zero_so_far(constraints):
     x, y = EVENTS["squared"][0].copy(), EVENTS["squared"][1]

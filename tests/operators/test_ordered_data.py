@@ -36,6 +36,7 @@ def test_newton_gives_the_batch_fit_of_counts_in_their_order_and_sorted(table, s
         assert gap < 1
 
 
+@pytest.mark.slow_repeats
 @pytest.mark.parametrize("constant_share", [0.3, 0.6, 0.97])
 @pytest.mark.parametrize("jumps", [False, True])
 def test_every_method_learns_a_feature_that_moves_late(constant_share, jumps):

@@ -52,6 +52,7 @@ def test_a_quantile_of_tied_visits_is_covered(q):
     assert held.value > 0.95 - binomial_margin(0.95, RUNS)
 
 
+@pytest.mark.slow_repeats
 @pytest.mark.parametrize("arrival", [one_stream, partitioned])
 def test_a_tied_median_is_exactly_the_tied_value(arrival):
     x = np.random.default_rng(0).choice([1.0, 3.0, 8.0], 200_000)
@@ -81,6 +82,7 @@ def test_the_densitys_error_falls_at_about_the_theoretical_rate(smoothness):
     assert slope == pytest.approx(densities.theory(smoothness), abs=0.15)  # Of two noisy points.
 
 
+@pytest.mark.slow
 @given(st.lists(st.tuples(st.floats(-2, 2), st.floats(0.1, 2)), min_size=2, max_size=8))
 def test_the_projection_is_the_nearest_distribution(pairs):
     shares, weights = np.array(pairs).T

@@ -118,6 +118,7 @@ def test_clients_with_a_lagging_plan_fit_by_gradients():
     assert [status.active for status in found.constraints] == [False, True]
 
 
+@pytest.mark.slow
 def test_clients_that_never_fetch_the_plan_are_named_as_the_cause():
     events = dict(zip("aby", np.random.default_rng(0).uniform(-3, 3, (3, 1000)), strict=True))
     assert "stale_plan" in through_clients(changed("gradient"), events, 10**6).warnings

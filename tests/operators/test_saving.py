@@ -34,6 +34,7 @@ def fitted(rows=slice(None), *arguments, **keys):
     return optimizer
 
 
+@pytest.mark.slow
 def test_pickles_go_on_learning_in_another_process():
     optimizer = OnlineOptimizer(3, "logistic", [Nonnegative()])
     classifier = ConstrainedClassifier(method="rda")

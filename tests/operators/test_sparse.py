@@ -160,6 +160,7 @@ def test_sparse_l1_comes_near_the_lasso():
     assert not ours.coef_[2:].any()
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.SkipTestWarning")
 @pytest.mark.parametrize("name", for_sklearn.__all__)
 def test_scikit_learns_own_checks_pass(name):
@@ -168,6 +169,7 @@ def test_scikit_learns_own_checks_pass(name):
     }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", for_river.__all__)
 def test_rivers_own_checks_pass_when_sparse(name):
     assert river.checks.check_estimator(getattr(for_river, name)(sparse=True)) is None

@@ -141,6 +141,7 @@ def test_large_counts_that_recur_are_learned_in_full():
     assert predict(run.pipeline, run.results(), rows)["fit"].mean() == pytest.approx(2, rel=0.1)
 
 
+@pytest.mark.slow
 def test_one_long_document_makes_no_feature_dense_and_their_number_is_capped():
     x = np.random.default_rng(0).random((40, 1200)) + np.arange(1200)
 

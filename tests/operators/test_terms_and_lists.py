@@ -40,6 +40,7 @@ def test_the_commonest_words_of_the_standard_library_are_found():
     )
 
 
+@pytest.mark.slow_repeats
 @pytest.mark.parametrize("epsilon", [1, 8])
 def test_no_term_is_invented_from_uniform_noise(epsilon):
     assert not top_terms.one_run("uniform", epsilon, 200_000, 0)[2]
@@ -75,6 +76,7 @@ def test_a_missing_text_is_skipped_or_with_a_default_counts_as_no_term():
         assert values(run.results().of("fit")) == pytest.approx([share], abs=0.03)
 
 
+@pytest.mark.slow_repeats
 @pytest.mark.parametrize("epsilon", [1, 3, 5, 6])
 def test_fifty_thousand_categories_have_nearly_the_least_variance(epsilon):
     ratio, bits = long_lists.measure(epsilon)

@@ -236,6 +236,7 @@ def test_the_weekly_example_goes_from_a_browser_to_the_dashboard(visit, browser,
         expect(tab.locator("body")).to_contain_text("now final")
 
 
+@pytest.mark.slow
 def test_three_tabs_neither_overspend_nor_lose_reports(visitor):
     visitor.open()
     for more, budget, count in ("", None, 1), ("", {"epsilon": 50}, 50), (UNLIMITED, None, 90):
@@ -254,6 +255,7 @@ def test_what_is_sent_depends_on_no_answer(visitor):
     assert seen[0][0] == ["counted"] * 4 + ["spent"] * 5
 
 
+@pytest.mark.slow
 def test_an_event_that_is_dropped_or_wrong_is_neither_sent_nor_charged(visitor):
     visitor.open()
     where, home = '[input]\nwhere = { page = "home" }', {"page": "home"}
@@ -271,6 +273,7 @@ def test_an_event_that_is_dropped_or_wrong_is_neither_sent_nor_charged(visitor):
     ]
 
 
+@pytest.mark.slow
 def test_a_period_is_sent_once_by_a_timer_or_at_the_next_visit(visitor):
     visitor.open()
     visitor.start('[privacy]\nsend = "at_end"\nperiod = "1s"')
@@ -288,6 +291,7 @@ def test_a_period_is_sent_once_by_a_timer_or_at_the_next_visit(visitor):
     assert len(visitor.forget()) == 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("trouble", ["blocked", "full"])
 def test_without_storage_it_says_so_and_sends_only_what_needs_no_ledger(visitor, trouble):
     if trouble == "full":
@@ -323,6 +327,7 @@ def test_what_the_released_client_left_is_sent_and_stays_spent(visitor):
     assert "secret" not in visitor.tabs[0].evaluate(SAVED)
 
 
+@pytest.mark.slow
 def test_an_answer_while_the_collector_is_down_counts_once_the_next_day(visitor):
     (pipeline := visitor.folder / "p.toml").write_text(
         f'{SURVEY.read_text()}[input]\nwindow = "1h"'
@@ -342,6 +347,7 @@ def test_an_answer_while_the_collector_is_down_counts_once_the_next_day(visitor)
         assert results_after(door.admin, 1)["events"] == 1
 
 
+@pytest.mark.slow
 def test_a_page_that_closes_sends_its_report_which_counts_once(visit, browser):
     visitor = visit(browser)
     with collector(visitor, "--allow-origin", visitor.site) as door:
@@ -355,6 +361,7 @@ def test_a_page_that_closes_sends_its_report_which_counts_once(visit, browser):
         assert door.results()["events"] == 1
 
 
+@pytest.mark.slow
 def test_a_refused_origin_reaches_the_page_and_the_log_and_loses_nothing(visitor):
     visitor.open()
     with collector(visitor, "--allow-origin", "https://site.example") as door:

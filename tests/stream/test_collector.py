@@ -226,6 +226,7 @@ def test_with_kafka_it_counts_once_through_a_kill_and_an_outage(collect, tmp_pat
             assert results_after(url, sent)["events"] == results["results"][0]["n"] == sent
 
 
+@pytest.mark.slow
 def test_it_passes_on_the_plan_of_the_service(collect, topic):
     path = topic.pipeline(text=TELEMETRY.read_text())
     door, client = collect(path, "--brokers", topic.broker), Client(path)

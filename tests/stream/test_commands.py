@@ -184,6 +184,7 @@ def test_check_warns_of_a_state_too_large_for_memory(tmp_path, groups, warns):
     assert ("the state may grow to" in hushstream("check", path).stdout) == warns
 
 
+@pytest.mark.slow
 def test_a_terminal_gets_a_progress_bar(clinic_csv):
     screen, terminal = pty.openpty()
     command = [COMMAND, "replay", CLINIC, clinic_csv, "--json"]

@@ -18,6 +18,7 @@ def started(keys):
     return Run(parse_pipeline(f'name = "test"\ninput = {{ {keys} }}\n{share}'))
 
 
+@pytest.mark.slow
 def test_equal_arms_seldom_get_a_verdict_and_a_real_difference_nearly_always():
     assert comparing.measure("2 equal arms", 30, each=20_000, looks=15).value <= 0.07
     assert comparing.measure("10% against 12%", 15, looks=8).value >= 0.9

@@ -147,6 +147,7 @@ def test_a_topic_that_was_made_again_is_noticed_running_or_not(start, topic):
     assert reach(700, start(topic.pipeline(), accept_loss=True))["events"] == 700
 
 
+@pytest.mark.slow
 def test_a_broker_that_begins_to_give_topic_ids_has_not_made_the_topic_again(
     start, topic, monkeypatch
 ):
@@ -165,6 +166,7 @@ def test_a_broker_that_begins_to_give_topic_ids_has_not_made_the_topic_again(
     assert later.owned.run.positions[0].topic_id != "None"
 
 
+@pytest.mark.slow
 def test_a_state_of_over_a_megabyte_is_committed(start, topic):
     path = topic.pipeline(
         "[input]\narrays = { x = 400 }",
@@ -207,6 +209,7 @@ def test_a_changed_pipeline_keeps_what_it_can_and_resets_only_what_it_is_told_to
         assert results[2]["estimates"][name]["value"] == pytest.approx(estimate["value"])
 
 
+@pytest.mark.slow
 def test_workers_on_different_files_never_reset_each_other(start, topic, caplog):
     caplog.set_level("INFO", "hushstream")
     topic.send(events(300))
@@ -222,6 +225,7 @@ def test_workers_on_different_files_never_reset_each_other(start, topic, caplog)
     assert_counted_once(reach(400, running), topic.pipeline(), 400)
 
 
+@pytest.mark.slow
 def test_a_name_clash_advises_another_name(start, topic):
     committed_then_stopped(start, topic)
     create_topic(topic.broker, f"{topic.name}.b", 1)
@@ -231,6 +235,7 @@ def test_a_name_clash_advises_another_name(start, topic):
         start(path)
 
 
+@pytest.mark.slow
 def test_a_large_state_costs_little_for_each_event_and_loads_whole(start, topic):
     path = topic.pipeline(
         "[input]\narrays = { x = 60 }",

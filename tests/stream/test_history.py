@@ -64,6 +64,7 @@ def test_a_resumed_checkpoint_shows_the_same_curves(clinic_csv, tmp_path):
     assert changes[-1] > changes[-2] > 1000
 
 
+@pytest.mark.slow
 def test_a_backlog_leaves_a_curve_that_every_worker_has_and_a_restart_keeps(topic, start):
     for partition in (0, 1):
         topic.send(events(1500, 1500 * partition), partition)
@@ -105,6 +106,7 @@ def test_results_that_lag_behind_a_restored_history_do_not_cut_it():
     assert restored.series["share", ()].n[-1] > 3000
 
 
+@pytest.mark.slow
 def test_a_backlog_on_two_partitions_is_followed_in_the_order_of_time(topic, start):
     for partition in (0, 1):
         topic.send([b'{"bit":0}'] * 6000 + [b'{"bit":1}'] * 6000, partition)

@@ -98,6 +98,7 @@ def test_until_the_state_is_loaded_it_is_alive_and_shows_no_results(stack, monke
     assert b"hushstream_events_total" not in site.get("/metrics")[1]
 
 
+@pytest.mark.slow
 def test_stuck_clients_hold_little_memory_and_are_dropped(stack, monkeypatch):
     monkeypatch.setattr(connections, "PATIENCE_SECONDS", 2)
     size = len((site := Site(stack, groups=1000)).get("/plotly.js")[1])

@@ -118,6 +118,7 @@ def test_small_numbers_are_not_quietly_seconds_of_1970():
     assert (found.window.start[:10], "times_in_1970" in found.warnings) == ("2031-03-02", False)
 
 
+@pytest.mark.slow_repeats
 @pytest.mark.parametrize("form", ["--json", "--csv"])
 def test_results_are_utf_8_under_an_ascii_locale(tmp_path, form):
     (pipeline := tmp_path / "p.toml").write_text(

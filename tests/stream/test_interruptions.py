@@ -30,6 +30,7 @@ def send(process, lines):
     process.stdin.flush()
 
 
+@pytest.mark.slow_repeats
 @pytest.mark.parametrize("kind", LINES)
 def test_a_slow_pipe_is_counted_as_it_comes(pipeline, kind):
     with service_process("replay", pipeline, "-", stdin=subprocess.PIPE) as (process, url):

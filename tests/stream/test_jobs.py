@@ -50,6 +50,7 @@ def test_results_and_rejections_are_those_of_one_process(tmp_path):
     assert [r.position for batch in batches for r in batch.rejections] == [502, 503, 504, 1502]
 
 
+@pytest.mark.slow
 def test_a_field_is_missing_only_if_no_process_has_seen_it(tmp_path):
     pipeline = parse_pipeline(PIPELINE)
     lines = ['{"site": "x", "day": "2024-03-01"}'] * 300
@@ -81,6 +82,7 @@ def test_the_processes_end_with_the_work_or_at_a_failure():
     assert list(map_in_processes(int, ["1", "2", "x", "4"], 2)) == [1, 2]
 
 
+@pytest.mark.slow
 def test_most_lines_are_decoded_elsewhere_and_the_rest_here_after_a_failure(tmp_path, monkeypatch):
     path = written(tmp_path, [event(number, day="2024-03-01") for number in range(2000)])
     decode, sizes = MessageDecoder.decode, []

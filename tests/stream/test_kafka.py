@@ -125,6 +125,7 @@ def test_a_join_that_ends_between_two_polls_is_not_lost(topic):
         assert not cluster.has_members(topic.group)
 
 
+@pytest.mark.slow
 def test_sigterm_commits_and_a_restart_reads_nothing_twice(topic):
     pipeline = topic.pipeline(f'results_topic = "{topic.name}.results"', commit_seconds=60)
     topic.send(events(300))

@@ -43,6 +43,7 @@ def allowed_loss():
     return max(1.02 * alone, alone + 0.002)
 
 
+@pytest.mark.slow_repeats
 @pytest.mark.parametrize("workers", [1, 2, pytest.param(6, marks=pytest.mark.slow)])
 def test_keyed_partitions_predict_as_well_as_one(workers):
     assert sparse_workers.held_out_loss(PIPELINE, shuttle(), "f1", 6, workers) < allowed_loss()
@@ -74,6 +75,7 @@ def test_six_workers_in_a_backlog_do_not_correct_the_same_error_six_times():
     assert np.mean(errors**2) < 0.02  # Of the noise's variance, so the loss is within 2%.
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kills", [0, pytest.param(2, marks=pytest.mark.slow)])
 def test_two_workers_learn_one_model_from_a_backlog_and_count_it_exactly(topic, start, kills):
     create_topic(topic.broker, name := f"{topic.name}six", 6)

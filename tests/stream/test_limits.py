@@ -101,6 +101,7 @@ COLUMNS = ["kind", "g", "t", "bit"]
 PIPELINES = [parse_pipeline(text) for text in (SLICED, SLICED.replace("time_format", "#"), PLAIN)]
 
 
+@pytest.mark.slow
 @settings(max_examples=300)
 @given(
     st.sampled_from(PIPELINES),

@@ -131,6 +131,7 @@ def test_a_loop_of_crashes_shows_the_same_reports_each_time(start, topic, monkey
     assert (privacy["holds"], privacy["versions"]) == (True, 1)
 
 
+@pytest.mark.slow
 def test_a_worker_that_was_replaced_drops_its_own_reports_unseen(start, topic):
     topic.send(numbered(200))
     read_to(200, zombie := start(with_reports(topic, commit_seconds=NEVER), seed=None))
@@ -141,6 +142,7 @@ def test_a_worker_that_was_replaced_drops_its_own_reports_unseen(start, topic):
     assert versions(topic) == [1] * 200
 
 
+@pytest.mark.slow
 def test_the_results_say_when_a_report_has_had_over_two_versions(start, topic):
     topic.send(numbered(50))
     path, zombies = with_reports(topic, commit_seconds=NEVER), []

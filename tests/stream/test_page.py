@@ -116,7 +116,7 @@ def test_the_saved_page_draws_every_private_estimator_with_no_network(
         expect(page.locator("#chain .boundary")).to_have_count(6)
 
 
-@pytest.mark.slow_repeats
+@pytest.mark.slow
 def test_a_hundred_awkward_names_stay_text_and_fit_a_phone(any_browser, tmp_path):
     names, x = (
         NAMES + [f"x{n}" for n in range(94)],
@@ -146,6 +146,7 @@ def test_a_hundred_awkward_names_stay_text_and_fit_a_phone(any_browser, tmp_path
         expect(page.locator(".controls + .multiples h4:visible")).to_have_text(["p44/42"])
 
 
+@pytest.mark.slow
 def test_clients_that_never_read_do_not_stall_the_stream():
     with service("demo", "--events-per-second", 20_000) as url:
         idle = [socket.create_connection(("127.0.0.1", int(url.split(":")[2]))) for _ in range(20)]
@@ -157,6 +158,7 @@ def test_clients_that_never_read_do_not_stall_the_stream():
             connection.close()
 
 
+@pytest.mark.slow
 def test_terms_crosstabs_distributions_and_differences_are_drawn(browser, tmp_path):
     random = np.random.default_rng(0)
     arm, x, term = random.integers(2, size=20_000), random.random(20_000), [*NAMES[2:]] * 5000
@@ -189,6 +191,7 @@ def test_terms_crosstabs_distributions_and_differences_are_drawn(browser, tmp_pa
         ]
 
 
+@pytest.mark.slow
 def test_an_estimate_among_those_who_answered_says_so(browser):
     hiding = 'operators.r = { type = "privatizer", input = "v", epsilon = 20, missing = "hide" }'
     run = run_of(f"{hiding}\n{SHARE.replace('bit', 'r')}", {"v": [1, 0, 0, None, None] * 200})
@@ -196,6 +199,7 @@ def test_an_estimate_among_those_who_answered_says_so(browser):
         expect(card(page, "share")).to_contain_text("among the 60% or so who answered")
 
 
+@pytest.mark.slow
 def test_a_card_names_the_estimate_that_is_too_wide(browser):
     keys = 'type = "optimizer", loss = "squared", target = "y", features = ["a", "b"]'
     a, b, noise = np.random.default_rng(0).normal(size=(3, 300))
@@ -204,6 +208,7 @@ def test_a_card_names_the_estimate_that_is_too_wide(browser):
         expect(card(page, "fit")).to_contain_text("The interval of 'b' is still too wide")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("name", "place"), [("shaped", ".curves"), ("hashed", "#estimators")])
 def test_a_curve_and_the_largest_weights_are_drawn(browser, name, place, tmp_path):
     status = LiveStatus(feed(Run(pipeline(name))))
@@ -244,6 +249,7 @@ def test_a_finished_replay_ends_on_its_last_figures(any_browser, tmp_path):
         expect(tile(page, "Events")).to_contain_text("1,200")
 
 
+@pytest.mark.slow
 def test_selected_text_survives_an_update_and_then_catches_up(any_browser):
     status = LiveStatus(run := run_of(SHARE, {"bit": [1, 0] * 100}))
     with listening("127.0.0.1", 0, status) as url, opened(any_browser, url) as page:
@@ -257,6 +263,7 @@ def test_selected_text_survives_an_update_and_then_catches_up(any_browser):
         expect(headline).to_have_text("0.750")
 
 
+@pytest.mark.slow
 def test_long_names_differ_and_negative_shares_are_projected(browser, tmp_path):
     stem = "https://example.org/catalogue/" + "shoes/" * 12
     names = [f"{stem}{end}" for end in ("a", "b", "a/x", f"c{stem}", f"d{stem}")]
@@ -300,6 +307,7 @@ def test_private_gradients_show_no_verdicts_or_bands_and_a_functional_is_named(b
         assert rows(page.locator(".estimates"))[0][0].endswith("log odds of a - b")
 
 
+@pytest.mark.slow
 def test_the_chain_names_the_filter_and_each_exposed_field_and_resampling_is_marked(
     browser, tmp_path
 ):

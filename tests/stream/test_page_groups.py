@@ -36,6 +36,7 @@ def test_drift_in_another_group_and_week_reaches_the_top_and_leads_there(any_bro
         assert marked["annotations"][0]["text"].startswith("changed 2026-03-1")
 
 
+@pytest.mark.slow
 def test_all_groups_are_sorted_searched_and_downloaded_and_each_has_its_own_history(
     browser, tmp_path
 ):
@@ -75,6 +76,7 @@ def test_all_groups_are_sorted_searched_and_downloaded_and_each_has_its_own_hist
         assert page.url.endswith("#group=g220")
 
 
+@pytest.mark.slow
 def test_a_gap_is_a_gap_the_autumn_hour_is_two_points_and_a_new_window_waits(any_browser, tmp_path):
     midnight = datetime(2026, 10, 25, tzinfo=UTC).timestamp()
     hours = np.repeat([0, 1, 2, 5, 6], [400, 400, 400, 400, 30])
@@ -96,6 +98,7 @@ def test_a_gap_is_a_gap_the_autumn_hour_is_two_points_and_a_new_window_waits(any
         expect(page.locator("#place")).to_contain_text("The next has barely begun")
 
 
+@pytest.mark.slow
 def test_a_single_window_has_one_tick(browser, tmp_path):
     with opened(
         browser, saved(run_of(HOURLY, {"t": [MONDAY] * 9, "bit": [1] * 9}), tmp_path)
@@ -104,6 +107,7 @@ def test_a_single_window_has_one_tick(browser, tmp_path):
         expect(card(page, "share").locator(".xtitle")).to_contain_text("Europe/Paris")
 
 
+@pytest.mark.slow
 def test_a_histogram_is_shown_for_any_window_and_followed_across_them(browser):
     text = """
         input = { time = "t", window = "1d" }

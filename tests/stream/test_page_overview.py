@@ -18,6 +18,7 @@ MONDAY, DAY = datetime(2026, 3, 2, tzinfo=UTC).timestamp(), 86_400
 PHONE = {"width": 390, "height": 800}
 
 
+@pytest.mark.slow
 def test_an_added_operator_leaves_no_event_unused(browser, tmp_path):
     before = run_of(SHARE, {"bit": [1, 0] * 500})
     edited = parse_pipeline(f'name = "test"\n{SHARE}\n{SHARE.replace("share", "again")}')
@@ -32,6 +33,7 @@ def test_an_added_operator_leaves_no_event_unused(browser, tmp_path):
     assert [sample.value for sample in metrics["hushstream_skipped"].samples] == [1, 1]
 
 
+@pytest.mark.slow
 def test_a_pooled_group_is_not_said_to_have_no_events(browser, tmp_path):
     text = 'input = { group_by = ["g"], time = "t", window = "1d", min_group_size = 50 }\n'
     groups = ["a"] * 100 + ["b"] * 100 + ["a"] * 200 + ["b"] * 10
@@ -42,6 +44,7 @@ def test_a_pooled_group_is_not_said_to_have_no_events(browser, tmp_path):
         expect(card(page, "share")).not_to_contain_text("no events")
 
 
+@pytest.mark.slow
 def test_distributions_open_on_a_share_that_differs(browser):
     text = """
         input = { group_by = ["g"], compare = { g = "a" } }
@@ -60,6 +63,7 @@ def test_distributions_open_on_a_share_that_differs(browser):
         expect(page.locator(".groups")).to_contain_text("but it differs in 4 other estimates")
 
 
+@pytest.mark.slow
 def test_each_difference_names_its_own_baseline_and_fits_a_phone(browser, tmp_path):
     text = 'input = { group_by = ["g", "c"], compare = { g = "a" }, time = "t", window = "1d" }\n'
     n, long = np.arange(4000), "W" * 90
@@ -125,6 +129,7 @@ def test_a_tab_that_slept_gets_a_finished_replays_last_figures(browser, tmp_path
         expect(page.locator("#alarm")).to_be_hidden()
 
 
+@pytest.mark.slow
 def test_a_link_keeps_the_focus_when_its_row_moves_and_a_withheld_row_has_no_figures(browser):
     text = 'input = { group_by = ["g"], min_group_size = 50 }\n'
     groups = ["a"] * 100 + ["b"] * 100 + ["c"] * 4

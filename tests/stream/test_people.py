@@ -126,6 +126,7 @@ def test_an_added_category_is_not_taken_for_dependence():
     assert np.median([result.design_effect for result in found]) == 1
 
 
+@pytest.mark.slow_repeats
 @pytest.mark.parametrize("has_changed", [False, True])
 @pytest.mark.parametrize(("added", "missing"), [(1, "show"), (20, "hide")])
 def test_clients_that_take_up_added_categories_are_no_drift_and_hide_none(

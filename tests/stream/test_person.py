@@ -321,6 +321,7 @@ def test_every_format_names_the_same_people(tmp_path):
         assert results.skip_causes("buyers")["no_person"] == 4 * 6
 
 
+@pytest.mark.slow
 def test_a_recording_that_is_not_keyed_counts_the_same_events_in_any_batches(tmp_path):
     events = visits(600, 200)
     lines = events.to_json(orient="records", lines=True).encode().splitlines()

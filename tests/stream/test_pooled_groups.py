@@ -38,6 +38,7 @@ def test_a_stray_label_leaves_the_total_its_drift_and_its_width():
     assert next(widths) == pytest.approx(next(widths), rel=0.01)
 
 
+@pytest.mark.slow_repeats
 @pytest.mark.parametrize("keys", ["", ", independent = true"])
 def test_a_half_life_over_pooled_groups_is_in_doubt(keys):
     x, noise = np.random.default_rng(0).standard_normal((2, 2 * N))

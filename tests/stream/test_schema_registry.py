@@ -117,6 +117,7 @@ def pipeline(topic, registry):
     return topic.pipeline(f'schema_registry.url = "{registry.url}"\n{GROUPED}', OPERATORS)
 
 
+@pytest.mark.slow_repeats
 @pytest.mark.parametrize("form", ["avro", "protobuf", "json"])
 def test_each_format_gives_the_results_of_plain_json_live_and_recorded(
     start, topic, registry, form

@@ -69,6 +69,7 @@ def test_a_new_shop_of_diabetes_patients_is_served_as_well_as_the_old_one():
     assert max(errors_as_it_grows(run, frame[300:], frame[342:], [1, 11, 30])) < 1.05 * parent
 
 
+@pytest.mark.slow_repeats
 @pytest.mark.parametrize("loss", ["squared", "logistic"])
 @pytest.mark.parametrize("head", SLICINGS.values(), ids=SLICINGS)
 def test_a_child_like_its_parent_is_as_good_from_its_first_event_on(head, loss):
@@ -181,6 +182,7 @@ def test_a_race_begins_ends_and_changes_with_no_event_lost(before, after, featur
     assert run.results().of("fit").n == 3000
 
 
+@pytest.mark.slow_repeats
 @pytest.mark.parametrize(
     ("loss", "keys"),
     [("quantile", "q = 0.5"), ("squared", 'weight = "w"'), ("logistic", 'weight = "w"')],

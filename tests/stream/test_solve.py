@@ -103,6 +103,7 @@ def test_both_iterations_reach_the_solution_of_cvxpy(saved, constraint, loss):
         np.testing.assert_allclose(values(found)[:6], best, atol=exactness_of_cvxpy)
 
 
+@pytest.mark.slow_repeats
 @pytest.mark.parametrize("constraint", ["nonnegative", "simplex", "l1_ball", "l2_ball"])
 @pytest.mark.parametrize("method", ITERATING)
 def test_so_they_do_where_the_problem_is_too_wide_for_the_qp_solver(saved, constraint, method):
@@ -115,6 +116,7 @@ def test_so_they_do_where_the_problem_is_too_wide_for_the_qp_solver(saved, const
     np.testing.assert_allclose(values(found)[:-1], theta.value, atol=2e-6)
 
 
+@pytest.mark.slow_repeats
 @pytest.mark.parametrize("constraint", sketches.CASES)
 def test_only_the_iterative_sketch_gains_with_each_pass(constraint):
     small = {"events": 4000, "size": 40}
@@ -169,6 +171,7 @@ def test_awkward_columns_give_the_best_predictions_and_bad_rows_are_counted(save
     assert found.estimates["x[0]"].stderr is None
 
 
+@pytest.mark.slow
 def test_it_takes_more_features_than_a_stream_may_have_and_than_there_are_rows(saved):
     x, y = data(400, 1200)
     found = solve(pipeline(1200, "l1_ball"), saved(x, y), method="iterative_sketch").of("fit")

@@ -43,6 +43,7 @@ def mean_errors(old, new, parent, counts, seeds=3):
     return np.mean([[*errors(old, new, parent, s, counts, 8000)] for s in range(seeds)], axis=0).T
 
 
+@pytest.mark.slow_repeats
 @pytest.mark.parametrize("parent", SLICES)
 @pytest.mark.parametrize("name", ["clicks", "counts"])
 def test_from_its_first_event_a_fit_is_served_as_well_as_a_parent_that_is_like_it(name, parent):
@@ -136,6 +137,7 @@ def test_a_fit_without_its_sample_is_served_about_as_it_was(sample, count, effec
     assert new.error(test, served(run, test)) < 1.1 * before
 
 
+@pytest.mark.slow_repeats
 @pytest.mark.parametrize(
     ("slices", "keys"),
     [

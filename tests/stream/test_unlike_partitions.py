@@ -50,6 +50,7 @@ def assert_whole(found, widest=NARROW, events=EVENTS):
     assert abs(estimate.value - APART.median()) < widest / 2 * least
 
 
+@pytest.mark.slow_repeats
 @pytest.mark.parametrize("kind", keyed.FAMILIES)
 @pytest.mark.parametrize(
     ("order", "widest"),
@@ -177,6 +178,7 @@ def merged(slopes, means=(0, 0), **keys):
     return optimizers[0].result()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("half_life", [30, 300])
 def test_a_half_life_over_unlike_partitions_is_in_doubt(half_life):
     found = merged([1, 3], half_life=half_life)

@@ -38,7 +38,7 @@ def run_of(columns, keys="", loss="squared"):
     return run
 
 
-@pytest.mark.slow_repeats
+@pytest.mark.slow
 @pytest.mark.parametrize("loss", ["squared", "logistic", "poisson"])
 def test_one_wild_value_anywhere_does_no_harm_or_warns(loss):
     counts = wild_values.measure(loss, 3000, (1e4, -1e30))

@@ -1,5 +1,7 @@
 """The exponential mechanism over a grid, with minus the distance as its score."""
 
+import math
+
 import numpy as np
 
 from ...arrays import Floats
@@ -26,6 +28,8 @@ class Exponential(Tabulated):
 
     def _table(self, levels: int) -> tuple[Floats, Floats]:
         grid = np.linspace(-1, 1, levels)
-        weights = np.exp(-(self.epsilon - MARGIN) * abs(grid - grid[:, None]) / 2)
+        # NumPy's exp has other last bits on some processors, and the table is published.
+        exp = np.vectorize(math.exp)
+        weights = exp(-(self.epsilon - MARGIN) * abs(grid - grid[:, None]) / 2)
         channel = weights / weights.sum(axis=1, keepdims=True)
         return channel, np.asarray(np.linalg.solve(channel, grid), np.float64)

@@ -26,7 +26,10 @@ class Laplace(Tabulated):
         decay = math.exp(-(self.epsilon - MARGIN) / steps)
         outside = math.ceil(CLAMP_SCALES * steps / self.epsilon)
         sums = np.arange(-outside, steps + outside + 1.0)
-        channel = decay ** abs(sums - np.arange(steps + 1)[:, None]) * (1 - decay) / (1 + decay)
+        # NumPy's power has other last bits on some processors, and the table is published.
+        powers = np.array([decay**distance for distance in range(len(sums))])
+        distances = abs(sums - np.arange(steps + 1)[:, None]).astype(np.int64)
+        channel = powers[distances] * (1 - decay) / (1 + decay)
         channel[:, [0, -1]] /= 1 - decay
         sums[[0, -1]] += np.array([-1, 1]) * decay / (1 - decay)
         return channel, 2 * sums / steps - 1

@@ -159,6 +159,15 @@ class WarningCode(Code):
         "the data so far leave some estimate open, on one side or on both",
         Status.TOO_WIDE,
     )
+    NOT_SEEN = (
+        "not_seen",
+        "a feature has been 0 in every event, so the data say nothing of its coefficient",
+    )
+    COLLINEAR = (
+        "collinear",
+        "some features follow from others, so they have no intervals, though predictions hold; "
+        "with an intercept, leave one category of a one_hot unlisted",
+    )
     CHANGED = (
         "changed",
         "an estimate has moved since an earlier window; each window's own answer still holds",

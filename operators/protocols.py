@@ -127,11 +127,9 @@ class Predicts(ABC):
 class ScoresEvents(Predicts):
     """A model that can also predict each event of its stream, just before it learns from it."""
 
-    is_scoring = False
-
+    @abstractmethod
     def start_scoring(self) -> None:
         """Called by a pipeline that publishes those predictions. `update` then returns them."""
-        self.is_scoring = True
 
     def served(self, findings: Sequence[Finding], lineage: Lineage[Any]) -> list[Finding]:
         """The findings of the lineage's own states, each with what is `served` of it."""

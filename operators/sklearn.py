@@ -101,6 +101,7 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
     def _stream_is_exact(self) -> bool:
         """It is for least squares, if it has used every row and there is only one answer."""
         stream, open_ended = self.optimizer_, {WarningCode.UNDETERMINED, WarningCode.NOT_CONVERGED}
+        open_ended |= {WarningCode.NOT_SEEN, WarningCode.COLLINEAR}
         if self._keys()["loss"] != "squared" or isinstance(stream, SparseLearner) or stream.skipped:
             return False
         return open_ended.isdisjoint(stream.result().warnings)

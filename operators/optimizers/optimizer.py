@@ -113,7 +113,7 @@ class Optimizer(
         return self.summary(f"{self.loss} loss") + f", the best of {len(race)}" * bool(race)
 
     def start_scoring(self) -> None:
-        self.is_scoring = self.server.is_scoring = self.needs_view = self.takes_steps = True
+        self.server.is_scoring = self.needs_view = self.takes_steps = True
 
     @cached_property
     def spec(self) -> Spec:
@@ -167,7 +167,7 @@ class Optimizer(
         matrix, targets = self.matrix(columns), self._targets(columns)
         if (weight := self.problem.extras.weight) is not None:
             targets = np.where(matrix[:, weight] >= 0, targets, np.nan)
-            if self.is_scoring:  # An event needs no weight to be scored.
+            if self.server.is_scoring:  # An event needs no weight to be scored.
                 matrix[np.isnan(matrix[:, weight]), weight] = 0.0
         if not self.problem.is_timed:
             paced = [times] if self.races and times is not None else []  # To weigh the partitions.

@@ -70,7 +70,9 @@ def test_a_useless_column_does_no_harm(third, constraint, loss):
 def test_what_the_data_cannot_determine_has_no_interval(third, unknown):
     result = fitted(optimizer(3), *events(third)).of("fit", "newton")
     assert {name for name, e in result.estimates.items() if e.lower is None} == unknown
-    assert ("undetermined" in result.warnings) == bool(unknown)
+    warning = "not_seen" if third == "zero" else "collinear"
+    assert set(result.subjects_of(warning)) == unknown
+    assert "undetermined" not in result.warnings
 
 
 def test_separable_classes_give_a_finite_fit_with_no_interval():

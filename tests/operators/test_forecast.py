@@ -75,6 +75,32 @@ def test_the_loss_is_that_of_a_refit_before_every_row(n):
     assert fit.result().convergence.loss == pytest.approx(fresh, rel=0.04)
 
 
+@pytest.mark.parametrize("methods", [["newton", "rda", "sgd"], ["dual_averaging"]])
+def test_a_first_order_loss_is_that_of_the_fit_that_is_reported(methods):
+    """Its iterates lag so far behind this trend that they have three times the loss."""
+    time = np.linspace(0, 1, 3000)
+    noise = np.random.default_rng(1).normal(size=(2, 3000))
+    x, y = np.c_[time, noise[0]], 100 * time**2 + noise[1]
+    fit = OnlineOptimizer(2, methods=methods)
+    fit.update(x, y)
+    exact = weighted_least_squares(x, y, np.inf)
+    fresh = np.mean((refitted_predictions(x, y) - y)[256:] ** 2) / 2
+    for method in methods:
+        assert fit.coefficients(method) == pytest.approx(exact, abs=0.3)
+        assert fit.result(method).convergence.loss == pytest.approx(fresh, rel=0.04)
+
+
+def test_methods_differ_in_loss_as_their_coefficients_do():
+    x, y = wandering(3000, 0.0)
+    limits = [{"type": "box", "upper": 0.5}]
+    fit = OnlineOptimizer(2, methods=["newton", "sgd"], constraints=limits)
+    fit.update(x, y)
+    best, own = (np.mean((fit.predict(x, m) - y) ** 2) / 2 for m in ("newton", "sgd"))
+    gap = fit.result("sgd").convergence.loss - fit.result("newton").convergence.loss
+    assert gap == pytest.approx(own - best, rel=1e-6)
+    assert gap > 1e-6
+
+
 @pytest.mark.parametrize(("pace", "best"), [(0.0, {None}), (0.03, {30, 100}), (0.3, {10})])
 def test_auto_picks_the_half_life_that_suits_the_pace_of_change(pace, best):
     x, y = wandering(6000, pace)

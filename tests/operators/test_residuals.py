@@ -56,10 +56,24 @@ def test_levels_move_as_adaptive_conformal_inference_says(decimals):
 def test_partitions_are_moved_to_the_served_model():
     """Gaps of mean 10 and variance 3 make errors of variance 1 into N(10, 4)."""
     random = np.random.default_rng(1)
-    parts = [Part(residuals_of(np.zeros(16), random.normal(size=16)), 10, 3) for _ in range(500)]
-    found = pooled(parts)
+    errors, gaps = random.normal(size=(500, 16)), random.normal(10, 3**0.5, (500, 16))
+    found = pooled([*map(Part, (residuals_of(0 * own, own) for own in errors), gaps)])
     shares = stats.norm(10, 2).cdf(found.values)
-    assert shares == pytest.approx(found.shares, abs=1.95 / 8000**0.5 + 1 / 32)
+    assert shares == pytest.approx(found.shares, abs=1.95 / KEPT**0.5)  # Kolmogorov's, at 0.001.
+
+
+def test_partitions_that_take_turns_have_the_intervals_of_one_stream():
+    errors = np.random.default_rng(9).normal(size=KEPT) * np.linspace(9, 1, KEPT)
+    parts = [Part(residuals_of(0 * own, own)) for own in (errors[::2], errors[1::2])]
+    for part in parts:
+        part.residuals.moves *= 0
+    assert pooled(parts) == pooled([Part(residuals_of(0 * errors, errors))])
+
+
+def test_a_partition_counts_by_its_share_of_the_events():
+    busy, quiet = (residuals_of(np.zeros(KEPT), np.full(KEPT, own)) for own in (0.0, 1.0))
+    found = pooled([Part(busy, weight=4), Part(quiet, weight=1)])
+    assert np.interp([0.7, 0.9], found.shares, found.values) == pytest.approx([0, 1], abs=0.2)
 
 
 def hits(predictions, targets, level, are_counts=False, step=8):
@@ -112,7 +126,7 @@ def test_rare_counts_have_intervals_from_0(unit):
 
 def test_counts_are_moved_on_the_log_scale():
     counts = 1.0 * np.random.default_rng(5).poisson(400, 1000)
-    part = Part(residuals_of(np.full(1000, 400.0), counts, True), shift=np.log(2))
+    part = Part(residuals_of(np.full(1000, 400.0), counts, True), gaps=np.log(2))
     _, lower, upper = around(np.array([200.0]), pooled([part]), 0.9)
     assert [*lower, *upper] == pytest.approx(stats.poisson(400).interval(0.9), abs=10)
 
@@ -157,6 +171,19 @@ def test_merged_optimizers_of_unlike_rows_cover_new_rows_of_both(loss):
     _, lower, upper = parts[0].merge(parts[1]).predict(x[4000:], interval=0.9)
     found = (lower <= y[4000:]) & (y[4000:] <= upper)
     assert found.mean() == pytest.approx(0.9, abs=margin(0.9, 2 * KEPT))
+
+
+def test_merged_optimizers_have_the_errors_of_the_merged_fit_under_heavy_tails():
+    """The parts' slopes differ, which matters only to the few rows that have the feature."""
+    random = np.random.default_rng(10)
+    x = 30.0 * (random.uniform(size=(8000, 1)) < 0.02)
+    y = np.tile([1, -1], 4000) * x[:, 0] + random.normal(size=8000)
+    parts = [OnlineOptimizer(1, methods=["newton"]) for _ in range(2)]
+    for first, part in enumerate(parts):
+        part.update(x[first:4000:2], y[first:4000:2])
+    _, lower, upper = parts[0].merge(parts[1]).predict(x[4000:], interval=0.8)
+    found = (lower <= y[4000:]) & (y[4000:] <= upper)
+    assert found.mean() == pytest.approx(0.8, abs=margin(0.8, KEPT))
 
 
 def test_an_optimizer_without_errors_has_no_ends_and_a_classifier_refuses():

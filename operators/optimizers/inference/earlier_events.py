@@ -30,6 +30,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from ...arrays import Floats, unit_scales
+from ...codes import WarningCode
 from ..methods.expansion import Expansion, gram, merged
 from ..methods.summary import Summary, exact
 from ..problem.events import WEIGHT
@@ -100,6 +101,8 @@ class InformedFit(PooledFit):
         stderr = np.sqrt(stderr**2 + self._doubt * (found.stderr**2 + move**2 - stderr**2))
         margin += self._doubt * (found.margin + move - margin)
         gaps = abs(curves.functions @ (self.point - alone.point)) if curves else 0.0
+        aliased = {at: own for at, own in found.aliased.items() if at in ours.aliased}
+        awaited = (WarningCode.UNDETERMINED,) * (len(aliased) < len(found.aliased))
         both = dataclasses.replace(
             found,
             stderr=stderr,
@@ -109,6 +112,10 @@ class InformedFit(PooledFit):
             binding=found.binding & ours.binding,
             clear_of={side: own & ours.clear_of[side] for side, own in found.clear_of.items()},
             curves=found.curves + [[0], [1]] * np.asarray(gaps),
+            warnings=tuple(dict.fromkeys(found.warnings + awaited)),
+            sums=ours.sums,
+            unseen=found.unseen & ours.unseen,
+            aliased=aliased,
         )
         return Reference(self.point, both, alone.outliers)
 

@@ -9,7 +9,7 @@ from msgspec import UNSET
 from msgspec.structs import replace
 
 from ...arrays import Floats, Ints
-from ...codes import Status
+from ...codes import Status, WarningCode
 from ...findings import (
     NARROW_EFFECT,
     WIDE_SHARE,
@@ -21,8 +21,9 @@ from ...findings import (
     Verdict,
     known,
 )
+from ..methods.expansion import Expansion
 from ..problem.feasible_set import NamedConstraint
-from ..problem.problem import Curves, Problem
+from ..problem.problem import Curves, Problem, centred
 from .outliers import Reference
 from .progress import Progress, convergence
 from .standard_errors import Inference
@@ -36,7 +37,7 @@ class FindingBuilder:
     def __init__(self, problem: Problem, features: Sequence[str]) -> None:
         self.feasible_set, self.anytime = problem.feasible_set, not problem.forgets
         self.curves, shown = problem.curves, problem.size - len(problem.extras.columns)
-        self._shown = shown
+        self._problem, self._shown = problem, shown
         has_intercept = bool(problem.intercept and problem.loss.target)
         self.names = [*features[:shown], *["intercept"] * has_intercept]
         self.places = [*range(shown), *[problem.size] * has_intercept]
@@ -74,7 +75,7 @@ class FindingBuilder:
     ) -> Finding:
         """Every method borrows `newton`'s intervals, stretched to hold its own value."""
         stderr = lower = upper = np.full_like(point, np.nan)
-        distance, inference = np.nan, None
+        distance, excess, inference = np.nan, 0.0, None
         if reference:
             best, inference, _ = reference
             stderr, margin = inference.stderr, inference.margin
@@ -85,6 +86,7 @@ class FindingBuilder:
                 np.minimum(best + margin, np.append(self.feasible_set.upper, np.inf)), point
             )
             distance = self._distance(point, best, inference)
+            excess = self._excess_loss(point - best, inference.sums)
         rows = np.column_stack([point, stderr, lower, upper])[self.places].tolist()
         found = Finding(
             method=method,
@@ -95,28 +97,43 @@ class FindingBuilder:
             constraints=tuple(
                 _status(constraint, active_set, inference) for constraint in self.feasible_set.named
             ),
-            convergence=convergence(streams, distance),
+            convergence=convergence(streams, distance, excess),
             link=self.link,
             offset=self.offset,
             curves=_curves(self.curves, point, reference) if self.curves else UNSET,
         )
         if reference:
-            found = reference.inference.widening.marked(found)
+            found = self._with_aliases(reference.inference.widening.marked(found), reference)
             found = replace(found, outliers=tuple(self._outliers(reference)[:MOST_OUTLIERS]))
         return found.judged(self._is_narrow(found, inference) if inference else None)
 
+    def _with_aliases(self, found: Finding, reference: Reference) -> Finding:
+        """Naming the estimates of which the events say nothing, or nothing apart from others."""
+        inference, names = reference.inference, dict(zip(self.places, self.names, strict=True))
+        unseen = np.flatnonzero(inference.unseen[: self._shown]).tolist()
+        collinear = sorted((inference.aliased.keys() & names.keys()) - {*unseen})
+        found = found.warned_about(WarningCode.NOT_SEEN, (names[at] for at in unseen))
+        return found.warned_about(WarningCode.COLLINEAR, (names[at] for at in collinear))
+
     def _is_narrow(self, found: Finding, inference: Inference) -> dict[str, bool]:
         """A coefficient's interval is an answer if it tells which way the feature acts, or that
-        it matters little. The intercept follows. A portfolio's weight must be known in size."""
+        it matters little. The intercept follows. A portfolio's weight must be known in size.
+        An aliased coefficient is judged by the part of it that the events can tell."""
         features = [*found.estimates.items()][: self._shown]
         if not self.has_target:
             return {name: own.is_narrow(WIDE_SHARE) for name, own in features}
         small = NARROW_EFFECT * min(inference.noise, self.target_spread) / inference.feature_spreads
         # By its width, since a bound may keep an interval from 0 where the data do not.
-        return {
+        narrow = {
             name: own.width < 2 * abs(own.value or 0) or own.is_narrow(always)
             for (name, own), always in zip(features, small.tolist(), strict=False)
         }
+        for at, name in zip(self.places, self.names, strict=True):
+            if at in inference.aliased:
+                value, margin = inference.aliased[at]
+                most = max(abs(value), small[at] / 2) if at < self._shown else math.inf
+                narrow[name] = bool(margin <= most)
+        return narrow
 
     def _outliers(self, reference: Reference) -> list[Outlier]:
         return [
@@ -129,6 +146,12 @@ class FindingBuilder:
             if index in self.places
             for stream in np.unique(events[:, 0]).astype(int).tolist()
         ]
+
+    def _excess_loss(self, gap: Floats, sums: Expansion) -> float:
+        """What a point this far from `newton`'s adds to the events' mean loss."""
+        step = centred(gap, sums.origin)
+        slope = sums.gradient / sums.n + self._problem.linear_gradient(sums.origin)
+        return float(step @ (slope + sums.hessian @ step / (2 * sums.n)))
 
     def _distance(self, point: Floats, best: Floats, inference: Inference) -> float:
         """The largest gap in standard errors. A pinned coefficient has the one it would if free."""

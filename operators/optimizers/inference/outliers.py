@@ -43,7 +43,8 @@ def reference_of(fit: PooledFit, independent: bool) -> Reference:
     spared = np.append(~affected[:-1], np.zeros(len(fit.problem.feasible_set.rows), np.bool_))
     spared &= found.active_set == other.active_set
     agreed = other.binding & (found.active_set == other.active_set)
-    unknown = bool(np.isnan(stderr[: fit.problem.size + fit.problem.intercept]).any())
+    shown = stderr[: fit.problem.size + fit.problem.intercept]
+    unknown = bool(np.isnan(np.delete(shown, [*found.aliased])).any())
     decide = _contradicts(found, other, gap) or _contradicts(other, found, gap)
     warnings = [*found.warnings, *[WarningCode.UNDETERMINED] * unknown]
     warnings += [WarningCode.OUTLIER] * decide

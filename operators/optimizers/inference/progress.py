@@ -29,12 +29,17 @@ class Progress(Struct):
         self.changes, self.changed_at = self.changes + times, last_event
 
 
-def convergence(streams: Sequence[tuple[Progress, int]], distance: float) -> Convergence:
-    """From each stream's progress and length. Changes add up, and the least stable one counts."""
+def convergence(
+    streams: Sequence[tuple[Progress, int]], distance: float, excess: float = 0.0
+) -> Convergence:
+    """From each stream's progress and length. Changes add up, and the least stable one counts.
+
+    `excess` is how much more the method's point loses than the fit whose predictions were scored.
+    """
     predicted = sum(progress.predicted for progress, _ in streams)
     loss = sum(progress.loss for progress, _ in streams)
     return Convergence(
-        loss=known(loss / predicted) if predicted else None,
+        loss=known(loss / predicted + excess) if predicted else None,
         distance=known(distance),
         active_set_changes=sum(progress.changes for progress, _ in streams),
         stable_events=min((n - progress.changed_at for progress, n in streams), default=0),

@@ -4,18 +4,18 @@ An end of an interval is a quantile of the latest errors. Adaptive conformal inf
 Candès, 2021) moves the quantile's level after each hit or miss, so that the long-run share of
 misses is right in any stream. It does so for each of `LEVELS`, and any other lies between two.
 Levels are log odds, so one may pass beyond the largest error, where an exponential tail is assumed.
+
+The errors of several partitions are put back into one stream, along which the levels move again.
 """
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Sequence
 from functools import cache
-from statistics import NormalDist
 from typing import NamedTuple
 
 import numpy as np
-from msgspec import Struct
+from msgspec import Struct, field
 
 from ...arrays import GOLDEN_RATIO, Floats, Ints
 from ...contract import State
@@ -37,6 +37,7 @@ LEVELS = log_odds(SHARES)
 STEPS = 0.02 / np.sqrt(SHARES * (1 - SHARES))  # Longer ones overshoot after a burst of misses.
 LEAST_DISPERSION, LARGEST = 1e-12, 1e100
 YOUNG, SPARSEST = 1024, 64
+REPLAYED = 4 * KEPT  # Of the partitions' errors, at most.
 ENOUGH = KEPT // 4  # With fewer errors than this, a fit borrows its parent's.
 
 
@@ -49,16 +50,30 @@ class Residuals(Struct):
     means: Floats
     """The predictions, if the targets are counts."""
     moves: Floats
+    features: Floats = field(default_factory=lambda: np.zeros((0, 0)))
+    """Of the latest of those events, by which another model's errors on them can be told."""
 
     @classmethod
     def empty(cls) -> Residuals:
         return cls(0, np.zeros(0), np.zeros(0), np.zeros(len(LEVELS)))
 
-    def add(self, predictions: Floats, targets: Floats, are_counts: bool = False) -> None:
+    def add(
+        self,
+        predictions: Floats,
+        targets: Floats,
+        are_counts: bool = False,
+        features: Floats | None = None,
+    ) -> None:
         """Both are on the target's scale. A pair with a NaN is ignored."""
         new = targets - predictions
         if not (usable := abs(new) < LARGEST).all():
             new, predictions = new[usable], predictions[usable]
+            features = None if features is None else features[usable]
+        if features is not None:
+            earlier = self.features[max(len(self.features) + len(new) - KEPT, 0) :]
+            self.features = np.concatenate(
+                [earlier.reshape(-1, features.shape[1]), features[-KEPT:]]
+            )
         errors = np.concatenate([self.errors, new])
         means = np.concatenate([self.means, predictions]) if are_counts else self.means
         starts = np.arange(
@@ -108,10 +123,8 @@ class Part(NamedTuple):
     """One partition's residuals, and how its own fit differs from the model that is served."""
 
     residuals: Residuals
-    shift: float = 0.0
-    """The mean of its fit's predictions less the served model's, on the link's scale."""
-    variance: float = 0.0
-    """The variance of that gap."""
+    gaps: Floats | float = 0.0
+    """For each error, its fit's prediction less the served model's, on the link's scale."""
     weight: float | None = None
     """In proportion to its share of the events. By default, how many errors it has had."""
 
@@ -121,24 +134,19 @@ def pooled(parts: Sequence[Part], parent: ErrorQuantiles | None = None) -> Error
     parts = [part for part in parts if part.residuals.n and part.weight != 0]
     if not parts:
         return parent
-    errors, means = map(np.concatenate, zip(*map(_as_served, parts), strict=True))
+    own = _as_served(parts[0]) if len(parts) == 1 else _interleaved(parts)
+    errors, means = own.errors, own.means
     dispersion = float(_dispersion(errors, means)) if len(means) else None
     n, kept = sum(part.residuals.n for part in parts), len(errors)
     lent = min(parent.n, max(ENOUGH - n, 0)) if parent else 0
     if parent and lent:
         dispersion = parent.dispersion
     scores = _scores(errors + means, means, dispersion) if dispersion else errors
-    sizes = np.array([len(part.residuals.errors) for part in parts])
-    shares = np.array([part.weight or part.residuals.n for part in parts], np.float64)
-    samples = [
-        _quantiles(np.sort(own), _moved(_positions(len(own)), part.residuals.moves))
-        for part, own in zip(parts, np.split(scores, sizes.cumsum()[:-1]), strict=True)
-    ]
-    weights = np.repeat(kept * shares / shares.sum() / sizes, sizes)
+    sample = _quantiles(np.sort(scores), _moved(_positions(kept), own.moves))
+    weights = np.ones(kept)
     if parent and lent:
-        samples.append(np.interp(_positions(KEPT), LEVELS, parent.values))
+        sample = np.append(sample, np.interp(_positions(KEPT), LEVELS, parent.values))
         weights = np.append(weights, np.full(KEPT, lent / KEPT))
-    sample = np.concatenate(samples)
     # In single precision, so that rounding does not decide the order of ties.
     order = np.argsort(sample.clip(-1e38, 1e38).astype(np.float32), kind="stable")
     ranks = weights[order].cumsum() - weights[order] / 2 + 0.5
@@ -152,11 +160,11 @@ def pooled(parts: Sequence[Part], parent: ErrorQuantiles | None = None) -> Error
 
 
 def inherited(
-    lineage: Lineage[State], parts_of: Callable[[Sequence[State]], Sequence[Part]]
+    lineage: Lineage[State], parts_of: Callable[[Lineage[State]], Sequence[Part]]
 ) -> ErrorQuantiles | None:
     """The `pooled` errors of a lineage's states, with its parents' if they are needed."""
     if "errors" not in lineage.notes:
-        parts = parts_of(lineage.states)
+        parts = parts_of(lineage)
         parent = lineage.parent if sum(part.residuals.n for part in parts) < ENOUGH else None
         lineage.notes["errors"] = pooled(parts, inherited(parent, parts_of) if parent else None)
     errors: ErrorQuantiles | None = lineage.notes["errors"]
@@ -172,14 +180,31 @@ def _windows(values: Floats, starts: Ints) -> Floats:
     return np.ndarray((len(starts), KEPT), np.float64, span, strides=(8 * ROUND, 8))
 
 
-def _as_served(part: Part) -> tuple[Floats, Floats]:
-    """The errors and means that the served model would have had."""
+def _as_served(part: Part) -> Residuals:
+    """With the errors and means that the served model would have had."""
     own = part.residuals
-    gaps = part.shift + math.sqrt(max(part.variance, 0)) * _normal_scores()[: len(own.errors)]
     if not len(own.means):
-        return own.errors + gaps, own.means
-    means = own.means * np.exp(-gaps.clip(-50, 50))
-    return own.errors + own.means - means, means
+        return Residuals(own.n, own.errors + part.gaps, own.means, own.moves)
+    means = own.means * np.exp(-np.clip(part.gaps, -50, 50))
+    return Residuals(own.n, own.errors + own.means - means, means, own.moves)
+
+
+def _interleaved(parts: Sequence[Part]) -> Residuals:
+    """As if one stream had had the served model's errors, with each part's at its own pace.
+
+    A part's own window reaches further back, and its levels answer to its own fit's misses.
+    """
+    served, weights = [*map(_as_served, parts)], [part.weight or part.residuals.n for part in parts]
+    paced = zip(served, weights, strict=True)
+    times = np.concatenate([np.arange(0.5 - len(own.errors), 0) / pace for own, pace in paced])
+    order = np.argsort(times, kind="stable")[-REPLAYED:]
+    errors = np.concatenate([own.errors for own in served])[order]
+    are_counts = bool(len(served[0].means))
+    means = np.concatenate([own.means for own in served])[order] if are_counts else 0 * errors
+    whole = Residuals.empty()
+    whole.moves = np.average([own.moves for own in served], axis=0, weights=weights)
+    whole.add(means, errors + means, are_counts)
+    return whole
 
 
 def _quantiles(ordered: Floats, levels: Floats, positions: Floats | None = None) -> Floats:
@@ -214,9 +239,3 @@ def stabilised(counts: Floats, dispersion: Floats | float) -> Floats:
 def _positions(size: int) -> Floats:
     """The log odds that a new value falls below each of a sorted sample."""
     return log_odds(np.arange(1, size + 1) / (size + 1))
-
-
-@cache
-def _normal_scores() -> Floats:
-    shares = (0.5 + GOLDEN_RATIO * np.arange(KEPT)) % 1
-    return np.array([*map(NormalDist().inv_cdf, shares.tolist())])

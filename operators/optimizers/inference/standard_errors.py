@@ -24,12 +24,13 @@ from ...codes import WarningCode
 from ...estimators.dependence import Widening, dependent_among, widening_by
 from ...estimators.intervals import ONE_LOOK, watched_width
 from ..methods.expansion import Expansion
-from ..problem.problem import Problem
+from ..problem.problem import Problem, centred
 from ..problem.rows import FREE, LOWER, UPPER, ZERO
 from ..solvers.quadratic_program import Solution
 from .pooled_fit import PooledFit
 
 SINGULAR = 1e-10  # Of an eigenvalue of the scaled KKT matrix.
+ALIASED = 1e-6  # A function with this share along an open direction is left open.
 TINY = 1e-100
 LEAST_SPARSE_ROWS, SPARSE_SHARE = 200, 0.02  # Where a sparse product is the quicker.
 SPARE_EVENTS = 20  # Beyond twice the parameters, before the gradients' spread is believed.
@@ -61,6 +62,13 @@ class Inference:
     """Each feature's standard deviation, with the events weighted by their curvature."""
     noise: float
     """The standard deviation of what one event says of the prediction."""
+    sums: Expansion
+    """Of all the events, at the estimate."""
+    unseen: Bools
+    """The features that have been 0 in every event."""
+    aliased: dict[int, tuple[float, float]]
+    """The coefficients that can move without changing any event's prediction, so that more such
+    events will never give them an interval. Each has the value and margin of its estimable part."""
 
     @property
     def is_pinned(self) -> Bools:
@@ -170,11 +178,26 @@ class _System:
         point, _, open_directions = self.respond(active)
         responses, stderr, variances = self.errors(_product(functions, point))
         sizes = np.linalg.norm(functions / self.scales, axis=1)
-        unknown = np.linalg.norm(functions @ open_directions, axis=1) > 1e-6 * sizes
+        unknown = np.linalg.norm(functions @ open_directions, axis=1) > ALIASED * sizes
         if np.any(least_dispersion):
             unknown |= stderr**2 < least_dispersion * self.deviations(responses, self.hessian) ** 2
         responses[unknown], stderr[unknown], variances[unknown] = np.nan, np.nan, 0.0
         return _Errors(responses, stderr, variances)
+
+    def estimable(self, functions: Floats, active: Bools) -> tuple[Floats, Bools]:
+        """Linear functions of the point, less their parts along directions that change no event's
+        prediction; and which of them had such a part."""
+        directions = self.respond(active).open_directions
+        # A loss that is straight at some events also leaves directions open, but has a slope there.
+        slopes = ((self.spread @ directions) * directions).sum(axis=0) * self.hessian[-1, -1]
+        is_flat = (slopes <= ALIASED**2 * self.spread[-1, -1]).all()
+        if not (directions.size and is_flat and self.problem.loss.target):
+            return functions, np.zeros(len(functions), np.bool_)
+        scaled, basis = functions / self.scales, np.linalg.qr(directions * self.scales[:, None])[0]
+        along, least = scaled @ basis, ALIASED * np.linalg.norm(scaled, axis=1)
+        rest, aliased = scaled - along @ basis.T, np.linalg.norm(along, axis=1) > least
+        rest[np.linalg.norm(rest, axis=1) <= least] = 0.0
+        return np.where(aliased[:, None], rest * self.scales, functions), aliased
 
     def find_dependence(self, clusterings: list[Clusters], errors: _Errors) -> None:
         """Take up the clusterings that show a sign of it."""
@@ -249,7 +272,8 @@ def infer(fit: PooledFit, independent: bool) -> Inference:
     binding = feasible_set.fixed | (resting & (multipliers > margin))
 
     curves = problem.curves.functions if problem.curves else coefficients[:0]
-    functions = np.vstack([coefficients, system.normals, curves])
+    estimable, aliased = system.estimable(coefficients, binding)
+    functions = np.vstack([estimable, system.normals, curves])
     values = feasible_set.values(theta)
     # Only a constraint that rests away from zero, or a penalty, stops a fit from growing for ever.
     held = feasible_set.features_under(values * binding != 0, theta)
@@ -275,6 +299,13 @@ def infer(fit: PooledFit, independent: bool) -> Inference:
     if lost or system.is_early or has_ties or not solution.converged:
         binding, unknown[:], unconstrained = feasible_set.fixed, True, unconstrained * np.nan
     stderr, margin = np.where(unknown, np.nan, [stderr, margin])
+    places = np.flatnonzero(aliased[: size + problem.intercept]).tolist()
+    parts = {
+        at: (estimable[at] @ centred(fit.point, expansion.origin), margin[at]) for at in places
+    }
+    is_undetermined = np.isnan(stderr[: size + problem.intercept]).any()
+    stderr[places] = margin[places] = np.nan
+    squares = np.diag(expansion.hessian)[:size] + np.diag(expansion.score_squares)[:size]
 
     room = np.delete(margin, size)[: len(values)]
     gaps = {
@@ -289,7 +320,7 @@ def infer(fit: PooledFit, independent: bool) -> Inference:
         WarningCode.HETEROGENEOUS: math.isfinite(problem.half_life)
         and fit.streams_differ(np.diag(system.spread)),
         WarningCode.NOT_CONVERGED: not solution.converged,
-        WarningCode.UNDETERMINED: np.isnan(stderr[: size + problem.intercept]).any(),
+        WarningCode.UNDETERMINED: is_undetermined,
     }
     hessian = expansion.hessian / (level := max(expansion.hessian[-1, -1], TINY))
     return Inference(
@@ -307,4 +338,7 @@ def infer(fit: PooledFit, independent: bool) -> Inference:
         curves=np.array([stderr, margin])[:, len(values) + 1 :],
         feature_spreads=np.sqrt((np.diag(hessian) - hessian[-1] ** 2).clip(TINY))[:size],
         noise=float(np.sqrt(max(system.spread[-1, -1], 0))) * expansion.n / level,
+        sums=expansion,
+        unseen=(squares == 0) & (expansion.origin == 0) & (not system.is_early),
+        aliased=parts,
     )

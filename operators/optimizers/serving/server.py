@@ -16,7 +16,8 @@ from ...codes import SkipCause
 from ...contract import Outcome
 from ...findings import ErrorQuantiles, Finding, Served
 from ...protocols import Lineage, View
-from ..compiled.refit_clocks import BASE, NOW, WEIGHT
+from ..compiled.refit_clocks import BASE, NOW
+from ..inference.progress import Progress
 from ..inference.residuals import Part, Residuals, inherited
 from ..methods.expansion import Expansion
 from ..problem.events import Events
@@ -56,7 +57,7 @@ class Server:
     @cached_property
     def forecaster(self) -> Forecaster:
         problem, has_newton = self.problem, "newton" in self.fitter.methods
-        widest = 10 * WIDEST if self.is_scoring else WIDEST * has_newton
+        widest = 10 * WIDEST if self.is_scoring else WIDEST
         # `newton` fades by count only between stages, which is when its sums are taken.
         half_life = min(problem.half_life_seconds, math.inf if has_newton else problem.half_life)
         refits = can_refit(problem) and problem.size <= widest
@@ -65,7 +66,7 @@ class Server:
             [half_life],
             np.array([[problem.l1, problem.ridge]]),
             refits,
-            has_newton or self.is_scoring,
+            has_newton or refits or self.is_scoring,
         )
 
     def most_state_bytes(self) -> int:
@@ -130,7 +131,8 @@ class Server:
     def restart_forecast(self, state: Fit) -> Forecast:
         """From what the fit holds, as after an edit. Its errors so far are kept."""
         earlier, state.forecast = state.forecast, (forecast := self.forecaster.start())
-        forecast.residuals = earlier.residuals if earlier else forecast.residuals
+        if earlier:  # Its features may have had another layout.
+            forecast.residuals = replace(earlier.residuals, features=forecast.residuals.features)
         if len(table := self._whole_events(state)):
             forecast.n = state.n - len(table)
             if self.forecaster.refits:
@@ -207,8 +209,9 @@ class Server:
         """
         forecast, problem = self._forecast(state), self.problem
         n, stage_end, was_warming_up = state.n, state.stage_end, state.warming_up
-        progress = state.newton and state.newton.progress
-        scored = progress and replace(progress)  # The stage may end, and publish another point.
+        progress = self._scored(state)
+        # A copy, since the stage may end and publish another point.
+        scored = replace(progress[0]) if progress else None
         may_release = len(state.screen.set_aside) or state.clock or was_warming_up
         if wild := self._learn(state, events):
             events = events._replace(targets=events.targets.copy())
@@ -218,11 +221,12 @@ class Server:
             forecast, events, sums, self._penalty(state), are_usable, was_warming_up
         )
         u, (_, used, sampled, kept) = self._chosen(state, events, followed, others), followed
-        if progress and scored:
+        if scored:
             rows = slice(None) if used.all() else used
             own = problem.smoothing.unrounded(events) if problem.smoothing else events
             scored.score(problem, u[rows], own.targets[rows], own.features[rows])
-            progress.loss, progress.predicted = scored.loss, scored.predicted
+            for each in progress:
+                each.loss, each.predicted = scored.loss, scored.predicted
         if was_warming_up and not self.forecaster.refits:
             u[:] = np.nan
         elif known < (needed := READY * (1 if problem.ridge else len(self.reader.findings.names))):
@@ -231,11 +235,20 @@ class Server:
             sampled &= events.features[:, weight] > 0
         if self._keeps_errors and len(checked := np.flatnonzero(sampled)):
             responses = problem.loss.finite_response(u[checked])
-            forecast.residuals.add(responses, events.targets[checked], problem.loss.link == "log")
+            features = events.features[checked] if self.forecaster.refits else None
+            are_counts = problem.loss.link == "log"
+            forecast.residuals.add(responses, events.targets[checked], are_counts, features)
         if was_warming_up and state.n < n + used.sum():
             self._after_screening(state)
         self._end_piece(state, state.stage_end != stage_end)
         return u, wild, kept
+
+    def _scored(self, state: Fit) -> list[Progress]:
+        """Of the methods whose loss is that of the forecast, which is fresher than their own."""
+        scored = [state.newton.progress] if state.newton else []
+        if state.first_order and (scored or self.forecaster.refits):
+            scored += state.first_order.progress.values()
+        return scored
 
     def _room(self, state: Fit) -> int:
         """How many events may be learned in one piece."""
@@ -318,15 +331,15 @@ class Server:
             total.add(outside, np.ones(count))
         return total
 
-    def _errors(self, states: Sequence[Fit]) -> list[Part]:
+    def _errors(self, lineage: Lineage[Fit]) -> list[Part]:
         """Each partition's errors are of a fit that knew the others late or never."""
+        states = lineage.states
         forecasts = [own.forecast for own in states if own.forecast and own.forecast.residuals.n]
-        has_prior = self.is_scoring and self.models.lacking(states)
-        if len(states) == 1 or has_prior or not (forecasts and self.forecaster.refits):
+        is_merged = len(states) > 1 and forecasts and self.forecaster.refits
+        if not (is_merged and (model := self.models.of(lineage))):
             return [Part(own.residuals, weight=own.n or 1) for own in forecasts]
-        point, place = self.point(states, self.fitter.methods[0], False), self._place(states)
-        forecasts = [*filter(self.forecaster.fits, forecasts)]
-        return [_beside(own, place, point) for own in forecasts if point is not None]
+        place = self._place(states)
+        return [_beside(own, place, model.point) for own in filter(self.forecaster.fits, forecasts)]
 
 
 def alone(state: Fit) -> Fit:
@@ -341,13 +354,10 @@ def times_of(fit: Fit) -> tuple[float, float]:
 
 def _beside(forecast: Forecast, place: tuple[int, int], point: Floats) -> Part:
     """Its errors, with the gap between its predictions and those of the served point."""
-    hessian = forecast.sums.hessians[place[0]]
-    hessian, events = hessian / (hessian[-1, -1] or np.inf), forecast.sums.clocks[place[0], WEIGHT]
-    gap = forecast.points[place] - centred(point, forecast.sums.origin)
-    shift = float(hessian[-1] @ gap)
-    # What is only the noise of the partition's own fit is in its errors, and not in the merged's.
-    noise = 2 * len(gap) / max(events, 1) * float(np.var(forecast.residuals.errors))
-    if len(forecast.residuals.means):
-        noise /= float(np.mean(forecast.residuals.means**2)) or 1.0
-    variance = max(float(gap @ hessian @ gap) - shift**2 - noise, 0.0)
-    return Part(forecast.residuals, shift, variance, forecast.n or 1)
+    residuals, origin = forecast.residuals, forecast.sums.origin
+    gap = forecast.points[place] - centred(point, origin)
+    # The mean stands in for features that were not kept, as those from before an edit.
+    features = np.tile(forecast.sums.mean(place[0]), (len(residuals.errors), 1))
+    if kept := len(residuals.features):
+        features[-kept:] = residuals.features
+    return Part(residuals, (features - origin) @ gap[:-1] + gap[-1], forecast.n or 1)

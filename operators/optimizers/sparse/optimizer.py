@@ -105,7 +105,7 @@ class SparseOptimizer(
     """
 
     state_type, spec = SparseFit, Spec("weights", skip_cause=SkipCause.NEGATIVE_WEIGHT)
-    takes_steps = True
+    takes_steps, _is_scoring = True, False
 
     def __init__(
         self, sources: Sources, loss: str, entrants: Sequence[Entrant], has_parents: bool
@@ -195,13 +195,16 @@ class SparseOptimizer(
             share.table[len(self._names) + slots] = 0.0
         names.terms, names.holders[gone], names.standing[gone] = places.clip(0), 0, -1.0
 
+    def start_scoring(self) -> None:
+        self._is_scoring = True
+
     def update(self, state: SparseFit, columns: Sequence[Column]) -> Outcome:
         return self.update_in_view(state, columns, View())
 
     def update_in_view(
         self, state: SparseFit, columns: Sequence[Column], view: View[SparseFit]
     ) -> Outcome:
-        if not self.is_scoring:
+        if not self._is_scoring:
             self._learn(state, columns, view)
             return Outcome()
         parent, scores, start = view.parent(), np.full(len(columns[0].values), np.nan), 0
@@ -427,8 +430,8 @@ def _leader(states: Sequence[SparseFit]) -> int:
     return race.leader([state.race for state in states if state.race])
 
 
-def _residuals(states: Sequence[SparseFit]) -> list[Part]:
-    return [Part(state.residuals, weight=state.share.n) for state in states]
+def _residuals(lineage: Lineage[SparseFit]) -> list[Part]:
+    return [Part(state.residuals, weight=state.share.n) for state in lineage.states]
 
 
 def _view_of(view: View[SparseFit], candidate: int) -> View[Share]:

@@ -105,6 +105,8 @@ class _JointReader(FitReader):
             active_set=self._whole.active_set_at(point[:-1]),
             binding=self._whole.fixed,
             clear_of={side: own & False for side, own in found.clear_of.items()},
+            unseen=found.unseen & False,
+            aliased={},
         )
         return Reference(point, unknown, {})
 

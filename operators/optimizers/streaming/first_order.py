@@ -79,7 +79,8 @@ class FirstOrder:
 
     def __init__(self, problem: Problem, methods: Sequence[str], equal_weights: bool) -> None:
         self.problem, self.feasible_set = problem, problem.feasible_set
-        newton_samples = "newton" in methods and Capacity.of(problem).sampled
+        self._has_newton = "newton" in methods
+        newton_samples = self._has_newton and Capacity.of(problem).sampled
         needs_own = set(methods) != {"newton"} and starts_exactly(problem) and not newton_samples
         most = most_rows(problem.size + 1)  # The spare column is room for the sums beside it.
         self.sampled = min(SAMPLED, most) if needs_own else 0
@@ -160,8 +161,9 @@ class FirstOrder:
             for name, iterate in state.iterates.items()
         }
         for method, progress in state.progress.items():
-            predictions = steps[self.roles[method].average].predictions
-            progress.score(self.problem, predictions, targets, features)
+            if not self._has_newton:  # Beside which the forecast is scored, for all methods.
+                predictions = steps[self.roles[method].average].predictions
+                progress.score(self.problem, predictions, targets, features)
             changes, last_change = steps[self.roles[method].active_set][:2]
             if changes:
                 progress.count_changes(changes, n + last_change + 1)

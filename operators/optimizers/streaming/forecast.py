@@ -19,7 +19,7 @@ from msgspec import Struct, field
 from ...arrays import Bools, Floats
 from ...sealing import arrays_in
 from ..compiled.refit_clocks import ADDED, BASE, NOW, OUTSIDE, SINCE, WEIGHT
-from ..inference.residuals import Residuals
+from ..inference.residuals import KEPT, Residuals
 from ..methods.newton import PRIOR_EVENTS
 from ..methods.summary import Summary, exact
 from ..problem.events import TARGET, Events, empty_table
@@ -118,7 +118,8 @@ class Forecaster:
         return shapes == (self._shape, self._sets, self._short)
 
     def most_state_bytes(self) -> int:
-        return sum(array.nbytes for array in arrays_in(self.start()))
+        features = 8 * KEPT * self.problem.size * self.refits  # Of the events whose errors it has.
+        return features + sum(array.nbytes for array in arrays_in(self.start()))
 
     def follow(
         self,

@@ -17,6 +17,7 @@ from ...findings import Finding, Outlier
 from ..inference.findings import FindingBuilder, with_outliers
 from ..inference.outliers import Reference, reference_of
 from ..inference.pooled_fit import PooledFit
+from ..inference.progress import Progress
 from ..problem.events import NUMBER
 from ..problem.problem import REMEMBERED_HALF_LIVES
 from .averaging import Answer
@@ -48,9 +49,7 @@ class FitReader:
             progress["newton"] = [(fit.newton.progress, fit.n) for fit in running if fit.newton]
         for method, answer in self._first_order(fits, self.fitter.first_order.roles).items():
             answers[method] = answer
-            progress[method] = [
-                (f.first_order.progress[method], f.n) for f in running if f.first_order
-            ]
+            progress[method] = [(_progress(f, method), f.n) for f in running if f.first_order]
         n = sum(fit.n for fit in fits)
         outliers = [o for stream, fit in enumerate(fits) for o in self._outliers(fit, stream)]
         findings = []
@@ -140,6 +139,15 @@ class FitReader:
             dominant = fit.screen.dominant(fit.first_order.moments, half_life)
             found += [Outlier(self.columns[column], (event,), stream) for column, event in dominant]
         return found
+
+
+def _progress(fit: Fit, method: str) -> Progress:
+    """Of a first-order method. Its iterates are not what it reports, so beside `newton` it takes
+    that method's loss, to which the finding adds what its own point loses more."""
+    assert fit.first_order
+    own = fit.first_order.progress[method]
+    scored = fit.newton.progress if fit.newton else own
+    return replace(own, loss=scored.loss, predicted=scored.predicted)
 
 
 def _is_past(latest: float, state: Fit) -> bool:

@@ -11,8 +11,9 @@ def run_of(categories, extra=""):
     text = f"""
         name = "test"
         {extra}
-        operators.c = {{ type = "one_hot", input = "k", categories = {[*categories]} }}
-        operators.fit = {{ type = "optimizer", loss = "squared", target = "y", features = ["x", "c"] }}
+        [operators]
+        c = {{ type = "one_hot", input = "k", categories = {[*categories]} }}
+        fit = {{ type = "optimizer", loss = "squared", target = "y", features = ["x", "c"] }}
     """
     return Run(parse_pipeline(text))
 

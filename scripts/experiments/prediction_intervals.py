@@ -1,9 +1,7 @@
 """How often prediction intervals cover real series, whose rows are predicted and then learned.
 
-Keyed rows are dealt to three partitions by weekday, hour or month. The errors are then those of
-each partition's own fit, so an interval is too wide where the served fit of all three is much
-better, as on WaterFlow. A sparse fit follows the last few events closely, so its intervals soon
-age.
+Keyed rows are dealt to three partitions by weekday, hour or month. A sparse fit follows the last
+few events closely, so its intervals soon age.
 """
 
 import argparse

@@ -179,16 +179,22 @@ def test_the_warning_of_drift_clears_once_the_change_is_forgotten():
 
 
 @pytest.mark.parametrize("methods", [["rda"], ["newton", "sgd"]], ids="+".join)
+@pytest.mark.slow
 def test_no_method_diverges_where_events_are_many_half_lives_apart(methods):
     _, x, y = stream(1200)
     times, fit = (
         START + 7 * DAY * (np.arange(len(y)) // 4),
         OnlineOptimizer(2, methods=methods, half_life="1d"),
     )
-    for rows in np.split(np.arange(len(y)), 4):
+    losses = []  # Of the average of the iterates, before each week's events are learned.
+    for rows in np.split(np.arange(len(y)), 300):
+        if state := fit._fits()[0].first_order if rows[0] else None:
+            point = state.progress[methods[-1]].published
+            losses.append((x[rows] @ point[:-1] + point[-1] - y[rows]) ** 2 / 2)
         fit.update(x[rows], y[rows], times=times[rows])
-        assert abs(fit.coefficients(methods[-1])).max() < 20
-    assert fit.result(methods[-1]).convergence.loss < y.var()
+        if (rows[-1] + 1) % 300 == 0:
+            assert abs(fit.coefficients(methods[-1])).max() < 20
+    assert np.mean(losses) < y.var()
 
 
 @pytest.mark.parametrize(("every", "keys"), [(50, ""), (50, 'weight = "w"'), (3, 'weight = "w"')])

@@ -30,7 +30,7 @@ from ...protocols import (
     SharesView,
     View,
 )
-from ..inference.residuals import Part, inherited, pooled, sampled, why_no_intervals
+from ..inference.residuals import Part, Residuals, inherited, pooled, sampled, why_no_intervals
 from ..linear_model import link_mismatch
 from ..methods.sparse_dual_averaging import CURVATURE
 from ..problem.layout import Layout

@@ -35,7 +35,7 @@ def reach(count, *workers):
         return worker.status.is_loaded and worker.status.results.events >= count
 
     step_until(lambda: all(map(has_reached, workers)), *workers)
-    return json.loads(workers[0].status.model.whole().to_json())
+    return json.loads(workers[0].status.lazy.whole().to_json())
 
 
 def read_to(offset, worker):

@@ -27,7 +27,7 @@ from .reading import CellReader, Merged
 from .results import Result, Results, Window
 from .retention import shown
 from .runs import holds
-from .served_models import ServedModels
+from .served_models import LazyResults, ServedModels
 from .window_changes import WindowChanges
 
 
@@ -47,7 +47,7 @@ class Merger:
         versions: int,
         unread: Unread,
         only: Sequence[int] = (),
-    ) -> tuple[Results, ServedModels]:
+    ) -> LazyResults:
         """`holds` and `versions` are as in `Privacy`. `only` replaces the windows shown."""
         pipeline, counts = self.pipeline, [partition.counts for partition in partitions]
         windows, rejected = only or self._windows(partitions), _total(c.rejected for c in counts)
@@ -119,7 +119,7 @@ class Merger:
             ),
             results=tuple(own.without_selections() for own in entries),
         )
-        return results, models
+        return LazyResults(results, models)
 
     def plans(self, partitions: Sequence[Partition]) -> dict[Group, Plans]:
         """For the open window. Under the key () is the plan for a group that has none.

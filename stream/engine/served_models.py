@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Sequence
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
@@ -15,10 +16,7 @@ Serve = Callable[[], Sequence[Finding]]
 
 
 class ServedModels:
-    """The served models of one reading of the results. They cost more than the estimates do.
-
-    It looks at the cells that were read, so it is right only until those learn another event.
-    """
+    """How to work out the served models of one reading of the results."""
 
     def __init__(self) -> None:
         self._serves: dict[Hashable, Serve] = {}
@@ -26,14 +24,29 @@ class ServedModels:
     def put_off(self, entry: Result, serve: Serve) -> None:
         self._serves[_place(entry)] = serve
 
-    def added_to(self, results: Results) -> Results:
-        return replace(results, results=tuple(map(self._with_model, results.results)))
-
-    def _with_model(self, entry: Result) -> Result:
+    def added_to(self, entry: Result) -> Result:
         if not (serve := self._serves.get(_place(entry))):
             return entry
         found = next(own for own in serve() if own.method == entry.method)
         return replace(entry, served=found.served, packed_weights=found.packed_weights)
+
+
+class LazyResults(NamedTuple):
+    """Results, and any served models that they still lack, which cost more than the estimates.
+
+    Those look at the cells that were read, so they are right only until a cell learns an event.
+    """
+
+    results: Results
+    lacking: ServedModels | None = None
+
+    def with_model(self, entry: Result) -> Result:
+        return self.lacking.added_to(entry) if self.lacking else entry
+
+    def whole(self) -> Results:
+        if not self.lacking:
+            return self.results
+        return replace(self.results, results=tuple(map(self.with_model, self.results.results)))
 
 
 def _place(entry: Result) -> Hashable:

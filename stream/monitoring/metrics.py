@@ -145,7 +145,7 @@ class ResultsCollector(_Samples):
     """The Prometheus metrics of the latest results."""
 
     def samples(self) -> Iterator[Sample]:
-        results = self.status.results
+        results = (lazy := self.status.lazy).results
         yield "events_total", {}, results.events
         for reason in Reason:
             yield "rejected_total", {"reason": reason}, results.rejected_by_reason.get(reason, 0)
@@ -196,7 +196,9 @@ class ResultsCollector(_Samples):
         latest = [own for own in results.results if not windows or own.window in windows]
         yield from _baseline_samples(self.status.pipeline, latest)
         for result in latest:
-            yield from _result_samples(result)
+            # Prediction intervals need the served model, and every group's would make it slow.
+            own = result.without_model() if result.group else lazy.with_model(result)
+            yield from _result_samples(own)
 
 
 def _skips(pipeline: Pipeline, results: Results) -> dict[str, int]:

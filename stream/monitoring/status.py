@@ -3,7 +3,6 @@
 import math
 import time
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
 
 from prometheus_client import Histogram
 from prometheus_client.registry import Collector
@@ -13,23 +12,13 @@ from hushstream.operators.advice import Situation
 from ..decoding.batch import Batch
 from ..engine.history import Series, Subject
 from ..engine.results import Results
-from ..engine.served_models import ServedModels
+from ..engine.served_models import LazyResults
 from ..state.run import Run
 from .dropped_run import DroppedRun
 from .pace import Pace
 
 REFRESH_SECONDS = 0.25
 WORK_PER_REFRESH = 5  # Where results are slow to compute, the stream gets this many times as long.
-
-
-class Model(NamedTuple):
-    """Results to predict from, and any served models that they still lack."""
-
-    results: Results
-    lacking: ServedModels | None = None
-
-    def whole(self) -> Results:
-        return self.lacking.added_to(self.results) if self.lacking else self.results
 
 
 class LiveStatus:
@@ -93,6 +82,10 @@ class LiveStatus:
         now, times, seen = time.time(), self.commit_times, self._first_seen
         return {n: now - times.get(n, seen.get(n, now)) for n in self.lag}
 
+    @property
+    def results(self) -> Results:
+        return self.lazy.results
+
     def expect_commit(self, seconds: float) -> None:
         self._committed_at, self._commit_within = time.monotonic(), seconds
 
@@ -102,16 +95,15 @@ class LiveStatus:
         Unless the run `learns`, its cells stay as they are, and so the served models can wait.
         """
         started = time.monotonic()
-        (results, models), self.plan = run.read(), run.plan()
-        model = Model(results, models)
+        lazy, self.plan = run.read(), run.plan()
+        results = lazy.results
         if learns or self.is_predicting:
-            model = Model(models.added_to(results))
+            lazy = LazyResults(lazy.whole())
         if record:
             run.history.add(results)
         self.dropped_run.follow(results)
         self.history, earlier = run.history.series, self.seconds_to_publish
-        self.model = model
-        self.results, self.unused, self.is_loaded = results, results.unused, True
+        self.lazy, self.unused, self.is_loaded = lazy, results.unused, True
         self.seconds_to_publish = time.monotonic() - started
         usual = min(earlier, self.seconds_to_publish)  # One slow time may be only an import.
         self._due = started + max(REFRESH_SECONDS, (1 + WORK_PER_REFRESH) * usual)

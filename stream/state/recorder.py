@@ -84,7 +84,7 @@ class Recorder:
             self._late_readings.append(self._read(run))
 
     def _read(self, run: Run) -> Results:
-        started, (results, _) = time.thread_time(), run.read()
+        started, results = time.thread_time(), run.read().results
         self._seconds = self._seconds[1], time.thread_time() - started
         return results
 

@@ -19,7 +19,7 @@ from ..engine.partition import Partition
 from ..engine.plans import write_plans
 from ..engine.results import Freshness, Result, Results
 from ..engine.runs import including
-from ..engine.served_models import ServedModels
+from ..engine.served_models import LazyResults
 from ..pipeline import Pipeline
 from . import snapshots
 from .run_state import RunState, topic_partitions
@@ -113,23 +113,23 @@ class Run(RunState):
         return write_plans(self.pipeline, self._merger.plans(self._in_order()))
 
     def results(self) -> Results:
-        results, models = self.read()
-        return models.added_to(results)
+        return self.read().whole()
 
-    def read(self) -> tuple[Results, ServedModels]:
-        """The results without their served models, and those apart, not yet worked out."""
+    def read(self) -> LazyResults:
+        """The results, with their served models not yet worked out."""
         results, models = self._merged(self._merger)
         freshness = tuple(
             Freshness(number, at.offset, at.lost, at.committed_at, at.unpublished)
             for number, at in sorted(self.positions.items())
         )
-        return replace(results, resampled=self._resampled, partitions=freshness), models
+        results = replace(results, resampled=self._resampled, partitions=freshness)
+        return LazyResults(results, models)
 
     def results_in(self, windows: Sequence[int]) -> tuple[Result, ...]:
         """The entries of some windows that are held, but not shown."""
-        return self._merged(self._merger_of_unshown, windows)[0].results if windows else ()
+        return self._merged(self._merger_of_unshown, windows).results.results if windows else ()
 
-    def _merged(self, merger: Merger, windows: Sequence[int] = ()) -> tuple[Results, ServedModels]:
+    def _merged(self, merger: Merger, windows: Sequence[int] = ()) -> LazyResults:
         unread = Unread(has_ended=self._has_ended)
         if self.positions:
             numbers = topic_partitions(self.positions)
@@ -137,7 +137,8 @@ class Run(RunState):
             unread = Unread(numbers, is_behind)
         promise = self.privacy_holds, self.report_versions
         results, models = merger.results(self._in_order(), *promise, unread, windows)
-        return replace(results, results=tuple(map(self._with_offsets, results.results))), models
+        entries = tuple(map(self._with_offsets, results.results))
+        return LazyResults(replace(results, results=entries), models)
 
     def _with_offsets(self, result: Result) -> Result:
         if not (result.outliers and (at := self.positions)):

@@ -19,8 +19,9 @@ from hushstream.operators.optimizers.serving.prediction_intervals import Predict
 from ..background import in_background
 from ..decoding.messages import MessageDecoder
 from ..engine.nulls import Why
+from ..engine.served_models import LazyResults
 from ..errors import InputError, PipelineError
-from ..monitoring.status import LiveStatus, Model
+from ..monitoring.status import LiveStatus
 from ..offline.predict import NotFitted, Predictor
 from .bodies import HEADERS, text
 from .misspellings import misspellings
@@ -36,7 +37,7 @@ class Predictions:
 
     def __init__(self, status: LiveStatus) -> None:
         self._status, self._results = status, status.results
-        self._model: Model | None = None
+        self._taken: LazyResults | None = None
         self._lock = asyncio.Lock()
         self._predictors = lru_cache(16)(self._new_predictor)
         self._decoders = lru_cache(16)(MessageDecoder)
@@ -82,13 +83,13 @@ class Predictions:
         """Only the first requests wait for the served models, which then come with the results."""
         self._status.is_predicting = True
         async with self._lock:
-            if self._model is not (model := self._status.model):
+            if self._taken is not (lazy := self._status.lazy):
                 self._results = (
-                    await asyncio.wrap_future(in_background(model.whole))
-                    if model.lacking
-                    else model.results
+                    await asyncio.wrap_future(in_background(lazy.whole))
+                    if lazy.lacking
+                    else lazy.results
                 )
-                self._model = model
+                self._taken = lazy
                 self._predictors.cache_clear()
 
     def _new_predictor(

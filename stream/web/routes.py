@@ -15,8 +15,9 @@ from starlette.routing import Route
 from hushstream.operators.errors import suggestion
 
 from ..engine.results import Results
+from ..engine.served_models import LazyResults
 from ..monitoring.metrics import ResultsCollector, WorkerCollector
-from ..monitoring.status import LiveStatus, Model
+from ..monitoring.status import LiveStatus
 from .bodies import Bodies, Body, text
 from .ending import Ending
 from .page import Page, page_script, plotly_script
@@ -51,7 +52,7 @@ def application(page: Page, ending: Ending) -> Starlette:
         if problem := selection.problem(status.pipeline):
             return text(problem, 400)
 
-        def document(latest: Model) -> bytes:
+        def document(latest: LazyResults) -> bytes:
             chosen = latest._replace(results=selection.applied(latest.results))
             return (
                 (chosen.whole() if whole else chosen.results.without_weights()).to_json().encode()
@@ -59,7 +60,7 @@ def application(page: Page, ending: Ending) -> Starlette:
 
         # Served models may take long, and /results should not wait behind them.
         bodies = models if whole else documents
-        body = await bodies.get(lambda: status.model, selection, document)
+        body = await bodies.get(lambda: status.lazy, selection, document)
         return body.response(request, JSON)
 
     async def pulse(request: Request) -> Response:

@@ -217,7 +217,7 @@ def scraped(broker, tmp_path_factory):
         wait_for(lambda: len(series("count_over_time(hushstream_ready[1m]) > 2")) == 10, "scrapes")
         wait_for(lambda: series("rate(hushstream_batch_duration_seconds_sum[1m])"), "batches")
         wait_for(lambda: series("rate(hushstream_collector_requests_total[1m])"), "the collector")
-        yield prometheus, topic.name, {own.pipeline.name: own.results for own in statuses}
+        yield prometheus, topic.name, {own.pipeline.name: own.lazy.whole() for own in statuses}
 
 
 def by_labels(series):

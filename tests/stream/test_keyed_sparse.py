@@ -102,7 +102,7 @@ def test_two_workers_learn_one_model_from_a_backlog_and_count_it_exactly(topic, 
         pair.append(start(path))
         step_until(have_three_each, *pair)
     step_until(lambda: all(w.status.results.events >= len(train) for w in pair), *pair)
-    one, other = (Results.from_json(w.status.model.whole().to_json()) for w in pair)
+    one, other = (Results.from_json(w.status.lazy.whole().to_json()) for w in pair)
     assert [part.offset for part in one.partitions] == np.bincount(numbers).tolist()
     assert (one.events, one.of("fit").n) == (len(train), len(train))
     assert one.of("fit") == other.of("fit")

@@ -8,6 +8,7 @@ import pytest
 from sklearn.datasets import load_diabetes
 
 from hushstream.operators.optimizers.optimizer import Optimizer
+from hushstream.operators.optimizers.serving.prediction_intervals import reaches
 from hushstream.stream import Run, parse_pipeline, predict
 from hushstream.stream.decoding.batch import Batch
 from hushstream.stream.decoding.values import read_columns
@@ -259,6 +260,17 @@ def test_a_new_group_that_opens_a_window_is_scored_from_yesterdays_groups(keys):
     run.update(rows(3000, 0, False))
     new = rows(30, 1)
     assert abs(scores(run, new) - new["mean"]).to_numpy().mean() < 0.2
+
+
+def test_a_services_page_has_the_prediction_intervals_of_the_chosen_group():
+    status = LiveStatus(run := Run(pipeline(BY_SHOP)))
+    run.update(pd.concat([rows(2000, 0, is_new=False), rows(300, 1)]))
+    (expected,) = reaches(run.results().of("fit", "newton", group={"shop": "new"}))
+    status.publish(run, learns=False)
+    with listening("127.0.0.1", 0, status) as url:
+        entries = json.loads(get(f"{url}/view?group=new"))["entries"]
+    shown = {own["group"]: own["reaches"] for own in entries if "reaches" in own}
+    assert shown == {"new": [expected._asdict()]}
 
 
 def test_a_service_works_out_served_models_only_for_those_who_ask(monkeypatch):

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from rich.console import Console
 
 from hushstream.operators.findings import Candidate
+from hushstream.stream.engine.served_models import LazyResults
 from hushstream.stream.monitoring.status import LiveStatus
 from hushstream.stream.monitoring.tables import results_view
 from hushstream.stream.web.server import listening
@@ -73,7 +74,7 @@ def test_metrics_have_every_leader_and_the_totals_race(grouped):
     with listening("127.0.0.1", 0, status := LiveStatus(grouped)) as url:
         scrape = get(f"{url}/metrics")
         entry = replace(results.of("fit"), chosen={"half_life": None})
-        status.results = replace(results, results=(entry,))
+        status.lazy = LazyResults(replace(results, results=(entry,)))
         assert metric(get(f"{url}/metrics"), "chosen") == [math.inf]
     assert metric(scrape, "chosen", setting="half_life") == [60] * 3
     assert metric(scrape, "race_loss") == [own.loss for own in results.of("fit", group={}).race]

@@ -55,7 +55,7 @@ def printed(results):
 
 
 def page_of(run, choice=None):
-    return View(run.pipeline, run.results(), {}).document(choice)
+    return View(run.pipeline, run.read(), {}).document(choice)
 
 
 def crossed(n, kinds=("a", "b")):

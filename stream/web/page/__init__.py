@@ -50,10 +50,8 @@ class Page:
     def view(self, choice: Choice | None) -> bytes:
         """The results that a choice needs, as JSON. With no choice, all that any one needs."""
         status = self.status
-        if not (view := self._view) or view.results is not status.results:
-            view = self._view = View(
-                status.pipeline, status.results, status.history, status.command
-            )
+        if not (view := self._view) or view.lazy is not status.lazy:
+            view = self._view = View(status.pipeline, status.lazy, status.history, status.command)
         about = {"instance": self._instance, "outline": self._outline}
         return msgspec.json.encode(about | view.document(choice))
 

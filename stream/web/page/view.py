@@ -20,7 +20,8 @@ from hushstream.operators.findings import Estimate, notes_on
 from hushstream.operators.optimizers.serving.prediction_intervals import reaches
 
 from ...engine.history import Series, Subject, has_history, up_to_now
-from ...engine.results import Result, Results, lead_first, window_labels
+from ...engine.results import Result, lead_first, window_labels
+from ...engine.served_models import LazyResults
 from ...monitoring.situation import situation_of
 from ...monitoring.unused_events import unused_by_cause
 from ...pipeline import Pipeline
@@ -63,11 +64,11 @@ class View:
     def __init__(
         self,
         pipeline: Pipeline,
-        results: Results,
+        lazy: LazyResults,
         history: Mapping[Subject, Series],
         command: Situation = Situation.UNKNOWN,
     ) -> None:
-        self._command = command
+        self._command, self.lazy, results = command, lazy, lazy.results
         self.pipeline, self.results, self._history = pipeline, results, history
         self._methods: dict[Place, list[Result]] = {}
         labels: dict[tuple[str, ...], str] = {}
@@ -176,7 +177,7 @@ class View:
             "notes": [(tone_of(code), words) for code, words in notes_on(methods, situation)],
             "history": self._series(methods),
             "race": _race(lead),
-            "reaches": [own._asdict() for own in reaches(lead)],
+            "reaches": [own._asdict() for own in reaches(self.lazy.with_model(lead))],
         }
 
     def _series(self, methods: Sequence[Result]) -> dict[str, Any] | None:

@@ -120,6 +120,18 @@ def assert_same(actual, expected, tolerance=1e-9, path=""):
         assert actual == expected, path
 
 
+def assert_holds(actual, saved, path=""):
+    """JSON has all that an earlier release saved, and may have more keys."""
+    if isinstance(saved, dict):
+        for key in saved:
+            assert_holds(actual[key], saved[key], f"{path}.{key}")
+    elif isinstance(saved, list):
+        for index, pair in enumerate(zip(actual, saved, strict=True)):
+            assert_holds(*pair, f"{path}[{index}]")
+    else:
+        assert_same(actual, saved, 1e-6, path)
+
+
 def assert_adds_up(results):
     for n, skipped in results.usage().values():
         assert results.events == results.rejected + results.filtered + results.expired + n + skipped

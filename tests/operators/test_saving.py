@@ -75,6 +75,12 @@ def test_a_saved_optimizer_loads(path):
     assert restored.n == 2 * len(X)
 
 
+def test_a_saved_optimizer_gives_the_prediction_interval_that_it_gave():
+    restored = OnlineOptimizer.restore((SAVED / "optimizer-3").read_bytes())
+    found = restored.predict([[1, 0, 1]], interval=0.9)
+    np.testing.assert_allclose(found, [[1.477208], [-0.576369], [3.834074]], atol=1e-6)
+
+
 def test_ones_own_functions_must_be_given_again():
     saved = (optimizer := fitted(slice(500), SQUARED, [DISC])).save()
     with pytest.raises(SnapshotError, match="give `loss` again"):

@@ -453,6 +453,24 @@ def test_a_saved_backup_of_a_collector_is_restored(files):
         assert_same(estimates(json.loads(journal.status.results.to_json())), estimates(results))
 
 
+def test_a_saved_checkpoint_and_journal_hold_the_saved_envelopes_and_their_ids(tmp_path):
+    """The checkpoint has the first 12, and the journal the other 8. Their noise is negligible."""
+    folder = shutil.copytree(SAVED / "collector-3", tmp_path / "saved")
+    pipeline = load_pipeline(folder / "pipeline.toml")
+    lines = (folder / "envelopes.jsonl").read_text().splitlines()
+    (direct := Run(pipeline)).receive(lines)
+    with closing(Journal(folder / "state", recovered := Run(pipeline), ())):
+        assert recovered.results().events == 20
+        recovered.receive(lines)  # They are all repeats.
+    yes = [n % 3 == 0 for n, line in enumerate(lines) if "happy_report" in line]
+    for results in direct.results(), recovered.results():
+        assert results.usage() == {"happiness": (len(yes), 0), "plans": (20 - len(yes), 0)}
+        share = results.of("happiness").estimates["proportion"].value
+        assert share == pytest.approx(sum(yes) / len(yes), abs=1e-6)
+        assert results.privacy.per == "person"
+    assert_same(*(estimates(json.loads(run.results().to_json())) for run in (recovered, direct)))
+
+
 @pytest.mark.slow
 @one_client
 @pytest.mark.parametrize("name", ["service.gz", "service-of-format-2.gz"])

@@ -156,6 +156,19 @@ def test_a_released_checkpoint_opens_though_its_input_is_now_read_otherwise(name
     assert "by other rules" not in resume().stderr
 
 
+def test_a_checkpoint_of_format_3_goes_on_as_an_unbroken_replay_and_knows_its_input(tmp_path):
+    folder = shutil.copytree(SAVED / "checkpoint-3", tmp_path / "saved")
+    pipeline, events, saved = (folder / n for n in ("pipeline.toml", "events.jsonl", "checkpoint"))
+    twice = partial(hushstream, "replay", pipeline, events, events, "--json")
+    original = events.read_text()
+    events.write_text(original.replace("north", "south", 1))
+    assert "the values of 'site' differ" in twice("--checkpoint", saved, status=1).stderr
+    events.write_text(original)
+    resumed = twice("--checkpoint", saved)
+    assert "resuming after 40 events" in resumed.stderr
+    assert_same(*(json.loads(done.stdout)["results"] for done in (resumed, twice())), 1e-6)
+
+
 def test_a_checksum_under_an_unknown_name_is_no_match(released):
     _, _, checkpoint, resume = released
     saved = unseal(checkpoint.read_bytes(), SnapshotFile)

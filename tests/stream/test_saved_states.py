@@ -15,10 +15,13 @@ from hushstream.operators.catalog import OPERATORS
 from hushstream.operators.interfaces.online import SavedOptimizer
 from hushstream.operators.migrations import upgraded_state
 from hushstream.operators.sealing import FORMAT_VERSION, encode_state, seal, unseal
-from hushstream.stream import Run, parse_pipeline
+from hushstream.stream import Results, Run, parse_pipeline, predict
+from hushstream.stream.service.entry_records import EntryRecords
+from hushstream.stream.state.report_log import LogHistory, ReportLog
+from hushstream.stream.state.snapshots import load_partitions
 from operator_examples import EVENTS, EXAMPLES, events, feed
 from operator_examples import SAVED as FOLDER
-from support import assert_same, values
+from support import assert_holds, assert_same, values
 
 SLICED = f"""
     input = {{ group_by = ["bit"], total = true, time = "c", window = "5s" }}
@@ -52,8 +55,34 @@ TIMED = """
     features = ["ids", "a"]
     half_life = "2s"
 """
+FIT = 'type = "optimizer", loss = "squared", target = "y", methods = ["newton"]'
+COUNTS = FIT.replace("squared", "poisson").replace('"y"', '"count"')
+RACE = "ridge = [0, 1], half_life = [30, 500]"
+UNLIKE = {
+    "intervals": f'operators.fit = {{ {FIT}, features = ["a", "b"] }}',
+    "count_intervals": f'operators.fit = {{ {COUNTS}, features = ["a"] }}',
+    "raced": f'operators.fit = {{ {FIT}, features = ["a"], {RACE} }}',
+    "sparse_raced": EXAMPLES["hashed"].replace("l1 = 0.001", "l1 = [0, 0.001]"),
+    "one_step_moments": EXAMPLES["one_step"].replace("operators.fit", "operators.contrast"),
+    "sampled": """
+        input = { group_by = ["count"], max_groups = 2 }
+        privacy.epsilon = 3.0
+        operators.first = { type = "privatizer", input = "bit", epsilon = 2.0 }
+        operators.second = { type = "privatizer", input = "a", range = [-2, 3], epsilon = 3.0 }
+        operators.share = { type = "proportion", input = "first" }
+        operators.average = { type = "mean", input = "second" }
+    """,
+}
+"""These are saved from three partitions whose targets follow different slopes."""
+ROWS = {"a": [-2, 0, 3], "b": [1, 0, 1], "count": [0, 1, 2], "bit": [0, 1, 1]}
+
+
+def unpacked(path):
+    return msgspec.msgpack.decode(gzip.decompress(path.read_bytes()))
+
+
 SAVED = {
-    f"{path.parent.name}/{path.name}": msgspec.msgpack.decode(gzip.decompress(path.read_bytes()))
+    f"{path.parent.name}/{path.name}": unpacked(path)
     for path in sorted(FOLDER.glob("snapshot-*/*.gz"))
 }
 CORRECTED = [f"snapshot-{n}/{name}.gz" for n in (2, 3) for name in ("half_life", "log_return")]
@@ -98,6 +127,65 @@ def test_a_saved_state_gives_its_results_and_goes_on(name):
     for partition in (0, 1):
         feed(run, partition=partition)
     assert sum(result.n for result in run.results().results) > before + EVENTS
+
+
+@pytest.mark.parametrize("name", UNLIKE)
+def test_a_saved_state_gives_every_part_of_its_results(name):
+    saved = SAVED[f"snapshot-3/{name}.gz"]
+    run = Run.restore(parse_pipeline(saved["pipeline"], FOLDER), saved["snapshot"])
+    assert_holds(json.loads(run.results().to_json()), json.loads(saved["results"]))
+
+
+def predictions(pipeline, results):
+    found = predict(pipeline, results, ROWS, interval=0.9)
+    return {name: column.tolist() for name, column in found.items()}
+
+
+@pytest.mark.parametrize("name", [name for name in SAVED if "predictions" in SAVED[name]])
+def test_a_saved_state_and_its_saved_model_give_their_prediction_intervals(name):
+    saved = SAVED[name]
+    run = Run.restore(pipeline := parse_pipeline(saved["pipeline"]), saved["snapshot"])
+    for results in run.results(), Results.from_json(saved["results"]):
+        assert_same(predictions(pipeline, results), saved["predictions"], 1e-6)
+
+
+def test_a_saved_crowd_keeps_its_final_window_and_shows_the_open_one_only_at_its_end():
+    saved = unpacked(FOLDER / "crowd-3.gz")
+    run = Run.restore(parse_pipeline(saved["pipeline"]), saved["snapshot"])
+    assert_holds(json.loads(run.results().to_json()), json.loads(saved["results"]))
+    final, waiting = run.results().results
+    assert waiting.estimates["proportion"].value is None
+    run.end()
+    first, second = run.results().results
+    assert (first.estimates, second.n) == (final.estimates, 150)
+    assert abs((share := second.estimates["proportion"]).value - 0.5) < 4 * share.stderr
+
+
+def test_the_saved_records_that_only_a_state_topic_has_load():
+    """They are increments, changes, new ids, the notes of an output topic, and logged reports."""
+    saved = unpacked(FOLDER / "state-topic-3.gz")
+    load_partitions(run := Run(parse_pipeline(saved["pipeline"])), {0: saved["records"]})
+    assert_holds(json.loads(run.results().to_json()), json.loads(saved["results"]))
+    run.receive(saved["envelopes"])  # The first and the last, again.
+    assert run.results().of("common").n == 310
+
+    written = EntryRecords(run, "results")
+    (span,) = written.spans
+    removed = [(json.loads(key)["operator"], value) for key, value in written.changes(span, [])]
+    assert sorted(removed) == [("common", None), ("dense", None), ("fit", None)]
+
+    history = LogHistory()
+    for key, value in saved["log"].items():
+        history.take(key, "report", value)
+    recalled = ReportLog(run.pipeline, 0, "id", history).recall(np.array([310, 311, 315]))
+    assert recalled["report"].values.tolist() == saved["logged"]
+
+
+def test_a_saved_state_keeps_what_it_learned_before_its_pipeline_was_edited():
+    """A category and a feature were added after the first 300 events of 600."""
+    saved = unpacked(FOLDER / "edited-3.gz")
+    run = Run.restore(parse_pipeline(saved["pipeline"]), saved["snapshot"])
+    assert_holds(json.loads(run.results().to_json()), json.loads(saved["results"]))
 
 
 def restored(name, snapshot=None):
@@ -173,12 +261,19 @@ def test_sums_of_format_1_that_were_saved_again_still_take_a_cautious_step_and_s
 if __name__ == "__main__":
     others = {"sliced": SLICED, "limited": LIMITED, "hiding": HIDING, "timed": TIMED}
     others["grace"] = SLICED.replace('"5s"', '"5s", grace = "1s"')
-    for name, text in (EXAMPLES | others).items():
+    for name, text in (EXAMPLES | others | UNLIKE).items():
         path = FOLDER / f"snapshot-{FORMAT_VERSION}" / f"{name}.gz"
         if not path.exists():
-            run = feed(Run(parse_pipeline(text := f'name = "test"\n{text}', FOLDER)))
-            feed(run, stop=10, partition=1)  # This one still warms up.
+            run = Run(parse_pipeline(text := f'name = "test"\n{text}', FOLDER))
+            if name in UNLIKE:
+                for turn in range(15):
+                    own = {key: column[turn::15] for key, column in events().items()}
+                    run.update(own | {"y": own["y"] + turn % 3 * own["a"]}, partition=turn % 3)
+            else:
+                feed(feed(run), stop=10, partition=1)  # This one still warms up.
             saved = {"pipeline": text, "snapshot": run.save()}
             saved["results"] = run.results().to_json()
+            if name in UNLIKE and "fit" in run.pipeline.estimators:
+                saved["predictions"] = predictions(run.pipeline, run.results())
             path.parent.mkdir(exist_ok=True)
             path.write_bytes(gzip.compress(msgspec.msgpack.encode(saved)))

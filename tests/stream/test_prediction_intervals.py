@@ -215,3 +215,20 @@ def test_a_null_on_the_topic_says_why(topic, start):
     codes = [reason.partition(":")[0] for reason in reasons]
     assert codes == ["not_ready", "missing", "out_of_range", "left_out", ""]
     assert reasons[1] == MISSING
+
+
+@pytest.mark.parametrize("later", [0, 4])
+def test_intervals_of_partitions_outlive_a_new_feature(later):
+    """The fit that the edit begins has made none of the errors, and says nothing of them."""
+    head = 'name = "t"\n[operators.fit]\ntype = "optimizer"\nloss = "squared"\ntarget = "y"\n'
+    old, new = (parse_pipeline(f"{head}features = {own}") for own in (["price"], ["price", "z"]))
+
+    def fed(run, count):
+        for number in range(2):
+            own = sales(count, number)
+            run.update(own | {"y": own["y"] + 50, "z": 1.0 * own["sold"]}, partition=number)
+        return run
+
+    run = fed(Run.restore(new, fed(Run(old), 1000).save()), later)
+    found = predict(new, run.results(), {"price": [1], "z": [0]}, interval=0.9)
+    assert (found["fit_lower"][0] - 50, found["fit_upper"][0] - 50) == ENDS

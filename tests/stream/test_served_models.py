@@ -294,3 +294,11 @@ def test_a_service_works_out_served_models_only_for_those_who_ask(monkeypatch):
     run.update(rows(1, 3))
     status.publish(run, learns=False)
     assert asked, "once it predicts, no request waits for them"
+
+
+def test_a_first_order_fit_scores_from_its_earlier_events_after_a_new_feature():
+    old, new = (pipeline(SCORING, 'methods = ["rda"]', features=FEATURES[at:]) for at in (1, 0))
+    (run := Run(old)).update(rows(2000, 0))
+    later = rows(30, 1).assign(x0=0.0)
+    expected = predict(old, run.results(), later)["fit"]
+    assert scores(Run.restore(new, run.save()), later) == pytest.approx(expected, abs=0.3)

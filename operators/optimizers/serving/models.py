@@ -15,8 +15,9 @@ from ..inference.pooled_fit import PooledFit
 from ..methods.expansion import Expansion
 from ..problem.problem import Problem
 from ..streaming.conversion import newton_from
+from ..streaming.fitter import Fitter
 from ..streaming.reading import FitReader
-from ..streaming.state import Fit
+from ..streaming.state import EarlierFit, Fit
 from ..streaming.warm_up import starts_exactly
 from .prior import leaning_on, mature_at, prior_from
 
@@ -76,8 +77,10 @@ class Models:
         if not self.lacking(states):
             return None
         # After an edit that began the stream again, its own earlier events are its parent.
-        earlier = [own.earlier[-1].fit for own in states if own.earlier]
-        lineage = Lineage(earlier) if earlier else find_parent()
+        if earlier := [own.earlier[-1] for own in states if own.earlier]:
+            lineage: Lineage[Fit] | None = Lineage(_before_edits(self._leading(states)[0], earlier))
+        else:
+            lineage = find_parent()
         if not (lineage and (parent := self.of(lineage)) and (sums := parent.sums)):
             return None
         reader, own = self._leading(states)
@@ -103,8 +106,9 @@ class Models:
         (reader, states), before = self._leading(lineage.states), earlier_events(lineage.states)
         lacking = self.lacking(lineage.states) - before
         parent = self.of(lineage.parent) if lineage.parent and lacking > 0 else None
-        earlier = [own.fit for state in states for own in state.earlier]
-        if not (fits := _summarised(reader, states) or _summarised(reader, earlier)):
+        earlier = [own for state in states for own in state.earlier]
+        fits = _summarised(reader, states) or _summarised(reader, _before_edits(reader, earlier))
+        if not fits:
             return parent
         n = before + sum(own.n for own in lineage.states)
         events, streams = n + (parent.events if parent else 0), [f.newton for f in fits if f.newton]
@@ -128,13 +132,22 @@ def _summarised(reader: FitReader, states: Sequence[Fit]) -> list[Fit]:
     if not ("newton" in reader.fitter.methods or starts_exactly(reader.problem)):
         return reader.fits(states)
     fits = FitReader(reader.fitter.by_newton, reader.columns, reader.independent).fits(states)
-    for at, fit in enumerate(fits):
-        if fit.first_order and not fit.newton:
-            point = reader.fitter.first_order.answer([fit.first_order], reader.fitter.methods[0])[0]
-            fits[at] = replace(
-                fit, newton=newton_from(fit.first_order, reader.problem, point, fit.n)
-            )
-    return fits
+    return [_with_summary(reader.fitter, fit) for fit in fits]
+
+
+def _before_edits(reader: FitReader, earlier: Sequence[EarlierFit]) -> list[Fit]:
+    """These fits, summarised under their own smaller models, to which their active sets refer."""
+    return [
+        own.fit if own.fit.newton else _with_summary(reader.fitter.without(own.lacking), own.fit)
+        for own in earlier
+    ]
+
+
+def _with_summary(fitter: Fitter, fit: Fit) -> Fit:
+    if fit.newton or not (fit.first_order and starts_exactly(fitter.problem)):
+        return fit
+    point = fitter.first_order.answer([fit.first_order], fitter.methods[0]).point
+    return replace(fit, newton=newton_from(fit.first_order, fitter.problem, point, fit.n))
 
 
 def earlier_events(states: Sequence[Fit]) -> int:

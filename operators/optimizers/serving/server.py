@@ -360,4 +360,7 @@ def _beside(forecast: Forecast, place: tuple[int, int], point: Floats) -> Part:
     features = np.tile(forecast.sums.mean(place[0]), (len(residuals.errors), 1))
     if kept := len(residuals.features):
         features[-kept:] = residuals.features
-    return Part(residuals, (features - origin) @ gap[:-1] + gap[-1], forecast.n or 1)
+    gaps = (features - origin) @ gap[:-1] + gap[-1]
+    # If an edit began the stream again, the older errors were made by another fit than this.
+    gaps[: max(len(gaps) - forecast.n, 0)] = 0.0
+    return Part(residuals, gaps, forecast.n or 1)

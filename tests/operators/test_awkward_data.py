@@ -75,6 +75,14 @@ def test_what_the_data_cannot_determine_has_no_interval(third, unknown):
     assert "undetermined" not in result.warnings
 
 
+def test_predictions_are_said_to_hold_only_if_they_do():
+    x, y = events("duplicate")
+    x[:, 2] = x[:, 2].astype(np.float32)
+    result = fitted(optimizer(3), x, y).of("fit", "newton")
+    errors = x @ values(result)[:3] + values(result)[3] - x[:, :2] @ [1, 0.5]
+    assert ("collinear" in result.warnings) == (np.mean(errors**2) < 0.01)
+
+
 def test_separable_classes_give_a_finite_fit_with_no_interval():
     x = np.random.default_rng(1).standard_normal((N, 2))
     y = x @ [1, -1] > 0

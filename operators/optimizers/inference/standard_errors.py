@@ -300,7 +300,8 @@ def infer(fit: PooledFit, independent: bool) -> Inference:
     if lost or system.is_early or has_ties or not solution.converged:
         binding, unknown[:], unconstrained = feasible_set.fixed, True, unconstrained * np.nan
     stderr, margin = np.where(unknown, np.nan, [stderr, margin])
-    places = np.flatnonzero(aliased[: size + problem.intercept]).tolist()
+    # Where the solver has failed, not even the predictions hold.
+    places = np.flatnonzero(aliased[: size + problem.intercept] & solution.converged).tolist()
     parts = {
         at: (estimable[at] @ centred(fit.point, expansion.origin), margin[at]) for at in places
     }

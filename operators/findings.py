@@ -134,8 +134,18 @@ class Change(Struct, frozen=True):
             before, after = figure(self.before, abs(gap)), figure(self.after, abs(gap))
             moved = f"{self.estimate!r} {'rose' if gap > 0 else 'fell'} to {after}"
             return f"{moved}, from {before} in the window of {time_text(self.since)}"
-        when = f", around {time_text(self.time)}" if self.time else ""
-        return f"after an estimated {self.event:,} of its events{when}"
+        return describe_places([self])
+
+
+def describe_places(changes: Sequence[Change]) -> str:
+    """Where a stream changed, in one phrase."""
+    events = _in_a_row([f"{own.event:,}" for own in changes])
+    times = _in_a_row([time_text(own.time) for own in changes if own.time])
+    return f"after an estimated {events} of its events" + f", around {times}" * bool(times)
+
+
+def _in_a_row(words: Sequence[str]) -> str:
+    return " and ".join(filter(None, [", ".join(words[:-1]), *words[-1:]]))
 
 
 class Outlier(Struct, frozen=True):
@@ -495,7 +505,7 @@ def _detail(code: WarningCode, findings: Sequence[Finding]) -> str:
     """The estimates that a warning is about or, of drift, its places if all agree on them."""
     warned = [found for found in findings if code in found.warnings]
     if code == WarningCode.DRIFT and len(places := {f.changes for f in warned} - {()}) == 1:
-        return f"; it changed {'; '.join(change.describe() for change in places.pop())}"
+        return f"; it changed {describe_places(places.pop())}"
     names = [*dict.fromkeys(name for found in warned for name in found.subjects_of(code))]
     return f": {quoted(names)}" if names else ""
 

@@ -11,7 +11,7 @@ from rich.console import Console
 
 from hushstream.operators.advice import Situation, explained
 from hushstream.operators.codes import WarningCode
-from hushstream.operators.findings import Change, Outlier, notes_on
+from hushstream.operators.findings import Change, Finding, Outlier, notes_on
 from hushstream.stream import Results, Run, parse_pipeline
 from hushstream.stream.monitoring.situation import situation_of
 from hushstream.stream.monitoring.status import LiveStatus
@@ -209,6 +209,11 @@ def test_a_group_of_few_reports_does_not_rule_a_term_out():
     own = found.estimate_of("hail…")
     assert own.lower <= 0.1 <= own.upper
     assert math.isfinite(own.width)
+
+
+def test_several_changes_are_told_in_one_phrase():
+    found = Finding(n=9000, estimates={}).changed([Change(64), Change(416), Change(4608)])
+    assert notes_on([found])[0][1].endswith("after an estimated 64, 416 and 4,608 of its events")
 
 
 def test_a_change_is_said_to_be_an_estimate_in_a_zone():

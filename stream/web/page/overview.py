@@ -9,7 +9,7 @@ from typing import Literal, NamedTuple
 
 from hushstream.operators.advice import Situation, explained
 from hushstream.operators.codes import Status, WarningCode
-from hushstream.operators.findings import quoted
+from hushstream.operators.findings import describe_places, quoted
 
 from ...engine.results import MOST_VERSIONS, RESAMPLED, Privacy, Result, Results
 from ...monitoring.privacy_statement import outside_the_limit
@@ -188,7 +188,9 @@ def _warnings(pipeline: Pipeline, results: Results, command: Situation) -> Itera
 
 
 def _detail(result: Result, code: WarningCode) -> str:
-    if code in (WarningCode.DRIFT, WarningCode.CHANGED):
+    if code == WarningCode.DRIFT and result.changes:
+        return describe_places(result.changes)
+    if code == WarningCode.CHANGED:
         return "; ".join(change.describe() for change in result.changes)
     if code == WarningCode.SMALL_SAMPLE:
         return str(result.method)

@@ -75,12 +75,16 @@ def test_what_the_data_cannot_determine_has_no_interval(third, unknown):
     assert "undetermined" not in result.warnings
 
 
-def test_predictions_are_said_to_hold_only_if_they_do():
-    x, y = events("duplicate")
-    x[:, 2] = x[:, 2].astype(np.float32)
-    result = fitted(optimizer(3), x, y).of("fit", "newton")
-    errors = x @ values(result)[:3] + values(result)[3] - x[:, :2] @ [1, 0.5]
-    assert ("collinear" in result.warnings) == (np.mean(errors**2) < 0.01)
+@pytest.mark.parametrize("loss", ["squared", "logistic"])
+@pytest.mark.parametrize("decimals", [5, 6, 8])
+def test_a_rounded_copy_of_a_column_changes_no_prediction(decimals, loss):
+    x, y = events("duplicate", loss)
+    x[:, 2] = (1.8 * x[:, 2] + 32).round(decimals)
+    result = fitted(optimizer(3, loss=loss), x, y).of("fit", "newton")
+    alone = values(fitted(optimizer(2, loss=loss), x[:, :2], y).of("fit", "newton"))
+    predictions = x @ values(result)[:3] + values(result)[3]
+    assert predictions == pytest.approx(x[:, :2] @ alone[:2] + alone[2], abs=0.01)
+    assert "not_converged" not in result.warnings
 
 
 def test_separable_classes_give_a_finite_fit_with_no_interval():

@@ -100,7 +100,7 @@ def minimise_sequentially(
                 break
             proximal = least_proximal = max(10 * proximal, 1e-8)
             continue
-        multipliers = step.multipliers[size:]
+        multipliers, move = step.multipliers[size:], step.theta - theta
         # Losing a row's curvature at once would fling the point along its tangent.
         hessian_weights = np.maximum(multipliers, hessian_weights / 8)
         if feasible_set.smooth_rows and step.length > FULL_STEP:
@@ -119,11 +119,19 @@ def minimise_sequentially(
             signs[crossing] *= -1
         exact = not (proximal or feasible_set.curved.any())
         # A proximal step that needed next to no damping has only drifted along a flat direction.
-        drifting = 0 < proximal * step.length < 1e-13 and feasible_set.contains(theta, 1e-11)
+        drifting = 0 < proximal * step.length < _slope_of_rounding(curvature, scales, move)
+        drifting = drifting and feasible_set.contains(theta, 1e-11)
         if not crossing.any() and (exact or drifting or step.length < SETTLED):
             return Solution(theta, multipliers, True)
         proximal = proximal and max(proximal / 5, least_proximal)
     return Solution(start, np.zeros(len(rows)), False)
+
+
+def _slope_of_rounding(hessian: Floats, scales: Floats, move: Floats) -> float:
+    """The relative slope along a move that rounding can explain. Where columns differ only by
+    rounding, the move is flat, and has a slope of about the root of its curvature."""
+    curvature = move @ hessian @ move / (np.sum((move * scales) ** 2) or 1.0)
+    return 10 * max(curvature, 1e-16) ** 0.5 if curvature < SINGULAR else 1e-13
 
 
 def _on_same_bounds(

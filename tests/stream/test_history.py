@@ -141,6 +141,8 @@ def test_a_burst_of_live_events_leaves_a_curve(topic, start):
     read_to(1000, worker)
     assert not worker.owned.run.history.series
     step_until(lambda: worker.commit() or worker.status.history, worker)
+    # Another thread reads the marks, one by one.
+    step_until(lambda: worker.commit() or worker.status.history["share", ()].n[-1] > 400, worker)
     assert worker.status.history["share", ()].n[:5].tolist() == [30, 61, 123, 247, 495]
 
 

@@ -104,6 +104,12 @@ def counted(service: Service, events: int) -> None:
     wait_for(lambda: service.metric("hushstream_events_total") >= events, "the results", 1800)
 
 
+def lag(service: Service) -> int:
+    """In events. /metrics has it too, but takes seconds to list so many estimates."""
+    with HTTP.open(f"{service.url}/pulse") as reply:
+        return sum(behind for *_, behind, _ in json.load(reply)["partitions"])
+
+
 def state_since(broker: str, groups: int, since: float) -> list[tuple[bytes, float, int]]:
     """The key, time and size of each record."""
     records = read_topic(broker, f"hushstream.groups{groups}.state")
@@ -124,14 +130,15 @@ def many_groups(folder: Path, broker: str, client: str, groups: int, seconds: fl
         print(f"results after {time.time() - started:.0f} s")
         with running(feeder(broker, groups, 100), *[dashboard(service.url)] * DASHBOARDS):
             time.sleep(5)
-            started = time.time()
-            time.sleep(seconds)
-            ended, behind = time.time(), service.metric("hushstream_consumer_lag")
+            started, behind = time.time(), []
+            while (ended := time.time()) < started + seconds:
+                behind.append(lag(service) / 100)
+                time.sleep(1)
         print(f"memory: {service.metric('process_resident_memory_bytes') / 1e9:.1f} GB")
     commits = [at for key, at, _ in state_since(broker, groups, started) if key == b"[0]"]
     gaps = np.diff([started, *(at for at in commits if at < ended), ended])
     print(f"between commits: median {np.median(gaps):.2f} s, most {gaps.max():.2f} s")
-    print(f"the results were {behind / 100:.0f} s behind")
+    print(f"results behind: median {np.median(behind):.0f} s, most {max(behind):.0f} s")
 
 
 def slow_stream(folder: Path, broker: str, client: str, seconds: float, copies: int) -> None:

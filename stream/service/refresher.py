@@ -75,15 +75,15 @@ class Refresher:
             self._condition.notify_all()
 
     def _loop(self) -> None:
-        rest = 0.0
+        rest = took = 0.0
         while (snapshots := self._next(rest)) is not None:
             started = time.monotonic()
             self._refresh(snapshots)
-            # It shares the interpreter with the stream, so it rests for as long as it has worked,
-            # and for longer while the results would be old anyway.
-            share = WORK_PER_REFRESH if self._status.results.catching_up else 1
-            rest = max(REFRESH_SECONDS, share * (time.monotonic() - started))
-            rest = min(rest, LONGEST_REST_SECONDS)
+            earlier, took = took, time.monotonic() - started
+            # It shares the interpreter with the stream, so it gives way while that is behind.
+            # One slow time may be only an import.
+            rest = WORK_PER_REFRESH * min(earlier, took) * self._status.results.catching_up
+            rest = min(max(rest, REFRESH_SECONDS), LONGEST_REST_SECONDS)
 
     def _next(self, rest: float) -> dict[int, Records] | None:
         with self._condition:

@@ -171,6 +171,8 @@ def load_partitions(
         state.partition(number).counts = header.counts
         edit = edit_of(state.pipeline, records, number)
         old_fits += _load_windows(state, number, header, parts, reset, earlier, edit)
+        if earlier:  # Its windows refer to it, and a cycle could hold their cells for long.
+            earlier.windows.clear()
         state.migrated.update(name for name, _ in edit.cores())
         _load_ids(state.partitions[number].ids, parts, earlier.ids if earlier else None)
         if header.people:

@@ -1,6 +1,8 @@
 """What is served of a dense fit: its start from a parent, its scores, and races on partitions."""
 
+import gc
 import json
+import weakref
 
 import numpy as np
 import pandas as pd
@@ -13,6 +15,8 @@ from hushstream.stream import Run, parse_pipeline, predict
 from hushstream.stream.decoding.batch import Batch
 from hushstream.stream.decoding.values import read_columns
 from hushstream.stream.monitoring.status import LiveStatus
+from hushstream.stream.state.records import Allowance
+from hushstream.stream.state.snapshots import load_partitions, save_partition
 from hushstream.stream.web.server import listening
 from support import HTTP, get
 
@@ -302,3 +306,18 @@ def test_a_first_order_fit_scores_from_its_earlier_events_after_a_new_feature():
     later = rows(30, 1).assign(x0=0.0)
     expected = predict(old, run.results(), later)["fit"]
     assert scores(Run.restore(new, run.save()), later) == pytest.approx(expected, abs=0.3)
+
+
+def test_loading_a_newer_state_frees_the_cells_that_it_replaces():
+    run, reader = Run(own := pipeline(SCORING)), Run(own)
+    cells = []
+    gc.disable()
+    try:
+        for seed in range(3):
+            run.update(rows(50, seed))
+            load_partitions(reader, {0: save_partition(run, 0, Allowance())})
+            reader.read().whole()
+            cells += map(weakref.ref, reader.partitions[0].cells())
+        assert [cell() is None for cell in cells] == [True, True, False]
+    finally:
+        gc.enable()

@@ -9,7 +9,7 @@ import numpy as np
 
 from ...arrays import Floats, Ints
 from ...codes import WarningCode
-from ..methods.summary import leave_one_out, leverages
+from ..methods.summary import leave_one_out
 from ..problem.events import NUMBER
 from .pooled_fit import PooledFit
 from .standard_errors import SPARE_EVENTS, Inference, infer
@@ -81,17 +81,21 @@ def _carriers(fit: PooledFit) -> dict[int, Ints]:
     responses[-1] -= expanded.origin @ responses[:-1]
     # An event of high leverage pulls the fit onto itself, and so hides its own residual.
     dispersion = total.score_squares[-1, -1] / (total.hessian[-1, -1] or total.n)
-    hidden = np.minimum(leverages(terms, fit.whitening), 1) * terms.curvatures * dispersion
-    squares = np.maximum((terms.slopes * leave_one_out(terms, fit.whitening)) ** 2, hidden)
+    hidden = np.minimum(fit.held_leverages, 1) * terms.curvatures * dispersion
+    squares = np.maximum((terms.slopes * leave_one_out(fit.held_leverages)) ** 2, hidden)
+    share = max(SHARE_OF_THE_REST, ORDINARY_EVENTS / total.effective_n)
     with np.errstate(over="ignore", invalid="ignore"):  # In a direction with no curvature.
         variances = (terms.x @ responses.T) ** 2 * terms.weighted(terms.weighted(squares))[:, None]
         others = ((responses @ expanded.score_squares) * responses).sum(axis=1).clip(0)
+        # Sorting is slow, and needless where even a handful like the largest would not carry it.
+        largest, whole = variances.max(axis=0), others + variances.sum(axis=0)
+        suspects = np.flatnonzero(~(largest < share * (whole - HANDFUL * largest)))
+        variances, others = variances[:, suspects], others[suspects]
         order = np.argsort(-variances, axis=0, kind="stable")
         ranked = np.take_along_axis(variances, order, axis=0)
         rest = others + np.cumsum(np.vstack([0 * others, ranked[:0:-1]]), axis=0)[::-1]
-        share = max(SHARE_OF_THE_REST, ORDINARY_EVENTS / total.effective_n)
         carries = (ranked > share * rest)[: min(HANDFUL, len(ranked) - 1)]
     return {
-        int(index): order[: np.flatnonzero(carries[:, index])[-1] + 1, index]
+        int(suspects[index]): order[: np.flatnonzero(carries[:, index])[-1] + 1, index]
         for index in np.flatnonzero(carries.any(axis=0))
     }

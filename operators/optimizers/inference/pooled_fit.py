@@ -14,7 +14,7 @@ from ...estimators.heterogeneity import means_differ
 from ..methods import newton
 from ..methods.expansion import Expansion, Terms, Totals, gram, merged
 from ..methods.score_sums import cluster_sums
-from ..methods.summary import Summary, exact, leave_one_out, whitener
+from ..methods.summary import Summary, exact, leave_one_out, leverages, whitener
 from ..problem.events import BUCKET, EXPANDED_AT, POSITION, TARGET, WEIGHT
 from ..problem.problem import Problem, centred
 from .score_shift import with_scores_at
@@ -71,6 +71,10 @@ class PooledFit:
         return whitener(self.problem, self.expanded.hessian + self._held_totals.hessian)
 
     @cached_property
+    def held_leverages(self) -> Floats:
+        return leverages(self.held_terms, self.whitening)
+
+    @cached_property
     def total(self) -> Expansion:
         """All the events, at the answer."""
         total, terms = self._sums.moved(self.point), self.held_terms
@@ -78,7 +82,7 @@ class PooledFit:
             parts = [with_scores_at(self.problem, s, self.point) for s in self.streams]
             total = merged(parts)
         # Which events are held depends on their order, which must not show in a batch fit.
-        inflation = leave_one_out(terms, self.whitening) if self.streams[0].moves else None
+        inflation = leave_one_out(self.held_leverages) if self.streams[0].moves else None
         total.add_terms(terms, self._held_totals, inflation)
         if self._corrected:
             errors = self._expansion_errors

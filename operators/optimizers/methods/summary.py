@@ -183,7 +183,7 @@ class Summary(Sample, kw_only=True):
             return
         table, terms, self.held = self.held[gone], terms.rows(gone), self.held[kept]
         totals = self.blocks.add(self.blocks.blocks_of(table[:, POSITION]), terms)
-        inflation = leave_one_out(terms, whitening) if self.moves else None
+        inflation = leave_one_out(leverages(terms, whitening)) if self.moves else None
         self._expand(problem, terms, totals, table[:, BUCKET], inflation)
         if self._capacity(problem).sampled:
             self._sample(problem, table, terms.predictions, influences[gone])
@@ -269,9 +269,9 @@ def leverages(terms: Terms, whitening: Floats) -> Floats:
     return terms.weighted(terms.curvatures * terms.squared_norms(whitening))
 
 
-def leave_one_out(terms: Terms, whitening: Floats) -> Floats:
+def leave_one_out(own_leverages: Floats) -> Floats:
     """How much larger each residual would be, had the fit not seen it."""
-    return np.asarray(1 / (1 - np.minimum(leverages(terms, whitening), MOST_LEVERAGE)))
+    return np.asarray(1 / (1 - np.minimum(own_leverages, MOST_LEVERAGE)))
 
 
 @cache

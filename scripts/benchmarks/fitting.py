@@ -68,7 +68,7 @@ def clinic_group(is_new: bool) -> Iterator[float]:
 
     pipeline, events = parse_pipeline(chain(top='name = "benchmark"')), columns(FIRST_EVENTS)
     running = Run(pipeline)
-    running.update(columns(100 * FIRST_EVENTS, seed=2))
+    running.update(columns(100 * FIRST_EVENTS))
 
     def run() -> None:
         for _ in range(NEW_GROUPS):

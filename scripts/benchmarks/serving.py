@@ -173,6 +173,7 @@ def main(bench: Bench) -> None:
     print_races(
         [
             Race("`serve`, kafka-python", python, "that client, idle", bare),
+            Race("`serve`, kafka-python", python, "Quix Streams and River", quix),
             Race("`serve`, confluent-kafka", confluent, "that client, idle", idle),
             Race("`serve`, confluent-kafka", confluent, "Quix Streams and River", quix),
             Race("`serve`, confluent-kafka, Avro", avro, "Quix Streams and River, on JSON", quix),

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from rich.console import Console
 
-from experiments import statuses, tracking
+from experiments import statuses, tracking, wild_values
 from hushstream.operators import OnlineOptimizer
 from hushstream.operators.codes import WarningCode
 from hushstream.operators.findings import Finding
@@ -108,6 +108,14 @@ def test_a_real_extreme_household_is_named_and_only_a_mistyped_one_casts_doubt()
     found, spoilt = (statuses.fitted("squared", t) for t in (spending, statuses.mistyped(spending)))
     assert (found.status, found.warnings, found.outliers[0].feature) == ("settled", (), "income")
     assert (spoilt.status, spoilt.warnings) == ("doubtful", ("outlier",))
+
+
+@pytest.mark.parametrize("place", [0, 300])
+def test_a_count_that_drags_a_fit_until_it_has_no_intervals_is_called_an_outlier(place):
+    table = wild_values.clean_events("poisson", 20_000)
+    table[place, 2] = 1e4
+    for found in wild_values.fits("poisson", table):
+        assert (found.status, "outlier" in found.warnings) == ("doubtful", True)
 
 
 def test_an_event_that_alone_makes_a_constraint_bind_casts_doubt():

@@ -68,7 +68,9 @@ def _contradicts(one: Inference, other: Inference, gap: Floats) -> bool:
 
     The intervals that are shown allow for any smaller disagreement, which then casts no doubt.
     """
-    margin = np.where(one.is_pinned, one.width * one.unconstrained_stderr, one.margin)
+    # An outlier can drag the expansions so far that the fit without it gets no interval.
+    has_none = one.is_pinned | (np.isnan(one.margin) & (WarningCode.UNSETTLED in one.warnings))
+    margin = np.where(has_none, one.width * one.unconstrained_stderr, one.margin)
     return bool((gap > margin).any() or (one.binding & (one.active_set != other.active_set)).any())
 
 

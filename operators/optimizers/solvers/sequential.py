@@ -5,6 +5,7 @@ Hessian. Absolute values are linear within one orthant, which changes where a ze
 A singular Hessian gets a proximal term, which holds the point still where the quadratic is flat.
 """
 
+import math
 import sys
 from collections.abc import Callable
 from functools import partial
@@ -130,8 +131,8 @@ def minimise_sequentially(
 def _slope_of_rounding(hessian: Floats, scales: Floats, move: Floats) -> float:
     """The relative slope along a move that rounding can explain. Where columns differ only by
     rounding, the move is flat, and has a slope of about the root of its curvature."""
-    curvature = move @ hessian @ move / (np.sum((move * scales) ** 2) or 1.0)
-    return 10 * max(curvature, 1e-16) ** 0.5 if curvature < SINGULAR else 1e-13
+    curvature = float(move @ hessian @ move / (np.sum((move * scales) ** 2) or 1.0))
+    return 10 * math.sqrt(max(curvature, 1e-16)) if curvature < SINGULAR else 1e-13
 
 
 def _on_same_bounds(

@@ -20,7 +20,7 @@ from .estimators.drift import BlockSums
 from .estimators.histogram import Histogram
 from .optimizers.methods.expansion import Expansion, merged
 from .optimizers.methods.sample import Sample
-from .optimizers.methods.summary import MOST_LEVERAGE, Summary
+from .optimizers.methods.summary import Summary, leave_one_out
 from .optimizers.optimizer import Optimizer
 from .optimizers.problem.events import EXTRA_COLUMNS, WEIGHT, Events, empty_table
 from .optimizers.problem.problem import Problem, centred
@@ -200,7 +200,7 @@ def _end_warm_up(optimizer: Optimizer, fit: Fit) -> None:
         sums = Expansion.empty(*warm_up.fit(problem, features, targets))
         terms = sums.terms(problem, sums.design(features), targets)
         x = terms.x[:, : problem.size + problem.intercept] * np.sqrt(terms.curvatures)[:, None]
-        sums.add_terms(terms, terms.totals(), 1 / (1 - np.minimum(_leverages(x), MOST_LEVERAGE)))
+        sums.add_terms(terms, terms.totals(), leave_one_out(_leverages(x)))
         sums.largest = abs(terms.x).max(axis=0) * (not problem.loss.quadratic)
         sums.fade(float(newton.held[0, WEIGHT]))
         newton.expansion, newton.events = sums, 0

@@ -14,6 +14,7 @@ from ..engine.history import Series, Subject
 from ..engine.results import Results
 from ..engine.served_models import LazyResults
 from ..state.run import Run
+from ..stopwatch import Stopwatch
 from .dropped_run import DroppedRun
 from .pace import Pace
 
@@ -52,7 +53,7 @@ class LiveStatus:
             registry=None,
         )
         self.collectors: list[Collector] = [self.batch_durations]
-        self.seconds_to_publish = 0.0
+        self._publishing = Stopwatch()
         self.is_predicting = False
         """Whether it has been asked to predict, so that served models are best made in advance."""
         self.publish(run)
@@ -95,18 +96,18 @@ class LiveStatus:
         Unless the run `learns`, its cells stay as they are, and so the served models can wait.
         """
         started = time.monotonic()
-        lazy, self.plan = run.read(), run.plan()
-        results = lazy.results
-        if learns or self.is_predicting:
-            lazy = LazyResults(lazy.whole())
-        if record:
-            run.history.add(results)
-        self.dropped_run.follow(results)
-        self.history, earlier = run.history.series, self.seconds_to_publish
-        self.lazy, self.unused, self.is_loaded = lazy, results.unused, True
-        self.seconds_to_publish = time.monotonic() - started
-        usual = min(earlier, self.seconds_to_publish)  # One slow time may be only an import.
-        self._due = started + max(REFRESH_SECONDS, (1 + WORK_PER_REFRESH) * usual)
+        with self._publishing.timing():
+            lazy, self.plan = run.read(), run.plan()
+            results = lazy.results
+            if learns or self.is_predicting:
+                lazy = LazyResults(lazy.whole())
+            if record:
+                run.history.add(results)
+            self.dropped_run.follow(results)
+            self.history = run.history.series
+            self.lazy, self.unused, self.is_loaded = lazy, results.unused, True
+        period = (1 + WORK_PER_REFRESH) * self._publishing.usual_seconds
+        self._due = started + max(REFRESH_SECONDS, period)
 
     def finish(self, run: Run) -> None:
         """Show the last results of a stream that has ended."""

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import time
 from collections import deque
 from collections.abc import Callable, Mapping
 from threading import Condition
@@ -14,6 +13,7 @@ from ..monitoring.status import REFRESH_SECONDS, WORK_PER_REFRESH, LiveStatus
 from ..state.records import Records
 from ..state.run import Run
 from ..state.snapshots import load_partitions
+from ..stopwatch import Stopwatch
 from .committed import naming_the_state_topic
 from .job import Job
 from .windows_topic import HeldWindow, held_windows
@@ -75,14 +75,12 @@ class Refresher:
             self._condition.notify_all()
 
     def _loop(self) -> None:
-        rest = took = 0.0
+        rest, refreshing = 0.0, Stopwatch()
         while (snapshots := self._next(rest)) is not None:
-            started = time.monotonic()
-            self._refresh(snapshots)
-            earlier, took = took, time.monotonic() - started
+            with refreshing.timing():
+                self._refresh(snapshots)
             # It shares the interpreter with the stream, so it gives way while that is behind.
-            # One slow time may be only an import.
-            rest = WORK_PER_REFRESH * min(earlier, took) * self._status.results.catching_up
+            rest = WORK_PER_REFRESH * refreshing.usual_seconds * self._status.results.catching_up
             rest = min(max(rest, REFRESH_SECONDS), LONGEST_REST_SECONDS)
 
     def _next(self, rest: float) -> dict[int, Records] | None:

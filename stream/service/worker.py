@@ -24,6 +24,7 @@ from ..kafka.interface import Assignment, Messages, Outage, PositionLost, is_sam
 from ..kafka.transactions import Transactions
 from ..monitoring.rejects import RejectLog
 from ..state.snapshots import Header, read_header, share_committed
+from ..stopwatch import Stopwatch
 from .committed import Committed, naming_the_state_topic
 from .moving import Move
 from .owned_partitions import IDLE_COMMIT_SECONDS, OwnedPartitions
@@ -51,7 +52,7 @@ class Worker:
         self._assignment: Assignment | None = None
         self._unfed = Unfed()
         self._rejects, self._due, self._has_failed = RejectLog(), 0.0, False
-        self._commit_took = 0.0
+        self._committing = Stopwatch()
         self._ends: dict[int, int] = {}
         self._headers: dict[int, Header] = {}
         """Of each partition, as last committed."""
@@ -82,11 +83,10 @@ class Worker:
             self.consume()
             if time.monotonic() >= self._due or self._must_commit():
                 started = time.monotonic()
-                self._survey()
-                self.commit()
-                earlier, self._commit_took = self._commit_took, time.monotonic() - started
-                # One slow commit may only have had to connect.
-                period = (1 + WORK_PER_COMMIT) * min(earlier, self._commit_took)
+                with self._committing.timing():
+                    self._survey()
+                    self.commit()
+                period = (1 + WORK_PER_COMMIT) * self._committing.usual_seconds
                 self._due = started + max(self.job.kafka.commit_seconds, period)
         except PositionLost:
             self._drop_owned()

@@ -9,6 +9,7 @@ from functools import partial
 from ..decoding.batch import Batch
 from ..engine.history import has_history
 from ..engine.results import Results
+from ..stopwatch import Stopwatch
 from .records import Allowance, Records
 from .run import Run
 from .snapshots import load_partitions, save_partition
@@ -26,7 +27,7 @@ class Recorder:
     def __init__(self, run: Run, backlog: float = math.inf, put_off: PutOff | None = None) -> None:
         """The events that follow the `backlog` are live, and wait only for a snapshot to be taken.
         `put_off` has another thread read that."""
-        self._run, self._put_off, self._seconds = run, put_off, (0.0, 0.0)
+        self._run, self._put_off, self._reading = run, put_off, Stopwatch(time.thread_time)
         self._late_readings = deque[Results]()
         self._events = sum(partition.counts.read for partition in run.partitions.values())
         self._live_from = self._events + backlog
@@ -84,12 +85,11 @@ class Recorder:
             self._late_readings.append(self._read(run))
 
     def _read(self, run: Run) -> Results:
-        started, results = time.thread_time(), run.read().results
-        self._seconds = self._seconds[1], time.thread_time() - started
-        return results
+        with self._reading.timing():
+            return run.read().results
 
     def _next_mark(self) -> float:
-        seconds = min(self._seconds)  # One of the last two may have been only an import.
+        seconds = self._reading.usual_seconds
         least = 1.0 if self._events < self._live_from else LIVE_GROWTH
         growths = (max(growth, least) for most, growth in GROWTH_BY_SECONDS if seconds < most)
         return next((math.floor(self._events * growth) + 1 for growth in growths), math.inf)

@@ -45,6 +45,12 @@ SAVED = """() => new Promise((resolve) => {
   };
 })"""
 
+PUT = """({ key, record }) => new Promise((resolve) => {
+  const request = indexedDB.open("hushstream", 1);
+  request.onupgradeneeded = () => request.result.createObjectStore("saved").put(record, key);
+  request.onsuccess = () => resolve(request.result.close());
+})"""
+
 
 class Handler(SimpleHTTPRequestHandler):
     """Serves the site, and stands in for a collector where a test reads the envelopes."""
@@ -325,6 +331,20 @@ def test_what_the_released_client_left_is_sent_and_stays_spent(visitor):
     visitor.start(budget={"epsilon": 5})
     assert visitor.race("submit", YES, YES).count("counted") == 3
     assert "secret" not in visitor.tabs[0].evaluate(SAVED)
+
+
+def test_a_saved_record_of_indexeddb_is_sent_and_stays_spent(visitor):
+    """It has one answer that waits to be sent, at an epsilon of 1."""
+    saved = json.loads((ROOT / "tests/saved/clients-1/indexeddb.json").read_text())
+    visitor.shift_clock(saved["saved_at"] + 3600 - time.time())
+    visitor.open()
+    visitor.tabs[0].evaluate(PUT, saved)
+    visitor.start()
+    assert visitor.race("submit", YES) == ["spent"] * 3
+    (queued,) = json.loads(saved["record"]["queue"])
+    assert [*visitor.received.values()] == [json.loads(queued["line"])]
+    visitor.start(budget={"epsilon": 3})
+    assert visitor.race("submit", YES).count("counted") == 2
 
 
 @pytest.mark.slow

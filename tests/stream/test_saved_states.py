@@ -17,7 +17,9 @@ from hushstream.operators.migrations import upgraded_state
 from hushstream.operators.sealing import FORMAT_VERSION, encode_state, seal, unseal
 from hushstream.stream import Results, Run, parse_pipeline, predict
 from hushstream.stream.service.entry_records import EntryRecords
+from hushstream.stream.service.resuming import Trace
 from hushstream.stream.state.report_log import LogHistory, ReportLog
+from hushstream.stream.state.run_state import Disclosure, Numbering, Position
 from hushstream.stream.state.snapshots import load_partitions
 from operator_examples import EVENTS, EXAMPLES, events, feed
 from operator_examples import SAVED as FOLDER
@@ -179,6 +181,22 @@ def test_the_saved_records_that_only_a_state_topic_has_load():
         history.take(key, "report", value)
     recalled = ReportLog(run.pipeline, 0, "id", history).recall(np.array([310, 311, 315]))
     assert recalled["report"].values.tolist() == saved["logged"]
+
+
+def test_a_saved_position_on_kafka_and_the_text_beside_its_offset_keep_every_field():
+    saved = unpacked(FOLDER / "position-3.gz")
+    load_partitions(run := Run(parse_pipeline(saved["pipeline"])), {0: saved["records"]})
+    shared = {
+        "first": 5,
+        "read_before": [70, 90],
+        "published": 80,
+        "final_windows": {"windows 3600": [(1, 3), (6, 6)]},
+        "disclosure": Disclosure("fingerprint", since=20, final=[(1, 3)]),
+    }
+    own = {"lost": 4, "committed_at": 1e9, "unpublished": 2, "partitions": 6, "is_behind": True}
+    numbering = Numbering(first=1, last=95, shift=-4)
+    assert run.positions == {0: Position("visits", "id", 100, numbering=numbering, **shared, **own)}
+    assert Trace.read(100, saved["trace"]) == Trace(100, versions=3, **shared)
 
 
 def test_a_saved_state_keeps_what_it_learned_before_its_pipeline_was_edited():

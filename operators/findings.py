@@ -221,6 +221,8 @@ class Served(Struct, frozen=True, omit_defaults=True):
     """In place of the estimates, while the fit still leans on its parent."""
     errors: ErrorQuantiles | None = None
     """For prediction intervals."""
+    encoders: str | None = None
+    """A fingerprint of any that make its features, whose names do not show all their settings."""
 
 
 class Selection(NamedTuple):

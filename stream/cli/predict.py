@@ -49,7 +49,11 @@ def predict(
     table, rejects = csv.writer(sys.stdout, lineterminator="\n"), RejectLog()
     rows, blanks = 0, 0
     reasons, firsts = Counter[tuple[str, str]](), dict[tuple[str, str], int]()
-    for batch in FileSource(pipeline, files, predictor.fields).batches(DEFAULT_BATCH_SIZE):
+    # An empty row gets a line, so that the predictions stand beside the right rows.
+    settings = msgspec.structs.replace(
+        pipeline.input, empty_rows=pipeline.input.empty_rows or "keep"
+    )
+    for batch in FileSource(settings, files, predictor.fields).batches(DEFAULT_BATCH_SIZE):
         if not (batch.size or batch.rejections):
             continue
         rejects.observe(batch, 0.0)

@@ -8,7 +8,7 @@ import math
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
-from datetime import date
+from datetime import date, timedelta
 from decimal import Decimal
 from enum import Enum
 from functools import cache, lru_cache, partial
@@ -51,6 +51,7 @@ EXPECTED = {
     "label": f"text of up to {LONGEST_LABEL} characters",
     "time": "a time that can be read in just one way (see [input] time_format)",
 }
+SECOND = np.timedelta64(1, "s")
 LARGEST_EXACT = 2**53  # A float past this may be any of several ids.
 POWERS_OF_TEN = np.array([float(10**n) for n in range(53)])
 
@@ -83,6 +84,8 @@ def plain_value(field: Field, value: Any) -> Any:
 
 
 def read_number(value: object) -> float:
+    if isinstance(value, timedelta | np.timedelta64):
+        return float(value / SECOND)
     if not isinstance(value, str | Real | Decimal | np.bool_):
         return math.nan
     if isinstance(value, str) and "_" in value:  # Python would read the label 2024_01 as a number.
@@ -176,6 +179,8 @@ def read_array(field: Field, values: NDArray[Any]) -> Floats:
     """As `read_values` would read its entries, but in bulk where its type and shape allow."""
     if values.dtype == np.float32 and not field.length:
         values = _as_typed(values)
+    if values.dtype.kind == "m":
+        values = values / SECOND
     fits = values.shape[1:] == ((field.length,) if field.length else ())
     match field.kind, values.dtype.kind if fits else None:
         case ("number", "b" | "i" | "u") | ("yes_no", "b"):

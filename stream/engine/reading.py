@@ -130,9 +130,11 @@ class CellReader:
         lineages = Lineages(
             self.name, windows, lambda at: cells.get(at, ()), sizes.__getitem__, self._notes
         )
-        served = {}
+        served, encoders = {}, self.pipeline.fingerprints.encoders.get(self.name)
         for place in {at.group: at for at in sorted(shown, key=lambda at: at.window or 0)}.values():
-            serve = partial(_serve, self.estimator, shown[place].findings, lineages.of(place))
+            serve = partial(
+                _serve, self.estimator, encoders, shown[place].findings, lineages.of(place)
+            )
             served[place] = shown[place]._replace(serve=serve)
         self._notes = lineages.notes
         return served
@@ -203,11 +205,13 @@ class CellReader:
         )
 
 
-def _serve(model: ScoresEvents, findings: list[Finding], lineage: Lineage[Any]) -> list[Finding]:
+def _serve(
+    model: ScoresEvents, encoders: str | None, findings: list[Finding], lineage: Lineage[Any]
+) -> list[Finding]:
     read, served = lineage.notes.get("served", (None, findings))
     if read is not findings:
         lineage.notes["served"] = findings, (served := model.served(findings, lineage))
-    return [*served]
+    return [replace(f, served=f.served and replace(f.served, encoders=encoders)) for f in served]
 
 
 def _rebuilt(total: Merged, parts: Sequence[Reading]) -> Merged:

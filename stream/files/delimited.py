@@ -50,7 +50,7 @@ class CsvFile:
         read_times: ReadValues | None = None,
     ) -> None:
         """Any `read_times` is given every time, and not only the distinct ones."""
-        self._read_times = read_times
+        self._read_times, self._empty_rows = read_times, settings.empty_rows
         self.name, self.fields, self._dates, self._encoding = name, fields, dates, settings.encoding
         self._recoder = Recoder(settings.encoding, settings.separator)
         self._lines = LineReader(stream, name, recode=self._recoder.recode)
@@ -61,14 +61,17 @@ class CsvFile:
         places = {column: place for place, column in enumerate(self._header)}
         marks = [mark for mark in marks_beside(fields) if mark.name in places]
         self._places = {field: places[field.name] for field in (*fields, *marks)}
-        self._numbers = Numbers(name, settings.decimal)
+        self._numbers = Numbers(name, settings.decimal, separator)
         # A pipe may be slow, so no more is awaited than its first row.
         self._early_rows = bounded_size(EARLY_ROWS, len(self._header)) if stream.seekable() else 1
 
     def batches(self, size: int) -> Iterator[Batch]:
+        places = set(self._places.values())
         texts = {place for field, place in self._places.items() if not _is_number(field)}
         for records, line_numbers, rejections in self._blocks(size):
-            cells = self._split(records, texts, set(self._places.values()) - texts)
+            is_doubtful = self._numbers.doubts_points and b"." in _joined(records)
+            numbers = set() if is_doubtful else places - texts
+            cells = self._split(records, places - numbers, numbers)
             columns = {field: self._column(field, cells[at]) for field, at in self._places.items()}
             rejected = np.searchsorted(line_numbers, [r.position for r in rejections])
             gaps = (rejected - np.arange(len(rejected))).tolist()
@@ -89,7 +92,9 @@ class CsvFile:
     def _blocks(self, size: int) -> Iterator[Block]:
         """Blocks of records. The first are held back, to look in them for the decimal mark."""
         width = len(self._header) + sum(field.length or 0 for field in self.fields)
-        reader = RecordReader(self._lines, self.name, self._separator, self._header, self._places)
+        reader = RecordReader(
+            self._lines, self.name, self._separator, self._header, self._places, self._empty_rows
+        )
         early, records = deque[Block](), list[bytes]()
         for block in (blocks := reader.blocks(bounded_size(size, width))):
             early.append(block)
@@ -113,7 +118,7 @@ class CsvFile:
         fractions = self._separator.join([f'"0{decimal}5"'] * len(self._header)) + "\n"
         # pyarrow's threads can abort Python as it exits, if they still hold a buffer of Python's.
         (text := pa.BufferOutputStream()).write(fractions.encode())
-        text.write(records.text if isinstance(records, Joined) else b"".join(records))
+        text.write(_joined(records))
         reading = csv.ReadOptions(
             use_threads=False, block_size=2**30, autogenerate_column_names=True
         )
@@ -168,6 +173,10 @@ class CsvFile:
         null = {c for c in set(cells) if c.strip().lower() in NOT_AVAILABLE}
         null = {cell for cell in null if cell.strip() not in field.categories}
         return ["" if cell in null else cell for cell in cells] if null else cells
+
+
+def _joined(records: Sequence[bytes]) -> bytes:
+    return records.text if isinstance(records, Joined) else b"".join(records)
 
 
 def _is_number(field: Field) -> bool:

@@ -3,7 +3,7 @@
 import io
 import json
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Sequence, Set
 from dataclasses import replace
 from functools import partial
 from itertools import chain
@@ -26,7 +26,8 @@ SHORTEST_SPAN = 2**20  # Bytes that a process decodes at a time.
 class JsonLines:
     """Reads a JSON Lines file, or a JSON array of objects.
 
-    With `jobs` over 1, the stream must be a plain file, which that many processes share.
+    With `jobs` over 1, the stream must be a plain file, which that many processes share. It
+    need not have the `optional` fields.
     """
 
     def __init__(
@@ -36,7 +37,9 @@ class JsonLines:
         decoder: MessageDecoder | EnvelopeDecoder,
         is_array: bool = False,
         jobs: int = 1,
+        optional: Set[str] = frozenset(),
     ) -> None:
+        self._optional = optional
         self.name, self.decoder, self._unit = name, decoder, "item" if is_array else "line"
         self.lines = LineReader(_as_lines(stream, name) if is_array else stream, name)
         self._stream, self._jobs, self._examples = stream, jobs, list[bytes]()
@@ -51,7 +54,8 @@ class JsonLines:
             if batch.size and not parsed and self._jobs > 1:
                 yield from self._decoded_in_processes(size)
             parsed += batch.size
-        if parsed:
+        if parsed and self.decoder.absent - self._optional:
+            self.decoder.absent -= self._optional
             require_fields(self.name, self.decoder, self._examples)
 
     def messages(self) -> Iterator[bytes | Rejection]:

@@ -20,12 +20,18 @@ BEYOND_PLAIN = re.compile(r"[^-+.0-9eE]|-$")
 class Numbers:
     """Rewrites the formatted numbers of one CSV file as plain ones."""
 
-    def __init__(self, name: str, decimal: str | None) -> None:
+    def __init__(self, name: str, decimal: str | None, separator: str) -> None:
+        self._separator = separator
         self._name, self._marks, self._symbols = name, decimal or "", dict[str, set[str]]()
 
     @property
     def decimal(self) -> str | None:
         return self._marks if len(self._marks) == 1 else None
+
+    @property
+    def doubts_points(self) -> bool:
+        """Whether a point may still mark thousands, as it does not where commas separate cells."""
+        return not self.decimal and self._separator != ","
 
     def find_decimal(self, sample: Sequence[str]) -> None:
         """Note which decimal marks some cells show, unless earlier cells showed any."""
@@ -33,6 +39,8 @@ class Numbers:
 
     def plain(self, column: str, cells: Sequence[str]) -> list[str]:
         """The cells as Python writes numbers. An ambiguous cell is an error, which quotes none."""
+        if self.doubts_points:
+            self._check_points(column, cells)
         odd = set(cells if self.decimal == "," else filter(BEYOND_PLAIN.search, cells))
         read = {cell: self._number(column, _bare(cell)) for cell in odd}
         numbers = (cell for cell, n in read.items() if n[-1:].isdigit() and NOT_ZERO.search(n))
@@ -51,11 +59,21 @@ class Numbers:
         cell = cell.translate(SWAPPED_MARKS) if self.decimal == "," else cell
         is_grouped = THOUSANDS.fullmatch(cell)
         if not self.decimal and "," in cell and (is_grouped or _shows(",", [cell])):
-            raise InputError(
-                f"{self._name}: {column!r} has a number with a comma in it; "
-                'set [input] decimal = "," if it is the decimal mark, or "." if it marks thousands'
-            )
+            raise self._ambiguous(column, "comma", ",", ".")
         return cell.replace(",", "") if is_grouped else cell
+
+    def _check_points(self, column: str, cells: Sequence[str]) -> None:
+        swapped = (_bare(cell).translate(SWAPPED_MARKS) for cell in cells if "." in cell)
+        if _shows(".", cells):
+            self._marks = self._marks or "."
+        elif any(map(THOUSANDS.fullmatch, swapped)):
+            raise self._ambiguous(column, "point", ".", ",")
+
+    def _ambiguous(self, column: str, word: str, mark: str, other: str) -> InputError:
+        return InputError(
+            f"{self._name}: {column!r} has a number with a {word} in it; set [input] "
+            f'decimal = "{mark}" if it is the decimal mark, or "{other}" if it marks thousands'
+        )
 
 
 def _bare(cell: str) -> str:

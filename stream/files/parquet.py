@@ -17,7 +17,7 @@ from ..decoding.batch import DEFAULT_BATCH_SIZE, Batch, Rejection
 from ..decoding.formats import ReadValues, scattered
 from ..decoding.logical_types import Epoch, meaning_or_none
 from ..decoding.texts import Texts
-from ..decoding.values import HASHED, read_array, read_tokens
+from ..decoding.values import HASHED, SECOND, read_array, read_tokens
 from ..errors import InputError
 from ..pipeline.slicing.filtering import marks_beside
 from .reader import bounded_size, field_names, missing_columns
@@ -121,6 +121,8 @@ class Parquet:
 
 def _plain(column: Any) -> Any:
     """A column with times and binary as text, and each float32 as the decimal it stands for."""
+    if pa.types.is_duration(column.type):
+        return pa.array(column.to_numpy(zero_copy_only=False) / SECOND, from_pandas=True)
     texts = column.cast(_replaced(column.type, {pa.float32(): pa.string()}))
     column = texts.cast(_replaced(column.type, {pa.float32(): pa.float64()}))
     with suppress(pa.ArrowInvalid):  # Its binary may be no text.

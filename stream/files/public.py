@@ -33,7 +33,9 @@ def load_public_files(pipeline: Pipeline) -> None:
 
 def _read(path: Path, sources: Sequence[Field | Transform], settings: InputSection) -> list[Column]:
     """Read a public file, which has its own header but is otherwise saved as the events are."""
-    source = FileSource(replace(settings, columns=()), [path], fields_behind(sources))
+    source = FileSource(
+        replace(settings, columns=(), empty_rows=None), [path], fields_behind(sources)
+    )
     batches, rows = [], 0
     for batch in source.batches(DEFAULT_BATCH_SIZE):
         if batch.rejections:

@@ -21,6 +21,7 @@ from hushstream.operators.contract import Field
 from ..decoding.batch import LONGEST_MESSAGE, Reason, Rejection
 from ..decoding.joined import Joined
 from ..decoding.values import read_values
+from ..errors import InputError
 from .lines import LineReader
 
 log = logging.getLogger("hushstream")
@@ -55,12 +56,17 @@ class RecordReader:
         separator: str,
         header: Sequence[str],
         places: Mapping[Field, int],
+        empty_rows: str | None,
     ) -> None:
+        """A row of only empty cells is refused, unless `empty_rows` says what it is."""
+        self._empty_rows = empty_rows
         self._lines, self._name, self._separator = lines, name, separator.encode()
         self._numeric = {
             f: at for f, at in places.items() if f.kind in ("number", "yes_no") and not f.length
         }
         self._width, self._first_width = len(header), 0
+        self._has_regular, self._overhangs = False, set[bool]()
+        """Whether the cell past the header was filled, until some row has lacked one."""
         self._named_width = max(place for place, name in enumerate(header, 1) if name)
         mark = rb"\x%02x" % ord(separator)
         self._blank, self._well_quoted = BLANK.replace(b",", mark), WELL_QUOTED.replace(b",", mark)
@@ -100,6 +106,7 @@ class RecordReader:
         is_filled = (data[starts] > ord(" ")) & ~is_separator[starts]
         if not is_filled.all():
             is_filled = ~(is_short & np.asarray(pc.match_substring_regex(array, self._blank)))
+            is_filled |= self._kept_as_empty(lines, ~is_filled)
         is_regular = is_short & is_filled
         if self._separator == b" ":  # A run of spaces is one separator and padding.
             is_regular &= ~np.asarray(pc.match_substring_regex(array, "^ |  "))
@@ -110,9 +117,24 @@ class RecordReader:
         small = np.min_scalar_type(lengths.max(initial=0))  # Wider sums are several times slower.
         separators = np.add.reduceat(is_separator.view(np.uint8), starts, dtype=small)
         is_regular &= separators == self._width - 1
+        self._has_regular |= bool(is_regular.any())
         if not self._first_width:  # The first record goes to `_mend`, which notes its width.
             is_regular[np.flatnonzero(is_regular)[:1]] = False
         return is_filled, is_regular
+
+    def _kept_as_empty(self, lines: Joined, is_blank: Bools) -> Bools:
+        """A spreadsheet's unused rows look just like events whose values are all missing."""
+        is_empty = np.zeros(len(lines), bool)
+        if self._empty_rows != "ignore" and self._separator != b" ":
+            separators = np.add.reduceat(lines.data == ord(self._separator), lines.bounds[:-1])
+            is_empty = is_blank & (separators >= self._named_width - 1)
+        if is_empty.any() and not self._empty_rows:
+            number = self._lines.lines_taken + 1 - len(lines) + is_empty.argmax()
+            raise InputError(
+                f"{self._name}, line {number}: every cell is empty; set [input] empty_rows = "
+                '"keep" if such rows are events with no values, or "ignore" if they are no events'
+            )
+        return is_empty
 
     def _mend(self, line: bytes, later: Iterator[bytes], number: int) -> tuple[bytes | Reason, int]:
         """The record that begins with an irregular line, and how many lines it spans."""
@@ -132,11 +154,22 @@ class RecordReader:
             return b'"%b"\n' % line[:-1].replace(b'"', b'""').replace(b"\t", b'"\t"'), 1
         cells = self._cell.findall(b"".join(lines))
         self._first_width = self._first_width or len(cells)
+        self._check_overhang(cells)
         # Either the header or the rows may end in separators that the other lacks.
         fits = self._named_width <= len(cells) <= max(width, self._first_width)
         if not fits or not set(cells[width:]) <= {b"", b'""'}:
             return Reason.RAGGED_ROW, 1
         return separator.join((cells + [b""] * width)[:width]) + b"\n", len(lines)
+
+    def _check_overhang(self, cells: Sequence[bytes]) -> None:
+        """A last cell that is only sometimes empty is a column, and no trailing separator."""
+        if len(cells) == self._first_width == self._width + 1 and not self._has_regular:
+            self._overhangs.add(cells[-1] not in (b"", b'""'))
+        if len(self._overhangs) > 1:
+            raise InputError(
+                f"{self._name}: its rows have one more cell than its header, as with R's row "
+                "names; add a name for that column"
+            )
 
     def _record_lines(self, line: bytes, later: Iterator[bytes]) -> list[bytes]:
         """A line and those that its open quotes reach, or none if it is badly quoted."""

@@ -64,6 +64,8 @@ class FileSource:
             self._envelopes = EnvelopeDecoder(pipeline) if privatized else None
             self._is_abreast = pipeline.takes_steps and not fields
         self.settings = pipeline.input if isinstance(pipeline, Pipeline) else pipeline
+        if not (isinstance(pipeline, Pipeline) and pipeline.counts_empty_events):
+            self.settings = replace(self.settings, empty_rows=self.settings.empty_rows or "ignore")
         self.files = [own for file in files for own in _expanded(fspath(file))]
         # A missing file is better named now than after the others have been read.
         self.sizes = [_size(file) for file in self.files]
@@ -103,15 +105,23 @@ class FileSource:
             )
 
     def _read(self, items: Callable[[FileReader], Iterator[T]]) -> Iterator[T]:
+        # JSON may leave out a rare flag for a whole file. One that no file has is misspelt.
+        optional = {f.name for f in self.fields} - {
+            f.name for f in self.fields if f.default is None
+        }
+        unseen = set(optional)
         for index, file in enumerate(self.files):
+            excused = optional - unseen if index == len(self.files) - 1 else optional
             name = "standard input" if file == STANDARD_INPUT else file
             self.files_opened, before = index + 1, sum(self.sizes[:index])
             try:
                 with _opened(file) as raw:
-                    for item in items(self._reader(cast(io.BufferedReader, raw), name)):
+                    reader = self._reader(cast(io.BufferedReader, raw), name, excused)
+                    for item in items(reader):
                         if self.total_bytes:
                             self.bytes_read = before + raw.tell()
                         yield item
+                    unseen &= reader.decoder.absent if isinstance(reader, JsonLines) else set()
             except (EOFError, zlib.error, gzip.BadGzipFile):
                 raise InputError(f"{name}: this gzip file is cut off or damaged") from None
             except UnicodeError:
@@ -119,7 +129,7 @@ class FileSource:
             except OSError as error:
                 raise InputError(f"{name}: {error.strerror}") from None
 
-    def _reader(self, raw: io.BufferedReader, name: str) -> FileReader:
+    def _reader(self, raw: io.BufferedReader, name: str, optional: set[str]) -> FileReader:
         opened = gzip.GzipFile(fileobj=raw) if raw.peek(2).startswith(b"\x1f\x8b") else raw
         start, stream = opened.peek(4096), cast(IO[bytes], opened)
         fields, envelope = self.fields, self.settings.envelope
@@ -155,7 +165,8 @@ class FileSource:
             least = LEAST_PARALLEL_REPORT_BYTES if self.privatized else LEAST_PARALLEL_BYTES
             is_large = self.sizes[self.files_opened - 1] >= least
             is_shared = is_large and opened is raw and not is_array and os.name == "posix"
-            return JsonLines(stream, name, decoder, is_array, self._jobs if is_shared else 1)
+            jobs = self._jobs if is_shared else 1
+            return JsonLines(stream, name, decoder, is_array, jobs, optional)
         if self.privatized:
             found = "this is not JSON Lines" if start else "the file is empty"
             raise InputError(f"{name}: {found}, and --privatized takes reports from `privatize`")

@@ -29,7 +29,7 @@ from ..engine.results import Result, Results
 from ..errors import InputError, PipelineError
 from ..pipeline import Pipeline
 from ..pipeline.columns import evaluate
-from ..pipeline.slicing.groups import Group, Groups
+from ..pipeline.slicing.groups import Group
 
 NO_ERRORS = "this document lacks the fit's errors; use `replay --json` or /model"
 
@@ -103,7 +103,7 @@ class Predictor:
         self._fits = {
             name: {
                 group: (optimizer.predictor(entry), entry)
-                for group, entry in _fitted(model, name, optimizer, method, self.groups).items()
+                for group, entry in _fitted(model, name, optimizer, method, pipeline).items()
             }
             for name, optimizer in self.optimizers.items()
         }
@@ -190,7 +190,7 @@ def _lack(optimizer: Predicts, entry: Result, level: float) -> str | None:
 
 
 def _fitted(
-    model: Results, name: str, optimizer: Predicts, method: str | None, groups: Groups
+    model: Results, name: str, optimizer: Predicts, method: str | None, pipeline: Pipeline
 ) -> dict[Group, Result]:
     """Each group's fit. Under the key () is that for a group that has none."""
     try:
@@ -200,6 +200,9 @@ def _fitted(
         raise InputError(f"the model has no result for {name!r}{by}") from None
     if mismatch := optimizer.mismatch(result):
         raise InputError(f"{mismatch} in {name!r}")
+    encoders, groups = pipeline.fingerprints.encoders.get(name), pipeline.slicing.groups
+    if result.served and result.served.encoders not in (None, encoders):
+        raise InputError(f"the model and the pipeline differ on the encoders of {name!r}")
     fields = [field.name for field in groups.fields]
     entries = [r for r in model.results if (r.operator, r.method) == (name, result.method)]
     if not fields and not all(entry.group for entry in entries):

@@ -148,6 +148,14 @@ class Pipeline:
         return any(isinstance(e, SharesView) and e.takes_steps for e in self.estimators.values())
 
     @property
+    def counts_empty_events(self) -> bool:
+        """Whether defaults or hidden answers let some estimator use an event with no value."""
+        if self.slicing.filter.fields or self.limit.person:
+            return False
+        needs = (set(self.needs(name)) - {TIMESTAMP} for name in self.estimators)
+        return any(all(field.default is not None for field in own) for own in needs)
+
+    @property
     def has_cohorts(self) -> bool:
         """Whether clients send a cohort, so that intervals can allow for repeat senders."""
         return bool(self.slicing.unit) or self.limit.allows_repeats(self.slicing.windows)

@@ -19,7 +19,7 @@ from hushstream.operators.contract import (
 from hushstream.operators.privacy.mechanisms.mechanism import Mechanism
 from hushstream.operators.privacy.mechanisms.subset import Subset
 from hushstream.operators.privacy.privatizer import Privatizer
-from hushstream.operators.protocols import Migrates
+from hushstream.operators.protocols import Migrates, Predicts
 
 MOST_ADDED = 256  # Categories, since the oldest client or state that still counts.
 
@@ -76,6 +76,17 @@ class Fingerprints:
         """For each estimator."""
         estimators = ((n, o) for n, o in self._operators.items() if isinstance(o, Estimator))
         return {n: StateFingerprint(self._hash(e), self._hash(e, core=True)) for n, e in estimators}
+
+    @cached_property
+    def encoders(self) -> dict[str, str]:
+        """For each model that has encoders, of their settings. A default may differ at will."""
+        found = {}
+        for name, model in self._operators.items():
+            sources = upstream(model.features if isinstance(model, Predicts) else ())
+            used = {n: self.resolved(o) for n, o in self._operators.items() if o in sources}
+            if used:
+                found[name] = short_hash({n: own | {"default": None} for n, own in used.items()})
+        return found
 
     def fits(self, name: str, core: str) -> bool:
         """Whether an estimator can carry on from a state that has this core fingerprint."""

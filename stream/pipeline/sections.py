@@ -167,6 +167,7 @@ class InputSection(Struct, frozen=True):
     decimal: Literal[".", ","] | None = None
     separator: Annotated[str, Meta(min_length=1, max_length=1)] | None = None
     columns: tuple[str, ...] = ()
+    empty_rows: Literal["keep", "ignore"] | None = None
     envelope: Literal["debezium"] | None = None
     not_null: tuple[Name, ...] = ()
     ignore_case: bool = False

@@ -141,8 +141,10 @@ class Checkpoint:
             yield replace(
                 batch.take(slice(events, None)), rejections=batch.rejections[rejections:], gaps=gaps
             )
-        if self._to_pass():
+        if self._events_to_pass.total():
             raise self._different("this input ends sooner")
+        if self._to_pass():
+            raise self._different("a row that was rejected then has been mended or removed")
 
     def observe(self, batch: Batch, seconds: float) -> None:
         self._absorb(batch)
@@ -232,4 +234,7 @@ class Checkpoint:
         return self._events_to_pass.total() + self._rejections_to_pass.total()
 
     def _different(self, how: str) -> InputError:
-        return InputError(f"{self.path} was made from other input: {how}; delete it to start again")
+        return InputError(
+            f"{self.path} was made from other input: {how}; give the same files first and any "
+            "new ones after them, or delete it to start again"
+        )

@@ -54,6 +54,18 @@ def test_a_finished_checkpoint_spends_no_more_epsilon_and_takes_more_files(event
     assert json.loads(replay(events, events, *options).stdout)["events"] == 12_000
 
 
+def test_a_last_row_that_was_cut_off_and_is_now_whole_is_named_as_the_cause(tmp_path):
+    (pipeline := tmp_path / "p.toml").write_text(
+        'name = "p"\noperators.share = { type = "proportion", input = "b" }'
+    )
+    path = tmp_path / "e.csv"
+    arguments = "replay", pipeline, path, "--checkpoint", tmp_path / "saved"
+    path.write_text("a,b\n1,yes\n2")
+    hushstream(*arguments)
+    path.write_text("a,b\n1,yes\n2,no\n3,no\n")
+    assert "a row that was rejected then" in hushstream(*arguments, status=1).stderr
+
+
 def edited(events, old, new, same_time):
     before, text = events.stat(), events.read_text()
     assert old in text

@@ -98,7 +98,7 @@ def test_csv_as_people_save_it(content, tmp_path):
         ("1 2,5 1.234,5 1.234", [1, 2.5, 1234.5, 1234]),
         ("1 2.5 1,234.5 1,234", [1, 2.5, 1234.5, 1234]),
         ("0,125 1\u00a0234", [0.125, 1234]),
-        ("1.234 NA ? 2", [1.234, np.nan, np.nan, 2]),
+        ("1.234 NA ? 0.125", [1.234, np.nan, np.nan, 0.125]),
         ("$1,200.00 -$5 $-5 ($7.50) $-", [1200, -5, -5, -7.5, 0]),
         ("1.200,50\u00a0€ 3€ \u22124,5€", [1200.5, 3, -4.5]),
         ("\uff11\uff12\uff05 0.5% 0", [12, 0.5, 0]),
@@ -139,6 +139,77 @@ def test_a_comma_that_could_mark_thousands_needs_the_setting(tmp_path):
     for mark, number in [(",", 2.5), (".", 2500)]:
         rows, _ = read(tmp_path, content, toml=SMALL + f'input.decimal = "{mark}"')
         assert rows[1] == (number, 0)
+
+
+@pytest.mark.parametrize("separator", ";\t")
+@pytest.mark.parametrize("before", [1, 2000])
+@pytest.mark.parametrize("cell", ["4.000", "4.000 €"])
+def test_a_point_that_could_mark_thousands_needs_the_setting(cell, before, separator, tmp_path):
+    content = ("a;b\n" + "900;yes\n" * before + f"{cell};no\n").replace(";", separator)
+    with pytest.raises(InputError, match=r"a point in it; set \[input\] decimal"):
+        read(tmp_path, content)
+    for mark, number in [(".", 4), (",", 4000)]:
+        rows, _ = read(tmp_path, content, toml=SMALL + f'input.decimal = "{mark}"')
+        assert rows[-1] == (number, 0)
+    assert read(tmp_path, content.replace(separator, ","))[0][-1] == (4, 0)
+
+
+FLAG = 'name = "test"\noperators.share = { type = "proportion", input = "b", default = false }\n'
+HIDDEN = """
+    name = "test"
+    operators.report = { type = "privatizer", input = "b", epsilon = 1.0, missing = "hide" }
+    operators.share = { type = "proportion", input = "report" }
+"""
+
+
+@pytest.mark.parametrize("toml", [FLAG, HIDDEN])
+@pytest.mark.parametrize("content", ["a,b\n1,1\n,\n\n,\n1,\n", "b\n1\n\n\n0\n"])
+def test_empty_rows_that_would_count_need_the_setting(toml, content, tmp_path):
+    with pytest.raises(InputError, match=r"line 3: every cell is empty; set \[input\] empty_rows"):
+        read(tmp_path, content, toml=toml)
+    for setting, n in [("keep", 4), ("ignore", 2)]:
+        pipeline = parse_pipeline(toml + f'input.empty_rows = "{setting}"')
+        results = replay(pipeline, tmp_path / "events.csv")
+        assert (results.events, results.of("share").n) == (n, n)
+
+
+@pytest.mark.parametrize("key", ['time = "a"\ninput.window = "1d"', "where = { a = 1 }"])
+def test_empty_rows_that_could_not_count_need_no_setting(key, tmp_path):
+    rows, _ = read(tmp_path, "a,b\n1,1\n,\n1,\n,\n", toml=f"{FLAG}input.{key}")
+    assert len(rows) == 2
+
+
+@pytest.mark.parametrize("rows", [["r1,1,", "r2,2,yes"], ["r1,1,yes", "r2,2,"]])
+def test_a_column_of_row_names_that_the_header_lacks_is_refused(rows, tmp_path):
+    with pytest.raises(InputError, match="one more cell than its header"):
+        read(tmp_path, "\n".join(["a,b", *rows]))
+    assert read(tmp_path, "\n".join(["a,b", rows[0], "3,no", rows[1]]))[1]
+
+
+@pytest.mark.parametrize("flagged", range(3))
+def test_a_field_with_a_default_need_be_in_only_one_json_file(flagged, tmp_path):
+    paths = [tmp_path / f"{day}.jsonl" for day in range(3)]
+    for path in paths:
+        path.write_text('{"a": 1}\n')
+    with pytest.raises(InputError, match="no column named 'b'"):
+        replay(parse_pipeline(FLAG), *paths)
+    paths[flagged].write_text('{"a": 1}\n{"b": true}\n')
+    share = replay(parse_pipeline(FLAG), *paths).of("share").estimates["proportion"]
+    assert share.value == 0.25
+
+
+@pytest.mark.parametrize("unit", ["s", "ms", "us", "ns"])
+def test_a_duration_is_a_number_of_seconds_in_any_unit(unit, tmp_path):
+    waits = np.array([1, 90, "NaT", 0], "m8[s]").astype(f"m8[{unit}]")
+    pq.write_table(pa.table({"a": waits, "b": [True] * 4}), path := tmp_path / "waits.parquet")
+    source = FileSource(pipeline := parse_pipeline(SMALL), [path])
+    assert [json.loads(own)["a"] for own in source.messages()] == [1, 90, None, 0]
+    found = [replay(pipeline, path)]
+    for column in waits, list(waits), waits.astype("m8[s]").tolist():
+        (run := Run(pipeline)).update({"a": column, "b": [True] * 4})
+        found.append(run.results())
+    for results in found:
+        assert results.of("share").estimates["proportion"].value == pytest.approx(1 / 3)
 
 
 @pytest.mark.parametrize("header", ["", "\ufeff", "x, B, A\n"])

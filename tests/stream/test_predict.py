@@ -17,7 +17,7 @@ TEXT = """
     large = { type = "optimizer", loss = "logistic", target = "big", features = ["x"] }
 """
 PIPELINE = parse_pipeline(TEXT)
-ROWS = "x,colour\n1,red\n2\n,red\n0,blue\n"
+ROWS = "x,colour\n1,red\n2\n,red\n,\n\n0,blue\n"
 
 
 @pytest.fixture(scope="module")
@@ -60,14 +60,22 @@ def test_a_model_that_does_not_fit_the_pipeline_is_refused(run):
         predict(PIPELINE, run.results(), {}, method="sgd")
 
 
+def test_a_model_is_refused_after_an_edit_of_an_encoder_other_than_its_default(run):
+    model, row = Results.from_json(run.results().to_json()), {"x": [0], "colour": [None]}
+    with pytest.raises(InputError, match="differ on the encoders of 'size'"):
+        predict(parse_pipeline(TEXT.replace('"colour"', '"shade"')), model, row)
+    filling = parse_pipeline(TEXT.replace('["red"]', '["red"], default = "red"'))
+    assert predict(filling, model, row)["size"] == pytest.approx([11])
+
+
 def test_the_command_prints_a_line_for_every_row(run, pipeline_file, tmp_path):
     model = tmp_path / "model.json"
     model.write_text(run.results().to_json())
     done = hushstream("predict", pipeline_file, "-", "--model", model, stdin=ROWS)
     header, *lines = (line.split(",") for line in done.stdout.splitlines())
     assert header == ["size", "large"]
-    assert [size and round(float(size), 6) for size, _ in lines] == [13, "", "", 1]
-    assert "2 of 4 rows lack a prediction" in done.stderr
+    assert [size and round(float(size), 6) for size, _ in lines] == [13, "", "", "", 1]
+    assert "3 of 5 rows lack a prediction" in done.stderr
 
 
 def test_the_command_reads_a_live_model(run, pipeline_file):

@@ -171,7 +171,7 @@ groups:
         for: 10m
         labels: { severity: warning }
         annotations:
-          summary: "{{ $labels.pipeline }}: events arrive outside the windows kept; check their clocks"
+          summary: "{{ $labels.pipeline }}: events arrive past their grace, or outside the windows kept; check their clocks"
 
       - record: pipeline:hushstream_unpublished:max
         expr: max by (pipeline) (hushstream_unpublished_total)

@@ -10,6 +10,8 @@ import typer
 
 from hushstream.operators.contract import Field
 
+from ..collector.backing_up import amend_collected
+from ..collector.journal import journal_of
 from ..decoding.values import read_values
 from ..errors import HushstreamError
 from ..pipeline import Pipeline, load_pipeline
@@ -48,7 +50,9 @@ def forget(
             raise HushstreamError("the state has no such events, so nothing was changed")
         return events
 
-    if checkpoint:
+    if checkpoint and journal_of(checkpoint).exists():
+        events = amend_collected(checkpoint, pipeline, reset, change)
+    elif checkpoint:
         events = amend(checkpoint, pipeline, reset, change)
     else:
         from ..service.amending import amend_committed  # Imports the Kafka client.

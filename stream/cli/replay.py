@@ -107,6 +107,8 @@ def replay(
     )
     if saver and saver.resumed_at:
         log.info("resuming after %s events", f"{saver.resumed_at:,}")
+    if pipeline.crowd and (listen or html or saver) and not order.random:
+        run.expect(source.partitions())  # Or a window could be shown with only the first's events.
     with ExitStack() as stack:
         reject_log = RejectLog(stack.enter_context(rejects.open("wb")) if rejects else None)
         show = stack.enter_context(

@@ -1,9 +1,10 @@
-"""Copies a collector's checkpoint and journal into one snapshot, and puts such a one back."""
+"""Works on a collector's checkpoint and journal as one: to copy, put back or change them."""
 
 from __future__ import annotations
 
 import logging
 import time
+from collections.abc import Callable, Collection
 from contextlib import suppress
 from io import BytesIO
 from pathlib import Path
@@ -13,6 +14,7 @@ from ..files.atomic import replacing
 from ..pipeline import Pipeline
 from ..service.disclosure import withhold_ended_windows
 from ..state.backups import Snapshots, encode_backup, events_in, in_the_way, read_backup
+from ..state.checkpoints import amend
 from ..state.run import Run
 from ..state.snapshots import load_partitions, read_file, save_partition
 from .intake import FURTHEST_SECONDS
@@ -67,6 +69,22 @@ def restore_collected(path: Path, pipeline: Pipeline, backup: Snapshots, may_rep
         with replacing(path) as file:
             file.write(encode_backup(backup))
     log.info("restored %s events", f"{events:,}")
+
+
+def amend_collected(
+    path: Path, pipeline: Pipeline, reset: Collection[str], change: Callable[[Run], int]
+) -> int:
+    """As `amend`, with the journal's reports too. A running collector would undo the change."""
+    with locked_journal(path) as journal:
+
+        def change_all(run: Run) -> int:
+            journal.seek(0)
+            recover(run, BytesIO(journal.read()), path)
+            return change(run)
+
+        outcome = amend(path, pipeline, reset, change_all)
+        journal.truncate(0)
+    return outcome
 
 
 def _loaded(snapshots: Snapshots, pipeline: Pipeline) -> Run:

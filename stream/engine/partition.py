@@ -117,11 +117,12 @@ class Partition:
         numbers = windows.numbers(batch.columns[windows.field])
         held, firsts = {*self.retention.events}, self._first_rows(batch, numbers)
         clock, seen, dropped = self.retention.clock, self.retention.seen, self.retention.dropped
-        turnovers, start = self.retention.admit(numbers, windows.kept), 0
+        turnovers, start = self.retention.admit(numbers, windows.kept, windows.grace > 0), 0
         counted = ~within(self.watermark.final, numbers)  # These stay final without `grace` too.
         if windows.grace and batch.size:
             changes = [(0, Turnover(clock or 0, [*held])), *turnovers.items()]
             counted = ~self.watermark.admit(batch, numbers, windows, changes, seen)
+            self.retention.out_of_window += batch.size - int(np.count_nonzero(counted))
         for row in sorted({*turnovers, *firsts}):
             if row in turnovers or self._would_follow(firsts[row], int(numbers[row])):
                 rows, start = slice(start, row), row

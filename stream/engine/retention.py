@@ -87,12 +87,15 @@ class Retention(Struct, rename={"next_review": "next_deadline"}):
     late: int = 0
     """Events that came for a window before the clock."""
     out_of_window: int = 0
-    """Events that came for a window too old or too new to be shown."""
+    """Events that came for a window too old or too new to be shown, or past its grace."""
     dropped: Runs = field(default_factory=list)
     """The windows that went with more than stray events."""
 
-    def admit(self, windows: Ints, kept: int) -> dict[int, Turnover]:
-        """Note the windows of some events. Returns, by row, each change in them or the clock."""
+    def admit(self, windows: Ints, kept: int, has_grace: bool = False) -> dict[int, Turnover]:
+        """Note the windows of some events. Returns, by row, each change in them or the clock.
+
+        With a grace, the watermark says which events are too old, and the caller counts those.
+        """
         turnovers, start, reach = {}, 0, len(windows)
         while start < len(windows):
             run = windows[start : start + min(reach, max(self.next_review - self.seen, 1))]
@@ -101,14 +104,14 @@ class Retention(Struct, rename={"next_review": "next_deadline"}):
                 counts = tally(run := run[: np.isin(run, new).argmax() + 1])
                 new = [int(run[-1])]
                 self.events[new[0]] = 0
-            self._count(run, counts)
+            self._count(run, counts, has_grace)
             # A short reach, where windows open often, spares looking at the same events again.
             start, reach = start + len(run), max(RECENT, 4 * len(run), reach // 2)
             if new or self.seen >= self.next_review:
                 earlier, gone = self.clock, self._review(kept)
                 if new or gone or self.clock != earlier:
                     turnovers[start - 1] = Turnover(self.clock or 0, new, gone)
-            self.out_of_window += self._is_out_of_window(int(run[-1]))
+            self.out_of_window += self._is_out_of_window(int(run[-1]), has_grace)
         return turnovers
 
     def latest(self, kept: int) -> int | None:
@@ -136,7 +139,7 @@ class Retention(Struct, rename={"next_review": "next_deadline"}):
             self.clock = max(earlier, default=min(self.events, default=None))
         return [] if self.clock is None else self._evict(self.clock, kept)
 
-    def _count(self, run: Ints, counts: Mapping[int, int]) -> None:
+    def _count(self, run: Ints, counts: Mapping[int, int], has_grace: bool) -> None:
         clock = self.clock = int(run[0]) if self.clock is None else self.clock
         self.seen += len(run)
         self.recent = [*self.recent, *run[-RECENT:].tolist()][-RECENT:]
@@ -145,9 +148,8 @@ class Retention(Struct, rename={"next_review": "next_deadline"}):
                 self.events[window] += count
             self.late += count * (window < clock)
             # The last event is judged later, by the clock that it may yet move.
-            self.out_of_window += (count - (window == self.recent[-1])) * self._is_out_of_window(
-                window
-            )
+            judged = count - (window == self.recent[-1])
+            self.out_of_window += judged * self._is_out_of_window(window, has_grace)
         if max(counts) <= clock:
             self.lead = max(0, self.lead - counts.get(clock, 0))
         else:  # As if it were counted event by event, and never fell below 0.
@@ -195,8 +197,8 @@ class Retention(Struct, rename={"next_review": "next_deadline"}):
         is_busy = MAJORITY * self.recent.count(window) >= min(self.events[window], RECENT)
         return is_busy and window >= self._target(clock)
 
-    def _is_out_of_window(self, window: int) -> bool:
-        return window > (self.clock or 0) + 1 or self._is_too_old(window)
+    def _is_out_of_window(self, window: int, has_grace: bool) -> bool:
+        return window > (self.clock or 0) + 1 or (not has_grace and self._is_too_old(window))
 
     def _is_too_old(self, window: int) -> bool:
         return self.oldest_shown is not None and window < self.oldest_shown

@@ -168,6 +168,10 @@ class Recording:
             else:
                 yield content
 
+    def partitions(self) -> Iterator[int]:
+        for entries in self._entries(DEFAULT_BATCH_SIZE):
+            yield from {entry.partition for entry in entries}
+
     def _by_partition(self, entries: list[Entry]) -> Iterable[tuple[int, list[Entry]]]:
         if self._keeps_order:
             return ((number, [*own]) for number, own in groupby(entries, lambda e: e.partition))

@@ -88,6 +88,14 @@ class FileSource:
         part = self.sizes[0] if rows else self.bytes_read
         return (rows or read) * sum(self.sizes) / (part or 1), rows is None
 
+    def partitions(self) -> set[int]:
+        """Those of its recordings, which are read an extra time for this. A pipe cannot be."""
+
+        def of(reader: FileReader) -> Iterator[int]:
+            return reader.partitions() if isinstance(reader, Recording) else iter([0])
+
+        return set(self._read(of)) if self.total_bytes else set()
+
     def messages(self) -> Iterator[bytes | Rejection]:
         return self._read(lambda reader: reader.messages())
 

@@ -28,7 +28,7 @@ HELP = {
     "rejected_total": "Messages or rows that could not be parsed.",
     "filtered_total": "Events outside [input] where, or past their person's limit.",
     "expired_total": "Events outside the windows kept.",
-    "out_of_window_total": "Events that came for a window too old or too new to be shown.",
+    "out_of_window_total": "Events that came past their grace, or too old or new to be shown.",
     "unpublished_total": "Records that were left out of an output topic.",
     "lost_total": "Messages that Kafka deleted before they were read.",
     "where_drops_all": "1 while [input] where drops every event, far beyond its usual share.",

@@ -86,6 +86,12 @@ class Edit:
     def drops_total(self) -> bool:
         return self._total == (True, False)
 
+    @property
+    def keeps_windows(self) -> bool:
+        """Whether there are windows, and they and the groups are known to mean what they did."""
+        old, new = self._old and self._old.slicing, self._new.slicing
+        return bool(old and new.windows and old.meaning == new.meaning)
+
     def cores(self) -> dict[tuple[str, str], str]:
         """By an estimator's name and core fingerprint, the new one, if its state migrates."""
         states = self._old.fingerprints.states if self._old else {}

@@ -157,7 +157,8 @@ class Outputs:
         if time.monotonic() >= self._quiet_until.get(topic.name, 0):
             self._quiet_until[topic.name] = time.monotonic() + WARNING_SECONDS
             log.warning(
-                "left out a record too large for %r; raise its max.message.bytes", topic.name
+                "left out a record too large for %r; raise its max.message.bytes, and restart",
+                topic.name,
             )
         return False
 

@@ -7,11 +7,12 @@ from pathlib import Path
 
 from hushstream.operators.sealing import seal
 
+from ..engine.pseudonyms import SECRET_VARIABLE
 from ..errors import HushstreamError, SnapshotError
 from ..files.atomic import replacing
 from ..pipeline import Pipeline
 from .records import Records
-from .snapshots import SnapshotFile, outdated_parts, read_file, read_header, verify
+from .snapshots import PERSON, SnapshotFile, outdated_parts, read_file, read_header, verify
 
 Snapshots = Mapping[int, Records]
 """By partition."""
@@ -49,9 +50,10 @@ def read_backup(path: Path, pipeline: Pipeline, *, of_kafka: bool) -> Snapshots:
             whose = "a collector's files; give" if of_kafka else "a state topic; leave out"
             raise HushstreamError(f"{path} is a backup of {whose} --checkpoint")
         if outdated := outdated_parts(records, number, pipeline):
+            secret = f" and the {SECRET_VARIABLE}" * (PERSON in outdated)
             raise HushstreamError(
                 f"{path} was saved under other settings of {', '.join(map(repr, outdated))}; "
-                "use the pipeline file of that time, and make the change afterwards"
+                f"use the pipeline file{secret} of that time, and make the change afterwards"
             )
     if of_kafka and not snapshots:
         raise HushstreamError(f"{path} holds no state")

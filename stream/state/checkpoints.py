@@ -32,7 +32,6 @@ from ..pipeline import Pipeline
 from ..pipeline.slicing.filtering import CHANGE, Mark
 from .migrations import as_checksummed, read_otherwise
 from .run import Run
-from .run_state import RunState
 from .snapshots import load_path, log_resets, save_file
 
 log = logging.getLogger("hushstream")
@@ -79,11 +78,9 @@ def _canonical(values: Floats) -> bytes:
     return np.where(np.isnan(as_floats(values)), np.inf, values).astype("<f8").tobytes()
 
 
-def amend(
-    path: Path, pipeline: Pipeline, reset: Collection[str], change: Callable[[RunState], T]
-) -> T:
+def amend(path: Path, pipeline: Pipeline, reset: Collection[str], change: Callable[[Run], T]) -> T:
     """Change the state in a checkpoint or a snapshot's file, and keep what it says was read."""
-    read = load_path(state := RunState(pipeline), path, reset)
+    read = load_path(state := Run(pipeline), path, reset)
     outcome = change(state)
     with replacing(path) as file:
         file.write(save_file(state, read))

@@ -18,7 +18,7 @@ from ..engine.merging import Merger
 from ..engine.partition import Partition
 from ..engine.plans import write_plans
 from ..engine.results import Freshness, Result, Results
-from ..engine.runs import including
+from ..engine.runs import Runs, including, joined
 from ..engine.served_models import LazyResults
 from ..pipeline import Pipeline
 from . import snapshots
@@ -48,6 +48,8 @@ class Run(RunState):
         super().__init__(pipeline, insecure_seed=insecure_seed)
         self._merger, self._resampled, self._has_ended = Merger(pipeline), False, False
         self._merger_of_unshown = Merger(pipeline)  # Each remembers only its last readings.
+        self._may_be_shown = True  # A state that is loaded may have been, by an earlier run.
+        self._shown_final: Runs = []
 
     @classmethod
     def restore(
@@ -64,6 +66,7 @@ class Run(RunState):
         return run
 
     def save(self) -> bytes:
+        self._may_be_shown = True  # By a run that is restored from it.
         return snapshots.save_file(self)
 
     def update(self, columns: Mapping[str, Any], *, partition: int = 0) -> None:
@@ -106,7 +109,16 @@ class Run(RunState):
         True
         """
         self._has_ended = True
-        self._keep_final(self._in_order())
+        self._keep_final()
+
+    def expect(self, partitions: Iterable[int]) -> None:
+        """Make these partitions, so that no window is final until they too have passed it."""
+        if self._may_be_shown:
+            self._keep_final()
+        for number in partitions:
+            watermark = self.partition(number).watermark
+            if self._shown_final:
+                watermark.final = joined([*watermark.final, *self._shown_final])
 
     def plan(self) -> str:
         """What clients should follow, as JSON."""
@@ -130,7 +142,7 @@ class Run(RunState):
         return self._merged(self._merger_of_unshown, windows).results.results if windows else ()
 
     def _merged(self, merger: Merger, windows: Sequence[int] = ()) -> LazyResults:
-        unread = Unread(has_ended=self._has_ended)
+        unread, self._may_be_shown = Unread(has_ended=self._has_ended), True
         if self.positions:
             numbers = topic_partitions(self.positions)
             is_behind = any(n not in self.positions or self.positions[n].is_behind for n in numbers)
@@ -148,19 +160,19 @@ class Run(RunState):
 
     def _learn(self, batch: Batch) -> Iterator[Learned]:
         self.privacy_holds &= not batch.seeded
-        earlier, partition = self._in_order(), self.partition(batch.partition)
-        self._keep_final(earlier)
-        return partition.learn(batch)
+        self.expect([batch.partition])
+        return self.partitions[batch.partition].learn(batch)
 
-    def _keep_final(self, earlier: Sequence[Partition]) -> None:
-        """A crowd's results may have been read, so no partition may add to the windows that were
-        final in the `earlier` ones: not a new partition, nor one whose clock goes back."""
-        windows = self.pipeline.slicing.windows
+    def _keep_final(self) -> None:
+        """A crowd's results may have been read, so no partition may add to the windows that are
+        final now: not a new partition, nor one whose clock goes back."""
+        windows, self._may_be_shown = self.pipeline.slicing.windows, self._has_ended
         if self.pipeline.crowd and windows and not self.positions:
-            held = sorted({n for own in earlier for n in own.windows if n is not None})
-            unread = Unread(has_ended=self._has_ended)
-            final = [n for n in held if is_final(n, earlier, windows, unread)]
-            for own in self.partitions.values():
+            partitions, unread = self._in_order(), Unread(has_ended=self._has_ended)
+            held = sorted({n for own in partitions for n in own.windows if n is not None})
+            final = [n for n in held if is_final(n, partitions, windows, unread)]
+            self._shown_final = including(self._shown_final, final)
+            for own in partitions:
                 own.watermark.final = including(own.watermark.final, final)
 
     def _in_order(self) -> list[Partition]:

@@ -106,8 +106,9 @@ def refusal(parts: list[str]) -> SnapshotError:
         return settings_changed(parts)
     return SnapshotError(
         "the saved state has counted people under another [privacy] person or period, another "
-        f"time or zone, or another {SECRET_VARIABLE}; undo the change, or forget who was counted "
-        f"with --reset {PERSON}, which ends the promise to a person for the events so far"
+        f"time or zone, or another {SECRET_VARIABLE} than this command has; use the earlier ones, "
+        f"or start once with --reset {PERSON}, which forgets who was counted, and so ends the "
+        "promise to a person for the events so far"
     )
 
 
@@ -311,7 +312,8 @@ def _load_windows(
             late |= cell.learners.keys() - (own.keys() - discarded.keys())
             if place.group or not pipeline.slicing.groups.total:
                 state.discarded.update(discarded)
-            if discarded.keys() == own.keys():
+            # A window that has begun must remember the events that its estimators now lack.
+            if discarded.keys() == own.keys() and not edit.keeps_windows:
                 continue
             old_fits += [(cell, *fit) for fit in old.items()]
         partition.hold(cell)

@@ -237,7 +237,7 @@ tests:
         alertname: HushstreamEventsExpiring
         exp_alerts:
           - exp_labels: { severity: warning, pipeline: bad }
-            exp_annotations: { summary: "bad: events arrive outside the windows kept; check their clocks" }
+            exp_annotations: { summary: "bad: events arrive past their grace, or outside the windows kept; check their clocks" }
 
   - interval: 1m
     input_series:

@@ -2,6 +2,8 @@
 
 import json
 from contextlib import closing
+from itertools import product
+from unittest.mock import patch
 
 import msgspec
 import numpy as np
@@ -20,6 +22,7 @@ from hushstream.stream.decoding.envelopes import Envelope, EnvelopeDecoder
 from hushstream.stream.decoding.values import read_columns
 from hushstream.stream.engine import wall_clock
 from hushstream.stream.errors import HushstreamError, InputError, PipelineError, SnapshotError
+from hushstream.stream.files.recording import Entry, write_recording
 from hushstream.stream.monitoring.metrics import ResultsCollector
 from hushstream.stream.monitoring.status import LiveStatus
 from hushstream.stream.pipeline.slicing import groups
@@ -277,6 +280,33 @@ def test_a_final_window_stays_as_it_was_after_an_end_a_restart_and_a_longer_grac
         for partition in range(2):
             own.update(people(1, seed=1 + partition), partition=partition)
         assert by_group(own) == first
+
+
+def test_a_partition_that_is_fed_after_another_joins_the_windows_that_nobody_has_read():
+    unread, read = (Run(pipeline(CROWD + SHARE)) for _ in range(2))
+    for partition in range(2):
+        for run, hour in product([unread, read], range(3)):
+            run.update(people(150, hour + 0.5, seed=partition), partition=partition)
+        read.results()
+    assert [own.n for own in unread.results().results] == [300, 300, 300]
+    assert [own.n for own in read.results().results] == [150, 150, 300]
+
+
+@pytest.mark.parametrize("option", [None, "--html", "--checkpoint"])
+def test_a_recording_of_one_partition_after_another_has_whole_crowds(option, tmp_path):
+    entries = (
+        Entry.of(partition, 150 * hour + n, 0, msgspec.json.encode(event))
+        for partition, hour, n in product(range(2), range(3), range(150))
+        for event in [{"who": f"{partition}/{n}", "t": 3600 * (START + hour + 0.5), "bit": 1}]
+    )
+    with (recording := tmp_path / "recording").open("wb") as file:
+        write_recording(file, "topic", entries)
+    (path := tmp_path / "p.toml").write_text(f'name = "test"\n{CROWD}{SHARE}')
+    options = (option, tmp_path / "out") if option else ()
+    with patch("hushstream.stream.monitoring.status.LiveStatus.due", lambda _: True):
+        done = hushstream("replay", path, recording, "--json", "--batch-size", 50, *options)
+    first, second, last = Results.from_json(done.stdout).results
+    assert (first.n, second.n, last.n, has_numbers(second)) == (300, 300, 300, True)
 
 
 def test_an_estimator_that_lacks_part_of_a_window_shows_none_of_it():

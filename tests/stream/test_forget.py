@@ -1,8 +1,12 @@
 import json
+import shutil
+from contextlib import closing
 
 import pytest
 
-from hushstream.stream import Run, load_pipeline
+from hushstream.stream import Run, load_pipeline, parse_pipeline
+from hushstream.stream.collector.journal import Journal, journal_of, locked_journal
+from operator_examples import SAVED
 from support import assert_adds_up, hushstream
 from workers import reach
 
@@ -107,3 +111,28 @@ def test_a_group_may_be_named_as_an_event_would_write_it(tmp_path):
     hushstream("replay", pipeline, "-", *checkpoint, stdin='{"g": 7.0, "t": 0, "bit": 1}')
     done = hushstream("forget", pipeline, "--group", "g=7.0", *checkpoint)
     assert done.stderr == "forgot 1 events\n"
+
+
+def test_a_collectors_journal_is_forgotten_too_but_not_while_it_runs(tmp_path):
+    folder = shutil.copytree(SAVED / "collector-3", tmp_path / "collector")
+    pipeline, path = load_pipeline(folder / "pipeline.toml"), folder / "state"
+    name = next(iter(pipeline.estimators))
+    arguments = "forget", folder / "pipeline.toml", "--operator", name, "--checkpoint", path
+    with locked_journal(path):
+        assert "in use" in hushstream(*arguments, status=1).stderr
+    assert journal_of(path).read_bytes().count(b"\n") > 1
+    hushstream(*arguments)
+    assert not journal_of(path).read_bytes()
+    with closing(Journal(path, run := Run(pipeline), ())):
+        assert run.results().events == len((folder / "envelopes.jsonl").read_text().splitlines())
+        assert run.results().of(name).n == 0
+
+
+def test_a_window_that_has_begun_says_so_after_a_reset_of_every_estimator():
+    text, events = f'name = "p"\n{SLICED}{OPERATORS}', {"g": ["a"], "t": [0], "bit": [1], "x": [1]}
+    (run := Run(parse_pipeline(text))).update(events)
+    edited = parse_pipeline(text.replace('"bit"', '"x"'))
+    (run := Run.restore(edited, run.save(), reset=["share", "again"])).update(events)
+    assert counts(results := run.results()) == {"a 00": 1}
+    assert results.of("share").skipped_by_cause == {"started_late": 1}
+    assert "started_late" in results.of("share").warnings

@@ -172,3 +172,10 @@ def test_windows_are_kept_for_as_long_as_their_grace():
 def test_settings_that_cannot_hold_are_refused(keys, message):
     with pytest.raises(PipelineError, match=message):
         pipeline(keys)
+
+
+@pytest.mark.parametrize("age", [2, 30])
+def test_an_event_past_its_grace_counts_once_as_out_of_window(age):
+    run = run_of([*steady(0, 32), *[32.5 - age - 1] * 3])
+    results = run.results()
+    assert (results.out_of_window, results.of("share").n) == (3, 300)

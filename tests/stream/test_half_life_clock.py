@@ -178,3 +178,17 @@ def test_serve_stops_when_such_a_topic_grows(topic, start):
     topic.send(events, partition=1)
     with pytest.raises(HushstreamError, match="needs a topic of one partition"):
         step_until(lambda: worker.status.results.events > 20, worker)
+
+
+def test_drift_clears_although_a_partition_has_gone_quiet():
+    run, random = Run(parse_pipeline(text('time = "t"', '"20s"'))), np.random.default_rng(0)
+
+    def is_drifting(start, stop, slope, partitions):
+        for partition in partitions:
+            x, noise = random.standard_normal((2, len(t := MONDAY + np.arange(start, stop, 0.2))))
+            run.update({"t": t, "x": x, "y": slope * x + noise}, partition=partition)
+        return "drift" in run.results().of("fit").warnings
+
+    assert not is_drifting(0, 300, 2, [0, 1])
+    assert is_drifting(300, 400, 4, [0, 1])
+    assert not is_drifting(400, 1000, 4, [1])

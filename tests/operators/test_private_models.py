@@ -180,3 +180,18 @@ def test_a_plan_of_the_wrong_shape_is_refused(example):
 def test_a_model_that_cannot_work_is_refused(example, old, new, complaint):
     with pytest.raises(PipelineError, match=complaint):
         Run(changed(example, (old, new)))
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_a_rare_private_target_does_not_drive_a_fit_away(seed):
+    pipeline = parse_pipeline("""
+        name = "test"
+        [operators]
+        report = { type = "privatizer", input = "y", epsilon = 1.0 }
+        fit = { type = "optimizer", loss = "logistic", target = "report", features = ["a", "b"] }
+    """)
+    random, run = np.random.default_rng(seed), Run(pipeline, insecure_seed=seed)
+    a, b = random.standard_normal(150_000), random.random(150_000) < 0.3
+    run.update({"a": a, "b": b, "y": random.random(150_000) < special.expit(a / 2 + b / 2 - 5)})
+    for found in run.results().results:
+        np.testing.assert_allclose(values(found), [0.5, 0.5, -5], atol=3)

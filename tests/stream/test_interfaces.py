@@ -102,3 +102,11 @@ def test_a_parameter_beyond_its_range_has_an_open_end(mean):
         estimator.update(mean + UNIFORM)
         (estimate,) = (found := estimator.result()).estimates.values()
         assert (found.status, estimate.upper if mean > 0 else estimate.lower) == ("too_wide", None)
+
+
+def test_a_quantile_is_found_above_a_bulk_of_zeros_at_the_end_of_its_range():
+    random = np.random.default_rng(0)
+    spent = random.lognormal(3, 0.7, 100_000) * (random.random(100_000) < 0.2)
+    quantile = PrivateQuantile(q=0.9, epsilon=1, parameter_range=(0, 1000), insecure_seed=0)
+    quantile.update(spent)
+    assert quantile.result().estimates["quantile"].value == pytest.approx(np.exp(3), rel=0.1)

@@ -54,7 +54,8 @@ def minimise(problem: Problem, sums: Expansion, exact: Exact, tolerance: float) 
         return Minimum(*sums.plus(sums.terms(problem, *exact).totals()).minimiser(problem))
     loss, n = problem.loss, sums.n + exact.weights.sum()
     squares = exact.weights @ exact.x**2 / (exact.weights.sum() or 1.0)
-    prior = loss.prior * problem.variance_inflation**2 * min(1.0, PRIOR_EVENTS / n) * squares
+    # A private target's noise can pull a fit away for far longer, so its part does not fade.
+    prior = loss.prior * (min(1.0, PRIOR_EVENTS / n) + problem.variance_inflation**2 - 1) * squares
     prior *= problem.least_weight(exact.x)
     penalty = prior + n * problem.ridge * (np.arange(len(prior)) < problem.size)
     damping = 0.0 if loss.prior else 0.25  # In events. It stands in for a prior.

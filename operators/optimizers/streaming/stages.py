@@ -66,6 +66,8 @@ def begin_stage(problem: Problem, moments: Moments, state: IterateState, bounces
     kept = is_running * max(0.0, 1 - state.steps / max(MEASURED_STEPS, SHORTEST_STAGE * moments.n))
     column = problem.extras.weight
     weight = 1.0 if column is None else float(moments.sums[0, column] / moments.n) or 1.0
+    if problem.variance_inflation > 1:  # A private yes/no has large slopes, however rare it is.
+        curvature = min(curvature + weight * (problem.variance_inflation - 1) / 4, weight / 4)
     curvature = weight * problem.loss.step_curvature(curvature / weight) or 1.0
     state.curvature = kept * state.curvature + (1 - kept) * curvature
     state.noise = kept * state.noise + (1 - kept) * noise

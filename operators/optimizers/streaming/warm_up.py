@@ -10,6 +10,7 @@ from ..methods.expansion import Expansion
 from ..problem.problem import Problem, centred
 
 MOST_ITERATIONS, BISECTIONS = 100, 50
+NOISY_REACH = 4.0  # In log odds.
 
 
 class Start(NamedTuple):
@@ -62,7 +63,11 @@ def _fit(problem: Problem, features: Floats, targets: Floats, origin: Floats) ->
     expansion = expanded(problem.start(origin))
     if problem.loss.quadratic:
         return expansion.minimiser(problem)[0]
-    prior = problem.loss.prior * problem.variance_inflation**2 * expansion.largest**2
+    # The noise of a private target may move the summed gradient by about this much. Where the
+    # outcome is rare only a prior resists that, and small steps never return from far away.
+    noise = np.sqrt(len(targets) * (problem.variance_inflation - 1) / 4)
+    prior = problem.loss.prior * problem.variance_inflation**2 + noise / NOISY_REACH
+    prior *= expansion.largest**2
     prior *= problem.least_weight(features)
 
     def cost(point: Floats) -> float:

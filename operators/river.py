@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from typing import Any
 
-import numpy as np
 from river import base
 from river.utils import dataframe
 
 from .arrays import Floats
 from .errors import SettingError, not_one_of
 from .findings import Finding
+from .interfaces.numbers import numbers_in
 from .interfaces.online import Constraints, checked_weights
 from .interfaces.refitting import HalfLife, Penalty, RefittedModel
 from .interfaces.sparse import SparseDictionaries
@@ -39,11 +39,16 @@ class _Estimator:
 
     def learn_many(self, X: Any, y: Any, w: Any = 1.0) -> None:
         frame = dataframe.into_frame(X)
-        rows, targets = dataframe.to_numpy(frame), np.asarray(y, np.float64)
+        rows, targets = _rows(frame), numbers_in(y)
         self._model.learn_named(frame.columns, rows, targets, checked_weights(w, len(rows)))
 
     def _predict_many(self, frame: Any) -> Floats:
-        return self._model.predict(frame.columns, dataframe.to_numpy(frame))
+        return self._model.predict(frame.columns, _rows(frame))
+
+
+def _rows(frame: Any) -> Floats:
+    is_pandas = frame.implementation.is_pandas()
+    return numbers_in(frame.to_native() if is_pandas else dataframe.to_numpy(frame))
 
 
 class ConstrainedRegressor(_Estimator, base.MiniBatchRegressor):

@@ -34,6 +34,7 @@ from ..optimizers.streaming.widening import widen, widened_summaries
 from ..protocols import Lineage
 from ..schema import convert, plain
 from ..sealing import seal, unseal
+from .numbers import numbers_in, seconds_in
 
 Constraints = Sequence[Constraint | Mapping[str, Any]]
 
@@ -154,7 +155,7 @@ class OnlineOptimizer:
         matrix = self._matrix(features)
         if (targets is None) != (self._loss.target is None):
             raise ValueError(f"this loss {'needs' if targets is None else 'takes no'} targets")
-        column = np.zeros(len(matrix)) if targets is None else _numbers(targets)
+        column = np.zeros(len(matrix)) if targets is None else numbers_in(targets)
         if column.shape != (len(matrix),):
             raise ValueError(
                 f"expected {len(matrix)} targets, one for each row, not {column.shape}"
@@ -167,7 +168,7 @@ class OnlineOptimizer:
                 raise ValueError(f"expected {len(matrix)} units, one for each row")
         if (times is not None) != self._operator.problem.is_timed:
             raise ValueError('`times` go with a half_life such as "7d", and it needs them')
-        clock = [] if times is None else [_seconds(times)]
+        clock = [] if times is None else [seconds_in(times)]
         if clock and clock[0].shape != column.shape:
             raise ValueError(f"expected {len(matrix)} times, one for each row")
         column = np.where(np.isfinite(clock[0]), column, np.nan) if clock else column
@@ -251,6 +252,10 @@ class OnlineOptimizer:
         >>> north.merge(south).coefficients().round(6).tolist()
         [2.0, 1.0]
         """
+        if any(own._settings.weight for own in (self, *others)):
+            others = tuple(own if own._settings.weight else deepcopy(own) for own in others)
+            for own in self, *others:
+                own._take_weights()
         for other in others:
             if key := _difference(self._arguments(), other._arguments()):
                 raise SettingError(key, "differs between the optimizers to merge")
@@ -310,17 +315,21 @@ class OnlineOptimizer:
             sums.blocks = widened_summaries(sums.blocks, problem.size, place)
 
     def _with_weights(self, matrix: Floats, weights: Floats) -> Floats:
-        """Their column slows every solve, so a fit gains it only with its first weights."""
         place = len(self.features)
         if not self._settings.weight:
-            if not self._loss.target:
-                raise ValueError("this loss takes no weights")
-            self._settings = replace(self._settings, weight="weight")
-            self._build(self.features)
-            self._widen(place, 1.0)
+            self._take_weights()
             return np.insert(matrix, place, weights, axis=1)
         matrix[:, place] = weights
         return matrix
+
+    def _take_weights(self) -> None:
+        """Their column slows every solve, so a fit gains it only with its first weights."""
+        if not self._loss.target:
+            raise ValueError("this loss takes no weights")
+        if not self._settings.weight:
+            self._settings = replace(self._settings, weight="weight")
+            self._build(self.features)
+            self._widen(len(self.features), 1.0)
 
     def _arguments(self) -> dict[str, Any]:
         """As plain data. Keywords at their defaults are left out, so that new ones may be added."""
@@ -369,39 +378,20 @@ class OnlineOptimizer:
             _refuse_misplaced(columns, self.features)
         if hasattr(features, "tocsr"):
             raise ValueError("for a sparse matrix, use hushstream.operators.sklearn")
-        matrix = _numbers(features)
+        matrix = numbers_in(features)
         if matrix.ndim != 2 or matrix.shape[1] != len(self.features):
             raise ValueError(f"expected rows of {len(self.features)} features, not {matrix.shape}")
         return self._operator.matrix([Column(matrix)])
 
 
-def _numbers(given: Any) -> Floats:
-    """With NaN for what NumPy has masked, or pandas calls missing."""
-    if isinstance(given, np.ma.MaskedArray):
-        return np.where(np.ma.getmaskarray(given), np.nan, np.asarray(given, np.float64))
-    if hasattr(given, "isna"):
-        given = given.to_numpy(np.float64, na_value=np.nan)
-    return np.asarray(given, np.float64)
-
-
 def checked_weights(given: ArrayLike | None, rows: int) -> Floats:
     """One for each row, from one number for all or from as many as there are rows."""
-    weights = _numbers(1.0 if given is None else given)
+    weights = numbers_in(1.0 if given is None else given)
     if weights.shape not in ((), (rows,)):
         raise ValueError(f"expected {rows} weights, one for each row, not {weights.shape}")
     if not (np.isfinite(weights) & (weights >= 0)).all():
         raise ValueError("weights must be finite, and not negative")
     return np.full(rows, weights)
-
-
-def _seconds(times: Any) -> Floats:
-    """From numbers, or from anything that NumPy reads as dates."""
-    if getattr(getattr(times, "dtype", None), "kind", "") != "M":
-        if (given := np.asarray(times)).dtype.kind in "fiu":
-            return _numbers(times)
-        if given.dtype.kind == "O":
-            return np.array([np.nan if own is None else own.timestamp() for own in given.flat])
-    return _numbers((np.asarray(times, "M8[us]") - np.datetime64(0, "s")) / np.timedelta64(1, "s"))
 
 
 def _bucket(unit: object, row: int) -> int:

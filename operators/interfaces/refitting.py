@@ -18,6 +18,7 @@ from ..optimizers.serving.candidates import AUTO, NEVER
 from ..optimizers.serving.race import LADDERS
 from ..optimizers.settings import MOST_DENSE_FEATURES
 from ..variants import build_variant
+from .numbers import numbers_in
 from .online import Constraints, OnlineOptimizer, checked_weights
 
 Penalty = float | str | Sequence[float]
@@ -72,8 +73,8 @@ class RefittedModel:
             checked_weights(weight, 1)
         try:
             row = array("d", (*x.values(), target, weight))
-        except TypeError:  # Such as None, which NumPy reads as missing.
-            row = array("d", np.array([*x.values(), target, weight], np.float64))
+        except TypeError:  # Such as None, which is missing.
+            row = array("d", numbers_in(np.array([*x.values(), target, weight], object)))
         self._pending_for(tuple(x)).extend(row)
         self._seen += 1
         if self._seen == self._refit_at:

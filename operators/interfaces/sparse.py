@@ -17,6 +17,7 @@ from ..optimizers.settings import OptimizerSettings
 from ..optimizers.sparse.model import INTERCEPT, NO_SLOTS
 from ..optimizers.sparse.share import Share
 from ..schema import convert, plain
+from .numbers import numbers_in
 from .online import Constraints, checked, checked_weights
 from .refitting import mentioned_features
 
@@ -150,7 +151,7 @@ class SparseDictionaries(SparseLearner):
 
 
 def _row(x: Mapping[Any, float]) -> Floats:
-    return np.array([list(x.values())], np.float64)
+    return numbers_in([list(x.values())])
 
 
 def _compressed(slots: list[int], rows: Floats) -> tuple[Ints, Ints, Floats]:

@@ -21,7 +21,7 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from hushstream.operators.arrays import Floats, as_yes_no
+from hushstream.operators.arrays import SECOND, Floats, as_yes_no
 from hushstream.operators.clusters import BUCKETS, bucket_of
 from hushstream.operators.contract import Field
 from hushstream.operators.errors import suggestion
@@ -51,7 +51,6 @@ EXPECTED = {
     "label": f"text of up to {LONGEST_LABEL} characters",
     "time": "a time that can be read in just one way (see [input] time_format)",
 }
-SECOND = np.timedelta64(1, "s")
 LARGEST_EXACT = 2**53  # A float past this may be any of several ids.
 POWERS_OF_TEN = np.array([float(10**n) for n in range(53)])
 

@@ -10,14 +10,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from hushstream.operators.arrays import Floats
+from hushstream.operators.arrays import SECOND, Floats
 from hushstream.operators.contract import Field
 
 from ..decoding.batch import DEFAULT_BATCH_SIZE, Batch, Rejection
 from ..decoding.formats import ReadValues, scattered
 from ..decoding.logical_types import Epoch, meaning_or_none
 from ..decoding.texts import Texts
-from ..decoding.values import HASHED, SECOND, read_array, read_tokens
+from ..decoding.values import HASHED, read_array, read_tokens
 from ..errors import InputError
 from ..pipeline.slicing.filtering import marks_beside
 from .reader import bounded_size, field_names, missing_columns

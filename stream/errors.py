@@ -1,6 +1,7 @@
 """Errors that are the user's to mend. Their messages are shown as they are, and quote no data."""
 
 import shlex
+import traceback
 
 from hushstream.operators.errors import HushstreamError as HushstreamError
 from hushstream.operators.errors import SnapshotError as SnapshotError
@@ -38,3 +39,9 @@ def settings_changed(operators: list[str]) -> SnapshotError:
 
 def problem_at(path: str, problem: str) -> PipelineError:
     return PipelineError(f"{path}: {problem}")
+
+
+def fault_text(error: Exception) -> str:
+    """For the log. A library's message may quote an event, so only the place and kind are shown."""
+    frames = "".join(traceback.format_tb(error.__traceback__))
+    return f"{frames}{type(error).__name__}: this is a fault in hushstream; please report it"

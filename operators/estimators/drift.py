@@ -197,7 +197,8 @@ def changes(
             blocks = own.blocks[_splits(drifting)].tolist()
             places += [(1 - sums.events_from(b) / events, sums.time_at(b)) for b in blocks]
     if places and len(streams) > 1:  # A quiet stream's blocks do not age by themselves.
-        now = np.fmax.reduce([sums.time_at(len(sums.blocks) - 1) for sums, _ in streams])
+        tested = (sums for sums, _ in streams if len(sums.blocks) >= LEAST_BLOCKS)
+        now = np.fmax.reduce([sums.time_at(len(sums.blocks) - 1) for sums in tested])
         places = [place for place in places if not now - place[1] > test.memory_seconds]
     events = sum(events for _, events in streams)
     return [

@@ -82,10 +82,7 @@ def watched(pipeline: Pipeline, x: np.ndarray, seed: int, looks: int) -> Iterato
     for stop in np.unique(np.geomspace(10, len(x), looks).round().astype(int)):
         run.update({"x": x[start:stop]})
         start = stop
-        found = run.results().of("fit")
-        # An estimate with no interval at all must not count as one that holds.
-        assert all(np.isfinite(ends(estimate)).any() for estimate in found.estimates.values())
-        yield found
+        yield run.results().of("fit")
 
 
 def ends(estimate: Estimate) -> tuple[float, float]:
@@ -95,8 +92,9 @@ def ends(estimate: Estimate) -> tuple[float, float]:
 
 
 def holds(estimate: Estimate, truth: float) -> bool:
+    """One with no interval at all does not, as after a false alarm of `wrong_family`."""
     lower, upper = ends(estimate)
-    return lower <= truth <= upper
+    return lower <= truth <= upper and bool(np.isfinite([lower, upper]).any())
 
 
 ARRIVALS = {"one stream": one_stream, "8 partitions": partitioned, "half late": half_late}

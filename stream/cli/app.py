@@ -5,7 +5,6 @@ import gc
 import io
 import logging
 import sys
-import traceback
 from collections.abc import Callable
 from importlib import import_module
 from typing import Annotated
@@ -85,7 +84,7 @@ def run(after_imports: Callable[[], object]) -> None:
 
 def _report(error: Exception, log: logging.Logger) -> int:
     """Returns the exit status."""
-    from ..errors import HushstreamError  # It imports NumPy, which --help can spare.
+    from ..errors import HushstreamError, fault_text  # It imports NumPy, which --help can spare.
 
     if isinstance(error, HushstreamError):
         log.error("error: %s", error)
@@ -93,9 +92,5 @@ def _report(error: Exception, log: logging.Logger) -> int:
     if isinstance(error, OSError):
         log.error("error: %s%s", f"{error.filename}: " if error.filename else "", error.strerror)
     else:
-        # A library's message may quote an event, so only the place and the kind are shown.
-        frames = "".join(traceback.format_tb(error.__traceback__))
-        log.error(
-            "%s%s: this is a fault in hushstream; please report it", frames, type(error).__name__
-        )
+        log.error("%s", fault_text(error))
     return 1

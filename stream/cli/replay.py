@@ -162,6 +162,8 @@ def _feed_and_save(
 ) -> None:
     stop = Event()
     feed_all(until_signal(batches, stop), run, [*observers, saver])
+    if not stop.is_set():
+        run.pause()
     saver.save()
     if stop.is_set():
         raise HushstreamError(f"interrupted; the same command resumes from {saver.path}")

@@ -18,7 +18,7 @@ from msgspec import Meta
 from ..background import in_background
 from ..decoding.batch import Batch, Fault
 from ..decoding.envelopes import REPORT_VERSION, Envelope, EnvelopeDecoder, Report
-from ..errors import HushstreamError
+from ..errors import HushstreamError, fault_text
 from ..monitoring.status import LiveStatus
 from ..pipeline import Pipeline
 
@@ -140,9 +140,7 @@ class Intake:
                 refusals = await asyncio.wrap_future(in_background(partial(self._write, waiting)))
             except Exception as error:
                 if not isinstance(error, HushstreamError):
-                    log.error(
-                        "%s: this is a fault in hushstream; please report it", type(error).__name__
-                    )
+                    log.error("%s", fault_text(error))
                 refusals = [Refusal(503, "reports cannot be stored just now") for _ in waiting]
             for request, refusal in zip(waiting, refusals, strict=True):
                 if not request.answer.done():

@@ -183,9 +183,8 @@ class Retention(Struct, rename={"next_review": "next_deadline"}):
 
     def _has_thinned(self, clock: int, target: int) -> bool:
         """Whether the traffic has moved on through many windows, far below its earlier pace."""
-        passed = [
-            count for held, count in self.events.items() if clock < held <= target and count > 1
-        ]
+        least = 1 if self.recent == sorted(self.recent) else 2  # Wrong clocks come in no order.
+        passed = [n for held, n in self.events.items() if clock < held <= target and n >= least]
         return len(passed) >= SPARE_WINDOWS and 2 * self.lead >= sum(passed)
 
     def _target(self, clock: int) -> int:

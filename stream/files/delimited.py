@@ -102,9 +102,11 @@ class CsvFile:
             if len(records) == self._early_rows or self._lines.bytes_read >= MOST_BLOCK_BYTES:
                 break
         numbers = [place for field, place in self._places.items() if _is_number(field)]
-        for places in filter(None, (numbers, range(len(self._header) * (self._separator != ",")))):
-            columns = self._split(records, set(places[:100])).values()
-            self._numbers.find_decimal([cell for own in columns for cell in self._texts(own)])
+        others = range(len(self._header) * (self._separator != ","))
+        # Beside semicolons, another column's point is more likely in a date or a version.
+        for places, marks in (numbers, ".,"), (others, "," if self._separator == ";" else ".,"):
+            columns = self._split(records, set(places[:100])).values() if places else ()
+            self._numbers.find_decimal([c for own in columns for c in self._texts(own)], marks)
         while early:
             yield early.popleft()
         yield from blocks

@@ -39,23 +39,26 @@ class JsonLines:
         jobs: int = 1,
         optional: Set[str] = frozenset(),
     ) -> None:
-        self._optional = optional
+        self._optional, self.has_events = optional, False
         self.name, self.decoder, self._unit = name, decoder, "item" if is_array else "line"
         self.lines = LineReader(_as_lines(stream, name) if is_array else stream, name)
         self._stream, self._jobs, self._examples = stream, jobs, list[bytes]()
 
     def batches(self, size: int) -> Iterator[Batch]:
-        parsed = 0
         for batch in self.decoded(size):
             if isinstance(self.decoder, MessageDecoder):
                 self.decoder.bare_times.check(self.name)
             yield batch
             # The first event settles how times are read, so it comes before any other process.
-            if batch.size and not parsed and self._jobs > 1:
+            if batch.size and not self.has_events and self._jobs > 1:
                 yield from self._decoded_in_processes(size)
-            parsed += batch.size
-        if parsed and self.decoder.absent - self._optional:
-            self.decoder.absent -= self._optional
+            self.has_events |= batch.size > 0
+        if self.has_events:
+            self.require_all_but(self._optional)
+
+    def require_all_but(self, optional: Set[str]) -> None:
+        if self.decoder.absent - optional:
+            self.decoder.absent -= optional
             require_fields(self.name, self.decoder, self._examples)
 
     def messages(self) -> Iterator[bytes | Rejection]:

@@ -33,9 +33,9 @@ class Numbers:
         """Whether a point may still mark thousands, as it does not where commas separate cells."""
         return not self.decimal and self._separator != ","
 
-    def find_decimal(self, sample: Sequence[str]) -> None:
-        """Note which decimal marks some cells show, unless earlier cells showed any."""
-        self._marks = self._marks or "".join(mark for mark in ".," if _shows(mark, sample))
+    def find_decimal(self, sample: Sequence[str], marks: str) -> None:
+        """Note which of these decimal marks some cells show, unless earlier cells showed any."""
+        self._marks = self._marks or "".join(mark for mark in marks if _shows(mark, sample))
 
     def plain(self, column: str, cells: Sequence[str]) -> list[str]:
         """The cells as Python writes numbers. An ambiguous cell is an error, which quotes none."""

@@ -104,10 +104,11 @@ class RecordReader:
         array = pa.Array.from_buffers(pa.large_binary(), len(lines), buffers)
         is_short, is_separator = lengths <= LONGEST_LINE, data == ord(self._separator)
         is_filled = (data[starts] > ord(" ")) & ~is_separator[starts]
+        is_empty = np.zeros(len(lines), np.bool_)
         if not is_filled.all():
             is_filled = ~(is_short & np.asarray(pc.match_substring_regex(array, self._blank)))
-            is_filled |= self._kept_as_empty(lines, ~is_filled)
-        is_regular = is_short & is_filled
+            is_filled |= (is_empty := ~is_filled & self._may_be_events(lines))
+        is_regular = is_short & is_filled & (bool(self._empty_rows) | ~is_empty)
         if self._separator == b" ":  # A run of spaces is one separator and padding.
             is_regular &= ~np.asarray(pc.match_substring_regex(array, "^ |  "))
         if b'"' in lines.text:
@@ -122,24 +123,22 @@ class RecordReader:
             is_regular[np.flatnonzero(is_regular)[:1]] = False
         return is_filled, is_regular
 
-    def _kept_as_empty(self, lines: Joined, is_blank: Bools) -> Bools:
-        """A spreadsheet's unused rows look just like events whose values are all missing."""
-        is_empty = np.zeros(len(lines), bool)
-        if self._empty_rows != "ignore" and self._separator != b" ":
-            separators = np.add.reduceat(lines.data == ord(self._separator), lines.bounds[:-1])
-            is_empty = is_blank & (separators >= self._named_width - 1)
-        if is_empty.any() and not self._empty_rows:
-            number = self._lines.lines_taken + 1 - len(lines) + is_empty.argmax()
-            raise InputError(
-                f"{self._name}, line {number}: every cell is empty; set [input] empty_rows = "
-                '"keep" if such rows are events with no values, or "ignore" if they are no events'
-            )
-        return is_empty
+    def _may_be_events(self, lines: Joined) -> Bools:
+        """Even if blank. A spreadsheet's unused rows look just like events with no values."""
+        if self._empty_rows == "ignore" or self._separator == b" ":
+            return np.zeros(len(lines), np.bool_)
+        separators = np.add.reduceat(lines.data == ord(self._separator), lines.bounds[:-1])
+        return np.asarray(separators >= self._named_width - 1)
 
     def _mend(self, line: bytes, later: Iterator[bytes], number: int) -> tuple[bytes | Reason, int]:
         """The record that begins with an irregular line, and how many lines it spans."""
         if len(line) > LONGEST_LINE:
             return Reason.TOO_LONG, 1
+        if not self._empty_rows and re.fullmatch(self._blank, line):
+            raise InputError(
+                f"{self._name}, line {number}: every cell is empty; set [input] empty_rows = "
+                '"keep" if such rows are events with no values, or "ignore" if they are no events'
+            )
         separator, width, lines = self._separator, self._width, self._record_lines(line, later)
         # Lines that are each a whole row may have been joined by two stray quotes.
         if len(lines) > 1 and all(0 < own.count(separator) == width - 1 for own in lines):
@@ -154,21 +153,21 @@ class RecordReader:
             return b'"%b"\n' % line[:-1].replace(b'"', b'""').replace(b"\t", b'"\t"'), 1
         cells = self._cell.findall(b"".join(lines))
         self._first_width = self._first_width or len(cells)
-        self._check_overhang(cells)
+        self._check_overhang(cells, number)
         # Either the header or the rows may end in separators that the other lacks.
         fits = self._named_width <= len(cells) <= max(width, self._first_width)
         if not fits or not set(cells[width:]) <= {b"", b'""'}:
             return Reason.RAGGED_ROW, 1
         return separator.join((cells + [b""] * width)[:width]) + b"\n", len(lines)
 
-    def _check_overhang(self, cells: Sequence[bytes]) -> None:
+    def _check_overhang(self, cells: Sequence[bytes], number: int) -> None:
         """A last cell that is only sometimes empty is a column, and no trailing separator."""
         if len(cells) == self._first_width == self._width + 1 and not self._has_regular:
             self._overhangs.add(cells[-1] not in (b"", b'""'))
         if len(self._overhangs) > 1:
             raise InputError(
-                f"{self._name}: its rows have one more cell than its header, as with R's row "
-                "names; add a name for that column"
+                f"{self._name}, line {number}: its rows have one more cell than its header, and "
+                "only some leave it empty; name every column, R's row names too, or mend this line"
             )
 
     def _record_lines(self, line: bytes, later: Iterator[bytes]) -> list[bytes]:

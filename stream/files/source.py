@@ -117,25 +117,29 @@ class FileSource:
         optional = {f.name for f in self.fields} - {
             f.name for f in self.fields if f.default is None
         }
-        unseen = set(optional)
+        unseen, last = set(optional), None
         for index, file in enumerate(self.files):
-            excused = optional - unseen if index == len(self.files) - 1 else optional
             name = "standard input" if file == STANDARD_INPUT else file
             self.files_opened, before = index + 1, sum(self.sizes[:index])
             try:
                 with _opened(file) as raw:
-                    reader = self._reader(cast(io.BufferedReader, raw), name, excused)
+                    reader = self._reader(cast(io.BufferedReader, raw), name, optional)
                     for item in items(reader):
                         if self.total_bytes:
                             self.bytes_read = before + raw.tell()
                         yield item
-                    unseen &= reader.decoder.absent if isinstance(reader, JsonLines) else set()
+                    if not isinstance(reader, JsonLines):
+                        unseen.clear()
+                    elif reader.has_events:
+                        unseen, last = unseen & reader.decoder.absent, reader
             except (EOFError, zlib.error, gzip.BadGzipFile):
                 raise InputError(f"{name}: this gzip file is cut off or damaged") from None
             except UnicodeError:
                 raise InputError(f"{name}: not {self.settings.encoding} text") from None
             except OSError as error:
                 raise InputError(f"{name}: {error.strerror}") from None
+        if last:
+            last.require_all_but(optional - unseen)
 
     def _reader(self, raw: io.BufferedReader, name: str, optional: set[str]) -> FileReader:
         opened = gzip.GzipFile(fileobj=raw) if raw.peek(2).startswith(b"\x1f\x8b") else raw
@@ -202,6 +206,11 @@ def _expanded(file: str) -> list[str]:
 
 def _as_inserts(batch: Batch) -> Batch:
     """Mark rows as inserts, where the file is a table and has no change events."""
+    if CHANGE not in batch.columns and any(f.name.startswith("after.") for f in batch.columns):
+        raise InputError(
+            "[input] envelope does not open change events in CSV or Parquet; "
+            'remove it, and learn only new rows with where = { op = ["c", "r"] }'
+        )
     return dataclasses.replace(batch, columns={CHANGE: np.zeros(batch.size)} | batch.columns)
 
 

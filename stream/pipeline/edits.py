@@ -86,11 +86,14 @@ class Edit:
     def drops_total(self) -> bool:
         return self._total == (True, False)
 
-    @property
-    def keeps_windows(self) -> bool:
-        """Whether there are windows, and they and the groups are known to mean what they did."""
-        old, new = self._old and self._old.slicing, self._new.slicing
-        return bool(old and new.windows and old.meaning == new.meaning)
+    def keeps_windows(self, name: str, saved: StateFingerprint) -> bool:
+        """Whether a state with this fingerprint is known to be of today's windows, groups and
+        crowds."""
+        return bool(self._new.slicing.windows) and self._states_if_resliced.get(name) == saved
+
+    @cached_property
+    def _states_if_resliced(self) -> dict[str, StateFingerprint]:
+        return self._old.fingerprints.under(self._new.slicing.meaning).states if self._old else {}
 
     def cores(self) -> dict[tuple[str, str], str]:
         """By an estimator's name and core fingerprint, the new one, if its state migrates."""

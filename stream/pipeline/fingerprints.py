@@ -85,7 +85,9 @@ class Fingerprints:
             sources = upstream(model.features if isinstance(model, Predicts) else ())
             used = {n: self.resolved(o) for n, o in self._operators.items() if o in sources}
             if used:
-                found[name] = short_hash({n: own | {"default": None} for n, own in used.items()})
+                settings = {n: own | {"default": None} for n, own in used.items()}
+                ignores_case = any(isinstance(s, Field) and s.ignore_case for s in sources)
+                found[name] = short_hash([settings, ignores_case])
         return found
 
     def fits(self, name: str, core: str) -> bool:

@@ -20,7 +20,7 @@ from ..pipeline.sizes import most_record_bytes
 from ..pipeline.slicing.windows import Windows
 from ..state.run_state import RunState
 from ..state.snapshots import Header
-from .stream_time import StreamTime
+from ..state.stream_time import StreamTime
 from .unfed import BACKLOG
 
 MOST_RETIRED_BYTES = 2**26  # In one partition, before it waits for its windows to be written.

@@ -21,8 +21,10 @@ from ..engine.results import Freshness, Result, Results
 from ..engine.runs import Runs, including, joined
 from ..engine.served_models import LazyResults
 from ..pipeline import Pipeline
+from ..pipeline.slicing.filtering import marks_beside
 from . import snapshots
 from .run_state import RunState, topic_partitions
+from .stream_time import StreamTime
 
 
 class Run(RunState):
@@ -71,7 +73,8 @@ class Run(RunState):
 
     def update(self, columns: Mapping[str, Any], *, partition: int = 0) -> None:
         """Take events as columns: lists, arrays, or a data frame."""
-        batch = Batch.of(read_columns(self.pipeline.fields, columns), partition)
+        marks = [mark for mark in marks_beside(self.pipeline.fields) if mark.name in columns]
+        batch = Batch.of(read_columns([*self.pipeline.fields, *marks], columns), partition)
         refuse_bare_times(self.pipeline, columns)
         self.feed(batch)
 
@@ -119,6 +122,13 @@ class Run(RunState):
             watermark = self.partition(number).watermark
             if self._shown_final:
                 watermark.final = joined([*watermark.final, *self._shown_final])
+
+    def pause(self) -> None:
+        """Record that all events so far are read, so that a quiet partition holds no crowd back."""
+        if self.pipeline.crowd:
+            stream = StreamTime.of(self._in_order(), self.pipeline.slicing.windows)
+            for own in self.partitions.values():
+                own.watermark.finalize(stream.held, stream.final_before)
 
     def plan(self) -> str:
         """What clients should follow, as JSON."""

@@ -313,7 +313,7 @@ def _load_windows(
             if place.group or not pipeline.slicing.groups.total:
                 state.discarded.update(discarded)
             # A window that has begun must remember the events that its estimators now lack.
-            if discarded.keys() == own.keys() and not edit.keeps_windows:
+            if discarded.keys() == own.keys() and not _keeps_window(edit, own):
                 continue
             old_fits += [(cell, *fit) for fit in old.items()]
         partition.hold(cell)
@@ -331,6 +331,11 @@ def _load_windows(
         for cells in partition.windows.values():
             cells.begin_total()
     return old_fits
+
+
+def _keeps_window(edit: Edit, records: dict[str, dict[bytes, bytes]]) -> bool:
+    name, own = next(iter(records.items()))
+    return edit.keeps_windows(name, unseal(next(iter(own.values())), SavedState).fingerprints)
 
 
 def _by_slice(parts: list[Part]) -> dict[Slice, dict[str, dict[bytes, bytes]]]:

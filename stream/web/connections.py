@@ -1,6 +1,7 @@
 """Limits on the time and the memory that one HTTP connection can hold."""
 
 import asyncio
+import logging
 import time
 from contextlib import suppress
 from typing import Any
@@ -8,6 +9,10 @@ from typing import Any
 from httptools import HttpParserError, HttpParserUpgrade, HttpRequestParser
 from starlette.types import ASGIApp, Receive, Scope, Send
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
+
+from ..errors import fault_text
+
+log = logging.getLogger("hushstream")
 
 PATIENCE_SECONDS = 10.0
 LONGEST_HEAD = 2**16
@@ -85,6 +90,9 @@ def counting_answers(app: ASGIApp) -> ASGIApp:
     async def counted(scope: Scope, receive: Receive, send: Send) -> None:
         try:
             await app(scope, receive, send)
+        except Exception as error:  # The server's own log is off, as it would quote the message.
+            log.error("%s", fault_text(error))
+            raise
         finally:
             scope["state"]["connection"].on_answer_complete()
 

@@ -309,6 +309,34 @@ def test_a_recording_of_one_partition_after_another_has_whole_crowds(option, tmp
     assert (first.n, second.n, last.n, has_numbers(second)) == (300, 300, 300, True)
 
 
+def test_a_nearly_empty_partition_holds_no_window_back_from_a_checkpoint(tmp_path):
+    entries = (
+        Entry.of(partition, n, 0, msgspec.json.encode(event))
+        for n, (partition, hour) in enumerate([*((0, n // 150) for n in range(450)), (1, 2)])
+        for event in [{"who": n, "t": 3600 * (START + hour + 0.5), "bit": 1}]
+    )
+    with (recording := tmp_path / "recording").open("wb") as file:
+        write_recording(file, "topic", entries)
+    (path := tmp_path / "p.toml").write_text(f'name = "test"\n{CROWD}{SHARE}')
+    done = hushstream("replay", path, recording, "--json", "--checkpoint", tmp_path / "saved")
+    assert [*map(has_numbers, Results.from_json(done.stdout).results)] == [True, True, False]
+
+
+def test_a_reset_that_ends_a_crowd_shows_no_label_that_it_hid():
+    snapshot = run_of(GROUPED + SHARE, people(150), people(1, group="CANARY")).save()
+    edited = (GROUPED + SHARE).replace("privacy.crowd = 100", "").replace('input.grace = "10m"', "")
+    run = Run.restore(pipeline(edited), snapshot, reset=["share"])
+    assert "CANARY" not in run.results().to_json()
+
+
+def test_an_only_estimator_that_is_renamed_shows_no_window_that_had_begun():
+    snapshot = run_of(CROWD + SHARE, people(150), ended=False).save()
+    renamed = pipeline(CROWD + SHARE.replace("operators.share", "operators.other"))
+    (run := Run.restore(renamed, snapshot, reset=["share"])).update(people(150, seed=1))
+    run.end()
+    assert not any(map(has_numbers, run.results().results))
+
+
 def test_an_estimator_that_lacks_part_of_a_window_shows_none_of_it():
     added = 'operators.added = { type = "proportion", input = "report" }'
     early = run_of(GROUPED + SHARE, people(1), ended=False)

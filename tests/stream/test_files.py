@@ -173,6 +173,27 @@ def test_empty_rows_that_would_count_need_the_setting(toml, content, tmp_path):
         assert (results.events, results.of("share").n) == (n, n)
 
 
+def test_a_line_of_separators_within_a_quoted_cell_is_no_empty_row(tmp_path):
+    assert read(tmp_path, 'a,b\n"x\n,\ny",1\n', toml=FLAG) == ([(1,)], [])
+
+
+def test_a_date_in_another_column_does_not_show_the_decimal_mark(tmp_path):
+    with pytest.raises(InputError, match="a point in it"):
+        read(tmp_path, "a;b;day\n900;yes;05.03\n4.200;no;06.03\n")
+
+
+def test_a_table_of_change_events_is_not_taken_for_inserts(tmp_path):
+    toml = FLAG.replace('"b"', '"after.b"') + 'input.envelope = "debezium"'
+    with pytest.raises(InputError, match="learn only new rows with where"):
+        read(tmp_path, "op,after.b\nc,1\nu,0\n", toml=toml)
+
+
+def test_a_program_that_gives_unwrapped_rows_has_deletes_and_updates_left_out():
+    run = Run(parse_pipeline(FLAG))
+    run.update({"b": [1, 0, 0], "__op": ["c", "u", None], "__deleted": [False, False, True]})
+    assert (run.results().of("share").n, run.results().filtered) == (1, 2)
+
+
 @pytest.mark.parametrize("key", ['time = "a"\ninput.window = "1d"', "where = { a = 1 }"])
 def test_empty_rows_that_could_not_count_need_no_setting(key, tmp_path):
     rows, _ = read(tmp_path, "a,b\n1,1\n,\n1,\n,\n", toml=f"{FLAG}input.{key}")
@@ -191,8 +212,10 @@ def test_a_field_with_a_default_need_be_in_only_one_json_file(flagged, tmp_path)
     paths = [tmp_path / f"{day}.jsonl" for day in range(3)]
     for path in paths:
         path.write_text('{"a": 1}\n')
-    with pytest.raises(InputError, match="no column named 'b'"):
-        replay(parse_pipeline(FLAG), *paths)
+    (empty := tmp_path / "empty.jsonl").touch()
+    for files in paths, [*paths, empty]:
+        with pytest.raises(InputError, match="no column named 'b'"):
+            replay(parse_pipeline(FLAG), *files)
     paths[flagged].write_text('{"a": 1}\n{"b": true}\n')
     share = replay(parse_pipeline(FLAG), *paths).of("share").estimates["proportion"]
     assert share.value == 0.25

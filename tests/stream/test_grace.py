@@ -179,3 +179,9 @@ def test_an_event_past_its_grace_counts_once_as_out_of_window(age):
     run = run_of([*steady(0, 32), *[32.5 - age - 1] * 3])
     results = run.results()
     assert (results.out_of_window, results.of("share").n) == (3, 300)
+
+
+def test_a_partition_that_slows_to_one_event_a_window_loses_none_that_are_shown():
+    thin = [*steady(0, 3), *np.arange(3, 60) + 0.5]
+    results = run_of(steady(0, 60), thin, keys="keep_windows = 24").results()
+    assert [own.n for own in results.results] == [301] * 24

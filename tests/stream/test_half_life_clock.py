@@ -190,5 +190,20 @@ def test_drift_clears_although_a_partition_has_gone_quiet():
         return "drift" in run.results().of("fit").warnings
 
     assert not is_drifting(0, 300, 2, [0, 1])
+    run.update({"t": [MONDAY + 5000], "x": [0], "y": [0]}, partition=2)  # A wrong clock.
     assert is_drifting(300, 400, 4, [0, 1])
     assert not is_drifting(400, 1000, 4, [1])
+
+
+@pytest.mark.parametrize("before", [50, 2000])
+@pytest.mark.parametrize("after", [1, 20])
+def test_a_partition_that_has_been_quiet_loses_no_event(before, after):
+    pipeline = parse_pipeline(text('time = "t"', '"10m"').replace('methods = ["newton"]', ""))
+    t = np.concatenate([np.arange(before), np.arange(9000), 9000 + np.arange(after)])
+    x, noise = np.random.default_rng(0).standard_normal((2, len(t)))
+    y, run = 2 * x + noise, Run(pipeline)
+    for partition, rows in enumerate(np.split(np.arange(len(t)), [before, before + 9000])):
+        run.update({"t": MONDAY + t[rows], "x": x[rows], "y": y[rows]}, partition=partition % 2)
+    found, weights = run.results().of("fit"), 2 ** (t / 600)
+    assert (found.n, found.skipped) == (len(t), 0)
+    np.testing.assert_allclose(values(found), np.polyfit(x, y, 1, w=weights**0.5), atol=1e-6)

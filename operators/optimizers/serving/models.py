@@ -131,7 +131,9 @@ def _summarised(reader: FitReader, states: Sequence[Fit]) -> list[Fit]:
     """Their fits, each with `newton`'s summary or an estimate of it, unless they are too wide."""
     if not ("newton" in reader.fitter.methods or starts_exactly(reader.problem)):
         return reader.fits(states)
-    fits = FitReader(reader.fitter.by_newton, reader.columns, reader.independent).fits(states)
+    present = reader.at_present(states)  # That may learn events, which takes all their methods.
+    by_newton = FitReader(reader.fitter.by_newton, reader.columns, reader.independent)
+    fits, _ = by_newton.fits_at(*present)
     return [_with_summary(reader.fitter, fit) for fit in fits]
 
 

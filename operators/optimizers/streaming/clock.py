@@ -112,6 +112,10 @@ class Clock(Struct):
             return False
         return is_future(self.latest) or not is_future(np.median(self.ahead[-VOTES:, TIME]))
 
+    def has_waited_for(self, moment: float) -> bool:
+        """Whether it would believe some event that is ahead, if this were the time."""
+        return bool((self.ahead[:, TIME] <= moment + FAR_AHEAD * self.half_life).any())
+
     def release(self, votes: int) -> Floats:
         """The events that were ahead, and are so no more."""
         if self.has_moved_on(votes):

@@ -75,7 +75,7 @@ class _JointReader(FitReader):
         self.findings = reader.findings
         self.places, self.states = [s.place for s in latest], [s.own.fit for s in latest]
         self.earlier_events, self._earlier = 0, []
-        _, now = self._at_present([stream.own.fit for stream in streams])
+        _, now = self.at_present([stream.own.fit for stream in streams])
         for lacking, period in earlier:
             fits = [stream.own.fit for stream in period]
             fits = self._fits([f for f in fits if not (f.clock and f.clock.latest > now)])[0]

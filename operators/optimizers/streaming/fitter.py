@@ -182,6 +182,19 @@ class Fitter:
             self._learn_believed(state, Events.of(state.clock.release(VOTES)), False)
         return state
 
+    def caught_up(self, state: Fit, latest: float) -> Fit:
+        """The same, with the events that were ahead only of its own quiet stream."""
+        if not (state.clock and state.clock.has_waited_for(latest)):
+            return state
+        state = deepcopy(state)
+        assert state.clock
+        state.clock.latest = max(state.clock.latest, latest)
+        if len(released := state.clock.release(VOTES)) and len(state.warm_up):
+            state.warm_up = np.vstack([state.warm_up, released])
+        else:
+            self._learn_believed(state, Events.of(released), False)
+        return state
+
     def _warm_up(self, state: Fit, events: Events) -> None:
         weights = np.exp2(np.arange(-events.size, 1.0) / self.problem.half_life)
         state.fade(weights[0])

@@ -75,7 +75,7 @@ class FitReader:
         return self._fits(states)[0]
 
     def skips(self, states: Sequence[Fit]) -> Counter[SkipCause]:
-        causes, (states, latest) = Counter[SkipCause](), self._at_present(states)
+        causes, (states, latest) = Counter[SkipCause](), self.at_present(states)
         for state in states:
             screen = replace(state.screen, skips=dict(state.screen.skips))
             warm_up = screen.screen_warm_up(state.warm_up, self.fitter.trusted)
@@ -87,7 +87,10 @@ class FitReader:
 
     def _fits(self, states: Sequence[Fit]) -> tuple[list[Fit], list[int]]:
         """Those that run, with their places among the states; then the others, pooled."""
-        states, latest = self._at_present(states)
+        return self.fits_at(*self.at_present(states))
+
+    def fits_at(self, states: Sequence[Fit], latest: float) -> tuple[list[Fit], list[int]]:
+        """The same, from what `at_present` gave."""
         states = [self.fitter.start() if _is_past(latest, own) else own for own in states]
         places = [place for place, state in enumerate(states) if not state.warming_up]
         tables = [state.warm_up.copy() for state in states]
@@ -99,13 +102,18 @@ class FitReader:
             fits += [pooled] * bool(pooled.n)
         return [self._faded_to(latest, fit) for fit in fits], places
 
-    def _at_present(self, states: Sequence[Fit]) -> tuple[Sequence[Fit], float]:
+    def at_present(self, states: Sequence[Fit]) -> tuple[Sequence[Fit], float]:
         """The states as they are read, and the latest of their times that is believed."""
         if not self.problem.is_timed:
             return states, -math.inf
         states = [*map(self.fitter.at_present, states)]
+        latest = self._common_time(states)
+        states = [self.fitter.caught_up(state, latest) for state in states]
+        return states, self._common_time(states)
+
+    def _common_time(self, states: Sequence[Fit]) -> float:
         clocks = ((own.clock.latest, own.clock.believed) for own in states if own.clock)
-        return states, common_time(clocks, self.problem.half_life_seconds)
+        return common_time(clocks, self.problem.half_life_seconds)
 
     def _faded_to(self, latest: float, fit: Fit) -> Fit:
         if not fit.clock or (now := fit.clock.step_after(latest)) <= fit.clock.now:

@@ -7,6 +7,8 @@ from contextlib import contextmanager
 
 
 class Stopwatch:
+    """Remembers how long a task took, the last two times that it ran."""
+
     def __init__(self, clock: Callable[[], float] = time.monotonic) -> None:
         self._clock, self._last_two = clock, deque([0.0, 0.0], maxlen=2)
 

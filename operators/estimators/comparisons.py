@@ -100,8 +100,9 @@ class Comparisons:
     def _favour_the_bulk(self) -> None:
         """Move most of the prior to the bulk of the data, which is quicker to find than a tail."""
         low, high = self.crossings(0.3, (0.5,))[0], self.crossings(0.7, (0.5,))[0]
-        if high == 0 or low == GRID_STEPS:  # A tie at an end of the range would hold the search.
-            return
+        if high == 0:  # A tie at the range's start would hold the search, so go by the rest.
+            levels = self.fitted[0] + (1 - self.fitted[0]) * np.array([0.3, 0.7])
+            low, high = (self.crossings(level, (0.5,))[0] for level in levels.clip(0, 0.999))
         middle, scale = (low + high) / 2, max(high - low, 1.0)
         added = middle + scale * np.sinh(np.linspace(-6, 6, 49))
         self._knots = np.union1d(self._knots, added.clip(-BEYOND, GRID_STEPS + BEYOND))

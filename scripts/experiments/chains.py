@@ -92,9 +92,13 @@ def ends(estimate: Estimate) -> tuple[float, float]:
 
 
 def holds(estimate: Estimate, truth: float) -> bool:
-    """One with no interval at all does not, as after a false alarm of `wrong_family`."""
     lower, upper = ends(estimate)
-    return lower <= truth <= upper and bool(np.isfinite([lower, upper]).any())
+    return lower <= truth <= upper
+
+
+def is_given_and_holds(estimate: Estimate, truth: float) -> bool:
+    """A false alarm of `wrong_family`, for one, leaves no interval at all."""
+    return holds(estimate, truth) and bool(np.isfinite(ends(estimate)).any())
 
 
 ARRIVALS = {"one stream": one_stream, "8 partitions": partitioned, "half late": half_late}

@@ -17,7 +17,7 @@ from scipy import stats
 from example_data import RAND_ROWS
 from hushstream.stream import Pipeline
 
-from .chains import chain, ends, holds, watched
+from .chains import chain, ends, is_given_and_holds, watched
 from .monte_carlo import Figure, mean, print_table, repeat
 
 RANGE = "[-1000, 3000]"  # Thousands of times the data's spread.
@@ -56,7 +56,7 @@ def one_run(data: str, q: float, epsilon: float, events: int, looks: int, seed: 
     return [
         (last.value - truth) ** 2 / least,
         abs(last.value - truth) <= 1.96 * (math.inf if last.stderr is None else last.stderr),
-        all(holds(estimate, truth) for estimate in seen),
+        all(is_given_and_holds(estimate, truth) for estimate in seen),
         last.stderr is not None,
         np.ptp(ends(last)) / 2 / math.sqrt(least),
     ]

@@ -11,7 +11,7 @@ import numpy as np
 from hushstream.stream import Pipeline
 
 from . import private_mle
-from .chains import chain, holds, watched
+from .chains import chain, is_given_and_holds, watched
 from .monte_carlo import print_table, repeat
 
 SHARES = [0.6, 0.3, 0.09, 0.01, 0.0]
@@ -78,7 +78,7 @@ def one_run(name: str, epsilon: float, events: int, looks: int, seed: int) -> np
     seen = watched(case.pipeline(epsilon), x, seed, looks)
     truths = np.atleast_1d(case.truth)
     held = [
-        [holds(*pair) for pair in zip(found.estimates.values(), truths, strict=True)]
+        [is_given_and_holds(*pair) for pair in zip(found.estimates.values(), truths, strict=True)]
         for found in seen
     ]
     return np.all(held, axis=0)

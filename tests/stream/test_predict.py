@@ -84,7 +84,7 @@ def test_the_command_reads_a_live_model(run, pipeline_file):
         done = hushstream(*command, f"{url}/results", stdin=ROWS)
         wrong = hushstream(*command, f"{url}/metrics", stdin=ROWS, status=1)
     sizes = [json.loads(line)["size"] for line in done.stdout.splitlines()]
-    assert sizes == [pytest.approx(13), None, None, pytest.approx(1)]
+    assert sizes == [pytest.approx(13), None, None, None, pytest.approx(1)]
     assert "not a results document" in wrong.stderr
 
 

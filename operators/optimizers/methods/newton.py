@@ -47,15 +47,17 @@ class Minimum(NamedTuple):
     settled: bool = True
 
 
-def minimise(problem: Problem, sums: Expansion, exact: Exact, tolerance: float) -> Minimum:
+def minimise(
+    problem: Problem, sums: Expansion, exact: Exact, tolerance: float, resists_noise: bool = False
+) -> Minimum:
     """It stops once a step changes the objective as its quadratic model said, to `tolerance` times
     the dispersion. That is about the square of the remaining error, in standard errors."""
     if problem.loss.quadratic:  # One step is exact.
         return Minimum(*sums.plus(sums.terms(problem, *exact).totals()).minimiser(problem))
     loss, n = problem.loss, sums.n + exact.weights.sum()
     squares = exact.weights @ exact.x**2 / (exact.weights.sum() or 1.0)
-    # A private target's noise can pull a fit away for far longer, so its part does not fade.
-    prior = loss.prior * (min(1.0, PRIOR_EVENTS / n) + problem.variance_inflation**2 - 1) * squares
+    prior = loss.prior * problem.variance_inflation**2 * min(1.0, PRIOR_EVENTS / n) * squares
+    prior += resists_noise * problem.noise_prior(n) * squares
     prior *= problem.least_weight(exact.x)
     penalty = prior + n * problem.ridge * (np.arange(len(prior)) < problem.size)
     damping = 0.0 if loss.prior else 0.25  # In events. It stands in for a prior.

@@ -140,13 +140,15 @@ class Summary(Sample, kw_only=True):
 
     def settle(self, problem: Problem) -> None:
         """Move to the best fit, and expand the least influential events there."""
-        self.move_to(self.rough_fit(problem))
+        self.move_to(self.rough_fit(problem, resists_noise=True))
         self.prune(problem)
 
-    def rough_fit(self, problem: Problem) -> Floats:
+    def rough_fit(self, problem: Problem, resists_noise: bool = False) -> Floats:
         """To a fraction of a standard error, and with no correction from the sample."""
         sums = self.expansion
-        return newton.minimise(problem, sums, exact(sums, self.held), TOLERANCE).point
+        return newton.minimise(
+            problem, sums, exact(sums, self.held), TOLERANCE, resists_noise
+        ).point
 
     def step_inside(self, problem: Problem) -> None:
         """The line search needs a feasible start, which one whole step reaches."""

@@ -16,6 +16,7 @@ from .losses import Loss
 from .losses.quantile import Quantile
 from .smoothing import Smoothing
 
+NOISY_REACH = 4.0  # In log odds: about how far a private target's noise may pull a fit.
 REMEMBERED_HALF_LIVES = 10
 SHORTEST_HALF_LIFE = 100  # In events, by which stages are timed: shorter ones would cost much.
 
@@ -126,6 +127,14 @@ class Problem:
 
     def weights_of(self, rows: Floats) -> Floats | float:
         return self._weights_and_bandwidths(rows)[0]
+
+    def noise_prior(self, n: float) -> float:
+        """The strength of a prior for the points from which a fit of a private yes/no goes on.
+
+        Where the outcome is rare, only this resists the noise in n events' summed gradient, and
+        neither steps nor expansions return from far away. An answer is read without it.
+        """
+        return math.sqrt(n * (self.variance_inflation - 1) / 4) / NOISY_REACH
 
     def least_weight(self, rows: Floats) -> float:
         """Above 0. It is the unit of what is tuned for events of weight 1."""

@@ -166,7 +166,7 @@ class Fitter:
         pooled.warm_up = pooled.screen.screen_warm_up(table, self.trusted)
         pooled.n = len(pooled.warm_up)
         if pooled.n:
-            self._end_warm_up(pooled, doubts_times=False, is_solved_later=is_solved_later)
+            self._end_warm_up(pooled, goes_on=False, is_solved_later=is_solved_later)
             self._fade_by_count(pooled)
         return pooled
 
@@ -267,13 +267,12 @@ class Fitter:
             if not state.clock:
                 state.fade(factor)
 
-    def _end_warm_up(
-        self, state: Fit, doubts_times: bool = True, is_solved_later: bool = False
-    ) -> None:
+    def _end_warm_up(self, state: Fit, goes_on: bool = True, is_solved_later: bool = False) -> None:
+        """One that `goes_on` is a stream's own, and no copy that is only read."""
         table, state.warm_up = state.warm_up, state.warm_up[:0].copy()
         state.screen.observe(Events.of(table))
         if self.problem.is_timed:
-            state.clock, table = Clock.start(self.problem.half_life_seconds, table, doubts_times)
+            state.clock, table = Clock.start(self.problem.half_life_seconds, table, goes_on)
             table[:, WEIGHT], state.n = state.clock.weights(table[:, TIME]), len(table)
             state.clock.remembered = float(table[:, WEIGHT].sum())
             for own in state.earlier:  # Events that had no time take that of the first ones since.
@@ -285,7 +284,7 @@ class Fitter:
             origin = self.problem.origin_of(events.features)  # One step will do, from any point.
             fit = warm_up.Start(origin, self.problem.start(origin))
         elif narrow or "newton" in self.methods:
-            fit = warm_up.fit(self.problem, events.features, events.targets)
+            fit = warm_up.fit(self.problem, events.features, events.targets, goes_on)
         if self.first_order.roles:
             state.first_order, table[:, SLOPE] = self.first_order.begin(
                 events, fit if narrow else None

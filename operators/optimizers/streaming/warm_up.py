@@ -10,7 +10,6 @@ from ..methods.expansion import Expansion
 from ..problem.problem import Problem, centred
 
 MOST_ITERATIONS, BISECTIONS = 100, 50
-NOISY_REACH = 4.0  # In log odds.
 
 
 class Start(NamedTuple):
@@ -46,15 +45,18 @@ def level(problem: Problem, features: Floats, targets: Floats, origin: Floats) -
     return point
 
 
-def fit(problem: Problem, features: Floats, targets: Floats) -> Start:
+def fit(problem: Problem, features: Floats, targets: Floats, resists_noise: bool = False) -> Start:
     """The events' own constrained fit."""
-    solve = partial(_fit, problem, features, targets, origin := problem.origin_of(features))
+    origin = problem.origin_of(features)
+    solve = partial(_fit, problem, features, targets, origin, resists_noise)
     return Start(
         origin, problem.smoothing.fit(solve, features, targets) if problem.smoothing else solve()
     )
 
 
-def _fit(problem: Problem, features: Floats, targets: Floats, origin: Floats) -> Floats:
+def _fit(
+    problem: Problem, features: Floats, targets: Floats, origin: Floats, resists_noise: bool
+) -> Floats:
     def expanded(point: Floats) -> Expansion:
         expansion = Expansion.empty(origin, point)
         expansion.add(problem, features, targets)
@@ -63,10 +65,8 @@ def _fit(problem: Problem, features: Floats, targets: Floats, origin: Floats) ->
     expansion = expanded(problem.start(origin))
     if problem.loss.quadratic:
         return expansion.minimiser(problem)[0]
-    # The noise of a private target may move the summed gradient by about this much. Where the
-    # outcome is rare only a prior resists that, and small steps never return from far away.
-    noise = np.sqrt(len(targets) * (problem.variance_inflation - 1) / 4)
-    prior = problem.loss.prior * problem.variance_inflation**2 + noise / NOISY_REACH
+    prior = problem.loss.prior * problem.variance_inflation**2
+    prior += resists_noise * problem.noise_prior(len(targets))
     prior *= expansion.largest**2
     prior *= problem.least_weight(features)
 

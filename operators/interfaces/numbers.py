@@ -1,6 +1,7 @@
 """Reads numbers and times as NumPy, pandas and plain Python give them."""
 
-from datetime import date, datetime, timedelta
+from contextlib import suppress
+from datetime import UTC, date, datetime, timedelta
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,8 @@ from ..arrays import SECOND, Floats
 
 EPOCH = np.datetime64(0, "s")
 NULLS = {"NoneType", "NAType", "NaTType"}
+NUMPY_TIMES = frozenset({np.datetime64, np.timedelta64})
+"""`float` takes some of these, as a count of their own unit."""
 
 
 def numbers_in(given: Any) -> Floats:
@@ -21,7 +24,10 @@ def numbers_in(given: Any) -> Floats:
             return np.asarray(given.to_numpy(np.float64, na_value=np.nan))
         if is_frame:
             return np.column_stack([numbers_in(column) for _, column in given.items()])
-    if (values := np.asarray(given)).dtype.kind in "mM":
+    values = np.asarray(given)
+    if isinstance(given, list | tuple) and values.dtype.kind in "mMU":
+        values = np.array(given, object)  # Or one time or text would set the type of all.
+    if values.dtype.kind in "mM":
         return np.asarray((values - EPOCH if values.dtype.kind == "M" else values) / SECOND)
     if values.dtype.kind == "O":
         return np.array([*map(_number, values.flat)], np.float64).reshape(values.shape)
@@ -42,10 +48,17 @@ def _number(value: Any) -> Any:
     if type(value).__name__ in NULLS:
         return np.nan
     if isinstance(value, datetime):
-        return value.timestamp()
+        return value.replace(tzinfo=value.tzinfo or UTC).timestamp()
+    if isinstance(value, date | np.datetime64):
+        value = np.datetime64(value) - EPOCH
     return value / SECOND if isinstance(value, timedelta | np.timedelta64) else value
 
 
 def _moment(value: Any) -> Any:
-    is_for_numpy = isinstance(value, str) or type(value) is date
-    return numbers_in(np.datetime64(value, "us")) if is_for_numpy else _number(value)
+    if type(value) is datetime:  # Python takes one with no zone for local time.
+        return value.timestamp()
+    if isinstance(value, str):
+        with suppress(ValueError):
+            return float(value)
+        value = np.datetime64(value)
+    return _number(value)

@@ -18,7 +18,7 @@ from ..optimizers.serving.candidates import AUTO, NEVER
 from ..optimizers.serving.race import LADDERS
 from ..optimizers.settings import MOST_DENSE_FEATURES
 from ..variants import build_variant
-from .numbers import numbers_in
+from .numbers import NUMPY_TIMES, numbers_in
 from .online import Constraints, OnlineOptimizer, checked_weights
 
 Penalty = float | str | Sequence[float]
@@ -71,10 +71,7 @@ class RefittedModel:
         """It uses no NumPy between refits, as that would cost more than all the rest."""
         if not 0 <= weight < math.inf:
             checked_weights(weight, 1)
-        try:
-            row = array("d", (*x.values(), target, weight))
-        except TypeError:  # Such as None, which is missing.
-            row = array("d", numbers_in(np.array([*x.values(), target, weight], object)))
+        row = _row((*x.values(), target, weight))
         self._pending_for(tuple(x)).extend(row)
         self._seen += 1
         if self._seen == self._refit_at:
@@ -100,10 +97,9 @@ class RefittedModel:
         if (names := tuple(x)) != self._predicted_names:
             self._predicted_names = names
             self._aligned = [self._weights.get(str(name), 0.0) for name in names]
-        try:
-            total: float = sum(map(mul, self._aligned, map(float, x.values())), self._intercept)
-        except TypeError:  # A value is missing.
-            return math.nan
+        total: float = sum(map(mul, self._aligned, _row([*x.values()])), self._intercept)
+        if math.isnan(total):  # A value is missing.
+            return total
         if self.loss.link == "logit":
             return 1 / (1 + math.exp(min(-total, 300.0)))
         return math.exp(min(total, 700.0)) if self.loss.link == "log" else total
@@ -198,3 +194,13 @@ def mentioned_features(constraints: Constraints) -> set[str]:
         )
         or ()
     }
+
+
+def _row(values: Sequence[Any]) -> array[float]:
+    """Plain numbers are read without NumPy."""
+    try:
+        if NUMPY_TIMES.isdisjoint(map(type, values)):
+            return array("d", values)
+    except TypeError:  # Such as None, which is missing.
+        pass
+    return array("d", numbers_in(np.array(values, object)))

@@ -183,7 +183,10 @@ class Retention(Struct, rename={"next_review": "next_deadline"}):
 
     def _has_thinned(self, clock: int, target: int) -> bool:
         """Whether the traffic has moved on through many windows, far below its earlier pace."""
-        least = 1 if self.recent == sorted(self.recent) else 2  # Wrong clocks come in no order.
+        # Single events count only if they go on in order from the clock, as wrong times seldom do.
+        held_ahead = sorted(held for held in self.events if clock <= held <= target)
+        is_joined = all(b - a <= SPARE_WINDOWS for a, b in pairwise(held_ahead))
+        least = 1 if is_joined and self.recent == sorted(self.recent) else 2
         passed = [n for held, n in self.events.items() if clock < held <= target and n >= least]
         return len(passed) >= SPARE_WINDOWS and 2 * self.lead >= sum(passed)
 

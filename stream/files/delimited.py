@@ -103,10 +103,10 @@ class CsvFile:
                 break
         numbers = [place for field, place in self._places.items() if _is_number(field)]
         others = range(len(self._header) * (self._separator != ","))
-        # Beside semicolons, another column's point is more likely in a date or a version.
-        for places, marks in (numbers, ".,"), (others, "," if self._separator == ";" else ".,"):
+        for places in numbers, others:
             columns = self._split(records, set(places[:100])).values() if places else ()
-            self._numbers.find_decimal([c for own in columns for c in self._texts(own)], marks)
+            sample = [cell for own in columns for cell in self._texts(own)]
+            self._numbers.find_decimal(sample, is_needed=places is numbers)
         while early:
             yield early.popleft()
         yield from blocks

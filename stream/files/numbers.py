@@ -33,9 +33,12 @@ class Numbers:
         """Whether a point may still mark thousands, as it does not where commas separate cells."""
         return not self.decimal and self._separator != ","
 
-    def find_decimal(self, sample: Sequence[str], marks: str) -> None:
-        """Note which of these decimal marks some cells show, unless earlier cells showed any."""
-        self._marks = self._marks or "".join(mark for mark in marks if _shows(mark, sample))
+    def find_decimal(self, sample: Sequence[str], is_needed: bool) -> None:
+        """Note which decimal marks some cells show, unless earlier cells showed any."""
+        marks = "".join(mark for mark in ".," if not self._marks and _shows(mark, sample))
+        # Beside semicolons, a point in a column that is not needed may be a date's or a version's.
+        if is_needed or (marks, self._separator) != (".", ";"):
+            self._marks = self._marks or marks
 
     def plain(self, column: str, cells: Sequence[str]) -> list[str]:
         """The cells as Python writes numbers. An ambiguous cell is an error, which quotes none."""

@@ -124,11 +124,13 @@ class Run(RunState):
                 watermark.final = joined([*watermark.final, *self._shown_final])
 
     def pause(self) -> None:
-        """Record that all events so far are read, so that a quiet partition holds no crowd back."""
-        if self.pipeline.crowd:
-            stream = StreamTime.of(self._in_order(), self.pipeline.slicing.windows)
+        """Record that all events so far are read. A partition with too few to end a crowd's
+        windows then takes the others' word, for those that its own events have left."""
+        if self.pipeline.crowd and (windows := self.pipeline.slicing.windows):
+            stream = StreamTime.of(self._in_order(), windows)
             for own in self.partitions.values():
-                own.watermark.finalize(stream.held, stream.final_before)
+                if (latest := own.retention.latest(windows.kept)) is not None:
+                    own.watermark.finalize(stream.held, min(stream.final_before, latest))
 
     def plan(self) -> str:
         """What clients should follow, as JSON."""

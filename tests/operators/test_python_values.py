@@ -47,3 +47,13 @@ def test_optimizers_with_and_without_weights_merge():
     before = plain.save()
     merged = OnlineOptimizer(1, intercept=False).merge(weighted, plain)
     assert (merged.coefficients(), plain.save()) == (pytest.approx([1]), before)
+
+
+@pytest.mark.parametrize(
+    "time", [np.timedelta64(4 * 10**9, "ns"), np.datetime64(4000, "ms"), pd.Timedelta(seconds=4)]
+)
+def test_a_time_among_the_values_of_one_row_is_in_seconds_too(time):
+    (optimizer := OnlineOptimizer(2, intercept=False)).update([[1, time], [True, "0"]], [11, 3])
+    assert optimizer.coefficients() == pytest.approx([3, 2])
+    (model := ConstrainedRegressor(fit_intercept=False)).learn_one({"a": time}, 8)
+    assert (model.weights["a"], model.predict_one({"a": time})) == pytest.approx((2, 8))

@@ -322,6 +322,14 @@ def test_a_nearly_empty_partition_holds_no_window_back_from_a_checkpoint(tmp_pat
     assert [*map(has_numbers, Results.from_json(done.stdout).results)] == [True, True, False]
 
 
+def test_a_pause_ends_no_window_for_a_partition_that_is_only_behind():
+    run = run_of(CROWD + SHARE, *(people(150, hour + 0.5) for hour in range(3)), ended=False)
+    for seed in 1, 2:
+        run.update(people(50, 0.5, seed=seed), partition=1)
+        run.pause()
+    assert run.results().results[0].n == 250
+
+
 def test_a_reset_that_ends_a_crowd_shows_no_label_that_it_hid():
     snapshot = run_of(GROUPED + SHARE, people(150), people(1, group="CANARY")).save()
     edited = (GROUPED + SHARE).replace("privacy.crowd = 100", "").replace('input.grace = "10m"', "")

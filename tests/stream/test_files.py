@@ -177,9 +177,10 @@ def test_a_line_of_separators_within_a_quoted_cell_is_no_empty_row(tmp_path):
     assert read(tmp_path, 'a,b\n"x\n,\ny",1\n', toml=FLAG) == ([(1,)], [])
 
 
-def test_a_date_in_another_column_does_not_show_the_decimal_mark(tmp_path):
+@pytest.mark.parametrize("others", ["05.03;", "1.5;1,2"])
+def test_a_point_in_another_column_leaves_the_decimal_mark_open(others, tmp_path):
     with pytest.raises(InputError, match="a point in it"):
-        read(tmp_path, "a;b;day\n900;yes;05.03\n4.200;no;06.03\n")
+        read(tmp_path, f"a;b;c;d\n900;yes;{others}\n4.200;no;{others}\n")
 
 
 def test_a_table_of_change_events_is_not_taken_for_inserts(tmp_path):

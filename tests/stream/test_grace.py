@@ -185,3 +185,9 @@ def test_a_partition_that_slows_to_one_event_a_window_loses_none_that_are_shown(
     thin = [*steady(0, 3), *np.arange(3, 60) + 0.5]
     results = run_of(steady(0, 60), thin, keys="keep_windows = 24").results()
     assert [own.n for own in results.results] == [301] * 24
+
+
+def test_a_device_that_sends_its_hours_under_a_wrong_year_ends_no_window():
+    hours = np.arange(15_000) / 3000
+    results = run_of(np.insert(hours, 10_500, 24 * 365 + np.arange(40))).results()
+    assert (results.results[3].n, results.out_of_window) == (pytest.approx(3000, abs=1), 40)

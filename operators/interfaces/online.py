@@ -252,9 +252,10 @@ class OnlineOptimizer:
         >>> north.merge(south).coefficients().round(6).tolist()
         [2.0, 1.0]
         """
-        if any(own._settings.weight for own in (self, *others)):
+        if self._settings.weight or any(own._settings.weight for own in others):
             others = tuple(own if own._settings.weight else deepcopy(own) for own in others)
-            for own in self, *others:
+            self._take_weights()
+            for own in others:
                 own._take_weights()
         for other in others:
             if key := _difference(self._arguments(), other._arguments()):

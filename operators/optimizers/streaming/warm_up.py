@@ -65,10 +65,9 @@ def _fit(
     expansion = expanded(problem.start(origin))
     if problem.loss.quadratic:
         return expansion.minimiser(problem)[0]
-    prior = problem.loss.prior * problem.variance_inflation**2
-    prior += resists_noise * problem.noise_prior(len(targets))
-    prior *= expansion.largest**2
-    prior *= problem.least_weight(features)
+    strength = problem.loss.prior * problem.variance_inflation**2
+    strength += resists_noise * problem.noise_prior(len(targets))
+    prior = strength * expansion.largest**2 * problem.least_weight(features)
 
     def cost(point: Floats) -> float:
         ridge = problem.ridge * len(targets) * point[:-1] @ point[:-1]

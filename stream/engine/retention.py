@@ -183,11 +183,9 @@ class Retention(Struct, rename={"next_review": "next_deadline"}):
 
     def _has_thinned(self, clock: int, target: int) -> bool:
         """Whether the traffic has moved on through many windows, far below its earlier pace."""
-        # Single events count only if they go on in order from the clock, as wrong times seldom do.
-        held_ahead = sorted(held for held in self.events if clock <= held <= target)
-        is_joined = all(b - a <= SPARE_WINDOWS for a, b in pairwise(held_ahead))
-        least = 1 if is_joined and self.recent == sorted(self.recent) else 2
-        passed = [n for held, n in self.events.items() if clock < held <= target and n >= least]
+        passed = [
+            count for held, count in self.events.items() if clock < held <= target and count > 1
+        ]
         return len(passed) >= SPARE_WINDOWS and 2 * self.lead >= sum(passed)
 
     def _target(self, clock: int) -> int:
@@ -220,9 +218,11 @@ class Retention(Struct, rename={"next_review": "next_deadline"}):
             for window in windows[: max(0, split - kept)]
         }
         gone = [w for w, deadline in deadlines.items() if deadline <= self.seen and not self.behind]
+        # A trickle leaves the clock behind, while other partitions may show its latest windows.
+        traffic = max(clock, median_low(self.recent or [clock]))
         for unseen in deadlines.keys() - set(gone), windows[split:]:
             ranked = sorted(
-                unseen, key=lambda w: (w in self.recent, self.events[w], -abs(w - clock))
+                unseen, key=lambda w: (w in self.recent, self.events[w], -abs(w - traffic))
             )
             gone += ranked[: -(kept + SPARE_WINDOWS)]
         stray = SMALL_SHARE * Pace.of(self.events, clock, kept).events if gone else 0

@@ -182,6 +182,7 @@ def test_a_model_that_cannot_work_is_refused(example, old, new, complaint):
         Run(changed(example, (old, new)))
 
 
+@pytest.mark.slow_repeats
 @pytest.mark.parametrize("seed", range(6))
 def test_a_rare_private_target_does_not_drive_a_fit_away(seed):
     pipeline = parse_pipeline("""

@@ -333,6 +333,7 @@ def test_what_the_released_client_left_is_sent_and_stays_spent(visitor):
     assert "secret" not in visitor.tabs[0].evaluate(SAVED)
 
 
+@pytest.mark.slow
 def test_a_saved_record_of_indexeddb_is_sent_and_stays_spent(visitor):
     """It has one answer that waits to be sent, at an epsilon of 1."""
     saved = json.loads((ROOT / "tests/saved/clients-1/indexeddb.json").read_text())

@@ -79,7 +79,8 @@ def edited(events, old, new, same_time):
     ("other", "message"),
     [
         (lambda path: [edited(path, "\n0,", "\n9,", True)], "the values of 'mdvis' differ"),
-        (lambda path: [edited(path, "ragged\n", "", True)], "this input ends sooner"),
+        (lambda path: [edited(path, "ragged\n", "", True)], "has been mended or removed"),
+        (lambda path: [edited(path, path.read_text()[-2000:], "", True)], "this input ends sooner"),
         (lambda path: [edited(path, "\n", "\n", False)], "'events.csv' has been modified since"),
         (lambda path: [shutil.copy2(path, path.with_name("b.csv"))], "is not in its place"),
         (lambda path: [path, "--shuffle", "--seed", 1], "another order"),

@@ -195,6 +195,7 @@ def test_drift_clears_although_a_partition_has_gone_quiet():
     assert not is_drifting(400, 1000, 4, [1])
 
 
+@pytest.mark.slow_repeats
 @pytest.mark.parametrize("before", [50, 2000])
 @pytest.mark.parametrize("after", [1, 20])
 def test_a_partition_that_has_been_quiet_loses_no_event(before, after):

@@ -25,6 +25,8 @@ class StreamTime(NamedTuple):
     latest: int = NO_WINDOW
     closed_before: int = NO_WINDOW
     final_before: int = NO_WINDOW
+    is_full: bool = False
+    """Whether as many windows are shown as are kept."""
 
     @classmethod
     def of(cls, headers: Sequence[Header | Partition], windows: Windows | None) -> StreamTime:
@@ -37,7 +39,8 @@ class StreamTime(NamedTuple):
         if now := live_time((h.watermark for h in headers), numbers[-1], windows):
             closed = max(closed, min(windows.number(now), numbers[-1] + 1))
             final = max(final, windows.number(now - windows.grace))
-        return cls(sorted(held), numbers[0], numbers[-1], closed, final)
+        is_full = len(numbers) == windows.kept
+        return cls(sorted(held), numbers[0], numbers[-1], closed, final, is_full)
 
 
 def _reached_by_most(

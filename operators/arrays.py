@@ -14,6 +14,7 @@ Words = NDArray[np.uint64]
 Edges = Sequence[int]
 """Cuts rows into consecutive parts: 0, and then where each part ends."""
 
+NULLS = {"NoneType", "UnsetType", "NAType", "NaTType"}  # Python's, msgspec's and pandas'.
 SECOND = np.timedelta64(1, "s")
 GOLDEN_RATIO = (5**0.5 - 1) / 2  # Its multiples spread over (0, 1) more evenly than chance does.
 

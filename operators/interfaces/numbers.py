@@ -6,10 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from ..arrays import SECOND, Floats
+from ..arrays import NULLS, SECOND, Floats
 
 EPOCH = np.datetime64(0, "s")
-NULLS = {"NoneType", "NAType", "NaTType"}
 NUMPY_TIMES = frozenset({np.datetime64, np.timedelta64})
 """`float` takes some of these, as a count of their own unit."""
 

@@ -21,7 +21,7 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from hushstream.operators.arrays import SECOND, Floats, as_yes_no
+from hushstream.operators.arrays import NULLS, SECOND, Floats, as_yes_no
 from hushstream.operators.clusters import BUCKETS, bucket_of
 from hushstream.operators.contract import Field
 from hushstream.operators.errors import suggestion
@@ -39,7 +39,6 @@ BUCKET = "bucket:{}"
 """How a unit is written, so that its id never travels."""
 WRITTEN_BUCKETS = {BUCKET.format(number): number for number in range(BUCKETS)}
 SURROGATE = re.compile("[\ud800-\udfff]")
-NULLS = {"NoneType", "UnsetType", "NAType", "NaTType"}  # Python's, msgspec's and pandas'.
 IDENTIFYING = ("category", "label", "unit", "token", "text", "id")
 HASHED = ("token", "id")
 AVRO_TYPES = {"boolean", "int", "long", "float", "double", "string", "array"}

@@ -102,13 +102,11 @@ class Alignment:
         if not (self._windows and stream.held):
             return
         mark = self._state.partitions[number].watermark
-        # While there is room for more, its own older windows would be shown too.
-        shown_from = stream.oldest_shown if stream.is_full else NO_WINDOW
-        closed = stream.closed_before if is_idle else shown_from
+        closed = stream.closed_before if is_idle else stream.oldest_shown
         mark.passed = max(min(mark.passed, stream.latest + 1), closed)
         if self._windows.grace:
             follows = is_idle or self._state.pipeline.limit.at_end
-            final = max(stream.final_before if follows else NO_WINDOW, shown_from)
+            final = max(stream.final_before if follows else NO_WINDOW, stream.oldest_shown)
             mark.finalize(stream.held, final)
 
     def _settle(

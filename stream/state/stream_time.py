@@ -22,11 +22,10 @@ class StreamTime(NamedTuple):
     held: Sequence[int] = ()
     """The windows that any partition has."""
     oldest_shown: int = NO_WINDOW
+    """NO_WINDOW while there is room for more, as a backlog's older windows would be shown too."""
     latest: int = NO_WINDOW
     closed_before: int = NO_WINDOW
     final_before: int = NO_WINDOW
-    is_full: bool = False
-    """Whether as many windows are shown as are kept."""
 
     @classmethod
     def of(cls, headers: Sequence[Header | Partition], windows: Windows | None) -> StreamTime:
@@ -39,8 +38,8 @@ class StreamTime(NamedTuple):
         if now := live_time((h.watermark for h in headers), numbers[-1], windows):
             closed = max(closed, min(windows.number(now), numbers[-1] + 1))
             final = max(final, windows.number(now - windows.grace))
-        is_full = len(numbers) == windows.kept
-        return cls(sorted(held), numbers[0], numbers[-1], closed, final, is_full)
+        oldest_shown = numbers[0] if len(numbers) == windows.kept else NO_WINDOW
+        return cls(sorted(held), oldest_shown, numbers[-1], closed, final)
 
 
 def _reached_by_most(
